@@ -1,0 +1,74 @@
+//! A message as applications see it.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use crate::v1;
+
+/// A payload and what describes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message {
+    pub payload: Bytes,
+    /// Messages with the same key stay in order.
+    pub key: Option<Bytes>,
+    pub properties: BTreeMap<String, String>,
+    /// The application's own time for the message, in milliseconds since the Unix epoch.
+    pub event_time: Option<u64>,
+    /// A message numbered at or below its producer name's last one is not stored again. If left
+    /// unset, the producer gives it the next number. Always set on a received message.
+    pub sequence_id: Option<u64>,
+}
+
+impl Message {
+    pub fn new(payload: impl Into<Bytes>) -> Self {
+        Self { payload: payload.into(), ..Self::default() }
+    }
+
+    pub fn with_key(mut self, key: impl Into<Bytes>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    pub fn with_property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.properties.insert(name.into(), value.into());
+        self
+    }
+
+    pub fn with_event_time(mut self, unix_millis: u64) -> Self {
+        self.event_time = Some(unix_millis);
+        self
+    }
+
+    pub fn with_sequence_id(mut self, sequence_id: u64) -> Self {
+        self.sequence_id = Some(sequence_id);
+        self
+    }
+
+    /// An upper bound on the bytes that the message adds to an entry, before compression.
+    pub fn encoded_size(&self) -> usize {
+        const FIXED_FIELDS: usize = 48;
+        const PER_PROPERTY: usize = 16;
+        // A key that is not UTF-8 travels as base64.
+        let key = self.key.as_ref().map_or(0, |key| key.len().div_ceil(3) * 4);
+        let properties: usize = (self.properties.iter())
+            .map(|(name, value)| name.len() + value.len() + PER_PROPERTY)
+            .sum();
+        self.payload.len() + key + properties + FIXED_FIELDS
+    }
+}
+
+impl From<v1::Message> for Message {
+    fn from(message: v1::Message) -> Self {
+        let v1::Message { payload, key, properties, event_time, sequence_id } = message;
+        Self { payload, key, properties, event_time, sequence_id }
+    }
+}
+
+impl From<Message> for v1::Message {
+    fn from(message: Message) -> Self {
+        let Message { payload, key, properties, event_time, sequence_id } = message;
+        Self { payload, key, properties, event_time, sequence_id }
+    }
+}

@@ -1,0 +1,127 @@
+//! Entries in Pulsar's format: one message or a batch, perhaps compressed.
+//!
+//! `0x0e01 | u32 CRC32C of the rest | u32 metadata size | MessageMetadata | payload`
+
+mod batch;
+mod compression;
+mod message;
+
+use bytes::{Buf, BufMut, Bytes};
+use prost::Message as _;
+
+pub use batch::{Origin, pack};
+pub use compression::Compression;
+pub use message::Message;
+
+use crate::pulsar::MessageMetadata;
+use crate::{Error, ErrorKind, Result};
+
+/// How far an entry may exceed the message size limit, for its metadata.
+pub const METADATA_ALLOWANCE: usize = 10 << 10;
+/// The most messages that one entry may hold.
+pub const MAX_BATCH_MESSAGES: u32 = 1 << 16;
+
+const MAGIC: u16 = 0x0e01;
+const CHECKED_FROM: usize = 6;
+const HEADER_BYTES: usize = 10;
+
+/// An entry whose checksum and metadata are valid. Its payload has not been looked at.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    bytes: Bytes,
+    metadata: MessageMetadata,
+    payload_start: usize,
+}
+
+impl Entry {
+    pub fn parse(bytes: Bytes) -> Result<Self> {
+        let mut rest = &bytes[..];
+        if rest.len() < HEADER_BYTES || rest.get_u16() != MAGIC {
+            return Err(Error::corrupt("the entry does not start with a valid header"));
+        }
+        if rest.get_u32() != crc32c::crc32c(rest) {
+            return Err(Error::corrupt("the entry fails its checksum"));
+        }
+        let metadata_size = rest.get_u32() as usize;
+        let metadata = (rest.get(..metadata_size))
+            .ok_or_else(|| Error::corrupt("the entry is shorter than its metadata"))?;
+        let metadata = MessageMetadata::decode(metadata)
+            .map_err(|error| Error::corrupt(format!("the entry's metadata is invalid: {error}")))?;
+        if let Some(count) = metadata.num_messages_in_batch
+            && !(1..=MAX_BATCH_MESSAGES as i32).contains(&count)
+        {
+            return Err(Error::invalid(format!(
+                "a batch must hold 1 to {MAX_BATCH_MESSAGES} messages, not {count}"
+            )));
+        }
+        if metadata.num_chunks_from_msg() > 1 {
+            return Err(Error::new(ErrorKind::Unsupported, "chunked messages are not supported"));
+        }
+        Ok(Self { bytes, metadata, payload_start: HEADER_BYTES + metadata_size })
+    }
+
+    /// The entry exactly as it was given.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub fn producer_name(&self) -> &str {
+        &self.metadata.producer_name
+    }
+
+    pub fn publish_time(&self) -> u64 {
+        self.metadata.publish_time
+    }
+
+    pub fn first_sequence_id(&self) -> u64 {
+        self.metadata.sequence_id
+    }
+
+    /// Never derived from the message count: some clients spend one id on a whole batch.
+    pub fn last_sequence_id(&self) -> u64 {
+        self.metadata.sequence_id.max(self.metadata.highest_sequence_id())
+    }
+
+    pub fn message_count(&self) -> u32 {
+        self.metadata.num_messages_in_batch.map_or(1, |count| count as u32)
+    }
+
+    /// The size of the payload as sent, so after any compression.
+    pub fn payload_size(&self) -> usize {
+        self.bytes.len() - self.payload_start
+    }
+
+    /// Decompresses the payload and splits a batch. The messages share one buffer.
+    pub fn messages(&self) -> Result<Vec<Message>> {
+        batch::unpack(&self.metadata, self.bytes.slice(self.payload_start..))
+    }
+}
+
+/// The error for a message of `size` bytes that is over the broker's `limit`.
+pub fn too_large(size: usize, limit: usize) -> Error {
+    Error::new(
+        ErrorKind::MessageTooLarge,
+        format!("a message of {size} bytes is over the limit of {limit} (broker.max_message_size)"),
+    )
+}
+
+/// Frames `metadata` and the payload that `write_payload` appends.
+fn frame(
+    metadata: &MessageMetadata,
+    payload_size: usize,
+    write_payload: impl FnOnce(&mut Vec<u8>),
+) -> Bytes {
+    let metadata_size = metadata.encoded_len();
+    let mut bytes = Vec::with_capacity(HEADER_BYTES + metadata_size + payload_size);
+    bytes.put_u16(MAGIC);
+    bytes.put_u32(0);
+    bytes.put_u32(metadata_size as u32);
+    metadata.encode(&mut bytes).expect("a Vec grows as needed");
+    write_payload(&mut bytes);
+    let checksum = crc32c::crc32c(&bytes[CHECKED_FROM..]);
+    bytes[2..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
+    bytes.into()
+}
+
+#[cfg(test)]
+mod tests;

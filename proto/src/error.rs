@@ -1,0 +1,167 @@
+//! The one error type that every layer shares, and its form on the wire.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+const DOMAIN: &str = "geminga";
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a caller can do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A node or a quorum is out of reach, or the topic is moving. Try again.
+    Unavailable,
+    /// The time allowed ran out. The request may still take effect.
+    Timeout,
+    /// Nobody can tell any more whether the message was stored.
+    OutcomeUnknown,
+    /// The request is wrong. Fix it.
+    InvalidArgument,
+    /// The message is over the size limit, and was not stored.
+    MessageTooLarge,
+    NotFound,
+    AlreadyExists,
+    /// Another client holds the subscription or the producer name.
+    Busy,
+    /// The request needs something that this version does not have.
+    Unsupported,
+    /// The producer or consumer was closed.
+    Closed,
+    /// Data failed its checksum or could not be decoded.
+    Corrupt,
+    /// A fault in the node, such as a failing disk.
+    Internal,
+}
+
+/// Each kind's `ErrorInfo` reason and status code.
+const WIRE_FORMS: [(ErrorKind, &str, Code); 12] = [
+    (ErrorKind::Unavailable, "UNAVAILABLE", Code::Unavailable),
+    (ErrorKind::Timeout, "TIMEOUT", Code::DeadlineExceeded),
+    (ErrorKind::OutcomeUnknown, "OUTCOME_UNKNOWN", Code::Unknown),
+    (ErrorKind::InvalidArgument, "INVALID_ARGUMENT", Code::InvalidArgument),
+    (ErrorKind::MessageTooLarge, "MESSAGE_TOO_LARGE", Code::InvalidArgument),
+    (ErrorKind::NotFound, "NOT_FOUND", Code::NotFound),
+    (ErrorKind::AlreadyExists, "ALREADY_EXISTS", Code::AlreadyExists),
+    (ErrorKind::Busy, "BUSY", Code::FailedPrecondition),
+    (ErrorKind::Unsupported, "UNSUPPORTED", Code::Unimplemented),
+    (ErrorKind::Closed, "CLOSED", Code::Cancelled),
+    (ErrorKind::Corrupt, "CORRUPT", Code::DataLoss),
+    (ErrorKind::Internal, "INTERNAL", Code::Internal),
+];
+
+/// A failure: a kind to act on, and a message that names the cause.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidArgument, message)
+    }
+
+    pub fn corrupt(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Corrupt, message)
+    }
+
+    pub fn internal(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Internal, message)
+    }
+
+    /// A connection failure, described by its innermost cause: the outer ones only say
+    /// "transport error".
+    pub fn from_transport(mut error: &(dyn std::error::Error + 'static)) -> Self {
+        while let Some(source) = error.source() {
+            error = source;
+        }
+        Self::unavailable(error.to_string())
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_retryable(&self) -> bool {
+        self.kind == ErrorKind::Unavailable
+    }
+
+    /// Says what was being done, in front of the cause.
+    pub fn context(self, context: impl Display) -> Self {
+        Self::new(self.kind, format!("{context}: {}", self.message))
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let (_, reason, code) = WIRE_FORMS
+            .into_iter()
+            .find(|(kind, ..)| *kind == error.kind)
+            .expect("every kind has a wire form");
+        let details = ErrorDetails::with_error_info(reason, DOMAIN, HashMap::new());
+        Status::with_error_details(code, error.message, details)
+    }
+}
+
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        if let Some(info) = status.get_details_error_info() {
+            // A reason from a newer node is at least as specific as its code.
+            let form = (WIRE_FORMS.iter().find(|(_, reason, _)| *reason == info.reason))
+                .or_else(|| WIRE_FORMS.iter().find(|(.., code)| *code == status.code()));
+            return Self::new(form.map_or(ErrorKind::Internal, |form| form.0), status.message());
+        }
+        // Without details, the status comes from the gRPC stack rather than from Geminga.
+        match (status.code(), std::error::Error::source(&status)) {
+            (Code::OutOfRange, _) => Self::new(ErrorKind::MessageTooLarge, status.message()),
+            (Code::Unimplemented, _) => Self::new(
+                ErrorKind::Unsupported,
+                "the server does not offer this call; is the address a Geminga gRPC port?",
+            ),
+            (_, Some(source)) => Self::from_transport(source),
+            (_, None) => Self::unavailable(status.message()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_survives_the_wire() {
+        for (kind, ..) in WIRE_FORMS {
+            let error = Error::new(kind, "naïve cause");
+            assert_eq!(Error::from(Status::from(error.clone())), error);
+        }
+    }
+
+    #[test]
+    fn a_broken_stream_is_retryable_whatever_its_code() {
+        for status in [Status::unknown("h2"), Status::internal("eof"), Status::cancelled("")] {
+            assert!(Error::from(status).is_retryable());
+        }
+    }
+
+    #[test]
+    fn an_unknown_reason_falls_back_to_its_code() {
+        let details = ErrorDetails::with_error_info("NEWER", DOMAIN, HashMap::new());
+        let status = Status::with_error_details(Code::NotFound, "gone", details);
+        assert_eq!(Error::from(status).kind(), ErrorKind::NotFound);
+    }
+}

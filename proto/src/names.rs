@@ -1,0 +1,216 @@
+//! The one parser for topic and namespace names.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+const MAX_NAME_BYTES: usize = 255;
+
+/// The kind of topic that a name's scheme selects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Domain {
+    Persistent,
+    NonPersistent,
+    Scalable,
+}
+
+impl Domain {
+    const ALL: [Self; 3] = [Self::Persistent, Self::NonPersistent, Self::Scalable];
+
+    pub fn scheme(self) -> &'static str {
+        match self {
+            Self::Persistent => "persistent",
+            Self::NonPersistent => "non-persistent",
+            Self::Scalable => "topic",
+        }
+    }
+}
+
+/// `tenant/namespace`. The default is `public/default`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Namespace(String);
+
+impl Default for Namespace {
+    fn default() -> Self {
+        Self("public/default".to_owned())
+    }
+}
+
+impl Namespace {
+    fn from_parts(tenant: &str, namespace: &str) -> Result<Self> {
+        for (what, part) in [("tenant", tenant), ("namespace", namespace)] {
+            check_path_part(what, part)?;
+            let allowed = |c: char| c.is_ascii_alphanumeric() || "-_=:.".contains(c);
+            if let Some(bad) = part.chars().find(|&c| !allowed(c)) {
+                return Err(Error::invalid(format!(
+                    "the {what} contains {bad:?}; use letters, digits and - _ = : ."
+                )));
+            }
+        }
+        Ok(Self(format!("{tenant}/{namespace}")))
+    }
+}
+
+impl FromStr for Namespace {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.split_once('/')
+            .ok_or_else(|| Error::invalid("expected TENANT/NAMESPACE"))
+            .and_then(|(tenant, namespace)| Self::from_parts(tenant, namespace))
+            .map_err(|error| error.context(format_args!("invalid namespace {}", quoted(text))))
+    }
+}
+
+impl fmt::Display for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A topic's full name. `t` and `tenant/ns/t` are short for `persistent://` names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TopicName {
+    domain: Domain,
+    namespace: Namespace,
+    local: String,
+}
+
+impl TopicName {
+    pub fn domain(&self) -> Domain {
+        self.domain
+    }
+
+    pub fn namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
+    /// The part after the namespace.
+    pub fn local(&self) -> &str {
+        &self.local
+    }
+
+    /// Whether the name has the form that is kept for partitions: `<topic>-partition-N`.
+    pub fn is_partition(&self) -> bool {
+        (self.local.rsplit_once("-partition-"))
+            .is_some_and(|(_, index)| index.parse::<u32>().is_ok())
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let (domain, path) = match text.split_once("://") {
+            None => (None, text),
+            Some((scheme, path)) => {
+                let domain = Domain::ALL.into_iter().find(|domain| domain.scheme() == scheme);
+                let unknown = "the scheme must be persistent://, non-persistent:// or topic://";
+                (Some(domain.ok_or_else(|| Error::invalid(unknown))?), path)
+            }
+        };
+        let (namespace, local) = match path.splitn(4, '/').collect::<Vec<_>>()[..] {
+            [local] if domain.is_none() => (Namespace::default(), local),
+            [tenant, namespace, local] => (Namespace::from_parts(tenant, namespace)?, local),
+            _ => {
+                return Err(Error::invalid(
+                    "expected NAME, TENANT/NAMESPACE/NAME or persistent://TENANT/NAMESPACE/NAME",
+                ));
+            }
+        };
+        check_path_part("name", local)?;
+        let domain = domain.unwrap_or(Domain::Persistent);
+        Ok(Self { domain, namespace, local: local.to_owned() })
+    }
+}
+
+impl FromStr for TopicName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text)
+            .map_err(|error| error.context(format_args!("invalid topic name {}", quoted(text))))
+    }
+}
+
+impl fmt::Display for TopicName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}/{}", self.domain.scheme(), self.namespace, self.local)
+    }
+}
+
+/// Checks a free-form name, such as a subscription's or a producer's. `what` names it in errors.
+pub fn check_label(what: &str, text: &str) -> Result<()> {
+    let fault = if text.is_empty() {
+        "is empty".to_owned()
+    } else if text.len() > MAX_NAME_BYTES {
+        format!("is longer than {MAX_NAME_BYTES} bytes")
+    } else if text.chars().any(char::is_control) {
+        "contains a control character".to_owned()
+    } else if text.trim() != text {
+        "starts or ends with white space".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(format!("the {what} {fault}")))
+}
+
+fn check_path_part(what: &str, text: &str) -> Result<()> {
+    // HTTP clients collapse these in a URL, so such a name could not be administered.
+    if text == "." || text == ".." {
+        return Err(Error::invalid(format!("the {what} may not be {text:?}")));
+    }
+    check_label(what, text)
+}
+
+/// Escapes and shortens text, which may be anything, for an error message.
+fn quoted(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((cut, _)) => format!("{:?}...", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_names_expand() {
+        for (text, full) in [
+            ("t", "persistent://public/default/t"),
+            ("a/b/naïve t", "persistent://a/b/naïve t"),
+            ("persistent://a/b/t", "persistent://a/b/t"),
+            ("non-persistent://a/b/t", "non-persistent://a/b/t"),
+            ("topic://a/b/t", "topic://a/b/t"),
+        ] {
+            assert_eq!(text.parse::<TopicName>().unwrap().to_string(), full);
+        }
+    }
+
+    #[test]
+    fn bad_names_are_refused_with_the_cause() {
+        for (text, cause) in [
+            ("", "the name is empty"),
+            ("a/t", "expected NAME"),
+            ("a/cluster/b/t", "expected NAME"),
+            ("persistent://t", "expected NAME"),
+            ("kafka://a/b/t", "the scheme must be"),
+            ("a//t", "the namespace is empty"),
+            ("a b/c/t", "the tenant contains ' '"),
+            ("t\r", "control character"),
+            ("t ", "white space"),
+            ("..", "may not be"),
+            (&"é".repeat(128), "longer than 255 bytes"),
+        ] {
+            let message = text.parse::<TopicName>().unwrap_err().to_string();
+            assert!(message.starts_with("invalid topic name"), "{message}");
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+
+    #[test]
+    fn partition_names_are_recognised() {
+        let is_partition = |text: &str| text.parse::<TopicName>().unwrap().is_partition();
+        assert!(is_partition("t-partition-12"));
+        assert!(!is_partition("t-partition-log"));
+    }
+}

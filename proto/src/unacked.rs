@@ -1,0 +1,91 @@
+//! Which messages of a batch are still unacked, in the form that Pulsar calls `ack_set`.
+
+use std::ops::Range;
+
+/// Bit `i`, low bit first, is set while message `i` is unacked. Trailing zero words are dropped,
+/// so a batch that is wholly acked has no words.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Unacked(Vec<u64>);
+
+impl Unacked {
+    /// A batch of which nothing is acked.
+    pub fn all(batch_size: u32) -> Self {
+        let mut words = vec![u64::MAX; batch_size as usize / 64];
+        words.push((1 << (batch_size % 64)) - 1);
+        Self::from_words(words)
+    }
+
+    pub fn from_words(words: Vec<u64>) -> Self {
+        let mut unacked = Self(words);
+        unacked.trim();
+        unacked
+    }
+
+    pub fn words(&self) -> &[u64] {
+        &self.0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn count(&self) -> u32 {
+        self.0.iter().map(|word| word.count_ones()).sum()
+    }
+
+    pub fn contains(&self, index: u32) -> bool {
+        (self.0.get(index as usize / 64)).is_some_and(|word| word >> (index % 64) & 1 == 1)
+    }
+
+    pub fn ack(&mut self, indexes: Range<u32>) {
+        for index in indexes {
+            if let Some(word) = self.0.get_mut(index as usize / 64) {
+                *word &= !(1 << (index % 64));
+            }
+        }
+        self.trim();
+    }
+
+    /// Adds the acks in `other` to these.
+    pub fn intersect(&mut self, other: &Self) {
+        self.0.truncate(other.0.len());
+        for (word, other) in self.0.iter_mut().zip(&other.0) {
+            *word &= other;
+        }
+        self.trim();
+    }
+
+    fn trim(&mut self) {
+        while self.0.last() == Some(&0) {
+            self.0.pop();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bits_follow_pulsars_order() {
+        let mut unacked = Unacked::all(66);
+        unacked.ack(0..2);
+        unacked.ack(64..65);
+        assert_eq!(unacked.words(), [!0b11, 0b10]);
+        assert_eq!(unacked.count(), 63);
+        assert!(unacked.contains(65) && !unacked.contains(64) && !unacked.contains(900));
+    }
+
+    #[test]
+    fn separate_acks_add_up_to_the_whole_batch() {
+        for size in [1, 63, 64, 65, 128] {
+            let (mut low, mut high) = (Unacked::all(size), Unacked::all(size));
+            assert_eq!(low.count(), size);
+            low.ack(0..size / 2);
+            high.ack(size / 2..size);
+            assert!(!low.is_empty());
+            low.intersect(&high);
+            assert!(low.is_empty());
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The metadata store: a versioned key-value store that every node replicates through Raft.
+//!
+//! Open a [`DataDir`] and a [`Replica`] on it, serve [`Replica::service`] on the peer port, then
+//! [`Replica::join`] the cluster to get a [`Metadata`] handle.
+
+mod bootstrap;
+mod consensus;
+mod convert;
+mod data_dir;
+mod liveness;
+mod member;
+mod metadata;
+mod network;
+mod proposer;
+mod replica;
+mod service;
+mod session;
+mod state;
+mod store;
+mod txn;
+mod watch;
+
+pub use data_dir::DataDir;
+pub use member::{MemberId, NodeId, Recipient};
+pub use metadata::Metadata;
+pub use replica::{Replica, ReplicaConfig};
+pub use session::{Session, SessionId};
+pub use txn::{Conflict, Record, Stat, Txn};
+pub use watch::{Event, Watch};
+
+mod pb {
+    tonic::include_proto!("geminga.raft");
+}
+
+/// Runs blocking work off the async runtime.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // Cancelled: the runtime is shutting down, and will drop this task too.
+        Err(_) => std::future::pending().await,
+    }
+}

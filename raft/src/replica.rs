@@ -1,0 +1,200 @@
+//! This node's replica of the metadata store, from opening to shutdown.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use geminga_proto::transport::MAX_FRAME_BYTES;
+use geminga_proto::{Error, Result};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{ServerState, SnapshotPolicy};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tonic::service::Routes;
+
+use crate::consensus::{Consensus, Raft};
+use crate::network::Network;
+use crate::pb::raft_server::RaftServer;
+use crate::service::RaftService;
+use crate::store::{self, Applied, LogStore, StateMachine};
+use crate::{DataDir, Metadata, NodeId, blocking, bootstrap, proposer, session};
+
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct ReplicaConfig {
+    /// Every node's peer address, this one's included.
+    pub peers: BTreeMap<NodeId, String>,
+    /// How long a node may be silent before its session is ended.
+    pub session_timeout: Duration,
+    /// Log entries between snapshots. As many again are kept behind a snapshot, for followers
+    /// that lag only a little.
+    pub snapshot_interval: u64,
+}
+
+pub(crate) struct Shared {
+    pub dir: Arc<DataDir>,
+    pub config: ReplicaConfig,
+    pub applied: Arc<Applied>,
+    pub network: Arc<Network>,
+    /// Set once the peers have had their chance to object to this node.
+    pub consensus: OnceLock<Arc<Consensus>>,
+}
+
+pub struct Replica {
+    shared: Arc<Shared>,
+    stores: Mutex<Option<(LogStore, StateMachine)>>,
+    tasks: Mutex<JoinSet<()>>,
+}
+
+impl Replica {
+    /// Loads the replica from `dir`. It takes no part in Raft until [`Self::join`].
+    pub async fn open(dir: Arc<DataDir>, config: ReplicaConfig) -> Result<Self> {
+        let network = Arc::new(Network::new(dir.clone(), &config.peers)?);
+        let opening = dir.clone();
+        let (log, machine) = blocking(move || {
+            let path = opening.store("metadata")?;
+            store::open(&path)
+                .map_err(|error| Error::corrupt(format!("{}: {error}", path.display())))
+        })
+        .await?;
+        let applied = machine.applied.clone();
+        Ok(Self {
+            shared: Arc::new(Shared { dir, config, applied, network, consensus: OnceLock::new() }),
+            stores: Mutex::new(Some((log, machine))),
+            tasks: Mutex::default(),
+        })
+    }
+
+    /// The calls to serve on the peer port.
+    pub fn service(&self) -> Routes {
+        let service = RaftServer::new(RaftService(self.shared.clone()));
+        Routes::new(service.max_decoding_message_size(MAX_FRAME_BYTES))
+    }
+
+    /// Founds or rejoins the cluster, and waits until this replica has caught up with it.
+    ///
+    /// # Panics
+    /// If called twice.
+    pub async fn join(&self) -> Result<Metadata> {
+        let shared = &*self.shared;
+        // Before casting any vote, in case this directory is foreign or an older copy.
+        bootstrap::greet(shared).await?;
+        let consensus = self.start_raft().await?;
+        let (writes, queue) = mpsc::channel(proposer::QUEUE_LENGTH);
+        self.tasks.lock().spawn(proposer::run(consensus.clone(), queue));
+
+        let register = async {
+            consensus.catch_up().await;
+            let me = shared.dir.recipient().expect("a node that follows a leader has a cluster");
+            let metadata = Metadata { consensus: consensus.clone(), writes, me: Arc::new(me) };
+            bootstrap::register_start(&metadata).await.map(|()| metadata)
+        };
+        let metadata = tokio::select! {
+            metadata = register => metadata?,
+            Err(error) = bootstrap::keep_greeting(shared, &consensus) => return Err(error),
+            error = self.failure() => return Err(error),
+        };
+        let timeout = shared.config.session_timeout;
+        self.tasks.lock().spawn(session::expire_silent_sessions(metadata.clone(), timeout));
+        Ok(metadata)
+    }
+
+    async fn start_raft(&self) -> Result<Arc<Consensus>> {
+        let Shared { dir, config, applied, network, .. } = &*self.shared;
+        let raft_config = openraft::Config {
+            // A follower waits out the leader's lease (the maximum) and then one timeout, so an
+            // election starts 0.6 to 0.8 s after the leader falls silent.
+            election_timeout_min: 200,
+            election_timeout_max: 400,
+            heartbeat_interval: 60,
+            enable_pre_vote: Some(true),
+            // A restarted leader must win again before it serves reads: its state may be behind.
+            enable_leader_restore: Some(false),
+            backoff: "25ms 50ms 100ms 100ms 100ms".to_owned(),
+            install_snapshot_timeout: 300_000,
+            snapshot_policy: SnapshotPolicy::LogsSinceLast(config.snapshot_interval),
+            max_in_snapshot_log_to_keep: config.snapshot_interval,
+            ..openraft::Config::default()
+        };
+        let raft_config = Arc::new(raft_config.validate().expect("the timings are constants"));
+        let (log, machine) = self.stores.lock().take().expect("a replica joins once");
+        let raft = Raft::new(dir.member(), raft_config, network.clone(), log, machine).await;
+        let consensus = Arc::new(Consensus {
+            raft: raft.map_err(stopped)?,
+            dir: dir.clone(),
+            applied: applied.clone(),
+            network: network.clone(),
+            liveness: Mutex::default(),
+            in_touch: false.into(),
+        });
+        Ok(self.shared.consensus.get_or_init(|| consensus).clone())
+    }
+
+    /// Returns if the replica stops, as it does when a write or sync fails. Call it after
+    /// [`Self::join`] has begun.
+    pub async fn failure(&self) -> Error {
+        let Some(consensus) = self.shared.consensus.get() else {
+            return stopped("it has not joined a cluster");
+        };
+        let mut metrics = consensus.raft.metrics();
+        loop {
+            let running = metrics.changed().await.is_ok();
+            match &metrics.borrow_watched().running_state {
+                Err(fatal) => return stopped(fatal),
+                Ok(()) if !running => return stopped("its task ended"),
+                Ok(()) => {}
+            }
+        }
+    }
+
+    /// Updates the `geminga_raft_*` gauges.
+    pub fn record_metrics(&self) {
+        let Some(consensus) = self.shared.consensus.get() else { return };
+        let raft = consensus.raft.metrics().borrow_watched().clone();
+        for (name, value) in [
+            ("geminga_raft_term", raft.current_term),
+            ("geminga_raft_is_leader", (raft.state == ServerState::Leader).into()),
+            ("geminga_raft_applied_index", raft.last_applied.map_or(0, |id| id.index)),
+            ("geminga_raft_purged_index", raft.purged.map_or(0, |id| id.index)),
+        ] {
+            metrics::gauge!(name).set(value as f64);
+        }
+    }
+
+    /// Stops standing for election, and hands any leadership to the most up-to-date voter.
+    pub async fn step_down(&self) {
+        let Some(consensus) = self.shared.consensus.get() else { return };
+        let (raft, me) = (&consensus.raft, self.shared.dir.member());
+        raft.runtime_config().elect(false);
+        let successor = {
+            let metrics = raft.metrics();
+            let metrics = metrics.borrow_watched();
+            let last_heard = |voter| metrics.heartbeat.as_ref()?.get(&voter).copied()?;
+            (metrics.replication.iter().flatten())
+                .filter(|&(&voter, _)| voter != me)
+                .max_by_key(|&(&voter, &matched)| (matched, last_heard(voter)))
+                .map(|(&voter, _)| voter)
+        };
+        let Some(successor) = successor.filter(|_| consensus.leads_a_quorum()) else { return };
+        _ = raft.trigger().transfer_leader(successor).await;
+        let wait = raft.wait(Some(HANDOVER_TIMEOUT));
+        match wait.metrics(|now| now.current_leader.is_some_and(|id| id != me), "handover").await {
+            Ok(_) => tracing::info!(node = successor.node, "handed over Raft leadership"),
+            Err(_) => tracing::warn!("no node took over Raft leadership in time"),
+        }
+    }
+
+    pub async fn shut_down(&self) {
+        let mut tasks = std::mem::take(&mut *self.tasks.lock());
+        tasks.shutdown().await;
+        if let Some(consensus) = self.shared.consensus.get() {
+            _ = consensus.raft.shutdown().await;
+        }
+    }
+}
+
+fn stopped(cause: impl std::fmt::Display) -> Error {
+    Error::internal(format!("the metadata store has stopped: {cause}"))
+}

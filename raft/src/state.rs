@@ -1,0 +1,221 @@
+//! The replicated state machine, free of I/O: proposals go in, outcomes and changed rows come out.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use prost::Message;
+
+use crate::pb::change::Action;
+use crate::pb::txn_outcome::Outcome;
+use crate::{MemberId, Record, Stat, pb};
+
+/// Stored rows start with a byte that says what they hold. A snapshot is all the rows.
+const VALUE_ROW: u8 = b'k';
+const OUTCOME_ROW: u8 = b'o';
+pub const PROGRESS_ROW: &[u8] = b"p";
+
+#[derive(Debug, Default, PartialEq)]
+pub struct State {
+    records: BTreeMap<Arc<str>, Record>,
+    /// Each member's latest outcome, so that a repeated proposal is answered and not applied.
+    outcomes: HashMap<MemberId, pb::ProposalOutcome>,
+    pub progress: pb::Progress,
+}
+
+/// What applying proposals changed.
+#[derive(Default)]
+pub struct Effects {
+    /// Rows to store, or with `None` to delete, in order.
+    pub rows: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    pub keys: Vec<Arc<str>>,
+}
+
+impl State {
+    pub fn get(&self, key: &str) -> Option<&Record> {
+        self.records.get(key)
+    }
+
+    /// The keys that start with `prefix` and sort after `after`.
+    pub fn range<'a>(
+        &'a self,
+        prefix: &'a str,
+        after: &str,
+    ) -> impl Iterator<Item = (&'a Arc<str>, &'a Record)> {
+        let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
+        (self.records.range::<str, _>((start, Bound::Unbounded)))
+            .take_while(move |(key, _)| key.starts_with(prefix))
+    }
+
+    /// Applies a proposal unless its request id shows that it is a repeat, and returns the
+    /// proposer's latest outcome.
+    pub fn apply(&mut self, proposal: pb::Proposal, effects: &mut Effects) -> pb::ProposalOutcome {
+        let pb::Proposal { proposer, boot, sequence, time, txns } = proposal;
+        let proposer = proposer.unwrap_or_default();
+        if let Some(latest) = self.outcomes.get(&proposer.into())
+            && (latest.boot, latest.sequence) >= (boot, sequence)
+        {
+            return latest.clone();
+        }
+        let txns = (txns.into_iter())
+            .map(|txn| pb::TxnOutcome { outcome: Some(self.apply_txn(txn, time, effects)) })
+            .collect();
+        let outcome = pb::ProposalOutcome { boot, sequence, time, txns };
+        let row = row_key(OUTCOME_ROW, &proposer.encode_to_vec());
+        effects.rows.push((row, Some(outcome.encode_to_vec())));
+        self.outcomes.insert(proposer.into(), outcome.clone());
+        outcome
+    }
+
+    fn apply_txn(&mut self, txn: pb::Txn, time: u64, effects: &mut Effects) -> Outcome {
+        let version_of = |key: &str| self.get(key).map_or(0, |record| record.stat.version);
+        let failed = (txn.conditions.iter())
+            .position(|condition| version_of(&condition.key) != condition.version);
+        if let Some(index) = failed {
+            return Outcome::FailedCondition(index as u32);
+        }
+
+        self.progress.revision += 1;
+        let version = self.progress.revision;
+        for pb::Change { key, action } in txn.changes {
+            let key = Arc::<str>::from(key);
+            let old = self.records.remove(&key);
+            let (created, ctime) =
+                old.as_ref().map_or((version, time), |old| (old.stat.created, old.stat.ctime));
+            let value = match (action, old) {
+                (Some(Action::Put(value)), _) => Some(value.into()),
+                (Some(Action::Delete(_)), Some(_)) => None,
+                (Some(Action::Touch(_)) | None, Some(old)) => Some(old.value),
+                (_, None) => continue,
+            };
+            let record = value
+                .map(|value| Record { value, stat: Stat { version, created, ctime, mtime: time } });
+            let row = row_key(VALUE_ROW, key.as_bytes());
+            effects.rows.push((row, record.as_ref().map(encode_record)));
+            effects.keys.push(key.clone());
+            self.records.extend(record.map(|record| (key, record)));
+        }
+        Outcome::Revision(version)
+    }
+
+    /// Takes in one stored row.
+    pub fn restore(&mut self, row: &[u8], stored: &[u8]) -> io::Result<()> {
+        match row.split_first() {
+            Some((&VALUE_ROW, key)) => {
+                let key = str::from_utf8(key).map_err(io::Error::other)?;
+                let pb::StoredValue { version, created, ctime, mtime, value } =
+                    Message::decode(stored)?;
+                let stat = Stat { version, created, ctime, mtime };
+                self.records.insert(key.into(), Record { value: value.into(), stat });
+            }
+            Some((&OUTCOME_ROW, member)) => {
+                self.outcomes.insert(pb::Member::decode(member)?.into(), Message::decode(stored)?);
+            }
+            _ if row == PROGRESS_ROW => self.progress = Message::decode(stored)?,
+            _ => return Err(io::Error::other(format!("unknown metadata row {row:?}"))),
+        }
+        Ok(())
+    }
+}
+
+fn row_key(kind: u8, rest: &[u8]) -> Vec<u8> {
+    [&[kind], rest].concat()
+}
+
+fn encode_record(record: &Record) -> Vec<u8> {
+    let Stat { version, created, ctime, mtime } = record.stat;
+    pb::StoredValue { version, created, ctime, mtime, value: record.value.to_vec() }.encode_to_vec()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Txn;
+
+    #[derive(Default)]
+    struct Machine {
+        state: State,
+        effects: Effects,
+        sequence: u64,
+    }
+
+    impl Machine {
+        fn propose(&mut self, boot: u64, sequence: u64, txn: Txn) -> pb::ProposalOutcome {
+            let time = 100 * sequence;
+            let proposal = pb::Proposal { proposer: None, boot, sequence, time, txns: vec![txn.0] };
+            self.state.apply(proposal, &mut self.effects)
+        }
+
+        fn run(&mut self, txn: Txn) -> Outcome {
+            self.sequence += 1;
+            self.propose(1, self.sequence, txn).txns[0].outcome.unwrap()
+        }
+
+        fn stat(&self, key: &str) -> Stat {
+            self.state.get(key).unwrap().stat
+        }
+    }
+
+    #[test]
+    fn ctime_is_fixed_until_the_key_is_made_again() {
+        let mut machine = Machine::default();
+        machine.run(Txn::new().put("k", "1"));
+        machine.run(Txn::new().put("k", "2"));
+        machine.run(Txn::new().touch("k").touch("absent"));
+        assert_eq!(machine.stat("k"), Stat { version: 3, created: 1, ctime: 100, mtime: 300 });
+        assert_eq!(machine.state.get("k").unwrap().value, "2");
+        assert_eq!(machine.state.get("absent"), None);
+
+        machine.run(Txn::new().delete("k"));
+        machine.run(Txn::new().put("k", "3"));
+        assert_eq!(machine.stat("k"), Stat { version: 5, created: 5, ctime: 500, mtime: 500 });
+    }
+
+    #[test]
+    fn one_failed_condition_stops_every_change() {
+        let mut machine = Machine::default();
+        machine.run(Txn::new().put("a", "1"));
+        let txn = Txn::new().if_version("a", 1).if_absent("a").delete("a").put("b", "1");
+        assert_eq!(machine.run(txn), Outcome::FailedCondition(1));
+        assert_eq!(machine.stat("a").version, 1);
+        assert_eq!(machine.state.get("b"), None);
+    }
+
+    #[test]
+    fn a_repeated_or_late_proposal_is_not_applied_again() {
+        let mut machine = Machine::default();
+        let create = || Txn::new().if_absent("k").put("k", "first");
+        let first = machine.propose(1, 9, create());
+        assert_eq!(machine.propose(1, 9, create()), first);
+
+        let after_restart = machine.propose(2, 1, Txn::new().delete("k"));
+        assert_eq!(machine.propose(1, 10, create()), after_restart);
+        assert_eq!(machine.state.get("k"), None);
+    }
+
+    #[test]
+    fn ranges_keep_to_their_prefix() {
+        let mut machine = Machine::default();
+        machine.run(Txn::new().put("a", "").put("b/", "").put("b/1", "").put("c", ""));
+        let keys = |after| -> Vec<_> {
+            machine.state.range("b/", after).map(|(key, _)| key.to_string()).collect()
+        };
+        assert_eq!(keys(""), ["b/", "b/1"]);
+        assert_eq!(keys("b/"), ["b/1"]);
+    }
+
+    #[test]
+    fn the_rows_rebuild_the_state() {
+        let mut machine = Machine::default();
+        machine.run(Txn::new().put("a", "1").put("b", "2"));
+        machine.run(Txn::new().delete("a").touch("b"));
+        let rows: BTreeMap<_, _> = machine.effects.rows.into_iter().collect();
+        let mut restored = State::default();
+        restored.restore(PROGRESS_ROW, &machine.state.progress.encode_to_vec()).unwrap();
+        for (row, stored) in rows {
+            stored.inspect(|stored| restored.restore(&row, stored).unwrap());
+        }
+        assert_eq!(restored, machine.state);
+    }
+}

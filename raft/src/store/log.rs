@@ -1,0 +1,170 @@
+//! The Raft log and vote.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
+use parking_lot::Mutex;
+use prost::Message;
+use rocksdb::{Direction, IteratorMode, WriteBatch};
+use tokio::sync::mpsc;
+
+use super::{Db, LOG, META};
+use crate::convert::{Entry, LogId, Types, Vote};
+use crate::pb;
+
+const VOTE: &[u8] = b"vote";
+const PURGED: &[u8] = b"purged";
+/// Replication reads stop growing at this size.
+const REPLICATION_BATCH_BYTES: usize = 2 << 20;
+const MAX_UNSYNCED_APPENDS: usize = 1024;
+
+pub struct LogStore {
+    reader: LogReader,
+    /// Appends that are written, and wait for one sync to cover them all.
+    unsynced: mpsc::Sender<IOFlushed<Types>>,
+}
+
+#[derive(Clone)]
+pub struct LogReader {
+    db: Db,
+    /// Replication reads the vote around every batch, so it is kept in memory.
+    vote: Arc<Mutex<Option<Vote>>>,
+}
+
+impl LogStore {
+    pub(super) fn new(db: Db) -> io::Result<Self> {
+        let vote = db.get::<pb::Ballot>(META, VOTE)?.map(Vote::from);
+        let (unsynced, waiting) = mpsc::channel(MAX_UNSYNCED_APPENDS);
+        let weak = Arc::downgrade(&db.0);
+        std::thread::Builder::new().name("raft-sync".into()).spawn(|| sync_log(weak, waiting))?;
+        Ok(Self { reader: LogReader { db, vote: Arc::new(Mutex::new(vote)) }, unsynced })
+    }
+}
+
+/// Ends at the first failure. A later sync could report success for pages that the kernel has
+/// already given up on.
+fn sync_log(db: std::sync::Weak<rocksdb::DB>, mut waiting: mpsc::Receiver<IOFlushed<Types>>) {
+    let mut group = Vec::new();
+    while waiting.blocking_recv_many(&mut group, MAX_UNSYNCED_APPENDS) > 0 {
+        let Some(result) = db.upgrade().map(|db| db.flush_wal(true)) else { return };
+        for append in group.drain(..) {
+            append.io_completed(result.clone().map_err(io::Error::other));
+        }
+        if result.is_err() {
+            return;
+        }
+    }
+}
+
+impl LogReader {
+    /// Reads `start..end`, stopping after the entry that brings the total to `max_bytes`.
+    async fn read(&self, start: u64, end: u64, max_bytes: usize) -> io::Result<Vec<Entry>> {
+        let read = move |db: &Db| {
+            let first = start.to_be_bytes();
+            let mut entries = Vec::new();
+            let mut bytes = 0;
+            let rows =
+                db.0.iterator_cf(db.family(LOG), IteratorMode::From(&first, Direction::Forward));
+            for row in rows {
+                let (index, stored) = row.map_err(io::Error::other)?;
+                if *index >= end.to_be_bytes()[..] || bytes >= max_bytes {
+                    break;
+                }
+                bytes += stored.len();
+                entries.push(pb::Entry::decode(&*stored)?.into_raft()?);
+            }
+            Ok(entries)
+        };
+        self.db.run(read).await
+    }
+}
+
+impl RaftLogReader<Types> for LogReader {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        range: R,
+    ) -> io::Result<Vec<Entry>> {
+        let start = match range.start_bound() {
+            Bound::Included(&index) => index,
+            Bound::Excluded(&index) => index + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&index) => index.saturating_add(1),
+            Bound::Excluded(&index) => index,
+            Bound::Unbounded => u64::MAX,
+        };
+        self.read(start, end, usize::MAX).await
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.read(start, end, REPLICATION_BATCH_BYTES).await
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(*self.vote.lock())
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = LogReader;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let read = |db: &Db| {
+            let purged = db.get::<pb::LogId>(META, PURGED)?;
+            let last = match db.0.iterator_cf(db.family(LOG), IteratorMode::End).next() {
+                Some(row) => pb::Entry::decode(&*row.map_err(io::Error::other)?.1)?.id,
+                None => purged,
+            };
+            Ok(LogState {
+                last_purged_log_id: purged.map(LogId::from),
+                last_log_id: last.map(LogId::from),
+            })
+        };
+        self.reader.db.run(read).await
+    }
+
+    async fn get_log_reader(&mut self) -> LogReader {
+        self.reader.clone()
+    }
+
+    async fn save_vote(&mut self, &vote: &Vote) -> io::Result<()> {
+        self.reader.db.run(move |db| db.put_synced(META, VOTE, &pb::Ballot::from(vote))).await?;
+        *self.reader.vote.lock() = Some(vote);
+        Ok(())
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+        I::IntoIter: Send,
+    {
+        let mut batch = WriteBatch::default();
+        for entry in entries {
+            let index = entry.log_id.index.to_be_bytes();
+            batch.put_cf(self.reader.db.family(LOG), index, pb::Entry::from(entry).encode_to_vec());
+        }
+        self.reader.db.run(|db| db.write(batch, false)).await?;
+        (self.unsynced.send(flushed).await)
+            .map_err(|_| io::Error::other("an earlier sync of the Raft log failed"))
+    }
+
+    async fn truncate_after(&mut self, kept: Option<LogId>) -> io::Result<()> {
+        let first_removed = kept.map_or(0, |id| id.index + 1);
+        let mut batch = WriteBatch::default();
+        let log = self.reader.db.family(LOG);
+        batch.delete_range_cf(log, first_removed.to_be_bytes(), u64::MAX.to_be_bytes());
+        self.reader.db.run(|db| db.write(batch, true)).await
+    }
+
+    async fn purge(&mut self, upto: LogId) -> io::Result<()> {
+        let db = &self.reader.db;
+        let mut batch = WriteBatch::default();
+        batch.put_cf(db.family(META), PURGED, pb::LogId::from(upto).encode_to_vec());
+        batch.delete_range_cf(db.family(LOG), 0u64.to_be_bytes(), (upto.index + 1).to_be_bytes());
+        db.run(|db| db.write(batch, false)).await
+    }
+}

@@ -1,0 +1,211 @@
+//! Connects the state machine to openraft and the disk. The state is kept whole in memory, so
+//! reads never block, and in RocksDB, so a snapshot is only a view of the rows.
+
+use std::io;
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt};
+use geminga_proto::transport::FRAME_TARGET_BYTES;
+use openraft::EntryPayload;
+use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
+use parking_lot::RwLock;
+use prost::Message;
+use rocksdb::{IteratorMode, WriteBatch};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{Db, META, STATE};
+use crate::convert::{LogId, SnapshotMeta, Types};
+use crate::pb::snapshot_part::Row;
+use crate::state::{Effects, PROGRESS_ROW, State};
+use crate::{Event, Watch, pb};
+
+const HAS_SNAPSHOT: &[u8] = b"has-snapshot";
+/// A watcher that falls this many changes behind is told to read everything again.
+const WATCH_BACKLOG: usize = 16 << 10;
+
+/// A snapshot's content, in parts of about one frame.
+pub type Rows = BoxStream<'static, io::Result<Vec<Row>>>;
+type Snapshot = SnapshotOf<Types, Rows>;
+
+/// What this replica has applied so far.
+pub struct Applied {
+    pub state: RwLock<State>,
+    index: watch::Sender<Option<u64>>,
+    events: broadcast::Sender<Event>,
+}
+
+impl Applied {
+    pub fn watch(&self, prefix: String) -> Watch {
+        Watch::new(prefix, self.events.subscribe())
+    }
+
+    /// Returns once the entry at `index` has been applied here.
+    pub async fn reached(&self, index: u64) {
+        _ = self.index.subscribe().wait_for(|&applied| applied >= Some(index)).await;
+    }
+
+    fn announce(&self, events: impl IntoIterator<Item = Event>) {
+        for event in events {
+            _ = self.events.send(event);
+        }
+        self.index.send_replace(self.state.read().progress.applied.map(|id| id.index));
+    }
+}
+
+#[derive(Clone)]
+pub struct StateMachine {
+    db: Db,
+    pub applied: Arc<Applied>,
+}
+
+impl StateMachine {
+    pub(super) fn load(db: Db) -> io::Result<Self> {
+        let mut state = State::default();
+        for row in db.0.iterator_cf(db.family(STATE), IteratorMode::Start) {
+            let (key, stored) = row.map_err(io::Error::other)?;
+            state.restore(&key, &stored)?;
+        }
+        let applied = Applied {
+            index: watch::Sender::new(state.progress.applied.map(|id| id.index)),
+            state: RwLock::new(state),
+            events: broadcast::Sender::new(WATCH_BACKLOG),
+        };
+        Ok(Self { db, applied: Arc::new(applied) })
+    }
+
+    /// The rows as they are now. They are read as the stream is polled.
+    async fn view(&self) -> io::Result<Snapshot> {
+        let (meta_sender, meta) = oneshot::channel();
+        let (part_sender, parts) = mpsc::channel(1);
+        let db = self.db.clone();
+        tokio::task::spawn_blocking(move || {
+            let view = db.0.snapshot();
+            let read_meta = || {
+                let stored =
+                    view.get_cf(db.family(STATE), PROGRESS_ROW).map_err(io::Error::other)?;
+                pb::Progress::decode(&*stored.unwrap_or_default())?.to_snapshot_meta()
+            };
+            _ = meta_sender.send(read_meta());
+            let mut rows = view.iterator_cf(db.family(STATE), IteratorMode::Start).peekable();
+            while rows.peek().is_some() {
+                if part_sender.blocking_send(next_part(&mut rows)).is_err() {
+                    return;
+                }
+            }
+        });
+        let meta = meta.await.map_err(io::Error::other)??;
+        Ok(Snapshot { meta, snapshot: ReceiverStream::new(parts).boxed() })
+    }
+}
+
+fn next_part(
+    rows: impl Iterator<Item = Result<(Box<[u8]>, Box<[u8]>), rocksdb::Error>>,
+) -> io::Result<Vec<Row>> {
+    let (mut part, mut bytes) = (Vec::new(), 0);
+    for row in rows {
+        let (key, value) = row.map_err(io::Error::other)?;
+        bytes += key.len() + value.len();
+        part.push(Row { key: key.into(), value: value.into() });
+        if bytes >= FRAME_TARGET_BYTES {
+            break;
+        }
+    }
+    Ok(part)
+}
+
+impl RaftSnapshotBuilder<Types> for StateMachine {
+    type SnapshotData = Rows;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let snapshot = self.view().await?;
+        // The sync also makes every row in the view durable, so the log may be purged up to it.
+        self.db.run(|db| db.put_synced(META, HAS_SNAPSHOT, &true)).await?;
+        Ok(snapshot)
+    }
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = Rows;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
+        let meta = self.applied.state.read().progress.to_snapshot_meta()?;
+        Ok((meta.last_log_id, meta.last_membership))
+    }
+
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let entries: Vec<_> = entries.try_collect().await?;
+        let mut effects = Effects::default();
+        let mut answers = Vec::new();
+        {
+            let mut state = self.applied.state.write();
+            for (entry, responder) in entries {
+                state.progress.applied = Some(entry.log_id.into());
+                let outcome = match entry.payload {
+                    EntryPayload::Normal(proposal) => state.apply(proposal, &mut effects),
+                    EntryPayload::Blank => pb::ProposalOutcome::default(),
+                    EntryPayload::Membership(membership) => {
+                        state.progress.membership_id = state.progress.applied;
+                        state.progress.membership = Some((&membership).into());
+                        pb::ProposalOutcome::default()
+                    }
+                };
+                answers.extend(responder.map(|responder| (responder, outcome)));
+            }
+            effects.rows.push((PROGRESS_ROW.into(), Some(state.progress.encode_to_vec())));
+        }
+
+        // The entries are committed, so they are visible even before the rows are written.
+        self.applied.announce(effects.keys.into_iter().map(Event::Changed));
+        for (responder, outcome) in answers {
+            responder.send(outcome);
+        }
+        let mut batch = WriteBatch::default();
+        for (row, stored) in effects.rows {
+            match stored {
+                Some(stored) => batch.put_cf(self.db.family(STATE), row, stored),
+                None => batch.delete_cf(self.db.family(STATE), row),
+            }
+        }
+        self.db.run(|db| db.write(batch, false)).await
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, _: &SnapshotMeta, rows: Rows) -> io::Result<()> {
+        let rows: Vec<Row> = rows.try_concat().await?;
+        let applied = self.applied.clone();
+        let install = move |db: &Db| {
+            let mut state = State::default();
+            let mut batch = WriteBatch::default();
+            batch.delete_range_cf(db.family(STATE), [0], [u8::MAX]);
+            for Row { key, value } in rows {
+                state.restore(&key, &value)?;
+                batch.put_cf(db.family(STATE), key, value);
+            }
+            batch.put_cf(db.family(META), HAS_SNAPSHOT, true.encode_to_vec());
+            db.write(batch, true)?;
+            // Bound to a name, so that it is freed after the lock is released.
+            let _replaced = std::mem::replace(&mut *applied.state.write(), state);
+            Ok(())
+        };
+        self.db.run(install).await?;
+        self.applied.announce([Event::Missed]);
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        match self.db.run(|db| db.get::<bool>(META, HAS_SNAPSHOT)).await? {
+            Some(_) => self.view().await.map(Some),
+            None => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The bookie's rules. A group of requests becomes one write and one sync; only then does the
+//! index change and anybody get an answer.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use bytes::Bytes;
+
+use super::format::{Kind, Record};
+use super::index::{Changes, Index};
+use super::journal::{Journal, Salts};
+use super::request::{Op, Refusal, Reply, Request};
+use super::store::Store;
+use crate::LedgerId;
+use crate::pb::Place;
+
+/// A record stops taking entries at this size, since reading one entry reads its whole record.
+const RUN_BYTES: usize = 128 << 10;
+
+pub struct Committer {
+    store: Store,
+    journal: Journal,
+    file_bytes: u64,
+    buffer: Vec<u8>,
+}
+
+impl Committer {
+    /// Brings the index up to date with the journal. A file is ended once it has `file_bytes`.
+    pub fn recover(store: Store, salts: Salts, file_bytes: u64) -> io::Result<Self> {
+        let index = &*store.index;
+        let mut changes = Changes::default();
+        let journal = Journal::replay(
+            store.disk.clone(),
+            salts,
+            index.checkpoint()?,
+            |record, place, size| changes.apply(index, record, place, size),
+        )?;
+        index.write(changes, journal.synced_end())?;
+        Ok(Self { store, journal, file_bytes, buffer: Vec::new() })
+    }
+
+    /// Returns a reply for each request. After an error nothing may be answered, now or later.
+    pub fn commit(
+        &mut self,
+        requests: impl IntoIterator<Item = Request>,
+    ) -> io::Result<Vec<Reply>> {
+        if self.journal.end().offset >= self.file_bytes {
+            self.roll()?;
+        }
+        self.buffer.clear();
+        let mut group = Group {
+            index: &*self.store.index,
+            start: self.journal.end(),
+            records: &mut self.buffer,
+            changes: Changes::default(),
+            open_runs: BTreeMap::new(),
+        };
+        let replies = (requests.into_iter())
+            .map(|request| group.admit(request))
+            .collect::<io::Result<_>>()?;
+        let changes = group.finish()?;
+        if !self.buffer.is_empty() {
+            self.journal.append_synced(&self.buffer)?;
+            self.store.index.write(changes, self.journal.synced_end())?;
+            metrics::counter!("geminga_bookie_written_bytes_total")
+                .increment(self.buffer.len() as u64);
+        }
+        Ok(replies)
+    }
+
+    /// Starts a new file, and a flush of the index, which keeps replay to about one file.
+    pub fn roll(&mut self) -> io::Result<()> {
+        self.journal.roll()?;
+        self.store.index.write(Changes::default(), self.journal.synced_end())?;
+        self.store.index.flush(false)
+    }
+}
+
+struct Group<'a> {
+    index: &'a dyn Index,
+    start: Place,
+    records: &'a mut Vec<u8>,
+    changes: Changes,
+    /// Each ledger's entries that are not yet in a record, and their size. Gathering them lets
+    /// one index key cover many requests.
+    open_runs: BTreeMap<LedgerId, (Record, usize)>,
+}
+
+impl Group<'_> {
+    fn admit(&mut self, Request { ledger, op }: Request) -> io::Result<Reply> {
+        let state = self.changes.ledger(self.index, ledger)?;
+        let (length, fenced, deleted) = (state.length, state.fenced, state.deleted);
+        match op {
+            // Even for entries that it holds: a length would count towards the writer's quorum.
+            Op::Add { .. } if fenced => return Ok(Err(Refusal::Fenced)),
+            Op::Delete if deleted => {}
+            _ if deleted => return Ok(Err(Refusal::Deleted)),
+            Op::Add { first, .. } if first != length => return Ok(Err(Refusal::OutOfOrder)),
+            Op::Restore { first, .. } if first > length => return Ok(Err(Refusal::OutOfOrder)),
+            Op::Add { entries, .. } => self.extend(ledger, entries)?,
+            Op::Fence => self.fence(ledger, fenced)?,
+            Op::Restore { first, entries } => {
+                self.fence(ledger, fenced)?;
+                self.extend(ledger, entries.into_iter().skip((length - first) as usize))?;
+            }
+            Op::Delete => {
+                self.end_run(ledger)?;
+                self.push(&Record::bare(Kind::Delete, ledger))?;
+            }
+            Op::Move { first, entries } => {
+                self.push(&Record { kind: Kind::Entries, ledger, first, entries })?;
+            }
+        }
+        Ok(Ok(self.changes.ledger(self.index, ledger)?.length))
+    }
+
+    fn fence(&mut self, ledger: LedgerId, already: bool) -> io::Result<()> {
+        if already {
+            return Ok(());
+        }
+        self.end_run(ledger)?;
+        self.push(&Record::bare(Kind::Fence, ledger))
+    }
+
+    fn extend(
+        &mut self,
+        ledger: LedgerId,
+        entries: impl IntoIterator<Item = Bytes>,
+    ) -> io::Result<()> {
+        for entry in entries {
+            let state = self.changes.ledger(self.index, ledger)?;
+            let (run, bytes) = self.open_runs.entry(ledger).or_insert_with(|| {
+                (Record { first: state.length, ..Record::bare(Kind::Entries, ledger) }, 0)
+            });
+            state.length += 1;
+            *bytes += entry.len();
+            run.entries.push(entry);
+            if *bytes >= RUN_BYTES {
+                self.end_run(ledger)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_run(&mut self, ledger: LedgerId) -> io::Result<()> {
+        self.open_runs.remove(&ledger).map_or(Ok(()), |(run, _)| self.push(&run))
+    }
+
+    fn push(&mut self, record: &Record) -> io::Result<()> {
+        let before = self.records.len();
+        record.encode(self.records);
+        let place = Place { offset: self.start.offset + before as u64, ..self.start };
+        self.changes.apply(self.index, record, place, (self.records.len() - before) as u32)
+    }
+
+    fn finish(mut self) -> io::Result<Changes> {
+        while let Some((_, (run, _))) = self.open_runs.pop_first() {
+            self.push(&run)?;
+        }
+        Ok(self.changes)
+    }
+}

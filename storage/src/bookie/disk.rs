@@ -1,0 +1,90 @@
+//! The journal's view of a disk, narrow enough for tests to fake.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+/// Journal files are numbered from 1.
+pub type FileId = u64;
+
+pub trait Disk: Send + Sync {
+    /// In rising order.
+    fn list(&self) -> io::Result<Vec<FileId>>;
+    /// Makes an empty file whose name is durable.
+    fn create(&self, id: FileId) -> io::Result<Box<dyn DiskFile>>;
+    fn open(&self, id: FileId) -> io::Result<Box<dyn DiskFile>>;
+    fn remove(&self, id: FileId) -> io::Result<()>;
+    /// Names the file in errors.
+    fn name(&self, id: FileId) -> String;
+}
+
+pub trait DiskFile: Send {
+    fn size(&self) -> io::Result<u64>;
+    fn read(&self, offset: u64, size: usize) -> io::Result<Vec<u8>>;
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    fn truncate(&self, size: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+pub struct Directory(pub PathBuf);
+
+impl Directory {
+    fn path(&self, id: FileId) -> PathBuf {
+        self.0.join(format!("{id:010}.journal"))
+    }
+}
+
+impl Disk for Directory {
+    fn list(&self) -> io::Result<Vec<FileId>> {
+        let mut ids = Vec::new();
+        for file in fs::read_dir(&self.0)? {
+            let name = file?.file_name();
+            let stem = name.to_str().and_then(|name| name.strip_suffix(".journal"));
+            ids.extend(stem.and_then(|stem| stem.parse::<FileId>().ok()));
+        }
+        ids.sort_unstable();
+        Ok(ids)
+    }
+
+    fn create(&self, id: FileId) -> io::Result<Box<dyn DiskFile>> {
+        let file = File::create(self.path(id))?;
+        File::open(&self.0)?.sync_all()?;
+        Ok(Box::new(file))
+    }
+
+    fn open(&self, id: FileId) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(File::options().read(true).write(true).open(self.path(id))?))
+    }
+
+    fn remove(&self, id: FileId) -> io::Result<()> {
+        fs::remove_file(self.path(id))
+    }
+
+    fn name(&self, id: FileId) -> String {
+        self.path(id).display().to_string()
+    }
+}
+
+impl DiskFile for File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, size: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; size];
+        self.read_exact_at(&mut bytes, offset).map(|()| bytes)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

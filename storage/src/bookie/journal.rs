@@ -1,0 +1,208 @@
+//! The append-only files that all ledgers share, and their replay after a stop.
+//!
+//! A mark follows each sync. What replay does with a record that is not intact:
+//!
+//! | where it is                               | meaning                  | action          |
+//! |-------------------------------------------|--------------------------|-----------------|
+//! | in the last file, with no mark after it   | never synced: torn tail  | drop from there |
+//! | in the last file, with a mark after it    | synced data is damaged   | refuse to start |
+//! | in an earlier file                        | synced data is damaged   | refuse to start |
+
+use std::io;
+use std::sync::Arc;
+
+use super::disk::{Disk, DiskFile, FileId};
+use super::format::{FILE_HEADER_BYTES, FileHeader, Kind, RECORD_HEADER_BYTES, Record};
+use crate::pb::Place;
+
+const FIRST_RECORD: u64 = FILE_HEADER_BYTES as u64;
+const SEARCH_BLOCK_BYTES: u64 = 4 << 20;
+
+/// Makes the salt for a new file.
+pub type Salts = Box<dyn FnMut() -> u64 + Send>;
+
+/// The end of the journal, where records are added.
+pub struct Journal {
+    disk: Arc<dyn Disk>,
+    salts: Salts,
+    header: FileHeader,
+    file: Box<dyn DiskFile>,
+    size: u64,
+}
+
+impl Journal {
+    /// Hands `visit` each record from `checkpoint` on, with its place and size, and leaves all of
+    /// them durable. Until this returns, a visited record may not be.
+    pub fn replay(
+        disk: Arc<dyn Disk>,
+        mut salts: Salts,
+        checkpoint: Option<Place>,
+        mut visit: impl FnMut(&Record, Place, u32) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let start = checkpoint.unwrap_or(Place { file: 1, offset: FIRST_RECORD });
+        let mut last = disk.list()?.last().copied().unwrap_or(0);
+        // A crash while a file was being created leaves at most a header, and nothing rests on it.
+        if last > checkpoint.map_or(0, |place| place.file)
+            && disk.open(last)?.size()? <= FIRST_RECORD
+        {
+            disk.remove(last)?;
+            last -= 1;
+        }
+        if last == 0 && checkpoint.is_none() {
+            let header = FileHeader { id: 1, salt: salts(), previous_size: 0 };
+            let file = create(&*disk, header)?;
+            return Ok(Self { disk, salts, header, file, size: FIRST_RECORD });
+        }
+
+        let mut scan = Scan::open(&*disk, start)?;
+        loop {
+            let mut unmarked_from = scan.offset;
+            while let Some((record, place, size)) = scan.next()? {
+                match record.kind {
+                    Kind::Mark => unmarked_from = place.offset,
+                    _ => visit(&record, place, size)?,
+                }
+            }
+            if scan.header.id >= last {
+                let size = scan.settle_tail(&*disk, unmarked_from)?;
+                let mut journal = Self { disk, salts, header: scan.header, file: scan.file, size };
+                return journal.append_synced(&[]).map(|()| journal);
+            }
+            let next =
+                Scan::open(&*disk, Place { file: scan.header.id + 1, offset: FIRST_RECORD })?;
+            if scan.offset != next.header.previous_size {
+                return Err(damage(&*disk, scan.place()));
+            }
+            scan = next;
+        }
+    }
+
+    /// Where the next record goes.
+    pub fn end(&self) -> Place {
+        Place { file: self.header.id, offset: self.size }
+    }
+
+    /// The end of what is synced, which is in front of the last mark.
+    pub fn synced_end(&self) -> Place {
+        let offset = FIRST_RECORD.max(self.size - RECORD_HEADER_BYTES as u64);
+        Place { file: self.header.id, offset }
+    }
+
+    /// Adds encoded records and syncs them. After an error the journal must not be used again.
+    pub fn append_synced(&mut self, records: &[u8]) -> io::Result<()> {
+        let mut append = || {
+            self.file.write(self.size, records)?;
+            self.file.sync()?;
+            self.size += records.len() as u64;
+            let mut mark = Vec::with_capacity(RECORD_HEADER_BYTES);
+            self.header.mark(self.size).encode(&mut mark);
+            self.file.write(self.size, &mark)?;
+            self.size += mark.len() as u64;
+            Ok(())
+        };
+        append().map_err(|error| in_file(&*self.disk, self.header.id, error))
+    }
+
+    /// Ends the current file and starts the next.
+    pub fn roll(&mut self) -> io::Result<()> {
+        self.file.sync().map_err(|error| in_file(&*self.disk, self.header.id, error))?;
+        self.header =
+            FileHeader { id: self.header.id + 1, salt: (self.salts)(), previous_size: self.size };
+        self.file = create(&*self.disk, self.header)?;
+        self.size = FIRST_RECORD;
+        Ok(())
+    }
+}
+
+fn create(disk: &dyn Disk, header: FileHeader) -> io::Result<Box<dyn DiskFile>> {
+    let create = || {
+        let file = disk.create(header.id)?;
+        file.write(0, &header.encode())?;
+        file.sync().map(|()| file)
+    };
+    create().map_err(|error| in_file(disk, header.id, error))
+}
+
+/// Reads one file's records in order.
+pub struct Scan {
+    header: FileHeader,
+    file: Box<dyn DiskFile>,
+    size: u64,
+    offset: u64,
+}
+
+impl Scan {
+    pub fn from_start(disk: &dyn Disk, file: FileId) -> io::Result<Self> {
+        Self::open(disk, Place { file, offset: FIRST_RECORD })
+    }
+
+    fn open(disk: &dyn Disk, from: Place) -> io::Result<Self> {
+        let named = |error| in_file(disk, from.file, error);
+        let file = disk.open(from.file).map_err(named)?;
+        let size = file.size()?;
+        if size < from.offset {
+            return Err(damage(disk, Place { offset: size, ..from }));
+        }
+        let header = FileHeader::decode(&file.read(0, FILE_HEADER_BYTES)?).map_err(named)?;
+        match header.filter(|header| header.id == from.file) {
+            Some(header) => Ok(Self { header, file, size, offset: from.offset }),
+            None => Err(damage(disk, Place { offset: 0, ..from })),
+        }
+    }
+
+    /// The next record, its place and its size. `None` at the end, or at a record that is not
+    /// intact; [`Self::is_at_end`] tells which.
+    pub fn next(&mut self) -> io::Result<Option<(Record, Place, u32)>> {
+        let left = self.size - self.offset;
+        if left < RECORD_HEADER_BYTES as u64 {
+            return Ok(None);
+        }
+        let size = Record::claimed_size(&self.file.read(self.offset, RECORD_HEADER_BYTES)?);
+        if size > left {
+            return Ok(None);
+        }
+        let place = self.place();
+        let record = Record::decode(self.file.read(self.offset, size as usize)?.into());
+        Ok(record.map(|record| {
+            self.offset += size;
+            (record, place, size as u32)
+        }))
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.offset == self.size
+    }
+
+    pub fn place(&self) -> Place {
+        Place { file: self.header.id, offset: self.offset }
+    }
+
+    /// Drops a torn tail, and returns the size that is left.
+    fn settle_tail(&self, disk: &dyn Disk, unmarked_from: u64) -> io::Result<u64> {
+        for block in (self.offset..self.size).step_by(SEARCH_BLOCK_BYTES as usize) {
+            let size = (self.size - block).min(SEARCH_BLOCK_BYTES + RECORD_HEADER_BYTES as u64);
+            if self.header.finds_mark(&self.file.read(block, size as usize)?, block) {
+                return Err(damage(disk, self.place()));
+            }
+        }
+        if !self.is_at_end() {
+            let (file, bytes) = (disk.name(self.header.id), self.size - self.offset);
+            tracing::warn!(file, bytes, "dropping a torn tail that was never synced");
+            self.file.truncate(self.offset)?;
+        }
+        // After a failed sync, Linux may serve pages that it will never write. Writing them
+        // again makes the next sync mean what it says.
+        let unmarked = self.file.read(unmarked_from, (self.offset - unmarked_from) as usize)?;
+        self.file.write(unmarked_from, &unmarked)?;
+        Ok(self.offset)
+    }
+}
+
+pub fn damage(disk: &dyn Disk, place: Place) -> io::Error {
+    let message = format!("synced data is damaged at byte {}", place.offset);
+    in_file(disk, place.file, io::Error::new(io::ErrorKind::InvalidData, message))
+}
+
+fn in_file(disk: &dyn Disk, file: FileId, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", disk.name(file)))
+}

@@ -1,0 +1,210 @@
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+use crate::simulation::fakes::Machine;
+
+fn entries(ledger: LedgerId, range: Range<u64>) -> Vec<Bytes> {
+    range.map(|entry| format!("{ledger}:{entry} ").repeat(entry as usize % 9).into()).collect()
+}
+
+fn add(ledger: LedgerId, range: Range<u64>) -> Request {
+    Request { ledger, op: Op::Add { first: range.start, entries: entries(ledger, range) } }
+}
+
+fn restore(ledger: LedgerId, range: Range<u64>) -> Request {
+    Request { ledger, op: Op::Restore { first: range.start, entries: entries(ledger, range) } }
+}
+
+fn fence(ledger: LedgerId) -> Request {
+    Request { ledger, op: Op::Fence }
+}
+
+fn delete(ledger: LedgerId) -> Request {
+    Request { ledger, op: Op::Delete }
+}
+
+/// Twenty synced groups of ledger 1, then kill -9.
+fn killed_after_writing(file_bytes: u64) -> Machine {
+    let machine = Machine::default();
+    let mut committer = machine.boot(file_bytes).unwrap();
+    for entry in 0..20 {
+        committer.commit([add(1, entry..entry + 1)]).unwrap();
+    }
+    machine.kill();
+    machine
+}
+
+fn edit(machine: &Machine, file: u64, change: impl FnOnce(&mut Vec<u8>)) {
+    change(&mut machine.disk.0.lock().files.get_mut(&file).unwrap().written);
+}
+
+#[test]
+fn a_bookie_holds_a_prefix_and_only_recovery_passes_its_fence() {
+    let machine = Machine::default();
+    let script = [
+        (add(1, 0..3), Ok(3)),
+        (add(1, 4..5), Err(Refusal::OutOfOrder)),
+        (add(2, 0..1), Ok(1)),
+        (fence(1), Ok(3)),
+        (add(1, 3..4), Err(Refusal::Fenced)),
+        (add(1, 0..3), Err(Refusal::Fenced)),
+        (restore(1, 4..6), Err(Refusal::OutOfOrder)),
+        (restore(1, 1..6), Ok(6)),
+        (fence(3), Ok(0)),
+        (add(3, 0..1), Err(Refusal::Fenced)),
+        (delete(2), Ok(0)),
+        (add(2, 0..1), Err(Refusal::Fenced)),
+        (restore(2, 0..1), Err(Refusal::Deleted)),
+    ];
+    let (requests, expected): (Vec<_>, Vec<_>) = script.into_iter().unzip();
+    assert_eq!(machine.boot(1 << 20).unwrap().commit(requests).unwrap(), expected);
+    assert_eq!(machine.store().read(1, 2..99).unwrap(), entries(1, 2..6));
+    assert_eq!(machine.store().read(2, 0..99).unwrap(), entries(2, 0..0));
+}
+
+#[test]
+fn junk_after_the_last_mark_is_dropped() {
+    for junk in 1..=64 {
+        let machine = killed_after_writing(1 << 20);
+        edit(&machine, 1, |bytes| bytes.extend((0..junk).map(|n| (n * junk % 7) as u8)));
+        assert_eq!(machine.boot(1 << 20).unwrap().commit([add(1, 20..21)]).unwrap(), [Ok(21)]);
+        machine.kill();
+        machine.boot(1 << 20).unwrap();
+        assert_eq!(machine.store().read(1, 0..99).unwrap(), entries(1, 0..21));
+    }
+}
+
+#[test]
+fn a_flipped_bit_anywhere_before_the_last_mark_is_reported() {
+    let size = killed_after_writing(1 << 20).disk.0.lock().files[&1].written.len();
+    for byte in 0..size - format::RECORD_HEADER_BYTES {
+        let machine = killed_after_writing(1 << 20);
+        edit(&machine, 1, |bytes| bytes[byte] ^= 1 << (byte % 8));
+        let error = machine.boot(1 << 20).err().unwrap_or_else(|| panic!("byte {byte} passed"));
+        assert!(error.to_string().starts_with("file 1: synced data is damaged"), "{error}");
+    }
+}
+
+#[test]
+fn an_earlier_file_that_is_cut_short_or_missing_is_reported() {
+    let machine = killed_after_writing(1000);
+    edit(&machine, 1, |bytes| bytes.truncate(format::FILE_HEADER_BYTES));
+    assert!(machine.boot(1000).err().unwrap().to_string().contains("damaged"));
+    machine.disk.0.lock().files.remove(&1);
+    assert!(machine.boot(1000).err().unwrap().to_string().starts_with("file 1"));
+}
+
+#[test]
+fn damage_behind_the_checkpoint_is_a_read_error_not_an_absence() {
+    let machine = killed_after_writing(1 << 20);
+    machine.boot(1 << 20).unwrap();
+    edit(&machine, 1, |bytes| bytes[500] ^= 1);
+    assert_eq!(machine.store().read(1, 0..99).unwrap_err().kind(), io::ErrorKind::InvalidData);
+    assert_eq!(machine.store().read(1, 19..99).unwrap(), entries(1, 19..20));
+}
+
+#[test]
+fn a_newer_journal_is_refused() {
+    let machine = killed_after_writing(1 << 20);
+    edit(&machine, 1, |bytes| {
+        bytes[11] = 2;
+        let checksum = crc32c::crc32c(&bytes[..36]);
+        bytes[36..40].copy_from_slice(&checksum.to_be_bytes());
+    });
+    assert!(machine.boot(1 << 20).err().unwrap().to_string().contains("format version 2"));
+}
+
+/// Writes, fences, deletions and compactions, with failed syncs and power losses at any point.
+#[test]
+fn whatever_was_answered_survives_crashes_and_compaction() {
+    for seed in 0..150 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let machine = Machine::default();
+        let store = machine.store();
+        let mut committer = machine.boot(700).unwrap();
+        let mut answered: BTreeMap<LedgerId, crate::pb::LedgerState> = BTreeMap::new();
+        for step in 0..120 {
+            let ledger = step / 12 + rng.random_range(0..3);
+            let length = store.index.ledger(ledger).unwrap().length;
+            if rng.random_ratio(1, 12) {
+                machine.disk.0.lock().syncs_until_failure = Some(rng.random_range(0..3));
+            }
+            let mut commit = |requests: Vec<Request>| committer.commit(requests).map(drop);
+            let outcome = match rng.random_range(0..12) {
+                0 => commit(vec![fence(ledger)]),
+                1 | 2 => {
+                    // A deletion whose sync fails may take effect all the same.
+                    answered.remove(&(ledger / 2));
+                    commit(vec![delete(ledger / 2)])
+                }
+                3 => (store.ended_files().unwrap().into_iter())
+                    .try_for_each(|file| store.compact(file, &mut commit)),
+                _ => commit(vec![add(ledger, length..length + rng.random_range(1..5))]),
+            };
+            if outcome.is_ok() {
+                answered
+                    .extend([ledger, ledger / 2].map(|id| (id, store.index.ledger(id).unwrap())));
+            }
+            if outcome.is_err() || rng.random_ratio(1, 10) {
+                if rng.random() {
+                    machine.lose_power(rng)
+                } else {
+                    machine.kill()
+                }
+                committer =
+                    machine.boot(700).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            }
+            for (&ledger, before) in &answered {
+                let now = store.index.ledger(ledger).unwrap();
+                assert!(
+                    now.fenced >= before.fenced && now.deleted == before.deleted,
+                    "seed {seed}"
+                );
+                let held = store.read(ledger, 0..before.length).unwrap();
+                assert_eq!(held, entries(ledger, 0..before.length), "seed {seed}");
+            }
+        }
+    }
+}
+
+async fn open(path: &Path) -> Bookie {
+    Bookie::open(Arc::new(DataDir::open(path, 1).unwrap())).await.unwrap()
+}
+
+fn journal_bytes(path: &Path) -> u64 {
+    let files = std::fs::read_dir(path.join("journal")).unwrap();
+    files.map(|file| file.unwrap().metadata().unwrap().len()).sum()
+}
+
+#[tokio::test]
+async fn deleting_a_ledger_returns_its_space_and_keeps_its_fence() {
+    let dir = tempfile::tempdir().unwrap();
+    let bookie = open(dir.path()).await;
+    for first in 0..10 {
+        let op = Op::Add { first, entries: vec![vec![7; 1 << 20].into()] };
+        assert_eq!(bookie.submit(Request { ledger: 1, op }, None).await, Ok(Ok(first + 1)));
+        assert_eq!(bookie.submit(add(2, first..first + 1), None).await, Ok(Ok(first + 1)));
+    }
+    assert!(journal_bytes(dir.path()) > 10 << 20);
+
+    assert_eq!(bookie.submit(delete(1), None).await, Ok(Ok(0)));
+    bookie.compact().await.unwrap();
+    assert!(journal_bytes(dir.path()) < 10 << 10);
+    assert_eq!(bookie.read(2, 0..99).await, Ok(entries(2, 0..10)));
+    assert_eq!(bookie.read(1, 0..1).await.unwrap_err().kind(), ErrorKind::NotFound);
+    assert_eq!(bookie.submit(add(1, 0..1), None).await, Ok(Err(Refusal::Fenced)));
+}
+
+#[tokio::test]
+async fn a_failed_sync_stops_the_bookie_without_an_answer() {
+    let machine = Machine::default();
+    let bookie = Bookie::start(machine.store()).unwrap();
+    machine.disk.0.lock().syncs_until_failure = Some(0);
+    assert!(bookie.submit(add(1, 0..1), None).await.is_err());
+    assert!(bookie.failure().await.to_string().contains("injected sync failure"));
+    assert!(bookie.submit(fence(1), None).await.is_err());
+}

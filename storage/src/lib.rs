@@ -1,0 +1,26 @@
+//! Replicated, append-only storage.
+//!
+//! A [`Bookie`] keeps this node's copies of ledgers. A ledger has one writer and a fixed ensemble
+//! of bookies. A [`Log`] is a chain of ledgers, and is what the rest of the node writes to.
+
+mod bookie;
+mod garbage;
+mod ledger;
+mod link;
+mod log;
+mod service;
+#[cfg(test)]
+mod simulation;
+mod storage;
+
+pub use bookie::Bookie;
+pub use log::{Ledger, Log, LogView, Rollover};
+pub use service::BookieService;
+pub use storage::Storage;
+
+/// Unique in the cluster, and rising with time.
+pub type LedgerId = u64;
+
+mod pb {
+    tonic::include_proto!("geminga.storage");
+}

@@ -1,0 +1,162 @@
+//! The way to one bookie: in process for this node's own, and one stream for any other's.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt};
+use geminga_proto::transport::{self, FRAME_TARGET_BYTES, MAX_FRAME_BYTES};
+use geminga_proto::{Error, Result};
+use geminga_raft::Recipient;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::transport::Channel;
+
+use crate::bookie::{Refusal, Reply, Request};
+use crate::pb::bookie_client::BookieClient;
+use crate::{Bookie, LedgerId, pb};
+
+/// How far a bookie may fall behind, over all ledgers, before it is left behind. Well above what
+/// the broker lets be unconfirmed, so that the members which form the quorum never reach it.
+const BUFFER_BYTES: usize = 96 << 20;
+const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Link {
+    buffer: Arc<Semaphore>,
+    route: Route,
+}
+
+enum Route {
+    Local(Bookie),
+    Remote { remote: Arc<Remote>, _task: AbortOnDropHandle<()> },
+}
+
+struct Remote {
+    recipient: Recipient,
+    client: BookieClient<Channel>,
+    is_up: AtomicBool,
+    /// Absent between connection attempts.
+    stream: Mutex<Option<Stream>>,
+}
+
+/// Both queues are bounded by the permits in `waiting`.
+struct Stream {
+    outgoing: mpsc::UnboundedSender<Request>,
+    waiting: VecDeque<(oneshot::Sender<Reply>, OwnedSemaphorePermit)>,
+}
+
+impl Link {
+    pub fn local(bookie: Bookie) -> Self {
+        Self { buffer: Arc::new(Semaphore::new(BUFFER_BYTES)), route: Route::Local(bookie) }
+    }
+
+    pub fn remote(recipient: Recipient, address: &str) -> Result<Self> {
+        let client = BookieClient::new(transport::endpoint(address)?.connect_lazy())
+            .max_decoding_message_size(MAX_FRAME_BYTES);
+        let remote =
+            Arc::new(Remote { recipient, client, is_up: false.into(), stream: Mutex::default() });
+        let _task = AbortOnDropHandle::new(tokio::spawn(remote.clone().stay_connected()));
+        Ok(Self {
+            buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
+            route: Route::Remote { remote, _task },
+        })
+    }
+
+    pub fn is_up(&self) -> bool {
+        match &self.route {
+            Route::Local(_) => true,
+            Route::Remote { remote, .. } => remote.is_up.load(Ordering::Relaxed),
+        }
+    }
+
+    /// Whether the bookie is up and not far behind.
+    pub fn is_keeping_up(&self) -> bool {
+        self.is_up() && self.buffer.available_permits() > BUFFER_BYTES / 2
+    }
+
+    /// Sends now, not when polled, so requests reach the bookie in the order of the calls.
+    pub fn send(&self, request: Request) -> impl Future<Output = Reply> + use<> {
+        let permit = self.buffer.clone().try_acquire_many_owned(request.weight() as u32).ok();
+        let reply = permit.and_then(|permit| match &self.route {
+            Route::Local(bookie) => Some(bookie.submit(request, Some(permit))),
+            Route::Remote { remote, .. } => {
+                let mut stream = remote.stream.lock();
+                let stream = stream.as_mut().filter(|_| self.is_up())?;
+                let (sender, reply) = oneshot::channel();
+                stream.outgoing.send(request).ok()?;
+                stream.waiting.push_back((sender, permit));
+                Some(reply)
+            }
+        });
+        async move { reply.ok_or(Refusal::Unreachable)?.await.unwrap_or(Err(Refusal::Unreachable)) }
+    }
+
+    /// At least one entry from the start of `range`.
+    pub async fn read(&self, ledger: LedgerId, range: Range<u64>) -> Result<Vec<Bytes>> {
+        let remote = match &self.route {
+            Route::Local(bookie) => return bookie.read(ledger, range).await,
+            Route::Remote { remote, .. } => remote,
+        };
+        let request = pb::ReadRequest { ledger, first: range.start, end: range.end };
+        let mut client = remote.client.clone();
+        let reply =
+            tokio::time::timeout(READ_TIMEOUT, client.read(remote.recipient.request(request)));
+        Ok(reply.await.map_err(|_| Error::unavailable("it did not answer"))??.into_inner().entries)
+    }
+}
+
+impl Remote {
+    async fn stay_connected(self: Arc<Self>) {
+        loop {
+            let Err(error) = self.run_stream().await;
+            // Dropping the stream fails every request that is waiting on it.
+            *self.stream.lock() = None;
+            if self.is_up.swap(false, Ordering::Relaxed) {
+                tracing::warn!(node = self.recipient.member.node, %error, "lost a bookie");
+            }
+            tokio::time::sleep(RECONNECT_PAUSE).await;
+        }
+    }
+
+    async fn run_stream(&self) -> Result<std::convert::Infallible> {
+        let (outgoing, queue) = mpsc::unbounded_channel();
+        *self.stream.lock() = Some(Stream { outgoing, waiting: VecDeque::new() });
+        let request = self.recipient.request(gather(queue));
+        let mut replies = self.client.clone().write(request).boxed().await?.into_inner();
+        self.is_up.store(true, Ordering::Relaxed);
+        tracing::info!(node = self.recipient.member.node, "connected to a bookie");
+
+        while let Some(pb::Replies { replies }) = replies.message().await? {
+            let mut stream = self.stream.lock();
+            let waiting = &mut stream.as_mut().expect("only this task removes the stream").waiting;
+            for reply in replies {
+                let (sender, _permit) =
+                    waiting.pop_front().ok_or_else(|| Error::internal("an unexpected reply"))?;
+                _ = sender.send(reply.into());
+            }
+        }
+        Err(Error::unavailable("it closed the stream"))
+    }
+}
+
+/// Packs whatever is queued into frames.
+fn gather(queue: mpsc::UnboundedReceiver<Request>) -> impl futures::Stream<Item = pb::Writes> {
+    futures::stream::unfold(UnboundedReceiverStream::new(queue), |mut queue| async move {
+        let first = queue.next().await?;
+        let mut bytes = first.weight();
+        let mut writes = vec![first.into()];
+        while bytes < FRAME_TARGET_BYTES
+            && let Ok(request) = queue.as_mut().try_recv()
+        {
+            bytes += request.weight();
+            writes.push(request.into());
+        }
+        Some((pb::Writes { writes }, queue))
+    })
+}

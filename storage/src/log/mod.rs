@@ -1,0 +1,300 @@
+//! A log: a chain of ledgers with one writer at a time. It has no task of its own; its owner
+//! polls [`Log::progress`].
+
+mod chain;
+mod recover;
+mod view;
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use geminga_proto::Result;
+use geminga_proto::transport::FRAME_TARGET_BYTES;
+use geminga_raft::Txn;
+use tokio::time::{Instant, Sleep};
+
+pub use chain::Ledger;
+pub use view::LogView;
+
+use crate::Storage;
+use crate::bookie::{Op, Reply, Request};
+use crate::ledger::Writer;
+use chain::{Chain, taken_over};
+
+/// How often a log that waits for bookies or a Raft leader looks again.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// A ledger younger than this is not replaced just to take a member back, in case it flaps.
+const MIN_AGE_TO_REJOIN: Duration = Duration::from_secs(1);
+const LEDGERS_PER_TRIM: usize = 256;
+
+/// When a ledger is closed and the next is opened.
+#[derive(Clone, Copy, Debug)]
+pub struct Rollover {
+    pub max_entries: u64,
+    pub max_bytes: u64,
+    pub max_age: Duration,
+}
+
+pub struct Log {
+    chain: Chain,
+    rollover: Rollover,
+    view: LogView,
+    /// The entries from `view.end` on. The caller bounds them.
+    unconfirmed: VecDeque<Bytes>,
+    tail: Tail,
+    trim: Option<BoxFuture<'static, Result<()>>>,
+    recheck: Option<Pin<Box<Sleep>>>,
+    closing: bool,
+}
+
+enum Tail {
+    /// Every ledger is closed. One is opened at the next write.
+    Closed,
+    Open(OpenLedger),
+    /// A close, an opening or both are proposed. Unconfirmed entries wait for the outcome.
+    Rolling(BoxFuture<'static, Result<Vec<Ledger>>>),
+}
+
+struct OpenLedger {
+    ledger: Ledger,
+    writer: Writer,
+    replies: FuturesUnordered<BoxFuture<'static, (usize, Reply)>>,
+    bytes: u64,
+    opened_at: Instant,
+}
+
+impl Log {
+    /// Takes over the log whose keys start with `prefix`, recovering a ledger that was left open.
+    ///
+    /// `guard` holds the conditions that prove ownership, and is part of every metadata write.
+    /// The local replica must have caught up with the write that granted it.
+    pub async fn open(
+        storage: Storage,
+        prefix: String,
+        guard: Txn,
+        rollover: Rollover,
+    ) -> Result<Self> {
+        let chain = Chain { metadata: storage.metadata().clone(), prefix, guard };
+        let mut ledgers = Ledger::list(&chain.metadata, &chain.prefix)?;
+        if let Some(open) = ledgers.pop_if(|ledger| ledger.length().is_none()) {
+            let length = recover::find_end(&storage, &open).await?;
+            tracing::info!(ledger = open.id, length, "recovered a ledger");
+            ledgers.extend(chain.roll(Some((open, length)), None).await?);
+        }
+        let end = match ledgers.last().and_then(|last| last.end_if_closed_by(u64::MAX)) {
+            Some(end) => end,
+            None => chain.start()?,
+        };
+        Ok(Self {
+            chain,
+            rollover,
+            view: LogView { storage, ledgers: Arc::new(ledgers), end },
+            unconfirmed: VecDeque::new(),
+            tail: Tail::Closed,
+            trim: None,
+            recheck: None,
+            closing: false,
+        })
+    }
+
+    pub fn view(&self) -> &LogView {
+        &self.view
+    }
+
+    /// The offset that the next entry will have.
+    pub fn next_offset(&self) -> u64 {
+        self.view.end + self.unconfirmed.len() as u64
+    }
+
+    /// Queues an entry. Everything queued before the next poll travels together.
+    pub fn append(&mut self, entry: Bytes) {
+        self.unconfirmed.push_back(entry);
+    }
+
+    /// Closes the open ledger once everything is confirmed, so the next owner recovers nothing.
+    pub fn close(&mut self) {
+        self.closing = true;
+    }
+
+    /// Whether everything is confirmed, and the metadata names no open ledger.
+    pub fn is_closed(&self) -> bool {
+        self.unconfirmed.is_empty() && matches!(self.tail, Tail::Closed) && self.trim.is_none()
+    }
+
+    /// Where the log would start without the ledgers that end by `offset` and were closed by `time`.
+    pub fn trim_point(&self, offset: u64, time: u64) -> u64 {
+        (self.view.ledgers.iter())
+            .map_while(|ledger| ledger.end_if_closed_by(time).filter(|&end| end <= offset))
+            .last()
+            .unwrap_or(self.view.start())
+    }
+
+    /// Starts deleting ledgers that end by `offset`. It may leave some for a later call.
+    pub fn trim(&mut self, offset: u64) {
+        let point = self.trim_point(offset, u64::MAX);
+        let count = self.view.ledgers.partition_point(|ledger| ledger.first_offset < point);
+        if count == 0 || self.trim.is_some() {
+            return;
+        }
+        let ledgers = Arc::make_mut(&mut self.view.ledgers);
+        let doomed: Vec<_> = ledgers.drain(..count.min(LEDGERS_PER_TRIM)).collect();
+        let start = doomed.last().and_then(|last| last.end_if_closed_by(u64::MAX)).unwrap_or(point);
+        let chain = self.chain.clone();
+        self.trim = Some(async move { chain.trim(&doomed, start).await }.boxed());
+    }
+
+    /// Does the log's work until something changes, and returns the entries newly confirmed, if
+    /// any. They end at the view's end. Cancel-safe. After an error the log must be dropped; its
+    /// unconfirmed entries may or may not be recovered by the next owner.
+    pub async fn progress(&mut self) -> Result<Vec<Bytes>> {
+        std::future::poll_fn(|cx| self.poll_progress(cx)).await
+    }
+
+    fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<Result<Vec<Bytes>>> {
+        if let Some(trim) = &mut self.trim
+            && let Poll::Ready(outcome) = trim.poll_unpin(cx)
+        {
+            self.trim = None;
+            return Poll::Ready(outcome.map(|()| Vec::new()));
+        }
+        loop {
+            if let Tail::Open(open) = &mut self.tail {
+                while let Poll::Ready(Some((member, reply))) = open.replies.poll_next_unpin(cx) {
+                    open.writer.on_reply(member, reply);
+                }
+                if open.writer.is_fenced() {
+                    return Poll::Ready(Err(taken_over()));
+                }
+                let newly = open.ledger.first_offset + open.writer.confirmed() - self.view.end;
+                if newly > 0 {
+                    self.view.end += newly;
+                    return Poll::Ready(Ok(self.unconfirmed.drain(..newly as usize).collect()));
+                }
+            }
+            if let Tail::Rolling(roll) = &mut self.tail {
+                let ledgers = std::task::ready!(roll.poll_unpin(cx))?;
+                self.finish_roll(ledgers);
+                return Poll::Ready(Ok(Vec::new()));
+            }
+            match self.act() {
+                Next::PollAgain => {}
+                Next::AwaitReplies => return Poll::Pending,
+                Next::Recheck => {
+                    let sleep = || Box::pin(tokio::time::sleep(RECHECK_INTERVAL));
+                    std::task::ready!(self.recheck.get_or_insert_with(sleep).poll_unpin(cx));
+                    self.recheck = None;
+                }
+            }
+        }
+    }
+
+    /// Sends what is queued, or proposes a roll.
+    fn act(&mut self) -> Next {
+        let storage = &self.view.storage;
+        let has_entries = !self.unconfirmed.is_empty();
+        // A proposal made without a leader would stall the log until there is one.
+        let may_roll =
+            || storage.metadata().leader().is_some() && (!has_entries || storage.has_quorum());
+        let Tail::Open(open) = &mut self.tail else {
+            return match has_entries {
+                true if may_roll() => self.start_roll(),
+                true => Next::Recheck,
+                false => Next::AwaitReplies,
+            };
+        };
+
+        let in_flight = (open.writer.sent() - open.writer.confirmed()) as usize;
+        let is_useless = !open.writer.has_quorum() || (self.closing && !has_entries);
+        let is_due =
+            open.is_due(&self.rollover) || (has_entries && open.can_regain_member(storage));
+        if (is_useless || is_due) && may_roll() {
+            // Waiting for the entries in flight saves writing them twice.
+            return if is_useless || in_flight == 0 { self.start_roll() } else { Next::Recheck };
+        }
+        if is_useless {
+            return Next::Recheck;
+        }
+        if in_flight == self.unconfirmed.len() {
+            return Next::AwaitReplies;
+        }
+        let room = if is_due { u64::MAX } else { self.rollover.max_entries - open.writer.sent() };
+        open.send(storage, self.unconfirmed.range(in_flight..).take(room as usize));
+        Next::PollAgain
+    }
+
+    fn start_roll(&mut self) -> Next {
+        let close = match std::mem::replace(&mut self.tail, Tail::Closed) {
+            Tail::Open(open) => Some((open.ledger, open.writer.close())),
+            _ => None,
+        };
+        let open = (!self.unconfirmed.is_empty())
+            .then(|| (self.view.end, self.view.storage.choose_ensemble()));
+        let chain = self.chain.clone();
+        self.tail = Tail::Rolling(async move { chain.roll(close, open).await }.boxed());
+        Next::PollAgain
+    }
+
+    fn finish_roll(&mut self, written: Vec<Ledger>) {
+        self.tail = match written.last().filter(|last| last.length().is_none()) {
+            None => Tail::Closed,
+            Some(ledger) => Tail::Open(OpenLedger {
+                ledger: ledger.clone(),
+                writer: Writer::new(ledger.quorums()),
+                replies: FuturesUnordered::new(),
+                bytes: 0,
+                opened_at: Instant::now(),
+            }),
+        };
+        let ledgers = Arc::make_mut(&mut self.view.ledgers);
+        ledgers.pop_if(|ledger| ledger.length().is_none());
+        ledgers.extend(written);
+    }
+}
+
+enum Next {
+    PollAgain,
+    AwaitReplies,
+    /// Waiting for something that sends no wake-up.
+    Recheck,
+}
+
+impl OpenLedger {
+    fn is_due(&self, rollover: &Rollover) -> bool {
+        self.writer.sent() >= rollover.max_entries
+            || self.bytes >= rollover.max_bytes
+            || (self.writer.sent() > 0 && self.opened_at.elapsed() >= rollover.max_age)
+    }
+
+    fn can_regain_member(&self, storage: &Storage) -> bool {
+        let is_back =
+            |(index, &member)| !self.writer.follows(index) && storage.is_keeping_up(member);
+        self.ledger.ensemble.iter().enumerate().any(is_back)
+            && self.opened_at.elapsed() >= MIN_AGE_TO_REJOIN
+    }
+
+    /// Sends the first frame's worth of `queued` to every member that follows.
+    fn send<'a>(&mut self, storage: &Storage, queued: impl Iterator<Item = &'a Bytes>) {
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        for entry in queued {
+            entries.push(entry.clone());
+            bytes += entry.len();
+            if bytes >= FRAME_TARGET_BYTES {
+                break;
+            }
+        }
+        self.bytes += bytes as u64;
+        let first = self.writer.send(entries.len() as u64);
+        let request = Request { ledger: self.ledger.id, op: Op::Add { first, entries } };
+        for index in self.writer.followers() {
+            let reply = storage.send(self.ledger.ensemble[index], request.clone());
+            self.replies.push(reply.map(move |reply| (index, reply)).boxed());
+        }
+    }
+}

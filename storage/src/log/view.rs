@@ -1,0 +1,86 @@
+//! Reading a log, and translating between its offsets and ledger positions.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use geminga_proto::{Error, ErrorKind, Position, Result};
+
+use super::Ledger;
+use crate::Storage;
+
+/// A log's confirmed entries at one moment. Cheap to clone. Entries are numbered by offset: from
+/// 0, without gaps, across ledgers and owners.
+#[derive(Clone)]
+pub struct LogView {
+    pub(super) storage: Storage,
+    pub(super) ledgers: Arc<Vec<Ledger>>,
+    pub(super) end: u64,
+}
+
+impl LogView {
+    /// The oldest entry that has not been trimmed.
+    pub fn start(&self) -> u64 {
+        self.ledgers.first().map_or(self.end, |ledger| ledger.first_offset)
+    }
+
+    /// The offset after the last confirmed entry.
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
+    /// `None` if the entry is trimmed or not confirmed.
+    pub fn position(&self, offset: u64) -> Option<Position> {
+        let ledger = self.ledger_holding(offset)?;
+        Some(Position { ledger: ledger.id, entry: offset - ledger.first_offset })
+    }
+
+    /// `None` if the position is older than every ledger that is kept; an error if it is any
+    /// other that the log does not hold.
+    pub fn offset(&self, position: Position) -> Result<Option<u64>> {
+        let found = self.ledgers.binary_search_by_key(&position.ledger, |ledger| ledger.id);
+        match found.map(|index| &self.ledgers[index]) {
+            Ok(ledger) if position.entry < self.end_of(ledger) - ledger.first_offset => {
+                Ok(Some(ledger.first_offset + position.entry))
+            }
+            Err(0) if self.start() > 0 => Ok(None),
+            _ => Err(Error::invalid(format!("there is no entry {position} in this topic"))),
+        }
+    }
+
+    /// At least one entry from the start of `range`, and about a frame's worth at most.
+    pub async fn read(&self, range: Range<u64>) -> Result<Vec<Bytes>> {
+        let ledger = self.ledger_holding(range.start).ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format!("offset {} is not in the log", range.start))
+        })?;
+        let end = range.end.min(self.end_of(ledger));
+        let entries = range.start - ledger.first_offset..end - ledger.first_offset;
+        self.storage.read(&ledger.ensemble, ledger.id, entries).await
+    }
+
+    /// Calls `visit` with every entry in `range` and its offset, in order.
+    pub async fn replay(
+        &self,
+        range: Range<u64>,
+        mut visit: impl FnMut(u64, Bytes) -> Result<()>,
+    ) -> Result<()> {
+        let mut offset = range.start;
+        while offset < range.end {
+            for entry in self.read(offset..range.end).await? {
+                visit(offset, entry)?;
+                offset += 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn ledger_holding(&self, offset: u64) -> Option<&Ledger> {
+        let after = self.ledgers.partition_point(|ledger| ledger.first_offset <= offset);
+        self.ledgers[..after].last().filter(|_| offset < self.end)
+    }
+
+    /// Bookies may hold entries past this, but those do not exist.
+    fn end_of(&self, ledger: &Ledger) -> u64 {
+        ledger.length().map_or(self.end, |length| ledger.first_offset + length)
+    }
+}

@@ -1,0 +1,169 @@
+//! Serves this node's bookie to the others, and translates requests to and from the wire.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use geminga_proto::transport::MAX_FRAME_BYTES;
+use geminga_proto::{Error, ErrorKind, Result};
+use geminga_raft::Recipient;
+use tokio::sync::{Semaphore, SetOnce, mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::metadata::MetadataMap;
+use tonic::service::Routes;
+use tonic::{Response, Status, Streaming};
+
+use crate::bookie::{Op, Refusal, Reply, Request};
+use crate::pb::bookie_server::BookieServer;
+use crate::pb::replies::reply;
+use crate::pb::writes::write::Kind;
+use crate::{Bookie, pb};
+
+/// How much of one peer's stream may wait for the disk before reading from it pauses.
+const QUEUED_BYTES: usize = 32 << 20;
+const QUEUED_FRAMES: usize = 1024;
+
+#[derive(Clone)]
+pub struct BookieService {
+    bookie: Bookie,
+    me: Arc<SetOnce<Recipient>>,
+}
+
+impl BookieService {
+    /// The service answers nothing until [`Self::serve_as`].
+    pub fn new(bookie: Bookie) -> Self {
+        Self { bookie, me: Arc::default() }
+    }
+
+    pub fn add_to(&self, routes: Routes) -> Routes {
+        routes
+            .add_service(BookieServer::new(self.clone()).max_decoding_message_size(MAX_FRAME_BYTES))
+    }
+
+    /// Call it once the cluster has accepted this data directory as the member's current one.
+    pub fn serve_as(&self, me: Recipient) {
+        _ = self.me.set(me);
+    }
+
+    fn admit(&self, headers: &MetadataMap) -> Result<()> {
+        self.me.get().ok_or_else(|| Error::unavailable("it is starting"))?.check(headers)
+    }
+}
+
+type Pending = Result<Vec<oneshot::Receiver<Reply>>>;
+
+#[tonic::async_trait]
+impl pb::bookie_server::Bookie for BookieService {
+    type WriteStream = BoxStream<'static, Result<pb::Replies, Status>>;
+
+    async fn write(
+        &self,
+        request: tonic::Request<Streaming<pb::Writes>>,
+    ) -> Result<Response<Self::WriteStream>, Status> {
+        self.admit(request.metadata())?;
+        let (sender, pending) = mpsc::channel(QUEUED_FRAMES);
+        let bookie = self.bookie.clone();
+        tokio::spawn(async move {
+            if let Err(error) = submit_writes(&bookie, request.into_inner(), &sender).await {
+                _ = sender.send(Err(error)).await;
+            }
+        });
+        let replies = ReceiverStream::new(pending).then(|frame: Pending| async move {
+            let mut replies = Vec::new();
+            for reply in frame? {
+                replies.push(reply.await.map_err(|_| Error::unavailable("it has stopped"))?.into());
+            }
+            Ok(pb::Replies { replies })
+        });
+        Ok(Response::new(replies.boxed()))
+    }
+
+    async fn read(
+        &self,
+        request: tonic::Request<pb::ReadRequest>,
+    ) -> Result<Response<pb::ReadReply>, Status> {
+        self.admit(request.metadata())?;
+        let pb::ReadRequest { ledger, first, end } = request.into_inner();
+        Ok(Response::new(pb::ReadReply { entries: self.bookie.read(ledger, first..end).await? }))
+    }
+}
+
+async fn submit_writes(
+    bookie: &Bookie,
+    mut frames: Streaming<pb::Writes>,
+    pending: &mpsc::Sender<Pending>,
+) -> Result<()> {
+    let queued = Arc::new(Semaphore::new(QUEUED_BYTES));
+    while let Some(pb::Writes { writes }) = frames.message().await? {
+        let mut replies = Vec::with_capacity(writes.len());
+        for write in writes {
+            let request = Request::try_from(write)?;
+            let weight = request.weight().min(QUEUED_BYTES) as u32;
+            let permit = queued.clone().acquire_many_owned(weight).await.ok();
+            replies.push(bookie.submit(request, permit));
+        }
+        if pending.send(Ok(replies)).await.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+impl From<Request> for pb::writes::Write {
+    fn from(Request { ledger, op }: Request) -> Self {
+        let (kind, first, entries) = match op {
+            Op::Add { first, entries } => (Kind::Add, first, entries),
+            Op::Restore { first, entries } => (Kind::Restore, first, entries),
+            Op::Fence => (Kind::Fence, 0, Vec::new()),
+            Op::Delete | Op::Move { .. } => unreachable!("a bookie asks these only of itself"),
+        };
+        Self { kind: kind.into(), ledger, first, entries }
+    }
+}
+
+impl TryFrom<pb::writes::Write> for Request {
+    type Error = Error;
+
+    fn try_from(write: pb::writes::Write) -> Result<Self> {
+        let kind = write.kind();
+        let pb::writes::Write { ledger, first, entries, .. } = write;
+        let op = match kind {
+            Kind::Add => Op::Add { first, entries },
+            Kind::Restore => Op::Restore { first, entries },
+            Kind::Fence => Op::Fence,
+            Kind::Unknown => {
+                return Err(Error::new(ErrorKind::Unsupported, "unknown kind of write"));
+            }
+        };
+        Ok(Self { ledger, op })
+    }
+}
+
+impl From<Reply> for pb::replies::Reply {
+    fn from(reply: Reply) -> Self {
+        let refused = |refusal: reply::Refusal| reply::Reply::Refusal(refusal.into());
+        let reply = match reply {
+            Ok(length) => reply::Reply::Length(length),
+            Err(Refusal::Fenced) => refused(reply::Refusal::Fenced),
+            Err(Refusal::OutOfOrder) => refused(reply::Refusal::OutOfOrder),
+            Err(Refusal::Deleted) => refused(reply::Refusal::Deleted),
+            Err(Refusal::Unreachable) => refused(reply::Refusal::Unknown),
+        };
+        Self { reply: Some(reply) }
+    }
+}
+
+impl From<pb::replies::Reply> for Reply {
+    fn from(reply: pb::replies::Reply) -> Self {
+        match reply.reply {
+            Some(reply::Reply::Length(length)) => Ok(length),
+            Some(reply::Reply::Refusal(refusal)) => Err(match refusal.try_into() {
+                Ok(reply::Refusal::Fenced) => Refusal::Fenced,
+                Ok(reply::Refusal::OutOfOrder) => Refusal::OutOfOrder,
+                Ok(reply::Refusal::Deleted) => Refusal::Deleted,
+                Ok(reply::Refusal::Unknown) | Err(_) => Refusal::Unreachable,
+            }),
+            None => Err(Refusal::Unreachable),
+        }
+    }
+}
