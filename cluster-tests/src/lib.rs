@@ -1,1 +1,34 @@
+//! A harness that starts, kills, pauses and restarts real `geminga` processes on loopback.
 
+mod cluster;
+mod disk;
+mod proxy;
+mod workload;
+
+use std::time::Duration;
+
+pub use cluster::{Cluster, ClusterBuilder, NodeId};
+pub use disk::files_under;
+pub use proxy::Proxy;
+pub use workload::{assert_stored_once, drain, send_numbered, subscribe};
+
+/// Far beyond any expected wait. It only turns a hang into a failure that names it.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `probe` finds something.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    in_time(what, async {
+        loop {
+            if let Some(found) = probe().await {
+                return found;
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await
+}
+
+pub async fn in_time<T>(what: &str, work: impl IntoFuture<Output = T>) -> T {
+    (tokio::time::timeout(PATIENCE, work).await)
+        .unwrap_or_else(|_| panic!("gave up waiting for: {what}"))
+}

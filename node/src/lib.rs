@@ -1,1 +1,18 @@
+//! The `geminga` command: a node, and the tools that talk to one. Applications should depend on
+//! `geminga-client` instead.
 
+#![recursion_limit = "256"]
+
+mod broker;
+mod cli;
+mod grpc;
+mod http;
+mod records;
+mod segment;
+mod serve;
+mod settings;
+
+pub use cli::main;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

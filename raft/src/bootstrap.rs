@@ -11,6 +11,7 @@ use openraft::BasicNode;
 
 use crate::consensus::{Consensus, raft_error};
 use crate::replica::Shared;
+use crate::store::Applied;
 use crate::{MemberId, Metadata, NodeId, Txn, blocking, pb};
 
 const HELLO_TIMEOUT: Duration = Duration::from_millis(500);
@@ -27,10 +28,28 @@ fn start_key(member: MemberId) -> String {
     format!("/starts/{member}")
 }
 
+/// A member's last start, by the local replica.
+pub fn last_start(applied: &Applied, member: MemberId) -> Result<Option<pb::Start>> {
+    let state = applied.state.read();
+    state.get(&start_key(member)).map(|record| pb::Start::from_stored(&record.value)).transpose()
+}
+
+/// Refuses a vote if the request shows that either side runs on an older copy of its directory.
+pub fn check_vote(shared: &Shared, request: &pb::VoteRequest) -> Result<()> {
+    request.voters_start.map_or(Ok(()), |start| shared.dir.check_start(start))?;
+    let candidate = request.ballot.and_then(|ballot| ballot.candidate).unwrap_or_default();
+    match last_start(&shared.applied, candidate.into())? {
+        Some(start) if start.count > request.candidates_next_start => {
+            Err(Error::unavailable("the candidate's data directory is an older copy"))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// This node's answer to a greeting.
 pub fn introduce(shared: &Shared, caller: MemberId) -> Result<pb::HelloReply> {
+    let callers_start = last_start(&shared.applied, caller)?;
     let state = shared.applied.state.read();
-    let start = state.get(&start_key(caller)).map(|record| pb::Start::from_stored(&record.value));
     Ok(pb::HelloReply {
         member: Some(shared.dir.member().into()),
         cluster: shared.dir.recipient().map(|me| me.cluster).unwrap_or_default(),
@@ -38,7 +57,7 @@ pub fn introduce(shared: &Shared, caller: MemberId) -> Result<pb::HelloReply> {
         members: (state.progress.membership.iter())
             .flat_map(|membership| membership.nodes.iter().filter_map(|node| node.member))
             .collect(),
-        callers_start: start.transpose()?,
+        callers_start,
     })
 }
 

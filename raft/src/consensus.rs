@@ -19,8 +19,6 @@ use crate::{DataDir, MemberId, SessionId, pb};
 
 pub type Raft = openraft::Raft<Types, StateMachine>;
 
-/// A leader that no quorum has answered for this long may have been replaced.
-const QUORUM_SILENCE: Duration = Duration::from_secs(1);
 /// One try at reaching the leader.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
@@ -40,11 +38,17 @@ impl Consensus {
         self.raft.server_metrics().borrow_watched().current_leader
     }
 
+    /// A leader that no quorum has answered for this long may have been replaced.
+    fn quorum_silence(&self) -> Duration {
+        Duration::from_millis(2 * self.raft.config().election_timeout_max)
+    }
+
     pub fn leads_a_quorum(&self) -> bool {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let alone = metrics.membership_config.voter_ids().count() == 1;
-        let answered = metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < QUORUM_SILENCE);
+        let answered =
+            metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < self.quorum_silence());
         metrics.state == ServerState::Leader && (alone || answered)
     }
 
@@ -86,7 +90,7 @@ impl Consensus {
             }
             let send =
                 |mut client: RaftClient<_>, request| async move { client.heartbeat(request).await };
-            self.network.call(leader, QUORUM_SILENCE, request, send).await
+            self.network.call(leader, self.quorum_silence(), request, send).await
         };
         self.in_touch.store(self.ask_the_leader(attempt).await.is_some(), Ordering::Relaxed);
     }

@@ -146,8 +146,10 @@ impl DataDir {
 
     /// Fails if the cluster has seen a start of this member that the directory has not.
     pub(crate) fn check_start(&self, registered: pb::Start) -> Result<()> {
-        let next = self.next_start();
-        let last = pb::Start { count: next.count - 1, token: self.identity.lock().start_token };
+        let identity = self.identity.lock().clone();
+        let last = pb::Start { count: identity.start_count, token: identity.start_token };
+        let next = pb::Start { count: last.count + 1, token: identity.next_token };
+        // A replica that is behind may report any earlier link.
         if registered.count < last.count || registered == last || registered == next {
             return Ok(());
         }

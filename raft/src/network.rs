@@ -20,29 +20,35 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
+use crate::bootstrap::last_start;
 use crate::convert::{LogId, Types, Vote};
 use crate::pb::append_reply::Reply;
 use crate::pb::raft_client::RaftClient;
-use crate::store::Rows;
+use crate::store::{Applied, Rows};
 use crate::{DataDir, MemberId, NodeId, Recipient, pb};
 
-/// Far longer than the heartbeat interval, which openraft would use: a slow disk must not look
-/// like a dead node.
+/// For replication, where a slow disk must not look like a dead node. openraft sets shorter
+/// deadlines of its own on heartbeats and votes.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A connection to each peer.
 pub struct Network {
     dir: Arc<DataDir>,
+    applied: Arc<Applied>,
     clients: BTreeMap<NodeId, RaftClient<Channel>>,
 }
 
 impl Network {
-    pub fn new(dir: Arc<DataDir>, peers: &BTreeMap<NodeId, String>) -> Result<Self> {
+    pub fn new(
+        dir: Arc<DataDir>,
+        applied: Arc<Applied>,
+        peers: &BTreeMap<NodeId, String>,
+    ) -> Result<Self> {
         let connect = |(&node, address): (&NodeId, &String)| {
             let client = RaftClient::new(transport::endpoint(address)?.connect_lazy());
             Ok((node, client.max_decoding_message_size(MAX_FRAME_BYTES)))
         };
-        Ok(Self { dir, clients: peers.iter().map(connect).collect::<Result<_>>()? })
+        Ok(Self { dir, applied, clients: peers.iter().map(connect).collect::<Result<_>>()? })
     }
 
     pub fn client(&self, node: NodeId) -> Result<RaftClient<Channel>> {
@@ -94,6 +100,8 @@ impl Peer {
             last_log_id: request.last_log_id.map(Into::into),
             leadership_transfer: request.leadership_transfer,
             pre_vote,
+            candidates_next_start: self.network.dir.next_start().count,
+            voters_start: last_start(&self.network.applied, self.member).map_err(unreachable)?,
         };
         let send = |mut client: RaftClient<_>, request| async move { client.vote(request).await };
         let reply = self.network.call(self.member, CALL_TIMEOUT, request, send).await;

@@ -28,6 +28,9 @@ pub struct ReplicaConfig {
     pub peers: BTreeMap<NodeId, String>,
     /// How long a node may be silent before its session is ended.
     pub session_timeout: Duration,
+    /// An election starts about three times this long after the leader falls silent. A vote, with
+    /// its sync, must take less than this, and a round trip less than a third of it.
+    pub election_timeout: Duration,
     /// Log entries between snapshots. As many again are kept behind a snapshot, for followers
     /// that lag only a little.
     pub snapshot_interval: u64,
@@ -51,7 +54,6 @@ pub struct Replica {
 impl Replica {
     /// Loads the replica from `dir`. It takes no part in Raft until [`Self::join`].
     pub async fn open(dir: Arc<DataDir>, config: ReplicaConfig) -> Result<Self> {
-        let network = Arc::new(Network::new(dir.clone(), &config.peers)?);
         let opening = dir.clone();
         let (log, machine) = blocking(move || {
             let path = opening.store("metadata")?;
@@ -60,6 +62,7 @@ impl Replica {
         })
         .await?;
         let applied = machine.applied.clone();
+        let network = Arc::new(Network::new(dir.clone(), applied.clone(), &config.peers)?);
         Ok(Self {
             shared: Arc::new(Shared { dir, config, applied, network, consensus: OnceLock::new() }),
             stores: Mutex::new(Some((log, machine))),
@@ -96,6 +99,8 @@ impl Replica {
             Err(error) = bootstrap::keep_greeting(shared, &consensus) => return Err(error),
             error = self.failure() => return Err(error),
         };
+        // openraft counts the interval afresh at each start, so frequent restarts would never purge.
+        _ = consensus.raft.trigger().snapshot().await;
         let timeout = shared.config.session_timeout;
         self.tasks.lock().spawn(session::expire_silent_sessions(metadata.clone(), timeout));
         Ok(metadata)
@@ -103,12 +108,12 @@ impl Replica {
 
     async fn start_raft(&self) -> Result<Arc<Consensus>> {
         let Shared { dir, config, applied, network, .. } = &*self.shared;
+        let election_timeout = config.election_timeout.as_millis() as u64;
         let raft_config = openraft::Config {
-            // A follower waits out the leader's lease (the maximum) and then one timeout, so an
-            // election starts 0.6 to 0.8 s after the leader falls silent.
-            election_timeout_min: 200,
-            election_timeout_max: 400,
-            heartbeat_interval: 60,
+            // A follower waits out the leader's lease, which is the maximum, and then one timeout.
+            election_timeout_min: election_timeout,
+            election_timeout_max: election_timeout * 5 / 3,
+            heartbeat_interval: election_timeout / 3,
             enable_pre_vote: Some(true),
             // A restarted leader must win again before it serves reads: its state may be behind.
             enable_leader_restore: Some(false),
@@ -118,7 +123,7 @@ impl Replica {
             max_in_snapshot_log_to_keep: config.snapshot_interval,
             ..openraft::Config::default()
         };
-        let raft_config = Arc::new(raft_config.validate().expect("the timings are constants"));
+        let raft_config = Arc::new(raft_config.validate().map_err(stopped)?);
         let (log, machine) = self.stores.lock().take().expect("a replica joins once");
         let raft = Raft::new(dir.member(), raft_config, network.clone(), log, machine).await;
         let consensus = Arc::new(Consensus {

@@ -69,7 +69,8 @@ impl pb::raft_server::Raft for RaftService {
 
     async fn vote(&self, request: Request<pb::VoteRequest>) -> Answer<pb::VoteReply> {
         let raft = &self.admit(request.metadata()).await?.raft;
-        let pb::VoteRequest { ballot, last_log_id, leadership_transfer, pre_vote } =
+        bootstrap::check_vote(&self.0, request.get_ref())?;
+        let pb::VoteRequest { ballot, last_log_id, leadership_transfer, pre_vote, .. } =
             request.into_inner();
         let request = VoteRequest {
             vote: ballot.unwrap_or_default().into(),

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, RangeBounds};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use parking_lot::Mutex;
@@ -11,7 +11,7 @@ use prost::Message;
 use rocksdb::{Direction, IteratorMode, WriteBatch};
 use tokio::sync::mpsc;
 
-use super::{Db, LOG, META};
+use super::{Db, LOG, META, Shared};
 use crate::convert::{Entry, LogId, Types, Vote};
 use crate::pb;
 
@@ -44,17 +44,13 @@ impl LogStore {
     }
 }
 
-/// Ends at the first failure. A later sync could report success for pages that the kernel has
-/// already given up on.
-fn sync_log(db: std::sync::Weak<rocksdb::DB>, mut waiting: mpsc::Receiver<IOFlushed<Types>>) {
+fn sync_log(db: Weak<Shared>, mut waiting: mpsc::Receiver<IOFlushed<Types>>) {
     let mut group = Vec::new();
     while waiting.blocking_recv_many(&mut group, MAX_UNSYNCED_APPENDS) > 0 {
-        let Some(result) = db.upgrade().map(|db| db.flush_wal(true)) else { return };
+        let Some(db) = db.upgrade() else { return };
+        let result = Db(db).sync().map_err(|error| error.to_string());
         for append in group.drain(..) {
             append.io_completed(result.clone().map_err(io::Error::other));
-        }
-        if result.is_err() {
-            return;
         }
     }
 }
@@ -66,8 +62,9 @@ impl LogReader {
             let first = start.to_be_bytes();
             let mut entries = Vec::new();
             let mut bytes = 0;
-            let rows =
-                db.0.iterator_cf(db.family(LOG), IteratorMode::From(&first, Direction::Forward));
+            let rows = db
+                .rocks()
+                .iterator_cf(db.family(LOG), IteratorMode::From(&first, Direction::Forward));
             for row in rows {
                 let (index, stored) = row.map_err(io::Error::other)?;
                 if *index >= end.to_be_bytes()[..] || bytes >= max_bytes {
@@ -115,7 +112,7 @@ impl RaftLogStorage<Types> for LogStore {
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let read = |db: &Db| {
             let purged = db.get::<pb::LogId>(META, PURGED)?;
-            let last = match db.0.iterator_cf(db.family(LOG), IteratorMode::End).next() {
+            let last = match db.rocks().iterator_cf(db.family(LOG), IteratorMode::End).next() {
                 Some(row) => pb::Entry::decode(&*row.map_err(io::Error::other)?.1)?.id,
                 None => purged,
             };
@@ -149,7 +146,7 @@ impl RaftLogStorage<Types> for LogStore {
         }
         self.reader.db.run(|db| db.write(batch, false)).await?;
         (self.unsynced.send(flushed).await)
-            .map_err(|_| io::Error::other("an earlier sync of the Raft log failed"))
+            .map_err(|_| io::Error::other("the Raft log's thread has ended"))
     }
 
     async fn truncate_after(&mut self, kept: Option<LogId>) -> io::Result<()> {

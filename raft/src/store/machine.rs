@@ -57,14 +57,14 @@ impl Applied {
 
 #[derive(Clone)]
 pub struct StateMachine {
-    db: Db,
+    pub(super) db: Db,
     pub applied: Arc<Applied>,
 }
 
 impl StateMachine {
     pub(super) fn load(db: Db) -> io::Result<Self> {
         let mut state = State::default();
-        for row in db.0.iterator_cf(db.family(STATE), IteratorMode::Start) {
+        for row in db.rocks().iterator_cf(db.family(STATE), IteratorMode::Start) {
             let (key, stored) = row.map_err(io::Error::other)?;
             state.restore(&key, &stored)?;
         }
@@ -82,7 +82,7 @@ impl StateMachine {
         let (part_sender, parts) = mpsc::channel(1);
         let db = self.db.clone();
         tokio::task::spawn_blocking(move || {
-            let view = db.0.snapshot();
+            let view = db.rocks().snapshot();
             let read_meta = || {
                 let stored =
                     view.get_cf(db.family(STATE), PROGRESS_ROW).map_err(io::Error::other)?;

@@ -5,19 +5,22 @@
 
 mod log;
 mod machine;
+mod synced;
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use geminga_proto::versioned::check_version;
+use parking_lot::Mutex;
 use prost::Message;
-use rocksdb::{ColumnFamily, DB, DBRecoveryMode, Options, WriteBatch, WriteOptions};
+use rocksdb::{ColumnFamily, DB, DBRecoveryMode, Options, WriteBatch};
 
 pub use log::LogStore;
 pub use machine::{Applied, Rows, StateMachine};
 
 use crate::blocking;
+use synced::SyncedNote;
 
 const FORMAT: u32 = 1;
 /// Entries by big-endian index.
@@ -28,7 +31,14 @@ const STATE: &str = "state";
 const META: &str = "default";
 
 #[derive(Clone)]
-struct Db(Arc<DB>);
+struct Db(Arc<Shared>);
+
+struct Shared {
+    rocks: DB,
+    /// `None` once a sync has failed. A later one could report success for pages that the kernel
+    /// has already given up on.
+    synced: Mutex<Option<SyncedNote>>,
+}
 
 /// Opens or creates the store. Blocks.
 pub fn open(path: &Path) -> io::Result<(LogStore, StateMachine)> {
@@ -38,11 +48,15 @@ pub fn open(path: &Path) -> io::Result<(LogStore, StateMachine)> {
     options.set_write_buffer_size(8 << 20);
     options.set_max_total_wal_size(32 << 20);
     options.set_keep_log_file_num(4);
-    // The default would silently drop everything after a damaged record, votes included.
-    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+    // Stops recovery at a log that lost its tail, rather than going on with the next.
+    let options =
+        options.get_options_from_string("track_and_verify_wals=true").map_err(io::Error::other)?;
     let families = [META, LOG, STATE].map(|name| (name, options.clone()));
-    let db =
-        Db(Arc::new(DB::open_cf_with_opts(&options, path, families).map_err(io::Error::other)?));
+    let rocks = DB::open_cf_with_opts(&options, path, families).map_err(io::Error::other)?;
+    let synced = SyncedNote::open(path)?;
+    synced.check(rocks.latest_sequence_number())?;
+    let db = Db(Arc::new(Shared { rocks, synced: Mutex::new(Some(synced)) }));
 
     match db.get::<u32>(META, b"format")? {
         Some(format) => {
@@ -54,12 +68,17 @@ pub fn open(path: &Path) -> io::Result<(LogStore, StateMachine)> {
 }
 
 impl Db {
+    fn rocks(&self) -> &DB {
+        &self.0.rocks
+    }
+
     fn family(&self, name: &str) -> &ColumnFamily {
-        self.0.cf_handle(name).expect("every family is created at opening")
+        self.rocks().cf_handle(name).expect("every family is created at opening")
     }
 
     fn get<M: Message + Default>(&self, family: &str, key: &[u8]) -> io::Result<Option<M>> {
-        let stored = self.0.get_pinned_cf(self.family(family), key).map_err(io::Error::other)?;
+        let stored =
+            self.rocks().get_pinned_cf(self.family(family), key).map_err(io::Error::other)?;
         Ok(stored.map(|stored| M::decode(&*stored)).transpose()?)
     }
 
@@ -70,9 +89,19 @@ impl Db {
     }
 
     fn write(&self, batch: WriteBatch, sync: bool) -> io::Result<()> {
-        let mut options = WriteOptions::default();
-        options.set_sync(sync);
-        self.0.write_opt(batch, &options).map_err(io::Error::other)
+        self.rocks().write(batch).map_err(io::Error::other)?;
+        if sync { self.sync() } else { Ok(()) }
+    }
+
+    /// Makes every write so far durable.
+    fn sync(&self) -> io::Result<()> {
+        let mut synced = self.0.synced.lock();
+        let mut note = synced.take().ok_or_else(|| io::Error::other("an earlier sync failed"))?;
+        let sequence = self.rocks().latest_sequence_number();
+        self.rocks().flush_wal(true).map_err(io::Error::other)?;
+        note.advance(sequence)?;
+        *synced = Some(note);
+        Ok(())
     }
 
     /// Runs `work` off the async runtime.
@@ -114,6 +143,29 @@ mod tests {
     #[tokio::test]
     async fn passes_openrafts_storage_suite() {
         assert_eq!(Suite::test_all(InTempDir).await, Ok(()));
+    }
+
+    /// Writes a synced record and then a large unsynced one, and flips a bit in the log.
+    fn reopen_after_damage(at: fn(usize) -> usize) -> io::Result<()> {
+        let dir = tempfile::tempdir().unwrap();
+        let (log, machine) = open(dir.path()).unwrap();
+        machine.db.put_synced(META, b"synced", &vec![1; 1000]).unwrap();
+        machine.db.rocks().put(b"unsynced", vec![2; 100_000]).unwrap();
+        drop((log, machine));
+        let mut files = std::fs::read_dir(dir.path()).unwrap().map(|file| file.unwrap().path());
+        let wal = files.find(|path| path.extension().is_some_and(|it| it == "log")).unwrap();
+        let mut bytes = std::fs::read(&wal).unwrap();
+        let index = at(bytes.len());
+        bytes[index] ^= 1;
+        std::fs::write(wal, bytes).unwrap();
+        open(dir.path()).map(drop)
+    }
+
+    #[test]
+    fn a_torn_tail_is_dropped_but_damage_to_synced_writes_is_refused() {
+        reopen_after_damage(|size| size - 50_000).unwrap();
+        let error = reopen_after_damage(|_| 500).unwrap_err();
+        assert!(error.to_string().contains("synced data is damaged"), "{error}");
     }
 
     #[test]

@@ -46,9 +46,6 @@ impl Recovery {
 
     pub fn on_fence_reply(&mut self, member: usize, reply: Reply) {
         self.members[member] = reply.map_or(Member::Failed, Member::Fenced);
-        if self.end.is_none() && self.fenced().count() >= self.quorums.fence {
-            self.end = self.fenced().map(|(_, length)| length).max();
-        }
     }
 
     pub fn on_restore_reply(&mut self, member: usize, reply: Reply) {
@@ -66,6 +63,11 @@ impl Recovery {
             true => Step::Wait,
             false => Step::GiveUp,
         };
+        // If every member that held the end has failed, any other fence quorum's is as safe.
+        let longest = self.fenced().map(|(_, length)| length).max();
+        if self.end.is_none() || self.end > longest {
+            self.end = longest.filter(|_| self.fenced().count() >= self.quorums.fence);
+        }
         let Some(end) = self.end else { return stuck };
         let (holders, behind): (Vec<_>, Vec<_>) =
             self.fenced().partition(|&(_, length)| length >= end);
@@ -76,8 +78,7 @@ impl Recovery {
             return Step::Wait;
         }
         match (holders.first(), behind.iter().max_by_key(|(_, length)| length)) {
-            (None, _) => Step::GiveUp,
-            (_, None) => stuck,
+            (None, _) | (_, None) => stuck,
             (Some(&(from, _)), Some(&(to, length))) => {
                 self.copying = true;
                 Step::Copy { from, to, entries: length..end }
@@ -125,17 +126,20 @@ mod tests {
     #[test]
     fn a_late_answer_does_not_move_the_end() {
         let mut recovery = fenced([2, 9]);
+        recovery.next_step();
         recovery.on_fence_reply(2, Ok(12));
         assert_eq!(recovery.next_step(), Step::Close(9));
     }
 
     #[test]
-    fn losing_the_only_source_ends_the_attempt() {
+    fn an_unreadable_source_is_left_out_once_the_others_form_a_quorum() {
         let mut recovery = fenced([2, 9]);
         assert!(matches!(recovery.next_step(), Step::Copy { .. }));
         recovery.on_read_failure(1);
-        assert_eq!(recovery.next_step(), Step::GiveUp);
+        assert_eq!(recovery.next_step(), Step::Wait);
         assert_eq!(recovery.missing().collect::<Vec<_>>(), [1, 2]);
+        recovery.on_fence_reply(2, Ok(2));
+        assert_eq!(recovery.next_step(), Step::Close(2));
     }
 
     #[test]

@@ -1,0 +1,166 @@
+//! The entry point, and the look-ups that producers and consumers share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use geminga_proto::v1::segments_client::SegmentsClient;
+use geminga_proto::{Error, ErrorKind, Result, TopicName, v1};
+use tokio::sync::Semaphore;
+
+use crate::nodes::Nodes;
+use crate::{Admin, ConsumerBuilder, ProducerBuilder};
+
+/// How long a look-up waits for one node before asking another as well.
+const LOOKUP_PATIENCE: Option<Duration> = Some(Duration::from_millis(100));
+
+/// A connection to a cluster. Clones share their connections and their memory limit.
+#[derive(Clone)]
+pub struct Client(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub nodes: Nodes,
+    pub operation_timeout: Duration,
+    pub memory_limit: usize,
+    /// One permit for each byte of messages that have no receipt yet.
+    pub memory: Arc<Semaphore>,
+}
+
+/// Settings for a [`Client`].
+#[derive(Clone, Debug)]
+pub struct ClientBuilder {
+    urls: String,
+    operation_timeout: Duration,
+    memory_limit: usize,
+}
+
+impl ClientBuilder {
+    /// How long to keep trying to create a producer or consumer, confirm an ack, close, or make
+    /// an admin call. The default is 30 seconds.
+    pub fn operation_timeout(mut self, timeout: Duration) -> Self {
+        self.operation_timeout = timeout;
+        self
+    }
+
+    /// The bytes that all producers together may hold without a receipt. Sending waits while
+    /// that much is in use. The default is 32 MiB.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.memory_limit = bytes;
+        self
+    }
+
+    /// Fails at once, naming each cause, if no node accepts a connection.
+    pub async fn connect(self) -> Result<Client> {
+        let Self { urls, operation_timeout, memory_limit } = self;
+        if memory_limit == 0 || memory_limit > i32::MAX as usize {
+            return Err(Error::invalid("the memory limit must be above 0 and below 2 GiB"));
+        }
+        let nodes = Nodes::connect(&urls).await?;
+        let memory = Arc::new(Semaphore::new(memory_limit));
+        Ok(Client(Arc::new(Shared { nodes, operation_timeout, memory_limit, memory })))
+    }
+}
+
+/// A topic's only segment, and the largest message that it takes.
+pub(crate) struct Route {
+    pub segment: v1::SegmentName,
+    pub max_message_size: usize,
+}
+
+impl Client {
+    /// Connects with the default settings. See [`Self::builder`].
+    pub async fn connect(urls: &str) -> Result<Self> {
+        Self::builder(urls).connect().await
+    }
+
+    /// `urls` is one or more gRPC addresses, `HOST:PORT`, separated by commas. The client learns
+    /// the other nodes from those.
+    pub fn builder(urls: &str) -> ClientBuilder {
+        ClientBuilder {
+            urls: urls.to_owned(),
+            operation_timeout: Duration::from_secs(30),
+            memory_limit: 32 << 20,
+        }
+    }
+
+    /// Prepares a producer. The topic is created if it does not exist.
+    pub fn producer(&self, topic: &str) -> ProducerBuilder {
+        ProducerBuilder::new(self.clone(), topic)
+    }
+
+    /// Prepares a consumer. The topic and the subscription are created if they do not exist.
+    pub fn consumer(&self, topic: &str, subscription: &str) -> ConsumerBuilder {
+        ConsumerBuilder::new(self.clone(), topic, subscription)
+    }
+
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.clone())
+    }
+
+    /// Repeats `attempt` while it fails in a way that may pass, up to the operation timeout.
+    pub(crate) async fn persist<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut last_error = None;
+        let attempts = async {
+            for pause in backoff() {
+                match attempt().await {
+                    Err(error) if error.is_retryable() => last_error = Some(error),
+                    outcome => return outcome,
+                }
+                tokio::time::sleep(pause).await;
+            }
+            unreachable!("the backoff never ends")
+        };
+        let timeout = self.0.operation_timeout;
+        let outcome = tokio::time::timeout(timeout, attempts).await;
+        outcome.unwrap_or_else(|_| Err(timed_out("no answer", timeout, last_error.as_ref())))
+    }
+
+    /// Reads the topic's layout from its layout session.
+    pub(crate) async fn route(&self, topic: &TopicName) -> Result<Route> {
+        let open = |channel| async move {
+            let request = v1::WatchLayoutRequest { topic: topic.to_string() };
+            SegmentsClient::new(channel).watch_layout(request).await
+        };
+        let layout = self.0.nodes.ask(LOOKUP_PATIENCE, open).await?.message().await?;
+        let layout = layout.ok_or_else(|| Error::unavailable("the layout session ended"))?;
+        let [segment] = layout.segments[..] else {
+            let message = format!("{topic} has several segments, which needs a newer SDK");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        };
+        Ok(Route {
+            segment: v1::SegmentName { topic: layout.topic, segment: segment.id },
+            max_message_size: layout.max_message_size as usize,
+        })
+    }
+
+    /// The address of the node that serves a segment.
+    pub(crate) async fn locate(&self, segment: &v1::SegmentName) -> Result<String> {
+        let locate = |channel| async move {
+            let request = v1::LocateRequest { segment: Some(segment.clone()) };
+            SegmentsClient::new(channel).locate(request).await
+        };
+        let located = self.0.nodes.ask(LOOKUP_PATIENCE, locate).await?;
+        for node in &located.nodes {
+            self.0.nodes.learn(node)?;
+        }
+        Ok(located.owner)
+    }
+}
+
+/// The pauses between attempts. They stay short, since failover takes about a second.
+pub(crate) fn backoff() -> ExponentialBackoff {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(5))
+        .with_max_delay(Duration::from_millis(100))
+        .with_jitter()
+        .without_max_times()
+        .build()
+}
+
+pub(crate) fn timed_out(what: &str, after: Duration, last_error: Option<&Error>) -> Error {
+    let cause = last_error.map(|error| format!(" (last error: {error})")).unwrap_or_default();
+    Error::new(ErrorKind::Timeout, format!("{what} within {after:?}{cause}"))
+}

@@ -1,0 +1,107 @@
+//! Acks that are not yet confirmed, merged so that their size follows the entries, not the calls.
+
+use std::collections::BTreeMap;
+
+use futures::FutureExt;
+use futures::future::Shared;
+use geminga_proto::transport::FRAME_TARGET_BYTES;
+use geminga_proto::unacked::Unacked;
+use geminga_proto::v1::consume_request::{Ack, EntryAck};
+use geminga_proto::{MessageId, Position, Result};
+use tokio::sync::oneshot;
+
+pub type Confirmation = Shared<oneshot::Receiver<Result<()>>>;
+
+/// Acks that are sent, and confirmed, together.
+pub struct AckGroup {
+    entries: BTreeMap<Position, Unacked>,
+    all_before: Option<Position>,
+    confirm: oneshot::Sender<Result<()>>,
+    confirmation: Confirmation,
+}
+
+impl Default for AckGroup {
+    fn default() -> Self {
+        let (confirm, confirmation) = oneshot::channel();
+        Self {
+            entries: BTreeMap::new(),
+            all_before: None,
+            confirm,
+            confirmation: confirmation.shared(),
+        }
+    }
+}
+
+impl AckGroup {
+    pub fn add(&mut self, id: MessageId, cumulative: bool) -> Confirmation {
+        if cumulative && Some(id.position) > self.all_before {
+            self.all_before = Some(id.position);
+            self.entries = self.entries.split_off(&id.position);
+        }
+        let first = if cumulative { 0 } else { id.batch_index };
+        let unacked =
+            self.entries.entry(id.position).or_insert_with(|| Unacked::all(id.batch_size));
+        unacked.ack(first..id.batch_index + 1);
+        self.confirmation.clone()
+    }
+
+    /// The group as requests of about a frame each. Acks may be sent any number of times.
+    pub fn requests(&self) -> Vec<Ack> {
+        const ENTRY_BYTES: usize = 32;
+        let mut requests = Vec::new();
+        let mut request = Ack { entries: Vec::new(), all_before: self.all_before.map(Into::into) };
+        let mut bytes = 0;
+        for (&position, unacked) in &self.entries {
+            if bytes >= FRAME_TARGET_BYTES {
+                requests.push(std::mem::take(&mut request));
+                bytes = 0;
+            }
+            bytes += ENTRY_BYTES + size_of_val(unacked.words());
+            request.entries.push(EntryAck {
+                position: Some(position.into()),
+                unacked: unacked.words().to_vec(),
+            });
+        }
+        requests.push(request);
+        requests
+    }
+
+    pub fn finish(self, outcome: Result<()>) {
+        _ = self.confirm.send(outcome);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(entry: u64, index: u32, size: u32) -> MessageId {
+        MessageId::new(0, Position { ledger: 1, entry }, index, size)
+    }
+
+    #[test]
+    fn acks_merge_by_entry_and_a_cumulative_one_covers_earlier_ones() {
+        let mut group = AckGroup::default();
+        for (id, cumulative) in
+            [(id(1, 0, 1), false), (id(5, 3, 4), false), (id(5, 1, 4), true), (id(9, 0, 1), false)]
+        {
+            drop(group.add(id, cumulative));
+        }
+        let [request] = &group.requests()[..] else { panic!("one request was enough") };
+        let entries: Vec<_> = request
+            .entries
+            .iter()
+            .map(|ack| (ack.position.unwrap().entry, &ack.unacked[..]))
+            .collect();
+        assert_eq!(request.all_before.unwrap().entry, 5);
+        assert_eq!(entries, [(5, &[0b0100][..]), (9, &[])]);
+    }
+
+    #[test]
+    fn a_large_group_is_split_without_losing_an_ack() {
+        let mut group = AckGroup::default();
+        (0..100_000).for_each(|entry| drop(group.add(id(entry, 0, 1), false)));
+        let sizes: Vec<_> = group.requests().iter().map(|request| request.entries.len()).collect();
+        assert_eq!((sizes.len(), sizes.iter().sum()), (4, 100_000));
+    }
+}

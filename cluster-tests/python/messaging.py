@@ -1,0 +1,95 @@
+"""Uses the Messaging service through stubs generated from the .proto files, with no SDK.
+
+Usage: messaging.py PUBLISH_ADDRESS CONSUME_ADDRESS TOPIC
+"""
+
+import importlib
+import queue
+import sys
+import tempfile
+from pathlib import Path
+
+import grpc
+from grpc_tools import protoc
+
+PROTO = Path(__file__).resolve().parents[2] / "proto"
+
+
+def generate_stubs():
+    with tempfile.TemporaryDirectory() as out:
+        files = [str(path) for path in (PROTO / "geminga" / "v1").glob("*.proto")]
+        flags = [f"-I{PROTO}", f"--python_out={out}", f"--grpc_python_out={out}"]
+        assert protoc.main(["protoc", *flags, *files]) == 0
+        sys.path.insert(0, out)
+        names = ["common_pb2", "messaging_pb2", "messaging_pb2_grpc"]
+        return [importlib.import_module(f"geminga.v1.{name}") for name in names]
+
+
+common, pb, services = generate_stubs()
+
+
+def message(number):
+    return pb.Message(payload=b"%d" % number, key=b"k", properties={"n": str(number)})
+
+
+def publish(stub, topic):
+    batch = pb.PublishRequest(topic=topic, messages=[message(n) for n in range(100)])
+    receipts = list(stub.Publish(batch).receipts)
+
+    requests = [pb.PublishStreamRequest(open=pb.PublishStreamRequest.Open(topic=topic))]
+    requests += [pb.PublishStreamRequest(message=message(n)) for n in range(100, 200)]
+    opened, *rest = stub.PublishStream(iter(requests))
+    assert opened.WhichOneof("response") == "opened"
+    return [receipt.id for receipt in receipts + [response.receipt for response in rest]]
+
+
+def consume(stub, topic, ids):
+    Request = pb.SubscribeRequest
+    requests = queue.Queue()
+    earliest = common.INITIAL_POSITION_EARLIEST
+    opening = Request.Open(
+        topic=topic, subscription="from-python", initial_position=earliest, permits=50
+    )
+    requests.put(Request(open=opening))
+    responses = stub.Subscribe(iter(requests.get, None))
+    assert next(responses).WhichOneof("response") == "opened"
+
+    for number, expected_id in enumerate(ids):
+        delivery = next(responses).delivery
+        assert delivery.id == expected_id
+        assert delivery.message.payload == b"%d" % number
+        assert (delivery.message.key, delivery.message.properties["n"]) == (b"k", str(number))
+        if number % 50 == 49:
+            # The permits are spent, so the next response can only be the confirmation.
+            acked = ids[min(number, 149)]
+            requests.put(Request(ack=Request.Ack(ids=[acked], cumulative=True, request_id=number)))
+            assert next(responses).ack_confirmed.request_id == number
+            requests.put(Request(flow=Request.Flow(permits=50)))
+    requests.put(None)
+    assert list(responses) == []
+
+
+def refusal(stub, request):
+    try:
+        stub.Publish(request)
+    except grpc.RpcError as error:
+        assert error.code() == grpc.StatusCode.INVALID_ARGUMENT
+        return error.details()
+    raise AssertionError("the request was accepted")
+
+
+def main(publish_address, consume_address, topic):
+    publisher = services.MessagingStub(grpc.insecure_channel(publish_address))
+    assert "invalid topic name" in refusal(publisher, pb.PublishRequest(topic="a/b"))
+    oversized = [message(0), pb.Message(payload=bytes(6 << 20))]
+    assert "max_message_size" in refusal(
+        publisher, pb.PublishRequest(topic=topic, messages=oversized)
+    )
+
+    ids = publish(publisher, topic)
+    assert len(ids) == 200
+    consume(services.MessagingStub(grpc.insecure_channel(consume_address)), topic, ids)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,329 @@
+//! A cluster of processes, each on a loopback address of its own with the default ports.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use geminga_client::Client;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::{Proxy, disk, eventually};
+
+pub type NodeId = u64;
+
+pub struct ClusterBuilder {
+    binary: PathBuf,
+    size: NodeId,
+    settings: Vec<String>,
+    watch_syncs: bool,
+    proxied: bool,
+}
+
+impl ClusterBuilder {
+    /// `binary` is the `geminga` to run, unless `TEST_GEMINGA` names another.
+    pub fn new(binary: &str, size: NodeId) -> Self {
+        let binary = std::env::var_os("TEST_GEMINGA").map_or(binary.into(), PathBuf::from);
+        Self { binary, size, settings: Vec::new(), watch_syncs: false, proxied: false }
+    }
+
+    /// A `KEY=VALUE` for every node.
+    pub fn set(mut self, setting: &str) -> Self {
+        self.settings.push(setting.to_owned());
+        self
+    }
+
+    /// Preloads the disk shim, which [`Cluster::lose_power`] and [`Cluster::fail_sync`] need.
+    pub fn watch_syncs(mut self) -> Self {
+        self.watch_syncs = true;
+        self
+    }
+
+    /// Puts [`Cluster::proxy`] between clients and every node.
+    pub fn proxied(mut self) -> Self {
+        self.proxied = true;
+        self
+    }
+
+    /// The cluster, with no node started.
+    pub fn build(self) -> Cluster {
+        // Holding a port in a subnet claims all of it against other tests.
+        let claim = std::iter::repeat_with(|| {
+            Ipv4Addr::new(127, rand::random_range(1..255), rand::random(), 254)
+        })
+        .take(100)
+        .find_map(|ip| TcpListener::bind((ip, 6000)).ok().map(|listener| (ip, listener)))
+        .expect("the tests need all of 127.0.0.0/8");
+        let mut cluster = Cluster {
+            dir: tempfile::Builder::new().prefix("geminga-test-").tempdir().unwrap(),
+            processes: BTreeMap::new(),
+            failing_sync: None,
+            proxy: Proxy::default(),
+            claim,
+            options: self,
+        };
+        for node in cluster.nodes().filter(|_| cluster.options.proxied) {
+            cluster.proxy.forward(&cluster.url(node), format!("{}:6660", cluster.ip(node)));
+        }
+        cluster
+    }
+
+    /// The cluster, with every node ready.
+    pub async fn start(self) -> Cluster {
+        let mut cluster = self.build();
+        cluster.start_all().await;
+        cluster
+    }
+}
+
+/// Kills its processes when dropped. If the test has failed, it keeps their logs and data.
+pub struct Cluster {
+    options: ClusterBuilder,
+    claim: (Ipv4Addr, TcpListener),
+    dir: TempDir,
+    processes: BTreeMap<NodeId, Child>,
+    failing_sync: Option<String>,
+    pub proxy: Proxy,
+}
+
+impl Cluster {
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {
+        1..=self.options.size
+    }
+
+    /// The two nodes of three that are not `node`.
+    pub fn others(&self, node: NodeId) -> [NodeId; 2] {
+        [node % 3 + 1, (node + 1) % 3 + 1]
+    }
+
+    pub fn ip(&self, node: NodeId) -> Ipv4Addr {
+        let [a, b, c, _] = self.claim.0.octets();
+        Ipv4Addr::new(a, b, c, node as u8)
+    }
+
+    fn advertised_ip(&self, node: NodeId) -> Ipv4Addr {
+        self.ip(if self.options.proxied { 100 + node } else { node })
+    }
+
+    pub fn url(&self, node: NodeId) -> String {
+        format!("{}:6660", self.advertised_ip(node))
+    }
+
+    pub fn urls(&self) -> String {
+        self.nodes().map(|node| self.url(node)).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn peers(&self) -> String {
+        self.nodes()
+            .map(|node| format!("{node}={}:6670", self.ip(node)))
+            .collect::<Vec<_>>()
+            .join(",")
+    }
+
+    /// A place for the test's own files.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn data_dir(&self, node: NodeId) -> PathBuf {
+        self.dir().join(format!("data-{node}"))
+    }
+
+    fn log_path(&self, node: NodeId) -> PathBuf {
+        self.dir().join(format!("node-{node}.log"))
+    }
+
+    fn notes_dir(&self) -> PathBuf {
+        self.dir().join("syncs")
+    }
+
+    /// Everything that the node has logged, over all its runs.
+    pub fn log(&self, node: NodeId) -> String {
+        fs::read_to_string(self.log_path(node)).unwrap_or_default()
+    }
+
+    /// A `geminga` command that talks to this cluster.
+    pub fn command(&self, args: &[&str]) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(&self.options.binary);
+        command.args(args).env("GEMINGA_URL", self.urls()).kill_on_drop(true);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub async fn client(&self) -> Client {
+        Client::connect(&self.urls()).await.unwrap()
+    }
+
+    /// A `KEY=VALUE` for the nodes that start from now on.
+    pub fn set(&mut self, setting: &str) {
+        self.options.settings.push(setting.to_owned());
+    }
+
+    /// Starts the process without waiting for it to be ready.
+    pub fn spawn(&mut self, node: NodeId) {
+        let log = File::options().create(true).append(true).open(self.log_path(node)).unwrap();
+        let mut command = Command::new(&self.options.binary);
+        command.arg("serve").arg("--data-dir").arg(self.data_dir(node));
+        command.args(["--bind", &self.ip(node).to_string(), "--node-id", &node.to_string()]);
+        command.args([
+            "--advertise",
+            &self.advertised_ip(node).to_string(),
+            "--peers",
+            &self.peers(),
+        ]);
+        command.args(self.options.settings.iter().flat_map(|setting| ["--set", setting]));
+        if self.options.watch_syncs {
+            fs::create_dir_all(self.notes_dir()).unwrap();
+            command.env("LD_PRELOAD", disk::shim_path()).env("SHIM_NOTES", self.notes_dir());
+            command.envs(self.failing_sync.take().map(|plan| ("SHIM_FAIL", plan)));
+        }
+        let child = command.stdin(Stdio::null()).stderr(log).spawn().unwrap();
+        assert!(self.processes.insert(node, child).is_none(), "node {node} is already running");
+    }
+
+    pub async fn start(&mut self, node: NodeId) {
+        self.spawn(node);
+        self.ready(node).await;
+    }
+
+    pub async fn start_all(&mut self) {
+        self.nodes().for_each(|node| self.spawn(node));
+        for node in self.nodes() {
+            self.ready(node).await;
+        }
+    }
+
+    pub async fn ready(&mut self, node: NodeId) {
+        eventually(&format!("node {node} to be ready"), async || {
+            let exit = self.processes.get_mut(&node).unwrap().try_wait().unwrap();
+            assert_eq!(exit, None, "node {node} has exited");
+            self.http_get(node, "/ready").await.filter(|(status, _)| *status == 200)
+        })
+        .await;
+    }
+
+    /// kill -9.
+    pub fn kill(&mut self, node: NodeId) {
+        let mut child = self.processes.remove(&node).expect("the node is running");
+        assert_eq!(child.try_wait().unwrap(), None, "node {node} had exited by itself");
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
+
+    /// kill -9 for every running node at once, so that none sees the others go.
+    pub fn kill_all(&mut self) {
+        let running: Vec<_> = self.processes.keys().copied().collect();
+        running.iter().for_each(|&node| self.pause(node));
+        running.iter().for_each(|&node| self.kill(node));
+    }
+
+    /// Kills every node and discards what they had not synced. Returns how many bytes that was.
+    pub fn lose_power(&mut self) -> u64 {
+        assert!(self.options.watch_syncs);
+        self.kill_all();
+        self.nodes().map(|node| disk::drop_unsynced(&self.data_dir(node), &self.notes_dir())).sum()
+    }
+
+    /// The next node to start has its `nth` sync of a path that contains `text` fail.
+    pub fn fail_sync(&mut self, nth: u32, text: &str) {
+        assert!(self.options.watch_syncs);
+        self.failing_sync = Some(format!("{nth}:{text}"));
+    }
+
+    pub fn pause(&self, node: NodeId) {
+        self.signal(node, Signal::STOP);
+    }
+
+    pub fn resume(&self, node: NodeId) {
+        self.signal(node, Signal::CONT);
+    }
+
+    /// SIGTERM, and the wait for its exit.
+    pub async fn terminate(&mut self, node: NodeId) -> ExitStatus {
+        self.signal(node, Signal::TERM);
+        self.exit_of(node).await
+    }
+
+    pub async fn exit_of(&mut self, node: NodeId) -> ExitStatus {
+        let child = self.processes.get_mut(&node).expect("the node was started");
+        let status =
+            eventually(&format!("node {node} to exit"), async || child.try_wait().unwrap()).await;
+        self.processes.remove(&node);
+        status
+    }
+
+    fn signal(&self, node: NodeId, signal: Signal) {
+        kill_process(Pid::from_child(&self.processes[&node]), signal).unwrap();
+    }
+
+    /// The most memory that the node's process has had resident, in MiB.
+    pub fn peak_memory(&self, node: NodeId) -> u64 {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.processes[&node].id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
+    }
+
+    /// The status and the body, or `None` if the node does not answer.
+    pub async fn http_get(&self, node: NodeId, path: &str) -> Option<(u16, String)> {
+        let mut stream = TcpStream::connect((self.ip(node), 8080)).await.ok()?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response).await.ok()?;
+        let (head, body) = response.split_once("\r\n\r\n")?;
+        Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
+    }
+
+    /// A series without labels. One that has not been touched counts as 0.
+    pub async fn metric(&self, node: NodeId, name: &str) -> f64 {
+        let (_, body) =
+            eventually("/metrics", async || self.http_get(node, "/metrics").await).await;
+        let value = body.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        value.map_or(0.0, |value| value.parse().unwrap())
+    }
+
+    pub async fn leader(&self) -> NodeId {
+        let admin = self.client().await.admin();
+        let running = |leader: &NodeId| self.processes.contains_key(leader);
+        eventually("a Raft leader", async || {
+            admin.cluster_status().await.ok()?.leader.filter(running)
+        })
+        .await
+    }
+
+    pub async fn owner(&self, topic: &str) -> NodeId {
+        let admin = self.client().await.admin();
+        let running = |owner: &NodeId| self.processes.contains_key(owner);
+        eventually("an owner", async || {
+            admin.topic(topic).await.ok()?.segments[0].owner.filter(running)
+        })
+        .await
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        for child in self.processes.values_mut() {
+            _ = child.kill();
+            _ = child.wait();
+        }
+        let panicked = self.nodes().any(|node| self.log(node).contains("panicked at"));
+        if std::thread::panicking() || panicked {
+            for node in self.nodes() {
+                let log = self.log(node);
+                let lines: Vec<_> = log.lines().collect();
+                eprintln!(
+                    "--- node {node}\n{}",
+                    lines[lines.len().saturating_sub(25)..].join("\n")
+                );
+            }
+            self.dir.disable_cleanup(true);
+            eprintln!("logs and data are kept in {}", self.dir().display());
+            assert!(std::thread::panicking(), "a node panicked");
+        }
+    }
+}

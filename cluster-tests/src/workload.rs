@@ -1,0 +1,57 @@
+//! Numbered messages in, and a check of what comes out.
+
+use std::ops::Range;
+
+use geminga_client::{
+    Client, Consumer, InitialPosition, Message, PendingReceipt, Producer, Receipt, Received,
+};
+
+use crate::in_time;
+
+pub async fn subscribe(client: &Client, topic: &str, subscription: &str) -> Consumer {
+    let consumer = client.consumer(topic, subscription).initial_position(InitialPosition::Earliest);
+    consumer.subscribe().await.unwrap()
+}
+
+/// Queues a message for each number, with the number as its payload.
+pub async fn send_numbered(producer: &Producer, numbers: Range<usize>) -> Vec<PendingReceipt> {
+    let mut pending = Vec::new();
+    for number in numbers {
+        pending.push(producer.enqueue(Message::new(number.to_string())).await.unwrap());
+    }
+    pending
+}
+
+/// Everything that a subscription has yet to ack. It publishes a marker and reads up to that, so
+/// it needs no timeout to know that nothing more is coming. Only markers get acked.
+pub async fn drain(client: &Client, topic: &str, subscription: &str) -> Vec<Received> {
+    let producer = client.producer(topic).create().await.unwrap();
+    let marker = producer.send(Message::new("").with_property("marker", "")).await.unwrap().id;
+    producer.close().await.unwrap();
+    let mut consumer = subscribe(client, topic, subscription).await;
+    let mut messages = Vec::new();
+    loop {
+        let received = in_time("the next message", consumer.receive()).await.unwrap();
+        if !received.message.properties.contains_key("marker") {
+            messages.push(received);
+            continue;
+        }
+        consumer.ack(received.id);
+        if Some(received.id) == marker {
+            consumer.close().await.unwrap();
+            return messages;
+        }
+    }
+}
+
+/// Checks that the messages are the numbers from 0, once each and in order, under rising ids that
+/// are those of their receipts.
+#[track_caller]
+pub fn assert_stored_once(receipts: &[Receipt], messages: &[Received]) {
+    for (number, (receipt, received)) in receipts.iter().zip(messages).enumerate() {
+        assert_eq!(received.message.payload, number.to_string(), "at {}", received.id);
+        assert_eq!(receipt.id, Some(received.id), "message {number}");
+    }
+    assert_eq!(messages.len(), receipts.len());
+    assert!(messages.is_sorted_by(|earlier, later| earlier.id < later.id));
+}

@@ -1,0 +1,113 @@
+//! Recently stored or read entries of all segments, under one byte budget.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+/// What an entry costs beyond its own bytes, with its share of the maps.
+const ENTRY_OVERHEAD: usize = 160;
+
+/// A loaded segment's number, and the offset of a run's first entry.
+type Key = (u64, u64);
+
+pub struct Cache {
+    budget: usize,
+    inner: Mutex<Inner>,
+}
+
+#[derive(Default)]
+struct Inner {
+    runs: BTreeMap<Key, Run>,
+    /// The oldest run is evicted first: consumers at the tail have had it by then.
+    by_age: BTreeMap<u64, Key>,
+    next_age: u64,
+    bytes: usize,
+}
+
+struct Run {
+    entries: Vec<Bytes>,
+    age: u64,
+    bytes: usize,
+}
+
+impl Cache {
+    pub fn new(budget: usize) -> Self {
+        Self { budget, inner: Mutex::default() }
+    }
+
+    pub fn insert(&self, segment: u64, first: u64, entries: Vec<Bytes>) {
+        if entries.is_empty() {
+            return;
+        }
+        let bytes = entries.iter().map(|entry| ENTRY_OVERHEAD + entry.len()).sum();
+        let key = (segment, first);
+        let inner = &mut *self.inner.lock();
+        inner.remove(key);
+        inner.runs.insert(key, Run { entries, age: inner.next_age, bytes });
+        inner.by_age.insert(inner.next_age, key);
+        inner.next_age += 1;
+        inner.bytes += bytes;
+        while inner.bytes > self.budget
+            && let Some((_, &oldest)) = inner.by_age.first_key_value()
+        {
+            inner.remove(oldest);
+        }
+    }
+
+    /// Up to `limit` consecutive entries from `offset`. Empty on a miss.
+    pub fn get(&self, segment: u64, offset: u64, limit: usize) -> Vec<Bytes> {
+        let inner = self.inner.lock();
+        let Some((&(_, first), run)) =
+            inner.runs.range((segment, 0)..=(segment, offset)).next_back()
+        else {
+            return Vec::new();
+        };
+        run.entries.iter().skip((offset - first) as usize).take(limit).cloned().collect()
+    }
+
+    pub fn forget(&self, segment: u64) {
+        let inner = &mut *self.inner.lock();
+        while let Some((&key, _)) = inner.runs.range((segment, 0)..=(segment, u64::MAX)).next() {
+            inner.remove(key);
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.inner.lock().bytes
+    }
+}
+
+impl Inner {
+    fn remove(&mut self, key: Key) {
+        if let Some(run) = self.runs.remove(&key) {
+            self.by_age.remove(&run.age);
+            self.bytes -= run.bytes;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(names: &'static str) -> Vec<Bytes> {
+        names.split(' ').map(Bytes::from).collect()
+    }
+
+    #[test]
+    fn the_oldest_run_of_any_segment_goes_first() {
+        let cache = Cache::new(5 * (ENTRY_OVERHEAD + 1));
+        cache.insert(1, 10, run("a b c"));
+        cache.insert(2, 10, run("x y"));
+        assert_eq!(cache.get(1, 11, 9), run("b c"));
+        assert_eq!(cache.get(2, 10, 1), run("x"));
+        assert!(cache.get(1, 13, 9).is_empty() && cache.get(2, 9, 9).is_empty());
+
+        cache.insert(1, 13, run("d"));
+        assert!(cache.get(1, 10, 9).is_empty());
+        assert_eq!(cache.get(2, 10, 9), run("x y"));
+        cache.forget(2);
+        assert_eq!(cache.bytes(), ENTRY_OVERHEAD + 1);
+    }
+}

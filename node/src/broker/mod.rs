@@ -1,0 +1,140 @@
+//! The broker core: which segments this node serves. Front ends translate, and call this.
+
+mod admin;
+mod cache;
+mod catalog;
+mod ownership;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use geminga_proto::{Error, Result, TopicName};
+use geminga_raft::{Metadata, NodeId, Session};
+use geminga_storage::Storage;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+pub use admin::Elsewhere;
+pub use cache::Cache;
+pub use catalog::{Catalog, SegmentKey, Topic};
+pub use ownership::{LiveNode, Ownership};
+
+use crate::segment::{Release, SegmentHandle};
+use crate::settings::Settings;
+
+/// The bytes of entries that may await their quorum, over all segments. Producers wait beyond it.
+pub const UNCONFIRMED_BYTES: usize = 32 << 20;
+/// How long a request may wait for the metadata store.
+const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Broker {
+    pub settings: Settings,
+    pub metadata: Metadata,
+    pub storage: Storage,
+    pub catalog: Catalog,
+    pub ownership: Ownership,
+    pub session: Session,
+    pub cache: Cache,
+    pub unconfirmed_bytes: Arc<Semaphore>,
+    /// `None` once the node is shutting down.
+    loaded: Mutex<Option<HashMap<SegmentKey, SegmentHandle>>>,
+    next_number: AtomicU64,
+}
+
+impl Broker {
+    pub fn new(
+        settings: Settings,
+        peers: BTreeMap<NodeId, String>,
+        metadata: Metadata,
+        storage: Storage,
+        session: Session,
+    ) -> Self {
+        Self {
+            catalog: Catalog(metadata.clone()),
+            ownership: Ownership { metadata: metadata.clone(), storage: storage.clone(), peers },
+            cache: Cache::new(settings.cache_bytes),
+            unconfirmed_bytes: Arc::new(Semaphore::new(UNCONFIRMED_BYTES)),
+            loaded: Mutex::new(Some(HashMap::new())),
+            next_number: AtomicU64::new(0),
+            settings,
+            metadata,
+            storage,
+            session,
+        }
+    }
+
+    /// Says why the node cannot serve, if it cannot.
+    pub fn readiness(&self) -> Result<()> {
+        let fault = if self.loaded.lock().is_none() {
+            "the node is shutting down"
+        } else if self.metadata.leader().is_none() {
+            "the node is not in touch with a Raft leader"
+        } else if self.session.current().borrow().is_none() {
+            "the node's session has expired"
+        } else if !self.storage.has_quorum() {
+            "too few bookies are within reach"
+        } else {
+            return Ok(());
+        };
+        Err(Error::unavailable(fault))
+    }
+
+    /// The topic, created if this is its first use.
+    pub async fn open_topic(&self, name: &TopicName) -> Result<Topic> {
+        with_quorum(self.catalog.find_or_create(name)).await
+    }
+
+    pub async fn find_segment(&self, topic: &TopicName, id: u64) -> Result<SegmentKey> {
+        with_quorum(self.catalog.find(topic)).await?.segment(id)
+    }
+
+    pub async fn locate(&self, segment: &SegmentKey) -> Result<LiveNode> {
+        with_quorum(self.ownership.locate(segment)).await
+    }
+
+    /// The segment's task, started if need be. It takes ownership first; if it cannot, every call
+    /// on the handle fails with the reason.
+    pub fn segment(self: &Arc<Self>, key: &SegmentKey) -> Result<SegmentHandle> {
+        let mut loaded = self.loaded.lock();
+        let loaded =
+            loaded.as_mut().ok_or_else(|| Error::unavailable("the node is shutting down"))?;
+        let start = || SegmentHandle::start(self.clone(), key.clone());
+        Ok(loaded.entry(key.clone()).or_insert_with(start).clone())
+    }
+
+    /// Called by a segment's task as it ends.
+    pub fn forget_segment(&self, key: &SegmentKey) {
+        self.loaded.lock().as_mut().map(|loaded| loaded.remove(key));
+    }
+
+    /// A number that this process has not used before.
+    pub fn unique_number(&self) -> u64 {
+        self.next_number.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Closes every segment, then ends the session, which frees them all in one write.
+    pub async fn hand_over(&self) -> Result<()> {
+        let loaded = self.loaded.lock().take().unwrap_or_default();
+        let closes = loaded.values().map(|segment| segment.close(Release::WithSession));
+        // A segment that fails to close is recovered by its next owner.
+        futures::future::join_all(closes).await;
+        self.session.close().await
+    }
+
+    pub fn record_metrics(&self) {
+        let loaded = self.loaded.lock().as_ref().map_or(0, HashMap::len);
+        let unconfirmed = UNCONFIRMED_BYTES - self.unconfirmed_bytes.available_permits();
+        metrics::gauge!("geminga_loaded_topics").set(loaded as f64);
+        metrics::gauge!("geminga_cache_bytes").set(self.cache.bytes() as f64);
+        metrics::gauge!("geminga_unconfirmed_bytes").set(unconfirmed as f64);
+    }
+}
+
+/// Gives work that needs the metadata store's quorum a deadline.
+pub async fn with_quorum<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(METADATA_TIMEOUT, work).await.unwrap_or_else(|_| {
+        Err(Error::unavailable("the metadata store has no quorum; a majority of nodes must be up"))
+    })
+}

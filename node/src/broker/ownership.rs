@@ -1,0 +1,109 @@
+//! Who serves each segment. An ownership record names a session, and lapses with it.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::time::Duration;
+
+use geminga_proto::versioned::Versioned;
+use geminga_proto::{Error, Result};
+use geminga_raft::{Metadata, NodeId, Record, SessionId, Txn};
+use geminga_storage::Storage;
+use tokio::net::TcpStream;
+
+use super::SegmentKey;
+use crate::records::{self, NodeInfo};
+
+const PROBE_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// A node that holds a session.
+#[derive(Clone, Debug)]
+pub struct LiveNode {
+    pub session: SessionId,
+    pub info: NodeInfo,
+}
+
+pub struct Ownership {
+    pub metadata: Metadata,
+    pub storage: Storage,
+    pub peers: BTreeMap<NodeId, String>,
+}
+
+impl Ownership {
+    pub fn live_nodes(&self) -> Result<Vec<LiveNode>> {
+        (self.metadata.live_sessions().into_iter())
+            .map(|(session, data)| Ok(LiveNode { session, info: NodeInfo::from_stored(&data)? }))
+            .collect()
+    }
+
+    /// The segment's owner, by the local replica.
+    pub fn owner(&self, segment: &SegmentKey) -> Result<Option<LiveNode>> {
+        self.named_by(self.metadata.get(&segment.owner_key()).as_ref())
+    }
+
+    fn named_by(&self, record: Option<&Record>) -> Result<Option<LiveNode>> {
+        let Some(record) = record else { return Ok(None) };
+        let records::Owner { node, session } = Versioned::from_stored(&record.value)?;
+        let session = SessionId { node, version: session };
+        let Some(data) = self.metadata.session_data(session) else { return Ok(None) };
+        Ok(Some(LiveNode { session, info: NodeInfo::from_stored(&data)? }))
+    }
+
+    /// The owner, or else the node that should become it. Nothing is recorded until that node is
+    /// asked to serve.
+    pub async fn locate(&self, segment: &SegmentKey) -> Result<LiveNode> {
+        loop {
+            let node = match self.owner(segment)? {
+                Some(owner) => owner,
+                None => self.preferred_node(segment)?,
+            };
+            if !self.refuses_connections(node.session.node).await {
+                return Ok(node);
+            }
+            // No need to wait for the session to run out: fencing makes a wrong guess harmless.
+            tracing::info!(node = node.session.node, "ending the session of a node that is down");
+            self.metadata.end_session(node.session).await?;
+        }
+    }
+
+    /// Rendezvous hashing, so that nodes agree without talking and segments spread evenly.
+    fn preferred_node(&self, segment: &SegmentKey) -> Result<LiveNode> {
+        let rank = |candidate: &LiveNode| {
+            let mut hasher = DefaultHasher::new();
+            (&segment.topic, segment.id, candidate.session.node).hash(&mut hasher);
+            (self.storage.is_connected(candidate.session.node), hasher.finish())
+        };
+        (self.live_nodes()?.into_iter().max_by_key(rank))
+            .ok_or_else(|| Error::unavailable("no node holds a session"))
+    }
+
+    async fn refuses_connections(&self, node: NodeId) -> bool {
+        let Some(address) = self.peers.get(&node).filter(|_| !self.storage.is_connected(node))
+        else {
+            return false;
+        };
+        let probe = tokio::time::timeout(PROBE_TIMEOUT, TcpStream::connect(address)).await;
+        matches!(probe, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
+    }
+
+    /// Takes the segment for `session`, and returns the conditions that prove it.
+    ///
+    /// The record is written even if it names this session already. That shuts out the writes of
+    /// an earlier load, and brings the local replica up to date.
+    pub async fn claim(&self, segment: &SegmentKey, session: SessionId) -> Result<Txn> {
+        let key = segment.owner_key();
+        let record = self.metadata.get(&key);
+        let previous = self.named_by(record.as_ref())?;
+        if let Some(owner) = previous.as_ref().filter(|owner| owner.session != session) {
+            return Err(Error::unavailable(format!("node {} owns it", owner.session.node)));
+        }
+        let owner = records::Owner { node: session.node, session: session.version };
+        let txn = Txn::new().if_session(session).if_unchanged(&key, record.as_ref());
+        let stat = (self.metadata.commit(txn.put(&key, owner.to_stored())).await?)
+            .map_err(|_| Error::unavailable("its ownership has just changed"))?;
+        if record.is_some() && previous.is_none() {
+            metrics::counter!("geminga_takeovers_total").increment(1);
+        }
+        Ok(Txn::new().if_session(session).if_version(key, stat.version))
+    }
+}

@@ -1,0 +1,163 @@
+//! `geminga consume`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use clap::{Args, ValueEnum};
+use futures::FutureExt;
+use geminga_client::{Consumer, InitialPosition, Received};
+use geminga_proto::TopicName;
+use serde_json::{Map, json};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::produce::CRLF_PROPERTY;
+use super::{Connection, output};
+
+const WRITE_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Start {
+    Earliest,
+    #[default]
+    Latest,
+}
+
+impl From<Start> for InitialPosition {
+    fn from(start: Start) -> Self {
+        match start {
+            Start::Earliest => Self::Earliest,
+            Start::Latest => Self::Latest,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Type {
+    #[default]
+    Exclusive,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Format {
+    /// Each payload, then a line ending
+    #[default]
+    Lines,
+    /// Payloads with nothing between them
+    Raw,
+    /// An object per line, with the id, key, properties and times
+    Json,
+}
+
+#[derive(Args)]
+pub struct Consume {
+    topic: TopicName,
+    /// Created if it does not exist
+    #[arg(long, value_name = "S")]
+    subscription: String,
+    /// Where a new subscription starts
+    #[arg(long, value_enum, default_value_t)]
+    from: Start,
+    #[arg(long, value_enum, default_value_t)]
+    r#type: Type,
+    /// End after this many messages
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// End after this long without a message
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    timeout: Option<Duration>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    (text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
+        .filter(|duration| !duration.is_zero())
+        .ok_or("expected a number of seconds above 0")
+}
+
+impl Consume {
+    pub async fn run(self) -> Result<()> {
+        let client = self.connection.connect().await?;
+        let builder = client.consumer(&self.topic.to_string(), &self.subscription);
+        let mut consumer = builder.initial_position(self.from.into()).subscribe().await?;
+        let outcome = self.copy_out(&mut consumer).await;
+        // Whatever went wrong, the acks for what has been written must still be confirmed.
+        let closed = consumer.close().await;
+        outcome.and(closed.map_err(Into::into))
+    }
+
+    async fn copy_out(&self, consumer: &mut Consumer) -> Result<()> {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut left = self.count.unwrap_or(u64::MAX);
+        let mut text = Vec::new();
+        while left > 0 {
+            let first = tokio::select! {
+                biased;
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                first = tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), consumer.receive()) => first,
+            };
+            let Ok(first) = first else {
+                // Silence from a cluster that is out of reach does not mean that nothing is left.
+                return consumer.connection_fault().map_or(Ok(()), |fault| Err(fault.into()));
+            };
+
+            let (mut next, mut last_id) = (Some(first), None);
+            text.clear();
+            while let Some(Ok(received)) = next.take_if(|next| next.is_ok()) {
+                self.format.append(&received, &mut text)?;
+                (last_id, left) = (Some(received.id), left - 1);
+                next = (left > 0 && text.len() < WRITE_BYTES)
+                    .then(|| consumer.receive().now_or_never())
+                    .flatten();
+            }
+            output::write(&text).await?;
+            last_id.map(|id| consumer.ack_cumulative(id));
+            next.transpose()?;
+        }
+        Ok(())
+    }
+}
+
+impl Format {
+    fn append(self, received: &Received, out: &mut Vec<u8>) -> Result<()> {
+        let message = &received.message;
+        match self {
+            Self::Raw => out.extend_from_slice(&message.payload),
+            Self::Lines => {
+                let is_crlf =
+                    message.properties.get(CRLF_PROPERTY.0).is_some_and(|it| it == CRLF_PROPERTY.1);
+                out.extend_from_slice(&message.payload);
+                out.extend_from_slice(if is_crlf { b"\r\n" } else { b"\n" });
+            }
+            Self::Json => {
+                let mut object = Map::new();
+                let mut insert = |name: &str, value| _ = object.insert(name.to_owned(), value);
+                insert("id", json!(received.id.to_string()));
+                insert("producer_name", json!(*received.producer_name));
+                insert("sequence_id", json!(message.sequence_id));
+                insert("publish_time", json!(received.publish_time));
+                insert("event_time", json!(message.event_time));
+                insert("properties", json!(message.properties));
+                for (name, bytes) in
+                    [("key", message.key.as_deref()), ("payload", Some(&*message.payload))]
+                {
+                    match bytes.map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)).transpose() {
+                        Ok(text) => insert(name, json!(text)),
+                        Err(bytes) => {
+                            insert(&format!("{name}_base64"), json!(BASE64_STANDARD.encode(bytes)))
+                        }
+                    }
+                }
+                serde_json::to_writer(&mut *out, &object)?;
+                out.push(b'\n');
+            }
+        }
+        Ok(())
+    }
+}

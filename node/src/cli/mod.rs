@@ -1,0 +1,107 @@
+//! The command line.
+
+mod admin;
+mod consume;
+mod output;
+mod perf;
+mod produce;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use geminga_client::{Client, Compression};
+use geminga_proto::{Error, ErrorKind};
+
+/// A durable message broker with Apache Pulsar's model.
+#[derive(Parser)]
+#[command(name = "geminga", version)]
+#[command(after_help = "Exit status: 0 done, 1 failed, 2 wrong usage or settings.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a node
+    Serve(serve::Serve),
+    /// Send each line of standard input, or one file, as a message
+    Produce(produce::Produce),
+    /// Write a subscription's messages to standard output, and ack them
+    Consume(consume::Consume),
+    /// Create, inspect and unload topics
+    Topics(admin::Scoped<admin::Topics>),
+    /// Inspect the cluster
+    Cluster(admin::Scoped<admin::Cluster>),
+    /// Measure throughput and latency
+    #[command(subcommand)]
+    Perf(perf::Perf),
+}
+
+#[derive(Args)]
+struct Connection {
+    /// The gRPC addresses of one or more nodes
+    #[arg(long, global = true, env = "GEMINGA_URL", value_name = "HOST:PORT[,...]")]
+    #[arg(default_value = "127.0.0.1:6660")]
+    url: String,
+}
+
+impl Connection {
+    async fn connect(&self) -> Result<Client, Error> {
+        Client::connect(&self.url).await
+    }
+}
+
+fn compression_parser() -> impl TypedValueParser<Value = Compression> {
+    PossibleValuesParser::new(Compression::ALL.map(Compression::name)).map(|name| {
+        Compression::ALL.into_iter().find(|codec| codec.name() == name).unwrap_or_default()
+    })
+}
+
+/// Runs the `geminga` command with the process's arguments.
+pub fn main() -> ExitCode {
+    let Err(error) = run(Cli::parse().command) else { return ExitCode::SUCCESS };
+    // The reader of our output has had enough, as `head` does.
+    if error.is::<output::ReaderGone>() {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    match error.downcast_ref::<Error>().map(Error::kind) {
+        Some(ErrorKind::InvalidArgument) => ExitCode::from(2),
+        _ => ExitCode::FAILURE,
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let mut runtime = match command {
+        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let outcome = match command {
+        Command::Serve(serve) => {
+            let (settings, topology) = serve.resolve()?;
+            runtime.block_on(crate::serve::serve(settings, topology))
+        }
+        Command::Produce(produce) => runtime.block_on(produce.run()),
+        Command::Consume(consume) => runtime.block_on(consume.run()),
+        Command::Topics(topics) => runtime.block_on(topics.run()),
+        Command::Cluster(cluster) => runtime.block_on(cluster.run()),
+        Command::Perf(perf) => runtime.block_on(perf.run()),
+    };
+    // A thread may be blocked for good on standard input or on a failing disk.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_arguments_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

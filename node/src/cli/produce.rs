@@ -1,0 +1,138 @@
+//! `geminga produce`.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use clap::Args;
+use geminga_client::{Compression, Message, PendingReceipt, Producer};
+use geminga_proto::entry::METADATA_ALLOWANCE;
+use geminga_proto::{Error, ErrorKind, TopicName};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::sync::mpsc;
+
+use super::{Connection, compression_parser};
+
+/// Marks a message whose line ended in CRLF, so that `consume` can give the same bytes back.
+pub const CRLF_PROPERTY: (&str, &str) = ("line-ending", "crlf");
+const LINES_IN_FLIGHT: usize = 50_000;
+
+#[derive(Args)]
+pub struct Produce {
+    topic: TopicName,
+    /// Send this file as one message, rather than a message per line of standard input
+    #[arg(long, value_name = "F", conflicts_with = "key_separator")]
+    file: Option<PathBuf>,
+    /// Give every message this key
+    #[arg(long, value_name = "K", conflicts_with = "key_separator")]
+    key: Option<OsString>,
+    /// Take what precedes the first SEP of a line as its key; a line without SEP has no key
+    #[arg(long, value_name = "SEP", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    key_separator: Option<String>,
+    #[arg(long, value_name = "C", default_value = "none", value_parser = compression_parser())]
+    compression: Compression,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Produce {
+    pub async fn run(self) -> Result<()> {
+        let client = self.connection.connect().await?;
+        let producer =
+            client.producer(&self.topic.to_string()).compression(self.compression).create().await?;
+        let receipted = match &self.file {
+            Some(path) => {
+                self.send_file(&producer, path).await.with_context(|| path.display().to_string())?
+            }
+            None => self.send_lines(&producer).await?,
+        };
+        eprintln!("{receipted} {} receipted", if receipted == 1 { "message" } else { "messages" });
+        // Everything is stored, so a failure to say goodbye is not worth a failing status.
+        _ = producer.close().await;
+        Ok(())
+    }
+
+    async fn send_file(&self, producer: &Producer, path: &Path) -> Result<u64> {
+        let payload =
+            read_bounded(tokio::fs::File::open(path).await?, producer.max_message_size()).await?;
+        producer.send(self.keyed(Message::new(payload))).await?;
+        Ok(1)
+    }
+
+    async fn send_lines(&self, producer: &Producer) -> Result<u64> {
+        let (pending, mut queued) = mpsc::channel::<Result<PendingReceipt>>(LINES_IN_FLIGHT);
+        let read = async move {
+            let mut input = BufReader::with_capacity(256 << 10, tokio::io::stdin());
+            // Room for a key too. A longer line is refused without being held in memory.
+            let limit = producer.max_message_size() + METADATA_ALLOWANCE;
+            let mut enqueue_next = async || {
+                let mut line = Vec::new();
+                (&mut input).take(limit as u64).read_until(b'\n', &mut line).await?;
+                match line.len() {
+                    0 => Ok(None),
+                    size if size == limit => bail!(over_the_limit(producer.max_message_size())),
+                    _ => Ok(Some(producer.enqueue(self.parse_line(line.into())).await?)),
+                }
+            };
+            while let Some(outcome) = enqueue_next().await.transpose() {
+                let failed = outcome.is_err();
+                if pending.send(outcome).await.is_err() || failed {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        let confirm = async {
+            let mut receipted = 0;
+            while let Some(outcome) = queued.recv().await {
+                let receipt = async { anyhow::Ok(outcome?.await?) }.await;
+                receipt.with_context(|| {
+                    format!("line {}, after {receipted} receipted", receipted + 1)
+                })?;
+                receipted += 1;
+            }
+            anyhow::Ok(receipted)
+        };
+        Ok(tokio::try_join!(read, confirm)?.1)
+    }
+
+    fn parse_line(&self, mut line: Bytes) -> Message {
+        let is_crlf = line.ends_with(b"\r\n");
+        line.truncate(line.len() - usize::from(line.ends_with(b"\n")) - usize::from(is_crlf));
+        let key = self.key_separator.as_ref().and_then(|separator| {
+            let at =
+                line.windows(separator.len()).position(|window| window == separator.as_bytes())?;
+            Some(line.split_to(at + separator.len()).slice(..at))
+        });
+        let mut message = Message::new(line);
+        message.key = key;
+        if is_crlf {
+            message = message.with_property(CRLF_PROPERTY.0, CRLF_PROPERTY.1);
+        }
+        self.keyed(message)
+    }
+
+    fn keyed(&self, message: Message) -> Message {
+        match &self.key {
+            Some(key) => message.with_key(key.as_bytes().to_vec()),
+            None => message,
+        }
+    }
+}
+
+async fn read_bounded(file: tokio::fs::File, limit: usize) -> Result<Vec<u8>> {
+    let mut payload = Vec::new();
+    file.take(limit as u64 + 1).read_to_end(&mut payload).await?;
+    if payload.len() > limit {
+        bail!(over_the_limit(limit));
+    }
+    Ok(payload)
+}
+
+fn over_the_limit(limit: usize) -> Error {
+    let message =
+        format!("the message is over the limit of {limit} bytes (broker.max_message_size)");
+    Error::new(ErrorKind::MessageTooLarge, message)
+}

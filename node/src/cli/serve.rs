@@ -1,0 +1,59 @@
+//! `geminga serve`'s flags. Each is short for a setting.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use geminga_proto::{Error, Result};
+
+use crate::settings::{Settings, Sources, Topology};
+
+#[derive(Args)]
+pub struct Serve {
+    /// Where the node keeps its data [default: ./data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// The address to listen on [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    bind: Option<String>,
+    /// The host that clients are told to dial [default: this node's in --peers, else --bind]
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
+    /// This node's number [default: the one in --peers at this host, else 1]
+    #[arg(long, value_name = "N")]
+    node_id: Option<String>,
+    /// Every node of the cluster, the same on each [default: this node alone]
+    #[arg(long, value_name = "1=HOST:6670,2=HOST:6670,...")]
+    peers: Option<String>,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// One setting; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl Serve {
+    pub fn resolve(self) -> Result<(Settings, Topology)> {
+        let shorthands = [
+            ("--data-dir", "node.data_dir", self.data_dir),
+            ("--bind", "listen.bind", self.bind),
+            ("--advertise", "listen.advertise", self.advertise),
+            ("--node-id", "node.id", self.node_id),
+            ("--peers", "cluster.peers", self.peers),
+        ];
+        let mut flags: Vec<_> = (shorthands.into_iter())
+            .filter_map(|(flag, key, value)| Some((flag, key.to_owned(), value?)))
+            .collect();
+        for assignment in self.set {
+            let (key, value) = (assignment.split_once('='))
+                .ok_or_else(|| Error::invalid(format!("--set {assignment}: expected KEY=VALUE")))?;
+            flags.push(("--set", key.trim().to_owned(), value.trim().to_owned()));
+        }
+        let environment = std::env::vars_os()
+            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+            .collect();
+        let settings = Sources { file: self.config, environment, flags }.resolve()?;
+        let topology = Topology::of(&settings)?;
+        Ok((settings, topology))
+    }
+}

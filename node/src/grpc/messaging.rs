@@ -1,0 +1,211 @@
+//! The `Messaging` service: plain messages, carried to and from the owner by the SDK.
+
+use futures::StreamExt;
+use futures::stream::FuturesOrdered;
+use geminga_client::{
+    Client, Consumer, InitialPosition, Message, PendingReceipt, Producer, Receipt, Received,
+};
+use geminga_proto::v1::{
+    self, publish_stream_request, publish_stream_response, subscribe_request, subscribe_response,
+};
+use geminga_proto::{Error, Result};
+use tokio::sync::mpsc;
+use tonic::{Request, Response, Streaming};
+
+use super::producer_pool::ProducerPool;
+use super::{Answer, Outbox, Responses, known, out_of_turn, respond};
+
+const MESSAGES_IN_FLIGHT: usize = 10_000;
+const ACKS_IN_FLIGHT: usize = 10_000;
+/// Keeps the receipts within the 4 MiB that gRPC clients accept by default.
+const MESSAGES_PER_PUBLISH: usize = 50_000;
+/// What the node holds for each subscriber ahead of its permits.
+const PREFETCH: (u32, u32) = (2000, 2 << 20);
+
+pub struct Service {
+    client: Client,
+    producers: ProducerPool,
+}
+
+impl Service {
+    pub fn new(client: Client) -> Self {
+        Self { producers: ProducerPool::new(client.clone()), client }
+    }
+}
+
+#[tonic::async_trait]
+impl v1::messaging_server::Messaging for Service {
+    type PublishStreamStream = Responses<v1::PublishStreamResponse>;
+    type SubscribeStream = Responses<v1::SubscribeResponse>;
+
+    async fn publish(&self, request: Request<v1::PublishRequest>) -> Answer<v1::PublishResponse> {
+        let v1::PublishRequest { topic, messages } = request.into_inner();
+        if messages.len() > MESSAGES_PER_PUBLISH {
+            return Err(Error::invalid(format!(
+                "Publish takes at most {MESSAGES_PER_PUBLISH} messages"
+            ))
+            .into());
+        }
+        if messages.iter().any(|message| message.sequence_id.is_some()) {
+            return Err(
+                Error::invalid("sequence ids need PublishStream with a producer name").into()
+            );
+        }
+        let producer = self.producers.get(&topic).await?;
+        let messages: Vec<_> = messages.into_iter().map(Message::from).collect();
+        messages.iter().try_for_each(|message| producer.check(message))?;
+
+        let mut pending = Vec::with_capacity(messages.len());
+        for message in messages {
+            pending.push(producer.enqueue(message).await?);
+        }
+        let mut receipts = Vec::with_capacity(pending.len());
+        for outcome in pending {
+            receipts.push(receipt(outcome.await?));
+        }
+        Ok(Response::new(v1::PublishResponse { receipts }))
+    }
+
+    async fn publish_stream(
+        &self,
+        request: Request<Streaming<v1::PublishStreamRequest>>,
+    ) -> Answer<Self::PublishStreamStream> {
+        let mut requests = request.into_inner();
+        let Some(publish_stream_request::Request::Open(open)) =
+            requests.message().await?.and_then(|it| it.request)
+        else {
+            return Err(out_of_turn("open").into());
+        };
+        let builder = self.client.producer(&open.topic);
+        let producer =
+            open.producer_name.into_iter().fold(builder, |it, name| it.name(name)).create().await?;
+        respond(|outbox| async move {
+            let outcome = publish_stream(&producer, requests, outbox).await;
+            // Closed before the stream ends, so that the client can reuse the name at once.
+            outcome.and(producer.close().await)
+        })
+    }
+
+    async fn subscribe(
+        &self,
+        request: Request<Streaming<v1::SubscribeRequest>>,
+    ) -> Answer<Self::SubscribeStream> {
+        let mut requests = request.into_inner();
+        let Some(subscribe_request::Request::Open(open)) =
+            requests.message().await?.and_then(|it| it.request)
+        else {
+            return Err(out_of_turn("open").into());
+        };
+        let v1::SubscriptionType::Exclusive = known("subscription type", open.r#type)?;
+        let position = match known("initial position", open.initial_position)? {
+            v1::InitialPosition::Latest => InitialPosition::Latest,
+            v1::InitialPosition::Earliest => InitialPosition::Earliest,
+        };
+        let builder =
+            self.client.consumer(&open.topic, &open.subscription).initial_position(position);
+        let mut consumer = builder.prefetch(PREFETCH.0, PREFETCH.1).subscribe().await?;
+        respond(|outbox| async move {
+            let outcome = subscribe(&mut consumer, open.permits.into(), requests, outbox).await;
+            outcome.and(consumer.close().await)
+        })
+    }
+}
+
+fn receipt(receipt: Receipt) -> v1::Receipt {
+    v1::Receipt { id: receipt.id.map(Into::into), sequence_id: receipt.sequence_id }
+}
+
+async fn publish_stream(
+    producer: &Producer,
+    mut requests: Streaming<v1::PublishStreamRequest>,
+    outbox: Outbox<v1::PublishStreamResponse>,
+) -> Result<()> {
+    use publish_stream_response::Response::{Opened, Receipt};
+
+    let send = |response| outbox.send(v1::PublishStreamResponse { response: Some(response) });
+    send(Opened(publish_stream_response::Opened {
+        last_sequence_id: producer.initial_sequence_id(),
+    }))
+    .await?;
+    let (pending, mut queued) = mpsc::channel::<PendingReceipt>(MESSAGES_IN_FLIGHT);
+    let accept = async move {
+        while let Some(request) = requests.message().await? {
+            let Some(publish_stream_request::Request::Message(message)) = request.request else {
+                return Err(out_of_turn("open"));
+            };
+            _ = pending.send(producer.enqueue(message.into()).await?).await;
+        }
+        Ok(())
+    };
+    let answer = async {
+        while let Some(outcome) = queued.recv().await {
+            send(Receipt(receipt(outcome.await?))).await?;
+        }
+        Ok(())
+    };
+    // A refusal comes after the receipts of everything before it.
+    let (refusal, ()) = tokio::try_join!(async { Ok::<_, Error>(accept.await) }, answer)?;
+    refusal
+}
+
+async fn subscribe(
+    consumer: &mut Consumer,
+    mut permits: u64,
+    mut requests: Streaming<v1::SubscribeRequest>,
+    outbox: Outbox<v1::SubscribeResponse>,
+) -> Result<()> {
+    use subscribe_response::Response::{AckConfirmed, Delivery, Opened};
+
+    let send = |response| outbox.send(v1::SubscribeResponse { response: Some(response) });
+    send(Opened(subscribe_response::Opened {})).await?;
+    let mut acks = FuturesOrdered::new();
+    let mut is_open = true;
+    while is_open || !acks.is_empty() {
+        tokio::select! {
+            request = requests.message(), if is_open && acks.len() < ACKS_IN_FLIGHT => {
+                match request?.map(|it| it.request) {
+                    Some(Some(subscribe_request::Request::Flow(flow))) => {
+                        permits = permits.saturating_add(flow.permits.into());
+                    }
+                    Some(Some(subscribe_request::Request::Ack(it))) => acks.push_back(ack(consumer, it)),
+                    Some(_) => return Err(out_of_turn("open")),
+                    None => is_open = false,
+                }
+            }
+            Some(confirmed) = acks.next() => {
+                if let Some(request_id) = confirmed? {
+                    send(AckConfirmed(subscribe_response::AckConfirmed { request_id })).await?;
+                }
+            }
+            received = consumer.receive(), if is_open && permits > 0 => {
+                permits -= 1;
+                send(Delivery(delivery(received?))).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Acks now, and resolves to the request id once that is confirmed.
+fn ack(
+    consumer: &Consumer,
+    ack: subscribe_request::Ack,
+) -> impl Future<Output = Result<Option<u64>>> + use<> {
+    let make = if ack.cumulative { Consumer::ack_cumulative } else { Consumer::ack };
+    let pending: Vec<_> = ack.ids.into_iter().map(|id| make(consumer, id.into())).collect();
+    async move {
+        for confirmation in pending {
+            confirmation.await?;
+        }
+        Ok(ack.request_id)
+    }
+}
+
+fn delivery(received: Received) -> subscribe_response::Delivery {
+    subscribe_response::Delivery {
+        id: Some(received.id.into()),
+        message: Some(received.message.into()),
+        producer_name: received.producer_name.to_string(),
+        publish_time: received.publish_time,
+    }
+}

@@ -1,0 +1,107 @@
+//! The gRPC front end: `Messaging`, `Segments` and `Admin`, with health and reflection.
+
+mod admin;
+mod messaging;
+mod producer_pool;
+mod segments;
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use geminga_client::Client;
+use geminga_proto::transport::FRAME_TARGET_BYTES;
+use geminga_proto::v1::admin_server::AdminServer;
+use geminga_proto::v1::messaging_server::MessagingServer;
+use geminga_proto::v1::segments_server::SegmentsServer;
+use geminga_proto::{Error, ErrorKind, Result, v1};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::service::Routes;
+use tonic::{Response, Status};
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use crate::broker::Broker;
+
+type Answer<T> = Result<Response<T>, Status>;
+type Responses<T> = BoxStream<'static, Result<T, Status>>;
+
+/// `client` is how the `Messaging` service reaches the cluster.
+pub fn routes(broker: Arc<Broker>, client: Client) -> Result<(Routes, Health)> {
+    // Roomy, so that a message somewhat over the limit gets an error that names the setting.
+    let request_limit = broker.settings.max_message_size + 4 * FRAME_TARGET_BYTES;
+    let (reporter, health) = tonic_health::server::health_reporter();
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let bad_descriptors =
+        |error: tonic_reflection::server::Error| Error::internal(error.to_string());
+    let segments = SegmentsServer::new(segments::Service(broker.clone()));
+    let messaging = MessagingServer::new(messaging::Service::new(client));
+    let routes = Routes::new(health)
+        .add_service(reflection().build_v1().map_err(bad_descriptors)?)
+        .add_service(reflection().build_v1alpha().map_err(bad_descriptors)?)
+        .add_service(segments.max_decoding_message_size(request_limit))
+        .add_service(messaging.max_decoding_message_size(request_limit))
+        .add_service(AdminServer::new(admin::Service(broker)));
+    Ok((routes, Health(reporter)))
+}
+
+pub struct Health(HealthReporter);
+
+impl Health {
+    pub async fn set(&self, is_ready: bool) {
+        let status = if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing };
+        let services = [
+            "",
+            v1::admin_server::SERVICE_NAME,
+            v1::messaging_server::SERVICE_NAME,
+            v1::segments_server::SERVICE_NAME,
+        ];
+        for service in services {
+            self.0.set_service_status(service, status).await;
+        }
+    }
+}
+
+/// The sending side of a response stream. It holds one response, so a client that does not read
+/// holds up only its own stream.
+struct Outbox<T>(mpsc::Sender<Result<T, Status>>);
+
+impl<T> Outbox<T> {
+    async fn send(&self, response: T) -> Result<()> {
+        self.0.send(Ok(response)).await.map_err(|_| Error::unavailable("the client has gone"))
+    }
+}
+
+/// Runs `serve` until it ends or the client goes. Its error ends the stream.
+fn respond<T: Send + 'static, F>(serve: impl FnOnce(Outbox<T>) -> F) -> Answer<Responses<T>>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let (sender, responses) = mpsc::channel(1);
+    let serving = serve(Outbox(sender.clone()));
+    tokio::spawn(async move {
+        let outcome = tokio::select! {
+            outcome = serving => outcome,
+            () = sender.closed() => return,
+        };
+        if let Err(error) = outcome {
+            _ = sender.send(Err(error.into())).await;
+        }
+    });
+    Ok(Response::new(ReceiverStream::new(responses).boxed()))
+}
+
+fn out_of_turn(first: &str) -> Error {
+    Error::invalid(format!("a stream's first request, and only its first, must be `{first}`"))
+}
+
+/// Refuses enum values from a newer client, which would otherwise be read as the default.
+fn known<E: TryFrom<i32>>(what: &str, value: i32) -> Result<E> {
+    E::try_from(value)
+        .map_err(|_| Error::new(ErrorKind::Unsupported, format!("{what} {value} is not supported")))
+}

@@ -1,0 +1,53 @@
+//! The producers that unary `Publish` calls share, so that they batch together and attach once.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use geminga_client::{Client, Producer};
+use geminga_proto::{Result, TopicName};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+/// Beyond this many topics, a call gets a producer of its own.
+const MAX_TOPICS: usize = 10_000;
+const IDLE_TIME: Duration = Duration::from_secs(10);
+
+type Slots = Mutex<HashMap<TopicName, (Arc<OnceCell<Arc<Producer>>>, Instant)>>;
+
+pub struct ProducerPool {
+    client: Client,
+    slots: Arc<Slots>,
+}
+
+impl ProducerPool {
+    pub fn new(client: Client) -> Self {
+        let slots = Arc::default();
+        tokio::spawn(drop_idle(Arc::downgrade(&slots)));
+        Self { client, slots }
+    }
+
+    pub async fn get(&self, topic: &str) -> Result<Arc<Producer>> {
+        let name: TopicName = topic.parse()?;
+        let slot = {
+            let mut slots = self.slots.lock();
+            let slot = slots.remove(&name).map(|(slot, _)| slot).unwrap_or_default();
+            if slots.len() < MAX_TOPICS {
+                slots.insert(name, (slot.clone(), Instant::now()));
+            }
+            slot
+        };
+        slot.get_or_try_init(|| async { self.client.producer(topic).create().await.map(Arc::new) })
+            .await
+            .cloned()
+    }
+}
+
+async fn drop_idle(slots: Weak<Slots>) {
+    loop {
+        tokio::time::sleep(IDLE_TIME / 2).await;
+        let Some(slots) = slots.upgrade() else { return };
+        slots.lock().retain(|_, (_, last_used)| last_used.elapsed() < IDLE_TIME);
+    }
+}

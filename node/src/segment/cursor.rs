@@ -1,0 +1,179 @@
+//! Which of a segment's entries a subscription has acked. No I/O.
+
+use std::collections::BTreeMap;
+
+use geminga_proto::transport::FRAME_TARGET_BYTES;
+use geminga_proto::unacked::Unacked;
+use geminga_proto::{Error, Result};
+use roaring::RoaringTreemap;
+
+use crate::records::{Acks, acks};
+
+/// Even if each is far from the next, this many offsets fit in about a frame.
+const OFFSETS_PER_RECORD: usize = 100_000;
+
+/// A set of acks. One ack request is a small cursor, merged into the subscription's.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cursor {
+    /// Every entry below is acked, and this one is not wholly.
+    floor: u64,
+    entries: RoaringTreemap,
+    /// Batches of which only part is acked.
+    batches: BTreeMap<u64, Unacked>,
+}
+
+impl Cursor {
+    pub fn starting_at(floor: u64) -> Self {
+        Self { floor, ..Self::default() }
+    }
+
+    pub fn floor(&self) -> u64 {
+        self.floor
+    }
+
+    pub fn is_acked(&self, offset: u64) -> bool {
+        offset < self.floor || self.entries.contains(offset)
+    }
+
+    /// What is left of a batch that is partly acked.
+    pub fn unacked_in(&self, offset: u64) -> Option<&Unacked> {
+        self.batches.get(&offset)
+    }
+
+    pub fn next_unacked(&self, from: u64) -> u64 {
+        (from.max(self.floor)..).find(|&offset| !self.entries.contains(offset)).unwrap_or(u64::MAX)
+    }
+
+    /// Acks all of an entry but `unacked`.
+    pub fn ack(&mut self, offset: u64, mut unacked: Unacked) {
+        if self.is_acked(offset) {
+            return;
+        }
+        if let Some(earlier) = self.batches.remove(&offset) {
+            unacked.intersect(&earlier);
+        }
+        if !unacked.is_empty() {
+            self.batches.insert(offset, unacked);
+        } else if offset == self.floor {
+            self.ack_below(offset + 1);
+        } else {
+            self.entries.insert(offset);
+        }
+    }
+
+    pub fn ack_below(&mut self, offset: u64) {
+        if offset <= self.floor {
+            return;
+        }
+        self.floor = self.next_unacked(offset);
+        if self.entries.min().is_some_and(|first| first < self.floor) {
+            self.entries.remove_range(..self.floor);
+        }
+        while self.batches.first_key_value().is_some_and(|(&first, _)| first < self.floor) {
+            self.batches.pop_first();
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.ack_below(other.floor);
+        for offset in other.entries {
+            self.ack(offset, Unacked::default());
+        }
+        for (offset, unacked) in other.batches {
+            self.ack(offset, unacked);
+        }
+    }
+
+    /// Records of bounded size that together hold every ack, however many holes there are.
+    pub fn to_records(&self, subscription: u64) -> Vec<Acks> {
+        let mut offsets = self.entries.iter().peekable();
+        let mut batches = self.batches.iter().peekable();
+        let mut records = Vec::new();
+        while records.is_empty() || offsets.peek().is_some() || batches.peek().is_some() {
+            let mut record = Acks { subscription, floor: self.floor, ..Acks::default() };
+            if offsets.peek().is_some() {
+                let part: RoaringTreemap = offsets.by_ref().take(OFFSETS_PER_RECORD).collect();
+                part.serialize_into(&mut record.entries).expect("a Vec grows as needed");
+            }
+            let mut bytes = 0;
+            while let Some((&offset, unacked)) = batches.next_if(|_| bytes < FRAME_TARGET_BYTES) {
+                bytes += size_of::<acks::Batch>() + size_of_val(unacked.words());
+                record.batches.push(acks::Batch { offset, unacked: unacked.words().to_vec() });
+            }
+            records.push(record);
+        }
+        records
+    }
+
+    pub fn merge_record(&mut self, record: Acks) -> Result<()> {
+        let entries = match &record.entries[..] {
+            [] => RoaringTreemap::new(),
+            stored => RoaringTreemap::deserialize_from(stored)
+                .map_err(|error| Error::corrupt(format!("a stored cursor is damaged: {error}")))?,
+        };
+        let batches = (record.batches.into_iter())
+            .map(|batch| (batch.offset, Unacked::from_words(batch.unacked)))
+            .collect();
+        self.merge(Self { floor: record.floor, entries, batches });
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const BATCH: u32 = 3;
+
+    fn restored(records: impl IntoIterator<Item = Acks>) -> Cursor {
+        let mut cursor = Cursor::default();
+        records.into_iter().for_each(|record| cursor.merge_record(record).unwrap());
+        cursor
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn a_cursor_is_the_set_of_acked_messages_and_its_records_rebuild_it(
+            acks in prop::collection::vec((0..12u64, 0..BATCH, prop::bool::weighted(0.03)), 0..80),
+        ) {
+            let (mut cursor, mut model, mut deltas) = (Cursor::default(), BTreeSet::new(), vec![]);
+            for (offset, index, cumulative) in acks {
+                let mut delta = Cursor::starting_at(if cumulative { offset } else { 0 });
+                model.extend((0..delta.floor).flat_map(|below| (0..BATCH).map(move |i| (below, i))));
+                let mut unacked = Unacked::all(BATCH);
+                unacked.ack(index..index + 1);
+                delta.ack(offset, unacked);
+                model.insert((offset, index));
+                deltas.extend(delta.to_records(1));
+                cursor.merge(delta);
+            }
+            for (offset, index) in (0..13).flat_map(|offset| (0..BATCH).map(move |i| (offset, i))) {
+                let in_batch = cursor.unacked_in(offset).is_some_and(|left| !left.contains(index));
+                prop_assert_eq!(cursor.is_acked(offset) || in_batch, model.contains(&(offset, index)));
+            }
+            prop_assert!(!cursor.is_acked(cursor.floor));
+            prop_assert_eq!(&restored(deltas), &cursor);
+            prop_assert_eq!(&restored(cursor.to_records(1)), &cursor);
+        }
+    }
+
+    #[test]
+    fn any_number_of_holes_is_stored_in_records_of_bounded_size() {
+        let mut cursor = Cursor::default();
+        for offset in 1..500_000 {
+            cursor.ack(offset, if offset % 2 == 0 { Unacked::default() } else { Unacked::all(2) });
+        }
+        let records = cursor.to_records(1);
+        assert!(records.iter().all(|record| prost::Message::encoded_len(record) < 2 << 20));
+        assert!(records.len() > 1 && restored(records) == cursor);
+    }
+}

@@ -1,0 +1,166 @@
+//! The producer table: each name's last stored sequence id. It reflects confirmed entries only,
+//! so a resend is never dropped on account of a write that then fails. No I/O.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::records::{Producers, producers};
+
+/// Beyond this many names, the longest idle are forgotten early.
+const MAX_MARKS: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub sequence_id: u64,
+    /// Of the entry that set it.
+    pub offset: u64,
+    pub instance: u64,
+    pub broker_time: u64,
+}
+
+/// A length of the data log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extent {
+    pub entries: u64,
+    pub messages: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Marks {
+    marks: HashMap<Arc<str>, Mark>,
+    unsaved: HashSet<Arc<str>>,
+    forgotten_below: u64,
+    /// How much of the log the marks reflect, and how much they did when last saved.
+    pub covered: Extent,
+    pub saved: Extent,
+}
+
+impl Marks {
+    pub fn get(&self, name: &str) -> Option<Mark> {
+        self.marks.get(name).copied()
+    }
+
+    pub fn set(&mut self, name: Arc<str>, mark: Mark) {
+        self.unsaved.insert(name.clone());
+        self.marks.insert(name, mark);
+    }
+
+    /// Whether the name's mark says what became of the entries that `instance` has sent since the
+    /// log ended at `since`.
+    pub fn can_vouch(&self, name: &str, instance: u64, since: u64) -> bool {
+        match self.get(name) {
+            Some(mark) => mark.instance == instance || mark.offset < since,
+            None => self.forgotten_below <= since,
+        }
+    }
+
+    /// Forgets the names that are not attached and were last used before `time`.
+    pub fn expire(&mut self, mut time: u64, is_attached: impl Fn(&str) -> bool) {
+        if let Some(excess) = self.marks.len().checked_sub(MAX_MARKS + 1) {
+            let mut times: Vec<_> = self.marks.values().map(|mark| mark.broker_time).collect();
+            time = time.max(*times.select_nth_unstable(excess).1 + 1);
+        }
+        // An unsaved mark stays, or a reload would bring back its older, saved self.
+        let is_idle = |name: &Arc<str>, mark: &mut Mark| {
+            mark.broker_time < time && !is_attached(name) && !self.unsaved.contains(name)
+        };
+        for (_, mark) in self.marks.extract_if(is_idle) {
+            self.forgotten_below = self.forgotten_below.max(mark.offset + 1);
+        }
+    }
+
+    /// A record of the marks that changed since the last, or of all.
+    pub fn save(&mut self, all: bool) -> Producers {
+        let mut names: Vec<_> = self.unsaved.drain().collect();
+        if all {
+            names = self.marks.keys().cloned().collect();
+        }
+        let marks = names.iter().map(|name| {
+            let Mark { sequence_id, offset, instance, broker_time } = self.marks[name];
+            producers::Mark { name: name.to_string(), sequence_id, offset, instance, broker_time }
+        });
+        self.saved = self.covered;
+        Producers {
+            marks: marks.collect(),
+            covered_entries: self.covered.entries,
+            covered_messages: self.covered.messages,
+            forgotten_below: self.forgotten_below,
+        }
+    }
+
+    pub fn restore(&mut self, record: Producers) {
+        for producers::Mark { name, sequence_id, offset, instance, broker_time } in record.marks {
+            self.marks.insert(name.into(), Mark { sequence_id, offset, instance, broker_time });
+        }
+        self.covered =
+            Extent { entries: record.covered_entries, messages: record.covered_messages };
+        self.saved = self.covered;
+        self.forgotten_below = record.forgotten_below;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mark(offset: u64) -> Mark {
+        Mark { sequence_id: offset * 10, offset, instance: 7, broker_time: offset }
+    }
+
+    #[test]
+    fn deltas_rebuild_the_table() {
+        let (mut marks, mut restored) = (Marks::default(), Marks::default());
+        for (name, offset) in [("a", 0), ("b", 1), ("a", 2)] {
+            marks.set(name.into(), mark(offset));
+            marks.covered = Extent { entries: offset + 1, messages: 5 };
+            let delta = marks.save(false);
+            assert_eq!(delta.marks.len(), 1);
+            restored.restore(delta);
+        }
+        assert_eq!((&restored.marks, restored.covered), (&marks.marks, marks.covered));
+    }
+
+    #[test]
+    fn a_producer_is_told_when_its_mark_cannot_be_trusted() {
+        let mut marks = Marks::default();
+        assert!(marks.can_vouch("p", 7, 0), "nothing was ever stored");
+        marks.set("p".into(), mark(5));
+        assert!(marks.can_vouch("p", 7, 0));
+        assert!(marks.can_vouch("p", 8, 6), "the namesake wrote before this instance attached");
+        assert!(!marks.can_vouch("p", 8, 5), "a namesake has written since");
+
+        marks.save(false);
+        marks.expire(100, |_| true);
+        assert!(marks.can_vouch("p", 7, 0), "an attached name is kept");
+        marks.expire(100, |_| false);
+        let mut restored = Marks::default();
+        restored.restore(marks.save(true));
+        assert!(!restored.can_vouch("p", 7, 5));
+        assert!(restored.can_vouch("p", 7, 6));
+    }
+
+    #[test]
+    fn a_forgotten_mark_does_not_come_back_as_its_older_self() {
+        let (mut marks, mut restored) = (Marks::default(), Marks::default());
+        marks.set("p".into(), mark(1));
+        marks.covered.entries = 2;
+        restored.restore(marks.save(false));
+        marks.set("p".into(), mark(2));
+        marks.covered.entries = 3;
+        marks.expire(100, |_| false);
+        restored.restore(marks.save(false));
+        assert_ne!(restored.get("p"), Some(mark(1)));
+    }
+
+    #[test]
+    fn the_table_is_bounded() {
+        let mut marks = Marks::default();
+        (0..MAX_MARKS as u64 + 50).for_each(|n| marks.set(n.to_string().into(), mark(n)));
+        marks.save(false);
+        marks.expire(0, |_| false);
+        assert_eq!(
+            (marks.marks.len(), marks.get("49"), marks.get("50")),
+            (MAX_MARKS, None, Some(mark(50)))
+        );
+    }
+}

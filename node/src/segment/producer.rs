@@ -1,0 +1,166 @@
+//! A producer's attachment, as a front end holds it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use geminga_proto::entry::{self, Entry, METADATA_ALLOWANCE};
+use geminga_proto::{Error, ErrorKind, Position, Result, check_label};
+use geminga_storage::LogView;
+
+use super::handle::attached_in_time;
+use super::marks::Mark;
+use super::{Attachment, SegmentHandle, envelope};
+use crate::broker::UNCONFIRMED_BYTES;
+
+/// What an entry costs beyond its own bytes while it awaits its quorum.
+const ENTRY_OVERHEAD: usize = 384;
+const SEARCH_STEP: u64 = 1024;
+/// Keeps the answer to an attachment well within a frame.
+const MAX_MISSED_RECEIPTS: usize = 500_000;
+
+pub struct ProducerOptions {
+    pub name: String,
+    pub attachment: Attachment,
+    pub resume: Option<Resume>,
+}
+
+/// What a producer knew when its last attachment broke.
+#[derive(Clone, Copy, Debug)]
+pub struct Resume {
+    /// The lowest sequence id without a receipt.
+    pub sequence_id: u64,
+    pub log_end: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Receipt {
+    pub sequence_id: u64,
+    /// `None` for a duplicate.
+    pub position: Option<Position>,
+}
+
+pub struct Attached {
+    pub last_sequence_id: Option<u64>,
+    pub missed: Vec<Receipt>,
+    pub outcome_unknown: bool,
+    pub log_end: u64,
+}
+
+/// Detaches when dropped. Entries that were accepted are still stored.
+pub struct Producer {
+    segment: SegmentHandle,
+    name: Arc<str>,
+    token: u64,
+    /// Once one send is refused so are all later ones, or the mark would pass an unstored send.
+    refusal: Option<Error>,
+}
+
+impl SegmentHandle {
+    pub async fn attach_producer(&self, options: ProducerOptions) -> Result<(Producer, Attached)> {
+        let ProducerOptions { name, attachment, resume } = options;
+        check_label("producer name", &name)?;
+        let (name, token) = (Arc::<str>::from(name), self.broker.unique_number());
+        // Made first, so that it detaches even if this future is dropped.
+        let producer = Producer { segment: self.clone(), name: name.clone(), token, refusal: None };
+        let attach = self.ask(move |segment, reply| {
+            segment.attach_producer(name, token, attachment, resume, reply)
+        });
+        let (mut attached, mark, log) = attached_in_time(attach).await?;
+        if let (Some(mark), Some(resume), false) = (mark, resume, attached.outcome_unknown) {
+            attached.missed = find_receipts(&log, mark, resume).await?;
+        }
+        Ok((producer, attached))
+    }
+}
+
+impl Producer {
+    /// Queues entries, waiting while the node has too much unconfirmed. The future that it
+    /// returns gives their receipts. If one is refused, receipts stop short of it, and
+    /// [`Self::refusal`] says why.
+    pub async fn publish(
+        &mut self,
+        entries: Vec<Bytes>,
+    ) -> impl Future<Output = Result<Vec<Receipt>>> + use<> {
+        let mut accepted = Vec::with_capacity(entries.len());
+        let mut entries = entries.into_iter();
+        while let Some(bytes) = entries.next().filter(|_| self.refusal.is_none()) {
+            match self.check(bytes) {
+                Ok(entry) => accepted.push(entry),
+                Err(error) => self.refusal = Some(error),
+            }
+        }
+        let weight: usize = accepted.iter().map(|entry| ENTRY_OVERHEAD + entry.bytes().len()).sum();
+        let budget = self.segment.broker.unconfirmed_bytes.clone();
+        let permit = budget.acquire_many_owned(weight.min(UNCONFIRMED_BYTES) as u32).await.ok();
+        let (name, token) = (self.name.clone(), self.token);
+        self.segment
+            .ask(move |segment, reply| segment.publish(name, token, accepted, permit, reply))
+    }
+
+    fn check(&self, bytes: Bytes) -> Result<Entry> {
+        let limit = self.segment.broker.settings.max_message_size;
+        let entry = Entry::parse(bytes)?;
+        if entry.payload_size() > limit {
+            return Err(entry::too_large(entry.payload_size(), limit));
+        }
+        if entry.bytes().len() - entry.payload_size() > METADATA_ALLOWANCE {
+            let message =
+                format!("a message's metadata is over the limit of {METADATA_ALLOWANCE} bytes");
+            return Err(Error::new(ErrorKind::MessageTooLarge, message));
+        }
+        // A reload rebuilds each name's mark from the names in the entries.
+        if entry.producer_name() != &*self.name {
+            return Err(Error::invalid(format!(
+                "an entry does not carry the producer's name, {}",
+                self.name
+            )));
+        }
+        Ok(entry)
+    }
+
+    pub fn refusal(&self) -> Option<&Error> {
+        self.refusal.as_ref()
+    }
+
+    /// Returns when the segment is no longer served here.
+    pub async fn ended(&self) -> Error {
+        self.segment.ended().await
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        let (name, token) = (self.name.clone(), self.token);
+        self.segment.tell(move |segment| segment.detach_producer(&name, token));
+    }
+}
+
+/// Reads back from a producer's last entry to find where its unreceipted ones were stored.
+async fn find_receipts(log: &LogView, mark: Mark, resume: Resume) -> Result<Vec<Receipt>> {
+    let lowest = log.start().max(resume.log_end);
+    let mut receipts = Vec::new();
+    let mut end = mark.offset + 1;
+    let mut is_complete = mark.sequence_id < resume.sequence_id;
+    while !is_complete && end > lowest && receipts.len() < MAX_MISSED_RECEIPTS {
+        let start = end.saturating_sub(SEARCH_STEP).max(lowest);
+        let visit = |offset, stored: Bytes| {
+            let (envelope, entry) = envelope::unwrap(&stored)?;
+            if envelope.producer_instance == mark.instance {
+                let entry = Entry::parse(entry)?;
+                is_complete |= entry.first_sequence_id() <= resume.sequence_id;
+                let sequence_id = entry.last_sequence_id();
+                if sequence_id >= resume.sequence_id {
+                    receipts.push(Receipt { sequence_id, position: log.position(offset) });
+                }
+            }
+            Ok(())
+        };
+        // Retention may be removing these entries just now; the next attachment will know.
+        log.replay(start..end, visit)
+            .await
+            .map_err(|error| Error::unavailable(error.to_string()))?;
+        end = start;
+    }
+    receipts.sort_unstable_by_key(|receipt| receipt.sequence_id);
+    Ok(receipts)
+}

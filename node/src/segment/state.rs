@@ -1,0 +1,62 @@
+//! Writing cursors and the producer table to the state log, and keeping that log short.
+
+use geminga_proto::versioned::Versioned;
+
+use super::Segment;
+use crate::records::StateRecord;
+use crate::records::state_record::Record;
+
+/// A snapshot is not worth taking before this many bytes of deltas.
+const MIN_DELTA_BYTES: usize = 256 << 10;
+
+/// A snapshot is due once the deltas outweigh the last one, which keeps both the replay and the
+/// rewriting proportional to the state. Each load starts with one, as it adds a ledger.
+#[derive(Default)]
+pub struct Snapshots {
+    bytes_until_next: usize,
+}
+
+impl Segment {
+    /// Appends records of a change that is already made in memory.
+    pub(super) fn save(&mut self, records: impl IntoIterator<Item = Record>) {
+        let bytes = self.append_state(records);
+        match self.snapshots.bytes_until_next.checked_sub(bytes) {
+            Some(left) => self.snapshots.bytes_until_next = left,
+            None => self.take_snapshot(),
+        }
+    }
+
+    pub(super) fn save_marks(&mut self) {
+        if self.marks.saved != self.marks.covered {
+            let delta = self.marks.save(false);
+            self.save([Record::Producers(delta)]);
+            self.bytes_to_replay = 0;
+        }
+    }
+
+    fn take_snapshot(&mut self) {
+        let start = self.state.log.next_offset();
+        let mut records = vec![Record::Producers(self.marks.save(true))];
+        for subscription in self.subscriptions.values() {
+            records.extend(
+                subscription
+                    .id
+                    .iter()
+                    .flat_map(|&id| subscription.cursor.to_records(id))
+                    .map(Record::Acks),
+            );
+        }
+        self.snapshots.bytes_until_next = self.append_state(records).max(MIN_DELTA_BYTES);
+        self.state.when_confirmed(move |segment| segment.state.log.trim(start));
+    }
+
+    fn append_state(&mut self, records: impl IntoIterator<Item = Record>) -> usize {
+        let mut bytes = 0;
+        for record in records {
+            let stored = StateRecord { record: Some(record) }.to_stored();
+            bytes += stored.len();
+            self.state.log.append(stored);
+        }
+        bytes
+    }
+}

@@ -1,0 +1,155 @@
+//! Lays a TOML file, the environment and the command line over the defaults, in that order.
+
+use std::path::{Path, PathBuf};
+
+use geminga_proto::{Error, Result};
+
+use super::{ALIASES, KEYS, Settings};
+
+const ENV_PREFIX: &str = "GEMINGA_";
+/// Client commands read this, and it may well be set where a node runs.
+const CLIENT_VARIABLE: &str = "GEMINGA_URL";
+
+#[derive(Default)]
+pub struct Sources {
+    pub file: Option<PathBuf>,
+    pub environment: Vec<(String, String)>,
+    /// Each is the flag as typed, a key and a value.
+    pub flags: Vec<(&'static str, String, String)>,
+}
+
+impl Sources {
+    /// Blocks while it reads the file.
+    pub fn resolve(self) -> Result<Settings> {
+        let mut settings = Settings::default();
+        if let Some(path) = &self.file {
+            apply_file(&mut settings, path).map_err(|error| error.context(path.display()))?;
+        }
+        for (variable, value) in &self.environment {
+            if variable.starts_with(ENV_PREFIX) && variable != CLIENT_VARIABLE {
+                let spell =
+                    |key: &str| format!("{ENV_PREFIX}{}", key.to_uppercase().replace('.', "_"));
+                apply(&mut settings, variable, value, spell)
+                    .map_err(|error| error.context("environment"))?;
+            }
+        }
+        for (flag, key, value) in &self.flags {
+            apply(&mut settings, key, value, str::to_owned).map_err(|error| error.context(flag))?;
+        }
+        Ok(settings)
+    }
+}
+
+fn apply_file(settings: &mut Settings, path: &Path) -> Result<()> {
+    let text = std::fs::read_to_string(path).map_err(|error| Error::invalid(error.to_string()))?;
+    let table = text.parse::<toml::Table>().map_err(|error| Error::invalid(error.to_string()))?;
+    apply_table(settings, "", table)
+}
+
+fn apply_table(settings: &mut Settings, prefix: &str, table: toml::Table) -> Result<()> {
+    fn text(value: toml::Value) -> String {
+        match value {
+            toml::Value::String(text) => text,
+            toml::Value::Array(items) => items.into_iter().map(text).collect::<Vec<_>>().join(","),
+            other => other.to_string(),
+        }
+    }
+
+    table.into_iter().try_for_each(|(name, value)| match value {
+        toml::Value::Table(table) => apply_table(settings, &format!("{prefix}{name}."), table),
+        value => apply(settings, &format!("{prefix}{name}"), &text(value), str::to_owned),
+    })
+}
+
+/// `spell` gives a key as this source writes it.
+fn apply(
+    settings: &mut Settings,
+    name: &str,
+    value: &str,
+    spell: impl Fn(&str) -> String,
+) -> Result<()> {
+    let spellings = || {
+        let own = KEYS.iter().map(|&(key, _)| (key, key));
+        own.chain(ALIASES.iter().copied()).map(|(name, key)| (spell(name), key))
+    };
+    let known = spellings().find(|(spelling, _)| spelling == name);
+    let Some((_, set)) = known.and_then(|(_, key)| KEYS.iter().find(|(known, _)| *known == key))
+    else {
+        let likeness = |spelling: &String| (strsim::sorensen_dice(spelling, name) * 1e6) as u32;
+        let nearest =
+            spellings().map(|(spelling, _)| spelling).max_by_key(likeness).unwrap_or_default();
+        return Err(Error::invalid(format!("unknown setting {name:?}; did you mean {nearest}?")));
+    };
+    set(settings, value)
+        .map_err(|expected| Error::invalid(format!("{name} is {value:?}, but expected {expected}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolve(
+        file: &str,
+        environment: &[(&str, &str)],
+        flags: &[(&str, &str)],
+    ) -> Result<Settings> {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("geminga.toml");
+        std::fs::write(&path, file).unwrap();
+        Sources {
+            file: Some(path),
+            environment: environment
+                .iter()
+                .map(|&(name, value)| (name.into(), value.into()))
+                .collect(),
+            flags: flags.iter().map(|&(key, value)| ("--set", key.into(), value.into())).collect(),
+        }
+        .resolve()
+    }
+
+    #[test]
+    fn later_layers_win() {
+        let file = "\u{feff}maxMessageSize = 1_000\r\n[listen]\r\ngrpc_port = 1\r\nhttp_port = 1\r\n\
+                    [cluster]\r\npeers = ['1=a:1', '2=b:1']\r\n";
+        let environment = [
+            ("GEMINGA_LISTEN_GRPC_PORT", "2"),
+            ("GEMINGA_LISTEN_HTTP_PORT", "2"),
+            ("GEMINGA_URL", "a:1"),
+            ("HOME", "/"),
+        ];
+        let settings = resolve(file, &environment, &[("listen.http_port", "3")]).unwrap();
+        assert_eq!(
+            (settings.max_message_size, settings.grpc_port, settings.http_port),
+            (1000, 2, 3)
+        );
+        assert_eq!(settings.peers[&2], "b:1");
+    }
+
+    #[test]
+    fn errors_name_the_source_the_key_and_the_fix() {
+        let flag = |key, value| resolve("", &[], &[(key, value)]);
+        for (outcome, expected) in [
+            (
+                resolve("[broker]\nmax_mesage_size = 1", &[], &[]),
+                "did you mean broker.max_message_size?",
+            ),
+            (
+                resolve("[listen]\nbind = 7", &[], &[]),
+                "geminga.toml: listen.bind is \"7\", but expected an IP",
+            ),
+            (resolve("[listen", &[], &[]), "line 1"),
+            (resolve("", &[("GEMINGA_DATA_DIR", "d")], &[]), "did you mean GEMINGA_NODE_DATA_DIR?"),
+            (
+                flag("listen.grpc_port", "0"),
+                "--set: listen.grpc_port is \"0\", but expected a whole",
+            ),
+            (flag("cluster.peers", "1=a:1,1=b:1"), "node 1 appears twice"),
+            (flag("cluster.peers", "1=a:1,2=a:1"), "a:1 appears twice"),
+            (flag("cluster.peers", "1=a:1,b:1"), "ID=HOST:PORT"),
+            (flag("listen.advertise", "a:1"), "without a port"),
+        ] {
+            let message = outcome.unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

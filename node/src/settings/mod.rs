@@ -1,0 +1,192 @@
+//! A node's settings: what they are, their defaults, and the form of each value.
+
+mod layers;
+mod topology;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use geminga_proto::transport::{MAX_MESSAGE_SIZE_LIMIT, split_address};
+use geminga_raft::NodeId;
+use geminga_storage::Rollover;
+use tracing::level_filters::LevelFilter;
+
+pub use layers::Sources;
+pub use topology::Topology;
+
+const MAX_VOTERS: usize = 5;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub node_id: Option<NodeId>,
+    pub data_dir: PathBuf,
+    pub bind: IpAddr,
+    pub advertise: Option<String>,
+    pub grpc_port: u16,
+    pub http_port: u16,
+    pub peer_port: Option<u16>,
+    pub peers: BTreeMap<NodeId, String>,
+    pub session_timeout: Duration,
+    pub election_timeout: Duration,
+    pub snapshot_interval: u64,
+    pub max_message_size: usize,
+    pub cache_bytes: usize,
+    pub write_timeout: Duration,
+    pub producer_expiry: Duration,
+    pub rollover: Rollover,
+    pub retention: Duration,
+    pub log_level: LevelFilter,
+    pub log_json: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        const HOUR: u64 = 3600;
+        Self {
+            node_id: None,
+            data_dir: "data".into(),
+            bind: Ipv4Addr::LOCALHOST.into(),
+            advertise: None,
+            grpc_port: 6660,
+            http_port: 8080,
+            peer_port: None,
+            peers: BTreeMap::new(),
+            session_timeout: Duration::from_secs(3),
+            election_timeout: Duration::from_millis(300),
+            snapshot_interval: 5000,
+            max_message_size: 5 << 20,
+            cache_bytes: 64 << 20,
+            write_timeout: Duration::from_secs(30),
+            producer_expiry: Duration::from_secs(6 * HOUR),
+            rollover: Rollover {
+                max_entries: 1_000_000,
+                max_bytes: 256 << 20,
+                max_age: Duration::from_secs(4 * HOUR),
+            },
+            retention: Duration::from_secs(7 * 24 * HOUR),
+            log_level: LevelFilter::INFO,
+            log_json: false,
+        }
+    }
+}
+
+/// A value's error says what form was expected.
+type Parsed<T> = Result<T, String>;
+type Setter = fn(&mut Settings, &str) -> Parsed<()>;
+
+/// Pulsar's names for settings, and ours.
+const ALIASES: &[(&str, &str)] = &[("maxMessageSize", "broker.max_message_size")];
+
+const KEYS: &[(&str, Setter)] = &[
+    ("node.id", |s, v| node_id(v).map(|id| s.node_id = Some(id))),
+    ("node.data_dir", |s, v| path(v).map(|path| s.data_dir = path)),
+    ("listen.bind", |s, v| v.parse().map(|ip| s.bind = ip).map_err(|_| "an IP address".into())),
+    ("listen.advertise", |s, v| host(v).map(|host| s.advertise = Some(host))),
+    ("listen.grpc_port", |s, v| port(v).map(|port| s.grpc_port = port)),
+    ("listen.http_port", |s, v| port(v).map(|port| s.http_port = port)),
+    ("listen.peer_port", |s, v| port(v).map(|port| s.peer_port = Some(port))),
+    ("cluster.peers", |s, v| peers(v).map(|peers| s.peers = peers)),
+    ("cluster.session_timeout_seconds", |s, v| seconds(v, 1).map(|it| s.session_timeout = it)),
+    ("cluster.election_timeout_ms", |s, v| {
+        number(v, 30..=60_000).map(|it| s.election_timeout = Duration::from_millis(it))
+    }),
+    ("cluster.snapshot_interval", |s, v| count(v, 1).map(|it| s.snapshot_interval = it)),
+    ("broker.max_message_size", |s, v| {
+        number(v, 1..=MAX_MESSAGE_SIZE_LIMIT as u64).map(|it| s.max_message_size = it as usize)
+    }),
+    ("broker.cache_bytes", |s, v| count(v, 0).map(|it| s.cache_bytes = it as usize)),
+    ("broker.write_timeout_seconds", |s, v| seconds(v, 1).map(|it| s.write_timeout = it)),
+    ("broker.producer_expiry_seconds", |s, v| seconds(v, 1).map(|it| s.producer_expiry = it)),
+    ("ledger.max_entries", |s, v| count(v, 1).map(|it| s.rollover.max_entries = it)),
+    ("ledger.max_bytes", |s, v| count(v, 1).map(|it| s.rollover.max_bytes = it)),
+    ("ledger.max_age_seconds", |s, v| seconds(v, 1).map(|it| s.rollover.max_age = it)),
+    ("retention.seconds", |s, v| seconds(v, 0).map(|it| s.retention = it)),
+    ("log.level", |s, v| {
+        one_of(v, &["off", "error", "warn", "info", "debug", "trace"])
+            .map(|level| s.log_level = level.parse().expect("each is a level's name"))
+    }),
+    ("log.format", |s, v| one_of(v, &["text", "json"]).map(|it| s.log_json = it == "json")),
+];
+
+fn number(value: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
+    (value.parse().ok().filter(|number| range.contains(number)))
+        .ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
+}
+
+fn count(value: &str, least: u64) -> Parsed<u64> {
+    number(value, least..=1_000_000_000_000)
+}
+
+fn seconds(value: &str, least: u64) -> Parsed<Duration> {
+    count(value, least).map(Duration::from_secs)
+}
+
+fn port(value: &str) -> Parsed<u16> {
+    number(value, 1..=u16::MAX.into()).map(|port| port as u16)
+}
+
+fn node_id(value: &str) -> Parsed<NodeId> {
+    number(value, 1..=u16::MAX.into())
+}
+
+fn path(value: &str) -> Parsed<PathBuf> {
+    if value.is_empty() { Err("a path".into()) } else { Ok(value.into()) }
+}
+
+fn one_of(value: &str, choices: &[&'static str]) -> Parsed<&'static str> {
+    (choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(value)))
+        .ok_or_else(|| format!("one of {}", choices.join(", ")))
+}
+
+/// The host as it appears in an address, so with brackets around IPv6.
+fn host(value: &str) -> Parsed<String> {
+    let host = match value.parse() {
+        Ok(IpAddr::V6(ip)) => format!("[{ip}]"),
+        _ => value.to_owned(),
+    };
+    match split_address(&format!("{host}:1")) {
+        Ok(_) => Ok(host),
+        Err(_) => Err("a host name or IP address, without a port".into()),
+    }
+}
+
+fn peers(value: &str) -> Parsed<BTreeMap<NodeId, String>> {
+    let mut peers = BTreeMap::new();
+    for entry in value.split(',').map(str::trim) {
+        let (id, address) = (entry.split_once('='))
+            .and_then(|(id, address)| Some((node_id(id.trim()).ok()?, address.trim().to_owned())))
+            .filter(|(_, address)| split_address(address).is_ok())
+            .ok_or_else(|| format!("ID=HOST:PORT for each node, with ids from 1, not {entry:?}"))?;
+        if peers.values().any(|listed| *listed == address) {
+            return Err(format!("each address once, but {address} appears twice"));
+        }
+        if peers.insert(id, address).is_some() {
+            return Err(format!("each node once, but node {id} appears twice"));
+        }
+    }
+    if peers.len() > MAX_VOTERS { Err(format!("at most {MAX_VOTERS} nodes")) } else { Ok(peers) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_setting_with_its_default() {
+        let manual = include_str!("../../../docs/settings.md");
+        let rows: Vec<Vec<_>> = (manual.lines().filter(|line| line.starts_with("| `")))
+            .map(|line| line.split('|').map(str::trim).collect())
+            .collect();
+        let documented: Vec<_> = rows.iter().map(|row| row[1].trim_matches('`')).collect();
+        assert_eq!(documented, KEYS.iter().map(|(key, _)| *key).collect::<Vec<_>>());
+
+        let mut settings = Settings::default();
+        for ((_, set), row) in KEYS.iter().zip(&rows).filter(|(_, row)| row[2].starts_with('`')) {
+            set(&mut settings, row[2].trim_matches('`')).unwrap();
+        }
+        assert_eq!(format!("{settings:?}"), format!("{:?}", Settings::default()));
+    }
+}

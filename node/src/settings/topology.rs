@@ -1,0 +1,112 @@
+//! Works out who a node is and where it is reached, from settings that may leave that implicit.
+
+use std::collections::BTreeMap;
+
+use geminga_proto::transport::split_address;
+use geminga_proto::{Error, Result};
+use geminga_raft::NodeId;
+
+use super::Settings;
+
+const DEFAULT_PEER_PORT: u16 = 6670;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topology {
+    pub node: NodeId,
+    /// The host that clients are told to dial.
+    pub host: String,
+    pub peer_port: u16,
+    /// Never empty: a single node lists itself.
+    pub peers: BTreeMap<NodeId, String>,
+}
+
+impl Topology {
+    pub fn of(settings: &Settings) -> Result<Self> {
+        let bound_host = super::host(&settings.bind.to_string())
+            .ok()
+            .filter(|_| !settings.bind.is_unspecified());
+        let own_host = settings.advertise.clone().or(bound_host);
+        if settings.peers.is_empty() {
+            let host = own_host.ok_or_else(|| {
+                Error::invalid(format!(
+                    "--bind {} needs --advertise HOST, for clients to dial",
+                    settings.bind
+                ))
+            })?;
+            let node = settings.node_id.unwrap_or(1);
+            let peer_port = settings.peer_port.unwrap_or(DEFAULT_PEER_PORT);
+            let peers = BTreeMap::from([(node, format!("{host}:{peer_port}"))]);
+            return Ok(Self { node, host, peer_port, peers });
+        }
+
+        let node = match settings.node_id {
+            Some(node) => node,
+            None => infer_node(settings, own_host.as_deref())?,
+        };
+        let address = (settings.peers.get(&node))
+            .ok_or_else(|| Error::invalid(format!("--peers does not list this node, {node}")))?;
+        let (host, port) = split_address(address)?;
+        let host_ip = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().ok();
+        let is_elsewhere =
+            !settings.bind.is_unspecified() && host_ip.is_some_and(|ip| ip != settings.bind);
+        // With --advertise, something may forward from that address to this one.
+        if is_elsewhere && settings.advertise.is_none() {
+            return Err(Error::invalid(format!(
+                "--peers puts node {node} at {address}, but it listens on {}; set --bind",
+                settings.bind
+            )));
+        }
+        Ok(Self {
+            node,
+            host: settings.advertise.clone().unwrap_or_else(|| host.to_owned()),
+            peer_port: settings.peer_port.unwrap_or(port),
+            peers: settings.peers.clone(),
+        })
+    }
+}
+
+fn infer_node(settings: &Settings, own_host: Option<&str>) -> Result<NodeId> {
+    let mut candidates = (settings.peers.iter()).filter(|(_, address)| {
+        split_address(address).is_ok_and(|(host, _)| Some(host) == own_host)
+    });
+    match (candidates.next(), candidates.next()) {
+        (Some((&node, _)), None) => Ok(node),
+        _ => Err(Error::invalid("cannot tell which of --peers is this node; give --node-id")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn topology(bind: &str, node_id: Option<u64>, peers: &str) -> Result<Topology> {
+        let peers = super::super::peers(peers).unwrap_or_default();
+        Topology::of(&Settings {
+            bind: bind.parse().unwrap(),
+            node_id,
+            peers,
+            ..Settings::default()
+        })
+    }
+
+    #[test]
+    fn a_node_finds_itself_in_its_peers() {
+        let found = topology("127.0.0.2", None, "1=127.0.0.1:1,2=127.0.0.2:7").unwrap();
+        assert_eq!((found.node, &*found.host, found.peer_port), (2, "127.0.0.2", 7));
+        let found = topology("0.0.0.0", Some(1), "1=one:6670,2=two:6670").unwrap();
+        assert_eq!((found.node, &*found.host), (1, "one"));
+        assert_eq!(topology("::1", None, "").unwrap().peers[&1], "[::1]:6670");
+    }
+
+    #[test]
+    fn contradictions_are_refused() {
+        for (outcome, expected) in [
+            (topology("0.0.0.0", None, ""), "needs --advertise"),
+            (topology("127.0.0.1", None, "1=a:1,2=b:1"), "give --node-id"),
+            (topology("127.0.0.1", Some(3), "1=a:1,2=b:1"), "does not list this node"),
+            (topology("127.0.0.1", Some(2), "1=127.0.0.1:1,2=127.0.0.2:1"), "set --bind"),
+        ] {
+            assert!(outcome.unwrap_err().to_string().contains(expected), "{expected}");
+        }
+    }
+}
