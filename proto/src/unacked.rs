@@ -38,10 +38,13 @@ impl Unacked {
     }
 
     pub fn ack(&mut self, indexes: Range<u32>) {
-        for index in indexes {
-            if let Some(word) = self.0.get_mut(index as usize / 64) {
-                *word &= !(1 << (index % 64));
-            }
+        let below = |bound: u32, base: u32| match bound.saturating_sub(base) {
+            64.. => u64::MAX,
+            bits => (1 << bits) - 1,
+        };
+        let words = self.0.iter_mut().zip((0..indexes.end).step_by(64));
+        for (word, base) in words.skip(indexes.start as usize / 64) {
+            *word &= !below(indexes.end, base) | below(indexes.start, base);
         }
         self.trim();
     }

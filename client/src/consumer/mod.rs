@@ -236,6 +236,11 @@ impl Consumer {
         self.shared.state.lock().fault.clone()
     }
 
+    /// Whether the consumer has stopped for good, so that every `receive` now fails.
+    pub fn has_ended(&self) -> bool {
+        self.entries.is_closed() && self.entries.is_empty() && self.unpacked.is_empty()
+    }
+
     /// Waits, up to the client's operation timeout, until every ack is confirmed, then releases
     /// the subscription.
     pub async fn close(self) -> Result<()> {

@@ -46,6 +46,8 @@ struct InFlight {
     bytes: Bytes,
     last_sequence_id: u64,
     messages: Vec<(u64, Reply)>,
+    /// Whether the application chose any of their sequence ids.
+    is_numbered: bool,
     /// Messages that repeat earlier ones. They wait here, as the original may still fail.
     repeats: Vec<(u64, Reply)>,
     memory: OwnedSemaphorePermit,
@@ -65,6 +67,11 @@ pub struct SendQueue {
     /// How many of `in_flight` the current attachment has carried.
     sent: usize,
     last_stored: Option<u64>,
+    /// The highest id ever sent. Automatic ids stay above it, as a failed send may yet be stored.
+    last_packed: Option<u64>,
+    /// The highest id of the application's own that failed. Later ids fail too until it goes back
+    /// to resend, or the mark would pass messages that were never stored.
+    failed_up_to: Option<u64>,
     log_end: u64,
 }
 
@@ -80,6 +87,8 @@ impl SendQueue {
             in_flight: VecDeque::new(),
             sent: 0,
             last_stored: None,
+            last_packed: None,
+            failed_up_to: None,
             log_end: 0,
         }
     }
@@ -111,7 +120,7 @@ impl SendQueue {
         if attached.outcome_unknown {
             let cause = "the broker can no longer tell whether the message was stored";
             let error = Error::new(ErrorKind::OutcomeUnknown, cause);
-            self.in_flight.drain(..).for_each(|entry| entry.fail(&error));
+            self.fail_in_flight(usize::MAX, &error);
         }
         let mut missed = attached.missed.into_iter().peekable();
         let is_stored =
@@ -121,6 +130,7 @@ impl SendQueue {
             entry.succeed(self.segment, receipt.and_then(|it| it.position).map(Position::from));
         }
         self.last_stored = self.last_stored.max(attached.last_sequence_id);
+        self.failed_up_to.take_if(|id| Some(*id) <= self.last_stored);
         self.log_end = attached.log_end;
         self.sent = 0;
     }
@@ -144,9 +154,10 @@ impl SendQueue {
         let mut last =
             self.in_flight.back().map(|entry| entry.last_sequence_id).or(self.last_stored);
         let (mut messages, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut is_numbered = false;
         let mut held: Option<(OwnedSemaphorePermit, Instant)> = None;
         while let Some(next) = self.waiting.front() {
-            let following = last.map_or(Some(0), |last| last.checked_add(1));
+            let following = last.max(self.last_packed).map_or(Some(0), |last| last.checked_add(1));
             let id = next.message.sequence_id.or(following);
             let fits = messages.len() < self.batching.max_messages
                 && bytes + next.size <= self.batching.max_bytes;
@@ -162,6 +173,13 @@ impl SendQueue {
                 _ = reply.send(Err(Error::invalid("the producer has run out of sequence ids")));
                 return;
             };
+            if self.failed_up_to.is_some_and(|failed| id > failed) {
+                self.failed_up_to = Some(id);
+                let cause = "not sent, because an earlier sequence id failed: resend from there";
+                _ = reply.send(Err(Error::invalid(cause)));
+                return;
+            }
+            self.failed_up_to = None;
             if Some(id) <= last {
                 return self.answer_repeat(id, reply, memory);
             }
@@ -169,16 +187,19 @@ impl SendQueue {
                 Some((held, _)) => held.merge(memory),
                 None => held = Some((memory, since)),
             }
+            is_numbered |= message.sequence_id.is_some();
             messages.push(message.with_sequence_id(id));
             replies.push((id, reply));
             (last, bytes) = (Some(id), bytes + size);
         }
         let (Some((memory, since)), Some(last_sequence_id)) = (held, last) else { return };
+        self.last_packed = self.last_packed.max(last);
         let origin = Origin { producer_name: &self.name, publish_time };
         self.in_flight.push_back(InFlight {
             bytes: entry::pack(origin, self.compression, &messages),
             last_sequence_id,
             messages: replies,
+            is_numbered,
             repeats: Vec::new(),
             memory,
             since,
@@ -207,16 +228,27 @@ impl SendQueue {
 
     /// Fails the oldest entry, which the broker has refused. The caller must attach again.
     pub fn refuse_oldest(&mut self, error: &Error) {
-        if let Some(entry) = self.in_flight.pop_front() {
-            entry.fail(error);
-        }
+        let is_numbered = self.in_flight.front().is_some_and(|entry| entry.is_numbered);
+        self.fail_in_flight(if is_numbered { usize::MAX } else { 1 }, error);
     }
 
-    /// The caller must attach again.
+    /// If it is attached, the caller must attach again.
     pub fn fail_all(&mut self, error: &Error) {
-        self.in_flight.drain(..).for_each(|entry| entry.fail(error));
-        self.waiting.drain(..).for_each(|queued| _ = queued.reply.send(Err(error.clone())));
+        self.fail_in_flight(usize::MAX, error);
+        for queued in self.waiting.drain(..) {
+            self.failed_up_to = self.failed_up_to.max(queued.message.sequence_id);
+            _ = queued.reply.send(Err(error.clone()));
+        }
         self.waiting_bytes = 0;
+    }
+
+    fn fail_in_flight(&mut self, count: usize, error: &Error) {
+        for entry in self.in_flight.drain(..count.min(self.in_flight.len())) {
+            if entry.is_numbered {
+                self.failed_up_to = self.failed_up_to.max(Some(entry.last_sequence_id));
+            }
+            entry.fail(error);
+        }
     }
 }
 
@@ -360,6 +392,27 @@ mod tests {
         bench.queue.on_attached(Attached { last_sequence_id: Some(6), ..Default::default() });
         assert_eq!(bench.sent(), [(7, 7)]);
         assert_eq!(id_of(five), None);
+    }
+
+    #[test]
+    fn the_mark_does_not_pass_a_failed_id_before_the_application_goes_back() {
+        let mut bench = Bench::new();
+        _ = [1, 2].map(|id| bench.push(1, Some(id)));
+        bench.queue.fail_all(&Error::new(ErrorKind::Timeout, ""));
+        let [mut three, mut four, ..] = [3, 4, 1, 2, 3].map(|id| bench.push(1, Some(id)));
+        assert_eq!(bench.sent(), [(1, 3)]);
+        assert!(three.try_recv().unwrap().is_err() && four.try_recv().unwrap().is_err());
+    }
+
+    #[test]
+    fn automatic_ids_are_not_reused_on_the_word_of_a_stale_owner() {
+        let mut bench = Bench::new();
+        bench.push(1, None);
+        bench.sent();
+        bench.queue.fail_all(&Error::new(ErrorKind::Timeout, ""));
+        bench.queue.on_attached(Attached::default());
+        bench.push(1, None);
+        assert_eq!(bench.sent(), [(1, 1)]);
     }
 
     #[test]

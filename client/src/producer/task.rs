@@ -123,19 +123,19 @@ impl Task {
             None => std::future::pending().await,
         };
         tokio::select! {
-            biased;
-            response = self.stream.next() => {
-                if let Err(error) = response.and_then(|response| self.on_response(response)) {
-                    self.on_failure(error);
+                    biased;
+                    response = self.stream.next() => {
+                        if let Err(error) = response.and_then(|response| self.on_response(response)) {
+                            self.on_failure(error);
+                        }
+                    }
+                    () = until(expiry) => {
+                        let limit = self.send_timeout.unwrap_or_default();
+                        self.queue.fail_all(&timed_out("no receipt", limit, self.last_error.as_ref()));
+        if self.is_attached { self.reattach(); }
+                    }
+                    () = until(linger) => {}
                 }
-            }
-            () = until(expiry) => {
-                let limit = self.send_timeout.unwrap_or_default();
-                self.queue.fail_all(&timed_out("no receipt", limit, self.last_error.as_ref()));
-                self.reattach();
-            }
-            () = until(linger) => {}
-        }
     }
 
     fn send_ready_entries(&mut self) {

@@ -1,5 +1,5 @@
 //! The `geminga` command, built from this package so that tests never run a stale one.
 
-fn main() -> std::process::ExitCode {
+fn main() {
     geminga::main()
 }

@@ -316,6 +316,16 @@ async fn a_consumer_carries_on_across_failover_without_repeats_or_gaps() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_owner_that_is_cut_off_sends_its_idle_consumers_away() {
+    let mut cluster = nodes(3).start().await;
+    let consumer = subscribe(&cluster.client().await, "t", "s").await;
+    let owner = cluster.owner("t").await;
+    cluster.others(owner).into_iter().for_each(|node| cluster.kill(node));
+    let fault = eventually("a fault", async || consumer.connection_fault()).await;
+    assert_eq!(fault.kind(), ErrorKind::Unavailable);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_member_that_returns_gets_copies_again() {
     let mut cluster = nodes(3).start().await;
     let client = cluster.client().await;
@@ -334,4 +344,13 @@ async fn a_member_that_returns_gets_copies_again() {
             .then_some(())
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_terminated_node_always_exits_with_success() {
+    let mut cluster = nodes(1).build();
+    for _ in 0..30 {
+        cluster.start(1).await;
+        assert!(cluster.terminate(1).await.success());
+    }
 }

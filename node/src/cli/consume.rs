@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use clap::{Args, ValueEnum};
@@ -84,42 +84,48 @@ impl Consume {
         let client = self.connection.connect().await?;
         let builder = client.consumer(&self.topic.to_string(), &self.subscription);
         let mut consumer = builder.initial_position(self.from.into()).subscribe().await?;
-        let outcome = self.copy_out(&mut consumer).await;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let outcome = tokio::select! {
+            outcome = self.copy_out(&mut consumer) => outcome,
+            _ = terminate.recv() => Ok(()),
+            _ = tokio::signal::ctrl_c() => Ok(()),
+        };
         // Whatever went wrong, the acks for what has been written must still be confirmed.
         let closed = consumer.close().await;
         outcome.and(closed.map_err(Into::into))
     }
 
     async fn copy_out(&self, consumer: &mut Consumer) -> Result<()> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let mut left = self.count.unwrap_or(u64::MAX);
-        let mut text = Vec::new();
+        let (mut text, mut written, mut undecodable) = (Vec::new(), Vec::new(), 0);
         while left > 0 {
-            let first = tokio::select! {
-                biased;
-                _ = terminate.recv() => break,
-                _ = interrupt.recv() => break,
-                first = tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), consumer.receive()) => first,
-            };
-            let Ok(first) = first else {
+            let patience = self.timeout.unwrap_or(Duration::MAX);
+            let Ok(first) = tokio::time::timeout(patience, consumer.receive()).await else {
                 // Silence from a cluster that is out of reach does not mean that nothing is left.
-                return consumer.connection_fault().map_or(Ok(()), |fault| Err(fault.into()));
+                consumer.connection_fault().map_or(Ok(()), Err)?;
+                break;
             };
-
-            let (mut next, mut last_id) = (Some(first), None);
-            text.clear();
+            let mut next = Some(first);
             while let Some(Ok(received)) = next.take_if(|next| next.is_ok()) {
                 self.format.append(&received, &mut text)?;
-                (last_id, left) = (Some(received.id), left - 1);
-                next = (left > 0 && text.len() < WRITE_BYTES)
-                    .then(|| consumer.receive().now_or_never())
-                    .flatten();
+                written.push(received.id);
+                left -= 1;
+                let has_room = left > 0 && text.len() < WRITE_BYTES;
+                next = has_room.then(|| consumer.receive().now_or_never()).flatten();
             }
             output::write(&text).await?;
-            last_id.map(|id| consumer.ack_cumulative(id));
-            next.transpose()?;
+            text.clear();
+            written.drain(..).for_each(|id| _ = consumer.ack(id));
+            match next {
+                Some(Err(error)) if consumer.has_ended() => return Err(error.into()),
+                Some(Err(error)) => {
+                    eprintln!("warning: {error}");
+                    undecodable += 1;
+                }
+                _ => {}
+            }
         }
+        ensure!(undecodable == 0, "{undecodable} entries could not be decoded, and stay unacked");
         Ok(())
     }
 }

@@ -7,8 +7,6 @@ mod perf;
 mod produce;
 mod serve;
 
-use std::process::ExitCode;
-
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use geminga_client::{Client, Compression};
@@ -60,17 +58,23 @@ fn compression_parser() -> impl TypedValueParser<Value = Compression> {
     })
 }
 
-/// Runs the `geminga` command with the process's arguments.
-pub fn main() -> ExitCode {
-    let Err(error) = run(Cli::parse().command) else { return ExitCode::SUCCESS };
+/// Runs the `geminga` command with the process's arguments, and exits.
+pub fn main() -> ! {
+    let status = run(Cli::parse().command).map_or_else(report, |()| 0);
+    // An ordinary exit would destroy RocksDB's globals under threads that are still closing it.
+    // Nothing rests on a clean close, and all output has been flushed.
+    signal_hook::low_level::exit(status)
+}
+
+fn report(error: anyhow::Error) -> i32 {
     // The reader of our output has had enough, as `head` does.
     if error.is::<output::ReaderGone>() {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     eprintln!("error: {error:#}");
     match error.downcast_ref::<Error>().map(Error::kind) {
-        Some(ErrorKind::InvalidArgument) => ExitCode::from(2),
-        _ => ExitCode::FAILURE,
+        Some(ErrorKind::InvalidArgument) => 2,
+        _ => 1,
     }
 }
 

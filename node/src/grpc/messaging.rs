@@ -1,7 +1,7 @@
 //! The `Messaging` service: plain messages, carried to and from the owner by the SDK.
 
-use futures::StreamExt;
 use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
 use geminga_client::{
     Client, Consumer, InitialPosition, Message, PendingReceipt, Producer, Receipt, Received,
 };
@@ -16,7 +16,8 @@ use super::producer_pool::ProducerPool;
 use super::{Answer, Outbox, Responses, known, out_of_turn, respond};
 
 const MESSAGES_IN_FLIGHT: usize = 10_000;
-const ACKS_IN_FLIGHT: usize = 10_000;
+/// The memory that one stream's unconfirmed acks may take, and the most for one request.
+const ACK_BYTES: usize = 8 << 20;
 /// Keeps the receipts within the 4 MiB that gRPC clients accept by default.
 const MESSAGES_PER_PUBLISH: usize = 50_000;
 /// What the node holds for each subscriber ahead of its permits.
@@ -154,36 +155,60 @@ async fn subscribe(
     mut requests: Streaming<v1::SubscribeRequest>,
     outbox: Outbox<v1::SubscribeResponse>,
 ) -> Result<()> {
-    use subscribe_response::Response::{AckConfirmed, Delivery, Opened};
+    use subscribe_response::Response::{AckConfirmed, Delivery, Opened, Undecodable};
 
     let send = |response| outbox.send(v1::SubscribeResponse { response: Some(response) });
     send(Opened(subscribe_response::Opened {})).await?;
-    let mut acks = FuturesOrdered::new();
+    let (mut acks, mut ack_bytes) = (FuturesOrdered::new(), 0);
     let mut is_open = true;
     while is_open || !acks.is_empty() {
         tokio::select! {
-            request = requests.message(), if is_open && acks.len() < ACKS_IN_FLIGHT => {
+            request = requests.message(), if is_open && ack_bytes < ACK_BYTES => {
                 match request?.map(|it| it.request) {
                     Some(Some(subscribe_request::Request::Flow(flow))) => {
                         permits = permits.saturating_add(flow.permits.into());
                     }
-                    Some(Some(subscribe_request::Request::Ack(it))) => acks.push_back(ack(consumer, it)),
+                    Some(Some(subscribe_request::Request::Ack(it))) => {
+                        let bytes = weight(&it)?;
+                        ack_bytes += bytes;
+                        acks.push_back(ack(consumer, it).map(move |confirmed| (confirmed, bytes)));
+                    }
                     Some(_) => return Err(out_of_turn("open")),
                     None => is_open = false,
                 }
             }
-            Some(confirmed) = acks.next() => {
+            Some((confirmed, bytes)) = acks.next() => {
+                ack_bytes -= bytes;
                 if let Some(request_id) = confirmed? {
                     send(AckConfirmed(subscribe_response::AckConfirmed { request_id })).await?;
                 }
             }
             received = consumer.receive(), if is_open && permits > 0 => {
-                permits -= 1;
-                send(Delivery(delivery(received?))).await?;
+                match received {
+                    Ok(received) => {
+                        permits -= 1;
+                        send(Delivery(delivery(received))).await?;
+                    }
+                    Err(error) if consumer.has_ended() => return Err(error),
+                    Err(error) => {
+                        let reason = error.to_string();
+                        send(Undecodable(subscribe_response::Undecodable { reason })).await?;
+                    }
+                }
             }
         }
     }
     Ok(())
+}
+
+/// Each id may cost a bitmap as wide as the batch that it claims to be from.
+fn weight(ack: &subscribe_request::Ack) -> Result<usize> {
+    const OVERHEAD: usize = 128;
+    let bytes = ack.ids.iter().map(|id| OVERHEAD + id.batch_size as usize / 8).sum::<usize>();
+    match bytes {
+        0..ACK_BYTES => Ok(OVERHEAD + bytes),
+        _ => Err(Error::invalid("the ack names too many messages; split it")),
+    }
 }
 
 /// Acks now, and resolves to the request id once that is confirmed.

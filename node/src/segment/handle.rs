@@ -54,7 +54,7 @@ impl SegmentHandle {
         let task = async move {
             // Declared first, so that a panic also frees the segment for another load.
             let mut end =
-                End { broker, key, fate, cause: Error::internal("the segment's task failed") };
+                End { broker, key, fate, cause: Error::unavailable("the segment's task failed") };
             match serve(&end.broker, &end.key, &mut inbox).await {
                 Ok(closer) => {
                     tracing::info!("closed");
@@ -90,9 +90,10 @@ impl SegmentHandle {
         self.tell(|segment| job(segment, reply));
         let fate = self.fate.clone();
         async move {
-            match answer.await {
-                Ok(answer) => answer,
-                Err(_) => Err(fate.wait().await.clone()),
+            tokio::select! {
+                biased;
+                Ok(answer) = answer => answer,
+                cause = fate.wait() => Err(cause.clone()),
             }
         }
     }
@@ -118,7 +119,9 @@ async fn serve(
     let session = sessions.borrow_and_update().ok_or_else(expired)?;
     // Boxed, so that a loaded segment does not keep the load's memory.
     let serve = async {
-        Box::pin(Segment::load(broker.clone(), key.clone(), session)).await?.run(inbox).await
+        let segment = Box::pin(Segment::load(broker.clone(), key.clone(), session)).await?;
+        // Any other kind would tell producers that entries in flight were refused.
+        segment.run(inbox).await.map_err(|error| Error::unavailable(error.to_string()))
     };
     tokio::select! {
         outcome = serve => outcome,

@@ -66,6 +66,7 @@ impl Segment {
             producers: HashMap::new(),
             background: FuturesUnordered::new(),
             is_trimming: false,
+            last_in_touch: tokio::time::Instant::now(),
             ending: None,
             broker,
             key,

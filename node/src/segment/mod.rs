@@ -66,6 +66,8 @@ pub struct Segment {
     /// Reads and metadata writes in progress: at most one for each subscription, and a trim.
     background: FuturesUnordered<BoxFuture<'static, Job>>,
     is_trimming: bool,
+    /// When this node was last seen to reach a Raft leader or a quorum of bookies.
+    last_in_touch: Instant,
     ending: Option<Ending>,
 }
 
@@ -138,6 +140,12 @@ impl Segment {
         if waits.into_iter().flatten().any(|since| since.elapsed() >= limit) {
             let message = format!("no quorum of nodes confirmed a write within {limit:?}");
             return self.fail(Error::unavailable(message));
+        }
+        // Cut off, it would never learn of its successor, and its consumers would wait for ever.
+        if self.broker.metadata.leader().is_some() || self.broker.storage.has_quorum() {
+            self.last_in_touch = Instant::now();
+        } else if self.last_in_touch.elapsed() > self.broker.settings.session_timeout {
+            return self.fail(Error::unavailable("the owner is cut off from the other nodes"));
         }
         if self.ending.is_none() {
             let idle_before = ago(self.broker.settings.producer_expiry);

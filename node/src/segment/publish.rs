@@ -80,6 +80,18 @@ impl Segment {
             _ = reply.send(Err(Error::unavailable("the producer has attached again elsewhere")));
             return;
         };
+        // Dropping such an entry as a duplicate would take its new messages with it.
+        let mut highest = producer.accepted;
+        let straddles = |entry: &Entry| {
+            let before = highest;
+            highest = highest.max(Some(entry.last_sequence_id()));
+            Some(entry.first_sequence_id()) <= before && highest > before
+        };
+        if entries.iter().any(straddles) {
+            self.producers.remove(&name);
+            _ = reply.send(Err(Error::invalid("a batch repeats some sequence ids but not all")));
+            return;
+        }
         self.broker_time = self.broker_time.max(unix_millis());
         let (broker_time, instance) = (self.broker_time, producer.attachment.instance);
         let (mut offsets, mut mark, mut bytes) = (Vec::with_capacity(entries.len()), None, 0);

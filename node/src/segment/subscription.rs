@@ -142,7 +142,8 @@ impl Segment {
                 ErrorKind::Busy,
                 format!("subscription {name:?} already has a consumer"),
             )),
-            _ => resume_after.map_or(Ok(None), |position| self.data.log.view().offset(position)),
+            _ => (resume_after.map_or(Ok(None), |position| self.data.log.view().offset(position)))
+                .map_err(|_| Error::unavailable("the consumer has heard from a later owner")),
         };
         let next_offset = match resumed {
             Ok(last) => last.map_or(0, |last| last + 1),
