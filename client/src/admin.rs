@@ -1,73 +1,77 @@
-//! The admin client.
+//! The admin client, and the types of its answers.
 
-use std::time::Duration;
-
+use geminga_proto::entry::Entry;
 use geminga_proto::v1::admin_client::AdminClient;
-use geminga_proto::{Result, v1};
-use serde::Serialize;
-use tonic::transport::Channel;
-use tonic::{Response, Status};
+use geminga_proto::v1::policy_target::Target;
+use geminga_proto::{Error, MessageId, Result, build, transport, v1};
 
-use crate::Client;
+pub use geminga_proto::v1::policies::backlog_quota::Action as QuotaAction;
+pub use geminga_proto::v1::{
+    ClusterStatus, CompactionStatus, InternalStats, PartitionedStats, Policies, Policy, Tenant,
+    Topic, TopicStats, TopicSummary, cluster_status, internal_stats, policies, topic, topic_stats,
+};
 
-/// Inspects and changes topics and the cluster, through any node.
+use crate::{Client, Place, Received};
+
+/// Inspects and changes the cluster, through any node. A call on a partitioned topic applies to
+/// all of its partitions; `NAME-partition-N` names one.
+///
+/// Calls are retried across failovers, so a creation or deletion may report that it was done
+/// already when it was this very call that did it.
 #[derive(Clone)]
 pub struct Admin {
     client: Client,
 }
 
-/// One node's view of the cluster.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct ClusterStatus {
-    pub cluster_id: String,
-    pub answered_by: u64,
-    /// The Raft leader, if the answering node is in touch with one that has a quorum.
-    pub leader: Option<u64>,
-    pub nodes: Vec<NodeStatus>,
+/// What a policy is set on.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope<'a> {
+    Namespace(&'a str),
+    Topic(&'a str),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct NodeStatus {
-    pub id: u64,
-    /// Whether the node holds a session, and so may own topics.
-    pub live: bool,
-    pub peer_address: String,
-    /// Known while the node is live.
-    pub grpc_address: Option<String>,
+impl From<Scope<'_>> for v1::PolicyTarget {
+    fn from(scope: Scope<'_>) -> Self {
+        let target = match scope {
+            Scope::Namespace(namespace) => Target::Namespace(namespace.into()),
+            Scope::Topic(topic) => Target::Topic(topic.into()),
+        };
+        Self { target: Some(target) }
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct TopicInfo {
-    pub name: String,
-    /// Milliseconds since the Unix epoch.
-    pub creation_time: u64,
-    /// `None` if the topic follows the `retention.seconds` setting.
-    pub retention_seconds: Option<u64>,
-    pub segments: Vec<SegmentInfo>,
+/// Makes one call on any node, until it succeeds or fails for good.
+macro_rules! call {
+    ($admin:ident . $method:ident, $request:expr) => {{
+        let (request, client) = (&$request, &$admin.client);
+        let call = |channel| async move { stub(channel).$method(request.to_owned()).await };
+        client.persist(|| client.0.nodes.ask(None, &call)).await.map(|(answer, _)| answer)
+    }};
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct SegmentInfo {
-    pub id: u64,
-    /// `None` if no node has the segment loaded.
-    pub owner: Option<u64>,
-    pub subscriptions: Vec<String>,
-    /// Oldest first.
-    pub ledgers: Vec<LedgerInfo>,
+fn stub(channel: tonic::transport::Channel) -> AdminClient<tonic::transport::Channel> {
+    AdminClient::new(channel).max_decoding_message_size(transport::MAX_FRAME_BYTES)
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct LedgerInfo {
-    pub id: u64,
-    /// `None` while the ledger is open.
-    pub entries: Option<u64>,
-    /// The nodes that were asked to store it.
-    pub nodes: Vec<u64>,
+fn named(topic: &str) -> v1::TopicRequest {
+    v1::TopicRequest { topic: topic.into() }
+}
+
+fn place_request(topic: &str, subscription: &str, place: Place) -> v1::PlaceRequest {
+    v1::PlaceRequest {
+        topic: topic.into(),
+        subscription: subscription.into(),
+        place: Some(place.into()),
+    }
+}
+
+fn tenant_request(tenant: &str, admin_roles: &[String]) -> v1::PutTenantRequest {
+    let settings = build!(Tenant { admin_roles: admin_roles.to_vec() });
+    v1::PutTenantRequest { tenant: tenant.into(), settings: Some(settings) }
+}
+
+fn ids(answer: v1::MessageIds) -> Vec<MessageId> {
+    answer.ids.into_iter().map(MessageId::from).collect()
 }
 
 impl Admin {
@@ -75,62 +79,77 @@ impl Admin {
         Self { client }
     }
 
+    /// One node's view, which it gives without a quorum too.
     pub async fn cluster_status(&self) -> Result<ClusterStatus> {
-        let request = v1::GetClusterStatusRequest {};
-        let status = self
-            .call(request, |mut admin, it| async move { admin.get_cluster_status(it).await })
-            .await?;
-        let nodes = status.nodes.into_iter().map(|node| NodeStatus {
-            id: node.id,
-            live: node.live,
-            peer_address: node.peer_address,
-            grpc_address: node.live.then_some(node.grpc_address),
-        });
-        Ok(ClusterStatus {
-            cluster_id: status.cluster_id,
-            answered_by: status.answered_by,
-            leader: status.leader,
-            nodes: nodes.collect(),
-        })
+        call!(self.get_cluster_status, v1::Empty {})
     }
 
-    /// Fails as `AlreadyExists` if the topic does, which after a failover may be by this very call.
-    pub async fn create_topic(&self, topic: &str) -> Result<()> {
-        let request = v1::CreateTopicRequest { topic: topic.to_owned() };
-        self.call(request, |mut admin, it| async move { admin.create_topic(it).await })
-            .await
-            .map(drop)
+    pub async fn list_tenants(&self) -> Result<Vec<String>> {
+        call!(self.list_tenants, v1::Empty {}).map(|answer| answer.names)
     }
 
-    /// Does not load the topic.
-    pub async fn topic(&self, topic: &str) -> Result<TopicInfo> {
-        let request = v1::GetTopicRequest { topic: topic.to_owned() };
-        let topic =
-            self.call(request, |mut admin, it| async move { admin.get_topic(it).await }).await?;
-        let segments = topic.segments.into_iter().map(|segment| SegmentInfo {
-            id: segment.id,
-            owner: segment.owner,
-            subscriptions: segment.subscriptions,
-            ledgers: (segment.ledgers.into_iter())
-                .map(|v1::topic::Ledger { id, entries, nodes }| LedgerInfo { id, entries, nodes })
-                .collect(),
-        });
-        Ok(TopicInfo {
-            name: topic.name,
-            creation_time: topic.creation_time,
-            retention_seconds: topic.retention_seconds,
-            segments: segments.collect(),
-        })
+    pub async fn tenant(&self, tenant: &str) -> Result<Tenant> {
+        call!(self.get_tenant, v1::TenantRequest { tenant: tenant.into() })
     }
 
-    /// The full names of the topics in `tenant/namespace`, sorted.
-    pub async fn list_topics(&self, namespace: &str) -> Result<Vec<String>> {
+    pub async fn create_tenant(&self, tenant: &str, admin_roles: &[String]) -> Result<()> {
+        call!(self.create_tenant, tenant_request(tenant, admin_roles)).map(drop)
+    }
+
+    pub async fn update_tenant(&self, tenant: &str, admin_roles: &[String]) -> Result<()> {
+        call!(self.update_tenant, tenant_request(tenant, admin_roles)).map(drop)
+    }
+
+    /// Fails as `NotEmpty` while the tenant has namespaces.
+    pub async fn delete_tenant(&self, tenant: &str) -> Result<()> {
+        call!(self.delete_tenant, v1::TenantRequest { tenant: tenant.into() }).map(drop)
+    }
+
+    pub async fn list_namespaces(&self, tenant: &str) -> Result<Vec<String>> {
+        call!(self.list_namespaces, v1::TenantRequest { tenant: tenant.into() })
+            .map(|answer| answer.names)
+    }
+
+    /// `namespace` is `tenant/namespace`.
+    pub async fn create_namespace(&self, namespace: &str) -> Result<()> {
+        let request = v1::CreateNamespaceRequest { namespace: namespace.into(), policies: None };
+        call!(self.create_namespace, request).map(drop)
+    }
+
+    /// Fails as `NotEmpty` while the namespace has topics.
+    pub async fn delete_namespace(&self, namespace: &str) -> Result<()> {
+        call!(self.delete_namespace, v1::NamespaceRequest { namespace: namespace.into() }).map(drop)
+    }
+
+    /// The policies set on the scope itself, without what it inherits.
+    pub async fn policies(&self, scope: Scope<'_>) -> Result<Policies> {
+        call!(self.get_policies, v1::PolicyTarget::from(scope))
+    }
+
+    /// Sets those that `policies` has, and leaves the others as they are.
+    pub async fn set_policies(&self, scope: Scope<'_>, policies: Policies) -> Result<()> {
+        let request = v1::UpdatePoliciesRequest {
+            target: Some(scope.into()),
+            set: Some(policies),
+            clear: vec![],
+        };
+        call!(self.update_policies, request).map(drop)
+    }
+
+    pub async fn clear_policies(&self, scope: Scope<'_>, policies: &[Policy]) -> Result<()> {
+        let clear = policies.iter().map(|&policy| policy.into()).collect();
+        let request = v1::UpdatePoliciesRequest { target: Some(scope.into()), set: None, clear };
+        call!(self.update_policies, request).map(drop)
+    }
+
+    /// Sorted by name.
+    pub async fn list_topics(&self, namespace: &str) -> Result<Vec<TopicSummary>> {
         let (mut topics, mut page_token) = (Vec::new(), String::new());
         loop {
-            let request = v1::ListTopicsRequest { namespace: namespace.to_owned(), page_token };
-            let page = self
-                .call(request, |mut admin, it| async move { admin.list_topics(it).await })
-                .await?;
+            let page = call!(
+                self.list_topics,
+                v1::ListTopicsRequest { namespace: namespace.into(), page_token }
+            )?;
             topics.extend(page.topics);
             page_token = page.next_page_token;
             if page_token.is_empty() {
@@ -139,34 +158,132 @@ impl Admin {
         }
     }
 
-    /// Closes the topic on its owner. Its clients reconnect by themselves.
+    pub async fn create_topic(&self, topic: &str) -> Result<()> {
+        self.create_partitioned_topic(topic, 0).await
+    }
+
+    pub async fn create_partitioned_topic(&self, topic: &str, partitions: u32) -> Result<()> {
+        call!(self.create_topic, v1::PartitionsRequest { topic: topic.into(), partitions })
+            .map(drop)
+    }
+
+    /// Attached producers and consumers follow by themselves. Keys then map to other partitions,
+    /// so their order is not kept across the change.
+    pub async fn grow_topic(&self, topic: &str, partitions: u32) -> Result<()> {
+        call!(self.grow_topic, v1::PartitionsRequest { topic: topic.into(), partitions }).map(drop)
+    }
+
+    /// Does not load the topic.
+    pub async fn topic(&self, topic: &str) -> Result<Topic> {
+        call!(self.get_topic, named(topic))
+    }
+
+    /// Without `force`, fails as `Busy` while clients are attached.
+    pub async fn delete_topic(&self, topic: &str, force: bool) -> Result<()> {
+        call!(self.delete_topic, v1::DeleteTopicRequest { topic: topic.into(), force }).map(drop)
+    }
+
+    /// Closes the topic on its owners. Its clients reconnect by themselves.
     pub async fn unload_topic(&self, topic: &str) -> Result<()> {
-        let request = v1::UnloadTopicRequest { topic: topic.to_owned() };
-        self.call(request, |mut admin, it| async move { admin.unload_topic(it).await })
-            .await
-            .map(drop)
+        call!(self.unload_topic, named(topic)).map(drop)
     }
 
-    /// How long to keep messages that every subscription has acked, rounded up to whole seconds.
-    /// `None` restores the default.
-    pub async fn set_retention(&self, topic: &str, retention: Option<Duration>) -> Result<()> {
-        let seconds =
-            retention.map(|time| time.as_secs().saturating_add((time.subsec_nanos() > 0).into()));
-        let request = v1::SetRetentionRequest { topic: topic.to_owned(), seconds };
-        self.call(request, |mut admin, it| async move { admin.set_retention(it).await })
-            .await
-            .map(drop)
+    /// Refuses all further messages, for good, and returns each partition's last.
+    pub async fn terminate_topic(&self, topic: &str) -> Result<Vec<MessageId>> {
+        call!(self.terminate_topic, named(topic)).map(ids)
     }
 
-    async fn call<Req: Clone, T, F>(
+    /// Starts a compaction; see [`Self::compaction_status`].
+    pub async fn compact_topic(&self, topic: &str) -> Result<()> {
+        call!(self.compact_topic, named(topic)).map(drop)
+    }
+
+    pub async fn compaction_status(&self, topic: &str) -> Result<CompactionStatus> {
+        call!(self.get_compaction_status, named(topic))
+    }
+
+    pub async fn stats(&self, topic: &str) -> Result<TopicStats> {
+        self.partitioned_stats(topic).await.map(|stats| stats.total.unwrap_or_default())
+    }
+
+    pub async fn partitioned_stats(&self, topic: &str) -> Result<PartitionedStats> {
+        call!(self.get_topic_stats, named(topic))
+    }
+
+    /// For one partition, or a plain topic.
+    pub async fn internal_stats(&self, topic: &str) -> Result<InternalStats> {
+        call!(self.get_internal_stats, named(topic))
+    }
+
+    pub(crate) async fn last_message_ids(
         &self,
-        request: Req,
-        method: impl Fn(AdminClient<Channel>, Req) -> F,
-    ) -> Result<T>
-    where
-        F: Future<Output = Result<Response<T>, Status>>,
-    {
-        let call = |channel| method(AdminClient::new(channel), request.clone());
-        self.client.persist(|| self.client.0.nodes.ask(None, &call)).await
+        topic: &str,
+        compacted: bool,
+    ) -> Result<Vec<MessageId>> {
+        call!(
+            self.get_last_message_ids,
+            v1::LastMessageIdsRequest { topic: topic.into(), compacted }
+        )
+        .map(ids)
+    }
+
+    pub async fn create_subscription(
+        &self,
+        topic: &str,
+        subscription: &str,
+        start: Place,
+    ) -> Result<()> {
+        call!(self.create_subscription, place_request(topic, subscription, start)).map(drop)
+    }
+
+    /// Without `force`, fails as `Busy` while consumers are attached.
+    pub async fn delete_subscription(
+        &self,
+        topic: &str,
+        subscription: &str,
+        force: bool,
+    ) -> Result<()> {
+        let request = v1::DeleteSubscriptionRequest {
+            topic: topic.into(),
+            subscription: subscription.into(),
+            force,
+        };
+        call!(self.delete_subscription, request).map(drop)
+    }
+
+    /// Moves a subscription, forgetting its acks.
+    pub async fn seek(&self, topic: &str, subscription: &str, place: Place) -> Result<()> {
+        call!(self.seek, place_request(topic, subscription, place)).map(drop)
+    }
+
+    /// Acks the oldest `count` messages of the backlog or, with `None`, all of it. It is tried on
+    /// one node only, since doing it twice would skip twice as much.
+    pub async fn skip(&self, topic: &str, subscription: &str, count: Option<u64>) -> Result<()> {
+        let (_, channel) = self
+            .client
+            .0
+            .nodes
+            .ask(None, |channel| async { stub(channel).get_topic(named(topic)).await })
+            .await?;
+        let request = v1::SkipMessagesRequest {
+            topic: topic.into(),
+            subscription: subscription.into(),
+            count,
+        };
+        Ok(stub(channel).skip_messages(request).await.map(drop)?)
+    }
+
+    /// The backlog's message at `position`, from 1, without delivering it.
+    pub async fn peek(&self, topic: &str, subscription: &str, position: u64) -> Result<Received> {
+        let request = v1::PeekMessageRequest {
+            topic: topic.into(),
+            subscription: subscription.into(),
+            position,
+        };
+        let peeked = call!(self.peek_message, request)?;
+        let id = MessageId::from(peeked.id.unwrap_or_default());
+        let messages = Received::all_in(&Entry::parse(peeked.entry)?, id.segment, id.position, 0)?;
+        (messages.into_iter().find(|message| message.id == id))
+            .ok_or_else(|| Error::corrupt(format!("{id} is not in its entry")))
     }
 }

@@ -42,13 +42,12 @@ impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
-            let owner = client.locate(&segment).await?;
-            let stub = SegmentsClient::new(client.0.nodes.learn(&owner)?)
-                .max_decoding_message_size(MAX_FRAME_BYTES);
+            let (owner, channel) = client.locate(&segment).await?;
+            let stub = SegmentsClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES);
             let replaced = async {
                 loop {
                     tokio::time::sleep(RELOCATE_INTERVAL).await;
-                    if client.locate(&segment).await.is_ok_and(|now| now != owner) {
+                    if client.locate(&segment).await.is_ok_and(|(now, _)| now != owner) {
                         return Error::unavailable(format!("{owner} is no longer the owner"));
                     }
                 }

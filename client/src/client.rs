@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use geminga_proto::v1::segments_client::SegmentsClient;
-use geminga_proto::{Error, ErrorKind, Result, TopicName, v1};
+use geminga_proto::{Error, ErrorKind, Result, v1};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use tonic::transport::Channel;
 
 use crate::nodes::Nodes;
-use crate::{Admin, ConsumerBuilder, ProducerBuilder};
+use crate::{Admin, ConsumerBuilder, ProducerBuilder, TableView};
 
 /// How long a look-up waits for one node before asking another as well.
-const LOOKUP_PATIENCE: Option<Duration> = Some(Duration::from_millis(100));
+pub(crate) const LOOKUP_PATIENCE: Option<Duration> = Some(Duration::from_millis(100));
 
 /// A connection to a cluster. Clones share their connections and their memory limit.
 #[derive(Clone)]
@@ -61,12 +63,6 @@ impl ClientBuilder {
     }
 }
 
-/// A topic's only segment, and the largest message that it takes.
-pub(crate) struct Route {
-    pub segment: v1::SegmentName,
-    pub max_message_size: usize,
-}
-
 impl Client {
     /// Connects with the default settings. See [`Self::builder`].
     pub async fn connect(urls: &str) -> Result<Self> {
@@ -91,6 +87,16 @@ impl Client {
     /// Prepares a consumer. The topic and the subscription are created if they do not exist.
     pub fn consumer(&self, topic: &str, subscription: &str) -> ConsumerBuilder {
         ConsumerBuilder::new(self.clone(), topic, subscription)
+    }
+
+    /// Prepares a consumer on a temporary subscription of its own, which needs no acks.
+    pub fn reader(&self, topic: &str) -> ConsumerBuilder {
+        self.consumer(topic, &format!("reader-{:016x}", rand::random::<u64>())).temporary(true)
+    }
+
+    /// Reads a topic into a map of each key's latest value, and keeps following it.
+    pub async fn table_view(&self, topic: &str) -> Result<TableView> {
+        TableView::open(self, topic).await
     }
 
     pub fn admin(&self) -> Admin {
@@ -118,35 +124,20 @@ impl Client {
         outcome.unwrap_or_else(|_| Err(timed_out("no answer", timeout, last_error.as_ref())))
     }
 
-    /// Reads the topic's layout from its layout session.
-    pub(crate) async fn route(&self, topic: &TopicName) -> Result<Route> {
-        let open = |channel| async move {
-            let request = v1::WatchLayoutRequest { topic: topic.to_string() };
-            SegmentsClient::new(channel).watch_layout(request).await
-        };
-        let layout = self.0.nodes.ask(LOOKUP_PATIENCE, open).await?.message().await?;
-        let layout = layout.ok_or_else(|| Error::unavailable("the layout session ended"))?;
-        let [segment] = layout.segments[..] else {
-            let message = format!("{topic} has several segments, which needs a newer SDK");
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        };
-        Ok(Route {
-            segment: v1::SegmentName { topic: layout.topic, segment: segment.id },
-            max_message_size: layout.max_message_size as usize,
-        })
-    }
-
-    /// The address of the node that serves a segment.
-    pub(crate) async fn locate(&self, segment: &v1::SegmentName) -> Result<String> {
+    /// The address of the node that serves a segment, and the channel by which to reach it.
+    pub(crate) async fn locate(&self, segment: &v1::SegmentName) -> Result<(String, Channel)> {
         let locate = |channel| async move {
             let request = v1::LocateRequest { segment: Some(segment.clone()) };
             SegmentsClient::new(channel).locate(request).await
         };
-        let located = self.0.nodes.ask(LOOKUP_PATIENCE, locate).await?;
+        let (located, asked) = self.0.nodes.ask(LOOKUP_PATIENCE, locate).await?;
+        if located.relayed {
+            return Ok((located.owner, asked));
+        }
         for node in &located.nodes {
             self.0.nodes.learn(node)?;
         }
-        Ok(located.owner)
+        self.0.nodes.learn(&located.owner).map(|channel| (located.owner, channel))
     }
 }
 
@@ -163,4 +154,12 @@ pub(crate) fn backoff() -> ExponentialBackoff {
 pub(crate) fn timed_out(what: &str, after: Duration, last_error: Option<&Error>) -> Error {
     let cause = last_error.map(|error| format!(" (last error: {error})")).unwrap_or_default();
     Error::new(ErrorKind::Timeout, format!("{what} within {after:?}{cause}"))
+}
+
+/// Returns at the deadline, or never if there is none.
+pub(crate) async fn until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
 }

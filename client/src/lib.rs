@@ -4,7 +4,7 @@
 //! message twice, and a consumer that reconnects goes on where it was.
 //!
 //! ```no_run
-//! use geminga_client::{Client, InitialPosition, Message};
+//! use geminga_client::{Client, Message, Place};
 //!
 //! # async fn example() -> geminga_client::Result<()> {
 //! let client = Client::connect("127.0.0.1:6660").await?;
@@ -14,7 +14,7 @@
 //!
 //! let mut consumer = client
 //!     .consumer("orders", "kitchen")
-//!     .initial_position(InitialPosition::Earliest)
+//!     .start_at(Place::Earliest)
 //!     .subscribe()
 //!     .await?;
 //! let received = consumer.receive().await?;
@@ -24,16 +24,23 @@
 //! # }
 //! ```
 
-mod admin;
+pub mod admin;
 mod attachment;
 mod client;
 mod consumer;
+mod layout;
 mod nodes;
+mod place;
 mod producer;
+mod table_view;
 
-pub use admin::{Admin, ClusterStatus, LedgerInfo, NodeStatus, SegmentInfo, TopicInfo};
+pub use admin::Admin;
 pub use client::{Client, ClientBuilder};
-pub use consumer::{Consumer, ConsumerBuilder, InitialPosition, PendingAck, Received};
+pub use consumer::{Consumer, ConsumerBuilder, PendingAck, Received};
 pub use geminga_proto::entry::{Compression, Message};
+pub use geminga_proto::routing::key_slot;
+pub use geminga_proto::v1::{AccessMode, SubscriptionType};
 pub use geminga_proto::{Error, ErrorKind, MessageId, Position, Result};
+pub use place::Place;
 pub use producer::{PendingReceipt, Producer, ProducerBuilder, Receipt};
+pub use table_view::TableView;

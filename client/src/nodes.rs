@@ -74,11 +74,12 @@ impl Nodes {
     /// next is also asked when one is slow, so only calls that may be repeated should set it.
     ///
     /// Each call starts at another node, so that one with a stale view cannot mislead for long.
+    /// The answer comes with the channel of the node that gave it.
     pub async fn ask<T, F>(
         &self,
         patience: Option<Duration>,
         call: impl Fn(Channel) -> F,
-    ) -> Result<T>
+    ) -> Result<(T, Channel)>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
@@ -90,8 +91,13 @@ impl Nodes {
         let mut causes = Vec::new();
         loop {
             if let Some((address, channel)) = unasked.next() {
-                let answer = call(channel);
-                calls.push(async move { (address, answer.await.map_err(Error::from)) });
+                let answer = call(channel.clone());
+                calls.push(async move {
+                    (
+                        address,
+                        answer.await.map(|it| (it.into_inner(), channel)).map_err(Error::from),
+                    )
+                });
             }
             let next = match patience.filter(|_| unasked.len() > 0) {
                 Some(patience) => tokio::time::timeout(patience, calls.next()).await,
@@ -99,7 +105,7 @@ impl Nodes {
             };
             match next {
                 Err(_slow) => {}
-                Ok(Some((_, Ok(answer)))) => return Ok(answer.into_inner()),
+                Ok(Some((_, Ok(answer)))) => return Ok(answer),
                 Ok(Some((address, Err(error)))) if error.is_retryable() => {
                     causes.push(format!("{address}: {error}"));
                 }

@@ -46,10 +46,9 @@ def publish(stub, topic):
 def consume(stub, topic, ids):
     Request = pb.SubscribeRequest
     requests = queue.Queue()
-    earliest = common.INITIAL_POSITION_EARLIEST
-    opening = Request.Open(
-        topic=topic, subscription="from-python", initial_position=earliest, permits=50
-    )
+    earliest = common.Place(earliest=common.Empty())
+    subscription = common.SubscriptionOptions(name="from-python", start=earliest)
+    opening = Request.Open(topic=topic, subscription=subscription, permits=50)
     requests.put(Request(open=opening))
     responses = stub.Subscribe(iter(requests.get, None))
     assert next(responses).WhichOneof("response") == "opened"
@@ -67,6 +66,34 @@ def consume(stub, topic, ids):
             requests.put(Request(flow=Request.Flow(permits=50)))
     requests.put(None)
     assert list(responses) == []
+
+
+def nack_until_dead(stub, topic):
+    """On a Shared subscription, a message that is nacked twice moves to another topic."""
+    Request = pb.SubscribeRequest
+
+    def subscribe(topic, **more):
+        requests = queue.Queue()
+        earliest = common.Place(earliest=common.Empty())
+        shared = common.SUBSCRIPTION_TYPE_SHARED
+        options = common.SubscriptionOptions(name="s", type=shared, start=earliest)
+        opening = Request.Open(topic=topic, subscription=options, permits=9, **more)
+        requests.put(Request(open=opening))
+        responses = stub.Subscribe(iter(requests.get, None))
+        assert next(responses).WhichOneof("response") == "opened"
+        return requests, responses
+
+    stub.Publish(pb.PublishRequest(topic=topic, messages=[message(7)]))
+    policy = Request.DeadLetter(max_redeliveries=1, topic="dead")
+    requests, responses = subscribe(topic, nack_delay_ms=0, dead_letter=policy)
+    for count in range(2):
+        delivery = next(responses).delivery
+        assert delivery.redelivery_count == count
+        requests.put(Request(nack=Request.Nack(ids=[delivery.id])))
+    dead_requests, dead = subscribe("dead")
+    assert next(dead).delivery.message.payload == b"7"
+    requests.put(None)
+    dead_requests.put(None)
 
 
 def refusal(stub, request):
@@ -88,6 +115,7 @@ def main(publish_address, consume_address, topic):
 
     ids = publish(publisher, topic)
     assert len(ids) == 200
+    nack_until_dead(publisher, "poison")
     consume(services.MessagingStub(grpc.insecure_channel(consume_address)), topic, ids)
 
 

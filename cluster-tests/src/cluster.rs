@@ -117,6 +117,16 @@ impl Cluster {
         self.nodes().map(|node| self.url(node)).collect::<Vec<_>>().join(",")
     }
 
+    pub fn pulsar_url(&self) -> String {
+        format!(
+            "pulsar://{}",
+            self.nodes()
+                .map(|node| format!("{}:6650", self.ip(node)))
+                .collect::<Vec<_>>()
+                .join(",")
+        )
+    }
+
     pub fn peers(&self) -> String {
         self.nodes()
             .map(|node| format!("{node}={}:6670", self.ip(node)))
@@ -270,8 +280,24 @@ impl Cluster {
 
     /// The status and the body, or `None` if the node does not answer.
     pub async fn http_get(&self, node: NodeId, path: &str) -> Option<(u16, String)> {
+        self.http(node, "GET", path, "").await
+    }
+
+    pub async fn http(
+        &self,
+        node: NodeId,
+        method: &str,
+        path: &str,
+        body: &str,
+    ) -> Option<(u16, String)> {
         let mut stream = TcpStream::connect((self.ip(node), 8080)).await.ok()?;
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
+        stream
+            .write_all(
+                format!("{method} {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+                    .as_bytes(),
+            )
+            .await
+            .ok()?;
         let mut response = String::new();
         stream.read_to_string(&mut response).await.ok()?;
         let (head, body) = response.split_once("\r\n\r\n")?;

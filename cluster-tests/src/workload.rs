@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use geminga_client::{
-    Client, Consumer, InitialPosition, Message, PendingReceipt, Producer, Receipt, Received,
+    Client, Consumer, Message, PendingReceipt, Place, Producer, Receipt, Received,
 };
 
 use crate::in_time;
 
 pub async fn subscribe(client: &Client, topic: &str, subscription: &str) -> Consumer {
-    let consumer = client.consumer(topic, subscription).initial_position(InitialPosition::Earliest);
+    let consumer = client.consumer(topic, subscription).start_at(Place::Earliest);
     consumer.subscribe().await.unwrap()
 }
 

@@ -7,6 +7,7 @@ mod broker;
 mod cli;
 mod grpc;
 mod http;
+mod pulsar;
 mod records;
 mod segment;
 mod serve;

@@ -1,29 +1,37 @@
 //! The broker's stored records; see `records.proto`.
 
 use geminga_proto::versioned::Versioned;
+use geminga_raft::Stat;
 
 tonic::include_proto!("geminga.records");
 
-impl Versioned for NodeInfo {
-    const NAME: &'static str = "node record";
+macro_rules! versioned {
+    ($($record:ident => $name:literal,)*) => {
+        $(impl Versioned for $record {
+            const NAME: &'static str = $name;
+        })*
+    };
 }
 
-impl Versioned for Topic {
-    const NAME: &'static str = "topic record";
+versioned! {
+    CompactedEntry => "compacted entry",
+    CompactedIndex => "compacted index",
+    Compaction => "compaction record",
+    Envelope => "entry envelope",
+    Namespace => "namespace record",
+    NodeInfo => "node record",
+    Owner => "ownership record",
+    Schema => "schema",
+    Segment => "segment record",
+    StateRecord => "cursor or producer record",
+    Subscription => "subscription record",
+    Tenant => "tenant record",
+    Topic => "topic record",
 }
 
-impl Versioned for Owner {
-    const NAME: &'static str = "ownership record";
-}
-
-impl Versioned for Subscription {
-    const NAME: &'static str = "subscription record";
-}
-
-impl Versioned for Envelope {
-    const NAME: &'static str = "entry envelope";
-}
-
-impl Versioned for StateRecord {
-    const NAME: &'static str = "cursor or producer record";
+impl Subscription {
+    /// What the subscription's records in the state log carry, given its key's [`Stat`].
+    pub fn id(&self, stat: Stat) -> u64 {
+        stat.created << 16 | u64::from(self.ordinal)
+    }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use futures::FutureExt;
 use geminga_client::Client;
 use geminga_proto::transport;
 use geminga_proto::versioned::Versioned;
@@ -22,10 +23,10 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::broker::Broker;
+use crate::broker::{Broker, Catalog};
 use crate::records::NodeInfo;
 use crate::settings::{Settings, Topology};
-use crate::{grpc, http};
+use crate::{grpc, http, pulsar};
 
 /// Without a quorum nothing can be handed over, and the node leaves after this long.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -44,6 +45,7 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
 
     // Ports first, so that a second node started by mistake leaves no directory behind.
     let grpc_port = Port::bind(settings.bind, settings.grpc_port, "listen.grpc_port")?;
+    let pulsar_port = Port::bind(settings.bind, settings.pulsar_port, "listen.pulsar_port")?;
     let peer_port = Port::bind(settings.bind, topology.peer_port, "listen.peer_port")?;
     let http_port = Port::bind(settings.bind, settings.http_port, "listen.http_port")?;
     let (path, node_id) = (settings.data_dir.clone(), topology.node);
@@ -71,11 +73,20 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         let storage = Storage::start(metadata.clone(), bookie.clone(), &topology.peers)?;
         let grpc_listener = grpc_port.listen()?;
         let client = Client::connect(&dialable(grpc_listener.local_addr()?).to_string()).await?;
-        let info = NodeInfo { grpc_address: format!("{}:{}", topology.host, settings.grpc_port) };
+        let pulsar_listener = pulsar_port.listen()?;
+        let address = |port| format!("{}:{port}", topology.host);
+        let info = NodeInfo {
+            grpc_address: address(settings.grpc_port),
+            pulsar_address: address(settings.pulsar_port),
+            http_address: address(settings.http_port),
+        };
+        let catalog = Catalog(metadata.clone());
+        catalog.initialise().await?;
         let session = Session::open(metadata.clone(), info.to_stored()).await?;
         let cluster = metadata.me().cluster.clone();
         let broker = Arc::new(Broker::new(
             settings.clone(),
+            info.clone(),
             topology.peers.clone(),
             metadata,
             storage,
@@ -83,13 +94,16 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         ));
         let (routes, health) = grpc::routes(broker.clone(), client)?;
         servers.spawn(serve_grpc(grpc_listener, routes));
+        servers.spawn(pulsar::serve(pulsar_listener, broker.clone()).map(Ok));
+        servers.spawn(catalog.reap_deleted_topics().map(Ok));
         servers.spawn(upkeep(broker.clone(), health, node.metrics.clone()));
         _ = node.broker.set(broker);
         tracing::info!(
             node = node_id,
             cluster,
             grpc = info.grpc_address,
-            http = settings.http_port,
+            pulsar = info.pulsar_address,
+            http = info.http_address,
             "serving"
         );
         tokio::select! {

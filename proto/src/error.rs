@@ -26,8 +26,19 @@ pub enum ErrorKind {
     MessageTooLarge,
     NotFound,
     AlreadyExists,
-    /// Another client holds the subscription or the producer name.
+    /// The tenant still has namespaces, or the namespace topics.
+    NotEmpty,
+    /// Other clients hold the subscription, the producer name or the topic.
     Busy,
+    /// Another producer has exclusive access. This one can never send again.
+    Fenced,
+    /// The topic takes no more messages or, for a consumer, has no more.
+    Terminated,
+    /// The backlog is over its quota, which holds producers back. Try again.
+    BacklogFull,
+    /// The backlog is over its quota, which fails sends.
+    QuotaExceeded,
+    IncompatibleSchema,
     /// The request needs something that this version does not have.
     Unsupported,
     /// The producer or consumer was closed.
@@ -39,7 +50,7 @@ pub enum ErrorKind {
 }
 
 /// Each kind's `ErrorInfo` reason and status code.
-const WIRE_FORMS: [(ErrorKind, &str, Code); 12] = [
+const WIRE_FORMS: [(ErrorKind, &str, Code); 18] = [
     (ErrorKind::Unavailable, "UNAVAILABLE", Code::Unavailable),
     (ErrorKind::Timeout, "TIMEOUT", Code::DeadlineExceeded),
     (ErrorKind::OutcomeUnknown, "OUTCOME_UNKNOWN", Code::Unknown),
@@ -48,6 +59,12 @@ const WIRE_FORMS: [(ErrorKind, &str, Code); 12] = [
     (ErrorKind::NotFound, "NOT_FOUND", Code::NotFound),
     (ErrorKind::AlreadyExists, "ALREADY_EXISTS", Code::AlreadyExists),
     (ErrorKind::Busy, "BUSY", Code::FailedPrecondition),
+    (ErrorKind::NotEmpty, "NOT_EMPTY", Code::FailedPrecondition),
+    (ErrorKind::Fenced, "FENCED", Code::FailedPrecondition),
+    (ErrorKind::Terminated, "TERMINATED", Code::FailedPrecondition),
+    (ErrorKind::IncompatibleSchema, "INCOMPATIBLE_SCHEMA", Code::FailedPrecondition),
+    (ErrorKind::QuotaExceeded, "QUOTA_EXCEEDED", Code::ResourceExhausted),
+    (ErrorKind::BacklogFull, "BACKLOG_FULL", Code::ResourceExhausted),
     (ErrorKind::Unsupported, "UNSUPPORTED", Code::Unimplemented),
     (ErrorKind::Closed, "CLOSED", Code::Cancelled),
     (ErrorKind::Corrupt, "CORRUPT", Code::DataLoss),
@@ -75,6 +92,18 @@ impl Error {
         Self::new(ErrorKind::InvalidArgument, message)
     }
 
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::NotFound, message)
+    }
+
+    pub fn unsupported(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unsupported, message)
+    }
+
+    pub fn busy(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Busy, message)
+    }
+
     pub fn corrupt(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Corrupt, message)
     }
@@ -98,7 +127,7 @@ impl Error {
 
     /// Whether the same request may succeed later.
     pub fn is_retryable(&self) -> bool {
-        self.kind == ErrorKind::Unavailable
+        matches!(self.kind, ErrorKind::Unavailable | ErrorKind::BacklogFull)
     }
 
     /// Says what was being done, in front of the cause.

@@ -4,15 +4,19 @@ pub mod entry;
 mod error;
 mod ids;
 mod names;
+mod policies;
+pub mod pulsar;
+pub mod routing;
 pub mod transport;
 pub mod unacked;
 pub mod versioned;
 
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{MessageId, Position};
-pub use names::{Domain, Namespace, TopicName, check_label};
+pub use names::{Domain, Namespace, TopicName, check_label, check_tenant};
 
 /// The generated `geminga.v1` package.
+#[allow(clippy::large_enum_variant, reason = "a stream has one large request, its first")]
 pub mod v1 {
     tonic::include_proto!("geminga.v1");
 
@@ -20,8 +24,16 @@ pub mod v1 {
     pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 }
 
-mod pulsar {
-    tonic::include_proto!("pulsar");
+/// Makes a value of a type that may gain fields, from its default and the fields given.
+#[macro_export]
+macro_rules! build {
+    ($($path:ident)::+ { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
+        let mut built = $($path)::+::default();
+        $(built.$field = $crate::build!(@value $field $($value)?);)*
+        built
+    }};
+    (@value $field:ident) => { $field };
+    (@value $field:ident $value:expr) => { $value };
 }
 
 /// The wall clock, in milliseconds since the Unix epoch.

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use crate::{Error, Result};
 
 const MAX_NAME_BYTES: usize = 255;
+const PARTITION_INFIX: &str = "-partition-";
 
 /// The kind of topic that a name's scheme selects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,16 +41,27 @@ impl Default for Namespace {
 
 impl Namespace {
     fn from_parts(tenant: &str, namespace: &str) -> Result<Self> {
-        for (what, part) in [("tenant", tenant), ("namespace", namespace)] {
-            check_path_part(what, part)?;
-            let allowed = |c: char| c.is_ascii_alphanumeric() || "-_=:.".contains(c);
-            if let Some(bad) = part.chars().find(|&c| !allowed(c)) {
-                return Err(Error::invalid(format!(
-                    "the {what} contains {bad:?}; use letters, digits and - _ = : ."
-                )));
-            }
-        }
+        check_tenant(tenant)?;
+        check_plain("namespace", namespace)?;
         Ok(Self(format!("{tenant}/{namespace}")))
+    }
+
+    pub fn tenant(&self) -> &str {
+        self.0.split('/').next().unwrap_or_default()
+    }
+}
+
+pub fn check_tenant(tenant: &str) -> Result<()> {
+    check_plain("tenant", tenant)
+}
+
+fn check_plain(what: &str, text: &str) -> Result<()> {
+    check_label(what, text)?;
+    match text.chars().find(|&c| !c.is_ascii_alphanumeric() && !"-_=:.".contains(c)) {
+        Some(bad) => Err(Error::invalid(format!(
+            "the {what} contains {bad:?}; use letters, digits and - _ = : ."
+        ))),
+        None => Ok(()),
     }
 }
 
@@ -76,6 +88,7 @@ pub struct TopicName {
     domain: Domain,
     namespace: Namespace,
     local: String,
+    partition: Option<u32>,
 }
 
 impl TopicName {
@@ -87,15 +100,19 @@ impl TopicName {
         &self.namespace
     }
 
-    /// The part after the namespace.
+    /// The part after the namespace, without a partition suffix.
     pub fn local(&self) -> &str {
         &self.local
     }
 
-    /// Whether the name has the form that is kept for partitions: `<topic>-partition-N`.
-    pub fn is_partition(&self) -> bool {
-        (self.local.rsplit_once("-partition-"))
-            .is_some_and(|(_, index)| index.parse::<u32>().is_ok())
+    /// The `N` of `<topic>-partition-N`.
+    pub fn partition(&self) -> Option<u32> {
+        self.partition
+    }
+
+    /// The name of one partition of this topic or, with `None`, of the whole.
+    pub fn with_partition(&self, partition: Option<u32>) -> Self {
+        Self { partition, ..self.clone() }
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -116,9 +133,22 @@ impl TopicName {
                 ));
             }
         };
-        check_path_part("name", local)?;
+        // Clients cut a name at the first infix, so any other use of it would break them.
+        let (local, partition) = match local.split_once(PARTITION_INFIX) {
+            None => (local, None),
+            Some((local, index)) => {
+                let number = index.parse::<u32>().ok().filter(|number| number.to_string() == index);
+                let reserved = || {
+                    Error::invalid(format!(
+                        "{PARTITION_INFIX} may only precede a partition's number"
+                    ))
+                };
+                (local, Some(number.ok_or_else(reserved)?))
+            }
+        };
+        check_label("name", local)?;
         let domain = domain.unwrap_or(Domain::Persistent);
-        Ok(Self { domain, namespace, local: local.to_owned() })
+        Ok(Self { domain, namespace, local: local.to_owned(), partition })
     }
 }
 
@@ -133,7 +163,8 @@ impl FromStr for TopicName {
 
 impl fmt::Display for TopicName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}/{}", self.domain.scheme(), self.namespace, self.local)
+        write!(f, "{}://{}/{}", self.domain.scheme(), self.namespace, self.local)?;
+        self.partition.map_or(Ok(()), |index| write!(f, "{PARTITION_INFIX}{index}"))
     }
 }
 
@@ -147,18 +178,13 @@ pub fn check_label(what: &str, text: &str) -> Result<()> {
         "contains a control character".to_owned()
     } else if text.trim() != text {
         "starts or ends with white space".to_owned()
+    } else if text == "." || text == ".." {
+        // HTTP clients collapse these in a URL, so such a name could not be administered.
+        format!("may not be {text:?}")
     } else {
         return Ok(());
     };
     Err(Error::invalid(format!("the {what} {fault}")))
-}
-
-fn check_path_part(what: &str, text: &str) -> Result<()> {
-    // HTTP clients collapse these in a URL, so such a name could not be administered.
-    if text == "." || text == ".." {
-        return Err(Error::invalid(format!("the {what} may not be {text:?}")));
-    }
-    check_label(what, text)
 }
 
 /// Escapes and shortens text, which may be anything, for an error message.
@@ -198,6 +224,9 @@ mod tests {
             ("a b/c/t", "the tenant contains ' '"),
             ("t\r", "control character"),
             ("t ", "white space"),
+            ("t-partition-log", "may only precede"),
+            ("t-partition-01", "may only precede"),
+            ("t-partition-1-partition-2", "may only precede"),
             ("..", "may not be"),
             (&"é".repeat(128), "longer than 255 bytes"),
         ] {
@@ -208,9 +237,9 @@ mod tests {
     }
 
     #[test]
-    fn partition_names_are_recognised() {
-        let is_partition = |text: &str| text.parse::<TopicName>().unwrap().is_partition();
-        assert!(is_partition("t-partition-12"));
-        assert!(!is_partition("t-partition-log"));
+    fn every_topic_can_name_its_partitions() {
+        let longest = "t".repeat(MAX_NAME_BYTES).parse::<TopicName>().unwrap();
+        let partition = longest.with_partition(Some(12));
+        assert_eq!(partition.to_string().parse(), Ok(partition));
     }
 }

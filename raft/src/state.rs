@@ -69,9 +69,11 @@ impl State {
     }
 
     fn apply_txn(&mut self, txn: pb::Txn, time: u64, effects: &mut Effects) -> Outcome {
-        let version_of = |key: &str| self.get(key).map_or(0, |record| record.stat.version);
-        let failed = (txn.conditions.iter())
-            .position(|condition| version_of(&condition.key) != condition.version);
+        let failed = txn.conditions.iter().position(|condition| {
+            let revision =
+                |stat: Stat| if condition.is_creation { stat.created } else { stat.version };
+            self.get(&condition.key).map_or(0, |record| revision(record.stat)) != condition.version
+        });
         if let Some(index) = failed {
             return Outcome::FailedCondition(index as u32);
         }
@@ -167,8 +169,9 @@ mod tests {
         assert_eq!(machine.state.get("k").unwrap().value, "2");
         assert_eq!(machine.state.get("absent"), None);
 
-        machine.run(Txn::new().delete("k"));
+        machine.run(Txn::new().if_created("k", 1).delete("k"));
         machine.run(Txn::new().put("k", "3"));
+        assert_eq!(machine.run(Txn::new().if_created("k", 1)), Outcome::FailedCondition(0));
         assert_eq!(machine.stat("k"), Stat { version: 5, created: 5, ctime: 500, mtime: 500 });
     }
 

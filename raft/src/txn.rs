@@ -41,7 +41,13 @@ impl Txn {
     }
 
     pub fn if_version(mut self, key: impl Into<String>, version: u64) -> Self {
-        self.0.conditions.push(pb::Condition { key: key.into(), version });
+        self.0.conditions.push(pb::Condition { key: key.into(), version, is_creation: false });
+        self
+    }
+
+    /// Requires the key to exist and not to have been deleted since that revision created it.
+    pub fn if_created(mut self, key: impl Into<String>, version: u64) -> Self {
+        self.0.conditions.push(pb::Condition { key: key.into(), version, is_creation: true });
         self
     }
 

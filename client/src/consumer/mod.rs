@@ -1,37 +1,40 @@
 //! Receiving and acknowledging.
 
 mod acks;
+mod builder;
+mod dead_letter;
+mod feed;
 mod task;
 mod window;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use geminga_proto::entry::{Entry, MAX_BATCH_MESSAGES, Message};
-use geminga_proto::unacked::Unacked;
-use geminga_proto::v1::consume_request::Attach;
-use geminga_proto::{Error, ErrorKind, MessageId, Position, Result, TopicName, check_label, v1};
-use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc};
+use geminga_proto::{Error, ErrorKind, MessageId, Position, Result, TopicName, v1};
+use parking_lot::RwLock;
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::Client;
+pub use builder::ConsumerBuilder;
+
+use crate::Place;
 use crate::client::timed_out;
 use acks::Confirmation;
-use task::{Shared, State, Task};
-use window::Window;
+use feed::Feed;
+use task::Config;
 
-/// Where a subscription starts when it is created. An existing one keeps its place.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum InitialPosition {
-    /// After the last message stored so far.
-    #[default]
-    Latest,
-    /// At the oldest message that retention has kept.
-    Earliest,
+/// By segment id.
+type Feeds = Arc<RwLock<BTreeMap<u64, Arc<Feed>>>>;
+
+/// What a segment's task passes to the consumer. The numbers are its feed's epoch.
+enum Arrival {
+    Entry(Arc<Feed>, u64, v1::consume_response::Entry),
+    End(u64, u64),
+    Failed(Error),
 }
 
 /// A message, and where it came from.
@@ -43,11 +46,32 @@ pub struct Received {
     pub producer_name: Arc<str>,
     /// By the producer's clock, in milliseconds since the Unix epoch.
     pub publish_time: u64,
+    /// How often the message, or another of its batch, has been nacked.
+    pub redelivery_count: u32,
+}
+
+impl Received {
+    pub(crate) fn all_in(
+        entry: &Entry,
+        segment: u64,
+        position: Position,
+        redelivery_count: u32,
+    ) -> Result<Vec<Self>> {
+        let producer_name = Arc::<str>::from(entry.producer_name());
+        let received = |(message, index)| Self {
+            id: MessageId::new(segment, position, index, entry.message_count()),
+            message,
+            producer_name: producer_name.clone(),
+            publish_time: entry.publish_time(),
+            redelivery_count,
+        };
+        Ok(entry.messages()?.into_iter().zip(0..).map(received).collect())
+    }
 }
 
 /// Await it to know that an ack is synced on a quorum. Dropping it does not cancel the ack.
 pub struct PendingAck {
-    confirmation: Result<Confirmation>,
+    confirmation: Result<Option<Confirmation>>,
     timeout: Duration,
 }
 
@@ -57,7 +81,8 @@ impl IntoFuture for PendingAck {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            match tokio::time::timeout(self.timeout, self.confirmation?).await {
+            let Some(confirmation) = self.confirmation? else { return Ok(()) };
+            match tokio::time::timeout(self.timeout, confirmation).await {
                 Ok(outcome) => outcome.unwrap_or_else(|_| Err(closed())),
                 Err(_) => Err(timed_out("the ack was not confirmed", self.timeout, None)),
             }
@@ -65,187 +90,172 @@ impl IntoFuture for PendingAck {
     }
 }
 
-/// Settings for a [`Consumer`].
-#[derive(Clone)]
-pub struct ConsumerBuilder {
-    client: Client,
-    topic: String,
-    subscription: String,
-    initial_position: InitialPosition,
-    prefetch_messages: u32,
-    prefetch_bytes: u32,
-}
-
-impl ConsumerBuilder {
-    pub(crate) fn new(client: Client, topic: &str, subscription: &str) -> Self {
-        Self {
-            client,
-            topic: topic.to_owned(),
-            subscription: subscription.to_owned(),
-            initial_position: InitialPosition::default(),
-            prefetch_messages: 20_000,
-            prefetch_bytes: 8 << 20,
-        }
-    }
-
-    pub fn initial_position(mut self, position: InitialPosition) -> Self {
-        self.initial_position = position;
-        self
-    }
-
-    /// How much the consumer holds ahead of [`Consumer::receive`], give or take one entry. The
-    /// default is 20,000 messages or 8 MiB, whichever is reached first.
-    pub fn prefetch(mut self, messages: u32, bytes: u32) -> Self {
-        (self.prefetch_messages, self.prefetch_bytes) = (messages, bytes);
-        self
-    }
-
-    /// Becomes the subscription's one consumer. Fails as `Busy` if it has another.
-    pub async fn subscribe(self) -> Result<Consumer> {
-        let Self {
-            client,
-            topic,
-            subscription,
-            initial_position,
-            prefetch_messages,
-            prefetch_bytes,
-        } = self;
-        let topic: TopicName = topic.parse()?;
-        check_label("subscription name", &subscription)?;
-        if prefetch_messages == 0 || prefetch_bytes == 0 {
-            return Err(Error::invalid("prefetch must allow at least one message and one byte"));
-        }
-        let initial_position = match initial_position {
-            InitialPosition::Latest => v1::InitialPosition::Latest,
-            InitialPosition::Earliest => v1::InitialPosition::Earliest,
-        };
-
-        let mut attachment = v1::Attachment { instance: rand::random(), attempt: 0 };
-        let first_attach = || {
-            attachment.attempt += 1;
-            let (client, topic, subscription) = (&client, &topic, subscription.clone());
-            async move {
-                let attach = Attach {
-                    segment: Some(client.route(topic).await?.segment),
-                    subscription,
-                    r#type: v1::SubscriptionType::Exclusive.into(),
-                    initial_position: initial_position.into(),
-                    attachment: Some(attachment),
-                    resume_after: None,
-                };
-                let mut stream = task::attach(client, &attach, Duration::ZERO);
-                stream.next().await.map(|_attached| (attach, stream))
-            }
-        };
-        let (attach, stream) = (client.persist(first_attach).await)
-            .map_err(|error| error.context(format_args!("cannot consume from {topic}")))?;
-
-        let window = Window::new([prefetch_messages.into(), prefetch_bytes.into()]);
-        let state = Mutex::new(State { window, acks: None, fault: None });
-        let shared = Arc::new(Shared { state, changed: Notify::new() });
-        let (sender, entries) = mpsc::unbounded_channel();
-        Ok(Consumer {
-            segment: attach.segment.as_ref().map_or(0, |name| name.segment),
-            ack_timeout: client.0.operation_timeout,
-            task: tokio::spawn(Task::new(client, attach, stream, shared.clone(), sender).run()),
-            shared,
-            entries,
-            unpacked: VecDeque::new(),
-        })
-    }
-}
-
-/// Receives a subscription's messages, in order. Messages that it has not acked when it closes
-/// go to the next consumer.
+/// Receives a subscription's messages from every partition of a topic. Messages that it has not
+/// acked when it closes go to another consumer.
 pub struct Consumer {
-    segment: u64,
-    ack_timeout: Duration,
-    shared: Arc<Shared>,
-    entries: mpsc::UnboundedReceiver<v1::consume_response::Entry>,
-    unpacked: VecDeque<Received>,
-    task: JoinHandle<Result<()>>,
+    topic: TopicName,
+    config: Arc<Config>,
+    feeds: Feeds,
+    arrivals: mpsc::UnboundedReceiver<Arrival>,
+    /// What is left of the last entry taken, with its feed and that feed's epoch.
+    unpacked: Option<(Arc<Feed>, u64, VecDeque<Received>)>,
+    /// The terminated segments that have nothing more, each as of an epoch.
+    drained: BTreeMap<u64, u64>,
+    failure: Option<Error>,
+    follower: JoinHandle<Result<()>>,
+    _dead_letter_mover: Option<AbortOnDropHandle<()>>,
 }
 
 impl Consumer {
-    /// Waits for the next message, across any number of reconnects. Cancel-safe.
-    ///
-    /// An entry that cannot be decoded gives one error and stays unacked; later calls go on.
-    pub async fn receive(&mut self) -> Result<Received> {
-        loop {
-            if let Some(received) = self.unpacked.pop_front() {
-                return Ok(received);
-            }
-            let Some(entry) = self.entries.recv().await else {
-                return Err(self.connection_fault().unwrap_or_else(closed));
-            };
-            self.shared.state.lock().window.on_taken(task::amount(&entry));
-            self.shared.changed.notify_one();
-            let position = Position::from(entry.position.unwrap_or_default());
-            (self.unpack(position, entry))
-                .map_err(|error| error.context(format_args!("entry {position}")))?;
+    fn new(
+        topic: TopicName,
+        config: Arc<Config>,
+        feeds: Feeds,
+        arrivals: mpsc::UnboundedReceiver<Arrival>,
+        follower: JoinHandle<Result<()>>,
+        _dead_letter_mover: Option<AbortOnDropHandle<()>>,
+    ) -> Self {
+        let (unpacked, drained, failure) = Default::default();
+        Self {
+            topic,
+            config,
+            feeds,
+            arrivals,
+            unpacked,
+            drained,
+            failure,
+            follower,
+            _dead_letter_mover,
         }
     }
 
-    fn unpack(&mut self, position: Position, delivered: v1::consume_response::Entry) -> Result<()> {
-        let entry = Entry::parse(delivered.data)?;
-        let unacked = Unacked::from_words(delivered.unacked);
-        let producer_name = Arc::<str>::from(entry.producer_name());
-        for (message, index) in entry.messages()?.into_iter().zip(0..) {
-            if unacked.is_empty() || unacked.contains(index) {
-                self.unpacked.push_back(Received {
-                    id: MessageId::new(self.segment, position, index, entry.message_count()),
-                    message,
-                    producer_name: producer_name.clone(),
-                    publish_time: entry.publish_time(),
-                });
+    /// Waits for the next message, across any number of reconnects. Cancel-safe.
+    ///
+    /// An entry that cannot be decoded gives one error and stays unacked; later calls go on. On a
+    /// terminated topic it fails as `Terminated` once everything is acked, or for a reader, read.
+    pub async fn receive(&mut self) -> Result<Received> {
+        loop {
+            if let Some((feed, epoch, messages)) = &mut self.unpacked
+                && let Some(received) = messages.pop_front().filter(|_| feed.is_current(*epoch))
+            {
+                return Ok(received);
+            }
+            self.unpacked = None;
+            self.ending().map_or(Ok(()), Err)?;
+            match self.arrivals.recv().await.ok_or_else(closed)? {
+                Arrival::Entry(feed, epoch, entry) => {
+                    let messages = feed.take(epoch, entry)?;
+                    self.unpacked = Some((feed, epoch, messages.into()));
+                }
+
+                Arrival::End(segment, epoch) => _ = self.drained.insert(segment, epoch),
+                Arrival::Failed(error) => self.failure = Some(error),
             }
         }
-        Ok(())
+    }
+
+    /// Whether every `receive` now fails, rather than one entry having been undecodable.
+    pub fn has_ended(&self) -> bool {
+        self.unpacked.is_none() && self.ending().is_some()
+    }
+
+    fn ending(&self) -> Option<Error> {
+        let is_drained = |feed: &Arc<Feed>| {
+            self.drained.get(&feed.segment).is_some_and(|&at| feed.is_current(at))
+        };
+        if !self.drained.is_empty() && self.feeds.read().values().all(is_drained) {
+            return Some(Error::new(
+                ErrorKind::Terminated,
+                format!("{} has no more messages", self.topic),
+            ));
+        }
+        self.failure.clone()
     }
 
     /// Acks one message.
     pub fn ack(&self, id: MessageId) -> PendingAck {
-        PendingAck { confirmation: self.add_ack(id, false), timeout: self.ack_timeout }
+        self.pending(self.feed_of(id).and_then(|feed| feed.ack(id, false)))
     }
 
-    /// Acks a message and every one before it.
+    /// Acks a message and every one before it in its partition. Not for Shared or Key_Shared.
     pub fn ack_cumulative(&self, id: MessageId) -> PendingAck {
-        PendingAck { confirmation: self.add_ack(id, true), timeout: self.ack_timeout }
+        if self.config.is_shared {
+            return self.pending(Err(Error::invalid(
+                "a cumulative ack needs an Exclusive or Failover subscription",
+            )));
+        }
+        self.pending(self.feed_of(id).and_then(|feed| feed.ack(id, true)))
     }
 
-    fn add_ack(&self, id: MessageId, cumulative: bool) -> Result<Confirmation> {
-        if id.segment != self.segment
-            || id.batch_index >= id.batch_size
-            || id.batch_size > MAX_BATCH_MESSAGES
-        {
-            return Err(Error::invalid(format!("{id} is not a message of this topic")));
-        }
-        let mut state = self.shared.state.lock();
-        if self.entries.is_closed() {
-            return Err(state.fault.clone().unwrap_or_else(closed));
-        }
-        if state.acks.is_none() {
-            self.shared.changed.notify_one();
-        }
-        Ok(state.acks.get_or_insert_default().add(id, cumulative))
+    /// Asks for a message to be sent again after the nack delay, with whatever else of its batch
+    /// is unacked by then.
+    pub fn nack(&self, id: MessageId) -> Result<()> {
+        self.feed_of(id).map(|feed| feed.nack(id.position))
     }
 
-    /// Why the consumer is not attached just now, or `None` if it is. It tells an idle topic from
-    /// one that is out of reach.
+    fn pending(&self, confirmation: Result<Option<Confirmation>>) -> PendingAck {
+        PendingAck { confirmation, timeout: self.config.client.0.operation_timeout }
+    }
+
+    fn feed_of(&self, id: MessageId) -> Result<Arc<Feed>> {
+        let is_possible = id.batch_index < id.batch_size && id.batch_size <= MAX_BATCH_MESSAGES;
+        (self.feeds.read().get(&id.segment).filter(|_| is_possible).cloned())
+            .ok_or_else(|| Error::invalid(format!("{id} is not a message of this topic")))
+    }
+
+    /// Moves the subscription, for all of its consumers, and forgets its acks. The next message
+    /// received is from the new place.
+    pub async fn seek(&mut self, place: Place) -> Result<()> {
+        let is_moved =
+            |feed: &&Arc<Feed>| !matches!(place, Place::Id(id) if id.segment != feed.segment);
+        let mut seeks: Vec<_> = self
+            .feeds
+            .read()
+            .values()
+            .filter(is_moved)
+            .map(|feed| feed.seeks.subscribe())
+            .collect();
+        let client = &self.config.client;
+        client.admin().seek(&self.topic.to_string(), &self.config.options.name, place).await?;
+        let seen = futures::future::join_all(seeks.iter_mut().map(|seeks| seeks.changed()));
+        let timeout = client.0.operation_timeout;
+        (tokio::time::timeout(timeout, seen).await.map(drop)).map_err(|_| {
+            timed_out("the consumer did not reattach", timeout, self.connection_fault().as_ref())
+        })
+    }
+
+    /// The last message of each partition that has any. A reader has caught up once it has
+    /// received them.
+    pub async fn last_message_ids(&self) -> Result<Vec<MessageId>> {
+        self.config
+            .client
+            .admin()
+            .last_message_ids(&self.topic.to_string(), self.config.options.read_compacted)
+            .await
+    }
+
+    /// Why the consumer is not attached to some partition just now, if it is not. It tells an idle
+    /// topic from one that is out of reach.
     pub fn connection_fault(&self) -> Option<Error> {
-        self.shared.state.lock().fault.clone()
+        self.feeds.read().values().find_map(|feed| feed.state.lock().fault.clone())
     }
 
-    /// Whether the consumer has stopped for good, so that every `receive` now fails.
-    pub fn has_ended(&self) -> bool {
-        self.entries.is_closed() && self.entries.is_empty() && self.unpacked.is_empty()
-    }
-
-    /// Waits, up to the client's operation timeout, until every ack is confirmed, then releases
-    /// the subscription.
+    /// Waits, up to the client's operation timeout, until every ack is confirmed, then leaves.
     pub async fn close(self) -> Result<()> {
-        drop(self.entries);
-        self.task.await.unwrap_or_else(|_| Err(closed()))
+        drop(self.arrivals);
+        self.follower.await.unwrap_or_else(|_| Err(closed()))
+    }
+
+    /// Closes, and deletes the subscription. Fails as `Busy` if that has other consumers.
+    pub async fn unsubscribe(self) -> Result<()> {
+        let (config, topic) = (self.config.clone(), self.topic.to_string());
+        self.close().await?;
+        match config.options.temporary {
+            true => Ok(()),
+            false => {
+                config.client.admin().delete_subscription(&topic, &config.options.name, false).await
+            }
+        }
     }
 }
 

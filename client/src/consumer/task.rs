@@ -1,42 +1,54 @@
-//! Keeps a consumer attached to the segment's owner, feeding it entries and carrying its acks.
+//! Keeps a consumer attached to one segment's owner, feeding it entries and carrying its acks.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use backon::ExponentialBackoff;
-use geminga_proto::v1::consume_request::{Attach, Request};
+use geminga_proto::v1::consume_request::{Attach, Redeliver, Request};
 use geminga_proto::v1::consume_response::{Entry, Response};
+use geminga_proto::v1::{SubscriptionOptions, SubscriptionType};
 use geminga_proto::{Error, ErrorKind, Result, v1};
-use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
 
+use super::Arrival;
 use super::acks::AckGroup;
-use super::window::{Amount, Window};
+use super::feed::{Feed, amount};
+use super::window::Amount;
 use crate::Client;
 use crate::attachment::{Attachment, unexpected_response};
-use crate::client::{backoff, timed_out};
+use crate::client::{backoff, timed_out, until};
 
-pub type Stream = Attachment<v1::ConsumeRequest, v1::ConsumeResponse>;
+const NACKS_PER_REQUEST: usize = 10_000;
 
-/// What the consumer and its task both touch.
-pub struct Shared {
-    pub state: Mutex<State>,
-    pub changed: Notify,
+type Stream = Attachment<v1::ConsumeRequest, v1::ConsumeResponse>;
+type DeadLetters = mpsc::UnboundedSender<(Arc<Feed>, u64, Entry)>;
+
+/// What all of a consumer's tasks have in common. Both channels are bounded by the windows.
+pub struct Config {
+    pub client: Client,
+    pub options: SubscriptionOptions,
+    pub is_shared: bool,
+    pub instance: u64,
+    pub window: Amount,
+    pub nack_delay: Duration,
+    pub arrivals: mpsc::UnboundedSender<Arrival>,
+    /// Where entries go that have been redelivered more often than this.
+    pub dead_letters: Option<(u32, DeadLetters)>,
 }
 
-pub struct State {
-    pub window: Window,
-    /// The acks made since the last group was sent.
-    pub acks: Option<AckGroup>,
-    /// Why the consumer is not attached, if it is not.
-    pub fault: Option<Error>,
+pub struct Task {
+    config: Arc<Config>,
+    pub feed: Arc<Feed>,
+    attach: Attach,
+    stream: Stream,
+    /// The one group in flight, and how many of its requests are unconfirmed.
+    sent_acks: Option<(AckGroup, usize)>,
+    pauses: ExponentialBackoff,
 }
 
-pub fn amount(entry: &Entry) -> Amount {
-    [entry.cost.into(), entry.data.len() as i64]
-}
-
-pub fn attach(client: &Client, attach: &Attach, pause: Duration) -> Stream {
+fn open(client: &Client, attach: &Attach, pause: Duration) -> Stream {
     let segment = attach.segment.clone().unwrap_or_default();
     let attach = v1::ConsumeRequest { request: Some(Request::Attach(attach.clone())) };
     Attachment::new(client.clone(), segment, pause, attach, |mut stub, requests| async move {
@@ -44,58 +56,61 @@ pub fn attach(client: &Client, attach: &Attach, pause: Duration) -> Stream {
     })
 }
 
-pub struct Task {
-    client: Client,
-    attach: Attach,
-    stream: Stream,
-    shared: Arc<Shared>,
-    /// Bounded by the window.
-    entries: mpsc::UnboundedSender<Entry>,
-    /// The one group in flight, and how many of its requests are unconfirmed.
-    sent_acks: Option<(AckGroup, usize)>,
-    pauses: ExponentialBackoff,
-}
-
 impl Task {
-    pub fn new(
-        client: Client,
-        attach: Attach,
-        stream: Stream,
-        shared: Arc<Shared>,
-        entries: mpsc::UnboundedSender<Entry>,
-    ) -> Self {
-        Self { client, attach, stream, shared, entries, sent_acks: None, pauses: backoff() }
+    pub fn new(config: Arc<Config>, segment: v1::SegmentName, start: Option<v1::Place>) -> Self {
+        let feed = Arc::new(Feed::new(segment.segment, config.window, config.nack_delay));
+        let attach = Attach {
+            segment: Some(segment),
+            subscription: Some(SubscriptionOptions { start, ..config.options.clone() }),
+            attachment: Some(v1::Attachment { instance: config.instance, attempt: 0 }),
+            resume: None,
+        };
+        let stream = open(&config.client, &attach, Duration::ZERO);
+        Self { config, feed, attach, stream, sent_acks: None, pauses: backoff() }
+    }
+
+    /// Waits for the first attachment, so that a refusal reaches whoever is subscribing.
+    pub async fn attached(mut self) -> Result<Self> {
+        let timeout = self.config.client.0.operation_timeout;
+        let attach = async {
+            while self.attach.resume.is_none() {
+                self.step().await?;
+            }
+            Ok(())
+        };
+        match tokio::time::timeout(timeout, attach).await {
+            Ok(outcome) => outcome.map(|()| self),
+            Err(_) => Err(timed_out("no answer", timeout, self.feed.state.lock().fault.as_ref())),
+        }
     }
 
     pub async fn run(mut self) -> Result<()> {
         let outcome = self.serve_then_close().await;
-        if let Err(error) = &outcome {
-            let mut state = self.shared.state.lock();
-            let unconfirmed =
-                self.sent_acks.map(|(group, _)| group).into_iter().chain(state.acks.take());
-            unconfirmed.for_each(|group| group.finish(Err(error.clone())));
-            state.fault = Some(error.clone());
-            // Under the lock, so that an ack either is failed here or sees that the task has ended.
-            drop(self.entries);
-        }
+        let error = outcome.clone().err().unwrap_or_else(super::closed);
+        let mut state = self.feed.state.lock();
+        let unconfirmed =
+            self.sent_acks.map(|(group, _)| group).into_iter().chain(state.acks.take());
+        unconfirmed.for_each(|group| group.finish(Err(error.clone())));
+        (state.fault, state.has_ended) = (Some(error.clone()), true);
+        _ = self.config.arrivals.send(Arrival::Failed(error));
         outcome
     }
 
     async fn serve_then_close(&mut self) -> Result<()> {
-        let entries = self.entries.clone();
+        let config = self.config.clone();
         loop {
             tokio::select! {
-                () = entries.closed() => break,
+                () = config.arrivals.closed() => break,
                 outcome = self.step() => outcome?,
             }
         }
 
-        let timeout = self.client.0.operation_timeout;
+        let timeout = config.client.0.operation_timeout;
         let finish = async {
-            while self.sent_acks.is_some() || self.shared.state.lock().acks.is_some() {
+            while self.sent_acks.is_some() || self.feed.state.lock().acks.is_some() {
                 self.step().await?;
             }
-            if self.shared.state.lock().fault.is_none() {
+            if self.feed.state.lock().fault.is_none() {
                 self.stream.detach().await;
             }
             Ok(())
@@ -104,64 +119,67 @@ impl Task {
             Err(timed_out(
                 "the consumer did not close",
                 timeout,
-                self.shared.state.lock().fault.as_ref(),
+                self.feed.state.lock().fault.as_ref(),
             ))
         })
     }
 
     /// Sends what is ready, then waits for a response or for the application. Cancel-safe.
     async fn step(&mut self) -> Result<()> {
-        self.send_ready_requests();
+        let next_nack = self.send_ready_requests();
         let response = tokio::select! {
             response = self.stream.next() => response,
-            () = self.shared.changed.notified() => return Ok(()),
+            () = self.feed.changed.notified() => return Ok(()),
+            () = until(next_nack) => return Ok(()),
         };
         response
             .and_then(|response| self.on_response(response))
             .or_else(|error| self.on_failure(error))
     }
 
-    fn send_ready_requests(&mut self) {
-        let mut state = self.shared.state.lock();
+    /// Returns when the next nack falls due.
+    fn send_ready_requests(&mut self) -> Option<Instant> {
+        let feed = self.feed.clone();
+        let mut state = feed.state.lock();
         if state.fault.is_some() {
-            return;
+            return None;
         }
         if let Some(flow) = state.window.grant() {
-            self.stream.send(v1::ConsumeRequest { request: Some(Request::Flow(flow)) });
+            self.send(Request::Flow(flow));
         }
         if let Some(group) = state.acks.take_if(|_| self.sent_acks.is_none()) {
-            drop(state);
             self.send_acks(group);
         }
+        // Acks go first, or the acked part of a nacked batch would come back too.
+        if state.acks.is_some() {
+            return None;
+        }
+        let now = Instant::now();
+        let due = std::iter::from_fn(|| state.nacks.pop_front_if(|(due, _)| *due <= now));
+        let entries: Vec<_> =
+            due.take(NACKS_PER_REQUEST).map(|(_, position)| position.into()).collect();
+        if !entries.is_empty() {
+            self.send(Request::Redeliver(Redeliver { entries }));
+        }
+        state.nacks.front().map(|&(due, _)| due)
+    }
+
+    fn send(&self, request: Request) {
+        self.stream.send(v1::ConsumeRequest { request: Some(request) });
     }
 
     fn send_acks(&mut self, group: AckGroup) {
         let requests = group.requests();
         self.sent_acks = Some((group, requests.len()));
-        for ack in requests {
-            self.stream.send(v1::ConsumeRequest { request: Some(Request::Ack(ack)) });
-        }
+        requests.into_iter().for_each(|ack| self.send(Request::Ack(ack)));
     }
 
     fn on_response(&mut self, response: v1::ConsumeResponse) -> Result<()> {
         match response.response.ok_or_else(unexpected_response)? {
-            Response::Attached(_) => {
-                let mut state = self.shared.state.lock();
-                state.window.on_attached();
-                state.fault = None;
-                drop(state);
-                if let Some((group, _)) = self.sent_acks.take() {
-                    self.send_acks(group);
-                }
-            }
-            Response::Entries(delivered) => {
-                self.pauses = backoff();
-                let mut state = self.shared.state.lock();
-                for entry in delivered.entries {
-                    self.attach.resume_after = entry.position;
-                    state.window.on_received(amount(&entry));
-                    _ = self.entries.send(entry);
-                }
+            Response::Attached(attached) => self.on_attached(attached.progress.unwrap_or_default()),
+            Response::Entries(delivered) => self.on_entries(delivered.entries),
+            Response::End(_) => {
+                _ = self.config.arrivals.send(Arrival::End(self.feed.segment, self.epoch()))
             }
             Response::AckConfirmed(_) => {
                 match self.sent_acks.take().ok_or_else(unexpected_response)? {
@@ -173,19 +191,63 @@ impl Task {
         Ok(())
     }
 
+    fn epoch(&self) -> u64 {
+        self.feed.epoch.load(Ordering::Acquire)
+    }
+
+    fn on_attached(&mut self, progress: v1::Progress) {
+        let feed = self.feed.clone();
+        let mut state = feed.state.lock();
+        state.window.on_attached();
+        state.fault = None;
+        self.pauses = backoff();
+        let before = self.attach.resume.replace(progress);
+        if before.is_some_and(|before| before.generation != progress.generation) {
+            feed.on_seek(&mut state);
+            self.sent_acks.take().into_iter().for_each(|(group, _)| group.finish(Ok(())));
+        } else if self.config.options.r#type() == SubscriptionType::Exclusive {
+            // The broker goes on where it was, and so has to be asked again for these.
+            let now = Instant::now();
+            state.nacks = state.nacked.iter().map(|&position| (now, position)).collect();
+        } else {
+            feed.start_over(&mut state);
+        }
+        if let Some((group, _)) = self.sent_acks.take() {
+            self.send_acks(group);
+        }
+    }
+
+    fn on_entries(&mut self, entries: Vec<Entry>) {
+        let (epoch, mut state) = (self.epoch(), self.feed.state.lock());
+        for entry in entries {
+            let progress = self.attach.resume.get_or_insert_default();
+            progress.offset = progress.offset.max(entry.offset + 1);
+            state.window.on_received(amount(&entry));
+            state.nacked.remove(&entry.position.unwrap_or_default().into());
+            match &self.config.dead_letters {
+                Some((limit, doomed)) if entry.redelivery_count > *limit => {
+                    _ = doomed.send((self.feed.clone(), epoch, entry))
+                }
+                _ => _ = self.config.arrivals.send(Arrival::Entry(self.feed.clone(), epoch, entry)),
+            }
+        }
+    }
+
     fn on_failure(&mut self, error: Error) -> Result<()> {
-        let was_attached = self.shared.state.lock().fault.replace(error.clone()).is_none();
-        let is_bad_ack = was_attached && error.kind() == ErrorKind::InvalidArgument;
-        match self.sent_acks.take_if(|_| is_bad_ack) {
+        let was_attached = self.feed.state.lock().fault.replace(error.clone()).is_none();
+        let is_bad_request = was_attached && error.kind() == ErrorKind::InvalidArgument;
+        // Another consumer slipped in while this one was away. It waits for its turn.
+        let is_waiting = self.attach.resume.is_some() && error.kind() == ErrorKind::Busy;
+        match self.sent_acks.take_if(|_| is_bad_request) {
             Some((group, _)) => group.finish(Err(error)),
-            // Another consumer slipped in during the gap. This one waits for its turn.
-            None if error.is_retryable() || error.kind() == ErrorKind::Busy => {
-                tracing::debug!(subscription = self.attach.subscription, %error, "the consumer is reconnecting");
+            None if error.is_retryable() || is_waiting => {
+                tracing::debug!(subscription = self.config.options.name, %error, "the consumer is reconnecting");
             }
             None => return Err(error),
         }
         self.attach.attachment.get_or_insert_default().attempt += 1;
-        self.stream = attach(&self.client, &self.attach, self.pauses.next().unwrap_or_default());
+        self.stream =
+            open(&self.config.client, &self.attach, self.pauses.next().unwrap_or_default());
         Ok(())
     }
 }

@@ -1,23 +1,28 @@
 //! Publishing.
 
+mod partitions;
 mod queue;
 mod task;
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use geminga_proto::entry::{self, Compression, Message};
 use geminga_proto::{Error, ErrorKind, MessageId, Result, TopicName, check_label};
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinHandle;
+use tokio::sync::oneshot;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 
-use crate::Client;
-use queue::{Batching, Queued, SendQueue};
-use task::{Identity, Task};
+use crate::layout::LayoutSession;
+use crate::{AccessMode, Client};
+use partitions::Partitions;
+use queue::{Batching, Queued};
+use task::{Config, Task};
 
+const ATTACHMENTS_AT_ONCE: usize = 64;
 /// What a waiting message costs beyond its own bytes.
 const MESSAGE_OVERHEAD: usize = 256;
 /// Of an entry's metadata allowance, what a message's key and properties may use.
@@ -51,6 +56,7 @@ pub struct ProducerBuilder {
     client: Client,
     topic: String,
     name: Option<String>,
+    access_mode: AccessMode,
     compression: Compression,
     batching: bool,
     send_timeout: Option<Duration>,
@@ -62,6 +68,7 @@ impl ProducerBuilder {
             client,
             topic: topic.to_owned(),
             name: None,
+            access_mode: AccessMode::Shared,
             compression: Compression::None,
             batching: true,
             send_timeout: Some(Duration::from_secs(30)),
@@ -76,13 +83,19 @@ impl ProducerBuilder {
         self
     }
 
+    /// The default is Shared. With `WaitForExclusive`, [`Self::create`] waits without a limit.
+    pub fn access_mode(mut self, mode: AccessMode) -> Self {
+        self.access_mode = mode;
+        self
+    }
+
     pub fn compression(mut self, compression: Compression) -> Self {
         self.compression = compression;
         self
     }
 
     /// On by default. A message sent while nothing is in flight leaves at once; others wait up to
-    /// a millisecond for company.
+    /// a millisecond for company. A batch holds consecutive messages of one key.
     pub fn batching(mut self, enabled: bool) -> Self {
         self.batching = enabled;
         self
@@ -96,54 +109,56 @@ impl ProducerBuilder {
     }
 
     pub async fn create(self) -> Result<Producer> {
-        let Self { client, topic, name, compression, batching, send_timeout } = self;
-        let topic: TopicName = topic.parse()?;
+        let topic: TopicName = self.topic.parse()?;
+        (self.attach(&topic).await)
+            .map_err(|error| error.context(format_args!("cannot produce to {topic}")))
+    }
+
+    async fn attach(self, topic: &TopicName) -> Result<Producer> {
+        let Self { client, name, access_mode, compression, batching, send_timeout, .. } = self;
         let instance: u64 = rand::random();
         let name = name.unwrap_or_else(|| format!("sdk-{instance:016x}"));
         check_label("producer name", &name)?;
-
-        let mut attempts = 0;
-        let first_attach = || {
-            attempts += 1;
-            let (client, topic, name, attempt) = (&client, &topic, name.clone(), attempts);
-            async move {
-                let route = client.route(topic).await?;
-                let identity = Identity {
-                    client: client.clone(),
-                    segment: route.segment,
-                    name,
-                    instance,
-                    attempt,
-                };
-                let mut attachment = identity.attach(Duration::ZERO, None);
-                let attached = task::expect_attached(attachment.next().await?)?;
-                Ok((identity, attachment, attached, route.max_message_size))
-            }
-        };
-        let (identity, attachment, attached, max_message_size) =
-            (client.persist(first_attach).await)
-                .map_err(|error| error.context(format_args!("cannot produce to {topic}")))?;
-
-        let last_sequence_id = attached.last_sequence_id;
+        let layout = client.persist(|| LayoutSession::open(&client, topic, 0)).await?;
+        let max_message_size = layout.max_message_size();
         let batching = Batching::new(batching, max_message_size);
-        let mut queue =
-            SendQueue::new(identity.segment.segment, name.clone(), compression, batching);
-        queue.on_attached(attached);
-        let (messages, inbox) = mpsc::unbounded_channel();
-        let task = tokio::spawn(Task::new(identity, attachment, queue, send_timeout).run(inbox));
-        Ok(Producer { client, name, last_sequence_id, max_message_size, messages, task })
+        let config = Config {
+            client: client.clone(),
+            name: name.clone(),
+            instance,
+            access_mode,
+            compression,
+            batching,
+            send_timeout,
+        };
+        let new_task = move |segment| Task::new(config.clone(), segment);
+
+        // In turn where access is exclusive, or two rivals could each get some of the partitions.
+        let at_once = if access_mode == AccessMode::Shared { ATTACHMENTS_AT_ONCE } else { 1 };
+        let attachments: Vec<_> =
+            layout.segments().into_iter().map(|it| new_task(it).attached()).collect();
+        let first: Vec<_> =
+            futures::stream::iter(attachments).buffered(at_once).try_collect().await?;
+        let last_sequence_id = first.iter().map(|task| task.queue.last_stored()).min().flatten();
+
+        let (partitions, mut tasks) = (Arc::new(Partitions::new()), JoinSet::new());
+        first.into_iter().for_each(|task| partitions.add(task, &mut tasks));
+        let (close, closed) = oneshot::channel();
+        let task = tokio::spawn(partitions.clone().follow(layout, tasks, new_task, closed));
+        Ok(Producer { client, name, last_sequence_id, max_message_size, partitions, close, task })
     }
 }
 
-/// Sends messages to one topic, in order. Dropping it lets queued messages finish in the
+/// Sends messages to one topic. Those with the same key, or all if the topic is not partitioned,
+/// stay in order. Dropping it lets queued messages finish in the
 /// background; [`Self::close`] waits for them.
 pub struct Producer {
     client: Client,
     name: String,
     last_sequence_id: Option<u64>,
     max_message_size: usize,
-    /// Bounded by the client's memory limit, of which each message holds its share.
-    messages: mpsc::UnboundedSender<Queued>,
+    partitions: Arc<Partitions>,
+    close: oneshot::Sender<()>,
     task: JoinHandle<Result<()>>,
 }
 
@@ -152,7 +167,8 @@ impl Producer {
         &self.name
     }
 
-    /// The last sequence id that was stored under this name when the producer was created.
+    /// The last sequence id that was stored under this name when the producer was created. Of
+    /// a partitioned topic it is the lowest of any partition, so resending after it misses nothing.
     pub fn initial_sequence_id(&self) -> Option<u64> {
         self.last_sequence_id
     }
@@ -177,7 +193,7 @@ impl Producer {
         let (reply, receipt) = oneshot::channel();
         let memory = memory.map_err(|_| closed())?;
         let queued = Queued { message, size, reply, memory, since: Instant::now() };
-        self.messages.send(queued).map_err(|_| closed())?;
+        self.partitions.send(queued)?;
         Ok(PendingReceipt(receipt))
     }
 
@@ -201,7 +217,7 @@ impl Producer {
     /// Waits, up to the client's operation timeout, until every queued message has its outcome,
     /// then releases the producer's name.
     pub async fn close(self) -> Result<()> {
-        drop(self.messages);
+        drop(self.close);
         self.task.await.unwrap_or_else(|_| Err(closed()))
     }
 }

@@ -98,6 +98,10 @@ impl SendQueue {
         self.waiting.push_back(queued);
     }
 
+    pub fn last_stored(&self) -> Option<u64> {
+        self.last_stored
+    }
+
     /// When the oldest message without an outcome was queued.
     pub fn oldest(&self) -> Option<Instant> {
         let waiting = || self.waiting.front().map(|queued| queued.since);
@@ -160,7 +164,8 @@ impl SendQueue {
             let following = last.max(self.last_packed).map_or(Some(0), |last| last.checked_add(1));
             let id = next.message.sequence_id.or(following);
             let fits = messages.len() < self.batching.max_messages
-                && bytes + next.size <= self.batching.max_bytes;
+                && bytes + next.size <= self.batching.max_bytes
+                && messages.last().is_none_or(|previous| next.message.batches_with(previous));
             if !messages.is_empty() && (id <= last || !fits) {
                 break;
             }
@@ -338,6 +343,16 @@ mod tests {
         bench.push(400, None);
         assert_eq!(bench.sent_after(Duration::ZERO), [(1, 2)]);
         assert_eq!(bench.sent(), [(3, 3)]);
+    }
+
+    #[test]
+    fn a_batch_has_one_key() {
+        let mut bench = Bench::new();
+        for key in ["a", "a", "b", "a"] {
+            bench.push(1, None);
+            bench.queue.waiting.back_mut().unwrap().message.key = Some(key.into());
+        }
+        assert_eq!(bench.sent(), [(0, 1), (2, 2), (3, 3)]);
     }
 
     #[test]

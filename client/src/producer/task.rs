@@ -1,83 +1,99 @@
-//! Connects a producer's queue to the segment's owner, again after every failure.
+//! Connects a producer's queue for one segment to its owner, again after every failure.
 
 use std::time::Duration;
 
 use backon::ExponentialBackoff;
+use geminga_proto::entry::Compression;
 use geminga_proto::transport::FRAME_TARGET_BYTES;
-use geminga_proto::v1::produce_request::{Attach, Entries, Request, Resume};
-use geminga_proto::v1::produce_response::{Attached, Response};
+use geminga_proto::v1::produce_request::{Attach, Entries, Request};
+use geminga_proto::v1::produce_response::Response;
 use geminga_proto::{Error, ErrorKind, Result, unix_millis, v1};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
-use super::queue::{Queued, SendQueue};
+use super::queue::{Batching, Queued, SendQueue};
 use crate::Client;
 use crate::attachment::{Attachment, unexpected_response};
-use crate::client::{backoff, timed_out};
+use crate::client::{backoff, timed_out, until};
 
 const MESSAGES_PER_TURN: usize = 4096;
 
 type Stream = Attachment<v1::ProduceRequest, v1::ProduceResponse>;
 
-pub struct Identity {
+/// What all of a producer's tasks have in common.
+#[derive(Clone)]
+pub struct Config {
     pub client: Client,
-    pub segment: v1::SegmentName,
     pub name: String,
     pub instance: u64,
-    pub attempt: u64,
-}
-
-impl Identity {
-    pub fn attach(&self, pause: Duration, resume: Option<Resume>) -> Stream {
-        let attach = Attach {
-            segment: Some(self.segment.clone()),
-            producer_name: self.name.clone(),
-            attachment: Some(v1::Attachment { instance: self.instance, attempt: self.attempt }),
-            resume,
-        };
-        let attach = v1::ProduceRequest { request: Some(Request::Attach(attach)) };
-        Attachment::new(
-            self.client.clone(),
-            self.segment.clone(),
-            pause,
-            attach,
-            |mut stub, requests| async move { stub.produce(requests).await },
-        )
-    }
-}
-
-pub fn expect_attached(response: v1::ProduceResponse) -> Result<Attached> {
-    match response.response {
-        Some(Response::Attached(attached)) => Ok(attached),
-        _ => Err(unexpected_response()),
-    }
+    pub access_mode: v1::AccessMode,
+    pub compression: Compression,
+    pub batching: Batching,
+    pub send_timeout: Option<Duration>,
 }
 
 pub struct Task {
-    identity: Identity,
+    config: Config,
+    attach: Attach,
     stream: Stream,
     is_attached: bool,
-    queue: SendQueue,
-    send_timeout: Option<Duration>,
+    pub queue: SendQueue,
     pauses: ExponentialBackoff,
     last_error: Option<Error>,
+    /// Why the producer can never send again.
+    failure: Option<Error>,
+}
+
+fn open(client: &Client, attach: &Attach, pause: Duration) -> Stream {
+    let segment = attach.segment.clone().unwrap_or_default();
+    let attach = v1::ProduceRequest { request: Some(Request::Attach(attach.clone())) };
+    Attachment::new(client.clone(), segment, pause, attach, |mut stub, requests| async move {
+        stub.produce(requests).await
+    })
 }
 
 impl Task {
-    pub fn new(
-        identity: Identity,
-        stream: Stream,
-        queue: SendQueue,
-        send_timeout: Option<Duration>,
-    ) -> Self {
+    pub fn new(config: Config, segment: v1::SegmentName) -> Self {
+        let queue = SendQueue::new(
+            segment.segment,
+            config.name.clone(),
+            config.compression,
+            config.batching,
+        );
+        let attach = Attach {
+            segment: Some(segment),
+            producer_name: config.name.clone(),
+            attachment: Some(v1::Attachment { instance: config.instance, attempt: 0 }),
+            access_mode: config.access_mode.into(),
+            ..Attach::default()
+        };
         Self {
-            identity,
-            stream,
-            is_attached: true,
-            queue,
-            send_timeout,
+            stream: open(&config.client, &attach, Duration::ZERO),
+            is_attached: false,
             pauses: backoff(),
             last_error: None,
+            failure: None,
+            config,
+            attach,
+            queue,
+        }
+    }
+
+    /// Waits for the first attachment, so that a refusal reaches whoever creates the producer.
+    pub async fn attached(mut self) -> Result<Self> {
+        let timeout = match self.config.access_mode {
+            v1::AccessMode::WaitForExclusive => Duration::MAX,
+            _ => self.config.client.0.operation_timeout,
+        };
+        let attach = async {
+            while !self.is_attached && self.last_error.as_ref().is_none_or(Error::is_retryable) {
+                self.step().await;
+            }
+        };
+        match (tokio::time::timeout(timeout, attach).await, self.last_error.take()) {
+            (Err(_), error) => Err(timed_out("no answer", timeout, error.as_ref())),
+            (_, Some(error)) if !self.is_attached => Err(error),
+            _ => Ok(self),
         }
     }
 
@@ -91,7 +107,7 @@ impl Task {
             arrived.drain(..).for_each(|queued| self.queue.push(queued));
         }
 
-        let timeout = self.identity.client.0.operation_timeout;
+        let timeout = self.config.client.0.operation_timeout;
         let finish = async {
             while self.queue.oldest().is_some() {
                 self.step().await;
@@ -109,6 +125,11 @@ impl Task {
 
     /// Sends what is ready, then handles one response or deadline. Cancel-safe.
     async fn step(&mut self) {
+        if let Some(error) = &self.failure {
+            let had_messages = self.queue.oldest().is_some();
+            self.queue.fail_all(error);
+            return until(had_messages.then(Instant::now)).await;
+        }
         if self.is_attached {
             self.send_ready_entries();
         }
@@ -116,12 +137,8 @@ impl Task {
         let expiry = self
             .queue
             .oldest()
-            .zip(self.send_timeout)
+            .zip(self.config.send_timeout)
             .and_then(|(at, limit)| at.checked_add(limit));
-        let until = async |deadline: Option<Instant>| match deadline {
-            Some(deadline) => sleep_until(deadline).await,
-            None => std::future::pending().await,
-        };
         tokio::select! {
                     biased;
                     response = self.stream.next() => {
@@ -130,7 +147,7 @@ impl Task {
                         }
                     }
                     () = until(expiry) => {
-                        let limit = self.send_timeout.unwrap_or_default();
+                        let limit = self.config.send_timeout.unwrap_or_default();
                         self.queue.fail_all(&timed_out("no receipt", limit, self.last_error.as_ref()));
         if self.is_attached { self.reattach(); }
                     }
@@ -158,7 +175,11 @@ impl Task {
 
     fn on_response(&mut self, response: v1::ProduceResponse) -> Result<()> {
         if !self.is_attached {
-            self.queue.on_attached(expect_attached(response)?);
+            let Some(Response::Attached(attached)) = response.response else {
+                return Err(unexpected_response());
+            };
+            self.attach.topic_epoch = attached.topic_epoch;
+            self.queue.on_attached(attached);
             self.is_attached = true;
             return Ok(());
         }
@@ -170,7 +191,10 @@ impl Task {
     }
 
     fn on_failure(&mut self, error: Error) {
-        tracing::debug!(topic = self.identity.segment.topic, %error, "the producer is reconnecting");
+        tracing::debug!(segment = ?self.attach.segment, %error, "the producer is reconnecting");
+        if matches!(error.kind(), ErrorKind::Fenced | ErrorKind::Terminated | ErrorKind::NotFound) {
+            self.failure = Some(error.clone());
+        }
         // A name that is busy now was ours a moment ago, and may be again.
         if !error.is_retryable() && error.kind() != ErrorKind::Busy {
             match self.is_attached {
@@ -184,8 +208,9 @@ impl Task {
 
     fn reattach(&mut self) {
         self.is_attached = false;
-        self.identity.attempt += 1;
-        let pause = self.pauses.next().unwrap_or_default();
-        self.stream = self.identity.attach(pause, self.queue.resume());
+        self.attach.attachment.get_or_insert_default().attempt += 1;
+        self.attach.resume = self.queue.resume();
+        self.stream =
+            open(&self.config.client, &self.attach, self.pauses.next().unwrap_or_default());
     }
 }

@@ -76,7 +76,8 @@ async fn client_commands_name_what_is_wrong() {
     for (args, input, status, cause) in [
         (&["produce", "a/b"][..], "", 2, "invalid topic name \"a/b\""),
         (&["produce", "no/such/namespace"], "", 1, "namespace no/such does not exist"),
-        (&["produce", "t-partition-0"], "", 2, "kept for partitions"),
+        (&["produce", "t-partition-0"], "", 1, "t-partition-0 does not exist"),
+        (&["topics", "create", "t-partition-0"], "", 2, "kept for partitions"),
         (&["produce", "topic://public/default/t"], "", 1, "topic:// topics are not supported"),
         (
             &["produce", "t"],

@@ -114,7 +114,7 @@ async fn admin_commands_show_the_cluster_and_its_topics() {
     let cluster = nodes(3).start().await;
     let status = objects(&geminga(&cluster, "cluster status --format json", b"").await).remove(0);
     assert_eq!(status["leader"], cluster.leader().await);
-    assert_eq!(status["nodes"][2]["grpc_address"], cluster.url(3));
+    assert_eq!(status["nodes"][2]["grpcAddress"], cluster.url(3));
     let table = String::from_utf8(geminga(&cluster, "cluster status", b"").await).unwrap();
     assert_eq!(
         (table.matches(" live ").count(), table.matches(" leader ").count()),
@@ -122,16 +122,21 @@ async fn admin_commands_show_the_cluster_and_its_topics() {
         "{table}"
     );
 
-    geminga(&cluster, "topics create b", b"").await;
+    geminga(&cluster, "topics create b --partitions 2", b"").await;
     geminga(&cluster, "produce a", b"x").await;
-    geminga(&cluster, "topics set-retention a 60", b"").await;
+    geminga(&cluster, "topics set-policies a --retention-seconds 60", b"").await;
     let listed = objects(&geminga(&cluster, "topics list --format json", b"").await);
-    assert_eq!(listed, [json!(["persistent://public/default/a", "persistent://public/default/b"])]);
+    assert_eq!(
+        listed,
+        [
+            json!([{"name": "persistent://public/default/a", "partitions": 0}, {"name": "persistent://public/default/b", "partitions": 2}])
+        ]
+    );
     let elsewhere = cluster.url(cluster.others(cluster.owner("a").await)[0]);
     geminga(&cluster, &format!("topics unload a --url {elsewhere}"), b"").await;
     let topic = objects(&geminga(&cluster, "topics describe a --format json", b"").await).remove(0);
     assert_eq!(
-        json!([topic["retention_seconds"], topic["segments"][0]["owner"]]),
+        json!([topic["policies"]["retention"]["seconds"], topic["segments"][0]["owner"]]),
         json!([60, null])
     );
     assert_eq!(topic["segments"][0]["ledgers"][0]["entries"], 1);
@@ -154,4 +159,35 @@ async fn perf_counts_what_is_stored_and_its_payloads_do_not_compress() {
         format!("perf consume t --count {} --seconds 50 --format json", report["messages"]);
     assert_eq!(objects(&geminga(&cluster, &consume, b"").await)[0]["messages"], report["messages"]);
     assert_eq!(drain(&cluster.client().await, "t", "perf").await, []);
+}
+
+#[tokio::test]
+async fn tenants_namespaces_topics_and_subscriptions_are_managed_from_the_command_line() {
+    let cluster = nodes(1).start().await;
+    for (command, expected) in [
+        ("tenants create a", ""),
+        ("namespaces create a/b", ""),
+        ("namespaces list a", "a/b"),
+        ("namespaces set-policies a/b --ttl-seconds 900 --schema-compatibility forward", ""),
+        ("namespaces clear-policies a/b schema-compatibility", ""),
+        ("namespaces policies a/b", "900 seconds"),
+        ("produce a/b/t --key k", ""),
+        ("subscriptions create a/b/t s --from 2001-01-01T00:00:00Z", ""),
+        ("subscriptions skip a/b/t s 1", ""),
+        ("subscriptions peek a/b/t s", "two"),
+        ("subscriptions list a/b/t --format json", "\"msgBacklog\": 1"),
+        ("subscriptions seek a/b/t s earliest", ""),
+        ("topics compact a/b/t", ""),
+        ("topics terminate a/b/t", ""),
+        ("consume a/b/t --subscription s --type key-shared", "one\ntwo\n"),
+        ("topics stats a/b/t --format json", "\"msgBacklog\": 0"),
+        ("subscriptions delete a/b/t s", ""),
+        ("topics delete a/b/t", ""),
+        ("namespaces delete a/b", ""),
+        ("tenants delete a", ""),
+        ("tenants list --format json", "[\n  \"public\"\n]"),
+    ] {
+        let output = String::from_utf8(geminga(&cluster, command, b"one\ntwo\n").await).unwrap();
+        assert!(output.contains(expected), "{command}: {output}");
+    }
 }

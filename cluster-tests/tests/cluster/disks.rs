@@ -52,10 +52,8 @@ async fn a_failed_raft_sync_stops_the_node_and_no_reply_rests_on_it() {
     assert_eq!(cluster.exit_of(1).await.code(), Some(1));
     assert!(cluster.log(1).contains("the metadata store has stopped"));
     cluster.start(1).await;
-    assert_eq!(
-        cluster.client().await.admin().list_topics("public/default").await.unwrap(),
-        created
-    );
+    let listed = cluster.client().await.admin().list_topics("public/default").await.unwrap();
+    assert_eq!(Vec::from_iter(listed.into_iter().map(|topic| topic.name)), created);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -189,7 +187,7 @@ async fn retention_returns_disk_space_but_spares_unacked_messages() {
     );
 
     for topic in ["t", "kept"] {
-        client.admin().set_retention(topic, Some(Duration::ZERO)).await.unwrap();
+        crate::retain_for(&client.admin(), topic, 0).await;
     }
     eventually("the space to return", async || {
         cluster.nodes().all(|node| journal_bytes(node) < 4 << 20).then_some(())

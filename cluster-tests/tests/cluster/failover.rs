@@ -119,10 +119,10 @@ async fn a_resumed_owner_gets_nothing_receipted_in_its_deleted_ledger() {
     let (requests, queue) = tokio::sync::mpsc::unbounded_channel();
     let send = |request| requests.send(v1::ProduceRequest { request: Some(request) }).unwrap();
     send(produce_request::Request::Attach(produce_request::Attach {
-        segment: Some(v1::SegmentName { topic: "t".into(), segment: 0 }),
+        segment: Some(v1::SegmentName { topic: "t".into(), segment: 0, topic_id: 0 }),
         producer_name: "stale".into(),
         attachment: Some(v1::Attachment::default()),
-        resume: None,
+        ..Default::default()
     }));
     let mut stub =
         SegmentsClient::connect(format!("http://{}", cluster.url(old_owner))).await.unwrap();
@@ -298,8 +298,7 @@ async fn a_consumer_carries_on_across_failover_without_repeats_or_gaps() {
     let client = cluster.client().await;
     let sent =
         receipts(send_numbered(&patient_producer(&client, "t").await, 0..30_000).await).await;
-    let consumer =
-        client.consumer("t", "s").initial_position(geminga_client::InitialPosition::Earliest);
+    let consumer = client.consumer("t", "s").start_at(geminga_client::Place::Earliest);
     let mut consumer = consumer.prefetch(100, 1 << 20).subscribe().await.unwrap();
     let mut received = Vec::new();
     while received.len() < sent.len() {

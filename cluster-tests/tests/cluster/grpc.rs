@@ -38,7 +38,11 @@ async fn a_plain_client_that_resends_by_sequence_id_stores_each_message_once() {
 
     let mut cluster = nodes(3).proxied().start().await;
     let publish = async |channel, count: u64| {
-        let open = Request::Open(Open { topic: "t".into(), producer_name: Some("plain".into()) });
+        let open = Request::Open(Open {
+            topic: "t".into(),
+            producer_name: Some("plain".into()),
+            ..Default::default()
+        });
         let messages = (0..count)
             .map(|n| Request::Message(Message::new(n.to_string()).with_sequence_id(n).into()));
         let requests = [open]
@@ -78,10 +82,10 @@ async fn the_owner_drops_duplicates_and_stores_nothing_after_a_refusal() {
         pack(origin, Compression::None, &[Message::new(n.to_string()).with_sequence_id(n)])
     };
     let attach = produce_request::Request::Attach(produce_request::Attach {
-        segment: Some(v1::SegmentName { topic: "t".into(), segment: 0 }),
+        segment: Some(v1::SegmentName { topic: "t".into(), segment: 0, topic_id: 0 }),
         producer_name: "p".into(),
         attachment: Some(v1::Attachment::default()),
-        resume: None,
+        ..Default::default()
     });
     let entries = vec![entry(0), entry(0), entry(1), entry(2).slice(..15), entry(3)];
     let requests =

@@ -5,11 +5,17 @@ mod failover;
 mod grpc;
 mod messaging;
 mod metadata;
+mod policies;
+mod pulsar;
+mod rest;
+mod subscriptions;
+mod topics;
 
 use std::process::{Output, Stdio};
 
 use futures::future::try_join_all;
-use geminga_client::{PendingReceipt, Receipt, Received};
+use geminga_client::admin::{Policies, Scope};
+use geminga_client::{Admin, PendingReceipt, Receipt, Received};
 use geminga_cluster_tests::{ClusterBuilder, in_time};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -20,6 +26,36 @@ fn nodes(count: u64) -> ClusterBuilder {
 
 async fn receipts(pending: Vec<PendingReceipt>) -> Vec<Receipt> {
     in_time("receipts", try_join_all(pending)).await.unwrap()
+}
+
+async fn retain_for(admin: &Admin, topic: &str, seconds: u64) {
+    let retention = Policies::default().with_retention(Some(seconds), None);
+    admin.set_policies(Scope::Topic(topic), retention).await.unwrap();
+}
+
+async fn take(consumer: &mut geminga_client::Consumer, count: usize) -> Vec<Received> {
+    let mut messages = Vec::new();
+    while messages.len() < count {
+        messages.push(in_time("a message", consumer.receive()).await.unwrap());
+    }
+    messages
+}
+
+/// Publishes the numbers, and returns their ids.
+async fn publish(
+    client: &geminga_client::Client,
+    topic: &str,
+    numbers: std::ops::Range<usize>,
+    batching: bool,
+) -> Vec<geminga_client::MessageId> {
+    let producer = client.producer(topic).batching(batching).create().await.unwrap();
+    let sent = receipts(geminga_cluster_tests::send_numbered(&producer, numbers).await).await;
+    producer.close().await.unwrap();
+    sent.iter().map(|receipt| receipt.id.unwrap()).collect()
+}
+
+async fn backlog(admin: &Admin, topic: &str, subscription: &str) -> u64 {
+    admin.stats(topic).await.unwrap().subscriptions[subscription].msg_backlog
 }
 
 fn numbers(messages: &[Received]) -> Vec<usize> {

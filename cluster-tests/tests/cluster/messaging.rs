@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use geminga_client::{
-    Client, Compression, ErrorKind, InitialPosition, Message, MessageId, Position,
-};
+use geminga_client::{Client, Compression, ErrorKind, Message, MessageId, Place, Position};
 use geminga_cluster_tests::*;
 
 use crate::{nodes, numbers, receipts};
@@ -16,7 +14,7 @@ async fn messages_keep_their_fields_under_every_codec_batched_or_not() {
     let client = cluster.client().await;
     let message = |n: u64| {
         Message::new("text ".repeat(n as usize))
-            .with_key(vec![n as u8])
+            .with_key(vec![(n / 10 * 10) as u8])
             .with_property("n", n.to_string())
             .with_event_time(n)
     };
@@ -112,8 +110,7 @@ async fn a_producer_waits_at_its_memory_limit() {
 async fn a_consumer_is_sent_no_more_than_its_prefetch() {
     let cluster = nodes(1).start().await;
     let client = cluster.client().await;
-    let consumer =
-        client.consumer("t", "s").initial_position(InitialPosition::Earliest).prefetch(10, 1 << 20);
+    let consumer = client.consumer("t", "s").start_at(Place::Earliest).prefetch(10, 1 << 20);
     let mut consumer = consumer.subscribe().await.unwrap();
     let producer = client.producer("t").batching(false).create().await.unwrap();
     receipts(send_numbered(&producer, 0..100).await).await;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use geminga_client::{Admin, Client, Message, TopicInfo};
+use geminga_client::{Admin, Client, Message};
 use geminga_cluster_tests::*;
-use geminga_proto::v1::GetTopicRequest;
+use geminga_proto::v1::TopicRequest;
 use geminga_proto::v1::admin_client::AdminClient;
 
 use crate::nodes;
@@ -18,8 +18,8 @@ async fn first_retention_seen_by(cluster: &Cluster, node: NodeId, topic: &str) -
     let url = format!("http://{}", cluster.url(node));
     eventually("an answer", async || {
         let mut stub = AdminClient::connect(url.clone()).await.ok()?;
-        match stub.get_topic(GetTopicRequest { topic: topic.into() }).await {
-            Ok(topic) => Some(topic.into_inner().retention_seconds),
+        match stub.get_topic(TopicRequest { topic: topic.into() }).await {
+            Ok(topic) => Some(topic.into_inner().policies?.retention.and_then(|it| it.seconds)),
             Err(status) if status.code() == tonic::Code::Unavailable => None,
             Err(status) => panic!("{status}"),
         }
@@ -41,7 +41,7 @@ async fn a_restarted_or_resumed_leader_never_answers_from_stale_state() {
         let leader = cluster.leader().await;
         cluster.pause(leader);
         let elsewhere = admin_of(&cluster, cluster.others(leader)[0]).await;
-        elsewhere.set_retention(&topic, Some(Duration::from_secs(round))).await.unwrap();
+        crate::retain_for(&elsewhere, &topic, round).await;
         // The question is in its socket before it wakes.
         let wake = async {
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -54,10 +54,10 @@ async fn a_restarted_or_resumed_leader_never_answers_from_stale_state() {
     }
 }
 
-async fn catalogue(cluster: &Cluster, node: NodeId) -> Vec<TopicInfo> {
+async fn catalogue(cluster: &Cluster, node: NodeId) -> Vec<geminga_client::admin::Topic> {
     let admin = admin_of(cluster, node).await;
     let names = admin.list_topics("public/default").await.unwrap();
-    futures::future::try_join_all(names.iter().map(|name| admin.topic(name))).await.unwrap()
+    futures::future::try_join_all(names.iter().map(|topic| admin.topic(&topic.name))).await.unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -69,11 +69,7 @@ async fn a_node_that_missed_purged_log_catches_up_by_snapshot_and_all_restart_al
     for number in 0..100 {
         let topic = format!("t{number}");
         client.admin().create_topic(&topic).await.unwrap();
-        client
-            .admin()
-            .set_retention(&topic, Some(Duration::from_secs(1000 + number)))
-            .await
-            .unwrap();
+        crate::retain_for(&client.admin(), &topic, 1000 + number).await;
     }
     let leader = cluster.leader().await;
     assert!(cluster.metric(leader, "geminga_raft_purged_index").await > 40.0);

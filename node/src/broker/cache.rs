@@ -1,4 +1,4 @@
-//! Recently stored or read entries of all segments, under one byte budget.
+//! Recently stored entries of all segments, under one byte budget.
 
 use std::collections::BTreeMap;
 
@@ -55,15 +55,23 @@ impl Cache {
         }
     }
 
-    /// Up to `limit` consecutive entries from `offset`. Empty on a miss.
-    pub fn get(&self, segment: u64, offset: u64, limit: usize) -> Vec<Bytes> {
+    pub fn get(&self, segment: u64, offset: u64) -> Option<Bytes> {
         let inner = self.inner.lock();
-        let Some((&(_, first), run)) =
-            inner.runs.range((segment, 0)..=(segment, offset)).next_back()
-        else {
-            return Vec::new();
-        };
-        run.entries.iter().skip((offset - first) as usize).take(limit).cloned().collect()
+        let (&(_, first), run) = inner.runs.range((segment, 0)..=(segment, offset)).next_back()?;
+        run.entries.get((offset - first) as usize).cloned()
+    }
+
+    /// The first offset from `offset` on that the cache holds.
+    pub fn next_held(&self, segment: u64, offset: u64) -> Option<u64> {
+        if self.get(segment, offset).is_some() {
+            return Some(offset);
+        }
+        self.inner
+            .lock()
+            .runs
+            .range((segment, offset)..=(segment, u64::MAX))
+            .next()
+            .map(|(key, _)| key.1)
     }
 
     pub fn forget(&self, segment: u64) {
@@ -100,13 +108,12 @@ mod tests {
         let cache = Cache::new(5 * (ENTRY_OVERHEAD + 1));
         cache.insert(1, 10, run("a b c"));
         cache.insert(2, 10, run("x y"));
-        assert_eq!(cache.get(1, 11, 9), run("b c"));
-        assert_eq!(cache.get(2, 10, 1), run("x"));
-        assert!(cache.get(1, 13, 9).is_empty() && cache.get(2, 9, 9).is_empty());
+        assert_eq!((cache.get(1, 11), cache.get(2, 10)), (Some("b".into()), Some("x".into())));
+        assert_eq!((cache.get(1, 13), cache.get(2, 9)), (None, None));
 
         cache.insert(1, 13, run("d"));
-        assert!(cache.get(1, 10, 9).is_empty());
-        assert_eq!(cache.get(2, 10, 9), run("x y"));
+        assert_eq!((cache.get(1, 10), cache.next_held(1, 10)), (None, Some(13)));
+        assert_eq!((cache.next_held(2, 11), cache.next_held(2, 12)), (Some(11), None));
         cache.forget(2);
         assert_eq!(cache.bytes(), ENTRY_OVERHEAD + 1);
     }

@@ -10,17 +10,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use geminga_proto::{Error, Result, TopicName};
+use futures::FutureExt;
+use geminga_proto::{Error, ErrorKind, Result, TopicName, transport, v1};
 use geminga_raft::{Metadata, NodeId, Session};
 use geminga_storage::Storage;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tonic::transport::Channel;
 
-pub use admin::Elsewhere;
+pub use admin::{Admin, FORWARDED_HEADER};
 pub use cache::Cache;
 pub use catalog::{Catalog, SegmentKey, Topic};
 pub use ownership::{LiveNode, Ownership};
 
+use crate::records::NodeInfo;
 use crate::segment::{Release, SegmentHandle};
 use crate::settings::Settings;
 
@@ -31,6 +34,8 @@ const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Broker {
     pub settings: Settings,
+    /// This node's addresses.
+    pub info: NodeInfo,
     pub metadata: Metadata,
     pub storage: Storage,
     pub catalog: Catalog,
@@ -41,11 +46,14 @@ pub struct Broker {
     /// `None` once the node is shutting down.
     loaded: Mutex<Option<HashMap<SegmentKey, SegmentHandle>>>,
     next_number: AtomicU64,
+    /// To other nodes' gRPC ports, for forwarding.
+    channels: Mutex<HashMap<NodeId, (String, Channel)>>,
 }
 
 impl Broker {
     pub fn new(
         settings: Settings,
+        info: NodeInfo,
         peers: BTreeMap<NodeId, String>,
         metadata: Metadata,
         storage: Storage,
@@ -58,6 +66,8 @@ impl Broker {
             unconfirmed_bytes: Arc::new(Semaphore::new(UNCONFIRMED_BYTES)),
             loaded: Mutex::new(Some(HashMap::new())),
             next_number: AtomicU64::new(0),
+            channels: Mutex::default(),
+            info,
             settings,
             metadata,
             storage,
@@ -86,8 +96,65 @@ impl Broker {
         with_quorum(self.catalog.find_or_create(name)).await
     }
 
-    pub async fn find_segment(&self, topic: &TopicName, id: u64) -> Result<SegmentKey> {
-        with_quorum(self.catalog.find(topic)).await?.segment(id)
+    /// The topic, unless `topic_id` is set and says that it is another of the same name.
+    pub async fn find_topic(&self, name: &TopicName, topic_id: u64) -> Result<Topic> {
+        let is_wanted = |topic: &Topic| topic_id == 0 || topic.stat.created == topic_id;
+        if let Some(topic) = self.catalog.cached(name)?.filter(is_wanted) {
+            return Ok(topic);
+        }
+        let topic = with_quorum(self.catalog.current(name)).await?;
+        Some(topic).filter(is_wanted).ok_or_else(|| Error::not_found(format!("{name} was deleted")))
+    }
+
+    pub async fn find_segment(&self, name: &v1::SegmentName) -> Result<SegmentKey> {
+        let topic = name.topic.parse()?;
+        match self.find_topic(&topic, name.topic_id).await?.segment(name.segment) {
+            // The topic may have grown, and this replica not know it yet.
+            Err(_) => with_quorum(self.catalog.current(&topic)).await?.segment(name.segment),
+            found => found,
+        }
+    }
+
+    /// The topic, or `None` if it does not exist but its first use would create it.
+    async fn find_or_creatable(&self, name: &TopicName) -> Result<Option<Topic>> {
+        match with_quorum(self.catalog.find(name)).await {
+            Err(error) if error.kind() == ErrorKind::NotFound && name.partition().is_none() => {
+                self.catalog.namespace_policies(name.namespace()).map(|_| None)
+            }
+            found => found.map(Some),
+        }
+    }
+
+    /// 0 for a plain topic and, with `may_create`, for one that does not exist yet.
+    pub async fn partition_count(&self, name: &TopicName, may_create: bool) -> Result<u32> {
+        // A client that was told too few would never read the rest.
+        if self.metadata.leader().is_some() {
+            with_quorum(self.metadata.catch_up().map(Ok)).await?;
+        }
+        match self.find_or_creatable(name).await? {
+            None if !may_create => Err(Error::not_found(format!("{name} does not exist"))),
+            topic => Ok(topic.map_or(0, |topic| topic.partitions())),
+        }
+    }
+
+    /// The node that serves a plain topic or a partition, or will once it is created.
+    pub async fn look_up(&self, name: &TopicName) -> Result<LiveNode> {
+        let topic_id = self.find_or_creatable(name).await?.map_or(0, |topic| topic.stat.created);
+        self.locate(&SegmentKey::new(name.clone(), topic_id)).await
+    }
+
+    /// The way to the segment's owner, unless that is this node.
+    pub async fn remote_owner(&self, segment: &SegmentKey) -> Result<Option<Channel>> {
+        let LiveNode { session, info } = self.locate(segment).await?;
+        if session.node == self.metadata.me().member.node {
+            return Ok(None);
+        }
+        let mut channels = self.channels.lock();
+        if channels.get(&session.node).is_none_or(|(address, _)| *address != info.grpc_address) {
+            let channel = transport::endpoint(&info.grpc_address)?.connect_lazy();
+            channels.insert(session.node, (info.grpc_address, channel));
+        }
+        Ok(channels.get(&session.node).map(|(_, channel)| channel.clone()))
     }
 
     pub async fn locate(&self, segment: &SegmentKey) -> Result<LiveNode> {

@@ -70,7 +70,7 @@ impl Ownership {
     fn preferred_node(&self, segment: &SegmentKey) -> Result<LiveNode> {
         let rank = |candidate: &LiveNode| {
             let mut hasher = DefaultHasher::new();
-            (&segment.topic, segment.id, candidate.session.node).hash(&mut hasher);
+            (&segment.topic, candidate.session.node).hash(&mut hasher);
             (self.storage.is_connected(candidate.session.node), hasher.finish())
         };
         (self.live_nodes()?.into_iter().max_by_key(rank))
@@ -86,11 +86,11 @@ impl Ownership {
         matches!(probe, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
     }
 
-    /// Takes the segment for `session`, and returns the conditions that prove it.
+    /// Takes the segment for `session`, and returns the conditions that prove it and the revision.
     ///
     /// The record is written even if it names this session already. That shuts out the writes of
     /// an earlier load, and brings the local replica up to date.
-    pub async fn claim(&self, segment: &SegmentKey, session: SessionId) -> Result<Txn> {
+    pub async fn claim(&self, segment: &SegmentKey, session: SessionId) -> Result<(Txn, u64)> {
         let key = segment.owner_key();
         let record = self.metadata.get(&key);
         let previous = self.named_by(record.as_ref())?;
@@ -98,12 +98,14 @@ impl Ownership {
             return Err(Error::unavailable(format!("node {} owns it", owner.session.node)));
         }
         let owner = records::Owner { node: session.node, session: session.version };
-        let txn = Txn::new().if_session(session).if_unchanged(&key, record.as_ref());
+        let guard =
+            Txn::new().if_session(session).if_created(segment.topic_key(), segment.topic_id);
+        let txn = guard.clone().if_unchanged(&key, record.as_ref());
         let stat = (self.metadata.commit(txn.put(&key, owner.to_stored())).await?)
             .map_err(|_| Error::unavailable("its ownership has just changed"))?;
         if record.is_some() && previous.is_none() {
             metrics::counter!("geminga_takeovers_total").increment(1);
         }
-        Ok(Txn::new().if_session(session).if_version(key, stat.version))
+        Ok((guard.if_version(key, stat.version), stat.version))
     }
 }

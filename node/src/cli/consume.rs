@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use clap::{Args, ValueEnum};
 use futures::FutureExt;
-use geminga_client::{Consumer, InitialPosition, Received};
+use geminga_client::{Consumer, ErrorKind, Place, Received, SubscriptionType};
 use geminga_proto::TopicName;
 use serde_json::{Map, json};
 use tokio::signal::unix::{SignalKind, signal};
@@ -17,19 +17,14 @@ use super::{Connection, output};
 
 const WRITE_BYTES: usize = 256 << 10;
 
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub enum Start {
-    Earliest,
-    #[default]
-    Latest,
-}
-
-impl From<Start> for InitialPosition {
-    fn from(start: Start) -> Self {
-        match start {
-            Start::Earliest => Self::Earliest,
-            Start::Latest => Self::Latest,
-        }
+pub fn parse_place(text: &str) -> Result<Place, &'static str> {
+    let time =
+        || humantime::parse_rfc3339_weak(text).ok()?.duration_since(std::time::UNIX_EPOCH).ok();
+    match text {
+        "earliest" => Ok(Place::Earliest),
+        "latest" => Ok(Place::Latest),
+        _ => (time().map(|time| Place::PublishTime(time.as_millis() as u64)))
+            .ok_or("expected earliest, latest, or a UTC time such as 2030-01-31T12:00:00Z"),
     }
 }
 
@@ -37,10 +32,13 @@ impl From<Start> for InitialPosition {
 enum Type {
     #[default]
     Exclusive,
+    Failover,
+    Shared,
+    KeyShared,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-enum Format {
+pub enum Format {
     /// Each payload, then a line ending
     #[default]
     Lines,
@@ -56,9 +54,9 @@ pub struct Consume {
     /// Created if it does not exist
     #[arg(long, value_name = "S")]
     subscription: String,
-    /// Where a new subscription starts
-    #[arg(long, value_enum, default_value_t)]
-    from: Start,
+    /// Where a new subscription starts: earliest, latest, or a UTC time such as 2030-01-31T12:00:00Z
+    #[arg(long, value_name = "PLACE", default_value = "latest", value_parser = parse_place)]
+    from: Place,
     #[arg(long, value_enum, default_value_t)]
     r#type: Type,
     /// End after this many messages
@@ -83,7 +81,13 @@ impl Consume {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.connect().await?;
         let builder = client.consumer(&self.topic.to_string(), &self.subscription);
-        let mut consumer = builder.initial_position(self.from.into()).subscribe().await?;
+        let kind = match self.r#type {
+            Type::Exclusive => SubscriptionType::Exclusive,
+            Type::Failover => SubscriptionType::Failover,
+            Type::Shared => SubscriptionType::Shared,
+            Type::KeyShared => SubscriptionType::KeyShared,
+        };
+        let mut consumer = builder.subscription_type(kind).start_at(self.from).subscribe().await?;
         let mut terminate = signal(SignalKind::terminate())?;
         let outcome = tokio::select! {
             outcome = self.copy_out(&mut consumer) => outcome,
@@ -117,6 +121,7 @@ impl Consume {
             text.clear();
             written.drain(..).for_each(|id| _ = consumer.ack(id));
             match next {
+                Some(Err(error)) if error.kind() == ErrorKind::Terminated => break,
                 Some(Err(error)) if consumer.has_ended() => return Err(error.into()),
                 Some(Err(error)) => {
                     eprintln!("warning: {error}");
@@ -131,7 +136,7 @@ impl Consume {
 }
 
 impl Format {
-    fn append(self, received: &Received, out: &mut Vec<u8>) -> Result<()> {
+    pub fn append(self, received: &Received, out: &mut Vec<u8>) -> Result<()> {
         let message = &received.message;
         match self {
             Self::Raw => out.extend_from_slice(&message.payload),

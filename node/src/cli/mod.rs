@@ -29,7 +29,13 @@ enum Command {
     Produce(produce::Produce),
     /// Write a subscription's messages to standard output, and ack them
     Consume(consume::Consume),
-    /// Create, inspect and unload topics
+    /// Create, list and delete tenants
+    Tenants(admin::Scoped<admin::Tenants>),
+    /// Manage namespaces and their policies
+    Namespaces(admin::Scoped<admin::Namespaces>),
+    /// Manage subscriptions and their backlogs
+    Subscriptions(admin::Scoped<admin::Subscriptions>),
+    /// Manage topics and their policies
     Topics(admin::Scoped<admin::Topics>),
     /// Inspect the cluster
     Cluster(admin::Scoped<admin::Cluster>),
@@ -91,6 +97,9 @@ fn run(command: Command) -> anyhow::Result<()> {
         }
         Command::Produce(produce) => runtime.block_on(produce.run()),
         Command::Consume(consume) => runtime.block_on(consume.run()),
+        Command::Tenants(tenants) => runtime.block_on(tenants.run()),
+        Command::Namespaces(namespaces) => runtime.block_on(namespaces.run()),
+        Command::Subscriptions(subscriptions) => runtime.block_on(subscriptions.run()),
         Command::Topics(topics) => runtime.block_on(topics.run()),
         Command::Cluster(cluster) => runtime.block_on(cluster.run()),
         Command::Perf(perf) => runtime.block_on(perf.run()),

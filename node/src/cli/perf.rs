@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use bytes::Bytes;
 use clap::{Args, Subcommand};
-use geminga_client::{Compression, Message};
+use geminga_client::{Compression, Message, Place};
 use geminga_proto::{TopicName, entry, unix_millis};
 use hdrhistogram::Histogram;
 use rand::RngExt;
 use serde::Serialize;
 
-use super::consume::{Start, parse_seconds};
+use super::consume::{parse_place, parse_seconds};
 use super::output::{Format, table};
 use super::{Connection, compression_parser};
 
@@ -61,8 +61,8 @@ pub struct Consume {
     #[arg(long, value_name = "S", default_value = "perf")]
     subscription: String,
     /// Where a new subscription starts
-    #[arg(long, value_enum, default_value = "earliest")]
-    from: Start,
+    #[arg(long, value_name = "PLACE", default_value = "earliest", value_parser = parse_place)]
+    from: Place,
     /// End early after this many messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -122,7 +122,7 @@ impl Consume {
     async fn measure(&self) -> Result<Report> {
         let client = self.run.connection.connect().await?;
         let builder = client.consumer(&self.run.topic.to_string(), &self.subscription);
-        let mut consumer = builder.initial_position(self.from.into()).subscribe().await?;
+        let mut consumer = builder.start_at(self.from).subscribe().await?;
         let mut tally = Tally::new()?;
         let drain = async {
             while Some(tally.latencies.len()) != self.count {

@@ -1,9 +1,11 @@
 //! The `Messaging` service: plain messages, carried to and from the owner by the SDK.
 
+use std::time::Duration;
+
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use geminga_client::{
-    Client, Consumer, InitialPosition, Message, PendingReceipt, Producer, Receipt, Received,
+    Client, Consumer, ConsumerBuilder, Message, PendingReceipt, Producer, Receipt, Received,
 };
 use geminga_proto::v1::{
     self, publish_stream_request, publish_stream_response, subscribe_request, subscribe_response,
@@ -77,7 +79,8 @@ impl v1::messaging_server::Messaging for Service {
         else {
             return Err(out_of_turn("open").into());
         };
-        let builder = self.client.producer(&open.topic);
+        let builder =
+            self.client.producer(&open.topic).access_mode(known("access mode", open.access_mode)?);
         let producer =
             open.producer_name.into_iter().fold(builder, |it, name| it.name(name)).create().await?;
         respond(|outbox| async move {
@@ -97,19 +100,41 @@ impl v1::messaging_server::Messaging for Service {
         else {
             return Err(out_of_turn("open").into());
         };
-        let v1::SubscriptionType::Exclusive = known("subscription type", open.r#type)?;
-        let position = match known("initial position", open.initial_position)? {
-            v1::InitialPosition::Latest => InitialPosition::Latest,
-            v1::InitialPosition::Earliest => InitialPosition::Earliest,
-        };
-        let builder =
-            self.client.consumer(&open.topic, &open.subscription).initial_position(position);
-        let mut consumer = builder.prefetch(PREFETCH.0, PREFETCH.1).subscribe().await?;
+        let mut consumer = consumer_for(&self.client, &open)?.subscribe().await?;
         respond(|outbox| async move {
             let outcome = subscribe(&mut consumer, open.permits.into(), requests, outbox).await;
             outcome.and(consumer.close().await)
         })
     }
+}
+
+fn consumer_for(client: &Client, open: &subscribe_request::Open) -> Result<ConsumerBuilder> {
+    let options = open.subscription.clone().unwrap_or_default();
+    let slots = |range: &v1::subscription_options::SlotRange| {
+        Some(range.first.try_into().ok()?..=range.last.try_into().ok()?)
+    };
+    let ranges: Option<Vec<_>> = options.sticky_ranges.iter().map(slots).collect();
+    let mut builder = match (&*options.name, options.temporary) {
+        ("", true) => client.reader(&open.topic),
+        (name, temporary) => client.consumer(&open.topic, name).temporary(temporary),
+    };
+    builder = builder
+        .subscription_type(known("subscription type", options.r#type)?)
+        .start_at(options.start.unwrap_or_default().into())
+        .name(options.consumer_name)
+        .priority(options.priority)
+        .sticky_ranges(
+            ranges.ok_or_else(|| Error::invalid("sticky ranges must be within 0..65535"))?,
+        )
+        .read_compacted(options.read_compacted)
+        // No more than it has asked for, or it would keep messages from its fellow consumers.
+        .prefetch(open.permits.clamp(1, PREFETCH.0), PREFETCH.1);
+    if let Some(delay) = open.nack_delay_ms {
+        builder = builder.nack_delay(Duration::from_millis(delay.into()));
+    }
+    Ok(open.dead_letter.iter().fold(builder, |builder, it| {
+        builder.dead_letter(it.max_redeliveries, Some(&*it.topic).filter(|topic| !topic.is_empty()))
+    }))
 }
 
 fn receipt(receipt: Receipt) -> v1::Receipt {
@@ -173,6 +198,9 @@ async fn subscribe(
                         ack_bytes += bytes;
                         acks.push_back(ack(consumer, it).map(move |confirmed| (confirmed, bytes)));
                     }
+                    Some(Some(subscribe_request::Request::Nack(it))) => {
+                        it.ids.into_iter().try_for_each(|id| consumer.nack(id.into()))?;
+                    }
                     Some(_) => return Err(out_of_turn("open")),
                     None => is_open = false,
                 }
@@ -232,5 +260,6 @@ fn delivery(received: Received) -> subscribe_response::Delivery {
         message: Some(received.message.into()),
         producer_name: received.producer_name.to_string(),
         publish_time: received.publish_time,
+        redelivery_count: received.redelivery_count,
     }
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod messaging;
 mod producer_pool;
+mod relay;
 mod segments;
 
 use std::sync::Arc;

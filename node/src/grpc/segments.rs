@@ -2,21 +2,23 @@
 
 use std::sync::Arc;
 
-use futures::StreamExt;
 use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use geminga_proto::unacked::Unacked;
 use geminga_proto::v1::{
     self, consume_request, consume_response, produce_request, produce_response,
 };
 use geminga_proto::{Error, Position, Result};
 use tokio::sync::mpsc;
+use tonic::transport::Channel;
 use tonic::{Request, Response, Streaming};
 
+use super::relay::relay;
 use super::{Answer, Outbox, Responses, known, out_of_turn, respond};
-use crate::broker::{Broker, SegmentKey, Topic};
+use crate::broker::{Broker, FORWARDED_HEADER, SegmentKey, Topic};
 use crate::segment::{
-    Ack, Attachment, Consumer, ConsumerOptions, Delivery, Producer, ProducerOptions, Receipt,
-    Resume,
+    Ack, Attachment, ClientInfo, Consumer, ConsumerOptions, Delivery, Event, Producer,
+    ProducerOptions, Receipt, Resume,
 };
 
 /// Requests of one stream that may await their quorum.
@@ -26,9 +28,40 @@ const ACKS_IN_FLIGHT: usize = 8;
 pub struct Service(pub Arc<Broker>);
 
 impl Service {
-    async fn find(&self, name: Option<v1::SegmentName>) -> Result<SegmentKey> {
-        let name = name.unwrap_or_default();
-        self.0.find_segment(&name.topic.parse()?, name.segment).await
+    /// The segment, and the way to its owner if the stream is to be relayed there.
+    async fn find(
+        &self,
+        name: Option<&v1::SegmentName>,
+        caller: &Caller,
+    ) -> Result<(SegmentKey, Option<Channel>)> {
+        let key =
+            self.0.find_segment(name.ok_or_else(|| Error::invalid("no segment is named"))?).await?;
+        let owner = if self.0.settings.relay && !caller.is_relay {
+            self.0.remote_owner(&key).await?
+        } else {
+            None
+        };
+        Ok((key, owner))
+    }
+}
+
+struct Caller {
+    is_relay: bool,
+    info: ClientInfo,
+}
+
+impl Caller {
+    fn of<T>(request: &Request<T>) -> Self {
+        let agent = request.metadata().get("user-agent").and_then(|agent| agent.to_str().ok());
+        Self {
+            is_relay: request.metadata().contains_key(FORWARDED_HEADER),
+            info: ClientInfo::new(
+                0,
+                request.remote_addr(),
+                agent.unwrap_or_default(),
+                Default::default(),
+            ),
+        }
     }
 }
 
@@ -42,19 +75,24 @@ impl v1::segments_server::Segments for Service {
         &self,
         request: Request<v1::WatchLayoutRequest>,
     ) -> Answer<Self::WatchLayoutStream> {
-        let topic = self.0.open_topic(&request.into_inner().topic.parse()?).await?;
-        let layout = layout(&topic, self.0.settings.max_message_size);
-        // A plain topic's layout never changes, so the session has nothing more to say.
-        let session = futures::stream::iter([Ok(layout)]).chain(futures::stream::pending());
-        Ok(Response::new(session.boxed()))
+        let v1::WatchLayoutRequest { topic, topic_id } = request.into_inner();
+        let topic = match topic_id {
+            0 => self.0.open_topic(&topic.parse()?).await?,
+            _ => self.0.find_topic(&topic.parse()?, topic_id).await?,
+        };
+        let broker = self.0.clone();
+        respond(|outbox| push_layouts(broker, topic, outbox))
     }
 
     async fn locate(&self, request: Request<v1::LocateRequest>) -> Answer<v1::LocateResponse> {
-        let owner = self.0.locate(&self.find(request.into_inner().segment).await?).await?;
-        let nodes = self.0.ownership.live_nodes()?.into_iter().map(|node| node.info.grpc_address);
+        let key = self.0.find_segment(&request.into_inner().segment.unwrap_or_default()).await?;
+        let (owner, relayed) =
+            (self.0.locate(&key).await?.info.grpc_address, self.0.settings.relay);
+        let nodes = self.0.ownership.live_nodes()?.into_iter().filter(|_| !relayed);
         Ok(Response::new(v1::LocateResponse {
-            owner: owner.info.grpc_address,
-            nodes: nodes.collect(),
+            owner,
+            relayed,
+            nodes: nodes.map(|node| node.info.grpc_address).collect(),
         }))
     }
 
@@ -62,25 +100,38 @@ impl v1::segments_server::Segments for Service {
         &self,
         request: Request<Streaming<v1::ProduceRequest>>,
     ) -> Answer<Self::ProduceStream> {
-        let mut requests = request.into_inner();
-        let Some(produce_request::Request::Attach(attach)) =
-            requests.message().await?.and_then(|it| it.request)
-        else {
+        let (caller, mut requests) = (Caller::of(&request), request.into_inner());
+        let first = requests.message().await?.unwrap_or_default();
+        let Some(produce_request::Request::Attach(attach)) = &first.request else {
             return Err(out_of_turn("attach").into());
         };
+        let (key, owner) = self.find(attach.segment.as_ref(), &caller).await?;
+        if let Some(owner) = owner {
+            return relay(
+                owner,
+                first,
+                requests,
+                |mut stub, it| async move { stub.produce(it).await },
+            )
+            .await;
+        }
         let options = ProducerOptions {
-            name: attach.producer_name,
+            name: attach.producer_name.as_str().into(),
             attachment: attachment(attach.attachment)?,
             resume: (attach.resume)
                 .map(|it| Resume { sequence_id: it.sequence_id, log_end: it.log_end }),
+            access: known("access mode", attach.access_mode)?,
+            topic_epoch: attach.topic_epoch,
+            always_deduplicate: true,
+            client: caller.info,
         };
-        let segment = self.0.segment(&self.find(attach.segment).await?)?;
-        let (producer, attached) = segment.attach_producer(options).await?;
+        let (producer, attached) = self.0.segment(&key)?.attach_producer(options, async {}).await?;
         let attached = produce_response::Response::Attached(produce_response::Attached {
             last_sequence_id: attached.last_sequence_id,
             missed: attached.missed.into_iter().map(receipt).collect(),
             outcome_unknown: attached.outcome_unknown,
             log_end: attached.log_end,
+            topic_epoch: attached.topic_epoch,
         });
         respond(|outbox| async move {
             outbox.send(v1::ProduceResponse { response: Some(attached) }).await?;
@@ -92,38 +143,75 @@ impl v1::segments_server::Segments for Service {
         &self,
         request: Request<Streaming<v1::ConsumeRequest>>,
     ) -> Answer<Self::ConsumeStream> {
-        let mut requests = request.into_inner();
-        let Some(consume_request::Request::Attach(attach)) =
-            requests.message().await?.and_then(|it| it.request)
-        else {
+        let (caller, mut requests) = (Caller::of(&request), request.into_inner());
+        let first = requests.message().await?.unwrap_or_default();
+        let Some(consume_request::Request::Attach(attach)) = &first.request else {
             return Err(out_of_turn("attach").into());
         };
-        let v1::SubscriptionType::Exclusive = known("subscription type", attach.r#type)?;
-        let initial_position: v1::InitialPosition =
-            known("initial position", attach.initial_position)?;
+        let (key, owner) = self.find(attach.segment.as_ref(), &caller).await?;
+        if let Some(owner) = owner {
+            return relay(
+                owner,
+                first,
+                requests,
+                |mut stub, it| async move { stub.consume(it).await },
+            )
+            .await;
+        }
+        let subscription = attach.subscription.clone().unwrap_or_default();
         let options = ConsumerOptions {
-            subscription: attach.subscription,
-            from_earliest: initial_position == v1::InitialPosition::Earliest,
+            subscription: subscription.name.into(),
+            kind: known("subscription type", subscription.r#type)?,
+            start: subscription.start.try_into()?,
+            is_durable: !subscription.temporary,
+            name: subscription.consumer_name,
+            priority: subscription.priority,
+            sticky_ranges: subscription
+                .sticky_ranges
+                .iter()
+                .map(|it| it.first.into()..=it.last.into())
+                .collect(),
+            read_compacted: subscription.read_compacted,
             attachment: attachment(attach.attachment)?,
-            resume_after: attach.resume_after.map(Position::from),
+            resume: attach.resume,
+            client: caller.info,
         };
-        let consumer =
-            self.0.segment(&self.find(attach.segment).await?)?.attach_consumer(options).await?;
-        respond(|outbox| consume(consumer, requests, outbox))
+        let (consumer, progress) = self.0.segment(&key)?.attach_consumer(options).await?;
+        respond(|outbox| consume(consumer, progress, requests, outbox))
     }
 }
 
-fn layout(topic: &Topic, max_message_size: usize) -> v1::Layout {
-    let whole_range = |key: SegmentKey| v1::layout::Segment {
-        id: key.id,
-        first_slot: 0,
-        last_slot: u16::MAX.into(),
-    };
-    v1::Layout {
-        topic: topic.name.to_string(),
-        epoch: topic.stat.created,
-        segments: topic.segments().map(whole_range).collect(),
-        max_message_size: max_message_size as u32,
+/// Ends once the layout is final, as a plain topic's is from the start.
+async fn push_layouts(
+    broker: Arc<Broker>,
+    mut topic: Topic,
+    outbox: Outbox<v1::Layout>,
+) -> Result<()> {
+    let mut changes = broker.metadata.watch(topic.key());
+    loop {
+        let sent = topic.partitions();
+        let layout = v1::Layout {
+            topic: topic.name.with_partition(None).to_string(),
+            topic_id: topic.stat.created,
+            segments: topic
+                .segments()
+                .iter()
+                .map(|key| v1::layout::Segment { id: key.id })
+                .collect(),
+            max_message_size: broker.settings.max_message_size as u32,
+            routing: v1::layout::Routing::Modulo.into(),
+        };
+        outbox.send(layout).await?;
+        if sent == 0 {
+            return Ok(());
+        }
+        loop {
+            topic = broker.find_topic(&topic.name, topic.stat.created).await?;
+            if topic.partitions() != sent {
+                break;
+            }
+            changes.next().await;
+        }
     }
 }
 
@@ -180,13 +268,14 @@ async fn produce(
 
 async fn consume(
     mut consumer: Consumer,
+    progress: v1::Progress,
     mut requests: Streaming<v1::ConsumeRequest>,
     outbox: Outbox<v1::ConsumeResponse>,
 ) -> Result<()> {
-    use consume_response::Response::{AckConfirmed, Attached, Entries};
+    use consume_response::Response::{AckConfirmed, Attached, End, Entries};
 
     let send = |response| outbox.send(v1::ConsumeResponse { response: Some(response) });
-    send(Attached(consume_response::Attached {})).await?;
+    send(Attached(consume_response::Attached { progress: Some(progress) })).await?;
     let mut acks = FuturesOrdered::new();
     let mut is_open = true;
     while is_open || !acks.is_empty() {
@@ -194,19 +283,30 @@ async fn consume(
             request = requests.message(), if is_open && acks.len() < ACKS_IN_FLIGHT => {
                 match request?.map(|it| it.request) {
                     Some(Some(consume_request::Request::Flow(flow))) => consumer.grant(flow.messages, flow.bytes),
-                    Some(Some(consume_request::Request::Ack(it))) => acks.push_back(consumer.ack(ack(it))?),
+                    Some(Some(consume_request::Request::Ack(it))) => {
+                        acks.push_back(consumer.ack(ack(it)).map_ok(|()| true).boxed());
+                    }
+                    Some(Some(consume_request::Request::Redeliver(it))) => {
+                        let entries = Some(it.entries.into_iter().map(Position::from).collect());
+                        acks.push_back(consumer.redeliver(entries).map_ok(|()| false).boxed());
+                    }
                     Some(_) => return Err(out_of_turn("attach")),
                     None => is_open = false,
                 }
             }
-            Some(confirmed) = acks.next() => {
-                confirmed?;
-                send(AckConfirmed(consume_response::AckConfirmed {})).await?;
+            Some(is_ack) = acks.next() => {
+                if is_ack? {
+                    send(AckConfirmed(consume_response::AckConfirmed {})).await?;
+                }
             }
-            deliveries = consumer.next_entries(), if is_open => {
-                let entries = deliveries?.into_iter().map(entry).collect();
-                send(Entries(consume_response::Entries { entries })).await?;
-            }
+            event = consumer.next_event(), if is_open => match event? {
+                Event::Entries(deliveries) => {
+                    let entries = deliveries.into_iter().map(entry).collect();
+                    send(Entries(consume_response::Entries { entries })).await?;
+                }
+                Event::End => send(End(v1::Empty {})).await?,
+                Event::Active(_) => {}
+            },
         }
     }
     Ok(())
@@ -221,11 +321,8 @@ fn ack(ack: consume_request::Ack) -> Ack {
     }
 }
 
-fn entry(Delivery { position, data, unacked, cost }: Delivery) -> consume_response::Entry {
-    consume_response::Entry {
-        position: Some(position.into()),
-        data,
-        unacked: unacked.words().to_vec(),
-        cost,
-    }
+fn entry(delivery: Delivery) -> consume_response::Entry {
+    let Delivery { position, offset, data, unacked, cost, redelivery_count } = delivery;
+    let (position, unacked) = (Some(position.into()), unacked.words().to_vec());
+    consume_response::Entry { position, offset, data, unacked, cost, redelivery_count }
 }

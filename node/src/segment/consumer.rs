@@ -1,6 +1,7 @@
 //! A consumer's attachment, as a front end holds it. The front end pulls, so a client that stops
 //! reading costs one batch of memory and holds up nobody else.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,32 +10,87 @@ use futures::future::BoxFuture;
 use geminga_proto::entry::MAX_BATCH_MESSAGES;
 use geminga_proto::transport::FRAME_TARGET_BYTES;
 use geminga_proto::unacked::Unacked;
+use geminga_proto::v1::{Progress, SubscriptionType};
 use geminga_proto::{Error, Position, Result, check_label};
+use tokio::sync::watch;
 
+use super::dispatcher::{Allowance, Token};
 use super::handle::attached_in_time;
-use super::subscription::Allowance;
-use super::{Attachment, SegmentHandle};
+use super::{Attachment, ClientInfo, SegmentHandle, Target};
+
+const MAX_STICKY_RANGES: usize = 1024;
 
 pub struct ConsumerOptions {
-    pub subscription: String,
-    /// Whether a new subscription starts at the oldest entry rather than after the newest.
-    pub from_earliest: bool,
+    pub subscription: Arc<str>,
+    pub kind: SubscriptionType,
+    pub start: Target,
+    pub is_durable: bool,
+    pub name: String,
+    pub priority: i32,
+    /// Each end is included.
+    pub sticky_ranges: Vec<RangeInclusive<i64>>,
+    pub read_compacted: bool,
     pub attachment: Attachment,
-    /// The last entry that this consumer received before it reconnected.
-    pub resume_after: Option<Position>,
+    pub resume: Option<Progress>,
+    pub client: ClientInfo,
+}
+
+impl ConsumerOptions {
+    fn check(&self) -> Result<()> {
+        check_label("subscription name", &self.subscription)?;
+        if !self.name.is_empty() {
+            check_label("consumer name", &self.name)?;
+        }
+        let is_shared = matches!(self.kind, SubscriptionType::Shared | SubscriptionType::KeyShared);
+        let is_slots = |range: &RangeInclusive<i64>| {
+            !range.is_empty() && *range.start() >= 0 && *range.end() <= 65535
+        };
+        let fault = if self.read_compacted && is_shared {
+            "compacted reads need an Exclusive or Failover subscription"
+        } else if !self.sticky_ranges.is_empty() && self.kind != SubscriptionType::KeyShared {
+            "sticky ranges need a Key_Shared subscription"
+        } else if self.sticky_ranges.len() > MAX_STICKY_RANGES
+            || !self.sticky_ranges.iter().all(is_slots)
+        {
+            "sticky ranges must be at most 1024, each within 0..65535 and not empty"
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(fault))
+    }
 }
 
 #[derive(Debug)]
 pub struct Delivery {
     pub position: Position,
+    pub offset: u64,
     /// The entry as its producer sent it.
     pub data: Bytes,
     /// Empty unless part of the batch is acked.
     pub unacked: Unacked,
     /// How many unacked messages the entry has.
     pub cost: u32,
+    pub redelivery_count: u32,
 }
 
+pub enum Event {
+    Entries(Vec<Delivery>),
+    /// A Failover consumer has become the active one, or a standby.
+    Active(bool),
+    /// The segment is terminated, and has nothing more for this subscription.
+    End,
+}
+
+/// What the segment tells a consumer unasked.
+#[derive(Default)]
+pub(super) struct Status {
+    pub is_active: Option<bool>,
+    pub evicted: Option<Error>,
+    /// For stats, the other way: the messages that the consumer would accept.
+    pub permits: Arc<std::sync::atomic::AtomicI64>,
+}
+
+#[derive(Default)]
 pub struct Ack {
     pub all_before: Option<Position>,
     /// Each entry, with the messages of it that stay unacked.
@@ -43,30 +99,39 @@ pub struct Ack {
 
 /// Detaches when dropped.
 pub struct Consumer {
-    segment: SegmentHandle,
-    subscription: Arc<str>,
-    token: u64,
+    pub segment: SegmentHandle,
+    pub subscription: Arc<str>,
+    pub(super) token: Token,
     allowance: Allowance,
-    fetch: Option<BoxFuture<'static, Result<Vec<Delivery>>>>,
+    status: watch::Receiver<Status>,
+    fetch: Option<BoxFuture<'static, Result<Event>>>,
 }
 
 impl SegmentHandle {
-    pub async fn attach_consumer(&self, options: ConsumerOptions) -> Result<Consumer> {
-        check_label("subscription name", &options.subscription)?;
-        let (name, token) = (Arc::<str>::from(&*options.subscription), self.broker.unique_number());
+    pub async fn attach_consumer(
+        &self,
+        mut options: ConsumerOptions,
+    ) -> Result<(Consumer, Progress)> {
+        options.check()?;
+        let (status_sender, status) = watch::channel(Status::default());
+        let token = self.broker.unique_number();
         // Made first, so that it detaches even if this future is dropped.
         let consumer = Consumer {
             segment: self.clone(),
-            subscription: name.clone(),
+            subscription: options.subscription.clone(),
             token,
             allowance: Allowance::default(),
+            status,
             fetch: None,
         };
-        attached_in_time(
-            self.ask(move |segment, reply| segment.attach_consumer(name, token, options, reply)),
-        )
-        .await?;
-        Ok(consumer)
+        let attach = async {
+            options.start = self.resolve(options.start).await?;
+            self.ask(move |segment, reply| {
+                segment.attach_consumer(token, options, status_sender, reply)
+            })
+            .await
+        };
+        Ok((consumer, attached_in_time(attach).await?))
     }
 }
 
@@ -74,40 +139,92 @@ impl Consumer {
     pub fn grant(&mut self, messages: u64, bytes: u64) {
         self.allowance.messages = self.allowance.messages.saturating_add_unsigned(messages);
         self.allowance.bytes = self.allowance.bytes.saturating_add_unsigned(bytes);
+        self.publish_permits();
     }
 
-    /// Waits for entries, and for the allowance to send them. Cancel-safe.
-    pub async fn next_entries(&mut self) -> Result<Vec<Delivery>> {
-        if self.fetch.is_none() && !self.allowance.is_spent() {
-            let (name, token) = (self.subscription.clone(), self.token);
-            let limit = Allowance {
-                bytes: self.allowance.bytes.min(FRAME_TARGET_BYTES as i64),
-                ..self.allowance
+    fn publish_permits(&self) {
+        self.status
+            .borrow()
+            .permits
+            .store(self.allowance.messages, std::sync::atomic::Ordering::Relaxed);
+    }
+
+    /// Waits for entries and the allowance to send them, or for news. An error ends the
+    /// attachment. Cancel-safe.
+    pub async fn next_event(&mut self) -> Result<Event> {
+        loop {
+            if let Some(error) = &self.status.borrow().evicted {
+                return Err(error.clone());
+            }
+            if self.fetch.is_none() && !self.allowance.is_spent() {
+                let (name, token) = (self.subscription.clone(), self.token);
+                let limit = Allowance {
+                    bytes: self.allowance.bytes.min(FRAME_TARGET_BYTES as i64),
+                    ..self.allowance
+                };
+                self.fetch = Some(
+                    self.segment
+                        .ask(move |segment, reply| segment.fetch(&name, token, limit, reply))
+                        .boxed(),
+                );
+            }
+            let fetched = async {
+                match &mut self.fetch {
+                    Some(fetch) => fetch.await,
+                    None => Err(self.segment.ended().await),
+                }
             };
-            self.fetch = Some(
-                self.segment
-                    .ask(move |segment, reply| segment.fetch(&name, token, limit, reply))
-                    .boxed(),
-            );
+            let fetched = tokio::select! {
+                biased;
+                Ok(()) = self.status.changed() => match &*self.status.borrow() {
+                    Status { evicted: None, is_active: Some(is_active), .. } => return Ok(Event::Active(*is_active)),
+                    _ => continue,
+                },
+                fetched = fetched => fetched,
+            };
+            self.fetch = None;
+            if let Ok(Event::Entries(deliveries)) = &fetched {
+                deliveries.iter().for_each(|delivery| self.allowance.spend(delivery));
+                self.publish_permits();
+            }
+            return fetched;
         }
-        let Some(fetch) = &mut self.fetch else { return Err(self.segment.ended().await) };
-        let fetched = fetch.await;
-        self.fetch = None;
-        fetched.iter().flatten().for_each(|delivery| self.allowance.spend(delivery));
-        fetched
     }
 
     /// Queues the ack now. The future resolves once it is synced on a quorum.
-    pub fn ack(&self, ack: Ack) -> Result<impl Future<Output = Result<()>> + use<>> {
-        if ack
-            .entries
-            .iter()
-            .any(|(_, unacked)| unacked.words().len() * 64 > MAX_BATCH_MESSAGES as usize)
-        {
-            return Err(Error::invalid("an ack names more messages than a batch can hold"));
+    pub fn ack(&self, ack: Ack) -> impl Future<Output = Result<()>> + use<> {
+        let is_too_wide =
+            |(_, unacked): &(_, Unacked)| unacked.words().len() * 64 > MAX_BATCH_MESSAGES as usize;
+        let (name, token) = (self.subscription.clone(), self.token);
+        self.segment.ask(move |segment, reply| match ack.entries.iter().any(is_too_wide) {
+            true => {
+                _ = reply
+                    .send(Err(Error::invalid("an ack names more messages than a batch can hold")))
+            }
+            false => segment.ack(&name, token, ack, reply),
+        })
+    }
+
+    /// Has entries sent again or, with `None`, everything that this consumer has not acked. The
+    /// future resolves once their redelivery counts are synced on a quorum.
+    pub fn redeliver(
+        &mut self,
+        entries: Option<Vec<Position>>,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        if entries.is_none() {
+            // Whatever is on its way here will be sent again too.
+            self.fetch = None;
         }
-        let name = self.subscription.clone();
-        Ok(self.segment.ask(move |segment, reply| segment.ack(&name, ack, reply)))
+        let (name, token) = (self.subscription.clone(), self.token);
+        self.segment.ask(move |segment, reply| segment.redeliver(&name, token, entries, reply))
+    }
+
+    /// Without `force`, fails if the subscription has other consumers.
+    pub fn unsubscribe(&self, force: bool) -> impl Future<Output = Result<()>> + use<> {
+        let (name, token) = (self.subscription.clone(), self.token);
+        self.segment.ask(move |segment, reply| {
+            segment.delete_subscription(&name, Some(token), force, reply)
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Which of a segment's entries a subscription has acked. No I/O.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use geminga_proto::transport::FRAME_TARGET_BYTES;
 use geminga_proto::unacked::Unacked;
@@ -44,6 +45,38 @@ impl Cursor {
         (from.max(self.floor)..).find(|&offset| !self.entries.contains(offset)).unwrap_or(u64::MAX)
     }
 
+    /// How many of an entry's `size` messages are unacked.
+    pub fn unacked_count(&self, offset: u64, size: u32) -> u32 {
+        if self.is_acked(offset) {
+            0
+        } else {
+            self.unacked_in(offset).map_or(size, |it| it.count().min(size))
+        }
+    }
+
+    /// The entries above the floor of which anything is acked.
+    pub fn offsets(&self) -> impl Iterator<Item = u64> {
+        self.entries.iter().chain(self.batches.keys().copied())
+    }
+
+    pub fn last_touched(&self) -> Option<u64> {
+        self.entries.max().max(self.batches.keys().next_back().copied())
+    }
+
+    /// How many entries from `offset` on are acked, given that it is not below the floor.
+    pub fn acked_entries_from(&self, offset: u64) -> u64 {
+        self.entries.len() - offset.checked_sub(1).map_or(0, |last| self.entries.rank(last))
+    }
+
+    /// The runs of acked entries above the floor.
+    pub fn acked_ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        let mut offsets = self.entries.iter().peekable();
+        std::iter::from_fn(move || {
+            let start = offsets.next()?;
+            Some(start..(start + 1..).find(|next| offsets.next_if_eq(next).is_none())?)
+        })
+    }
+
     /// Acks all of an entry but `unacked`.
     pub fn ack(&mut self, offset: u64, mut unacked: Unacked) {
         if self.is_acked(offset) {
@@ -85,12 +118,13 @@ impl Cursor {
     }
 
     /// Records of bounded size that together hold every ack, however many holes there are.
-    pub fn to_records(&self, subscription: u64) -> Vec<Acks> {
+    pub fn to_records(&self, subscription: u64, generation: u64) -> Vec<Acks> {
         let mut offsets = self.entries.iter().peekable();
         let mut batches = self.batches.iter().peekable();
         let mut records = Vec::new();
         while records.is_empty() || offsets.peek().is_some() || batches.peek().is_some() {
-            let mut record = Acks { subscription, floor: self.floor, ..Acks::default() };
+            let mut record =
+                Acks { subscription, generation, floor: self.floor, ..Acks::default() };
             if offsets.peek().is_some() {
                 let part: RoaringTreemap = offsets.by_ref().take(OFFSETS_PER_RECORD).collect();
                 part.serialize_into(&mut record.entries).expect("a Vec grows as needed");
@@ -153,7 +187,7 @@ mod tests {
                 unacked.ack(index..index + 1);
                 delta.ack(offset, unacked);
                 model.insert((offset, index));
-                deltas.extend(delta.to_records(1));
+                deltas.extend(delta.to_records(1, 0));
                 cursor.merge(delta);
             }
             for (offset, index) in (0..13).flat_map(|offset| (0..BATCH).map(move |i| (offset, i))) {
@@ -162,7 +196,7 @@ mod tests {
             }
             prop_assert!(!cursor.is_acked(cursor.floor));
             prop_assert_eq!(&restored(deltas), &cursor);
-            prop_assert_eq!(&restored(cursor.to_records(1)), &cursor);
+            prop_assert_eq!(&restored(cursor.to_records(1, 0)), &cursor);
         }
     }
 
@@ -172,7 +206,7 @@ mod tests {
         for offset in 1..500_000 {
             cursor.ack(offset, if offset % 2 == 0 { Unacked::default() } else { Unacked::all(2) });
         }
-        let records = cursor.to_records(1);
+        let records = cursor.to_records(1, 0);
         assert!(records.iter().all(|record| prost::Message::encoded_len(record) < 2 << 20));
         assert!(records.len() > 1 && restored(records) == cursor);
     }

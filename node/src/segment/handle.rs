@@ -1,7 +1,9 @@
 //! Starts a segment's task, and carries requests to it.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use geminga_proto::{Error, Result};
 use tokio::sync::{SetOnce, mpsc, oneshot};
@@ -12,6 +14,8 @@ use crate::broker::{Broker, SegmentKey};
 
 /// How long a producer or consumer waits for a load and for its own attachment.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(15);
+
+const MAX_VERSION_CHARS: usize = 100;
 
 pub type Reply<T> = oneshot::Sender<Result<T>>;
 
@@ -29,6 +33,33 @@ pub struct Attachment {
     pub attempt: u64,
 }
 
+/// Who is attached, for stats.
+#[derive(Clone, Debug)]
+pub struct ClientInfo {
+    pub id: u64,
+    pub address: String,
+    pub version: String,
+    pub connected_since: String,
+    pub metadata: BTreeMap<String, String>,
+}
+
+impl ClientInfo {
+    pub fn new(
+        id: u64,
+        address: Option<SocketAddr>,
+        version: &str,
+        metadata: BTreeMap<String, String>,
+    ) -> Self {
+        Self {
+            id,
+            address: address.map(|address| address.to_string()).unwrap_or_default(),
+            version: version.chars().take(MAX_VERSION_CHARS).collect(),
+            connected_since: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            metadata,
+        }
+    }
+}
+
 impl Attachment {
     pub(super) fn replaces(self, holder: Self) -> bool {
         self.instance == holder.instance && self.attempt > holder.attempt
@@ -43,14 +74,16 @@ pub struct SegmentHandle {
     /// Why the task ended.
     fate: Arc<SetOnce<Error>>,
     pub(super) broker: Arc<Broker>,
+    pub key: Arc<SegmentKey>,
 }
 
 impl SegmentHandle {
     pub fn start(broker: Arc<Broker>, key: SegmentKey) -> Self {
         let (jobs, mut inbox) = mpsc::unbounded_channel();
-        let handle = Self { jobs, fate: Arc::default(), broker: broker.clone() };
+        let handle =
+            Self { jobs, fate: Arc::default(), broker: broker.clone(), key: key.clone().into() };
         let fate = handle.fate.clone();
-        let span = tracing::info_span!("segment", topic = %key.topic);
+        let span = tracing::info_span!("segment", topic = %key.name());
         let task = async move {
             // Declared first, so that a panic also frees the segment for another load.
             let mut end =
@@ -98,6 +131,14 @@ impl SegmentHandle {
         }
     }
 
+    /// Asks a question that the task can answer at once.
+    pub(super) async fn query<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Segment) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.ask(|segment, reply| _ = reply.send(look(segment))).await
+    }
+
     pub async fn close(&self, release: Release) -> Result<()> {
         self.ask(move |segment, reply| segment.close(release, reply)).await
     }
@@ -140,6 +181,6 @@ struct End {
 impl Drop for End {
     fn drop(&mut self) {
         self.broker.forget_segment(&self.key);
-        _ = self.fate.set(self.cause.clone().context(&self.key.topic));
+        _ = self.fate.set(self.cause.clone().context(self.key.name()));
     }
 }

@@ -1,21 +1,24 @@
 //! Takes a segment over: claims it, recovers its logs, and rebuilds its cursors and producer table.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use geminga_proto::entry::Entry;
 use geminga_proto::versioned::Versioned;
-use geminga_proto::{Error, ErrorKind, Result};
+use geminga_proto::{Domain, Error, Result};
 use geminga_raft::SessionId;
 use geminga_storage::{Log, LogView, Rollover};
+use tokio::time::Instant;
 
 use super::awaited_log::AwaitedLog;
+use super::compaction::{Compacted, Compaction};
 use super::cursor::Cursor;
 use super::marks::{Extent, Mark, Marks};
+use super::publish::completes_message;
 use super::state::Snapshots;
-use super::subscription::Subscription;
+use super::subscription::{Storage, Subscription};
 use super::{Segment, envelope};
 use crate::broker::{Broker, SegmentKey, with_quorum};
 use crate::records::state_record::Record;
@@ -32,89 +35,126 @@ impl Segment {
         session: SessionId,
     ) -> Result<Self> {
         let started = Instant::now();
-        let guard = with_quorum(broker.ownership.claim(&key, session)).await?;
-        let open =
-            |prefix, rollover| Log::open(broker.storage.clone(), prefix, guard.clone(), rollover);
-        let (data, state) = tokio::try_join!(
+        let (guard, revision) = with_quorum(broker.ownership.claim(&key, session)).await?;
+        // Without its policies a topic does not load, so it never runs on the defaults.
+        let policies = broker.catalog.policies_in_force(&key)?;
+        let is_volatile = key.topic.domain() == Domain::NonPersistent;
+        let open = async |prefix, rollover| match is_volatile {
+            true => Ok(Log::volatile(broker.storage.clone(), revision, rollover)),
+            false => Log::open(broker.storage.clone(), prefix, guard.clone(), rollover).await,
+        };
+        let (data, state, compacted) = tokio::try_join!(
             open(key.data_log_prefix(), broker.settings.rollover),
             open(key.state_log_prefix(), STATE_ROLLOVER),
+            Compacted::load(&broker, &key, &guard),
         )?;
+        let record = broker
+            .metadata
+            .get(&key.record_key())
+            .map(|it| records::Segment::from_stored(&it.value));
+        let record = record.transpose()?.unwrap_or_default();
 
         let prefix = key.subscriptions_prefix();
-        let (mut names, mut cursors) = (Vec::new(), HashMap::new());
+        let mut subscriptions = HashMap::new();
         for (key, stored) in broker.metadata.list(&prefix) {
-            let start = records::Subscription::from_stored(&stored.value)?.start;
-            cursors
-                .insert(stored.stat.created, Cursor::starting_at(start.max(data.view().start())));
-            names.push((Arc::from(&key[prefix.len()..]), stored.stat.created));
+            let record = records::Subscription::from_stored(&stored.value)?;
+            let storage = Storage::Durable(record.id(stored.stat));
+            let subscription = Subscription::new(
+                broker.unique_number(),
+                storage,
+                Cursor::starting_at(record.start),
+            );
+            subscriptions.insert(Arc::from(&key[prefix.len()..]), subscription);
         }
-        let mut marks = replay_state(state.view(), &mut cursors).await?;
-        let (broker_time, bytes_to_replay) = replay_tail(data.view(), &mut marks).await?;
-        let subscriptions = (names.into_iter())
-            .filter_map(|(name, id)| {
-                Some((name, Subscription::new(Some(id), cursors.remove(&id)?)))
-            })
-            .collect();
+        let mut marks = replay_state(state.view(), &mut subscriptions).await?;
+        let broker_time = replay_tail(data.view(), &mut marks).await?;
 
-        tracing::info!(entries = data.view().end(), took = ?started.elapsed(), "loaded");
+        tracing::info!(entries = data.view().end(), replayed = marks.covered.entries - marks.saved.entries, took = ?started.elapsed(), "loaded");
         Ok(Self {
             number: broker.unique_number(),
+            end_at_load: data.view().end(),
+            // A seek's generation, and that of a later load, then differ from any earlier one.
+            first_generation: if is_volatile { revision << 24 } else { 0 },
             data: AwaitedLog::new(data),
             state: AwaitedLog::new(state),
             snapshots: Snapshots::default(),
-            next_message_index: marks.covered.messages,
+            appended: marks.covered,
             producers: HashMap::new(),
+            waiting_producers: VecDeque::new(),
+            is_terminating: record.is_sealed,
+            over_quota: None,
+            compaction: Compaction::new(compacted),
+            traffic: Default::default(),
+            next_due: None,
             background: FuturesUnordered::new(),
-            is_trimming: false,
-            last_in_touch: tokio::time::Instant::now(),
+            is_enforcing: false,
+            last_in_touch: Instant::now(),
             ending: None,
             broker,
             key,
             guard,
+            is_volatile,
+            policies,
+            record,
             broker_time,
             marks,
-            bytes_to_replay,
             subscriptions,
         })
     }
 }
 
-async fn replay_state(log: &LogView, cursors: &mut HashMap<u64, Cursor>) -> Result<Marks> {
+async fn replay_state(
+    log: &LogView,
+    subscriptions: &mut HashMap<Arc<str>, Subscription>,
+) -> Result<Marks> {
+    // Records of a subscription that has since been deleted find nobody here.
+    let mut by_id: HashMap<_, _> =
+        subscriptions.values_mut().filter_map(|it| Some((it.id()?, it))).collect();
     let mut marks = Marks::default();
-    let apply = |_, stored: bytes::Bytes| match StateRecord::from_stored(&stored)?.record {
-        Some(Record::Acks(acks)) => match cursors.get_mut(&acks.subscription) {
-            Some(cursor) => cursor.merge_record(acks),
-            None => Ok(()),
-        },
-        Some(Record::Producers(producers)) => {
-            marks.restore(producers);
-            Ok(())
+    let apply = |_, stored: bytes::Bytes| {
+        match StateRecord::from_stored(&stored)?.record {
+            Some(Record::Acks(acks)) => {
+                if let Some(subscription) = by_id.get_mut(&acks.subscription) {
+                    subscription.enter_generation(acks.generation);
+                    subscription.cursor.merge_record(acks)?;
+                }
+            }
+            Some(Record::Redeliveries(counted)) => {
+                if let Some(subscription) = by_id.get_mut(&counted.subscription) {
+                    subscription.enter_generation(counted.generation);
+                    subscription.redeliveries.extend(counted.counts);
+                }
+            }
+            Some(Record::Producers(producers)) => marks.restore(producers),
+            None => return Err(Error::unsupported("a state record is from a newer release")),
         }
-        None => Err(Error::new(ErrorKind::Unsupported, "a state record is from a newer release")),
+        Ok(())
     };
     log.replay(log.start()..log.end(), apply).await?;
+    for Subscription { cursor, redeliveries, .. } in subscriptions.values_mut() {
+        redeliveries.retain(|&offset, _| !cursor.is_acked(offset));
+    }
     Ok(marks)
 }
 
-/// Brings the marks up to the log's end. Returns the last broker time seen, and the bytes read.
-async fn replay_tail(log: &LogView, marks: &mut Marks) -> Result<(u64, usize)> {
-    let (mut last_time, mut bytes) = (0, 0);
+/// Brings the marks up to the log's end, and returns the last broker time seen.
+async fn replay_tail(log: &LogView, marks: &mut Marks) -> Result<u64> {
+    let mut last_time = 0;
     let uncovered = marks.covered.entries..log.end();
     let apply = |offset, stored: bytes::Bytes| {
         let (envelope, entry) = envelope::unwrap(&stored)?;
+        marks.covered = Extent::after(offset, &envelope, entry.len());
+        last_time = envelope.broker_time;
         let entry = Entry::parse(entry)?;
-        let mark = Mark {
-            sequence_id: entry.last_sequence_id(),
-            offset,
-            instance: envelope.producer_instance,
-            broker_time: envelope.broker_time,
-        };
-        marks.set(entry.producer_name().into(), mark);
-        let messages = envelope.first_index + u64::from(envelope.message_count);
-        marks.covered = Extent { entries: offset + 1, messages };
-        (last_time, bytes) = (envelope.broker_time, bytes + stored.len());
+        if completes_message(&entry) {
+            let (sequence_id, instance) = (entry.last_sequence_id(), envelope.producer_instance);
+            marks.set(
+                entry.producer_name().into(),
+                Mark { sequence_id, offset, instance, broker_time: last_time },
+            );
+        }
         Ok(())
     };
     log.replay(uncovered, apply).await?;
-    Ok((last_time, bytes))
+    Ok(last_time)
 }

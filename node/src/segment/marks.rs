@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::records::{Producers, producers};
+use crate::records::{Envelope, Producers, producers};
 
 /// Beyond this many names, the longest idle are forgotten early.
 const MAX_MARKS: usize = 10_000;
@@ -23,6 +23,18 @@ pub struct Mark {
 pub struct Extent {
     pub entries: u64,
     pub messages: u64,
+    pub bytes: u64,
+}
+
+impl Extent {
+    /// Up to and including the entry at `offset`, which has `size` bytes without its envelope.
+    pub fn after(offset: u64, envelope: &Envelope, size: usize) -> Self {
+        Self {
+            entries: offset + 1,
+            messages: envelope.first_index + u64::from(envelope.message_count),
+            bytes: envelope.first_byte + size as u64,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -84,6 +96,7 @@ impl Marks {
             marks: marks.collect(),
             covered_entries: self.covered.entries,
             covered_messages: self.covered.messages,
+            covered_bytes: self.covered.bytes,
             forgotten_below: self.forgotten_below,
         }
     }
@@ -92,8 +105,11 @@ impl Marks {
         for producers::Mark { name, sequence_id, offset, instance, broker_time } in record.marks {
             self.marks.insert(name.into(), Mark { sequence_id, offset, instance, broker_time });
         }
-        self.covered =
-            Extent { entries: record.covered_entries, messages: record.covered_messages };
+        self.covered = Extent {
+            entries: record.covered_entries,
+            messages: record.covered_messages,
+            bytes: record.covered_bytes,
+        };
         self.saved = self.covered;
         self.forgotten_below = record.forgotten_below;
     }
@@ -112,7 +128,7 @@ mod tests {
         let (mut marks, mut restored) = (Marks::default(), Marks::default());
         for (name, offset) in [("a", 0), ("b", 1), ("a", 2)] {
             marks.set(name.into(), mark(offset));
-            marks.covered = Extent { entries: offset + 1, messages: 5 };
+            marks.covered = Extent { entries: offset + 1, messages: 5, bytes: 9 };
             let delta = marks.save(false);
             assert_eq!(delta.marks.len(), 1);
             restored.restore(delta);

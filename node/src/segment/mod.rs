@@ -1,41 +1,54 @@
 //! A loaded segment. One task owns it and runs every operation in turn, so none needs a lock.
 
+mod access;
+mod acks;
 mod awaited_log;
+mod compaction;
 mod consumer;
 mod cursor;
+mod delivery;
+mod dispatcher;
 mod envelope;
 mod handle;
+mod inspect;
 mod load;
 mod marks;
+mod policy;
 mod producer;
 mod publish;
-mod retention;
+mod search;
 mod state;
 mod subscription;
+mod traffic;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use geminga_proto::v1::Policies;
 use geminga_proto::{Error, Result, unix_millis};
-use geminga_raft::Txn;
+use geminga_raft::{Stat, Txn};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
-pub use consumer::{Ack, Consumer, ConsumerOptions, Delivery};
-pub use handle::{Attachment, Release, SegmentHandle};
+pub use consumer::{Ack, Consumer, ConsumerOptions, Delivery, Event};
+pub use handle::{Attachment, ClientInfo, Release, SegmentHandle};
 pub use producer::{Producer, ProducerOptions, Receipt, Resume};
+pub use search::Target;
 
 use crate::broker::{Broker, SegmentKey};
+use crate::records;
+use access::{AttachedProducer, Candidate};
 use awaited_log::AwaitedLog;
+use compaction::Compaction;
 use handle::Reply;
-use marks::Marks;
-use publish::AttachedProducer;
+use marks::{Extent, Marks};
 use state::Snapshots;
 use subscription::Subscription;
+use traffic::Traffic;
 
 const TICK: Duration = Duration::from_secs(1);
 const JOBS_PER_TURN: usize = 256;
@@ -50,22 +63,39 @@ pub struct Segment {
     number: u64,
     /// The conditions that prove ownership, for every metadata write.
     guard: Txn,
+    /// A non-persistent topic's: its logs store nothing, and its entries live in the cache.
+    is_volatile: bool,
+    record: records::Segment,
+    /// As of the last tick or attachment.
+    policies: Policies,
+
     data: AwaitedLog,
+    /// Of the data log, counting unconfirmed entries.
+    appended: Extent,
+    end_at_load: u64,
+    /// Never goes back, even if the clock does.
+    broker_time: u64,
     /// Cursors and the producer table, so that acks cause no Raft traffic.
     state: AwaitedLog,
     snapshots: Snapshots,
-    /// Counts unconfirmed entries' messages too.
-    next_message_index: u64,
-    /// Never goes back, even if the clock does.
-    broker_time: u64,
+    compaction: Compaction,
+
     marks: Marks,
-    /// The bytes of confirmed entries that a reload would replay to rebuild `marks`.
-    bytes_to_replay: usize,
     producers: HashMap<Arc<str>, AttachedProducer>,
+    waiting_producers: VecDeque<Candidate>,
+    is_terminating: bool,
+    over_quota: Option<Error>,
+
     subscriptions: HashMap<Arc<str>, Subscription>,
-    /// Reads and metadata writes in progress: at most one for each subscription, and a trim.
+    /// A new subscription's generation.
+    first_generation: u64,
+    /// When the next delayed entry falls due, by the wall clock.
+    next_due: Option<u64>,
+    traffic: Traffic,
+
+    /// Reads and metadata writes in progress: about one for each subscription and attachment.
     background: FuturesUnordered<BoxFuture<'static, Job>>,
-    is_trimming: bool,
+    is_enforcing: bool,
     /// When this node was last seen to reach a Raft leader or a quorum of bookies.
     last_in_touch: Instant,
     ending: Option<Ending>,
@@ -83,12 +113,15 @@ impl Segment {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut jobs = Vec::new();
         loop {
+            let due_in =
+                self.next_due.map(|due| Duration::from_millis(due.saturating_sub(unix_millis())));
             tokio::select! {
                 _ = inbox.recv_many(&mut jobs, JOBS_PER_TURN), if self.ending.is_none() => {}
                 Some(job) = self.background.next() => jobs.push(job),
                 confirmed = self.data.log.progress() => self.on_entries_confirmed(confirmed?),
                 confirmed = self.state.log.progress() => drop(confirmed?),
                 _ = ticks.tick() => self.on_tick(),
+                () = async { sleep(due_in.unwrap_or_default().min(TICK)).await }, if due_in.is_some() => self.dispatch_all(),
             }
             for job in jobs.drain(..) {
                 // A dropped job's caller learns why from the handle.
@@ -150,8 +183,32 @@ impl Segment {
         if self.ending.is_none() {
             let idle_before = ago(self.broker.settings.producer_expiry);
             self.marks.expire(idle_before, |name| self.producers.contains_key(name));
-            self.apply_retention();
+            self.subscriptions.retain(|_, subscription| !subscription.is_abandoned());
+            self.traffic.tick();
+            match self.refresh_policies() {
+                Ok(()) => self.enforce_policies(),
+                Err(error) => self.fail(error),
+            }
         }
+    }
+
+    fn require_storage(&self) -> Result<()> {
+        match self.is_volatile {
+            true => Err(Error::invalid("a non-persistent topic stores no messages")),
+            false => Ok(()),
+        }
+    }
+
+    /// Commits a transaction that starts with the guard. If that fails, so does the segment.
+    fn write_metadata(&mut self, txn: Txn, then: impl FnOnce(&mut Self, Stat) + Send + 'static) {
+        let metadata = self.broker.metadata.clone();
+        self.in_background(async move { metadata.commit(txn).await }, |segment, outcome| {
+            match outcome {
+                Ok(Ok(stat)) => then(segment, stat),
+                Ok(Err(_)) => segment.fail(Error::unavailable("another owner has taken over")),
+                Err(error) => segment.fail(error),
+            }
+        });
     }
 
     /// Runs `work` without holding up the segment, then hands its outcome to `then`.

@@ -1,15 +1,20 @@
 //! A producer's attachment, as a front end holds it.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use geminga_proto::entry::{self, Entry, METADATA_ALLOWANCE};
+use geminga_proto::v1::{AccessMode, Policies};
 use geminga_proto::{Error, ErrorKind, Position, Result, check_label};
 use geminga_storage::LogView;
+use tokio::sync::{SetOnce, oneshot};
 
+use super::access::{AttachedProducer, Candidate};
 use super::handle::attached_in_time;
 use super::marks::Mark;
-use super::{Attachment, SegmentHandle, envelope};
+use super::publish::Publish;
+use super::{Attachment, ClientInfo, SegmentHandle, envelope};
 use crate::broker::UNCONFIRMED_BYTES;
 
 /// What an entry costs beyond its own bytes while it awaits its quorum.
@@ -19,9 +24,21 @@ const SEARCH_STEP: u64 = 1024;
 const MAX_MISSED_RECEIPTS: usize = 500_000;
 
 pub struct ProducerOptions {
-    pub name: String,
+    pub name: Arc<str>,
     pub attachment: Attachment,
     pub resume: Option<Resume>,
+    pub access: AccessMode,
+    /// From its last exclusive attachment.
+    pub topic_epoch: Option<u64>,
+    /// Rather than only when the topic's policy says so.
+    pub always_deduplicate: bool,
+    pub client: ClientInfo,
+}
+
+impl ProducerOptions {
+    pub(super) fn deduplicates(&self, policies: &Policies) -> bool {
+        self.always_deduplicate || policies.deduplication == Some(true)
+    }
 }
 
 /// What a producer knew when its last attachment broke.
@@ -44,6 +61,7 @@ pub struct Attached {
     pub missed: Vec<Receipt>,
     pub outcome_unknown: bool,
     pub log_end: u64,
+    pub topic_epoch: Option<u64>,
 }
 
 /// Detaches when dropped. Entries that were accepted are still stored.
@@ -51,21 +69,41 @@ pub struct Producer {
     segment: SegmentHandle,
     name: Arc<str>,
     token: u64,
+    evicted: Arc<SetOnce<Error>>,
     /// Once one send is refused so are all later ones, or the mark would pass an unstored send.
     refusal: Option<Error>,
 }
 
 impl SegmentHandle {
-    pub async fn attach_producer(&self, options: ProducerOptions) -> Result<(Producer, Attached)> {
-        let ProducerOptions { name, attachment, resume } = options;
-        check_label("producer name", &name)?;
-        let (name, token) = (Arc::<str>::from(name), self.broker.unique_number());
+    /// If the producer has to wait for exclusive access, `on_queued` runs first.
+    pub async fn attach_producer(
+        &self,
+        options: ProducerOptions,
+        on_queued: impl Future<Output = ()>,
+    ) -> Result<(Producer, Attached)> {
+        check_label("producer name", &options.name)?;
+        let (resume, token, evicted) =
+            (options.resume, self.broker.unique_number(), Arc::<SetOnce<Error>>::default());
         // Made first, so that it detaches even if this future is dropped.
-        let producer = Producer { segment: self.clone(), name: name.clone(), token, refusal: None };
-        let attach = self.ask(move |segment, reply| {
-            segment.attach_producer(name, token, attachment, resume, reply)
-        });
-        let (mut attached, mark, log) = attached_in_time(attach).await?;
+        let producer = Producer {
+            segment: self.clone(),
+            name: options.name.clone(),
+            token,
+            evicted: evicted.clone(),
+            refusal: None,
+        };
+        let (queued, is_queued) = oneshot::channel();
+        let mut attach = pin!(self.ask(move |segment, reply| {
+            let producer = AttachedProducer { token, options, evicted, accepted: None };
+            segment.attach_producer(Candidate { producer, queued: Some(queued), reply });
+        }));
+        let (mut attached, mark, log) = tokio::select! {
+            attached = attached_in_time(&mut attach) => attached?,
+            Ok(()) = is_queued => {
+                on_queued.await;
+                attach.await?
+            }
+        };
         if let (Some(mark), Some(resume), false) = (mark, resume, attached.outcome_unknown) {
             attached.missed = find_receipts(&log, mark, resume).await?;
         }
@@ -92,9 +130,14 @@ impl Producer {
         let weight: usize = accepted.iter().map(|entry| ENTRY_OVERHEAD + entry.bytes().len()).sum();
         let budget = self.segment.broker.unconfirmed_bytes.clone();
         let permit = budget.acquire_many_owned(weight.min(UNCONFIRMED_BYTES) as u32).await.ok();
-        let (name, token) = (self.name.clone(), self.token);
-        self.segment
-            .ask(move |segment, reply| segment.publish(name, token, accepted, permit, reply))
+        let publish = Publish {
+            name: self.name.clone(),
+            token: self.token,
+            evicted: self.evicted.clone(),
+            entries: accepted,
+            budget: permit,
+        };
+        self.segment.ask(|segment, reply| segment.publish(publish, reply))
     }
 
     fn check(&self, bytes: Bytes) -> Result<Entry> {
@@ -122,9 +165,12 @@ impl Producer {
         self.refusal.as_ref()
     }
 
-    /// Returns when the segment is no longer served here.
+    /// Returns when the producer has been evicted, or the segment is no longer served here.
     pub async fn ended(&self) -> Error {
-        self.segment.ended().await
+        tokio::select! {
+            cause = self.evicted.wait() => cause.clone(),
+            cause = self.segment.ended() => cause,
+        }
     }
 }
 

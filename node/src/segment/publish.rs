@@ -1,124 +1,48 @@
-//! The segment's side of publishing: names, deduplication and receipts.
+//! The segment's side of publishing: deduplication, envelopes and receipts.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::Bytes;
 use geminga_proto::entry::Entry;
-use geminga_proto::{Error, ErrorKind, unix_millis};
-use geminga_storage::LogView;
-use tokio::sync::OwnedSemaphorePermit;
+use geminga_proto::routing::key_slot;
+use geminga_proto::{Error, Result, unix_millis};
+use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 
 use super::handle::Reply;
 use super::marks::{Extent, Mark};
-use super::producer::Attached;
-use super::{Attachment, Receipt, Resume, Segment, envelope};
+use super::{Receipt, Segment, envelope};
 use crate::records::Envelope;
 
 /// The marks are saved before a reload would have to replay more than this.
 const REPLAY_ENTRIES: u64 = 2000;
-const REPLAY_BYTES: usize = 8 << 20;
+const REPLAY_BYTES: u64 = 8 << 20;
 
-pub struct AttachedProducer {
-    token: u64,
-    attachment: Attachment,
-    /// The highest sequence id appended, confirmed or not.
-    accepted: Option<u64>,
+/// An entry's sequence id and, unless it is a duplicate, its offset.
+type Appended = (u64, Option<u64>);
+
+/// Checked entries from one producer.
+pub struct Publish {
+    pub name: Arc<str>,
+    pub token: u64,
+    pub evicted: Arc<SetOnce<Error>>,
+    pub entries: Vec<Entry>,
+    pub budget: Option<OwnedSemaphorePermit>,
+}
+
+/// A message's chunks share one sequence id, so only the last may move the mark.
+pub fn completes_message(entry: &Entry) -> bool {
+    entry.chunk().is_none_or(|chunk| chunk.is_last)
 }
 
 impl Segment {
-    pub(super) fn attach_producer(
-        &mut self,
-        name: Arc<str>,
-        token: u64,
-        attachment: Attachment,
-        resume: Option<Resume>,
-        reply: Reply<(Attached, Option<Mark>, LogView)>,
-    ) {
-        if self.producers.get(&name).is_some_and(|holder| !attachment.replaces(holder.attachment)) {
-            let message = format!("another producer is using the name {name:?}");
-            _ = reply.send(Err(Error::new(ErrorKind::Busy, message)));
-            return;
-        }
-        self.producers.insert(name.clone(), AttachedProducer { token, attachment, accepted: None });
-        // What the name's last holder sent must be decided before the mark can be told.
-        self.data.when_confirmed(move |segment| {
-            let mark = segment.marks.get(&name);
-            let last_sequence_id = mark.map(|mark| mark.sequence_id);
-            if let Some(producer) = segment.producers.get_mut(&name).filter(|it| it.token == token)
-            {
-                producer.accepted = last_sequence_id;
-            }
-            let is_unknown = |resume: Resume| {
-                !segment.marks.can_vouch(&name, attachment.instance, resume.log_end)
-            };
-            let attached = Attached {
-                last_sequence_id,
-                missed: Vec::new(),
-                outcome_unknown: resume.is_some_and(is_unknown),
-                log_end: segment.marks.covered.entries,
-            };
-            _ = reply.send(Ok((attached, mark, segment.data.log.view().clone())));
-        });
-    }
-
-    pub(super) fn detach_producer(&mut self, name: &str, token: u64) {
-        if self.producers.get(name).is_some_and(|producer| producer.token == token) {
-            self.producers.remove(name);
-        }
-    }
-
-    pub(super) fn publish(
-        &mut self,
-        name: Arc<str>,
-        token: u64,
-        entries: Vec<Entry>,
-        budget: Option<OwnedSemaphorePermit>,
-        reply: Reply<Vec<Receipt>>,
-    ) {
-        let Some(producer) = self.producers.get_mut(&name).filter(|it| it.token == token) else {
-            _ = reply.send(Err(Error::unavailable("the producer has attached again elsewhere")));
-            return;
+    pub(super) fn publish(&mut self, publish: Publish, reply: Reply<Vec<Receipt>>) {
+        let (offsets, mark) = match self.append(&publish) {
+            Ok(appended) => appended,
+            // Behind the receipts of what was accepted before it.
+            Err(error) => return self.data.when_confirmed(|_| _ = reply.send(Err(error))),
         };
-        // Dropping such an entry as a duplicate would take its new messages with it.
-        let mut highest = producer.accepted;
-        let straddles = |entry: &Entry| {
-            let before = highest;
-            highest = highest.max(Some(entry.last_sequence_id()));
-            Some(entry.first_sequence_id()) <= before && highest > before
-        };
-        if entries.iter().any(straddles) {
-            self.producers.remove(&name);
-            _ = reply.send(Err(Error::invalid("a batch repeats some sequence ids but not all")));
-            return;
-        }
-        self.broker_time = self.broker_time.max(unix_millis());
-        let (broker_time, instance) = (self.broker_time, producer.attachment.instance);
-        let (mut offsets, mut mark, mut bytes) = (Vec::with_capacity(entries.len()), None, 0);
-        for entry in entries {
-            let sequence_id = entry.last_sequence_id();
-            if Some(entry.first_sequence_id()) <= producer.accepted {
-                offsets.push((sequence_id, None));
-                continue;
-            }
-            let offset = self.data.log.next_offset();
-            let envelope = Envelope {
-                broker_time,
-                first_index: self.next_message_index,
-                message_count: entry.message_count(),
-                producer_instance: instance,
-            };
-            self.data.log.append(envelope::wrap(&envelope, entry.bytes()));
-            self.next_message_index += u64::from(entry.message_count());
-            producer.accepted = Some(sequence_id);
-            mark = Some(Mark { sequence_id, offset, instance, broker_time });
-            offsets.push((sequence_id, Some(offset)));
-            bytes += entry.bytes().len();
-        }
-
-        let extent =
-            Extent { entries: self.data.log.next_offset(), messages: self.next_message_index };
-        let started = Instant::now();
+        let Publish { name, budget, .. } = publish;
+        let (extent, started) = (self.appended, Instant::now());
         // A duplicate's receipt waits here too, so it never precedes its original's.
         self.data.when_confirmed(move |segment| {
             drop(budget);
@@ -129,35 +53,76 @@ impl Segment {
             });
             _ = reply.send(Ok(receipts.collect()));
             metrics::histogram!("geminga_publish_seconds").record(started.elapsed());
-            if let Some(mark) = mark {
-                segment.advance_marks(name, mark, extent, bytes);
-            }
+            mark.into_iter().for_each(|mark| segment.marks.set(name.clone(), mark));
+            segment.advance_marks(extent);
         });
     }
 
-    fn advance_marks(&mut self, name: Arc<str>, mark: Mark, extent: Extent, bytes: usize) {
-        metrics::counter!("geminga_messages_in_total")
-            .increment(extent.messages - self.marks.covered.messages);
-        metrics::counter!("geminga_bytes_in_total").increment(bytes as u64);
-        self.marks.set(name, mark);
-        self.marks.covered = extent;
-        self.bytes_to_replay += bytes;
-        if extent.entries - self.marks.saved.entries >= REPLAY_ENTRIES
-            || self.bytes_to_replay >= REPLAY_BYTES
+    /// Also returns the producer's new mark, if it has one.
+    fn append(&mut self, publish: &Publish) -> Result<(Vec<Appended>, Option<Mark>)> {
+        let Some(producer) =
+            self.producers.get_mut(&publish.name).filter(|it| it.token == publish.token)
+        else {
+            return Err(publish
+                .evicted
+                .get()
+                .cloned()
+                .unwrap_or_else(|| Error::unavailable("the producer is detached")));
+        };
+        // Dropping such an entry as a duplicate would take its new messages with it. Pulsar's
+        // clients expect just that, so only the SDK is refused.
+        let mut highest = producer.accepted;
+        let straddles = |entry: &Entry| {
+            let before = highest;
+            highest = highest.max(Some(entry.last_sequence_id()));
+            Some(entry.first_sequence_id()) <= before && highest > before
+        };
+        if producer.options.always_deduplicate && publish.entries.iter().any(straddles) {
+            self.producers.remove(&publish.name);
+            return Err(Error::invalid("a batch repeats some sequence ids but not all"));
+        }
+
+        self.broker_time = self.broker_time.max(unix_millis());
+        let (broker_time, instance) = (self.broker_time, producer.options.attachment.instance);
+        let deduplicates = producer.options.deduplicates(&self.policies);
+        let (mut offsets, mut mark) = (Vec::with_capacity(publish.entries.len()), None);
+        for entry in &publish.entries {
+            let sequence_id = entry.last_sequence_id();
+            if deduplicates && Some(entry.first_sequence_id()) <= producer.accepted {
+                offsets.push((sequence_id, None));
+                continue;
+            }
+            let Extent { entries: offset, messages, bytes } = self.appended;
+            let envelope = Envelope {
+                broker_time,
+                first_index: messages,
+                first_byte: bytes,
+                message_count: entry.message_count(),
+                producer_instance: instance,
+                key_slot: entry.key_slot().map(u32::from),
+                deliver_at: entry.deliver_at(),
+                chunk_slot: entry.chunk().map(|chunk| key_slot(chunk.uuid.as_bytes()).into()),
+                continues_message: entry.chunk().is_some_and(|chunk| !chunk.is_first),
+            };
+            self.data.log.append(envelope::wrap(&envelope, entry.bytes()));
+            self.appended = Extent::after(offset, &envelope, entry.bytes().len());
+            offsets.push((sequence_id, Some(offset)));
+            if completes_message(entry) {
+                producer.accepted = Some(sequence_id);
+                mark = Some(Mark { sequence_id, offset, instance, broker_time });
+            }
+        }
+        Ok((offsets, mark))
+    }
+
+    fn advance_marks(&mut self, extent: Extent) {
+        let (before, saved) =
+            (std::mem::replace(&mut self.marks.covered, extent), self.marks.saved);
+        self.traffic.count_in(extent.messages - before.messages, extent.bytes - before.bytes);
+        if extent.entries - saved.entries >= REPLAY_ENTRIES
+            || extent.bytes - saved.bytes >= REPLAY_BYTES
         {
             self.save_marks();
         }
-    }
-
-    pub(super) fn on_entries_confirmed(&mut self, entries: Vec<Bytes>) {
-        let consuming: Vec<_> = (self.subscriptions.iter())
-            .filter(|(_, subscription)| subscription.has_consumers())
-            .map(|(name, _)| name.clone())
-            .collect();
-        if !consuming.is_empty() {
-            let first = self.data.log.view().end() - entries.len() as u64;
-            self.broker.cache.insert(self.number, first, entries);
-        }
-        consuming.iter().for_each(|name| self.dispatch(name));
     }
 }

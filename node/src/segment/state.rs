@@ -3,6 +3,7 @@
 use geminga_proto::versioned::Versioned;
 
 use super::Segment;
+use super::subscription::Subscription;
 use crate::records::StateRecord;
 use crate::records::state_record::Record;
 
@@ -20,7 +21,7 @@ impl Segment {
     /// Appends records of a change that is already made in memory.
     pub(super) fn save(&mut self, records: impl IntoIterator<Item = Record>) {
         let bytes = self.append_state(records);
-        match self.snapshots.bytes_until_next.checked_sub(bytes) {
+        match self.snapshots.bytes_until_next.checked_sub(bytes).or(self.is_volatile.then_some(0)) {
             Some(left) => self.snapshots.bytes_until_next = left,
             None => self.take_snapshot(),
         }
@@ -30,22 +31,13 @@ impl Segment {
         if self.marks.saved != self.marks.covered {
             let delta = self.marks.save(false);
             self.save([Record::Producers(delta)]);
-            self.bytes_to_replay = 0;
         }
     }
 
     fn take_snapshot(&mut self) {
         let start = self.state.log.next_offset();
         let mut records = vec![Record::Producers(self.marks.save(true))];
-        for subscription in self.subscriptions.values() {
-            records.extend(
-                subscription
-                    .id
-                    .iter()
-                    .flat_map(|&id| subscription.cursor.to_records(id))
-                    .map(Record::Acks),
-            );
-        }
+        records.extend(self.subscriptions.values().flat_map(Subscription::to_records));
         self.snapshots.bytes_until_next = self.append_state(records).max(MIN_DELTA_BYTES);
         self.state.when_confirmed(move |segment| segment.state.log.trim(start));
     }

@@ -1,287 +1,392 @@
-//! The segment's side of consuming: Exclusive subscriptions, dispatch and acks.
+//! A segment's subscriptions: creating and deleting them, and who may attach.
 
+use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::Bytes;
+use geminga_proto::v1::{Progress, SubscriptionType};
 use geminga_proto::versioned::Versioned;
-use geminga_proto::{Error, ErrorKind, Result};
-use geminga_storage::LogView;
+use geminga_proto::{Error, ErrorKind, Result, check_label};
+use tokio::sync::watch;
+use tokio::time::Instant;
 
+use super::consumer::{Event, Status};
 use super::cursor::Cursor;
+use super::delivery::Window;
+use super::dispatcher::{Dispatcher, Member, Token};
 use super::handle::Reply;
-use super::{Ack, Attachment, ConsumerOptions, Delivery, Segment, envelope};
-use crate::records::{self, state_record::Record};
+use super::{ConsumerOptions, Job, Segment, SegmentHandle, Target};
+use crate::records;
 
-const ENTRIES_PER_LOOKUP: usize = 1024;
-
-/// What a consumer may still be sent. One entry may overdraw it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Allowance {
-    pub messages: i64,
-    pub bytes: i64,
-}
-
-impl Allowance {
-    pub fn is_spent(&self) -> bool {
-        self.messages <= 0 || self.bytes <= 0
-    }
-
-    pub fn spend(&mut self, delivery: &Delivery) {
-        self.messages -= i64::from(delivery.cost);
-        self.bytes -= delivery.data.len() as i64;
-    }
-}
+/// A seek disconnects a reader, which then expects to find its cursor where it put it.
+const READER_LINGER: Duration = Duration::from_secs(60);
 
 pub struct Subscription {
-    /// The revision that created its key. `None` while that write is under way.
-    pub id: Option<u64>,
+    /// Tells it from an earlier namesake, for work that finishes later.
+    pub number: u64,
+    pub storage: Storage,
     pub cursor: Cursor,
-    consumer: Option<AttachedConsumer>,
-    is_reading: bool,
+    /// Rises with each seek.
+    pub generation: u64,
+    pub redeliveries: BTreeMap<u64, u32>,
+    /// Present while there are consumers.
+    pub session: Option<Session>,
 }
 
-struct AttachedConsumer {
-    token: u64,
-    attachment: Attachment,
-    /// Set until the subscription is known to exist.
-    awaiting_creation: Option<Reply<()>>,
-    next_offset: u64,
-    fetch: Option<(Allowance, Reply<Vec<Delivery>>)>,
+pub enum Storage {
+    /// Its key is being written. These wait for that.
+    Creating(Vec<Job>),
+    /// The id that its records in the state log carry.
+    Durable(u64),
+    /// A reader's. It goes when it has no consumer, but not before this time.
+    Temporary(Instant),
+}
+
+pub struct Session {
+    pub dispatcher: Dispatcher,
+    pub consumers: HashMap<Token, AttachedConsumer>,
+    pub read_compacted: bool,
+    pub window: Window,
+    pub is_reading: bool,
+}
+
+pub struct AttachedConsumer {
+    pub options: ConsumerOptions,
+    pub status: watch::Sender<Status>,
+    pub fetch: Option<Reply<Event>>,
+    pub knows_end: bool,
 }
 
 impl Subscription {
-    pub fn new(id: Option<u64>, cursor: Cursor) -> Self {
-        Self { id, cursor, consumer: None, is_reading: false }
-    }
-
-    pub fn has_consumers(&self) -> bool {
-        self.consumer.is_some()
-    }
-
-    /// The offset that a waiting consumer needs next, if the log has it.
-    fn wanted(&self, log: &LogView) -> Option<u64> {
-        let consumer =
-            self.consumer.as_ref().filter(|it| it.fetch.is_some() && !self.is_reading)?;
-        Some(self.cursor.next_unacked(consumer.next_offset)).filter(|&offset| offset < log.end())
-    }
-
-    /// Answers the waiting fetch from `entries_at`, as far as that and the allowance go. Returns
-    /// false if it did not have the first entry wanted.
-    fn deliver(
-        &mut self,
-        log: &LogView,
-        mut entries_at: impl FnMut(u64) -> Vec<Bytes>,
-    ) -> Result<bool> {
-        let Some(consumer) = &mut self.consumer else { return Ok(false) };
-        let Some((allowance, _)) = &mut consumer.fetch else { return Ok(false) };
-        let mut deliveries = Vec::new();
-        while !allowance.is_spent() {
-            let first = self.cursor.next_unacked(consumer.next_offset);
-            let entries = entries_at(first);
-            if entries.is_empty() {
-                break;
-            }
-            for (stored, offset) in entries.iter().zip(first..) {
-                if allowance.is_spent() {
-                    break;
-                }
-                consumer.next_offset = offset + 1;
-                let Some(position) = log.position(offset).filter(|_| !self.cursor.is_acked(offset))
-                else {
-                    continue;
-                };
-                let (envelope, data) = envelope::unwrap(stored)?;
-                let unacked = self.cursor.unacked_in(offset).cloned().unwrap_or_default();
-                let cost =
-                    if unacked.is_empty() { envelope.message_count } else { unacked.count() };
-                let delivery = Delivery { position, data, unacked, cost };
-                allowance.spend(&delivery);
-                deliveries.push(delivery);
-            }
+    pub fn new(number: u64, storage: Storage, cursor: Cursor) -> Self {
+        Self {
+            number,
+            storage,
+            cursor,
+            generation: 0,
+            redeliveries: BTreeMap::new(),
+            session: None,
         }
-        let Some((_, reply)) = consumer.fetch.take_if(|_| !deliveries.is_empty()) else {
-            return Ok(false);
-        };
-        let messages = deliveries.iter().map(|delivery| u64::from(delivery.cost)).sum();
-        metrics::counter!("geminga_messages_out_total").increment(messages);
-        _ = reply.send(Ok(deliveries));
-        Ok(true)
     }
 
-    fn fail_fetch(&mut self, error: Error) {
-        if let Some((_, reply)) = self.consumer.as_mut().and_then(|consumer| consumer.fetch.take())
+    pub fn id(&self) -> Option<u64> {
+        match self.storage {
+            Storage::Durable(id) => Some(id),
+            _ => None,
+        }
+    }
+
+    pub fn is_durable(&self) -> bool {
+        !matches!(self.storage, Storage::Temporary(_))
+    }
+
+    /// The oldest offset that retention must keep for it.
+    pub fn needed_from(&self) -> u64 {
+        let read = self
+            .session
+            .as_ref()
+            .filter(|_| !self.is_durable())
+            .map(|it| it.dispatcher.next_offset());
+        self.cursor.floor().max(read.unwrap_or(0))
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.session.is_none()
+            && matches!(self.storage, Storage::Temporary(until) if Instant::now() >= until)
+    }
+
+    pub fn evict_all(&mut self, cause: &Error) {
+        for consumer in
+            self.session.take().into_iter().flat_map(|session| session.consumers.into_values())
         {
-            _ = reply.send(Err(error));
+            consumer.status.send_modify(|status| status.evicted = Some(cause.clone()));
+        }
+        if let Storage::Temporary(until) = &mut self.storage {
+            *until = Instant::now() + READER_LINGER;
         }
     }
 
-    fn evict_consumer(&mut self) {
-        self.fail_fetch(replaced());
-        if let Some(reply) = self.consumer.take().and_then(|consumer| consumer.awaiting_creation) {
-            _ = reply.send(Err(replaced()));
+    fn remove_consumer(&mut self, token: Token) -> Option<AttachedConsumer> {
+        let session = self.session.as_mut()?;
+        let consumer = session.consumers.remove(&token)?;
+        session.dispatcher.leave(token);
+        session.announce_roles();
+        self.session.take_if(|session| session.consumers.is_empty());
+        Some(consumer)
+    }
+}
+
+impl Session {
+    fn check_newcomer(&self, new: &ConsumerOptions) -> Result<()> {
+        let name = &new.subscription;
+        let others = || self.consumers.values().map(|consumer| &consumer.options);
+        let overlaps = |a: &RangeInclusive<i64>| {
+            others()
+                .flat_map(|other| &other.sticky_ranges)
+                .any(|b| a.start() <= b.end() && b.start() <= a.end())
+        };
+        if self.dispatcher.kind != new.kind {
+            Err(Error::busy(format!(
+                "subscription {name:?} has {} consumers",
+                type_name(self.dispatcher.kind)
+            )))
+        } else if new.kind == SubscriptionType::Exclusive {
+            Err(Error::busy(format!("subscription {name:?} already has a consumer")))
+        } else if others().any(|other| other.attachment.instance == new.attachment.instance) {
+            Err(Error::unavailable("the consumer has attached again since"))
+        } else if self.read_compacted != new.read_compacted {
+            Err(Error::busy(format!("the consumers of {name:?} differ on reading compacted")))
+        } else if others()
+            .any(|other| other.sticky_ranges.is_empty() != new.sticky_ranges.is_empty())
+        {
+            Err(Error::busy(format!("the consumers of {name:?} differ on using sticky ranges")))
+        } else if new.sticky_ranges.iter().any(overlaps) {
+            Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!("another consumer of {name:?} has some of those slots"),
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn announce_roles(&self) {
+        for (&token, consumer) in
+            self.consumers.iter().filter(|_| self.dispatcher.kind == SubscriptionType::Failover)
+        {
+            let role = Some(self.dispatcher.active() == Some(token));
+            consumer
+                .status
+                .send_if_modified(|status| std::mem::replace(&mut status.is_active, role) != role);
         }
     }
 }
 
-fn replaced() -> Error {
-    Error::unavailable("the consumer has attached again elsewhere")
+/// As Pulsar spells it.
+pub fn type_name(kind: SubscriptionType) -> &'static str {
+    match kind {
+        SubscriptionType::Exclusive => "Exclusive",
+        SubscriptionType::Shared => "Shared",
+        SubscriptionType::Failover => "Failover",
+        SubscriptionType::KeyShared => "Key_Shared",
+    }
+}
+
+pub fn no_such_subscription(name: &str) -> Error {
+    Error::not_found(format!("subscription {name:?} does not exist"))
+}
+
+impl SegmentHandle {
+    /// Returns whether this call made it.
+    pub async fn create_subscription(&self, name: &str, start: Target) -> Result<bool> {
+        check_label("subscription name", name)?;
+        let (name, start) = (Arc::<str>::from(name), self.resolve(start).await?);
+        self.ask(move |segment, reply| {
+            if segment.is_volatile {
+                return drop(
+                    reply
+                        .send(Err(Error::invalid("a non-persistent topic keeps no subscriptions"))),
+                );
+            }
+            let is_new = !segment.subscriptions.contains_key(&name);
+            if is_new {
+                segment.add_subscription(name.clone(), true, segment.cursor_at(start));
+            }
+            segment.when_created(&name, move |_| _ = reply.send(Ok(is_new)));
+        })
+        .await
+    }
+
+    pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
+        let name = name.to_owned();
+        self.ask(move |segment, reply| segment.delete_subscription(&name, None, force, reply)).await
+    }
 }
 
 impl Segment {
     pub(super) fn attach_consumer(
         &mut self,
-        name: Arc<str>,
-        token: u64,
+        token: Token,
         options: ConsumerOptions,
-        reply: Reply<()>,
+        status: watch::Sender<Status>,
+        reply: Reply<Progress>,
     ) {
-        let ConsumerOptions { from_earliest, attachment, resume_after, .. } = options;
-        let holder = self.subscriptions.get(&name).and_then(|it| it.consumer.as_ref());
-        let resumed = match holder {
-            Some(holder) if !attachment.replaces(holder.attachment) => Err(Error::new(
-                ErrorKind::Busy,
-                format!("subscription {name:?} already has a consumer"),
-            )),
-            _ => (resume_after.map_or(Ok(None), |position| self.data.log.view().offset(position)))
-                .map_err(|_| Error::unavailable("the consumer has heard from a later owner")),
-        };
-        let next_offset = match resumed {
-            Ok(last) => last.map_or(0, |last| last + 1),
-            Err(error) => return drop(reply.send(Err(error))),
-        };
-        if !self.subscriptions.contains_key(&name) {
-            self.create_subscription(name.clone(), from_earliest);
-        }
-
-        let subscription = self.subscriptions.get_mut(&name).expect("it was just created");
-        subscription.evict_consumer();
-        let mut awaiting_creation = Some(reply);
-        if let Some(reply) = awaiting_creation.take_if(|_| subscription.id.is_some()) {
-            _ = reply.send(Ok(()));
-        }
-        subscription.consumer = Some(AttachedConsumer {
-            token,
-            attachment,
-            awaiting_creation,
-            next_offset,
-            fetch: None,
-        });
-    }
-
-    /// The cursor exists at once, so that retention respects it while the key is being written.
-    fn create_subscription(&mut self, name: Arc<str>, from_earliest: bool) {
-        let log = self.data.log.view();
-        let start = if from_earliest { log.start() } else { log.end() };
-        self.subscriptions
-            .insert(name.clone(), Subscription::new(None, Cursor::starting_at(start)));
-
-        let key = self.key.subscriptions_prefix() + &name;
-        let record = records::Subscription { start }.to_stored();
-        // The topic's new version makes a concurrent change of its layout see the subscription.
-        let txn = self.guard.clone().if_absent(&key).put(key, record).touch(self.key.topic_key());
-        let metadata = self.broker.metadata.clone();
-        self.in_background(
-            async move { metadata.commit(txn).await },
-            move |segment, outcome| match (outcome, segment.subscriptions.get_mut(&name)) {
-                (Ok(Ok(stat)), Some(subscription)) => {
-                    subscription.id = Some(stat.created);
-                    let waiting =
-                        subscription.consumer.as_mut().and_then(|it| it.awaiting_creation.take());
-                    waiting.map(|reply| reply.send(Ok(())));
-                }
-                (Err(error), _) => segment.fail(error),
-                _ => segment.fail(Error::unavailable("another owner has taken over")),
-            },
-        );
-    }
-
-    pub(super) fn detach_consumer(&mut self, name: &str, token: u64) {
-        if let Some(subscription) = self.subscriptions.get_mut(name) {
-            subscription.consumer.take_if(|consumer| consumer.token == token);
+        let name = options.subscription.clone();
+        match self.admit_consumer(token, options, status) {
+            Ok(progress) => self.when_created(&name, move |_| _ = reply.send(Ok(progress))),
+            Err(error) => _ = reply.send(Err(error)),
         }
     }
 
-    pub(super) fn fetch(
+    fn admit_consumer(
         &mut self,
-        name: &Arc<str>,
-        token: u64,
-        allowance: Allowance,
-        reply: Reply<Vec<Delivery>>,
-    ) {
-        let consumer = self.subscriptions.get_mut(name).and_then(|it| it.consumer.as_mut());
-        match consumer.filter(|consumer| consumer.token == token) {
-            Some(consumer) => consumer.fetch = Some((allowance, reply)),
-            None => _ = reply.send(Err(replaced())),
+        token: Token,
+        options: ConsumerOptions,
+        status: watch::Sender<Status>,
+    ) -> Result<Progress> {
+        let name = options.subscription.clone();
+        let is_durable = options.is_durable && !self.is_volatile;
+        // What an earlier load of a non-persistent topic held is gone.
+        let resume =
+            options.resume.filter(|it| !self.is_volatile || it.generation >= self.first_generation);
+        if resume.is_some_and(|resume| resume.offset > self.data.log.view().end()) {
+            return Err(Error::unavailable("the consumer has heard from a later owner"));
+        }
+        if !self.subscriptions.contains_key(&name) {
+            let cursor = match resume {
+                Some(_) if is_durable => return Err(no_such_subscription(&name)),
+                Some(resume) if options.kind == SubscriptionType::Exclusive => {
+                    Cursor::starting_at(resume.offset)
+                }
+                _ if self.is_volatile => self.cursor_at(Target::Latest),
+                _ => self.cursor_at(options.start.clone()),
+            };
+            self.add_subscription(name.clone(), is_durable, cursor).generation =
+                resume.map_or(self.first_generation, |resume| resume.generation);
+        }
+
+        let (partition, max_unacked) = (self.key.partition(), self.broker.settings.max_unacked);
+        let subscription = self.subscriptions.get_mut(&name).expect("it was just added");
+        if subscription.is_durable() != is_durable {
+            return Err(Error::invalid(format!(
+                "subscription {name:?} cannot be both durable and a reader's"
+            )));
+        }
+        let consumers = subscription.session.iter().flat_map(|session| &session.consumers);
+        let replaced = consumers
+            .filter(|(_, it)| options.attachment.replaces(it.options.attachment))
+            .map(|(&token, _)| token)
+            .next();
+        if let Some(old) = replaced.and_then(|token| subscription.remove_consumer(token)) {
+            old.status.send_modify(|it| {
+                it.evicted = Some(Error::unavailable("the consumer has attached again"))
+            });
+        }
+        subscription.session.as_ref().map_or(Ok(()), |session| session.check_newcomer(&options))?;
+
+        let generation = subscription.generation;
+        let resume = resume.filter(|it| {
+            it.generation == generation && options.kind == SubscriptionType::Exclusive
+        });
+        let offset = subscription.cursor.floor().max(resume.map_or(0, |resume| resume.offset));
+        let session = subscription.session.get_or_insert_with(|| Session {
+            dispatcher: Dispatcher::new(options.kind, partition, max_unacked, offset),
+            consumers: HashMap::new(),
+            read_compacted: options.read_compacted,
+            window: Window::default(),
+            is_reading: false,
+        });
+        session.dispatcher.join(geminga_proto::build!(Member {
+            token,
+            seed: options.attachment.instance,
+            name: options.name.clone(),
+            priority: options.priority,
+            sticky_ranges: options
+                .sticky_ranges
+                .iter()
+                .map(|it| *it.start() as u16..=*it.end() as u16)
+                .collect(),
+        }));
+        session
+            .consumers
+            .insert(token, AttachedConsumer { options, status, fetch: None, knows_end: false });
+        session.announce_roles();
+        self.dispatch(&name);
+        Ok(Progress { generation, offset })
+    }
+
+    pub(super) fn detach_consumer(&mut self, name: &Arc<str>, token: Token) {
+        let Some(subscription) = self.subscriptions.get_mut(name) else { return };
+        if subscription.remove_consumer(token).is_some()
+            && subscription.session.is_none()
+            && !subscription.is_durable()
+        {
+            self.subscriptions.remove(name);
         }
         self.dispatch(name);
     }
 
-    /// Serves a waiting consumer from the cache, or starts a read for it.
-    pub(super) fn dispatch(&mut self, name: &Arc<str>) {
-        let log = self.data.log.view();
-        let Some(subscription) = self.subscriptions.get_mut(name) else { return };
-        let Some(first) = subscription.wanted(log) else { return };
-        match subscription
-            .deliver(log, |offset| self.broker.cache.get(self.number, offset, ENTRIES_PER_LOOKUP))
-        {
-            Ok(true) => {}
-            Err(error) => subscription.fail_fetch(error),
-            Ok(false) => {
-                subscription.is_reading = true;
-                let (log, name) = (log.clone(), name.clone());
-                let read = async move { log.read(first..log.end()).await };
-                self.in_background(read, move |segment, entries| {
-                    segment.on_read(&name, first, entries)
-                });
+    /// The cursor exists at once, so that retention respects it while its key is being written.
+    fn add_subscription(
+        &mut self,
+        name: Arc<str>,
+        is_durable: bool,
+        cursor: Cursor,
+    ) -> &mut Subscription {
+        let number = self.broker.unique_number();
+        let storage = if is_durable {
+            Storage::Creating(Vec::new())
+        } else {
+            Storage::Temporary(Instant::now())
+        };
+        if is_durable {
+            let key = self.key.subscriptions_prefix() + &name;
+            let record = records::Subscription { start: cursor.floor(), ordinal: 0 };
+            // The topic's new version makes a concurrent addition of partitions see it.
+            let txn = self.guard.clone().put(key, record.to_stored()).touch(self.key.topic_key());
+            let name = name.clone();
+            self.write_metadata(txn, move |segment, stat| {
+                segment.on_created(&name, number, record.id(stat))
+            });
+        }
+        self.subscriptions.entry(name).or_insert(Subscription::new(number, storage, cursor))
+    }
+
+    fn on_created(&mut self, name: &str, number: u64, id: u64) {
+        let Some(subscription) = self.subscriptions.get_mut(name).filter(|it| it.number == number)
+        else {
+            return;
+        };
+        let creating = std::mem::replace(&mut subscription.storage, Storage::Durable(id));
+        // A start inside a batch is more than its key holds.
+        if subscription.cursor.unacked_in(subscription.cursor.floor()).is_some() {
+            let records = subscription.to_records();
+            self.save(records);
+        }
+        if let Storage::Creating(waiting) = creating {
+            waiting.into_iter().for_each(|job| job(self));
+        }
+    }
+
+    /// Runs `job` now, unless the subscription's key is still being written.
+    pub(super) fn when_created(
+        &mut self,
+        name: &str,
+        job: impl FnOnce(&mut Self) + Send + 'static,
+    ) {
+        match self.subscriptions.get_mut(name).map(|subscription| &mut subscription.storage) {
+            Some(Storage::Creating(waiting)) => waiting.push(Box::new(job)),
+            _ => job(self),
+        }
+    }
+
+    pub(super) fn delete_subscription(
+        &mut self,
+        name: &str,
+        asker: Option<Token>,
+        force: bool,
+        reply: Reply<()>,
+    ) {
+        let name = name.to_owned();
+        self.when_created(&name.clone(), move |segment| {
+            let Some(subscription) = segment.subscriptions.get_mut(&*name) else {
+                return drop(reply.send(Err(no_such_subscription(&name))));
+            };
+            let mut consumers =
+                subscription.session.iter().flat_map(|session| session.consumers.keys());
+            if !force && consumers.any(|&token| Some(token) != asker) {
+                return drop(
+                    reply.send(Err(Error::busy(format!("subscription {name:?} has consumers")))),
+                );
             }
-        }
-    }
-
-    fn on_read(&mut self, name: &Arc<str>, first: u64, entries: Result<Vec<Bytes>>) {
-        let Some(subscription) = self.subscriptions.get_mut(name) else { return };
-        subscription.is_reading = false;
-        let outcome = entries.and_then(|entries| {
-            let from =
-                |offset: u64| offset.checked_sub(first).and_then(|at| entries.get(at as usize..));
-            let delivered = subscription
-                .deliver(self.data.log.view(), |offset| from(offset).unwrap_or_default().to_vec());
-            // Only what the allowance did not reach is worth keeping.
-            let next = subscription.consumer.as_ref().map_or(0, |consumer| consumer.next_offset);
-            self.broker.cache.insert(self.number, next, from(next).unwrap_or_default().to_vec());
-            delivered
+            subscription.evict_all(&Error::not_found(format!("subscription {name:?} was deleted")));
+            if !segment.subscriptions.remove(&*name).is_some_and(|it| it.is_durable()) {
+                return drop(reply.send(Ok(())));
+            }
+            let key = segment.key.subscriptions_prefix() + &name;
+            let txn = segment.guard.clone().delete(key).touch(segment.key.topic_key());
+            segment.write_metadata(txn, |_, _| _ = reply.send(Ok(())));
         });
-        match outcome {
-            // An entry that has been acked since may well have been deleted too.
-            Err(error) if !subscription.cursor.is_acked(first) => subscription.fail_fetch(error),
-            _ => self.dispatch(name),
-        }
     }
-
-    pub(super) fn ack(&mut self, name: &str, ack: Ack, reply: Reply<()>) {
-        let subscription = self.subscriptions.get_mut(name);
-        let Some(Subscription { id: Some(id), cursor, .. }) = subscription else {
-            let message = format!("subscription {name:?} does not exist");
-            return drop(reply.send(Err(Error::new(ErrorKind::NotFound, message))));
-        };
-        let delta = match to_offsets(self.data.log.view(), ack) {
-            Ok(delta) => delta,
-            Err(error) => return drop(reply.send(Err(error))),
-        };
-        let records = delta.to_records(*id);
-        cursor.merge(delta);
-        self.save(records.into_iter().map(Record::Acks));
-        self.state.when_confirmed(|_| _ = reply.send(Ok(())));
-    }
-}
-
-/// Entries that have been trimmed were acked already, and are left out.
-fn to_offsets(log: &LogView, ack: Ack) -> Result<Cursor> {
-    let floor = ack.all_before.map_or(Ok(None), |position| log.offset(position))?;
-    let mut delta = Cursor::starting_at(floor.unwrap_or(0));
-    for (position, unacked) in ack.entries {
-        if let Some(offset) = log.offset(position)? {
-            delta.ack(offset, unacked);
-        }
-    }
-    Ok(delta)
 }

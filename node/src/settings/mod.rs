@@ -26,6 +26,10 @@ pub struct Settings {
     pub bind: IpAddr,
     pub advertise: Option<String>,
     pub grpc_port: u16,
+    pub pulsar_port: u16,
+    pub relay: bool,
+    pub cluster_name: String,
+    pub max_unacked: u64,
     pub http_port: u16,
     pub peer_port: Option<u16>,
     pub peers: BTreeMap<NodeId, String>,
@@ -51,6 +55,10 @@ impl Default for Settings {
             bind: Ipv4Addr::LOCALHOST.into(),
             advertise: None,
             grpc_port: 6660,
+            pulsar_port: 6650,
+            relay: false,
+            cluster_name: "standalone".into(),
+            max_unacked: 50_000,
             http_port: 8080,
             peer_port: None,
             peers: BTreeMap::new(),
@@ -78,16 +86,25 @@ type Parsed<T> = Result<T, String>;
 type Setter = fn(&mut Settings, &str) -> Parsed<()>;
 
 /// Pulsar's names for settings, and ours.
-const ALIASES: &[(&str, &str)] = &[("maxMessageSize", "broker.max_message_size")];
+const ALIASES: &[(&str, &str)] = &[
+    ("maxMessageSize", "broker.max_message_size"),
+    ("maxUnackedMessagesPerConsumer", "broker.max_unacked_messages"),
+];
 
 const KEYS: &[(&str, Setter)] = &[
     ("node.id", |s, v| node_id(v).map(|id| s.node_id = Some(id))),
     ("node.data_dir", |s, v| path(v).map(|path| s.data_dir = path)),
     ("listen.bind", |s, v| v.parse().map(|ip| s.bind = ip).map_err(|_| "an IP address".into())),
     ("listen.advertise", |s, v| host(v).map(|host| s.advertise = Some(host))),
+    ("listen.pulsar_port", |s, v| port(v).map(|port| s.pulsar_port = port)),
     ("listen.grpc_port", |s, v| port(v).map(|port| s.grpc_port = port)),
     ("listen.http_port", |s, v| port(v).map(|port| s.http_port = port)),
     ("listen.peer_port", |s, v| port(v).map(|port| s.peer_port = Some(port))),
+    ("listen.relay", |s, v| one_of(v, &["true", "false"]).map(|it| s.relay = it == "true")),
+    ("cluster.name", |s, v| {
+        let expected = |_| "letters, digits and - _ = : .".into();
+        geminga_proto::check_tenant(v).map(|()| s.cluster_name = v.to_owned()).map_err(expected)
+    }),
     ("cluster.peers", |s, v| peers(v).map(|peers| s.peers = peers)),
     ("cluster.session_timeout_seconds", |s, v| seconds(v, 1).map(|it| s.session_timeout = it)),
     ("cluster.election_timeout_ms", |s, v| {
@@ -96,6 +113,9 @@ const KEYS: &[(&str, Setter)] = &[
     ("cluster.snapshot_interval", |s, v| count(v, 1).map(|it| s.snapshot_interval = it)),
     ("broker.max_message_size", |s, v| {
         number(v, 1..=MAX_MESSAGE_SIZE_LIMIT as u64).map(|it| s.max_message_size = it as usize)
+    }),
+    ("broker.max_unacked_messages", |s, v| {
+        count(v, 0).map(|it| s.max_unacked = if it == 0 { u64::MAX } else { it })
     }),
     ("broker.cache_bytes", |s, v| count(v, 0).map(|it| s.cache_bytes = it as usize)),
     ("broker.write_timeout_seconds", |s, v| seconds(v, 1).map(|it| s.write_timeout = it)),

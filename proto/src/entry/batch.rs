@@ -30,11 +30,14 @@ pub fn pack(origin: Origin<'_>, compression: Compression, messages: &[Message]) 
         sequence_id: first.sequence_id(),
         partition_key: first.partition_key,
         partition_key_b64_encoded: first.partition_key_b64_encoded,
+        ordering_key: first.ordering_key,
+        deliver_at_time: messages[0].deliver_at.map(|time| time.try_into().unwrap_or(i64::MAX)),
         ..MessageMetadata::default()
     };
     if let [message] = messages {
         metadata.properties = first.properties;
         metadata.event_time = first.event_time;
+        metadata.null_value = first.null_value;
         return frame_compressed(metadata, compression, &message.payload);
     }
 
@@ -85,21 +88,43 @@ fn describe(message: &Message) -> SingleMessageMetadata {
         payload_size: message.payload.len() as i32,
         event_time: message.event_time,
         sequence_id: message.sequence_id,
+        ordering_key: message.ordering_key.as_deref().map(Vec::from),
+        null_value: message.is_null.then_some(true),
     }
 }
 
+pub(super) fn decompress(metadata: &MessageMetadata, payload: Bytes) -> Result<Bytes> {
+    if !metadata.encryption_keys.is_empty() {
+        return Err(Error::unsupported("the message is encrypted"));
+    }
+    if metadata.num_chunks_from_msg() > 1 {
+        return Err(Error::unsupported("it is one chunk of a larger message"));
+    }
+    Compression::from_number(metadata.compression())?
+        .decompress(payload, metadata.uncompressed_size() as usize)
+}
+
+pub(super) fn decode_key(key: &str, is_base64: bool) -> Result<Bytes> {
+    if !is_base64 {
+        return Ok(Bytes::copy_from_slice(key.as_bytes()));
+    }
+    let key = BASE64_STANDARD.decode(key);
+    key.map(Bytes::from).map_err(|_| Error::corrupt("a key is marked as base64 but is not"))
+}
+
 pub(super) fn unpack(metadata: &MessageMetadata, payload: Bytes) -> Result<Vec<Message>> {
-    let mut rest = Compression::from_number(metadata.compression())?
-        .decompress(payload, metadata.uncompressed_size() as usize)?;
+    let mut rest = decompress(metadata, payload)?;
     let Some(count) = metadata.num_messages_in_batch else {
         let description = SingleMessageMetadata {
             properties: metadata.properties.clone(),
             partition_key: metadata.partition_key.clone(),
             partition_key_b64_encoded: metadata.partition_key_b64_encoded,
             event_time: metadata.event_time,
+            ordering_key: metadata.ordering_key.clone(),
+            null_value: metadata.null_value,
             ..SingleMessageMetadata::default()
         };
-        return Ok(vec![assemble(description, metadata.sequence_id, rest)?]);
+        return Ok(vec![assemble(metadata, description, 0, rest)?]);
     };
 
     let cut_short = || Error::corrupt(format!("a batch ends before its {count} messages do"));
@@ -113,31 +138,34 @@ pub(super) fn unpack(metadata: &MessageMetadata, payload: Bytes) -> Result<Vec<M
             let description = SingleMessageMetadata::decode(take(&mut rest, size as usize)?)
                 .map_err(|error| Error::corrupt(format!("a batch is invalid: {error}")))?;
             let payload = take(&mut rest, description.payload_size as usize)?;
-            assemble(description, metadata.sequence_id.saturating_add(index), payload)
+            assemble(metadata, description, index, payload)
         })
         .collect()
 }
 
 fn assemble(
+    metadata: &MessageMetadata,
     description: SingleMessageMetadata,
-    implied_sequence_id: u64,
+    index: u64,
     payload: Bytes,
 ) -> Result<Message> {
     let is_base64 = description.partition_key_b64_encoded();
-    let key = match description.partition_key {
-        Some(key) if is_base64 => Some(
-            (BASE64_STANDARD.decode(key).map(Bytes::from))
-                .map_err(|_| Error::corrupt("a key is marked as base64 but is not"))?,
-        ),
-        key => key.map(Bytes::from),
-    };
     Ok(Message {
         payload,
-        key,
+        key: description
+            .partition_key
+            .as_deref()
+            .map(|key| decode_key(key, is_base64))
+            .transpose()?,
+        is_null: description.null_value(),
+        ordering_key: description.ordering_key.map(Bytes::from),
+        deliver_at: metadata.deliver_at_time.and_then(|time| time.try_into().ok()),
         properties: (description.properties.into_iter())
             .map(|property| (property.key, property.value))
             .collect(),
         event_time: description.event_time,
-        sequence_id: Some(description.sequence_id.unwrap_or(implied_sequence_id)),
+        sequence_id: Some(
+            description.sequence_id.unwrap_or(metadata.sequence_id.saturating_add(index)),
+        ),
     })
 }

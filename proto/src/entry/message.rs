@@ -13,17 +13,46 @@ pub struct Message {
     pub payload: Bytes,
     /// Messages with the same key stay in order.
     pub key: Option<Bytes>,
+    /// Takes the key's place in choosing a Key_Shared consumer.
+    pub ordering_key: Option<Bytes>,
     pub properties: BTreeMap<String, String>,
     /// The application's own time for the message, in milliseconds since the Unix epoch.
     pub event_time: Option<u64>,
     /// A message numbered at or below its producer name's last one is not stored again. If left
     /// unset, the producer gives it the next number. Always set on a received message.
     pub sequence_id: Option<u64>,
+    /// Shared and Key_Shared subscriptions hold the message back until this time, in milliseconds
+    /// since the Unix epoch.
+    pub deliver_at: Option<u64>,
+    /// Tells a message with no value from one whose payload is empty.
+    pub is_null: bool,
 }
 
 impl Message {
     pub fn new(payload: impl Into<Bytes>) -> Self {
         Self { payload: payload.into(), ..Self::default() }
+    }
+
+    /// A message that deletes its key from compacted reads and table views.
+    pub fn tombstone(key: impl Into<Bytes>) -> Self {
+        Self { is_null: true, ..Self::default() }.with_key(key)
+    }
+
+    pub fn with_ordering_key(mut self, key: impl Into<Bytes>) -> Self {
+        self.ordering_key = Some(key.into());
+        self
+    }
+
+    pub fn with_deliver_at(mut self, unix_millis: u64) -> Self {
+        self.deliver_at = Some(unix_millis);
+        self
+    }
+
+    /// Whether two messages may share an entry. The broker dispatches an entry whole, by its first
+    /// message's key and delay.
+    pub fn batches_with(&self, other: &Self) -> bool {
+        (&self.key, &self.ordering_key, self.deliver_at)
+            == (&other.key, &other.ordering_key, other.deliver_at)
     }
 
     pub fn with_key(mut self, key: impl Into<Bytes>) -> Self {
@@ -48,27 +77,67 @@ impl Message {
 
     /// An upper bound on the bytes that the message adds to an entry, before compression.
     pub fn encoded_size(&self) -> usize {
-        const FIXED_FIELDS: usize = 48;
+        const FIXED_FIELDS: usize = 56;
         const PER_PROPERTY: usize = 16;
         // A key that is not UTF-8 travels as base64.
         let key = self.key.as_ref().map_or(0, |key| key.len().div_ceil(3) * 4);
         let properties: usize = (self.properties.iter())
             .map(|(name, value)| name.len() + value.len() + PER_PROPERTY)
             .sum();
-        self.payload.len() + key + properties + FIXED_FIELDS
+        self.payload.len()
+            + key
+            + self.ordering_key.as_ref().map_or(0, Bytes::len)
+            + properties
+            + FIXED_FIELDS
     }
 }
 
 impl From<v1::Message> for Message {
     fn from(message: v1::Message) -> Self {
-        let v1::Message { payload, key, properties, event_time, sequence_id } = message;
-        Self { payload, key, properties, event_time, sequence_id }
+        let v1::Message {
+            payload,
+            key,
+            properties,
+            event_time,
+            sequence_id,
+            ordering_key,
+            deliver_at,
+            is_null,
+        } = message;
+        Self {
+            payload,
+            key,
+            properties,
+            event_time,
+            sequence_id,
+            ordering_key,
+            deliver_at,
+            is_null,
+        }
     }
 }
 
 impl From<Message> for v1::Message {
     fn from(message: Message) -> Self {
-        let Message { payload, key, properties, event_time, sequence_id } = message;
-        Self { payload, key, properties, event_time, sequence_id }
+        let Message {
+            payload,
+            key,
+            properties,
+            event_time,
+            sequence_id,
+            ordering_key,
+            deliver_at,
+            is_null,
+        } = message;
+        Self {
+            payload,
+            key,
+            properties,
+            event_time,
+            sequence_id,
+            ordering_key,
+            deliver_at,
+            is_null,
+        }
     }
 }

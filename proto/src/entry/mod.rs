@@ -14,7 +14,7 @@ pub use compression::Compression;
 pub use message::Message;
 
 use crate::pulsar::MessageMetadata;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, routing};
 
 /// How far an entry may exceed the message size limit, for its metadata.
 pub const METADATA_ALLOWANCE: usize = 10 << 10;
@@ -24,6 +24,14 @@ pub const MAX_BATCH_MESSAGES: u32 = 1 << 16;
 const MAGIC: u16 = 0x0e01;
 const CHECKED_FROM: usize = 6;
 const HEADER_BYTES: usize = 10;
+
+/// One part of a message that its producer cut up.
+#[derive(Clone, Copy, Debug)]
+pub struct Chunk<'a> {
+    pub uuid: &'a str,
+    pub is_first: bool,
+    pub is_last: bool,
+}
 
 /// An entry whose checksum and metadata are valid. Its payload has not been looked at.
 #[derive(Clone, Debug)]
@@ -54,8 +62,11 @@ impl Entry {
                 "a batch must hold 1 to {MAX_BATCH_MESSAGES} messages, not {count}"
             )));
         }
-        if metadata.num_chunks_from_msg() > 1 {
-            return Err(Error::new(ErrorKind::Unsupported, "chunked messages are not supported"));
+        if metadata.txn_least_bits() != 0 || metadata.txn_most_bits() != 0 {
+            return Err(Error::unsupported("transactions are not supported"));
+        }
+        if metadata.marker_type.is_some() {
+            return Err(Error::unsupported("geo-replication is not supported"));
         }
         Ok(Self { bytes, metadata, payload_start: HEADER_BYTES + metadata_size })
     }
@@ -86,6 +97,42 @@ impl Entry {
         self.metadata.num_messages_in_batch.map_or(1, |count| count as u32)
     }
 
+    pub fn is_batch(&self) -> bool {
+        self.metadata.num_messages_in_batch.is_some()
+    }
+
+    /// The entry's own key. Of a batch, that is its first message's at best.
+    pub fn key(&self) -> Option<Bytes> {
+        let key = self.metadata.partition_key.as_deref()?;
+        batch::decode_key(key, self.metadata.partition_key_b64_encoded()).ok()
+    }
+
+    /// What chooses the entry's consumer in a Key_Shared subscription.
+    pub fn key_slot(&self) -> Option<u16> {
+        match &self.metadata.ordering_key {
+            Some(key) => Some(routing::key_slot(key)),
+            None => self.key().map(|key| routing::key_slot(&key)),
+        }
+    }
+
+    pub fn deliver_at(&self) -> Option<u64> {
+        self.metadata.deliver_at_time?.try_into().ok()
+    }
+
+    pub fn chunk(&self) -> Option<Chunk<'_>> {
+        let (index, count) = (self.metadata.chunk_id(), self.metadata.num_chunks_from_msg());
+        (count > 1).then(|| Chunk {
+            uuid: self.metadata.uuid(),
+            is_first: index == 0,
+            is_last: index == count - 1,
+        })
+    }
+
+    /// The payload, decompressed but with a batch left whole.
+    pub fn plain_payload(&self) -> Result<Bytes> {
+        batch::decompress(&self.metadata, self.bytes.slice(self.payload_start..))
+    }
+
     /// The size of the payload as sent, so after any compression.
     pub fn payload_size(&self) -> usize {
         self.bytes.len() - self.payload_start
@@ -95,6 +142,14 @@ impl Entry {
     pub fn messages(&self) -> Result<Vec<Message>> {
         batch::unpack(&self.metadata, self.bytes.slice(self.payload_start..))
     }
+}
+
+/// Adds the magic number and checksum that Pulsar's protocol lets a producer leave out.
+pub fn with_checksum(bytes: Bytes) -> Bytes {
+    if bytes.starts_with(&MAGIC.to_be_bytes()) {
+        return bytes;
+    }
+    [&MAGIC.to_be_bytes()[..], &crc32c::crc32c(&bytes).to_be_bytes(), &bytes].concat().into()
 }
 
 /// The error for a message of `size` bytes that is over the broker's `limit`.

@@ -15,6 +15,9 @@ fn any_message() -> impl Strategy<Value = Message> {
     )
         .prop_map(|(payload, key, properties, event_time)| Message {
             payload: payload.repeat(3).into(),
+            ordering_key: key.clone().filter(|key| key.len() % 2 == 0).map(Bytes::from),
+            is_null: payload.is_empty(),
+            deliver_at: Some(9),
             key: key.map(Bytes::from),
             properties,
             event_time,
@@ -104,13 +107,13 @@ fn any_flipped_bit_or_truncation_is_noticed() {
 }
 
 #[test]
-fn impossible_batch_counts_and_chunks_are_refused() {
+fn impossible_batch_counts_and_transactions_are_refused() {
     for count in [-1, 0, i32::MAX] {
         let metadata = MessageMetadata { num_messages_in_batch: Some(count), ..Default::default() };
         assert_eq!(with_payload(metadata, b"").unwrap_err().kind(), ErrorKind::InvalidArgument);
     }
-    let chunk = MessageMetadata { num_chunks_from_msg: Some(2), ..Default::default() };
-    assert_eq!(with_payload(chunk, b"").unwrap_err().kind(), ErrorKind::Unsupported);
+    let in_txn = MessageMetadata { txn_least_bits: Some(2), ..Default::default() };
+    assert_eq!(with_payload(in_txn, b"").unwrap_err().kind(), ErrorKind::Unsupported);
 }
 
 #[test]
@@ -122,4 +125,11 @@ fn a_wrong_declared_size_is_an_error() {
             assert_eq!(error.kind(), ErrorKind::Corrupt);
         }
     }
+}
+
+#[test]
+fn an_entry_sent_without_a_checksum_gets_one() {
+    let entry = pack(ORIGIN, Compression::None, &[Message::new("payload")]);
+    assert_eq!(with_checksum(entry.slice(CHECKED_FROM..)), entry);
+    assert_eq!(with_checksum(entry.clone()), entry);
 }

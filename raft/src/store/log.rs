@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, RangeBounds};
 use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
 
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use parking_lot::Mutex;
@@ -25,6 +26,17 @@ pub struct LogStore {
     reader: LogReader,
     /// Appends that are written, and wait for one sync to cover them all.
     unsynced: mpsc::Sender<IOFlushed<Types>>,
+    /// After `unsynced`, whose closing is what ends the thread.
+    _syncer: JoinOnDrop,
+}
+
+/// So that the thread never closes the database after its owner believes that done.
+struct JoinOnDrop(Option<JoinHandle<()>>);
+
+impl Drop for JoinOnDrop {
+    fn drop(&mut self) {
+        self.0.take().map(JoinHandle::join);
+    }
 }
 
 #[derive(Clone)]
@@ -39,8 +51,14 @@ impl LogStore {
         let vote = db.get::<pb::Ballot>(META, VOTE)?.map(Vote::from);
         let (unsynced, waiting) = mpsc::channel(MAX_UNSYNCED_APPENDS);
         let weak = Arc::downgrade(&db.0);
-        std::thread::Builder::new().name("raft-sync".into()).spawn(|| sync_log(weak, waiting))?;
-        Ok(Self { reader: LogReader { db, vote: Arc::new(Mutex::new(vote)) }, unsynced })
+        let syncer = std::thread::Builder::new()
+            .name("raft-sync".into())
+            .spawn(|| sync_log(weak, waiting))?;
+        Ok(Self {
+            reader: LogReader { db, vote: Arc::new(Mutex::new(vote)) },
+            unsynced,
+            _syncer: JoinOnDrop(Some(syncer)),
+        })
     }
 }
 

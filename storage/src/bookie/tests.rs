@@ -197,6 +197,11 @@ async fn deleting_a_ledger_returns_its_space_and_keeps_its_fence() {
     assert_eq!(bookie.read(2, 0..99).await, Ok(entries(2, 0..10)));
     assert_eq!(bookie.read(1, 0..1).await.unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!(bookie.submit(add(1, 0..1), None).await, Ok(Err(Refusal::Fenced)));
+
+    // The bookie's thread must have closed RocksDB before the process destroys its globals.
+    let mut thread = bookie.failure.clone();
+    drop(bookie);
+    assert!(thread.changed().await.is_err());
 }
 
 #[tokio::test]

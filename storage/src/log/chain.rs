@@ -37,6 +37,21 @@ impl Ledger {
         records.iter().map(|(_, record)| Self::decode(record)).collect()
     }
 
+    /// Adds to `txn` what must go with the deletion of one of a log's keys, given by what follows
+    /// the log's prefix. The log must have no owner any more.
+    pub fn discard_with_key(txn: Txn, key: &str, record: &Record) -> Result<Txn> {
+        if !key.starts_with("ledgers/") {
+            return Ok(txn);
+        }
+        let ledger = Self::decode(record)?;
+        Ok(garbage::discard(txn, ledger.id, &ledger.ensemble))
+    }
+
+    /// The one ledger of a log that is stored nowhere.
+    pub(super) fn volatile(id: LedgerId) -> Self {
+        Self { id, first_offset: 0, ensemble: Vec::new(), ack_quorum: 0, closed: None, version: 0 }
+    }
+
     /// The number of entries, once the ledger is closed.
     pub fn length(&self) -> Option<u64> {
         self.closed.map(|closed| closed.length)

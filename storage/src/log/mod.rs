@@ -23,9 +23,9 @@ use tokio::time::{Instant, Sleep};
 pub use chain::Ledger;
 pub use view::LogView;
 
-use crate::Storage;
 use crate::bookie::{Op, Reply, Request};
 use crate::ledger::Writer;
+use crate::{LedgerId, Storage};
 use chain::{Chain, taken_over};
 
 /// How often a log that waits for bookies or a Raft leader looks again.
@@ -60,6 +60,8 @@ enum Tail {
     Open(OpenLedger),
     /// A close, an opening or both are proposed. Unconfirmed entries wait for the outcome.
     Rolling(BoxFuture<'static, Result<Vec<Ledger>>>),
+    /// Entries are confirmed at once, and stored nowhere.
+    Volatile,
 }
 
 struct OpenLedger {
@@ -92,16 +94,36 @@ impl Log {
             Some(end) => end,
             None => chain.start()?,
         };
-        Ok(Self {
+        Ok(Self::new(
             chain,
             rollover,
-            view: LogView { storage, ledgers: Arc::new(ledgers), end },
+            LogView { storage, ledgers: Arc::new(ledgers), end },
+            Tail::Closed,
+        ))
+    }
+
+    /// A log that numbers its entries, as those of `ledger`, but keeps none: they cannot be read.
+    pub fn volatile(storage: Storage, ledger: LedgerId, rollover: Rollover) -> Self {
+        let chain = Chain {
+            metadata: storage.metadata().clone(),
+            prefix: String::new(),
+            guard: Txn::new(),
+        };
+        let view = LogView { storage, ledgers: Arc::new(vec![Ledger::volatile(ledger)]), end: 0 };
+        Self::new(chain, rollover, view, Tail::Volatile)
+    }
+
+    fn new(chain: Chain, rollover: Rollover, view: LogView, tail: Tail) -> Self {
+        Self {
+            chain,
+            rollover,
+            view,
             unconfirmed: VecDeque::new(),
-            tail: Tail::Closed,
+            tail,
             trim: None,
             recheck: None,
             closing: false,
-        })
+        }
     }
 
     pub fn view(&self) -> &LogView {
@@ -125,7 +147,9 @@ impl Log {
 
     /// Whether everything is confirmed, and the metadata names no open ledger.
     pub fn is_closed(&self) -> bool {
-        self.unconfirmed.is_empty() && matches!(self.tail, Tail::Closed) && self.trim.is_none()
+        self.unconfirmed.is_empty()
+            && matches!(self.tail, Tail::Closed | Tail::Volatile)
+            && self.trim.is_none()
     }
 
     /// Where the log would start without the ledgers that end by `offset` and were closed by `time`.
@@ -134,6 +158,11 @@ impl Log {
             .map_while(|ledger| ledger.end_if_closed_by(time).filter(|&end| end <= offset))
             .last()
             .unwrap_or(self.view.start())
+    }
+
+    /// The least that a trim could move the start to.
+    pub fn trim_point_after_one(&self) -> Option<u64> {
+        self.view.ledgers.first()?.end_if_closed_by(u64::MAX)
     }
 
     /// Starts deleting ledgers that end by `offset`. It may leave some for a later call.
@@ -163,6 +192,10 @@ impl Log {
         {
             self.trim = None;
             return Poll::Ready(outcome.map(|()| Vec::new()));
+        }
+        if matches!(self.tail, Tail::Volatile) && !self.unconfirmed.is_empty() {
+            self.view.end = self.next_offset();
+            return Poll::Ready(Ok(self.unconfirmed.drain(..).collect()));
         }
         loop {
             if let Tail::Open(open) = &mut self.tail {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use geminga_proto::{Error, ErrorKind, Position, Result};
 
 use super::Ledger;
-use crate::Storage;
+use crate::{LedgerId, Storage};
 
 /// A log's confirmed entries at one moment. Cheap to clone. Entries are numbered by offset: from
 /// 0, without gaps, across ledgers and owners.
@@ -46,6 +46,27 @@ impl LogView {
             Err(0) if self.start() > 0 => Ok(None),
             _ => Err(Error::invalid(format!("there is no entry {position} in this topic"))),
         }
+    }
+
+    /// The first entry at or after a position, which need not exist; else the end.
+    pub fn seek(&self, position: Position) -> u64 {
+        match self.ledgers.iter().find(|ledger| ledger.id >= position.ledger) {
+            Some(ledger) if ledger.id > position.ledger => ledger.first_offset,
+            Some(ledger) => {
+                self.end_of(ledger).min(ledger.first_offset.saturating_add(position.entry))
+            }
+            None => self.end,
+        }
+    }
+
+    /// Each ledger's id and offsets, oldest first.
+    pub fn ledgers(&self) -> impl Iterator<Item = (LedgerId, Range<u64>)> {
+        self.ledgers.iter().map(|ledger| (ledger.id, ledger.first_offset..self.end_of(ledger)))
+    }
+
+    pub async fn read_one(&self, offset: u64) -> Result<Bytes> {
+        let entry = self.read(offset..offset + 1).await?.pop();
+        entry.ok_or_else(|| Error::internal("a read returned nothing"))
     }
 
     /// At least one entry from the start of `range`, and about a frame's worth at most.

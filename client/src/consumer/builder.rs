@@ -1,0 +1,192 @@
+//! A consumer's settings, and its first attachment.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use geminga_proto::v1::subscription_options::SlotRange;
+use geminga_proto::v1::{SubscriptionOptions, SubscriptionType};
+use geminga_proto::{Error, Result, TopicName, check_label, v1};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::dead_letter::{DeadLetter, move_dead_letters};
+use super::task::{Config, Task};
+use super::{Arrival, Consumer, Feeds};
+use crate::layout::LayoutSession;
+use crate::{Client, Place};
+
+/// Settings for a [`Consumer`].
+#[derive(Clone)]
+pub struct ConsumerBuilder {
+    client: Client,
+    topic: String,
+    options: SubscriptionOptions,
+    prefetch: Option<(u32, u32)>,
+    nack_delay: Duration,
+    dead_letter: Option<DeadLetter>,
+}
+
+impl ConsumerBuilder {
+    pub(crate) fn new(client: Client, topic: &str, subscription: &str) -> Self {
+        Self {
+            client,
+            topic: topic.to_owned(),
+            options: SubscriptionOptions { name: subscription.to_owned(), ..Default::default() },
+            prefetch: None,
+            nack_delay: Duration::from_secs(1),
+            dead_letter: None,
+        }
+    }
+
+    /// Makes the subscription a reader's: not stored, and gone when its consumer is.
+    pub fn temporary(mut self, temporary: bool) -> Self {
+        self.options.temporary = temporary;
+        self
+    }
+
+    /// The default is Exclusive. All of a subscription's consumers must give the same type.
+    pub fn subscription_type(mut self, r#type: SubscriptionType) -> Self {
+        self.options.set_type(r#type);
+        self
+    }
+
+    /// Where the subscription starts if it is new. The default is [`Place::Latest`].
+    pub fn start_at(mut self, place: Place) -> Self {
+        self.options.start = Some(place.into());
+        self
+    }
+
+    /// Shown in stats, and decides the order in which Failover consumers are chosen.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.options.consumer_name = name.into();
+        self
+    }
+
+    /// For Shared and Failover. Lower numbers are served first; the default is 0.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.options.priority = priority;
+        self
+    }
+
+    /// For Key_Shared: takes exactly these key slots, rather than an automatic share. A key's slot
+    /// is [`key_slot`](crate::key_slot).
+    pub fn sticky_ranges(mut self, ranges: impl IntoIterator<Item = RangeInclusive<u16>>) -> Self {
+        let range = |range: RangeInclusive<u16>| SlotRange {
+            first: (*range.start()).into(),
+            last: (*range.end()).into(),
+        };
+        self.options.sticky_ranges = ranges.into_iter().map(range).collect();
+        self
+    }
+
+    /// For Exclusive and Failover: skips the messages that compaction found superseded.
+    pub fn read_compacted(mut self, enabled: bool) -> Self {
+        self.options.read_compacted = enabled;
+        self
+    }
+
+    /// How much the consumer holds ahead of [`Consumer::receive`], give or take an entry for each
+    /// partition. The default is 8 MiB or 20,000 messages; 1,000 where consumers share them.
+    pub fn prefetch(mut self, messages: u32, bytes: u32) -> Self {
+        self.prefetch = Some((messages, bytes));
+        self
+    }
+
+    /// How long a message waits after [`Consumer::nack`] before it is sent again. The default is
+    /// one second.
+    pub fn nack_delay(mut self, delay: Duration) -> Self {
+        self.nack_delay = delay;
+        self
+    }
+
+    /// A message that has been sent again `max_redeliveries` times is, at its next nack, moved to
+    /// `topic` and acked. That defaults to `TOPIC-SUBSCRIPTION-DLQ`.
+    pub fn dead_letter(mut self, max_redeliveries: u32, topic: Option<&str>) -> Self {
+        self.dead_letter = Some(DeadLetter { max_redeliveries, topic: topic.map(str::to_owned) });
+        self
+    }
+
+    /// Fails as `Busy` if the subscription is Exclusive and has a consumer, or has another type.
+    pub async fn subscribe(self) -> Result<Consumer> {
+        let topic: TopicName = self.topic.parse()?;
+        let context = format!("cannot consume from {topic}");
+        self.attach(topic).await.map_err(|error| error.context(context))
+    }
+
+    async fn attach(self, topic: TopicName) -> Result<Consumer> {
+        let Self { client, options, prefetch, nack_delay, dead_letter, .. } = self;
+        check_label("subscription name", &options.name)?;
+        let is_shared =
+            matches!(options.r#type(), SubscriptionType::Shared | SubscriptionType::KeyShared);
+        let (messages, bytes) =
+            prefetch.unwrap_or((if is_shared { 1000 } else { 20_000 }, 8 << 20));
+        if messages == 0 || bytes == 0 {
+            return Err(Error::invalid("prefetch must allow at least one message and one byte"));
+        }
+        let dead_letter_topic =
+            dead_letter.as_ref().map(|it| it.topic_for(&topic, &options.name)).transpose()?;
+
+        let layout = client.persist(|| LayoutSession::open(&client, &topic, 0)).await?;
+        let segments = layout.segments();
+        if let Some(Place::Id(id)) = options.start.map(Place::from)
+            && segments.iter().any(|name| name.segment != id.segment)
+        {
+            return Err(Error::invalid("to start at a message id, name that message's partition"));
+        }
+        let (arrivals, inbox) = mpsc::unbounded_channel();
+        let (dead_letters, doomed) = mpsc::unbounded_channel();
+        let config = Arc::new(Config {
+            client: client.clone(),
+            window: [messages, bytes].map(|total| total.div_ceil(segments.len() as u32).into()),
+            dead_letters: dead_letter.map(|it| (it.max_redeliveries, dead_letters)),
+            instance: rand::random(),
+            nack_delay,
+            is_shared,
+            options,
+            arrivals,
+        });
+        let attach = |segment| Task::new(config.clone(), segment, config.options.start).attached();
+        let first = futures::future::try_join_all(segments.into_iter().map(attach)).await?;
+
+        let (feeds, mut tasks) = (Feeds::default(), JoinSet::new());
+        first.into_iter().for_each(|task| start(task, &feeds, &mut tasks));
+        let mover = dead_letter_topic.map(|to| {
+            AbortOnDropHandle::new(tokio::spawn(move_dead_letters(
+                client,
+                topic.clone(),
+                to,
+                doomed,
+            )))
+        });
+        let follower = tokio::spawn(follow(config.clone(), layout, feeds.clone(), tasks));
+        Ok(Consumer::new(topic, config, feeds, inbox, follower, mover))
+    }
+}
+
+fn start(task: Task, feeds: &Feeds, tasks: &mut JoinSet<Result<()>>) {
+    feeds.write().insert(task.feed.segment, task.feed.clone());
+    tasks.spawn(task.run());
+}
+
+/// Adds a task for each new segment until the consumer closes, then waits for all to finish.
+async fn follow(
+    config: Arc<Config>,
+    mut layout: LayoutSession,
+    feeds: Feeds,
+    mut tasks: JoinSet<Result<()>>,
+) -> Result<()> {
+    let arrivals: &mpsc::UnboundedSender<Arrival> = &config.arrivals;
+    loop {
+        let added = tokio::select! {
+            added = layout.added_segments() => added,
+            () = arrivals.closed() => return tasks.join_all().await.into_iter().collect(),
+        };
+        // Everything in a new partition is newer than this consumer.
+        let earliest = Some(v1::Place::from(Place::Earliest));
+        added.into_iter().for_each(|segment| {
+            start(Task::new(config.clone(), segment, earliest), &feeds, &mut tasks)
+        });
+    }
+}

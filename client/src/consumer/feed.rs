@@ -1,0 +1,142 @@
+//! One segment's side of a consumer: what the application and that segment's task both touch.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use geminga_proto::entry::Entry;
+use geminga_proto::unacked::Unacked;
+use geminga_proto::{Error, MessageId, Position, Result, v1};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+use super::Received;
+use super::acks::{AckGroup, Confirmation};
+use super::window::{Amount, Window};
+
+pub struct Feed {
+    pub segment: u64,
+    pub state: Mutex<State>,
+    /// Wakes the task.
+    pub changed: Notify,
+    /// Rises when the broker starts over, which voids whatever was prefetched.
+    pub epoch: AtomicU64,
+    /// Counts the seeks that this consumer has seen.
+    pub seeks: watch::Sender<u64>,
+    nack_delay: Duration,
+}
+
+pub struct State {
+    pub window: Window,
+    /// The acks made since the last group was sent.
+    pub acks: Option<AckGroup>,
+    /// Entries to ask for again, and when.
+    pub nacks: VecDeque<(Instant, Position)>,
+    /// Those, and the ones asked for that have not come yet.
+    pub nacked: BTreeSet<Position>,
+    /// Why the feed is not attached, if it is not.
+    pub fault: Option<Error>,
+    pub has_ended: bool,
+    /// The furthest entry handed to the application since the last seek, and before it.
+    taken: Option<Position>,
+    taken_before_seek: Option<Position>,
+}
+
+pub fn amount(entry: &v1::consume_response::Entry) -> Amount {
+    [entry.cost.into(), entry.data.len() as i64]
+}
+
+impl Feed {
+    pub fn new(segment: u64, window: Amount, nack_delay: Duration) -> Self {
+        let state = State {
+            window: Window::new(window),
+            acks: None,
+            nacks: VecDeque::new(),
+            nacked: BTreeSet::new(),
+            fault: Some(Error::unavailable("not attached yet")),
+            has_ended: false,
+            taken: None,
+            taken_before_seek: None,
+        };
+        Self {
+            segment,
+            state: state.into(),
+            changed: Notify::new(),
+            epoch: 0.into(),
+            seeks: watch::Sender::new(0),
+            nack_delay,
+        }
+    }
+
+    pub fn is_current(&self, epoch: u64) -> bool {
+        self.epoch.load(Ordering::Acquire) == epoch
+    }
+
+    /// Releases an entry that came in `epoch`, and returns its unacked messages if that still lasts.
+    pub fn take(
+        &self,
+        epoch: u64,
+        delivered: v1::consume_response::Entry,
+    ) -> Result<Vec<Received>> {
+        let position = Position::from(delivered.position.unwrap_or_default());
+        let mut state = self.state.lock();
+        state.window.on_taken(amount(&delivered));
+        self.changed.notify_one();
+        if !self.is_current(epoch) {
+            return Ok(Vec::new());
+        }
+        state.taken = state.taken.max(Some(position));
+        drop(state);
+        let mut messages = Entry::parse(delivered.data)
+            .and_then(|entry| {
+                Received::all_in(&entry, self.segment, position, delivered.redelivery_count)
+            })
+            .map_err(|error| error.context(format_args!("entry {}:{position}", self.segment)))?;
+        let unacked = Unacked::from_words(delivered.unacked);
+        messages.retain(|received| unacked.is_empty() || unacked.contains(received.id.batch_index));
+        Ok(messages)
+    }
+
+    /// `None` if there is nothing to wait for.
+    pub fn ack(&self, id: MessageId, cumulative: bool) -> Result<Option<Confirmation>> {
+        let mut state = self.state.lock();
+        if let Some(fault) = state.fault.as_ref().filter(|_| state.has_ended) {
+            return Err(fault.clone());
+        }
+        // It was received before a seek, and counts as acked before it. Sent now, it would undo
+        // part of the seek.
+        if state.taken < Some(id.position) && Some(id.position) <= state.taken_before_seek {
+            return Ok(None);
+        }
+        if state.acks.is_none() {
+            self.changed.notify_one();
+        }
+        Ok(Some(state.acks.get_or_insert_default().add(id, cumulative)))
+    }
+
+    pub fn nack(&self, position: Position) {
+        let mut state = self.state.lock();
+        if let Some(due) = Instant::now()
+            .checked_add(self.nack_delay)
+            .filter(|_| Some(position) <= state.taken && state.nacked.insert(position))
+        {
+            state.nacks.push_back((due, position));
+            self.changed.notify_one();
+        }
+    }
+
+    /// The broker will send everything unacked again.
+    pub fn start_over(&self, state: &mut State) {
+        self.epoch.fetch_add(1, Ordering::AcqRel);
+        state.nacks.clear();
+        state.nacked.clear();
+    }
+
+    pub fn on_seek(&self, state: &mut State) {
+        self.start_over(state);
+        state.taken_before_seek = state.taken_before_seek.max(state.taken.take());
+        state.acks.take().into_iter().for_each(|group| group.finish(Ok(())));
+        self.seeks.send_modify(|seeks| *seeks += 1);
+    }
+}

@@ -1,0 +1,108 @@
+//! The REST API, by Pulsar's paths, status codes and JSON names.
+
+use geminga_cluster_tests::*;
+use serde_json::{Value, json};
+
+use crate::{nodes, publish};
+
+/// Each step is `METHOD path body -> status [pointer=json]`, and goes to the next node in turn.
+async fn run_script(cluster: &Cluster, script: &str) {
+    for (step, node) in script
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .zip(cluster.nodes().collect::<Vec<_>>().into_iter().cycle())
+    {
+        let (request, expected) = step.split_once(" -> ").unwrap();
+        let mut request = request.splitn(3, ' ');
+        let (method, path, body) =
+            (request.next().unwrap(), request.next().unwrap(), request.next().unwrap_or(""));
+        let path = path.replace("$N", "namespaces/a/b").replace("$T", "persistent/a/b");
+        let (status, answer) =
+            cluster.http(node, method, &format!("/admin/v2/{path}"), body).await.unwrap();
+        let (expected_status, check) = expected.split_once(' ').unwrap_or((expected, ""));
+        assert_eq!(status.to_string(), expected_status, "{step}: {answer}");
+        let answer: Value = serde_json::from_str(&answer).unwrap_or(json!(answer));
+        assert!(status < 400 || answer["reason"].is_string(), "{step}: {answer}");
+        if let Some((pointer, value)) = check.split_once('=') {
+            assert_eq!(
+                answer.pointer(pointer),
+                Some(&serde_json::from_str(value).unwrap()),
+                "{step}: {answer}"
+            );
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn any_node_administers_tenants_namespaces_topics_and_subscriptions() {
+    let cluster = nodes(3).start().await;
+    let setup = r#"
+        GET brokers/health -> 200 ="ok"
+        PUT tenants/a {"allowedClusters":["mars"]} -> 412
+        PUT tenants/a {"adminRoles":["r"],"allowedClusters":["standalone"]} -> 204
+        PUT tenants/a {"allowedClusters":["standalone"]} -> 409
+        GET tenants/a -> 200 /adminRoles=["r"]
+        GET tenants -> 200 =["a","public"]
+        PUT namespaces/none/b -> 404
+        PUT $N -> 204
+        GET $N/retention -> 204
+        POST $N/retention {"retentionTimeInMinutes":-1,"retentionSizeInMB":5} -> 204
+        GET $N/retention -> 200 ={"retentionTimeInMinutes":-1,"retentionSizeInMB":5}
+        POST $N/messageTTL -5 -> 412
+        POST $N/messageTTL soon -> 400
+        POST $N/backlogQuota?backlogQuotaType=message_age {"limitTime":600,"policy":"producer_exception"} -> 204
+        GET $N/backlogQuotaMap -> 200 /message_age/limitTime=600
+        POST $N/deduplication true -> 204
+        POST $N/offloadThreshold 5 -> 404
+        PUT $T/p/partitions 2 -> 204
+        PUT $T/p -> 409
+        POST $T/p/partitions {"partitions":3} -> 204
+        GET $T/p/partitions -> 200 /partitions=3
+        PUT $T/caf%C3%A9%20%3F -> 204
+        GET $T/caf%C3%A9%20%3F/stats -> 200 /deduplicationStatus="Enabled"
+        DELETE $T/caf%C3%A9%20%3F -> 204
+        GET $T/partitioned -> 200 =["persistent://a/b/p"]
+        GET $T -> 200 /2="persistent://a/b/p-partition-2"
+        GET $T/t/stats -> 404
+        PUT $T/t/subscription/s {"ledgerId":-1,"entryId":-1} -> 204
+        PUT $T/t/subscription/s -> 409"#;
+    run_script(&cluster, setup).await;
+    publish(&cluster.client().await, "a/b/t", 0..10, true).await;
+    let rest = r#"
+        GET $T/t/stats -> 200 /subscriptions/s/msgBacklog=10
+        POST $T/t/subscription/s/skip/3 -> 204
+        GET $T/t/subscription/s/position/2 -> 200 =4
+        GET $T/t/subscription/s/position/8 -> 404
+        PUT $T/t/unload -> 204
+        GET $T/t/stats -> 200 /subscriptions/s/msgBacklog=7
+        POST $T/t/subscription/s/skip_all -> 204
+        GET $T/t/internalStats -> 200 /cursors/s/individuallyDeletedMessages="[]"
+        POST $T/t/subscription/s/resetcursor {"ledgerId":-1,"entryId":-1} -> 204
+        GET $T/t/subscription/s/position/1 -> 200 =0
+        GET $T/p/partitioned-stats -> 200 /metadata/partitions=3
+        POST $T/p/terminate -> 405
+        POST $T/t/terminate -> 200 /partitionIndex=-1
+        DELETE $T/t/subscription/s -> 204
+        GET $T/t/subscriptions -> 200 =[]
+        DELETE tenants/a -> 409
+        DELETE $N -> 409
+        DELETE $T/t -> 204
+        DELETE $T/p/partitions -> 204
+        DELETE $N -> 204
+        DELETE tenants/a -> 204"#;
+    run_script(&cluster, rest).await;
+
+    let get = async |path| {
+        serde_json::from_str::<Value>(&cluster.http_get(2, path).await.unwrap().1).unwrap()
+    };
+    publish(&cluster.client().await, "t", 0..1, true).await;
+    let owner = format!("pulsar://{}:6650", cluster.ip(cluster.owner("t").await));
+    assert_eq!(get("/lookup/v2/topic/persistent/public/default/t").await["brokerUrl"], owner);
+    let document = get("/openapi.json").await;
+    assert!(
+        document["paths"]["/admin/v2/{domain}/{tenant}/{namespace}/{topic}/stats"]["get"]
+            .is_object()
+    );
+    assert!(document["components"]["schemas"]["TopicStats"]["properties"]["msgRateIn"].is_object());
+}

@@ -1,0 +1,220 @@
+//! The admin core, behind gRPC and REST. Its methods are the `Admin` service's. Those here need
+//! only the metadata; those in `owners` go to the nodes that serve the topic.
+
+mod owners;
+
+use std::sync::Arc;
+
+use geminga_proto::v1::policies::backlog_quota::Action;
+use geminga_proto::v1::policy_target::Target;
+use geminga_proto::v1::{self, Empty, Policies, Policy};
+use geminga_proto::{Error, Result, build};
+use geminga_storage::Ledger;
+
+pub use owners::FORWARDED_HEADER;
+
+use super::{Broker, Catalog, SegmentKey, Topic, with_quorum};
+use crate::records;
+
+const TOPICS_PER_PAGE: usize = 5000;
+
+#[derive(Clone)]
+pub struct Admin {
+    pub broker: Arc<Broker>,
+    /// Another node sent the request here as the owner, so it goes no further.
+    pub is_forwarded: bool,
+}
+
+async fn done(change: impl Future<Output = Result<()>>) -> Result<Empty> {
+    with_quorum(change).await.map(|()| Empty {})
+}
+
+impl Admin {
+    pub fn new(broker: Arc<Broker>) -> Self {
+        Self { broker, is_forwarded: false }
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.broker.catalog
+    }
+
+    /// The catalog, for reads that see every completed change.
+    async fn current_catalog(&self) -> Result<&Catalog> {
+        with_quorum(async {
+            self.broker.metadata.catch_up().await;
+            Ok(self.catalog())
+        })
+        .await
+    }
+
+    pub async fn topic(&self, name: &str) -> Result<Topic> {
+        with_quorum(self.catalog().current(&name.parse()?)).await
+    }
+
+    pub async fn get_cluster_status(&self, _: Empty) -> Result<v1::ClusterStatus> {
+        let Broker { ownership, metadata, .. } = &*self.broker;
+        let live_nodes = ownership.live_nodes()?;
+        let nodes = metadata.members().into_iter().map(|(member, joined_at)| {
+            let live = live_nodes.iter().find(|live| live.session.node == member.node);
+            let info = live.map(|live| live.info.clone()).unwrap_or_default();
+            build!(v1::cluster_status::Node {
+                id: member.node,
+                peer_address: ownership.peers.get(&member.node).cloned().unwrap_or(joined_at),
+                live: live.is_some(),
+                grpc_address: info.grpc_address,
+                pulsar_address: info.pulsar_address,
+                http_address: info.http_address,
+            })
+        });
+        Ok(build!(v1::ClusterStatus {
+            cluster_id: metadata.me().cluster.clone(),
+            answered_by: metadata.me().member.node,
+            leader: metadata.leader(),
+            nodes: nodes.collect(),
+        }))
+    }
+
+    pub async fn list_tenants(&self, _: Empty) -> Result<v1::Names> {
+        Ok(v1::Names { names: self.current_catalog().await?.tenants() })
+    }
+
+    pub async fn get_tenant(&self, request: v1::TenantRequest) -> Result<v1::Tenant> {
+        let (record, _) = self.current_catalog().await?.tenant(&request.tenant)?;
+        Ok(build!(v1::Tenant { admin_roles: record.admin_roles }))
+    }
+
+    pub async fn create_tenant(&self, request: v1::PutTenantRequest) -> Result<Empty> {
+        done(self.catalog().create_tenant(&request.tenant, tenant_record(request.settings))).await
+    }
+
+    pub async fn update_tenant(&self, request: v1::PutTenantRequest) -> Result<Empty> {
+        done(self.catalog().update_tenant(&request.tenant, tenant_record(request.settings))).await
+    }
+
+    pub async fn delete_tenant(&self, request: v1::TenantRequest) -> Result<Empty> {
+        done(self.catalog().delete_tenant(&request.tenant)).await
+    }
+
+    pub async fn list_namespaces(&self, request: v1::TenantRequest) -> Result<v1::Names> {
+        Ok(v1::Names { names: self.current_catalog().await?.namespaces(&request.tenant)? })
+    }
+
+    pub async fn create_namespace(&self, request: v1::CreateNamespaceRequest) -> Result<Empty> {
+        check_policies(request.policies)?;
+        done(self.catalog().create_namespace(&request.namespace.parse()?, request.policies)).await
+    }
+
+    pub async fn delete_namespace(&self, request: v1::NamespaceRequest) -> Result<Empty> {
+        done(self.catalog().delete_namespace(&request.namespace.parse()?)).await
+    }
+
+    pub async fn get_policies(&self, request: v1::PolicyTarget) -> Result<Policies> {
+        match request.target.ok_or_else(no_target)? {
+            Target::Namespace(namespace) => {
+                self.current_catalog().await?.namespace_policies(&namespace.parse()?)
+            }
+            Target::Topic(topic) => {
+                Ok(self.topic(&topic).await?.record.policies.unwrap_or_default())
+            }
+        }
+    }
+
+    pub async fn update_policies(&self, request: v1::UpdatePoliciesRequest) -> Result<Empty> {
+        check_policies(request.set)?;
+        let known =
+            |&number: &i32| Policy::try_from(number).ok().filter(|&it| it != Policy::Unspecified);
+        let cleared: Option<Vec<_>> = request.clear.iter().map(known).collect();
+        let cleared = cleared.ok_or_else(|| Error::unsupported("a policy to clear is unknown"))?;
+        let change = |old: Policies| {
+            request.set.unwrap_or_default().or(cleared.iter().copied().fold(old, Policies::without))
+        };
+        match request.target.and_then(|it| it.target).ok_or_else(no_target)? {
+            Target::Namespace(namespace) => {
+                done(self.catalog().update_namespace_policies(&namespace.parse()?, change)).await
+            }
+            Target::Topic(topic) => {
+                done(self.catalog().update_topic_policies(&topic.parse()?, change)).await
+            }
+        }
+    }
+
+    pub async fn list_topics(
+        &self,
+        request: v1::ListTopicsRequest,
+    ) -> Result<v1::ListTopicsResponse> {
+        let namespace = request.namespace.parse()?;
+        let page =
+            with_quorum(self.catalog().list(&namespace, &request.page_token, TOPICS_PER_PAGE))
+                .await?;
+        let next_page_token =
+            page.get(TOPICS_PER_PAGE - 1).map(|(_, token)| token.clone()).unwrap_or_default();
+        Ok(v1::ListTopicsResponse {
+            topics: page.into_iter().map(|(topic, _)| topic).collect(),
+            next_page_token,
+        })
+    }
+
+    pub async fn create_topic(&self, request: v1::PartitionsRequest) -> Result<Empty> {
+        done(self.catalog().create(&request.topic.parse()?, request.partitions)).await
+    }
+
+    pub async fn grow_topic(&self, request: v1::PartitionsRequest) -> Result<Empty> {
+        done(self.catalog().grow(&request.topic.parse()?, request.partitions)).await
+    }
+
+    pub async fn get_topic(&self, request: v1::TopicRequest) -> Result<v1::Topic> {
+        let topic = self.topic(&request.topic).await?;
+        Ok(build!(v1::Topic {
+            name: topic.name.to_string(),
+            creation_time: topic.stat.ctime,
+            partitions: topic.partitions(),
+            policies: Some(topic.record.policies.unwrap_or_default()),
+            segments: topic
+                .segments()
+                .iter()
+                .map(|key| self.describe_segment(key))
+                .collect::<Result<_>>()?,
+        }))
+    }
+
+    fn describe_segment(&self, key: &SegmentKey) -> Result<v1::topic::Segment> {
+        let ledgers = Ledger::list(&self.broker.metadata, &key.data_log_prefix())?.into_iter().map(
+            |ledger| {
+                let nodes = ledger.ensemble.iter().map(|member| member.node).collect();
+                build!(v1::topic::Ledger { id: ledger.id, entries: ledger.length(), nodes })
+            },
+        );
+        Ok(build!(v1::topic::Segment {
+            id: key.id,
+            owner: self.broker.ownership.owner(key)?.map(|owner| owner.session.node),
+            subscriptions: self.catalog().names_under(&key.subscriptions_prefix()),
+            ledgers: ledgers.collect(),
+        }))
+    }
+}
+
+fn tenant_record(settings: Option<v1::Tenant>) -> records::Tenant {
+    records::Tenant { admin_roles: settings.unwrap_or_default().admin_roles }
+}
+
+fn no_target() -> Error {
+    Error::invalid("name a namespace or a topic")
+}
+
+fn check_policies(policies: Option<Policies>) -> Result<()> {
+    let policies = policies.unwrap_or_default();
+    if policies
+        .schema_compatibility
+        .is_some_and(|rule| v1::policies::SchemaCompatibility::try_from(rule).is_err())
+    {
+        return Err(Error::unsupported("that schema compatibility is not supported"));
+    }
+    let mut quotas = [policies.backlog_bytes, policies.backlog_seconds].into_iter().flatten();
+    match quotas.find(|quota| Action::try_from(quota.action).is_err()) {
+        Some(quota) => Err(Error::unsupported(format!(
+            "backlog quota action {} is not supported",
+            quota.action
+        ))),
+        None => Ok(()),
+    }
+}

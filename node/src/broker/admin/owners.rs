@@ -1,0 +1,342 @@
+//! Admin calls that a segment's owner must answer. Each is made once per segment: here if this
+//! node is the owner, and otherwise as the same call there, under that segment's name.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+use geminga_proto::transport::MAX_FRAME_BYTES;
+use geminga_proto::v1::admin_client::AdminClient;
+use geminga_proto::v1::{self, Empty, TopicStats};
+use geminga_proto::{Error, ErrorKind, Result, build};
+use tokio::time::Instant;
+use tonic::transport::Channel;
+
+use super::{Admin, done};
+use crate::broker::{SegmentKey, Topic};
+use crate::segment::{Release, SegmentHandle, Target};
+
+pub const FORWARDED_HEADER: &str = "geminga-forwarded";
+/// How long a call rides out a move of its segment.
+const PATIENCE: Duration = Duration::from_secs(8);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+
+enum Owner {
+    Here(SegmentHandle),
+    There(AdminClient<Channel>),
+}
+
+/// Makes the call `$method` with `$request` on the owner of each of `$keys`, and gives each
+/// outcome. `$local` is what an owner does.
+macro_rules! on_owners {
+    ($admin:ident . $method:ident ($request:ident), $keys:expr, $patience:expr, |$segment:ident| $local:expr) => {{
+        let $request = &$request;
+        let call = move |owner, topic: String| {
+            async move {
+                match owner {
+                    Owner::Here($segment) => $local,
+                    Owner::There(mut owner) => {
+                        let mut request = tonic::Request::new($request.clone());
+                        request.get_mut().topic = topic;
+                        request.metadata_mut().insert(FORWARDED_HEADER, 1.into());
+                        Ok(owner.$method(request).await?.into_inner())
+                    }
+                }
+            }
+            .boxed()
+        };
+        $admin.on_each($keys, $patience, &call).await
+    }};
+}
+
+type Call<'a, T> = dyn Fn(Owner, String) -> BoxFuture<'a, Result<T>> + Sync + 'a;
+
+impl Admin {
+    async fn on_each<T>(
+        &self,
+        keys: Vec<SegmentKey>,
+        patience: Duration,
+        call: &Call<'_, T>,
+    ) -> Vec<Result<T>> {
+        let calls: Vec<_> = keys.iter().map(|key| self.on_owner(key, patience, call)).collect();
+        join_all(calls).await
+    }
+
+    async fn on_owner<T>(
+        &self,
+        key: &SegmentKey,
+        patience: Duration,
+        call: &Call<'_, T>,
+    ) -> Result<T> {
+        let give_up_at = Instant::now() + if self.is_forwarded { Duration::ZERO } else { patience };
+        loop {
+            let attempt = async { call(self.find_owner(key).await?, key.name().to_string()).await };
+            let silent = |_| {
+                Err(Error::new(
+                    ErrorKind::Timeout,
+                    format!("the owner of {} did not answer", key.name()),
+                ))
+            };
+            match tokio::time::timeout(ANSWER_TIMEOUT, attempt).await.unwrap_or_else(silent) {
+                Err(error) if error.is_retryable() && Instant::now() < give_up_at => {
+                    tokio::time::sleep(RETRY_PAUSE).await
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn find_owner(&self, key: &SegmentKey) -> Result<Owner> {
+        let elsewhere =
+            if self.is_forwarded { None } else { self.broker.remote_owner(key).await? };
+        Ok(match elsewhere {
+            Some(channel) => {
+                Owner::There(AdminClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES))
+            }
+            None => Owner::Here(self.broker.segment(key)?),
+        })
+    }
+
+    /// The segments that some node has loaded.
+    fn loaded(&self, topic: &Topic) -> Vec<SegmentKey> {
+        topic
+            .segments()
+            .into_iter()
+            .filter(|key| !matches!(self.broker.ownership.owner(key), Ok(None)))
+            .collect()
+    }
+
+    pub async fn unload_topic(&self, request: v1::TopicRequest) -> Result<Empty> {
+        let keys = self.loaded(&self.topic(&request.topic).await?);
+        all_done(on_owners!(self.unload_topic(request), keys, PATIENCE, |segment| done(
+            segment.close(Release::Now)
+        )
+        .await))
+    }
+
+    pub async fn delete_topic(&self, request: v1::DeleteTopicRequest) -> Result<Empty> {
+        let topic = self.topic(&request.topic).await?;
+        let (loaded, named) = (self.loaded(&topic), v1::TopicRequest { topic: request.topic });
+        if !request.force {
+            let has_consumers = |stats: &TopicStats| {
+                stats.subscriptions.values().any(|it| !it.consumers.is_empty())
+            };
+            if self
+                .stats_of(loaded, &named)
+                .await?
+                .iter()
+                .any(|it| !it.publishers.is_empty() || has_consumers(it))
+            {
+                return Err(Error::busy(format!(
+                    "{} has producers or consumers; force its deletion",
+                    topic.name
+                )));
+            }
+        }
+        done(self.catalog().delete(&topic)).await
+    }
+
+    pub async fn terminate_topic(&self, request: v1::TopicRequest) -> Result<v1::MessageIds> {
+        let keys = self.topic(&request.topic).await?.segments();
+        all_ids(on_owners!(self.terminate_topic(request), keys, PATIENCE, |segment| {
+            segment.terminate().await?;
+            last_id(&segment, false).await
+        }))
+    }
+
+    pub async fn get_last_message_ids(
+        &self,
+        request: v1::LastMessageIdsRequest,
+    ) -> Result<v1::MessageIds> {
+        let keys = self.topic(&request.topic).await?.segments();
+        all_ids(on_owners!(self.get_last_message_ids(request), keys, PATIENCE, |segment| last_id(
+            &segment,
+            request.compacted
+        )
+        .await))
+    }
+
+    pub async fn compact_topic(&self, request: v1::TopicRequest) -> Result<Empty> {
+        let keys = self.topic(&request.topic).await?.segments();
+        all_done(on_owners!(self.compact_topic(request), keys, PATIENCE, |segment| segment
+            .compact()
+            .await
+            .map(|()| Empty {})))
+    }
+
+    /// Of several partitions, that of the one furthest from success.
+    pub async fn get_compaction_status(
+        &self,
+        request: v1::TopicRequest,
+    ) -> Result<v1::CompactionStatus> {
+        let keys = self.topic(&request.topic).await?.segments();
+        let each =
+            on_owners!(self.get_compaction_status(request), keys, PATIENCE, |segment| segment
+                .compaction_status()
+                .await);
+        let rank = |it: &v1::CompactionStatus| {
+            ["SUCCESS", "NOT_RUN", "ERROR", "RUNNING"].iter().position(|&known| known == it.status)
+        };
+        Ok(all(each)?.into_iter().max_by_key(rank).unwrap_or_default())
+    }
+
+    async fn stats_of(
+        &self,
+        keys: Vec<SegmentKey>,
+        request: &v1::TopicRequest,
+    ) -> Result<Vec<TopicStats>> {
+        let request = request.clone();
+        let each = on_owners!(self.get_topic_stats(request), keys, PATIENCE, |segment| {
+            Ok(build!(v1::PartitionedStats { total: Some(segment.stats().await?) }))
+        });
+        Ok(all(each)?.into_iter().map(|stats| stats.total.unwrap_or_default()).collect())
+    }
+
+    pub async fn get_topic_stats(&self, request: v1::TopicRequest) -> Result<v1::PartitionedStats> {
+        let topic = self.topic(&request.topic).await?;
+        let mut each = self.stats_of(topic.segments(), &request).await?;
+        if topic.partitions() == 0 {
+            return Ok(build!(v1::PartitionedStats { total: each.pop() }));
+        }
+        let names = topic.segments().into_iter().map(|key| key.name().to_string());
+        Ok(build!(v1::PartitionedStats {
+            total: Some(each.iter().fold(TopicStats::default(), add_stats)),
+            partitions: names.zip(each).collect(),
+        }))
+    }
+
+    pub async fn get_internal_stats(&self, request: v1::TopicRequest) -> Result<v1::InternalStats> {
+        let keys = vec![self.topic(&request.topic).await?.only_segment()?];
+        on_owners!(self.get_internal_stats(request), keys, PATIENCE, |segment| segment
+            .internal_stats()
+            .await)
+        .remove(0)
+    }
+
+    pub async fn create_subscription(&self, request: v1::PlaceRequest) -> Result<Empty> {
+        let topic = self.topic(&request.topic).await?;
+        if let Some(segment) = segment_of(&request) {
+            topic.only_segment().and_then(|_| topic.segment(segment))?;
+        }
+        let each =
+            on_owners!(self.create_subscription(request), topic.segments(), PATIENCE, |segment| {
+                match segment
+                    .create_subscription(&request.subscription, Target::try_from(request.place)?)
+                    .await?
+                {
+                    true => Ok(Empty {}),
+                    false => Err(Error::new(
+                        ErrorKind::AlreadyExists,
+                        format!("subscription {:?} already exists", request.subscription),
+                    )),
+                }
+            });
+        any_done(each, ErrorKind::AlreadyExists)
+    }
+
+    pub async fn delete_subscription(
+        &self,
+        request: v1::DeleteSubscriptionRequest,
+    ) -> Result<Empty> {
+        let keys = self.topic(&request.topic).await?.segments();
+        let each = on_owners!(self.delete_subscription(request), keys, PATIENCE, |segment| {
+            segment
+                .delete_subscription(&request.subscription, request.force)
+                .await
+                .map(|()| Empty {})
+        });
+        any_done(each, ErrorKind::NotFound)
+    }
+
+    pub async fn seek(&self, request: v1::PlaceRequest) -> Result<Empty> {
+        let topic = self.topic(&request.topic).await?;
+        let keys = segment_of(&request)
+            .map_or(Ok(topic.segments()), |id| topic.segment(id).map(|key| vec![key]))?;
+        let each = on_owners!(self.seek(request), keys, PATIENCE, |segment| {
+            segment
+                .seek(&request.subscription, Target::try_from(request.place)?)
+                .await
+                .map(|()| Empty {})
+        });
+        any_done(each, ErrorKind::NotFound)
+    }
+
+    pub async fn skip_messages(&self, request: v1::SkipMessagesRequest) -> Result<Empty> {
+        let topic = self.topic(&request.topic).await?;
+        // A count is not tried twice, since the first try may have taken effect.
+        let (keys, patience) = match request.count {
+            Some(_) => (vec![topic.only_segment()?], Duration::ZERO),
+            None => (topic.segments(), PATIENCE),
+        };
+        let each = on_owners!(self.skip_messages(request), keys, patience, |segment| {
+            segment.skip(&request.subscription, request.count).await.map(|()| Empty {})
+        });
+        any_done(each, ErrorKind::NotFound)
+    }
+
+    pub async fn peek_message(&self, request: v1::PeekMessageRequest) -> Result<v1::PeekedMessage> {
+        let keys = vec![self.topic(&request.topic).await?.only_segment()?];
+        let mut each = on_owners!(self.peek_message(request), keys, PATIENCE, |segment| {
+            let (id, entry) = segment.peek(&request.subscription, request.position).await?;
+            Ok(v1::PeekedMessage { id: Some(id.into()), entry })
+        });
+        each.remove(0)
+    }
+}
+
+/// The segment that a message id ties the request to.
+fn segment_of(request: &v1::PlaceRequest) -> Option<u64> {
+    match request.place?.place? {
+        v1::place::Place::Id(id) => Some(id.segment),
+        _ => None,
+    }
+}
+
+async fn last_id(segment: &SegmentHandle, read_compacted: bool) -> Result<v1::MessageIds> {
+    let last = segment.last_message(read_compacted).await?;
+    Ok(v1::MessageIds { ids: last.into_iter().map(|(id, _)| id.into()).collect() })
+}
+
+fn all<T>(outcomes: Vec<Result<T>>) -> Result<Vec<T>> {
+    outcomes.into_iter().collect()
+}
+
+fn all_done(outcomes: Vec<Result<Empty>>) -> Result<Empty> {
+    all(outcomes).map(|_| Empty {})
+}
+
+fn all_ids(outcomes: Vec<Result<v1::MessageIds>>) -> Result<v1::MessageIds> {
+    Ok(v1::MessageIds { ids: all(outcomes)?.into_iter().flat_map(|it| it.ids).collect() })
+}
+
+/// An error of the `tolerated` kind counts only if every segment gives one, so that a call which
+/// was cut short can be made again.
+fn any_done(mut outcomes: Vec<Result<Empty>>, tolerated: ErrorKind) -> Result<Empty> {
+    let is_tolerated =
+        |outcome: &Result<Empty>| outcome.as_ref().is_err_and(|error| error.kind() == tolerated);
+    if !outcomes.iter().all(is_tolerated) {
+        outcomes.retain(|outcome| !is_tolerated(outcome));
+    }
+    all_done(outcomes)
+}
+
+fn add_stats(mut total: TopicStats, part: &TopicStats) -> TopicStats {
+    macro_rules! add {
+        ($sum:ident += $part:ident: $($field:ident)*) => { $($sum.$field += $part.$field;)* };
+    }
+
+    add!(total += part: msg_rate_in msg_rate_out msg_throughput_in msg_throughput_out storage_size backlog_size);
+    add!(total += part: msg_in_counter msg_out_counter bytes_in_counter bytes_out_counter);
+    total.average_msg_size = total.bytes_in_counter as f64 / total.msg_in_counter.max(1) as f64;
+    total.deduplication_status.clone_from(&part.deduplication_status);
+    total.publishers.extend_from_slice(&part.publishers);
+    for (name, part) in &part.subscriptions {
+        let sum = total.subscriptions.entry(name.clone()).or_default();
+        add!(sum += part: msg_backlog msg_delayed unacked_messages);
+        sum.is_durable = part.is_durable;
+        sum.r#type = sum.r#type.clone().max(part.r#type.clone());
+        sum.consumers.extend_from_slice(&part.consumers);
+    }
+    total
+}

@@ -1,0 +1,366 @@
+//! Tenants, namespaces, topics and schemas in the metadata.
+//!
+//! ```text
+//! /tenants/TENANT
+//! /namespaces/TENANT/NS
+//! TENANT/NS/topics/SCHEME/NAME
+//! TENANT/NS/parts/ID/schemas/VERSION
+//! TENANT/NS/parts/ID/SEGMENT/owner, record, compaction, subscriptions/NAME
+//! TENANT/NS/parts/ID/SEGMENT/data/..., state/..., compacted/...      three logs
+//! /doomed/TENANT/NS/parts/ID/                                        parts that await removal
+//! ```
+//!
+//! `ID` is the revision that created the topic, so a later namesake inherits nothing.
+
+mod reaper;
+mod schemas;
+mod tenancy;
+
+use std::collections::BTreeSet;
+
+use geminga_proto::v1::{Policies, TopicSummary};
+use geminga_proto::versioned::Versioned;
+use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName, build};
+use geminga_raft::{Metadata, Stat, Txn};
+
+use crate::records;
+
+const MAX_PARTITIONS: u32 = 1024;
+const LOGS: [&str; 3] = ["data", "state", "compacted"];
+
+/// A whole topic or, if its name has a partition suffix, that one partition.
+#[derive(Clone, Debug)]
+pub struct Topic {
+    pub name: TopicName,
+    pub record: records::Topic,
+    pub stat: Stat,
+}
+
+/// One log and its cursors: the unit of ownership.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SegmentKey {
+    /// With the partition suffix, if it is a partition.
+    pub topic: TopicName,
+    pub topic_id: u64,
+    pub id: u64,
+}
+
+impl Topic {
+    /// 0 for a plain topic, and for one partition.
+    pub fn partitions(&self) -> u32 {
+        if self.name.partition().is_some() { 0 } else { self.record.partitions }
+    }
+
+    pub fn segments(&self) -> Vec<SegmentKey> {
+        match self.partitions() {
+            0 => vec![SegmentKey::new(self.name.clone(), self.stat.created)],
+            count => (0..count).map(|index| self.partition_key(index)).collect(),
+        }
+    }
+
+    pub fn segment(&self, id: u64) -> Result<SegmentKey> {
+        let key = match (self.partitions(), u32::try_from(id)) {
+            (count, Ok(index)) if index < count => Some(self.partition_key(index)),
+            _ => self.only_segment().ok().filter(|key| key.id == id),
+        };
+        key.ok_or_else(|| Error::not_found(format!("{} has no partition {id}", self.name)))
+    }
+
+    pub fn only_segment(&self) -> Result<SegmentKey> {
+        match self.partitions() {
+            0 => Ok(SegmentKey::new(self.name.clone(), self.stat.created)),
+            _ => Err(Error::invalid(format!(
+                "{} is partitioned; name one of its partitions",
+                self.name
+            ))),
+        }
+    }
+
+    fn partition_key(&self, index: u32) -> SegmentKey {
+        SegmentKey::new(self.name.with_partition(Some(index)), self.stat.created)
+    }
+
+    pub fn key(&self) -> String {
+        topic_key(&self.name)
+    }
+
+    fn parts_prefix(&self) -> String {
+        parts_prefix(&self.name, self.stat.created)
+    }
+
+    fn require_whole(&self) -> Result<()> {
+        match self.name.partition() {
+            None => Ok(()),
+            Some(_) => {
+                Err(Error::invalid(format!("{} is a partition; name the whole topic", self.name)))
+            }
+        }
+    }
+}
+
+impl SegmentKey {
+    pub fn new(topic: TopicName, topic_id: u64) -> Self {
+        Self { id: topic.partition().unwrap_or(0).into(), topic, topic_id }
+    }
+
+    pub fn name(&self) -> &TopicName {
+        &self.topic
+    }
+
+    pub fn partition(&self) -> Option<u32> {
+        self.topic.partition()
+    }
+
+    fn key(&self, part: &str) -> String {
+        format!("{}{}/{part}", parts_prefix(&self.topic, self.topic_id), self.id)
+    }
+
+    pub fn topic_key(&self) -> String {
+        topic_key(&self.topic)
+    }
+
+    pub fn owner_key(&self) -> String {
+        self.key("owner")
+    }
+
+    pub fn record_key(&self) -> String {
+        self.key("record")
+    }
+
+    pub fn compaction_key(&self) -> String {
+        self.key("compaction")
+    }
+
+    pub fn subscriptions_prefix(&self) -> String {
+        self.key("subscriptions/")
+    }
+
+    pub fn data_log_prefix(&self) -> String {
+        self.key("data/")
+    }
+
+    pub fn state_log_prefix(&self) -> String {
+        self.key("state/")
+    }
+
+    pub fn compacted_log_prefix(&self) -> String {
+        self.key("compacted/")
+    }
+}
+
+fn topics_prefix(namespace: &Namespace) -> String {
+    format!("{namespace}/topics/")
+}
+
+/// One key for a name, whatever its kind, so that of racing creations exactly one wins.
+fn topic_key(name: &TopicName) -> String {
+    format!("{}{}/{}", topics_prefix(name.namespace()), name.domain().scheme(), name.local())
+}
+
+fn parts_prefix(name: &TopicName, topic_id: u64) -> String {
+    format!("{}/parts/{topic_id}/", name.namespace())
+}
+
+fn missing(what: impl std::fmt::Display) -> Error {
+    Error::not_found(format!("{what} does not exist"))
+}
+
+fn exists(what: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::AlreadyExists, format!("{what} already exists"))
+}
+
+#[derive(Clone)]
+pub struct Catalog(pub Metadata);
+
+impl Catalog {
+    fn read<R: Versioned>(&self, key: &str) -> Result<Option<(R, Stat)>> {
+        self.0.get(key).map(|stored| Ok((R::from_stored(&stored.value)?, stored.stat))).transpose()
+    }
+
+    /// What follows `prefix` in each key that starts with it.
+    pub fn names_under(&self, prefix: &str) -> Vec<String> {
+        self.0.list(prefix).into_iter().map(|(key, _)| key[prefix.len()..].to_owned()).collect()
+    }
+
+    /// Commits what `plan` makes of the current state, planning again after each conflict.
+    async fn change(&self, plan: impl Fn() -> Result<Txn>) -> Result<()> {
+        self.0.catch_up().await;
+        while self.0.commit(plan()?).await?.is_err() {}
+        Ok(())
+    }
+
+    /// The topic as the local replica has it.
+    pub fn cached(&self, name: &TopicName) -> Result<Option<Topic>> {
+        if name.domain() == Domain::Scalable {
+            return Err(Error::unsupported("topic:// topics are not supported"));
+        }
+        let found = self.read::<records::Topic>(&topic_key(name))?;
+        let found = found
+            .filter(|(record, _)| name.partition().is_none_or(|index| index < record.partitions));
+        Ok(found.map(|(record, stat)| Topic { name: name.clone(), record, stat }))
+    }
+
+    fn existing(&self, name: &TopicName) -> Result<Topic> {
+        self.cached(name)?.ok_or_else(|| missing(name))
+    }
+
+    /// The topic as of now, by a linearizable read.
+    pub async fn current(&self, name: &TopicName) -> Result<Topic> {
+        self.0.catch_up().await;
+        self.existing(name)
+    }
+
+    /// The cached topic. Its absence is confirmed with the leader.
+    pub async fn find(&self, name: &TopicName) -> Result<Topic> {
+        match self.cached(name)? {
+            Some(topic) => Ok(topic),
+            None => self.current(name).await,
+        }
+    }
+
+    /// A partition is never created this way.
+    pub async fn find_or_create(&self, name: &TopicName) -> Result<Topic> {
+        if self.cached(name)?.is_none() && name.partition().is_none() {
+            match self.create(name, 0).await {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
+            }
+        }
+        self.find(name).await
+    }
+
+    pub async fn create(&self, name: &TopicName, partitions: u32) -> Result<()> {
+        if name.partition().is_some() {
+            return Err(Error::invalid(format!(
+                "cannot create {name}: such names are kept for partitions"
+            )));
+        }
+        check_partitions(partitions)?;
+        let (key, record) =
+            (topic_key(name), records::Topic { partitions, policies: None }.to_stored());
+        self.change(|| match self.cached(name)? {
+            Some(_) => Err(exists(name)),
+            None => Ok(self
+                .adding_topic_to(name.namespace())?
+                .if_absent(&key)
+                .put(&key, record.clone())),
+        })
+        .await
+    }
+
+    /// The new partitions get the topic's subscriptions in the same transaction, so that none
+    /// misses a message. It checks the topic's version, which every change of those raises.
+    pub async fn grow(&self, name: &TopicName, partitions: u32) -> Result<()> {
+        check_partitions(partitions)?;
+        self.change(|| {
+            let topic = self.existing(name)?;
+            let had = topic.partitions();
+            if had == 0 || partitions < had {
+                return Err(Error::invalid(format!(
+                    "{name} has {had} partitions, and only a partitioned topic can gain more"
+                )));
+            }
+            let grown = records::Topic { partitions, ..topic.record };
+            let mut txn = Txn::new()
+                .if_version(topic.key(), topic.stat.version)
+                .put(topic.key(), grown.to_stored());
+            let subscriptions = self.subscriptions(&topic);
+            for key in (had..partitions).map(|index| topic.partition_key(index)) {
+                for (subscription, ordinal) in subscriptions.iter().zip(0..) {
+                    let record = records::Subscription { start: 0, ordinal };
+                    txn = txn.put(key.subscriptions_prefix() + subscription, record.to_stored());
+                }
+            }
+            Ok(txn)
+        })
+        .await
+    }
+
+    /// The durable subscriptions of any of its segments.
+    pub fn subscriptions(&self, topic: &Topic) -> BTreeSet<String> {
+        topic
+            .segments()
+            .iter()
+            .flat_map(|key| self.names_under(&key.subscriptions_prefix()))
+            .collect()
+    }
+
+    /// Owners' writes are conditional on the topic, so they stop here. The rest is removed later.
+    pub async fn delete(&self, topic: &Topic) -> Result<()> {
+        topic.require_whole()?;
+        let txn = Txn::new().if_created(topic.key(), topic.stat.created).delete(topic.key());
+        let outcome = self.0.commit(reaper::doom(txn, &topic.parts_prefix())).await?;
+        outcome.map(drop).map_err(|_| missing(&topic.name))
+    }
+
+    pub async fn update_topic_policies(
+        &self,
+        name: &TopicName,
+        change: impl Fn(Policies) -> Policies,
+    ) -> Result<()> {
+        self.change(|| {
+            let topic = self.existing(name)?;
+            topic.require_whole()?;
+            let policies = Some(change(topic.record.policies.unwrap_or_default()));
+            let record = records::Topic { policies, ..topic.record };
+            Ok(Txn::new()
+                .if_version(topic.key(), topic.stat.version)
+                .put(topic.key(), record.to_stored()))
+        })
+        .await
+    }
+
+    /// The topic's over its namespace's, by the local replica. Fails once the topic is deleted.
+    pub fn policies_in_force(&self, key: &SegmentKey) -> Result<Policies> {
+        let topic = self.cached(&key.topic)?.filter(|topic| topic.stat.created == key.topic_id);
+        let own = topic.ok_or_else(|| Error::not_found("the topic was deleted"))?.record.policies;
+        Ok(own.unwrap_or_default().or(self.namespace_policies(key.topic.namespace())?))
+    }
+
+    /// Up to `limit` topics whose page tokens sort after `after`, each with its token. It is a
+    /// linearizable read.
+    pub async fn list(
+        &self,
+        namespace: &Namespace,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<(TopicSummary, String)>> {
+        self.0.catch_up().await;
+        self.namespace_policies(namespace)?;
+        let prefix = topics_prefix(namespace);
+        let page = self.0.list_page(&prefix, &format!("{prefix}{after}"), limit);
+        let summarise = |(key, stored): (std::sync::Arc<str>, geminga_raft::Record)| {
+            let token = &key[prefix.len()..];
+            let name = token.replacen('/', &format!("://{namespace}/"), 1);
+            let partitions = records::Topic::from_stored(&stored.value)?.partitions;
+            Ok((build!(TopicSummary { name, partitions }), token.to_owned()))
+        };
+        page.into_iter().map(summarise).collect()
+    }
+
+    /// The full name of every plain topic and every partition, as Pulsar lists them.
+    pub async fn list_segments(
+        &self,
+        namespace: &Namespace,
+        domains: &[Domain],
+    ) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for (topic, _) in self.list(namespace, "", usize::MAX).await? {
+            let name: TopicName = topic.name.parse()?;
+            let partitions =
+                (0..topic.partitions).map(Some).chain((topic.partitions == 0).then_some(None));
+            if domains.contains(&name.domain()) {
+                names
+                    .extend(partitions.map(|partition| name.with_partition(partition).to_string()));
+            }
+        }
+        Ok(names)
+    }
+}
+
+fn check_partitions(count: u32) -> Result<()> {
+    match count {
+        0..=MAX_PARTITIONS => Ok(()),
+        _ => Err(Error::invalid(format!("a topic may have at most {MAX_PARTITIONS} partitions"))),
+    }
+}

@@ -1,0 +1,131 @@
+//! The admin commands. Those for the cluster, tenants and namespaces are here.
+
+mod policies;
+mod subscriptions;
+mod topics;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use geminga_client::Admin;
+use geminga_client::admin::{ClusterStatus, Scope};
+
+pub use subscriptions::Subscriptions;
+pub use topics::Topics;
+
+use super::Connection;
+use super::output::{Format, table};
+use policies::PolicyCommand;
+
+pub trait AdminCommand: Subcommand {
+    async fn run(self, admin: &Admin, format: Format) -> Result<()>;
+}
+
+/// A group of admin commands, with the flags that they share.
+#[derive(Args)]
+pub struct Scoped<C: Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    #[command(flatten)]
+    connection: Connection,
+    #[arg(long, global = true, value_enum, default_value_t)]
+    format: Format,
+}
+
+impl<C: AdminCommand> Scoped<C> {
+    pub async fn run(self) -> Result<()> {
+        self.command.run(&self.connection.connect().await?.admin(), self.format).await
+    }
+}
+
+async fn print_names(format: Format, header: &str, names: Vec<String>) -> Result<()> {
+    format.print(&names, |names| table([header], names.iter().map(|name| [name.clone()]))).await
+}
+
+#[derive(Subcommand)]
+pub enum Cluster {
+    /// Show the nodes, and which of them leads Raft
+    Status,
+}
+
+impl AdminCommand for Cluster {
+    async fn run(self, admin: &Admin, format: Format) -> Result<()> {
+        format.print(&admin.cluster_status().await?, describe_cluster).await
+    }
+}
+
+fn describe_cluster(status: &ClusterStatus) -> String {
+    let rows = status.nodes.iter().map(|node| {
+        let role = status
+            .leader
+            .map_or("-", |leader| if leader == node.id { "leader" } else { "follower" });
+        let state = if node.live { "live" } else { "down" };
+        [
+            &node.id.to_string(),
+            state,
+            role,
+            &node.pulsar_address,
+            &node.grpc_address,
+            &node.peer_address,
+        ]
+        .map(str::to_owned)
+    });
+    let nodes = table(["NODE", "STATE", "RAFT", "PULSAR", "GRPC", "PEER"], rows);
+    let warning = match status.leader {
+        Some(_) => "",
+        None => "\nThat node is not in touch with a Raft leader, so this may be out of date.",
+    };
+    format!(
+        "Cluster {}, as node {} sees it.{warning}\n\n{nodes}",
+        status.cluster_id, status.answered_by
+    )
+}
+
+#[derive(Subcommand)]
+pub enum Tenants {
+    /// Create a tenant
+    Create { tenant: String },
+    /// List the tenants
+    List,
+    /// Delete a tenant that has no namespaces
+    Delete { tenant: String },
+}
+
+impl AdminCommand for Tenants {
+    async fn run(self, admin: &Admin, format: Format) -> Result<()> {
+        match self {
+            Self::Create { tenant } => Ok(admin.create_tenant(&tenant, &[]).await?),
+            Self::List => print_names(format, "TENANT", admin.list_tenants().await?).await,
+            Self::Delete { tenant } => Ok(admin.delete_tenant(&tenant).await?),
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Namespaces {
+    /// Create TENANT/NAMESPACE
+    Create { namespace: String },
+    /// List a tenant's namespaces
+    List {
+        #[arg(default_value = "public")]
+        tenant: String,
+    },
+    /// Delete a namespace that has no topics
+    Delete { namespace: String },
+    #[command(flatten)]
+    Policies(PolicyCommand),
+}
+
+impl AdminCommand for Namespaces {
+    async fn run(self, admin: &Admin, format: Format) -> Result<()> {
+        match self {
+            Self::Create { namespace } => Ok(admin.create_namespace(&namespace).await?),
+            Self::List { tenant } => {
+                print_names(format, "NAMESPACE", admin.list_namespaces(&tenant).await?).await
+            }
+            Self::Delete { namespace } => Ok(admin.delete_namespace(&namespace).await?),
+            Self::Policies(command) => {
+                command.run(admin, format, |name| Scope::Namespace(name)).await
+            }
+        }
+    }
+}

@@ -1,0 +1,344 @@
+//! Routes for namespaces and their policies.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::{Path, Query};
+use axum::response::Response;
+use geminga_proto::v1::policies::backlog_quota::Action;
+use geminga_proto::v1::{self, Policies, Policy};
+use geminga_proto::{Domain, Error, Result};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::Node;
+use super::cluster::check_clusters;
+use super::reply::{Body, Done, Refusal, Reply, done, optional};
+use crate::broker::{Admin, with_quorum};
+
+pub fn routes() -> OpenApiRouter<Node> {
+    OpenApiRouter::new()
+        .routes(routes!(list_namespaces))
+        .routes(routes!(get_namespace, create_namespace, delete_namespace))
+        .routes(routes!(list_namespace_topics))
+        .routes(routes!(get_retention, set_retention, clear_retention))
+        .routes(routes!(get_ttl, set_ttl, clear_ttl))
+        .routes(routes!(get_deduplication, set_deduplication, clear_deduplication))
+        .routes(routes!(get_quotas))
+        .routes(routes!(get_schema_rule, set_schema_rule))
+        .routes(routes!(set_quota, clear_quota))
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Ns {
+    tenant: String,
+    namespace: String,
+}
+
+impl Ns {
+    fn name(&self) -> String {
+        format!("{}/{}", self.tenant, self.namespace)
+    }
+
+    fn target(&self) -> v1::PolicyTarget {
+        v1::PolicyTarget { target: Some(v1::policy_target::Target::Namespace(self.name())) }
+    }
+
+    async fn set(&self, admin: &Admin, set: Policies) -> Done {
+        done(
+            admin
+                .update_policies(v1::UpdatePoliciesRequest {
+                    target: Some(self.target()),
+                    set: Some(set),
+                    clear: vec![],
+                })
+                .await,
+        )
+    }
+
+    async fn clear(&self, admin: &Admin, policy: Policy) -> Done {
+        done(
+            admin
+                .update_policies(v1::UpdatePoliciesRequest {
+                    target: Some(self.target()),
+                    set: None,
+                    clear: vec![policy.into()],
+                })
+                .await,
+        )
+    }
+}
+
+/// -1 is no limit.
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+struct RetentionPolicies {
+    #[serde(rename = "retentionTimeInMinutes")]
+    minutes: i64,
+    #[serde(rename = "retentionSizeInMB")]
+    mebibytes: i64,
+}
+
+impl RetentionPolicies {
+    fn of(policies: &Policies) -> Option<Self> {
+        let in_units =
+            |limit: Option<u64>, unit| limit.map_or(-1, |limit| limit.div_ceil(unit) as i64);
+        policies.retention.map(|it| Self {
+            minutes: in_units(it.seconds, 60),
+            mebibytes: in_units(it.bytes, 1 << 20),
+        })
+    }
+
+    fn apply(self, policies: Policies) -> Result<Policies> {
+        if self.minutes < -1 || self.mebibytes < -1 || (self.minutes == 0) != (self.mebibytes == 0)
+        {
+            return Err(Error::invalid(
+                "retention limits must both be 0, or each be positive or -1",
+            ));
+        }
+        let limit = |count: i64, unit: u64| {
+            u64::try_from(count).ok().map(|count| count.saturating_mul(unit))
+        };
+        Ok(policies.with_retention(limit(self.minutes, 60), limit(self.mebibytes, 1 << 20)))
+    }
+}
+
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
+#[serde(rename_all = "snake_case")]
+enum QuotaType {
+    #[default]
+    DestinationStorage,
+    MessageAge,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum QuotaPolicy {
+    ProducerRequestHold,
+    ProducerException,
+    ConsumerBacklogEviction,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Quota {
+    limit_size: Option<i64>,
+    limit_time: Option<i64>,
+    policy: QuotaPolicy,
+}
+
+impl Quota {
+    fn all_of(policies: &Policies) -> BTreeMap<QuotaType, Self> {
+        let quotas = [
+            (QuotaType::DestinationStorage, policies.backlog_bytes),
+            (QuotaType::MessageAge, policies.backlog_seconds),
+        ];
+        let describe = |(kind, quota): (_, Option<v1::policies::BacklogQuota>)| {
+            let policy = match quota?.action() {
+                Action::HoldProducers => QuotaPolicy::ProducerRequestHold,
+                Action::FailProducers => QuotaPolicy::ProducerException,
+                Action::EvictBacklog => QuotaPolicy::ConsumerBacklogEviction,
+            };
+            let limit = |of| quota.map(|quota| if kind == of { quota.limit as i64 } else { -1 });
+            Some((
+                kind,
+                Self {
+                    limit_size: limit(QuotaType::DestinationStorage),
+                    limit_time: limit(QuotaType::MessageAge),
+                    policy,
+                },
+            ))
+        };
+        quotas.into_iter().filter_map(describe).collect()
+    }
+
+    fn apply(self, kind: QuotaType, policies: Policies) -> Result<Policies> {
+        let action = match self.policy {
+            QuotaPolicy::ProducerRequestHold => Action::HoldProducers,
+            QuotaPolicy::ProducerException => Action::FailProducers,
+            QuotaPolicy::ConsumerBacklogEviction => Action::EvictBacklog,
+        };
+        let limit = |limit: Option<i64>, name| {
+            limit
+                .and_then(|limit| limit.try_into().ok())
+                .ok_or_else(|| Error::invalid(format!("{name} must be 0 or more")))
+        };
+        Ok(match kind {
+            QuotaType::DestinationStorage => {
+                policies.with_backlog_bytes(limit(self.limit_size, "limitSize")?, action)
+            }
+            QuotaType::MessageAge => {
+                policies.with_backlog_seconds(limit(self.limit_time, "limitTime")?, action)
+            }
+        })
+    }
+}
+
+/// Pulsar's clients send every policy that they know, most at its default, so others are ignored.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+struct NamespacePolicies {
+    replication_clusters: Option<Vec<String>>,
+    retention_policies: Option<RetentionPolicies>,
+    message_ttl_in_seconds: Option<u64>,
+    #[serde(rename = "deduplicationEnabled")]
+    deduplication: Option<bool>,
+    backlog_quota_map: Option<BTreeMap<QuotaType, Quota>>,
+}
+
+#[utoipa::path(get, path = "/namespaces/{tenant}", responses((status = 200, body = Vec<String>), (status = 404)))]
+async fn list_namespaces(admin: Admin, Path(tenant): Path<String>) -> Reply<Vec<String>> {
+    Ok(Json(admin.list_namespaces(v1::TenantRequest { tenant }).await?.names))
+}
+
+#[utoipa::path(get, path = "/namespaces/{tenant}/{namespace}", params(Ns), responses((status = 200, body = NamespacePolicies), (status = 404)))]
+async fn get_namespace(admin: Admin, Path(ns): Path<Ns>) -> Reply<NamespacePolicies> {
+    let policies = admin.get_policies(ns.target()).await?;
+    Ok(Json(NamespacePolicies {
+        replication_clusters: Some(vec![admin.broker.settings.cluster_name.clone()]),
+        retention_policies: RetentionPolicies::of(&policies),
+        message_ttl_in_seconds: policies.ttl_seconds,
+        deduplication: policies.deduplication,
+        backlog_quota_map: Some(Quota::all_of(&policies)),
+    }))
+}
+
+#[utoipa::path(put, path = "/namespaces/{tenant}/{namespace}", params(Ns), request_body = Option<NamespacePolicies>, responses((status = 204), (status = 404), (status = 409)))]
+async fn create_namespace(
+    admin: Admin,
+    Path(ns): Path<Ns>,
+    Body(given): Body<Option<NamespacePolicies>>,
+) -> Done {
+    let given = given.unwrap_or_default();
+    check_clusters(&admin, &given.replication_clusters.unwrap_or_default())?;
+    let mut policies = geminga_proto::build!(Policies {
+        ttl_seconds: given.message_ttl_in_seconds,
+        deduplication: given.deduplication
+    });
+    policies =
+        given.retention_policies.map_or(Ok(policies), |retention| retention.apply(policies))?;
+    policies = given
+        .backlog_quota_map
+        .into_iter()
+        .flatten()
+        .try_fold(policies, |all, (kind, quota)| quota.apply(kind, all))?;
+    done(
+        admin
+            .create_namespace(v1::CreateNamespaceRequest {
+                namespace: ns.name(),
+                policies: Some(policies),
+            })
+            .await,
+    )
+}
+
+#[utoipa::path(delete, path = "/namespaces/{tenant}/{namespace}", params(Ns), responses((status = 204), (status = 404), (status = 409)))]
+async fn delete_namespace(admin: Admin, Path(ns): Path<Ns>) -> Done {
+    done(admin.delete_namespace(v1::NamespaceRequest { namespace: ns.name() }).await)
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Listing {
+    /// PERSISTENT, the default; NON_PERSISTENT; or ALL.
+    mode: Option<String>,
+}
+
+/// Partitions are listed singly.
+#[utoipa::path(get, path = "/namespaces/{tenant}/{namespace}/topics", params(Ns, Listing), responses((status = 200, body = Vec<String>), (status = 404)))]
+async fn list_namespace_topics(
+    admin: Admin,
+    Path(ns): Path<Ns>,
+    Query(listing): Query<Listing>,
+) -> Reply<Vec<String>> {
+    let domains: &[Domain] = match listing.mode.as_deref() {
+        None | Some("PERSISTENT") => &[Domain::Persistent],
+        Some("NON_PERSISTENT") => &[Domain::NonPersistent],
+        Some("ALL") => &[Domain::Persistent, Domain::NonPersistent],
+        Some(_) => {
+            return Err(Error::invalid("mode must be PERSISTENT, NON_PERSISTENT or ALL").into());
+        }
+    };
+    Ok(Json(with_quorum(admin.broker.catalog.list_segments(&ns.name().parse()?, domains)).await?))
+}
+
+/// The three routes of a policy that is one value.
+macro_rules! policy_routes {
+    ($path:literal, $policy:ident: $body:ident, $get:ident = $read:expr, $set:ident = $write:expr, $clear:ident) => {
+        #[utoipa::path(get, path = $path, params(Ns), responses((status = 200, body = $body), (status = 204, description = "Not set")))]
+        async fn $get(admin: Admin, Path(ns): Path<Ns>) -> Result<Response, Refusal> {
+            optional(($read)(&admin.get_policies(ns.target()).await?))
+        }
+
+        #[utoipa::path(post, path = $path, params(Ns), request_body = $body, responses((status = 204), (status = 412)))]
+        async fn $set(admin: Admin, Path(ns): Path<Ns>, Body(value): Body<$body>) -> Done {
+            let policies: Result<Policies> = ($write)(value, Policies::default());
+            ns.set(&admin, policies?).await
+        }
+
+        #[utoipa::path(delete, path = $path, params(Ns), responses((status = 204)))]
+        async fn $clear(admin: Admin, Path(ns): Path<Ns>) -> Done {
+            ns.clear(&admin, Policy::$policy).await
+        }
+    };
+}
+
+policy_routes! {
+    "/namespaces/{tenant}/{namespace}/retention", Retention: RetentionPolicies,
+    get_retention = RetentionPolicies::of, set_retention = RetentionPolicies::apply, clear_retention
+}
+
+policy_routes! {
+    "/namespaces/{tenant}/{namespace}/messageTTL", Ttl: i64,
+    get_ttl = |policies: &Policies| policies.ttl_seconds,
+    set_ttl = |ttl: i64, it: Policies| ttl.try_into().map(|ttl| it.with_ttl(ttl)).map_err(|_| Error::invalid("a TTL may not be negative")),
+    clear_ttl
+}
+
+policy_routes! {
+    "/namespaces/{tenant}/{namespace}/deduplication", Deduplication: bool,
+    get_deduplication = |policies: &Policies| policies.deduplication,
+    set_deduplication = |enabled, policies: Policies| Ok(policies.with_deduplication(enabled)),
+    clear_deduplication
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+struct WhichQuota {
+    #[serde(default)]
+    #[param(inline)]
+    backlog_quota_type: QuotaType,
+}
+
+#[utoipa::path(get, path = "/namespaces/{tenant}/{namespace}/backlogQuotaMap", params(Ns), responses((status = 200, body = BTreeMap<String, Quota>)))]
+async fn get_quotas(admin: Admin, Path(ns): Path<Ns>) -> Reply<BTreeMap<QuotaType, Quota>> {
+    Ok(Json(Quota::all_of(&admin.get_policies(ns.target()).await?)))
+}
+
+#[utoipa::path(post, path = "/namespaces/{tenant}/{namespace}/backlogQuota", params(Ns, WhichQuota), request_body = Quota, responses((status = 204), (status = 412)))]
+async fn set_quota(
+    admin: Admin,
+    Path(ns): Path<Ns>,
+    Query(which): Query<WhichQuota>,
+    Body(quota): Body<Quota>,
+) -> Done {
+    ns.set(&admin, quota.apply(which.backlog_quota_type, Policies::default())?).await
+}
+
+#[utoipa::path(delete, path = "/namespaces/{tenant}/{namespace}/backlogQuota", params(Ns, WhichQuota), responses((status = 204)))]
+async fn clear_quota(admin: Admin, Path(ns): Path<Ns>, Query(which): Query<WhichQuota>) -> Done {
+    let is_age = which.backlog_quota_type == QuotaType::MessageAge;
+    ns.clear(&admin, if is_age { Policy::BacklogSeconds } else { Policy::BacklogBytes }).await
+}
+
+#[utoipa::path(get, path = "/namespaces/{tenant}/{namespace}/schemaCompatibilityStrategy", params(Ns), responses((status = 200, body = String)))]
+async fn get_schema_rule(admin: Admin, Path(ns): Path<Ns>) -> Reply<&'static str> {
+    Ok(Json(admin.get_policies(ns.target()).await?.schema_compatibility().name()))
+}
+
+#[utoipa::path(put, path = "/namespaces/{tenant}/{namespace}/schemaCompatibilityStrategy", params(Ns), request_body = String, responses((status = 204), (status = 412)))]
+async fn set_schema_rule(admin: Admin, Path(ns): Path<Ns>, Body(rule): Body<String>) -> Done {
+    ns.set(&admin, Policies::default().with_schema_compatibility(rule.parse()?)).await
+}

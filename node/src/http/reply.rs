@@ -1,0 +1,61 @@
+//! Pulsar's conventions for bodies and status codes.
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use geminga_proto::v1::Empty;
+use geminga_proto::{Error, ErrorKind};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub type Reply<T> = Result<Json<T>, Refusal>;
+pub type Done = Result<StatusCode, Refusal>;
+
+pub struct Refusal(pub StatusCode, pub String);
+
+pub fn done(outcome: Result<Empty, Error>) -> Done {
+    Ok(outcome.map(|_| StatusCode::NO_CONTENT)?)
+}
+
+/// A policy that is not set reads as an empty 204.
+pub fn optional<T: Serialize>(value: Option<T>) -> Result<Response, Refusal> {
+    Ok(value.map_or(StatusCode::NO_CONTENT.into_response(), |value| Json(value).into_response()))
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::AlreadyExists | ErrorKind::NotEmpty => StatusCode::CONFLICT,
+            ErrorKind::InvalidArgument | ErrorKind::Busy => StatusCode::PRECONDITION_FAILED,
+            ErrorKind::Unsupported => StatusCode::NOT_IMPLEMENTED,
+            ErrorKind::Unavailable | ErrorKind::Timeout => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(status, error.to_string())
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, Json(serde_json::json!({ "reason": self.1 }))).into_response()
+    }
+}
+
+/// JSON, whatever the content type says, since Pulsar's clients use several. No body is `null`.
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
+        let bytes = Bytes::from_request(request, state)
+            .await
+            .map_err(|it| Refusal(it.status(), it.body_text()))?;
+        serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes }).map(Self).map_err(
+            |error| Refusal(StatusCode::BAD_REQUEST, format!("the body is invalid: {error}")),
+        )
+    }
+}

@@ -1,0 +1,300 @@
+//! One client connection: the handshake, keep-alive, and routing each command to its task.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use geminga_proto::entry::METADATA_ALLOWANCE;
+use geminga_proto::pulsar::{self, Command, Frame, Nothing};
+use geminga_proto::{Error, Result};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::outbox::Outbox;
+use super::{consumer, lookup, producer, translate};
+use crate::broker::Broker;
+
+const PROTOCOL_VERSION: i32 = 21;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
+/// A silent client is pinged after this long, and dropped after as long again.
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
+/// The commands that may wait for their tasks. Reading pauses beyond it.
+const QUEUED_BYTES: usize = 8 << 20;
+const COMMAND_OVERHEAD: usize = 1024;
+/// Large acks and schemas must fit, however small messages are limited to be.
+const MIN_FRAME_LIMIT: usize = 5 << 20;
+const READ_BYTES: usize = 64 << 10;
+
+/// What a connection's tasks share.
+pub struct Client {
+    pub broker: Arc<Broker>,
+    pub outbox: Outbox,
+    pub peer: SocketAddr,
+    pub version: String,
+    protocol: i32,
+}
+
+impl Client {
+    /// The Rust client offers protocol 12, and ignores a broker's CLOSE_PRODUCER.
+    pub fn ignores_closes(&self) -> bool {
+        self.protocol <= 12
+    }
+
+    /// Python's client is this one too.
+    pub fn is_cpp(&self) -> bool {
+        self.version.starts_with("Pulsar-CPP")
+    }
+
+    /// The C++ and Go clients close the connection on REACHED_END_OF_TOPIC.
+    pub fn understands_end_of_topic(&self) -> bool {
+        self.ignores_closes() || self.version.starts_with("Pulsar-Java")
+    }
+}
+
+/// A frame, holding its share of the connection's queue.
+pub type Queued = (Frame, OwnedSemaphorePermit);
+pub type Inbox = mpsc::UnboundedReceiver<Queued>;
+type Inboxes = HashMap<u64, mpsc::UnboundedSender<Queued>>;
+
+pub async fn serve(mut socket: TcpStream, peer: SocketAddr, broker: Arc<Broker>) -> Result<()> {
+    socket.set_nodelay(true).map_err(broken)?;
+    let mut input = BytesMut::new();
+    let first =
+        timeout(HANDSHAKE_TIMEOUT, read_frame(&mut socket, &mut input, MAX_HANDSHAKE_BYTES)).await;
+    let connect = match first.map_err(|_| Error::invalid("no CONNECT came in time"))?? {
+        None => return Ok(()),
+        Some(Frame { command: Command::Connect(connect), .. }) => connect,
+        Some(_) => return Err(Error::invalid("the first command must be CONNECT")),
+    };
+    let target = connect.proxy_to_broker_url().trim_start_matches("pulsar://").to_owned();
+    if !target.is_empty() && target != broker.info.pulsar_address {
+        return relay(socket, input, connect, &target, &broker).await;
+    }
+
+    let (reader, writer) = socket.split();
+    let (outbox, write) = Outbox::new(writer);
+    let protocol = connect.protocol_version().min(PROTOCOL_VERSION);
+    let connected = pulsar::Connected {
+        server_version: format!("Geminga {}", env!("CARGO_PKG_VERSION")),
+        protocol_version: Some(protocol),
+        max_message_size: Some(broker.settings.max_message_size as i32),
+        features: Some(pulsar::connected::Features { metadata_without_auto_creation: Some(true) }),
+    };
+    outbox.send(Command::Connected(connected)).await;
+    let mut connection = Connection {
+        client: Arc::new(Client {
+            broker,
+            outbox,
+            peer,
+            version: connect.client_version,
+            protocol,
+        }),
+        producers: Inboxes::new(),
+        consumers: Inboxes::new(),
+        tasks: JoinSet::new(),
+        room: Arc::new(Semaphore::new(QUEUED_BYTES)),
+    };
+    tokio::select! {
+        ended = connection.read(reader, input) => ended,
+        ended = write => ended.map_err(broken),
+    }
+}
+
+fn broken(error: std::io::Error) -> Error {
+    Error::unavailable(error.to_string())
+}
+
+/// `None` at the end of the stream. Cancel-safe. The buffer grows only as bytes really arrive.
+async fn read_frame(
+    socket: &mut (impl AsyncRead + Unpin),
+    input: &mut BytesMut,
+    limit: usize,
+) -> Result<Option<Frame>> {
+    loop {
+        if let Some(frame) = Frame::decode(input, limit)? {
+            return Ok(Some(frame));
+        }
+        input.reserve(READ_BYTES);
+        if socket.read_buf(input).await.map_err(broken)? == 0 {
+            return Ok(None);
+        }
+    }
+}
+
+/// `listen.relay`: joins the client to another node, which must be a live member.
+async fn relay(
+    mut socket: TcpStream,
+    rest: BytesMut,
+    connect: pulsar::Connect,
+    target: &str,
+    broker: &Broker,
+) -> Result<()> {
+    let mut bytes = BytesMut::new();
+    let is_member =
+        broker.ownership.live_nodes()?.iter().any(|node| node.info.pulsar_address == target);
+    if !broker.settings.relay || !is_member {
+        let error = Error::unavailable(
+            "this node relays only to live members, and only with listen.relay on",
+        );
+        Frame::from(translate::failure(translate::UNSOLICITED, translate::code(&error), &error))
+            .encode(&mut bytes);
+        return socket.write_all(&bytes).await.map_err(broken).and(Err(error));
+    }
+    let owner = timeout(HANDSHAKE_TIMEOUT, TcpStream::connect(target)).await;
+    let mut owner = owner
+        .map_err(|_| Error::unavailable(format!("{target} did not answer")))?
+        .map_err(broken)?;
+    Frame::from(Command::Connect(pulsar::Connect { proxy_to_broker_url: None, ..connect }))
+        .encode(&mut bytes);
+    bytes.unsplit(rest);
+    owner.set_nodelay(true).map_err(broken)?;
+    owner.write_all(&bytes).await.map_err(broken)?;
+    tokio::io::copy_bidirectional_with_sizes(&mut socket, &mut owner, READ_BYTES, READ_BYTES)
+        .await
+        .map(drop)
+        .map_err(broken)
+}
+
+struct Connection {
+    client: Arc<Client>,
+    producers: Inboxes,
+    consumers: Inboxes,
+    /// Dropped with the connection, which detaches every producer and consumer.
+    tasks: JoinSet<()>,
+    room: Arc<Semaphore>,
+}
+
+impl Connection {
+    async fn read(
+        &mut self,
+        mut socket: impl AsyncRead + Unpin,
+        mut input: BytesMut,
+    ) -> Result<()> {
+        let limit =
+            self.client.broker.settings.max_message_size.max(MIN_FRAME_LIMIT) + METADATA_ALLOWANCE;
+        let outbox = self.client.outbox.clone();
+        let mut is_pinged = false;
+        loop {
+            let frame = match timeout(KEEP_ALIVE, read_frame(&mut socket, &mut input, limit)).await
+            {
+                Ok(frame) => frame?,
+                Err(_) if is_pinged => {
+                    return Err(Error::unavailable("the client has fallen silent"));
+                }
+                Err(_) => {
+                    is_pinged = true;
+                    _ = timeout(KEEP_ALIVE, outbox.send(Command::Ping(Nothing {}))).await;
+                    continue;
+                }
+            };
+            let Some(frame) = frame else { return Ok(()) };
+            is_pinged = false;
+
+            let size = COMMAND_OVERHEAD + frame.command.encoded_len() + frame.entry.len();
+            let mut room =
+                pin!(self.room.clone().acquire_many_owned(size.min(QUEUED_BYTES) as u32));
+            let room = loop {
+                match timeout(KEEP_ALIVE / 3, &mut room).await {
+                    Ok(room) => break room.expect("the semaphore is never closed"),
+                    // The client's PING is stuck behind what it is held back from sending.
+                    Err(_) => outbox.send(Command::Pong(Nothing {})).await,
+                }
+            };
+            self.route((frame, room));
+        }
+    }
+
+    fn route(&mut self, queued: Queued) {
+        if std::iter::from_fn(|| self.tasks.try_join_next()).count() > 0
+            && self.producers.len() + self.consumers.len() > 2 * self.tasks.len()
+        {
+            self.producers.retain(|_, inbox| !inbox.is_closed());
+            self.consumers.retain(|_, inbox| !inbox.is_closed());
+        }
+        let inbox = match &queued.0.command {
+            Command::Producer(pulsar::Producer { producer_id: id, .. })
+            | Command::Publish(pulsar::Publish { producer_id: id, .. })
+            | Command::CloseProducer(pulsar::Close { id, .. }) => self.producers.get(id),
+            command => consumer::addressee(command).and_then(|id| self.consumers.get(&id)),
+        };
+        let undelivered = match inbox {
+            Some(inbox) => inbox.send(queued).err().map(|error| error.0),
+            None => Some(queued),
+        };
+        let Some((frame, room)) = undelivered else { return };
+
+        let client = self.client.clone();
+        let open = |inboxes: &mut Inboxes, id| {
+            let (sender, inbox) = mpsc::unbounded_channel();
+            inboxes.insert(id, sender);
+            inbox
+        };
+        match frame.command {
+            Command::Producer(request) => {
+                let inbox = open(&mut self.producers, request.producer_id);
+                self.tasks.spawn(producer::serve(client, request, inbox));
+            }
+            Command::Subscribe(request) => {
+                let inbox = open(&mut self.consumers, request.consumer_id);
+                self.tasks.spawn(consumer::serve(client, request, inbox));
+            }
+            // The client sends these again once it has attached again.
+            Command::Publish(_) | Command::Pong(_) => {}
+            command => {
+                self.tasks.spawn(async move {
+                    answer_unattached(&client, command).await;
+                    drop(room);
+                });
+            }
+        }
+    }
+}
+
+/// Answers a command that has no producer or consumer to go to.
+pub async fn answer_unattached(client: &Client, command: Command) {
+    let answer = match command {
+        Command::Ping(_) => Some(Command::Pong(Nothing {})),
+        Command::CloseProducer(close) | Command::CloseConsumer(close) => {
+            Some(translate::success(close.request_id))
+        }
+        Command::Publish(_) => None,
+        Command::Producer(pulsar::Producer { request_id, .. })
+        | Command::Subscribe(pulsar::Subscribe { request_id, .. }) => {
+            let error = Error::unavailable("an earlier request for this id is not finished");
+            Some(translate::failure(request_id, translate::code(&error), &error))
+        }
+        command if consumer::addressee(&command).is_some() => consumer::refusal(&command),
+        command => {
+            let answer = lookup::answer(&client.broker, command).await;
+            if answer.is_none() {
+                tracing::info!(peer = %client.peer, "closing a Pulsar connection that sent a broker's command");
+                client.outbox.hang_up();
+            }
+            answer
+        }
+    };
+    if let Some(answer) = answer {
+        client.outbox.send(answer).await;
+    }
+}
+
+/// Closes an inbox, so that the id can be attached again, and says `last_words`. Then it answers
+/// whatever was still queued.
+pub async fn finish(
+    client: &Client,
+    mut inbox: Inbox,
+    last_words: impl IntoIterator<Item = Command>,
+) {
+    inbox.close();
+    client.outbox.send_all(last_words.into_iter().map(Frame::from).collect()).await;
+    while let Some((frame, _room)) = inbox.recv().await {
+        answer_unattached(client, frame.command).await;
+    }
+}

@@ -1,0 +1,206 @@
+//! Who may publish: producer names, the access modes, and termination.
+
+use std::sync::Arc;
+
+use geminga_proto::v1::AccessMode;
+use geminga_proto::versioned::Versioned;
+use geminga_proto::{Error, ErrorKind, Result};
+use geminga_storage::LogView;
+use tokio::sync::{SetOnce, oneshot};
+
+use super::handle::Reply;
+use super::marks::Mark;
+use super::producer::Attached;
+use super::{ProducerOptions, Resume, Segment, SegmentHandle};
+use crate::records;
+
+const MAX_WAITING_PRODUCERS: usize = 1000;
+
+pub struct AttachedProducer {
+    pub token: u64,
+    pub options: ProducerOptions,
+    pub evicted: Arc<SetOnce<Error>>,
+    /// The highest sequence id appended, confirmed or not.
+    pub accepted: Option<u64>,
+}
+
+/// A producer that has asked to attach.
+pub struct Candidate {
+    pub producer: AttachedProducer,
+    /// Told if it has to wait for exclusive access.
+    pub queued: Option<oneshot::Sender<()>>,
+    pub reply: Reply<(Attached, Option<Mark>, LogView)>,
+}
+
+fn fenced() -> Error {
+    Error::new(ErrorKind::Fenced, "another producer has exclusive access")
+}
+
+fn terminated() -> Error {
+    Error::new(ErrorKind::Terminated, "the topic is terminated")
+}
+
+impl SegmentHandle {
+    /// Refuses all further entries, for good. Those already accepted are still stored.
+    pub async fn terminate(&self) -> Result<()> {
+        self.ask(|segment, reply| {
+            if let Err(error) = segment.require_storage() {
+                return drop(reply.send(Err(error)));
+            }
+            segment.is_terminating = true;
+            segment.evict_producers(&terminated());
+            segment.data.log.close();
+            segment.data.when_confirmed(|segment| {
+                let sealed = records::Segment { is_sealed: true, ..segment.record };
+                segment.save_record(sealed, |segment| {
+                    segment.record.is_sealed = true;
+                    segment.dispatch_all();
+                    _ = reply.send(Ok(()));
+                });
+            });
+        })
+        .await
+    }
+}
+
+impl Segment {
+    pub(super) fn attach_producer(&mut self, mut candidate: Candidate) {
+        match self.check_access(&candidate.producer.options) {
+            Err(error) => _ = candidate.reply.send(Err(error)),
+            Ok(true) => self.admit_producer(candidate),
+            Ok(false) => {
+                candidate.queued.take().map(|queued| queued.send(()));
+                self.waiting_producers.push_back(candidate);
+            }
+        }
+    }
+
+    /// Whether the producer may publish now, rather than wait. Evicts those that it replaces.
+    fn check_access(&mut self, new: &ProducerOptions) -> Result<bool> {
+        self.refresh_policies()?;
+        if self.is_terminating {
+            return Err(terminated());
+        }
+        self.over_quota.clone().map_or(Ok(()), Err)?;
+        if new.topic_epoch.is_some() && new.topic_epoch < self.record.topic_epoch {
+            return Err(fenced());
+        }
+        let is_replaced = |old: &AttachedProducer| {
+            old.options.name == new.name && new.attachment.replaces(old.options.attachment)
+        };
+        self.waiting_producers.retain(|waiting| !is_replaced(&waiting.producer));
+        if let Some(old) = self
+            .producers
+            .get(&new.name)
+            .is_some_and(is_replaced)
+            .then(|| self.producers.remove(&new.name))
+            .flatten()
+        {
+            _ = old.evicted.set(Error::unavailable("the producer has attached again"));
+        }
+
+        let is_held = self
+            .producers
+            .values()
+            .next()
+            .is_some_and(|it| it.options.access != AccessMode::Shared);
+        let has_others = !self.producers.is_empty();
+        match new.access {
+            // Its own reconnect must not fence whoever has had access since.
+            AccessMode::ExclusiveWithFencing if new.topic_epoch.is_none() => {
+                self.evict_producers(&fenced())
+            }
+            AccessMode::Exclusive | AccessMode::ExclusiveWithFencing if has_others => {
+                return Err(fenced());
+            }
+            AccessMode::WaitForExclusive
+                if self.waiting_producers.len() >= MAX_WAITING_PRODUCERS =>
+            {
+                return Err(Error::busy(format!(
+                    "{MAX_WAITING_PRODUCERS} producers are already waiting"
+                )));
+            }
+            AccessMode::WaitForExclusive if has_others => return Ok(false),
+            AccessMode::Shared if is_held || !self.waiting_producers.is_empty() => {
+                return Err(Error::busy("another producer has exclusive access, or waits for it"));
+            }
+            AccessMode::Shared if self.producers.contains_key(&new.name) => {
+                return Err(Error::busy(format!(
+                    "another producer is using the name {:?}",
+                    new.name
+                )));
+            }
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn admit_producer(&mut self, Candidate { producer, reply, .. }: Candidate) {
+        let ProducerOptions { name, access, topic_epoch, .. } = &producer.options;
+        let (name, token) = (name.clone(), producer.token);
+        let starts_epoch = *access != AccessMode::Shared
+            && (topic_epoch.is_none() || *topic_epoch != self.record.topic_epoch);
+        self.producers.insert(name.clone(), producer);
+        // What the name's last holder sent must be decided before the mark can be told.
+        let answer = move |segment: &mut Self| {
+            segment.data.when_confirmed(move |segment| {
+                _ = reply.send(segment.describe_attachment(&name, token))
+            });
+        };
+        if !starts_epoch {
+            return answer(self);
+        }
+        self.record.topic_epoch = Some(self.record.topic_epoch.map_or(0, |epoch| epoch + 1));
+        self.save_record(self.record, answer);
+    }
+
+    fn describe_attachment(
+        &mut self,
+        name: &str,
+        token: u64,
+    ) -> Result<(Attached, Option<Mark>, LogView)> {
+        let producer = self.producers.get_mut(name).filter(|producer| producer.token == token);
+        let producer =
+            producer.ok_or_else(|| Error::unavailable("the producer was detached meanwhile"))?;
+        let mark = self.marks.get(name);
+        producer.accepted = mark.map(|mark| mark.sequence_id);
+        let options = &producer.options;
+        let is_unknown = |resume: Resume| {
+            !self.marks.can_vouch(name, options.attachment.instance, resume.log_end)
+        };
+        let attached = Attached {
+            last_sequence_id: producer.accepted.filter(|_| options.deduplicates(&self.policies)),
+            missed: Vec::new(),
+            outcome_unknown: options.resume.is_some_and(is_unknown),
+            log_end: self.marks.covered.entries,
+            topic_epoch: self.record.topic_epoch.filter(|_| options.access != AccessMode::Shared),
+        };
+        Ok((attached, mark.filter(|_| !self.is_volatile), self.data.log.view().clone()))
+    }
+
+    pub(super) fn detach_producer(&mut self, name: &str, token: u64) {
+        self.waiting_producers.retain(|waiting| waiting.producer.token != token);
+        if self.producers.get(name).is_some_and(|producer| producer.token == token) {
+            self.producers.remove(name);
+        }
+        while let Some(next) = self.waiting_producers.pop_front_if(|_| self.producers.is_empty()) {
+            self.attach_producer(next);
+        }
+    }
+
+    pub(super) fn evict_producers(&mut self, cause: &Error) {
+        self.producers.drain().for_each(|(_, producer)| _ = producer.evicted.set(cause.clone()));
+        self.waiting_producers
+            .drain(..)
+            .for_each(|waiting| _ = waiting.reply.send(Err(cause.clone())));
+    }
+
+    fn save_record(
+        &mut self,
+        record: records::Segment,
+        then: impl FnOnce(&mut Self) + Send + 'static,
+    ) {
+        let txn = self.guard.clone().put(self.key.record_key(), record.to_stored());
+        self.write_metadata(txn, |segment, _| then(segment));
+    }
+}

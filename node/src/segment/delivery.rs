@@ -1,0 +1,226 @@
+//! Feeds each subscription's dispatcher from the cache or the bookies, and answers its consumers.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use geminga_proto::unacked::Unacked;
+use geminga_proto::{Error, Result, unix_millis};
+use geminga_storage::LogView;
+
+use super::compaction::Compacted;
+use super::consumer::Event;
+use super::dispatcher::{Allowance, Item, Source, Token};
+use super::handle::Reply;
+use super::subscription::{Session, Subscription};
+use super::{Segment, envelope};
+use crate::broker::Cache;
+
+/// The entries of a subscription's last read, in order: each one's offset, its stored bytes, and
+/// what compaction kept of it.
+pub type Window = Vec<(u64, Bytes, Unacked)>;
+
+struct InMemory<'a> {
+    log: &'a LogView,
+    cache: &'a Cache,
+    segment: u64,
+    window: &'a Window,
+    compacted: Option<&'a Compacted>,
+    is_volatile: bool,
+}
+
+impl Source for InMemory<'_> {
+    fn end(&self) -> u64 {
+        self.log.end()
+    }
+
+    fn next_present(&self, offset: u64) -> u64 {
+        match self.compacted.filter(|compacted| offset < compacted.horizon) {
+            Some(compacted) => compacted.next_kept(offset),
+            // What the cache has dropped of a non-persistent topic is gone.
+            None if self.is_volatile => {
+                self.cache.next_held(self.segment, offset).unwrap_or(self.end().max(offset))
+            }
+            None => offset.max(self.log.start()),
+        }
+    }
+
+    fn get(&self, offset: u64) -> Result<Option<Item>> {
+        let compacted = self.compacted.filter(|compacted| offset < compacted.horizon);
+        let found = match self.window.binary_search_by_key(&offset, |(offset, ..)| *offset) {
+            Ok(index) => Some((self.window[index].1.clone(), self.window[index].2.clone())),
+            Err(_) if compacted.is_some() => None,
+            Err(_) => {
+                self.cache.get(self.segment, offset).map(|stored| (stored, Unacked::default()))
+            }
+        };
+        let position = self.log.position(offset).or_else(|| compacted?.position(offset));
+        let (Some((stored, kept)), Some(position)) = (found, position) else { return Ok(None) };
+        let (envelope, data) = envelope::unwrap(&stored)?;
+        Ok(Some(Item { position, envelope, data, kept }))
+    }
+}
+
+impl Session {
+    /// Ends the attachment of every consumer that is waiting for entries.
+    fn fail_fetches(&mut self, error: &Error) {
+        for (&token, consumer) in &mut self.consumers {
+            consumer.fetch.take().map(|reply| reply.send(Err(error.clone())));
+            self.dispatcher.member(token).into_iter().for_each(|member| member.allowance = None);
+        }
+    }
+}
+
+impl Segment {
+    pub(super) fn fetch(
+        &mut self,
+        name: &Arc<str>,
+        token: Token,
+        allowance: Allowance,
+        reply: Reply<Event>,
+    ) {
+        let session =
+            self.subscriptions.get_mut(name).and_then(|subscription| subscription.session.as_mut());
+        // An evicted consumer learns why from its status.
+        let Some(Session { consumers, dispatcher, .. }) = session else { return };
+        let (Some(consumer), Some(member)) = (consumers.get_mut(&token), dispatcher.member(token))
+        else {
+            return;
+        };
+        (consumer.fetch, member.allowance) = (Some(reply), Some(allowance));
+        self.dispatch(name);
+    }
+
+    pub(super) fn on_entries_confirmed(&mut self, entries: Vec<Bytes>) {
+        if self.subscriptions.values().any(|subscription| subscription.session.is_some()) {
+            let first = self.data.log.view().end() - entries.len() as u64;
+            self.broker.cache.insert(self.number, first, entries);
+            self.dispatch_all();
+        }
+    }
+
+    pub(super) fn dispatch_all(&mut self) {
+        self.next_due = None;
+        let attached =
+            self.subscriptions.iter().filter(|(_, subscription)| subscription.session.is_some());
+        let names: Vec<_> = attached.map(|(name, _)| name.clone()).collect();
+        names.iter().for_each(|name| self.dispatch(name));
+    }
+
+    /// Serves a subscription's waiting consumers from memory, and starts a read for what is not.
+    pub(super) fn dispatch(&mut self, name: &Arc<str>) {
+        let Some(subscription) = self.subscriptions.get_mut(name) else { return };
+        let (number, is_durable) = (subscription.number, subscription.is_durable());
+        let Subscription { session: Some(session), cursor, redeliveries, .. } = subscription else {
+            return;
+        };
+        let log = self.data.log.view();
+        let compacted = self.compaction.current.as_ref().filter(|_| session.read_compacted);
+        let source = InMemory {
+            log,
+            cache: &self.broker.cache,
+            segment: self.number,
+            window: &session.window,
+            compacted: compacted.map(|it| &**it),
+            is_volatile: self.is_volatile,
+        };
+        // Nobody can ack an entry that is gone.
+        while source.next_present(cursor.floor()) > cursor.floor() {
+            cursor.ack_below(source.next_present(cursor.floor()));
+        }
+        let outcome = session.dispatcher.dispatch(cursor, &source, unix_millis());
+        let is_read =
+            source.next_present(cursor.next_unacked(session.dispatcher.next_offset())) >= log.end();
+
+        session
+            .dispatcher
+            .spent
+            .drain(..)
+            .for_each(|offset| cursor.ack(offset, Unacked::default()));
+        for (token, mut deliveries) in session.dispatcher.take_batches() {
+            for delivery in &mut deliveries {
+                delivery.redelivery_count =
+                    redeliveries.get(&delivery.offset).copied().unwrap_or(0);
+            }
+            self.traffic.count_out(&deliveries);
+            let reply =
+                session.consumers.get_mut(&token).and_then(|consumer| consumer.fetch.take());
+            reply.map(|reply| reply.send(Ok(Event::Entries(deliveries))));
+        }
+        self.next_due = self.next_due.into_iter().chain(session.dispatcher.next_due()).min();
+        let is_idle = is_read && session.dispatcher.waiting() == 0;
+        if is_idle {
+            session.window = Window::default();
+        }
+        if self.record.is_sealed && if is_durable { cursor.floor() >= log.end() } else { is_idle } {
+            for (&token, consumer) in
+                session.consumers.iter_mut().filter(|(_, it)| !it.knows_end && it.fetch.is_some())
+            {
+                consumer.knows_end =
+                    consumer.fetch.take().is_some_and(|reply| reply.send(Ok(Event::End)).is_ok());
+                session
+                    .dispatcher
+                    .member(token)
+                    .into_iter()
+                    .for_each(|member| member.allowance = None);
+            }
+        }
+
+        match outcome {
+            Err(error) => session.fail_fetches(&error),
+            Ok(Some(offset)) if !session.is_reading && !self.is_volatile => {
+                session.is_reading = true;
+                let read = read_window(log.clone(), compacted.cloned(), offset);
+                let (name, is_compacted) = (name.clone(), session.read_compacted);
+                self.in_background(read, move |segment, window| {
+                    segment.on_read(&name, number, is_compacted, offset, window)
+                });
+            }
+            Ok(_) => {}
+        }
+    }
+
+    fn on_read(
+        &mut self,
+        name: &Arc<str>,
+        number: u64,
+        is_compacted: bool,
+        offset: u64,
+        window: Result<Window>,
+    ) {
+        let subscription = self.subscriptions.get_mut(name).filter(|it| it.number == number);
+        let Some(Subscription { session: Some(session), cursor, .. }) = subscription else {
+            return;
+        };
+        session.is_reading = false;
+        match window {
+            // The consumers may have been replaced by others since the read began.
+            _ if session.read_compacted != is_compacted => {}
+            Ok(window) => session.window = window,
+            // An entry that has been acked since may well have been deleted too, and compaction
+            // may have replaced what was being read.
+            Err(_)
+                if cursor.is_acked(offset)
+                    || (offset < self.data.log.view().start() && !is_compacted) => {}
+            Err(error) if is_compacted => {
+                session.fail_fetches(&Error::unavailable(error.to_string()))
+            }
+            Err(error) => session.fail_fetches(&error),
+        }
+        self.dispatch(name);
+    }
+}
+
+pub(super) async fn read_window(
+    log: LogView,
+    compacted: Option<Arc<Compacted>>,
+    offset: u64,
+) -> Result<Window> {
+    if let Some(compacted) = compacted.filter(|compacted| offset < compacted.horizon) {
+        return compacted.read(offset).await;
+    }
+    let entries = log.read(offset..log.end()).await?;
+    Ok((offset..)
+        .zip(entries)
+        .map(|(offset, stored)| (offset, stored, Unacked::default()))
+        .collect())
+}

@@ -1,0 +1,275 @@
+//! Questions about a loaded segment: stats, its last message, and what a cursor has left.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use geminga_proto::v1::topic_stats::{
+    Consumer as ConsumerStats, Publisher, Subscription as SubscriptionStats,
+};
+use geminga_proto::v1::{AccessMode, InternalStats, TopicStats, internal_stats};
+use geminga_proto::{Error, MessageId, Position, Result, build};
+use geminga_storage::LogView;
+
+use super::access::AttachedProducer;
+use super::cursor::Cursor;
+use super::delivery::read_window;
+use super::dispatcher::Token;
+use super::search::{count_backlog, extent_before, nth_unacked};
+use super::subscription::{Session, Subscription, no_such_subscription, type_name};
+use super::{Consumer, Segment, SegmentHandle, envelope};
+
+const RANGES_SHOWN: usize = 100;
+
+impl SegmentHandle {
+    pub async fn stats(&self) -> Result<TopicStats> {
+        let describe = |segment: &mut Segment| {
+            let cursors = segment
+                .subscriptions
+                .iter()
+                .map(|(name, it)| (name.to_string(), it.cursor.clone()));
+            let stored = (!segment.is_volatile)
+                .then(|| (segment.data.log.view().clone(), cursors.collect::<Vec<_>>()));
+            Ok((segment.stats_in_memory(), stored))
+        };
+        let (mut stats, stored) = self.query(describe).await?;
+        let Some((log, cursors)) = stored else { return Ok(stats) };
+        let mut oldest_unacked = log.end();
+        for (name, cursor) in cursors {
+            let subscription = stats.subscriptions.entry(name).or_default();
+            subscription.msg_backlog =
+                count_backlog(&log, &cursor).await.map_err(trimmed_meanwhile)?;
+            if subscription.is_durable {
+                oldest_unacked = oldest_unacked.min(cursor.floor());
+            }
+        }
+        stats.storage_size = bytes_between(&log, log.start(), log.end()).await?;
+        stats.backlog_size = bytes_between(&log, oldest_unacked, log.end()).await?;
+        Ok(stats)
+    }
+
+    pub async fn internal_stats(&self) -> Result<InternalStats> {
+        let describe = |segment: &mut Segment| {
+            segment.require_storage()?;
+            let log = segment.data.log.view();
+            let cursors = segment
+                .subscriptions
+                .iter()
+                .map(|(name, it)| (name.to_string(), describe_cursor(log, it)));
+            let stats = build!(InternalStats {
+                entries_added_counter: log.end() - segment.end_at_load,
+                number_of_entries: log.end() - log.start(),
+                last_confirmed_entry: show_before(log, log.end()),
+                state: if segment.record.is_sealed { "Terminated" } else { "LedgerOpened" }
+                    .to_owned(),
+                cursors: cursors.collect(),
+            });
+            Ok((stats, log.clone()))
+        };
+        let (mut stats, log) = self.query(describe).await?;
+        for (ledger_id, offsets) in log.ledgers().collect::<Vec<_>>() {
+            let size = bytes_between(&log, offsets.start, offsets.end).await?;
+            stats.total_size += size;
+            stats.ledgers.push(build!(internal_stats::Ledger {
+                ledger_id,
+                entries: offsets.end - offsets.start,
+                size
+            }));
+        }
+        Ok(stats)
+    }
+
+    /// The last message that a reader would get, and whether its entry is a batch.
+    pub async fn last_message(&self, read_compacted: bool) -> Result<Option<(MessageId, bool)>> {
+        let look = move |segment: &mut Segment| {
+            let compacted = segment.compaction.current.clone().filter(|_| read_compacted);
+            Ok((segment.data.log.view().clone(), compacted, segment.is_volatile))
+        };
+        let (log, compacted, is_volatile) = self.query(look).await?;
+        let last = match compacted.as_ref().filter(|compacted| compacted.horizon == log.end()) {
+            Some(compacted) => compacted.last_kept(),
+            None => log.end().checked_sub(1).filter(|&last| last >= log.start() && !is_volatile),
+        };
+        let Some(last) = last else { return Ok(None) };
+        let position = log.position(last).or_else(|| compacted.as_ref()?.position(last));
+        let window = read_window(log, compacted, last).await.map_err(trimmed_meanwhile)?;
+        let (Some(position), Some((_, stored, kept))) = (position, window.first()) else {
+            return Ok(None);
+        };
+        let entry = geminga_proto::entry::Entry::parse(envelope::unwrap(stored)?.1)?;
+        let size = entry.message_count();
+        let index = (0..size).rfind(|&index| kept.is_empty() || kept.contains(index)).unwrap_or(0);
+        Ok(Some((MessageId::new(self.key.id, position, index, size), entry.is_batch())))
+    }
+
+    /// The backlog's message at `position`, from 1, and the entry that holds it.
+    pub async fn peek(&self, name: &str, position: u64) -> Result<(MessageId, Bytes)> {
+        let earlier =
+            position.checked_sub(1).ok_or_else(|| Error::invalid("positions start at 1"))?;
+        let (log, cursor, _) = self.cursor_of(name).await?;
+        let found = nth_unacked(&log, &cursor, earlier).await.map_err(trimmed_meanwhile)?;
+        let found = found.and_then(|found| Some((log.position(found.offset)?, found)));
+        let (at, found) = found.ok_or_else(|| {
+            Error::not_found(format!("the backlog has fewer than {position} messages"))
+        })?;
+        Ok((MessageId::new(self.key.id, at, found.batch_index, found.batch_size), found.entry))
+    }
+}
+
+impl SegmentHandle {
+    /// The last entry of a subscription's acked prefix, if the log still has it.
+    pub async fn mark_delete_position(&self, name: Arc<str>) -> Result<Option<Position>> {
+        self.query(move |segment| {
+            let subscription =
+                segment.subscriptions.get(&name).ok_or_else(|| no_such_subscription(&name))?;
+            Ok(subscription
+                .cursor
+                .floor()
+                .checked_sub(1)
+                .and_then(|last| segment.data.log.view().position(last)))
+        })
+        .await
+    }
+}
+
+impl Consumer {
+    /// This consumer's stats, and its subscription's.
+    pub fn stats(
+        &self,
+    ) -> impl Future<Output = Result<(ConsumerStats, SubscriptionStats)>> + use<> {
+        let (handle, name, token) = (self.segment.clone(), self.subscription.clone(), self.token);
+        async move {
+            let subscription =
+                handle.stats().await?.subscriptions.remove(&*name).unwrap_or_default();
+            let look = move |segment: &mut Segment| {
+                let session = segment.subscriptions.get(&name).and_then(|it| it.session.as_ref());
+                session
+                    .and_then(|session| describe_consumer(session, token))
+                    .ok_or_else(|| Error::unavailable("the consumer is detached"))
+            };
+            Ok((handle.query(look).await?, subscription))
+        }
+    }
+}
+
+/// Retention may delete what a view still lists. Asking again gives a fresh view.
+fn trimmed_meanwhile(error: Error) -> Error {
+    Error::unavailable(error.to_string())
+}
+
+async fn bytes_between(log: &LogView, from: u64, to: u64) -> Result<u64> {
+    let (from, to) = tokio::try_join!(extent_before(log, from), extent_before(log, to))
+        .map_err(trimmed_meanwhile)?;
+    Ok(to.bytes - from.bytes)
+}
+
+impl Segment {
+    fn stats_in_memory(&self) -> TopicStats {
+        let traffic = &self.traffic;
+        let is_deduplicated = self.policies.deduplication == Some(true);
+        build!(TopicStats {
+            msg_rate_in: traffic.messages_in.per_second,
+            msg_rate_out: traffic.messages_out.per_second,
+            msg_throughput_in: traffic.bytes_in.per_second,
+            msg_throughput_out: traffic.bytes_out.per_second,
+            msg_in_counter: traffic.messages_in.total,
+            msg_out_counter: traffic.messages_out.total,
+            bytes_in_counter: traffic.bytes_in.total,
+            bytes_out_counter: traffic.bytes_out.total,
+            average_msg_size: traffic.bytes_in.total as f64
+                / traffic.messages_in.total.max(1) as f64,
+            deduplication_status: if is_deduplicated { "Enabled" } else { "Disabled" }.to_owned(),
+            owner_broker: self.broker.info.http_address.clone(),
+            publishers: self.producers.values().map(describe_producer).collect(),
+            subscriptions: self
+                .subscriptions
+                .iter()
+                .map(|(name, it)| (name.to_string(), describe_subscription(it)))
+                .collect(),
+        })
+    }
+}
+
+fn describe_producer(AttachedProducer { options, .. }: &AttachedProducer) -> Publisher {
+    let access_mode = match options.access {
+        AccessMode::Shared => "Shared",
+        AccessMode::Exclusive => "Exclusive",
+        AccessMode::WaitForExclusive => "WaitForExclusive",
+        AccessMode::ExclusiveWithFencing => "ExclusiveWithFencing",
+    };
+    build!(Publisher {
+        producer_name: options.name.to_string(),
+        producer_id: options.client.id,
+        access_mode: access_mode.to_owned(),
+        address: options.client.address.clone(),
+        connected_since: options.client.connected_since.clone(),
+        client_version: options.client.version.clone(),
+        metadata: options.client.metadata.clone(),
+    })
+}
+
+fn describe_subscription(subscription: &Subscription) -> SubscriptionStats {
+    let mut stats = build!(SubscriptionStats { is_durable: subscription.is_durable() });
+    if let Some(session @ Session { dispatcher, consumers, .. }) = &subscription.session {
+        stats.r#type = type_name(dispatcher.kind).to_owned();
+        stats.msg_delayed = dispatcher.delayed_count() as u64;
+        stats.unacked_messages = dispatcher.members().iter().map(|member| member.unacked).sum();
+        stats.active_consumer_name =
+            dispatcher.active().map(|token| consumers[&token].options.name.clone());
+        stats.consumers = dispatcher
+            .members()
+            .iter()
+            .filter_map(|it| describe_consumer(session, it.token))
+            .collect();
+    }
+    stats
+}
+
+fn describe_consumer(session: &Session, token: Token) -> Option<ConsumerStats> {
+    let member = session.dispatcher.members().iter().find(|member| member.token == token)?;
+    let consumer = session.consumers.get(&token)?;
+    let client = &consumer.options.client;
+    Some(build!(ConsumerStats {
+        consumer_name: member.name.clone(),
+        available_permits: consumer.status.borrow().permits.load(Ordering::Relaxed),
+        unacked_messages: member.unacked,
+        blocked_consumer_on_unacked_msgs: session.dispatcher.is_blocked(member),
+        address: client.address.clone(),
+        connected_since: client.connected_since.clone(),
+        client_version: client.version.clone(),
+        metadata: client.metadata.clone(),
+    }))
+}
+
+/// The position of the entry before `offset`, with Pulsar's -1 where there is none.
+fn show_before(log: &LogView, offset: u64) -> String {
+    match (offset.checked_sub(1).and_then(|last| log.position(last)), log.ledgers().next()) {
+        (Some(position), _) => position.to_string(),
+        (None, Some((ledger, _))) => format!("{ledger}:-1"),
+        (None, None) => "-1:-1".to_owned(),
+    }
+}
+
+fn describe_cursor(log: &LogView, subscription: &Subscription) -> internal_stats::Cursor {
+    let cursor: &Cursor = &subscription.cursor;
+    let read = cursor
+        .next_unacked(subscription.session.as_ref().map_or(0, |it| it.dispatcher.next_offset()))
+        .max(log.start());
+    let after_last = || {
+        log.ledgers()
+            .last()
+            .map(|(ledger, offsets)| Position { ledger, entry: offsets.end - offsets.start })
+    };
+    let ranges = cursor.acked_ranges().take(RANGES_SHOWN);
+    let ranges: Vec<_> = ranges
+        .map(|it| format!("({}..{}]", show_before(log, it.start), show_before(log, it.end)))
+        .collect();
+    build!(internal_stats::Cursor {
+        mark_delete_position: show_before(log, cursor.floor()),
+        read_position: log
+            .position(read)
+            .or_else(after_last)
+            .map_or("-1:0".to_owned(), |it| it.to_string()),
+        individually_deleted_messages: format!("[{}]", ranges.join(",")),
+    })
+}

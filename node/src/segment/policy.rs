@@ -1,0 +1,172 @@
+//! Enforcing retention, TTL and backlog quotas, by broker time.
+
+use std::time::Duration;
+
+use geminga_proto::v1::Policies;
+use geminga_proto::v1::policies::backlog_quota::Action;
+use geminga_proto::v1::policies::{BacklogQuota, Retention};
+use geminga_proto::{Error, ErrorKind, Result};
+use geminga_storage::LogView;
+
+use super::cursor::Cursor;
+use super::search::{extent_before, first_where};
+use super::{Segment, ago};
+
+/// What the policies that need entries read have to say.
+#[derive(Default)]
+struct Verdict {
+    /// Every subscription loses the entries below this.
+    expire_below: u64,
+    /// The entries below this are over the retention's size.
+    excess_below: u64,
+    refusal: Option<Error>,
+}
+
+impl Segment {
+    /// Fails once the topic has been deleted.
+    pub(super) fn refresh_policies(&mut self) -> Result<()> {
+        self.policies = self.broker.catalog.policies_in_force(&self.key)?;
+        Ok(())
+    }
+
+    pub(super) fn enforce_policies(&mut self) {
+        let policies = self.policies;
+        let needs_reading = policies.ttl_seconds.is_some_and(|ttl| ttl > 0)
+            || policies.backlog_bytes.or(policies.backlog_seconds).is_some()
+            || policies.retention.is_some_and(|retention| retention.bytes.is_some());
+        if !needs_reading {
+            self.over_quota = None;
+        }
+        let can_trim = self.trim_point(0) > self.data.log.view().start();
+        if self.is_enforcing || self.is_volatile || !(needs_reading || can_trim) {
+            return;
+        }
+
+        self.is_enforcing = true;
+        let (log, metadata) = (self.data.log.view().clone(), self.broker.metadata.clone());
+        let durable = self.subscriptions.values().filter(|subscription| subscription.is_durable());
+        let backlog_from = durable.map(|it| it.cursor.floor()).fold(log.end(), u64::min);
+        let first_ledger_end = self.data.log.trim_point_after_one();
+        let judge = async move {
+            let verdict = judge(&log, &policies, backlog_from).await?;
+            // The local replica could be missing a change that keeps data for longer.
+            if can_trim
+                || verdict.expire_below > backlog_from
+                || first_ledger_end.is_some_and(|end| verdict.excess_below >= end)
+            {
+                metadata.catch_up().await;
+            }
+            Ok(verdict)
+        };
+        self.in_background(judge, move |segment, verdict: Result<Verdict>| {
+            segment.is_enforcing = false;
+            match segment.refresh_policies().and(verdict) {
+                Ok(verdict) if segment.policies == policies => segment.carry_out(verdict, can_trim),
+                Ok(_) => {}
+                Err(error) => tracing::warn!(%error, "cannot apply the topic's policies"),
+            }
+        });
+    }
+
+    fn carry_out(&mut self, verdict: Verdict, may_trim_by_time: bool) {
+        let expiring = self
+            .subscriptions
+            .iter()
+            .filter(|(_, it)| it.id().is_some() && it.cursor.floor() < verdict.expire_below);
+        for name in expiring.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.apply_acks(&name, Cursor::starting_at(verdict.expire_below));
+        }
+        self.over_quota = verdict.refusal;
+        if let Some(refusal) = self.over_quota.clone() {
+            self.evict_producers(&refusal);
+        }
+
+        let excess = verdict.excess_below;
+        let point = if may_trim_by_time {
+            self.trim_point(excess)
+        } else {
+            self.trim_point(excess).min(excess)
+        };
+        if self.data.log.trim_point(point, u64::MAX) > self.data.log.view().start() {
+            // The acks and the marks that allow this must be durable before the entries go.
+            self.save_marks();
+            self.state.when_confirmed(move |segment| {
+                segment.data.log.trim(point.min(segment.trim_point(excess)))
+            });
+        }
+    }
+
+    /// Where the data log could start, by what is in memory.
+    fn trim_point(&self, excess_below: u64) -> u64 {
+        let default = geminga_proto::build!(Retention {
+            seconds: Some(self.broker.settings.retention.as_secs())
+        });
+        let needed_from =
+            (self.subscriptions.values().map(|subscription| subscription.needed_from()))
+                .chain(self.compaction.needed_from())
+                .fold(self.marks.covered.entries, u64::min);
+        let closed_by = self
+            .policies
+            .retention
+            .unwrap_or(default)
+            .seconds
+            .map_or(0, |it| ago(Duration::from_secs(it)));
+        let log = &self.data.log;
+        log.trim_point(needed_from, closed_by)
+            .max(log.trim_point(needed_from.min(excess_below), u64::MAX))
+    }
+}
+
+async fn judge(log: &LogView, policies: &Policies, backlog_from: u64) -> Result<Verdict> {
+    let backlog_from = backlog_from.max(log.start());
+    let first_younger_than = async |seconds| {
+        let time = ago(Duration::from_secs(seconds));
+        first_where(log, backlog_from, |envelope, _| Ok(envelope.broker_time > time)).await
+    };
+    let first_within = async |bytes: u64, from, upto| {
+        let end = extent_before(log, upto).await?.bytes;
+        first_where(log, from, |envelope, _| Ok(end.saturating_sub(envelope.first_byte) <= bytes))
+            .await
+    };
+
+    let mut verdict = Verdict::default();
+    if let Some(ttl) = policies.ttl_seconds.filter(|&ttl| ttl > 0) {
+        verdict.expire_below = first_younger_than(ttl).await?;
+    }
+    if let Some(quota) = policies.backlog_bytes {
+        verdict.apply(
+            quota,
+            "bytes",
+            first_within(quota.limit, backlog_from, log.end()).await?,
+            backlog_from,
+        );
+    }
+    if let Some(quota) = policies.backlog_seconds {
+        verdict.apply(quota, "seconds", first_younger_than(quota.limit).await?, backlog_from);
+    }
+    if let Some(bytes) = policies.retention.and_then(|retention| retention.bytes) {
+        verdict.excess_below = first_within(bytes, log.start(), backlog_from).await?;
+    }
+    // Where nothing is too old, a search ends where it began. That must not hold back a cursor
+    // that is before the log's start, or has been moved back meanwhile.
+    if verdict.expire_below <= backlog_from {
+        verdict.expire_below = 0;
+    }
+    Ok(verdict)
+}
+
+impl Verdict {
+    /// The entries from `within_from` on fit in the quota.
+    fn apply(&mut self, quota: BacklogQuota, unit: &str, within_from: u64, backlog_from: u64) {
+        let kind = match quota.action() {
+            _ if within_from <= backlog_from.max(self.expire_below) => return,
+            Action::EvictBacklog => return self.expire_below = within_from,
+            Action::HoldProducers => ErrorKind::BacklogFull,
+            Action::FailProducers => ErrorKind::QuotaExceeded,
+        };
+        self.refusal = Some(Error::new(
+            kind,
+            format!("the backlog is over its quota of {} {unit}", quota.limit),
+        ));
+    }
+}

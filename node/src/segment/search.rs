@@ -1,0 +1,205 @@
+//! Finding things in a log by reading it. These run outside the segment's task, on a view.
+
+use bytes::Bytes;
+use geminga_proto::entry::{Entry, MAX_BATCH_MESSAGES};
+use geminga_proto::unacked::Unacked;
+use geminga_proto::v1::place::Place;
+use geminga_proto::{Error, Position, Result, v1};
+use geminga_storage::LogView;
+
+use super::cursor::Cursor;
+use super::marks::Extent;
+use super::subscription::no_such_subscription;
+use super::{Segment, SegmentHandle, envelope};
+use crate::records::Envelope;
+
+/// Where a cursor is to start.
+#[derive(Clone, Debug)]
+pub enum Target {
+    Earliest,
+    Latest,
+    /// This entry or the first after it. Unless the set is empty, only those messages of it.
+    Position(Position, Unacked),
+    PublishTime(u64),
+    Offset(u64),
+}
+
+impl TryFrom<Option<v1::Place>> for Target {
+    type Error = Error;
+
+    fn try_from(place: Option<v1::Place>) -> Result<Self> {
+        Ok(match place.and_then(|place| place.place) {
+            None | Some(Place::Latest(_)) => Self::Latest,
+            Some(Place::Earliest(_)) => Self::Earliest,
+            Some(Place::PublishTime(time)) => Self::PublishTime(time),
+            Some(Place::Id(id)) => {
+                let mut unacked = Unacked::default();
+                if id.batch_index > 0 {
+                    if id.batch_index >= id.batch_size || id.batch_size > MAX_BATCH_MESSAGES {
+                        return Err(Error::invalid(
+                            "the message id's batch index is not within its batch size",
+                        ));
+                    }
+                    unacked = Unacked::all(id.batch_size);
+                    unacked.ack(0..id.batch_index);
+                }
+                Self::Position(Position { ledger: id.ledger, entry: id.entry }, unacked)
+            }
+        })
+    }
+}
+
+impl SegmentHandle {
+    /// Turns a time into an offset, so that the segment's task need not read.
+    pub(super) async fn resolve(&self, target: Target) -> Result<Target> {
+        let Target::PublishTime(time) = target else { return Ok(target) };
+        let look = |it: &mut Segment| {
+            Ok((!it.is_volatile)
+                .then(|| (it.data.log.view().clone(), it.compaction.current.clone())))
+        };
+        let Some((log, compacted)) = self.query(look).await? else { return Ok(Target::Latest) };
+        let is_late_enough = |_: Envelope, entry| Ok(Entry::parse(entry)?.publish_time() >= time);
+        let offset = first_where(&log, log.start(), is_late_enough).await?;
+        let kept = match compacted.filter(|_| offset == log.start()) {
+            Some(compacted) => compacted.seek_time(time).await?,
+            None => None,
+        };
+        Ok(Target::Offset(offset.min(kept.unwrap_or(offset))))
+    }
+
+    /// The log, and a subscription's cursor and generation, as of one moment.
+    pub(super) async fn cursor_of(&self, name: &str) -> Result<(LogView, Cursor, u64)> {
+        let name = name.to_owned();
+        self.query(move |segment| {
+            segment.require_storage()?;
+            let subscription =
+                segment.subscriptions.get(&*name).ok_or_else(|| no_such_subscription(&name))?;
+            Ok((
+                segment.data.log.view().clone(),
+                subscription.cursor.clone(),
+                subscription.generation,
+            ))
+        })
+        .await
+    }
+}
+
+impl Segment {
+    pub(super) fn cursor_at(&self, target: Target) -> Cursor {
+        let log = self.data.log.view();
+        match target {
+            // Before the log's start, where compaction may have kept entries.
+            Target::Earliest => Cursor::default(),
+            Target::Latest | Target::PublishTime(_) => Cursor::starting_at(log.end()),
+            Target::Offset(offset) => Cursor::starting_at(offset),
+            Target::Position(position, unacked) => {
+                let compacted = self.compaction.current.as_ref();
+                let offset = log
+                    .seek(position)
+                    .min(compacted.and_then(|it| it.seek(position)).unwrap_or(u64::MAX));
+                let mut cursor = Cursor::starting_at(offset);
+                if !unacked.is_empty()
+                    && log.position(offset).or_else(|| compacted?.position(offset))
+                        == Some(position)
+                {
+                    cursor.ack(offset, unacked);
+                }
+                cursor
+            }
+        }
+    }
+}
+
+/// The first offset from `from` on whose entry passes `test`, by bisection; else the log's end.
+pub async fn first_where(
+    log: &LogView,
+    from: u64,
+    test: impl Fn(Envelope, Bytes) -> Result<bool>,
+) -> Result<u64> {
+    let (mut low, mut high) = (from.max(log.start()), log.end());
+    // Most often it is the very first, so that is tried first.
+    let mut probe = low;
+    while low < high {
+        let (envelope, entry) = envelope::unwrap(&log.read_one(probe).await?)?;
+        (low, high) = if test(envelope, entry)? { (low, probe) } else { (probe + 1, high) };
+        probe = low.midpoint(high);
+    }
+    Ok(low)
+}
+
+/// How much the segment had stored before `offset`, or before its start if that is later.
+pub async fn extent_before(log: &LogView, offset: u64) -> Result<Extent> {
+    let offset = offset.max(log.start());
+    if offset < log.end() {
+        let (envelope, _) = envelope::unwrap(&log.read_one(offset).await?)?;
+        return Ok(Extent {
+            entries: offset,
+            messages: envelope.first_index,
+            bytes: envelope.first_byte,
+        });
+    }
+    match log.end().checked_sub(1).filter(|&last| last >= log.start()) {
+        Some(last) => envelope::unwrap(&log.read_one(last).await?)
+            .map(|(it, entry)| Extent::after(last, &it, entry.len())),
+        // With nothing stored, every difference of extents is zero.
+        None => Ok(Extent::default()),
+    }
+}
+
+/// How many messages a cursor has not acked.
+pub async fn count_backlog(log: &LogView, cursor: &Cursor) -> Result<u64> {
+    let first = cursor.floor().max(log.start());
+    let holes_end = cursor.last_touched().map_or(first, |last| first.max(last + 1));
+    let (start, middle, end) = tokio::try_join!(
+        extent_before(log, first),
+        extent_before(log, holes_end),
+        extent_before(log, log.end())
+    )?;
+    let mut backlog = end.messages - middle.messages;
+    if middle.messages - start.messages == holes_end - first {
+        // One message to an entry, so nothing needs reading.
+        return Ok(backlog + (holes_end - first) - cursor.acked_entries_from(first));
+    }
+    let mut offset = cursor.next_unacked(first);
+    while offset < holes_end {
+        for stored in log.read(offset..holes_end).await? {
+            backlog +=
+                u64::from(cursor.unacked_count(offset, envelope::unwrap(&stored)?.0.message_count));
+            offset += 1;
+        }
+        offset = cursor.next_unacked(offset);
+    }
+    Ok(backlog)
+}
+
+pub struct Found {
+    pub offset: u64,
+    pub entry: Bytes,
+    pub batch_index: u32,
+    pub batch_size: u32,
+}
+
+/// The unacked message that has `earlier` unacked ones before it.
+pub async fn nth_unacked(
+    log: &LogView,
+    cursor: &Cursor,
+    mut earlier: u64,
+) -> Result<Option<Found>> {
+    let mut offset = cursor.next_unacked(log.start());
+    while offset < log.end() {
+        for stored in log.read(offset..log.end()).await? {
+            let (Envelope { message_count: batch_size, .. }, entry) = envelope::unwrap(&stored)?;
+            let is_unacked = |&index: &u32| {
+                !cursor.is_acked(offset)
+                    && cursor.unacked_in(offset).is_none_or(|it| it.contains(index))
+            };
+            if let Some(batch_index) = (0..batch_size).filter(is_unacked).nth(earlier as usize) {
+                return Ok(Some(Found { offset, entry, batch_index, batch_size }));
+            }
+            earlier -= (0..batch_size).filter(is_unacked).count() as u64;
+            offset += 1;
+        }
+        offset = cursor.next_unacked(offset);
+    }
+    Ok(None)
+}

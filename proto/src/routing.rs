@@ -1,0 +1,31 @@
+//! Where a key goes. The hash is the murmur3 that Pulsar's clients and brokers use.
+
+fn hash(key: &[u8]) -> u32 {
+    murmur3::murmur3_32_of_slice(key, 0) & 0x7fff_ffff
+}
+
+/// The slot that decides a key's consumer in a Key_Shared subscription.
+pub fn key_slot(key: &[u8]) -> u16 {
+    hash(key) as u16
+}
+
+pub fn key_partition(key: &[u8], partitions: usize) -> usize {
+    hash(key) as usize % partitions
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_land_where_pulsar_puts_them() {
+        for (key, slot, partition) in
+            [("a", 27058, 4), ("hello", 64071, 6), ("key-1", 5536, 6), ("héllo", 41064, 2)]
+        {
+            assert_eq!(
+                (key_slot(key.as_bytes()), key_partition(key.as_bytes(), 7)),
+                (slot, partition)
+            );
+        }
+    }
+}
