@@ -25,7 +25,8 @@ fn real_text(size: usize) -> Vec<u8> {
     let sources =
         std::env::var_os("CARGO_HOME").map_or_else(home, PathBuf::from).join("registry/src");
     let mut text = Vec::new();
-    for path in files_under(&sources) {
+    // A machine that has fetched few crates has less than that, so the files may come round again.
+    for path in files_under(&sources).iter().cycle() {
         let file = std::fs::read(path).unwrap();
         if file.len() < 1 << 20 && !file.contains(&0) && file.ends_with(b"\n") {
             text.extend(file);
@@ -34,7 +35,7 @@ fn real_text(size: usize) -> Vec<u8> {
             return text;
         }
     }
-    panic!("{} has only {} bytes of text", sources.display(), text.len());
+    panic!("{} is empty", sources.display());
 }
 
 #[tokio::test(flavor = "multi_thread")]
