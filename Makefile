@@ -1,4 +1,4 @@
-.PHONY: run test setup lint bench
+.PHONY: run test setup lint bench bench-topics
 
 # One node on 127.0.0.1, with its data in ./data.
 run:
@@ -24,3 +24,9 @@ bench:
 	@scripts/setup
 	cargo build --locked --release -p geminga
 	cargo run --locked -p geminga-cluster-tests --bin bench -- target/release/geminga
+
+# 100,000 topics. About five minutes, on an otherwise idle machine.
+bench-topics:
+	@scripts/setup
+	cargo build --locked --release --workspace --bins
+	target/release/bench-topics target/release/geminga

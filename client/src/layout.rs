@@ -1,7 +1,7 @@
 //! The layout session: a topic's segments, now and as they are added.
 
 use geminga_proto::v1::segments_client::SegmentsClient;
-use geminga_proto::{Error, Result, TopicName, v1};
+use geminga_proto::{Error, ErrorKind, Result, TopicName, v1};
 use tonic::Streaming;
 
 use crate::Client;
@@ -15,8 +15,22 @@ pub struct LayoutSession {
 }
 
 impl LayoutSession {
+    /// Opens a session, creating the topic if need be, and makes a first attachment with it.
+    pub async fn attach<T, F: Future<Output = Result<T>>>(
+        client: &Client,
+        topic: &TopicName,
+        attach: impl Fn(Self) -> F,
+    ) -> Result<T> {
+        let open = || client.persist(|| Self::open(client, topic, 0));
+        match attach(open().await?).await {
+            // It was deleted in between, as an inactive one may be at any moment.
+            Err(error) if error.kind() == ErrorKind::NotFound => attach(open().await?).await,
+            outcome => outcome,
+        }
+    }
+
     /// With a `topic_id` of 0, the topic is created if it does not exist.
-    pub async fn open(client: &Client, topic: &TopicName, topic_id: u64) -> Result<Self> {
+    async fn open(client: &Client, topic: &TopicName, topic_id: u64) -> Result<Self> {
         let open = |channel| async move {
             let request = v1::WatchLayoutRequest { topic: topic.to_string(), topic_id };
             SegmentsClient::new(channel).watch_layout(request).await

@@ -272,10 +272,29 @@ impl Cluster {
 
     /// The most memory that the node's process has had resident, in MiB.
     pub fn peak_memory(&self, node: NodeId) -> u64 {
-        let status =
-            fs::read_to_string(format!("/proc/{}/status", self.processes[&node].id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
+        self.status_kib(node, "VmHWM:") / 1024
+    }
+
+    pub fn resident_kib(&self, node: NodeId) -> u64 {
+        self.status_kib(node, "VmRSS:")
+    }
+
+    fn status_kib(&self, node: NodeId, field: &str) -> u64 {
+        let status = self.proc_file(node, "status");
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+
+    /// The processor time that the node's process has used.
+    pub fn cpu_seconds(&self, node: NodeId) -> f64 {
+        const TICKS_PER_SECOND: f64 = 100.0;
+        let stat = self.proc_file(node, "stat");
+        let user_and_system = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
+        user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
+    }
+
+    fn proc_file(&self, node: NodeId, name: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{name}", self.processes[&node].id())).unwrap()
     }
 
     /// The status and the body, or `None` if the node does not answer.
@@ -304,12 +323,18 @@ impl Cluster {
         Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
     }
 
-    /// A series without labels. One that has not been touched counts as 0.
+    /// A series, named with its labels if it has any.
     pub async fn metric(&self, node: NodeId, name: &str) -> f64 {
         let (_, body) =
             eventually("/metrics", async || self.http_get(node, "/metrics").await).await;
         let value = body.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-        value.map_or(0.0, |value| value.parse().unwrap())
+        value.unwrap_or_else(|| panic!("node {node} has no series {name}")).parse().unwrap()
+    }
+
+    /// The sum of a series over the running nodes.
+    pub async fn total(&self, name: &str) -> f64 {
+        let each = self.processes.keys().map(|&node| self.metric(node, name));
+        futures::future::join_all(each).await.into_iter().sum()
     }
 
     pub async fn leader(&self) -> NodeId {

@@ -12,6 +12,7 @@ mod records;
 mod segment;
 mod serve;
 mod settings;
+mod time;
 
 pub use cli::main;
 

@@ -25,6 +25,7 @@ versioned! {
     Segment => "segment record",
     StateRecord => "cursor or producer record",
     Subscription => "subscription record",
+    Summary => "segment summary",
     Tenant => "tenant record",
     Topic => "topic record",
 }

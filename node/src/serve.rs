@@ -12,7 +12,7 @@ use geminga_proto::transport;
 use geminga_proto::versioned::Versioned;
 use geminga_raft::{DataDir, Replica, ReplicaConfig, Session, blocking};
 use geminga_storage::{Bookie, BookieService, Storage};
-use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -23,7 +23,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::broker::{Broker, Catalog};
+use crate::broker::{Broker, Catalog, close_idle_segments, sweep_closed_segments};
 use crate::records::NodeInfo;
 use crate::settings::{Settings, Topology};
 use crate::{grpc, http, pulsar};
@@ -31,15 +31,11 @@ use crate::{grpc, http, pulsar};
 /// Without a quorum nothing can be handed over, and the node leaves after this long.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
-const LATENCY_BUCKETS: &[f64] =
-    &[0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
 const LISTEN_BACKLOG: u32 = 1024;
 
 pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
     start_logging(&settings);
-    let metrics = PrometheusBuilder::new()
-        .set_buckets_for_metric(Matcher::Suffix("_seconds".into()), LATENCY_BUCKETS)?
-        .install_recorder()?;
+    let metrics = http::install_recorder()?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
@@ -96,6 +92,8 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         servers.spawn(serve_grpc(grpc_listener, routes));
         servers.spawn(pulsar::serve(pulsar_listener, broker.clone()).map(Ok));
         servers.spawn(catalog.reap_deleted_topics().map(Ok));
+        servers.spawn(close_idle_segments(broker.clone()).map(Ok));
+        servers.spawn(sweep_closed_segments(broker.clone()).map(Ok));
         servers.spawn(upkeep(broker.clone(), health, node.metrics.clone()));
         _ = node.broker.set(broker);
         tracing::info!(

@@ -1,7 +1,8 @@
 //! Making and combining policies.
 
 use crate::v1::policies::backlog_quota::Action;
-use crate::v1::policies::{BacklogQuota, Retention, SchemaCompatibility};
+use crate::v1::policies::inactive_topics::Mode;
+use crate::v1::policies::{BacklogQuota, InactiveTopics, Retention, SchemaCompatibility};
 use crate::v1::{Policies, Policy};
 
 impl Policies {
@@ -14,6 +15,7 @@ impl Policies {
             backlog_seconds: self.backlog_seconds.or(fallback.backlog_seconds),
             deduplication: self.deduplication.or(fallback.deduplication),
             schema_compatibility: self.schema_compatibility.or(fallback.schema_compatibility),
+            inactive_topics: self.inactive_topics.or(fallback.inactive_topics),
         }
     }
 
@@ -25,6 +27,7 @@ impl Policies {
             Policy::BacklogSeconds => self.backlog_seconds = None,
             Policy::Deduplication => self.deduplication = None,
             Policy::SchemaCompatibility => self.schema_compatibility = None,
+            Policy::InactiveTopics => self.inactive_topics = None,
             Policy::Unspecified => {}
         }
         self
@@ -49,6 +52,17 @@ impl Policies {
 
     pub fn with_schema_compatibility(self, rule: SchemaCompatibility) -> Self {
         Self { schema_compatibility: Some(rule.into()), ..self }
+    }
+
+    /// `delete` says when an inactive topic is deleted, if ever. With no `seconds`, the node's
+    /// setting says what counts as inactive.
+    pub fn with_inactive_topics(self, delete: Option<Mode>, seconds: Option<u64>) -> Self {
+        let policy = InactiveTopics {
+            delete: delete.is_some(),
+            mode: delete.unwrap_or_default().into(),
+            max_inactive_seconds: seconds,
+        };
+        Self { inactive_topics: Some(policy), ..self }
     }
 
     pub fn with_deduplication(self, enabled: bool) -> Self {

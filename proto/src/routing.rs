@@ -13,6 +13,13 @@ pub fn key_partition(key: &[u8], partitions: usize) -> usize {
     hash(key) as usize % partitions
 }
 
+impl crate::v1::SubscriptionType {
+    /// Whether several consumers are served at once.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Shared | Self::KeyShared)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

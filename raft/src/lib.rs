@@ -12,6 +12,7 @@ mod member;
 mod metadata;
 mod network;
 mod proposer;
+mod reader;
 mod replica;
 mod service;
 mod session;

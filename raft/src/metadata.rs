@@ -20,6 +20,7 @@ use crate::{Conflict, MemberId, NodeId, Recipient, Record, Stat, Txn, Watch};
 pub struct Metadata {
     pub(crate) consensus: Arc<Consensus>,
     pub(crate) writes: mpsc::Sender<Write>,
+    pub(crate) reads: mpsc::Sender<oneshot::Sender<()>>,
     pub(crate) me: Arc<Recipient>,
 }
 
@@ -68,7 +69,12 @@ impl Metadata {
     /// Makes the reads that follow linearizable: they see every write, through any node, that
     /// completed before this call.
     pub async fn catch_up(&self) {
-        self.consensus.catch_up().await;
+        let (reply, caught_up) = oneshot::channel();
+        _ = self.reads.send(reply).await;
+        if caught_up.await.is_err() {
+            // The replica has stopped, and so never catches up.
+            std::future::pending().await
+        }
     }
 
     /// Applies a transaction exactly once, and returns the [`Stat`] that it gave to new keys.

@@ -18,7 +18,7 @@ use crate::network::Network;
 use crate::pb::raft_server::RaftServer;
 use crate::service::RaftService;
 use crate::store::{self, Applied, LogStore, StateMachine};
-use crate::{DataDir, Metadata, NodeId, blocking, bootstrap, proposer, session};
+use crate::{DataDir, Metadata, NodeId, blocking, bootstrap, proposer, reader, session};
 
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -87,11 +87,14 @@ impl Replica {
         let consensus = self.start_raft().await?;
         let (writes, queue) = mpsc::channel(proposer::QUEUE_LENGTH);
         self.tasks.lock().spawn(proposer::run(consensus.clone(), queue));
+        let (reads, queue) = mpsc::channel(reader::QUEUE_LENGTH);
+        self.tasks.lock().spawn(reader::run(consensus.clone(), queue));
 
         let register = async {
             consensus.catch_up().await;
             let me = shared.dir.recipient().expect("a node that follows a leader has a cluster");
-            let metadata = Metadata { consensus: consensus.clone(), writes, me: Arc::new(me) };
+            let metadata =
+                Metadata { consensus: consensus.clone(), writes, reads, me: Arc::new(me) };
             bootstrap::register_start(&metadata).await.map(|()| metadata)
         };
         let metadata = tokio::select! {

@@ -105,10 +105,24 @@ impl Link {
         };
         let request = pb::ReadRequest { ledger, first: range.start, end: range.end };
         let mut client = remote.client.clone();
-        let reply =
-            tokio::time::timeout(READ_TIMEOUT, client.read(remote.recipient.request(request)));
-        Ok(reply.await.map_err(|_| Error::unavailable("it did not answer"))??.into_inner().entries)
+        Ok(in_time(client.read(remote.recipient.request(request))).await?.entries)
     }
+
+    pub async fn length(&self, ledger: LedgerId) -> Result<u64> {
+        let remote = match &self.route {
+            Route::Local(bookie) => return bookie.length(ledger).await,
+            Route::Remote { remote, .. } => remote,
+        };
+        let request = remote.recipient.request(pb::LengthRequest { ledger });
+        Ok(in_time(remote.client.clone().length(request)).await?.length)
+    }
+}
+
+async fn in_time<T>(
+    call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
+) -> Result<T> {
+    let reply = tokio::time::timeout(READ_TIMEOUT, call).await;
+    Ok(reply.map_err(|_| Error::unavailable("it did not answer"))??.into_inner())
 }
 
 impl Remote {

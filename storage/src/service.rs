@@ -86,6 +86,16 @@ impl pb::bookie_server::Bookie for BookieService {
         let pb::ReadRequest { ledger, first, end } = request.into_inner();
         Ok(Response::new(pb::ReadReply { entries: self.bookie.read(ledger, first..end).await? }))
     }
+
+    async fn length(
+        &self,
+        request: tonic::Request<pb::LengthRequest>,
+    ) -> Result<Response<pb::LengthReply>, Status> {
+        self.admit(request.metadata())?;
+        Ok(Response::new(pb::LengthReply {
+            length: self.bookie.length(request.get_ref().ledger).await?,
+        }))
+    }
 }
 
 async fn submit_writes(

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use geminga_proto::{Error, ErrorKind, Result};
 use geminga_raft::{MemberId, Metadata, NodeId, Recipient};
 use tokio_util::task::AbortOnDropHandle;
@@ -91,6 +93,22 @@ impl Storage {
     ) -> impl Future<Output = Reply> + use<> {
         let reply = self.0.links.get(&member).map(|link| link.send(request));
         async move { reply.ok_or(Refusal::Unreachable)?.await }
+    }
+
+    /// The greatest length among the first `needed` of `members` to answer.
+    pub(crate) async fn length(
+        &self,
+        members: &[MemberId],
+        ledger: LedgerId,
+        needed: usize,
+    ) -> Result<u64> {
+        let links = members.iter().filter_map(|member| self.0.links.get(member));
+        let answers: FuturesUnordered<_> = links.map(|link| link.length(ledger)).collect();
+        let lengths: Vec<_> =
+            answers.filter_map(|it| std::future::ready(it.ok())).take(needed).collect().await;
+        (lengths.iter().copied().max().filter(|_| lengths.len() == needed)).ok_or_else(|| {
+            Error::unavailable(format!("too few bookies answer for ledger {ledger}"))
+        })
     }
 
     /// At least one entry from the start of `range`, from the first of `members` that has it.

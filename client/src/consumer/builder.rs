@@ -112,23 +112,32 @@ impl ConsumerBuilder {
     pub async fn subscribe(self) -> Result<Consumer> {
         let topic: TopicName = self.topic.parse()?;
         let context = format!("cannot consume from {topic}");
-        self.attach(topic).await.map_err(|error| error.context(context))
+        let attach = async {
+            self.check(&topic)?;
+            LayoutSession::attach(&self.client, &topic, |layout| {
+                self.clone().attach(topic.clone(), layout)
+            })
+            .await
+        };
+        attach.await.map_err(|error| error.context(context))
     }
 
-    async fn attach(self, topic: TopicName) -> Result<Consumer> {
-        let Self { client, options, prefetch, nack_delay, dead_letter, .. } = self;
-        check_label("subscription name", &options.name)?;
-        let is_shared =
-            matches!(options.r#type(), SubscriptionType::Shared | SubscriptionType::KeyShared);
-        let (messages, bytes) =
-            prefetch.unwrap_or((if is_shared { 1000 } else { 20_000 }, 8 << 20));
-        if messages == 0 || bytes == 0 {
+    /// Before the topic is created.
+    fn check(&self, topic: &TopicName) -> Result<()> {
+        check_label("subscription name", &self.options.name)?;
+        if self.prefetch.is_some_and(|(messages, bytes)| messages == 0 || bytes == 0) {
             return Err(Error::invalid("prefetch must allow at least one message and one byte"));
         }
+        self.dead_letter.iter().try_for_each(|it| it.topic_for(topic, &self.options.name).map(drop))
+    }
+
+    async fn attach(self, topic: TopicName, layout: LayoutSession) -> Result<Consumer> {
+        let Self { client, options, prefetch, nack_delay, dead_letter, .. } = self;
+        let is_shared = options.r#type().is_shared();
+        let (messages, bytes) =
+            prefetch.unwrap_or((if is_shared { 1000 } else { 20_000 }, 8 << 20));
         let dead_letter_topic =
             dead_letter.as_ref().map(|it| it.topic_for(&topic, &options.name)).transpose()?;
-
-        let layout = client.persist(|| LayoutSession::open(&client, &topic, 0)).await?;
         let segments = layout.segments();
         if let Some(Place::Id(id)) = options.start.map(Place::from)
             && segments.iter().any(|name| name.segment != id.segment)

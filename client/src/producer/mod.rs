@@ -110,16 +110,16 @@ impl ProducerBuilder {
 
     pub async fn create(self) -> Result<Producer> {
         let topic: TopicName = self.topic.parse()?;
-        (self.attach(&topic).await)
+        self.name.iter().try_for_each(|name| check_label("producer name", name))?;
+        (LayoutSession::attach(&self.client, &topic, |layout| self.clone().attach(layout)).await)
             .map_err(|error| error.context(format_args!("cannot produce to {topic}")))
     }
 
-    async fn attach(self, topic: &TopicName) -> Result<Producer> {
+    async fn attach(self, layout: LayoutSession) -> Result<Producer> {
         let Self { client, name, access_mode, compression, batching, send_timeout, .. } = self;
         let instance: u64 = rand::random();
         let name = name.unwrap_or_else(|| format!("sdk-{instance:016x}"));
-        check_label("producer name", &name)?;
-        let layout = client.persist(|| LayoutSession::open(&client, topic, 0)).await?;
+
         let max_message_size = layout.max_message_size();
         let batching = Batching::new(batching, max_message_size);
         let config = Config {

@@ -126,10 +126,16 @@ async fn admin_commands_show_the_cluster_and_its_topics() {
     geminga(&cluster, "produce a", b"x").await;
     geminga(&cluster, "topics set-policies a --retention-seconds 60", b"").await;
     let listed = objects(&geminga(&cluster, "topics list --format json", b"").await);
+    let shown = listed[0]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| json!([it["name"], it["partitions"], it["loaded"]]));
     assert_eq!(
-        listed,
+        Vec::from_iter(shown),
         [
-            json!([{"name": "persistent://public/default/a", "partitions": 0}, {"name": "persistent://public/default/b", "partitions": 2}])
+            json!(["persistent://public/default/a", 0, true]),
+            json!(["persistent://public/default/b", 2, false])
         ]
     );
     let elsewhere = cluster.url(cluster.others(cluster.owner("a").await)[0]);

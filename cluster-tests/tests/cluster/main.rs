@@ -3,12 +3,15 @@ mod cli;
 mod disks;
 mod failover;
 mod grpc;
+mod inactive;
 mod messaging;
 mod metadata;
+mod metrics;
 mod policies;
 mod pulsar;
 mod rest;
 mod subscriptions;
+mod timestamps;
 mod topics;
 
 use std::process::{Output, Stdio};
@@ -16,12 +19,32 @@ use std::process::{Output, Stdio};
 use futures::future::try_join_all;
 use geminga_client::admin::{Policies, Scope};
 use geminga_client::{Admin, PendingReceipt, Receipt, Received};
-use geminga_cluster_tests::{ClusterBuilder, in_time};
+use geminga_cluster_tests::{ClusterBuilder, eventually, in_time};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 fn nodes(count: u64) -> ClusterBuilder {
     ClusterBuilder::new(env!("CARGO_BIN_EXE_geminga-under-test"), count)
+}
+
+/// Nodes that close a topic once it has had no client for that long.
+fn closing_after(count: u64, seconds: u64) -> ClusterBuilder {
+    nodes(count)
+        .set("inactive_topics.close_enabled=true")
+        .set("inactive_topics.mode=close_when_no_clients")
+        .set("inactive_topics.frequency_seconds=1")
+        .set(&format!("inactive_topics.max_inactive_duration_seconds={seconds}"))
+}
+
+async fn is_loaded(admin: &Admin, topic: &str) -> bool {
+    admin.topic(topic).await.unwrap().segments.iter().any(|segment| segment.owner.is_some())
+}
+
+async fn until_closed(admin: &Admin, topic: &str) {
+    eventually(&format!("{topic} to close"), async || {
+        (!is_loaded(admin, topic).await).then_some(())
+    })
+    .await
 }
 
 async fn receipts(pending: Vec<PendingReceipt>) -> Vec<Receipt> {

@@ -54,6 +54,12 @@ async fn any_node_administers_tenants_namespaces_topics_and_subscriptions() {
         POST $N/backlogQuota?backlogQuotaType=message_age {"limitTime":600,"policy":"producer_exception"} -> 204
         GET $N/backlogQuotaMap -> 200 /message_age/limitTime=600
         POST $N/deduplication true -> 204
+        GET $N/inactiveTopicPolicies -> 204
+        POST $N/inactiveTopicPolicies {"inactiveTopicDeleteMode":"close_when_no_clients"} -> 400
+        POST $N/inactiveTopicPolicies {"maxInactiveDurationSeconds":600,"deleteWhileInactive":true} -> 204
+        GET $N/inactiveTopicPolicies -> 200 ={"inactiveTopicDeleteMode":"delete_when_no_subscriptions","maxInactiveDurationSeconds":600,"deleteWhileInactive":true}
+        DELETE $N/inactiveTopicPolicies -> 204
+        GET $N -> 200 /inactive_topic_policies=null
         POST $N/offloadThreshold 5 -> 404
         PUT $T/p/partitions 2 -> 204
         PUT $T/p -> 409

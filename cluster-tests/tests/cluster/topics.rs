@@ -181,6 +181,23 @@ async fn frequent_unloads_keep_the_replay_short_and_the_producers_mark_but_not_i
     );
 }
 
+#[tokio::test]
+async fn idle_closes_after_a_few_messages_each_keep_the_replay_short_and_the_mark() {
+    let cluster = crate::closing_after(1, 1).start().await;
+    let client = cluster.client().await;
+    for round in 0..6 {
+        let producer = client.producer("t").name("p").batching(false).create().await.unwrap();
+        assert_eq!(producer.initial_sequence_id(), (round as u64 * 3).checked_sub(1));
+        crate::receipts(send_numbered(&producer, round * 3..round * 3 + 3).await).await;
+        producer.close().await.unwrap();
+        crate::until_closed(&client.admin(), "t").await;
+    }
+    let log = cluster.log(1);
+    let replayed: Vec<_> =
+        log.split("replayed=").skip(1).filter_map(|it| it.split(' ').next()).collect();
+    assert_eq!(replayed, ["0", "3", "6", "0", "3", "6"]);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn ids_and_payloads_match_one_to_one_while_the_raft_leader_is_paused() {
     let cluster = nodes(3).start().await;

@@ -3,6 +3,7 @@
 mod admin;
 mod cache;
 mod catalog;
+mod lifecycle;
 mod ownership;
 
 use std::collections::{BTreeMap, HashMap};
@@ -21,10 +22,11 @@ use tonic::transport::Channel;
 pub use admin::{Admin, FORWARDED_HEADER};
 pub use cache::Cache;
 pub use catalog::{Catalog, SegmentKey, Topic};
-pub use ownership::{LiveNode, Ownership};
+pub use lifecycle::{close_idle_segments, sweep_closed_segments};
+pub use ownership::{Claim, LiveNode, Ownership};
 
 use crate::records::NodeInfo;
-use crate::segment::{Release, SegmentHandle};
+use crate::segment::{SegmentHandle, WeakHandle};
 use crate::settings::Settings;
 
 /// The bytes of entries that may await their quorum, over all segments. Producers wait beyond it.
@@ -44,7 +46,7 @@ pub struct Broker {
     pub cache: Cache,
     pub unconfirmed_bytes: Arc<Semaphore>,
     /// `None` once the node is shutting down.
-    loaded: Mutex<Option<HashMap<SegmentKey, SegmentHandle>>>,
+    loaded: Mutex<Option<HashMap<SegmentKey, WeakHandle>>>,
     next_number: AtomicU64,
     /// To other nodes' gRPC ports, for forwarding.
     channels: Mutex<HashMap<NodeId, (String, Channel)>>,
@@ -145,7 +147,11 @@ impl Broker {
 
     /// The way to the segment's owner, unless that is this node.
     pub async fn remote_owner(&self, segment: &SegmentKey) -> Result<Option<Channel>> {
-        let LiveNode { session, info } = self.locate(segment).await?;
+        self.channel_to(self.locate(segment).await?)
+    }
+
+    /// `None` for this node.
+    fn channel_to(&self, LiveNode { session, info }: LiveNode) -> Result<Option<Channel>> {
         if session.node == self.metadata.me().member.node {
             return Ok(None);
         }
@@ -167,13 +173,36 @@ impl Broker {
         let mut loaded = self.loaded.lock();
         let loaded =
             loaded.as_mut().ok_or_else(|| Error::unavailable("the node is shutting down"))?;
-        let start = || SegmentHandle::start(self.clone(), key.clone());
-        Ok(loaded.entry(key.clone()).or_insert_with(start).clone())
+        if let Some(segment) = loaded.get(key).and_then(|known| known.upgrade(self)) {
+            return Ok(segment);
+        }
+        let segment = SegmentHandle::start(self.clone(), key.clone());
+        loaded.insert(key.clone(), segment.downgrade());
+        Ok(segment)
     }
 
-    /// Called by a segment's task as it ends.
-    pub fn forget_segment(&self, key: &SegmentKey) {
-        self.loaded.lock().as_mut().map(|loaded| loaded.remove(key));
+    /// The segment's task, if it has one here.
+    fn loaded_segment(self: &Arc<Self>, key: &SegmentKey) -> Option<SegmentHandle> {
+        self.loaded.lock().as_ref()?.get(key)?.upgrade(self)
+    }
+
+    /// The segments loaded as of now. One that is closed before its turn is left out.
+    pub fn loaded_segments(self: &Arc<Self>) -> impl Iterator<Item = SegmentHandle> + use<> {
+        let known: Vec<_> = self.loaded.lock().iter().flat_map(HashMap::values).cloned().collect();
+        let broker = self.clone();
+        known.into_iter().filter_map(move |known| known.upgrade(&broker))
+    }
+
+    /// Called by a segment's task as it ends. By then another may have taken its place.
+    pub fn forget_segment(&self, key: &SegmentKey, is_callers: impl Fn(&WeakHandle) -> bool) {
+        if let Some(loaded) =
+            self.loaded.lock().as_mut().filter(|loaded| loaded.get(key).is_some_and(is_callers))
+        {
+            loaded.remove(key);
+            if loaded.len() < loaded.capacity() / 8 {
+                loaded.shrink_to_fit();
+            }
+        }
     }
 
     /// A number that this process has not used before.
@@ -181,10 +210,13 @@ impl Broker {
         self.next_number.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Closes every segment, then ends the session, which frees them all in one write.
-    pub async fn hand_over(&self) -> Result<()> {
+    /// Closes every segment, then ends the session.
+    pub async fn hand_over(self: &Arc<Self>) -> Result<()> {
         let loaded = self.loaded.lock().take().unwrap_or_default();
-        let closes = loaded.values().map(|segment| segment.close(Release::WithSession));
+        let closes = loaded
+            .values()
+            .filter_map(|known| known.upgrade(self))
+            .map(async |segment| segment.unload().await);
         // A segment that fails to close is recovered by its next owner.
         futures::future::join_all(closes).await;
         self.session.close().await

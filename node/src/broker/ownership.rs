@@ -23,6 +23,15 @@ pub struct LiveNode {
     pub info: NodeInfo,
 }
 
+/// The outcome of taking a segment.
+pub struct Claim {
+    /// The conditions that prove ownership.
+    pub guard: Txn,
+    pub revision: u64,
+    /// Whether its last owner, if any, closed it.
+    pub was_closed: bool,
+}
+
 pub struct Ownership {
     pub metadata: Metadata,
     pub storage: Storage,
@@ -55,7 +64,8 @@ impl Ownership {
         loop {
             let node = match self.owner(segment)? {
                 Some(owner) => owner,
-                None => self.preferred_node(segment)?,
+                None => (self.preferred(segment, &self.live_nodes()?).cloned())
+                    .ok_or_else(|| Error::unavailable("no node holds a session"))?,
             };
             if !self.refuses_connections(node.session.node).await {
                 return Ok(node);
@@ -67,14 +77,17 @@ impl Ownership {
     }
 
     /// Rendezvous hashing, so that nodes agree without talking and segments spread evenly.
-    fn preferred_node(&self, segment: &SegmentKey) -> Result<LiveNode> {
-        let rank = |candidate: &LiveNode| {
+    pub fn preferred<'a>(
+        &self,
+        segment: &SegmentKey,
+        nodes: &'a [LiveNode],
+    ) -> Option<&'a LiveNode> {
+        let rank = |candidate: &&LiveNode| {
             let mut hasher = DefaultHasher::new();
             (&segment.topic, candidate.session.node).hash(&mut hasher);
             (self.storage.is_connected(candidate.session.node), hasher.finish())
         };
-        (self.live_nodes()?.into_iter().max_by_key(rank))
-            .ok_or_else(|| Error::unavailable("no node holds a session"))
+        nodes.iter().max_by_key(rank)
     }
 
     async fn refuses_connections(&self, node: NodeId) -> bool {
@@ -86,11 +99,11 @@ impl Ownership {
         matches!(probe, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
     }
 
-    /// Takes the segment for `session`, and returns the conditions that prove it and the revision.
+    /// Takes the segment for `session`.
     ///
     /// The record is written even if it names this session already. That shuts out the writes of
     /// an earlier load, and brings the local replica up to date.
-    pub async fn claim(&self, segment: &SegmentKey, session: SessionId) -> Result<(Txn, u64)> {
+    pub async fn claim(&self, segment: &SegmentKey, session: SessionId) -> Result<Claim> {
         let key = segment.owner_key();
         let record = self.metadata.get(&key);
         let previous = self.named_by(record.as_ref())?;
@@ -106,6 +119,10 @@ impl Ownership {
         if record.is_some() && previous.is_none() {
             metrics::counter!("geminga_takeovers_total").increment(1);
         }
-        Ok((guard.if_version(key, stat.version), stat.version))
+        Ok(Claim {
+            guard: guard.if_version(key, stat.version),
+            revision: stat.version,
+            was_closed: record.is_none(),
+        })
     }
 }

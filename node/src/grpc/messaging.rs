@@ -10,7 +10,7 @@ use geminga_client::{
 use geminga_proto::v1::{
     self, publish_stream_request, publish_stream_response, subscribe_request, subscribe_response,
 };
-use geminga_proto::{Error, Result};
+use geminga_proto::{Error, ErrorKind, Result};
 use tokio::sync::mpsc;
 use tonic::{Request, Response, Streaming};
 
@@ -31,8 +31,24 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(client: Client) -> Self {
-        Self { producers: ProducerPool::new(client.clone()), client }
+    pub fn new(client: Client, inactive_after: Duration) -> Self {
+        Self { producers: ProducerPool::new(client.clone(), inactive_after), client }
+    }
+
+    async fn publish_pooled(&self, topic: &str, messages: &[Message]) -> Result<Vec<v1::Receipt>> {
+        let producer = self.producers.get(topic).await?;
+        messages.iter().try_for_each(|message| producer.check(message))?;
+        let mut pending = Vec::with_capacity(messages.len());
+        for message in messages {
+            pending.push(producer.enqueue(message.clone()).await?);
+        }
+        let mut receipts = Vec::with_capacity(pending.len());
+        for outcome in pending {
+            receipts.push(receipt(
+                outcome.await.inspect_err(|_| self.producers.discard(topic, &producer))?,
+            ));
+        }
+        Ok(receipts)
     }
 }
 
@@ -54,18 +70,14 @@ impl v1::messaging_server::Messaging for Service {
                 Error::invalid("sequence ids need PublishStream with a producer name").into()
             );
         }
-        let producer = self.producers.get(&topic).await?;
         let messages: Vec<_> = messages.into_iter().map(Message::from).collect();
-        messages.iter().try_for_each(|message| producer.check(message))?;
-
-        let mut pending = Vec::with_capacity(messages.len());
-        for message in messages {
-            pending.push(producer.enqueue(message).await?);
-        }
-        let mut receipts = Vec::with_capacity(pending.len());
-        for outcome in pending {
-            receipts.push(receipt(outcome.await?));
-        }
+        let receipts = match self.publish_pooled(&topic, &messages).await {
+            // The pooled producer's topic was deleted, with anything that this call had stored.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.publish_pooled(&topic, &messages).await?
+            }
+            outcome => outcome?,
+        };
         Ok(Response::new(v1::PublishResponse { receipts }))
     }
 

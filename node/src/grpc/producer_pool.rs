@@ -22,10 +22,23 @@ pub struct ProducerPool {
 }
 
 impl ProducerPool {
-    pub fn new(client: Client) -> Self {
+    /// A pooled producer keeps its topic active, so it is not kept for longer than `inactive_after`.
+    pub fn new(client: Client, inactive_after: Duration) -> Self {
         let slots = Arc::default();
-        tokio::spawn(drop_idle(Arc::downgrade(&slots)));
+        tokio::spawn(drop_idle(Arc::downgrade(&slots), IDLE_TIME.min(inactive_after)));
         Self { client, slots }
+    }
+
+    /// Has later calls attach afresh, as a producer that has failed may never send again.
+    pub fn discard(&self, topic: &str, producer: &Arc<Producer>) {
+        let (Ok(name), mut slots) = (topic.parse::<TopicName>(), self.slots.lock()) else { return };
+        if slots
+            .get(&name)
+            .and_then(|(slot, _)| slot.get())
+            .is_some_and(|it| Arc::ptr_eq(it, producer))
+        {
+            slots.remove(&name);
+        }
     }
 
     pub async fn get(&self, topic: &str) -> Result<Arc<Producer>> {
@@ -44,10 +57,10 @@ impl ProducerPool {
     }
 }
 
-async fn drop_idle(slots: Weak<Slots>) {
+async fn drop_idle(slots: Weak<Slots>, idle_time: Duration) {
     loop {
-        tokio::time::sleep(IDLE_TIME / 2).await;
+        tokio::time::sleep(idle_time / 2).await;
         let Some(slots) = slots.upgrade() else { return };
-        slots.lock().retain(|_, (_, last_used)| last_used.elapsed() < IDLE_TIME);
+        slots.lock().retain(|_, (_, last_used)| last_used.elapsed() < idle_time);
     }
 }

@@ -1,6 +1,7 @@
 //! The HTTP front end: Pulsar's admin and look-up API, `/ready` and `/metrics`.
 
 mod cluster;
+mod metrics;
 mod namespaces;
 mod reply;
 mod subscriptions;
@@ -21,6 +22,8 @@ use geminga_raft::Replica;
 use metrics_exporter_prometheus::PrometheusHandle;
 use utoipa::openapi::{Info, OpenApi, Paths};
 use utoipa_axum::router::OpenApiRouter;
+
+pub use metrics::install_recorder;
 
 use crate::broker::{Admin, Broker};
 use reply::Refusal;
@@ -62,7 +65,7 @@ pub fn router(node: Node) -> Router {
     router
         .route("/openapi.json", get(axum::Json(document)))
         .route("/ready", get(ready))
-        .route("/metrics", get(metrics))
+        .route("/metrics", get(metrics::scrape))
         .fallback(unknown)
         .with_state(node)
 }
@@ -98,10 +101,4 @@ async fn ready(State(node): State<Node>) -> (StatusCode, String) {
         Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
         Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
     }
-}
-
-async fn metrics(State(node): State<Node>) -> impl IntoResponse {
-    node.replica.record_metrics();
-    node.broker.get().inspect(|broker| broker.record_metrics());
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], node.metrics.render())
 }

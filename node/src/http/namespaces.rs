@@ -6,6 +6,7 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use geminga_proto::v1::policies::backlog_quota::Action;
+use geminga_proto::v1::policies::inactive_topics::Mode;
 use geminga_proto::v1::{self, Policies, Policy};
 use geminga_proto::{Domain, Error, Result};
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,7 @@ pub fn routes() -> OpenApiRouter<Node> {
         .routes(routes!(get_ttl, set_ttl, clear_ttl))
         .routes(routes!(get_deduplication, set_deduplication, clear_deduplication))
         .routes(routes!(get_quotas))
+        .routes(routes!(get_inactive, set_inactive, clear_inactive))
         .routes(routes!(get_schema_rule, set_schema_rule))
         .routes(routes!(set_quota, clear_quota))
 }
@@ -177,6 +179,54 @@ impl Quota {
     }
 }
 
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+enum DeleteMode {
+    #[default]
+    #[serde(rename = "delete_when_no_subscriptions")]
+    NoSubscriptions,
+    #[serde(rename = "delete_when_subscriptions_caught_up")]
+    CaughtUp,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+struct InactiveTopicPolicies {
+    inactive_topic_delete_mode: Option<DeleteMode>,
+    /// Unless it is positive, the node's setting applies.
+    max_inactive_duration_seconds: i64,
+    delete_while_inactive: bool,
+}
+
+impl InactiveTopicPolicies {
+    fn of(policies: &Policies) -> Option<Self> {
+        policies.inactive_topics.map(|policy| Self {
+            inactive_topic_delete_mode: Some(match policy.mode() {
+                Mode::DeleteWhenNoSubscriptions => DeleteMode::NoSubscriptions,
+                Mode::DeleteWhenSubscriptionsCaughtUp => DeleteMode::CaughtUp,
+            }),
+            max_inactive_duration_seconds: policy.max_inactive_seconds.map_or(-1, |it| it as i64),
+            delete_while_inactive: policy.delete,
+        })
+    }
+
+    fn apply(self, mut policies: Policies) -> Result<Policies> {
+        let mode = match self.inactive_topic_delete_mode.unwrap_or_default() {
+            DeleteMode::NoSubscriptions => Mode::DeleteWhenNoSubscriptions,
+            DeleteMode::CaughtUp => Mode::DeleteWhenSubscriptionsCaughtUp,
+        };
+        policies.inactive_topics = Some(geminga_proto::build!(v1::policies::InactiveTopics {
+            delete: self.delete_while_inactive,
+            mode: mode.into(),
+            max_inactive_seconds: self
+                .max_inactive_duration_seconds
+                .try_into()
+                .ok()
+                .filter(|&it| it > 0),
+        }));
+        Ok(policies)
+    }
+}
+
 /// Pulsar's clients send every policy that they know, most at its default, so others are ignored.
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
@@ -187,6 +237,7 @@ struct NamespacePolicies {
     #[serde(rename = "deduplicationEnabled")]
     deduplication: Option<bool>,
     backlog_quota_map: Option<BTreeMap<QuotaType, Quota>>,
+    inactive_topic_policies: Option<InactiveTopicPolicies>,
 }
 
 #[utoipa::path(get, path = "/namespaces/{tenant}", responses((status = 200, body = Vec<String>), (status = 404)))]
@@ -203,6 +254,7 @@ async fn get_namespace(admin: Admin, Path(ns): Path<Ns>) -> Reply<NamespacePolic
         message_ttl_in_seconds: policies.ttl_seconds,
         deduplication: policies.deduplication,
         backlog_quota_map: Some(Quota::all_of(&policies)),
+        inactive_topic_policies: InactiveTopicPolicies::of(&policies),
     }))
 }
 
@@ -220,6 +272,7 @@ async fn create_namespace(
     });
     policies =
         given.retention_policies.map_or(Ok(policies), |retention| retention.apply(policies))?;
+    policies = given.inactive_topic_policies.map_or(Ok(policies), |it| it.apply(policies))?;
     policies = given
         .backlog_quota_map
         .into_iter()
@@ -302,6 +355,13 @@ policy_routes! {
     get_deduplication = |policies: &Policies| policies.deduplication,
     set_deduplication = |enabled, policies: Policies| Ok(policies.with_deduplication(enabled)),
     clear_deduplication
+}
+
+policy_routes! {
+    "/namespaces/{tenant}/{namespace}/inactiveTopicPolicies", InactiveTopics: InactiveTopicPolicies,
+    get_inactive = InactiveTopicPolicies::of,
+    set_inactive = InactiveTopicPolicies::apply,
+    clear_inactive
 }
 
 #[derive(Deserialize, IntoParams)]

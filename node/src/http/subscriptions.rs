@@ -17,6 +17,7 @@ use super::Node;
 use super::reply::{Body, Done, Refusal, Reply, done};
 use super::topics::{EntryId, Force, TopicPath};
 use crate::broker::Admin;
+use crate::time::rfc3339;
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
@@ -174,13 +175,9 @@ async fn peek(
     let (id, entry) = (MessageId::from(peeked.id.unwrap_or_default()), Entry::parse(peeked.entry)?);
     let message = entry.messages()?.into_iter().nth(id.batch_index as usize);
     let message = message.ok_or_else(|| Error::corrupt(format!("{id} is not in its entry")))?;
-    // Past this, a time has no RFC 3339 form.
-    const YEAR_10000: u64 = 253_402_300_800_000;
-    let published = std::time::UNIX_EPOCH
-        + std::time::Duration::from_millis(entry.publish_time().min(YEAR_10000 - 1));
     let headers = [
         ("x-pulsar-message-id", id.position.to_string()),
-        ("x-pulsar-publish-time", humantime::format_rfc3339_millis(published).to_string()),
+        ("x-pulsar-publish-time", rfc3339(entry.publish_time())),
         ("x-pulsar-property", ascii_json(&serde_json::json!(message.properties))),
         ("x-content-type-options", "nosniff".to_owned()),
     ];

@@ -93,18 +93,11 @@ async fn list_partitioned_topics(admin: Admin, Path(path): Path<TopicPath>) -> R
             "GET is not supported on a topic; try its stats".into(),
         ));
     }
-    let topics =
-        with_quorum(admin.broker.catalog.list(path.parse()?.namespace(), "", usize::MAX)).await?;
-    let is_listed =
-        |topic: &v1::TopicSummary| topic.partitions > 0 && topic.name.starts_with(&path.domain);
-    Ok(Json(
-        topics
-            .into_iter()
-            .map(|(topic, _)| topic)
-            .filter(is_listed)
-            .map(|topic| topic.name)
-            .collect(),
-    ))
+    let any = path.parse()?;
+    let topics = with_quorum(admin.broker.catalog.list(any.namespace(), "", usize::MAX)).await?;
+    let listed =
+        topics.iter().filter(|topic| topic.partitions() > 0 && topic.name.domain() == any.domain());
+    Ok(Json(listed.map(|topic| topic.name.to_string()).collect()))
 }
 
 #[utoipa::path(put, path = "/{domain}/{tenant}/{namespace}/{topic}", params(TopicPath), responses((status = 204), (status = 404), (status = 409)))]

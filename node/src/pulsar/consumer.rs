@@ -111,8 +111,7 @@ impl<'a> Task<'a> {
         if let Some(schema) = translate::schema(request.schema.as_ref()) {
             with_quorum(broker.catalog.check_reader_schema(&topic, &schema)).await?;
         }
-        let is_shared =
-            matches!(options.kind, SubscriptionType::Shared | SubscriptionType::KeyShared);
+        let is_shared = options.kind.is_shared();
         let (mut consumer, _) =
             broker.segment(&topic.only_segment()?)?.attach_consumer(options).await?;
         // This protocol counts only messages.

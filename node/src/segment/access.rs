@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use geminga_proto::v1::AccessMode;
 use geminga_proto::versioned::Versioned;
-use geminga_proto::{Error, ErrorKind, Result};
+use geminga_proto::{Error, ErrorKind, Result, unix_millis};
 use geminga_storage::LogView;
 use tokio::sync::{SetOnce, oneshot};
 
@@ -182,6 +182,7 @@ impl Segment {
         self.waiting_producers.retain(|waiting| waiting.producer.token != token);
         if self.producers.get(name).is_some_and(|producer| producer.token == token) {
             self.producers.remove(name);
+            self.active_at = unix_millis();
         }
         while let Some(next) = self.waiting_producers.pop_front_if(|_| self.producers.is_empty()) {
             self.attach_producer(next);

@@ -39,6 +39,10 @@ impl Compaction {
         Self { current: current.map(Arc::new), ..Self::default() }
     }
 
+    pub fn is_running(&self) -> bool {
+        self.running_from.is_some()
+    }
+
     /// Once a topic is compacted, what has not been yet must stay for the next run.
     pub fn needed_from(&self) -> Option<u64> {
         self.running_from.or(self.current.as_ref().map(|compacted| compacted.horizon))
@@ -163,7 +167,7 @@ impl SegmentHandle {
     }
 
     pub async fn compaction_status(&self) -> Result<v1::CompactionStatus> {
-        self.query(|segment| {
+        self.look(|segment| {
             let status = match &segment.compaction {
                 Compaction { running_from: Some(_), .. } => "RUNNING",
                 Compaction { last_error: Some(_), .. } => "ERROR",
@@ -172,7 +176,7 @@ impl SegmentHandle {
             };
             let last_error =
                 segment.compaction.last_error.as_ref().map(Error::to_string).unwrap_or_default();
-            Ok(build!(v1::CompactionStatus { status: status.to_owned(), last_error }))
+            build!(v1::CompactionStatus { status: status.to_owned(), last_error })
         })
         .await
     }
@@ -180,7 +184,7 @@ impl SegmentHandle {
 
 impl Segment {
     fn start_compaction(&mut self) {
-        if self.compaction.running_from.is_some() {
+        if self.compaction.is_running() {
             return;
         }
         let run = Run {

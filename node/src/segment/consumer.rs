@@ -41,11 +41,11 @@ impl ConsumerOptions {
         if !self.name.is_empty() {
             check_label("consumer name", &self.name)?;
         }
-        let is_shared = matches!(self.kind, SubscriptionType::Shared | SubscriptionType::KeyShared);
+
         let is_slots = |range: &RangeInclusive<i64>| {
             !range.is_empty() && *range.start() >= 0 && *range.end() <= 65535
         };
-        let fault = if self.read_compacted && is_shared {
+        let fault = if self.read_compacted && self.kind.is_shared() {
             "compacted reads need an Exclusive or Failover subscription"
         } else if !self.sticky_ranges.is_empty() && self.kind != SubscriptionType::KeyShared {
             "sticky ranges need a Key_Shared subscription"

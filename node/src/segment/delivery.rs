@@ -110,7 +110,9 @@ impl Segment {
     pub(super) fn dispatch(&mut self, name: &Arc<str>) {
         let Some(subscription) = self.subscriptions.get_mut(name) else { return };
         let (number, is_durable) = (subscription.number, subscription.is_durable());
-        let Subscription { session: Some(session), cursor, redeliveries, .. } = subscription else {
+        let Subscription { session: Some(session), cursor, redeliveries, traffic, .. } =
+            subscription
+        else {
             return;
         };
         let log = self.data.log.view();
@@ -142,6 +144,7 @@ impl Segment {
                     redeliveries.get(&delivery.offset).copied().unwrap_or(0);
             }
             self.traffic.count_out(&deliveries);
+            traffic.count(&deliveries);
             let reply =
                 session.consumers.get_mut(&token).and_then(|consumer| consumer.fetch.take());
             reply.map(|reply| reply.send(Ok(Event::Entries(deliveries))));

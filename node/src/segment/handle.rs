@@ -9,7 +9,8 @@ use geminga_proto::{Error, Result};
 use tokio::sync::{SetOnce, mpsc, oneshot};
 use tracing::Instrument;
 
-use super::{Job, Segment};
+use super::Segment;
+use super::task::{self, Request};
 use crate::broker::{Broker, SegmentKey};
 
 /// How long a producer or consumer waits for a load and for its own attachment.
@@ -18,13 +19,6 @@ const ATTACH_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_VERSION_CHARS: usize = 100;
 
 pub type Reply<T> = oneshot::Sender<Result<T>>;
-
-/// When a closed segment becomes free for other nodes.
-#[derive(Clone, Copy, Debug)]
-pub enum Release {
-    Now,
-    WithSession,
-}
 
 /// Tells a client that reconnects from a rival.
 #[derive(Clone, Copy, Debug)]
@@ -68,41 +62,47 @@ impl Attachment {
 
 #[derive(Clone)]
 pub struct SegmentHandle {
-    /// Not bounded itself, so that a dropped client can always say so. Each sender bounds its own
-    /// requests in flight.
-    jobs: mpsc::UnboundedSender<Job>,
+    requests: mpsc::UnboundedSender<Request>,
     /// Why the task ended.
-    fate: Arc<SetOnce<Error>>,
+    pub(super) fate: Arc<SetOnce<Error>>,
     pub(super) broker: Arc<Broker>,
     pub key: Arc<SegmentKey>,
 }
 
+/// Does not keep the task of a closed segment from ending.
+#[derive(Clone)]
+pub struct WeakHandle {
+    requests: mpsc::WeakUnboundedSender<Request>,
+    pub(super) fate: Arc<SetOnce<Error>>,
+    key: Arc<SegmentKey>,
+}
+
+impl WeakHandle {
+    pub fn upgrade(&self, broker: &Arc<Broker>) -> Option<SegmentHandle> {
+        Some(SegmentHandle {
+            requests: self.requests.upgrade()?,
+            fate: self.fate.clone(),
+            broker: broker.clone(),
+            key: self.key.clone(),
+        })
+    }
+}
+
 impl SegmentHandle {
     pub fn start(broker: Arc<Broker>, key: SegmentKey) -> Self {
-        let (jobs, mut inbox) = mpsc::unbounded_channel();
-        let handle =
-            Self { jobs, fate: Arc::default(), broker: broker.clone(), key: key.clone().into() };
-        let fate = handle.fate.clone();
         let span = tracing::info_span!("segment", topic = %key.name());
-        let task = async move {
-            // Declared first, so that a panic also frees the segment for another load.
-            let mut end =
-                End { broker, key, fate, cause: Error::unavailable("the segment's task failed") };
-            match serve(&end.broker, &end.key, &mut inbox).await {
-                Ok(closer) => {
-                    tracing::info!("closed");
-                    end.cause = Error::unavailable("it was unloaded");
-                    drop(end);
-                    _ = closer.send(Ok(()));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "not serving");
-                    end.cause = error;
-                }
-            }
-        };
-        tokio::spawn(task.instrument(span));
+        let (requests, queue) = mpsc::unbounded_channel();
+        let handle = Self { requests, fate: Arc::default(), broker, key: key.into() };
+        tokio::spawn(task::run(handle.clone(), queue).instrument(span));
         handle
+    }
+
+    pub fn downgrade(&self) -> WeakHandle {
+        WeakHandle {
+            requests: self.requests.downgrade(),
+            fate: self.fate.clone(),
+            key: self.key.clone(),
+        }
     }
 
     /// Returns when the task has ended, with the reason.
@@ -110,8 +110,9 @@ impl SegmentHandle {
         self.fate.wait().await.clone()
     }
 
+    /// Queues `job`, which does not count as a use.
     pub(super) fn tell(&self, job: impl FnOnce(&mut Segment) + Send + 'static) {
-        _ = self.jobs.send(Box::new(job));
+        _ = self.requests.send(Request { job: Box::new(job), is_use: false });
     }
 
     /// Queues `job` now, not when polled, and resolves to what it replies.
@@ -120,7 +121,9 @@ impl SegmentHandle {
         job: F,
     ) -> impl Future<Output = Result<T>> + use<T, F> {
         let (reply, answer) = oneshot::channel();
-        self.tell(|segment| job(segment, reply));
+        _ = self
+            .requests
+            .send(Request { job: Box::new(|segment| job(segment, reply)), is_use: true });
         let fate = self.fate.clone();
         async move {
             tokio::select! {
@@ -139,8 +142,23 @@ impl SegmentHandle {
         self.ask(|segment, reply| _ = reply.send(look(segment))).await
     }
 
-    pub async fn close(&self, release: Release) -> Result<()> {
-        self.ask(move |segment, reply| segment.close(release, reply)).await
+    /// Like [`Self::ask`], but no use of the segment. It fails if that is closed meanwhile.
+    pub(super) async fn ask_passively<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Segment, Reply<T>) + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        self.tell(|segment| job(segment, reply));
+        let closed = || Error::unavailable(format!("{} is no longer loaded here", self.key.name()));
+        answer.await.unwrap_or_else(|_| Err(self.fate.get().cloned().unwrap_or_else(closed)))
+    }
+
+    /// Like [`Self::query`], but no use of the segment.
+    pub(super) async fn look<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Segment) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.ask_passively(|segment, reply| _ = reply.send(Ok(look(segment)))).await
     }
 }
 
@@ -148,39 +166,4 @@ pub(super) async fn attached_in_time<T>(attach: impl Future<Output = Result<T>>)
     tokio::time::timeout(ATTACH_TIMEOUT, attach).await.unwrap_or_else(|_| {
         Err(Error::unavailable("the topic did not load in time; a majority of nodes must be up"))
     })
-}
-
-async fn serve(
-    broker: &Arc<Broker>,
-    key: &SegmentKey,
-    inbox: &mut mpsc::UnboundedReceiver<Job>,
-) -> Result<Reply<()>> {
-    let expired = || Error::unavailable("the owner's session has expired");
-    let mut sessions = broker.session.current();
-    let session = sessions.borrow_and_update().ok_or_else(expired)?;
-    // Boxed, so that a loaded segment does not keep the load's memory.
-    let serve = async {
-        let segment = Box::pin(Segment::load(broker.clone(), key.clone(), session)).await?;
-        // Any other kind would tell producers that entries in flight were refused.
-        segment.run(inbox).await.map_err(|error| Error::unavailable(error.to_string()))
-    };
-    tokio::select! {
-        outcome = serve => outcome,
-        // Only a courtesy to clients. Fences and conditions are what stop a deposed owner.
-        _ = sessions.changed() => Err(expired()),
-    }
-}
-
-struct End {
-    broker: Arc<Broker>,
-    key: SegmentKey,
-    fate: Arc<SetOnce<Error>>,
-    cause: Error,
-}
-
-impl Drop for End {
-    fn drop(&mut self) {
-        self.broker.forget_segment(&self.key);
-        _ = self.fate.set(self.cause.clone().context(self.key.name()));
-    }
 }

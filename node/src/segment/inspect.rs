@@ -1,5 +1,6 @@
 //! Questions about a loaded segment: stats, its last message, and what a cursor has left.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -7,7 +8,7 @@ use bytes::Bytes;
 use geminga_proto::v1::topic_stats::{
     Consumer as ConsumerStats, Publisher, Subscription as SubscriptionStats,
 };
-use geminga_proto::v1::{AccessMode, InternalStats, TopicStats, internal_stats};
+use geminga_proto::v1::{AccessMode, InternalStats, Policies, TopicStats, internal_stats};
 use geminga_proto::{Error, MessageId, Position, Result, build};
 use geminga_storage::LogView;
 
@@ -15,68 +16,59 @@ use super::access::AttachedProducer;
 use super::cursor::Cursor;
 use super::delivery::read_window;
 use super::dispatcher::Token;
-use super::search::{count_backlog, extent_before, nth_unacked};
+use super::measure::trimmed_meanwhile;
+use super::search::{Ruler, nth_unacked};
 use super::subscription::{Session, Subscription, no_such_subscription, type_name};
-use super::{Consumer, Segment, SegmentHandle, envelope};
+use super::{Consumer, LATENCY_BUCKETS, Segment, SegmentHandle, envelope};
 
 const RANGES_SHOWN: usize = 100;
 
+pub struct Report {
+    pub stats: TopicStats,
+    /// Entries a minute, in each of the latency buckets.
+    pub write_latencies: [f64; LATENCY_BUCKETS.len()],
+}
+
 impl SegmentHandle {
-    pub async fn stats(&self) -> Result<TopicStats> {
+    pub async fn report(&self) -> Result<Report> {
         let describe = |segment: &mut Segment| {
-            let cursors = segment
-                .subscriptions
-                .iter()
-                .map(|(name, it)| (name.to_string(), it.cursor.clone()));
-            let stored = (!segment.is_volatile)
-                .then(|| (segment.data.log.view().clone(), cursors.collect::<Vec<_>>()));
-            Ok((segment.stats_in_memory(), stored))
+            let report = Report {
+                stats: segment.stats_in_memory(),
+                write_latencies: segment.traffic.writes_per_minute(),
+            };
+            (
+                report,
+                segment.measure(),
+                segment.last_publish.clone(),
+                segment.data.log.view().clone(),
+            )
         };
-        let (mut stats, stored) = self.query(describe).await?;
-        let Some((log, cursors)) = stored else { return Ok(stats) };
-        let mut oldest_unacked = log.end();
-        for (name, cursor) in cursors {
-            let subscription = stats.subscriptions.entry(name).or_default();
-            subscription.msg_backlog =
-                count_backlog(&log, &cursor).await.map_err(trimmed_meanwhile)?;
-            if subscription.is_durable {
-                oldest_unacked = oldest_unacked.min(cursor.floor());
-            }
+        let (mut report, measured, last_publish, log) = self.look(describe).await?;
+        let (stats, measured) = (&mut report.stats, measured.await?);
+        (stats.storage_size, stats.backlog_size) = (measured.storage_size, measured.backlog_size);
+        stats.last_publish_time_stamp = last_publish.time(&log).await?;
+        for (name, subscription) in &mut stats.subscriptions {
+            subscription.msg_backlog = measured.backlogs.get(&**name).copied().unwrap_or(0);
         }
-        stats.storage_size = bytes_between(&log, log.start(), log.end()).await?;
-        stats.backlog_size = bytes_between(&log, oldest_unacked, log.end()).await?;
-        Ok(stats)
+        Ok(report)
+    }
+
+    pub async fn last_publish_time(&self) -> Result<u64> {
+        let (last_publish, log) =
+            self.look(|it| (it.last_publish.clone(), it.data.log.view().clone())).await?;
+        last_publish.time(&log).await
     }
 
     pub async fn internal_stats(&self) -> Result<InternalStats> {
         let describe = |segment: &mut Segment| {
-            segment.require_storage()?;
             let log = segment.data.log.view();
-            let cursors = segment
-                .subscriptions
-                .iter()
-                .map(|(name, it)| (name.to_string(), describe_cursor(log, it)));
-            let stats = build!(InternalStats {
-                entries_added_counter: log.end() - segment.end_at_load,
-                number_of_entries: log.end() - log.start(),
-                last_confirmed_entry: show_before(log, log.end()),
-                state: if segment.record.is_sealed { "Terminated" } else { "LedgerOpened" }
-                    .to_owned(),
-                cursors: cursors.collect(),
-            });
-            Ok((stats, log.clone()))
+            let state = if segment.record.is_sealed { "Terminated" } else { "LedgerOpened" };
+            let mut stats = describe_log(log, &segment.subscriptions, state);
+            stats.entries_added_counter = log.end() - segment.end_at_load;
+            segment.require_storage().map(|()| (stats, log.clone(), segment.marks.covered))
         };
-        let (mut stats, log) = self.query(describe).await?;
-        for (ledger_id, offsets) in log.ledgers().collect::<Vec<_>>() {
-            let size = bytes_between(&log, offsets.start, offsets.end).await?;
-            stats.total_size += size;
-            stats.ledgers.push(build!(internal_stats::Ledger {
-                ledger_id,
-                entries: offsets.end - offsets.start,
-                size
-            }));
-        }
-        Ok(stats)
+        let (stats, log, known) = self.look(describe).await??;
+        measure_ledgers(stats, Ruler { log: &log, known }).await
     }
 
     /// The last message that a reader would get, and whether its entry is a batch.
@@ -140,7 +132,7 @@ impl Consumer {
         let (handle, name, token) = (self.segment.clone(), self.subscription.clone(), self.token);
         async move {
             let subscription =
-                handle.stats().await?.subscriptions.remove(&*name).unwrap_or_default();
+                handle.report().await?.stats.subscriptions.remove(&*name).unwrap_or_default();
             let look = move |segment: &mut Segment| {
                 let session = segment.subscriptions.get(&name).and_then(|it| it.session.as_ref());
                 session
@@ -152,33 +144,58 @@ impl Consumer {
     }
 }
 
-/// Retention may delete what a view still lists. Asking again gives a fresh view.
-fn trimmed_meanwhile(error: Error) -> Error {
-    Error::unavailable(error.to_string())
+/// All but the ledgers' sizes.
+pub fn describe_log(
+    log: &LogView,
+    subscriptions: &HashMap<Arc<str>, Subscription>,
+    state: &str,
+) -> InternalStats {
+    build!(InternalStats {
+        number_of_entries: log.end() - log.start(),
+        last_confirmed_entry: show_before(log, log.end()),
+        state: state.to_owned(),
+        cursors: subscriptions
+            .iter()
+            .map(|(name, it)| (name.to_string(), describe_cursor(log, it)))
+            .collect(),
+    })
 }
 
-async fn bytes_between(log: &LogView, from: u64, to: u64) -> Result<u64> {
-    let (from, to) = tokio::try_join!(extent_before(log, from), extent_before(log, to))
-        .map_err(trimmed_meanwhile)?;
-    Ok(to.bytes - from.bytes)
+pub async fn measure_ledgers(mut stats: InternalStats, ruler: Ruler<'_>) -> Result<InternalStats> {
+    for (ledger_id, offsets) in ruler.log.ledgers().collect::<Vec<_>>() {
+        let size =
+            ruler.bytes_between(offsets.start, offsets.end).await.map_err(trimmed_meanwhile)?;
+        stats.total_size += size;
+        stats.ledgers.push(build!(internal_stats::Ledger {
+            ledger_id,
+            entries: offsets.end - offsets.start,
+            size
+        }));
+    }
+    Ok(stats)
+}
+
+pub fn deduplication_status(policies: &Policies) -> String {
+    if policies.deduplication == Some(true) { "Enabled" } else { "Disabled" }.to_owned()
 }
 
 impl Segment {
     fn stats_in_memory(&self) -> TopicStats {
         let traffic = &self.traffic;
-        let is_deduplicated = self.policies.deduplication == Some(true);
+
         build!(TopicStats {
             msg_rate_in: traffic.messages_in.per_second,
-            msg_rate_out: traffic.messages_out.per_second,
+            msg_rate_out: traffic.out.messages.per_second,
             msg_throughput_in: traffic.bytes_in.per_second,
-            msg_throughput_out: traffic.bytes_out.per_second,
+            msg_throughput_out: traffic.out.bytes.per_second,
             msg_in_counter: traffic.messages_in.total,
-            msg_out_counter: traffic.messages_out.total,
+            msg_out_counter: traffic.out.messages.total,
             bytes_in_counter: traffic.bytes_in.total,
-            bytes_out_counter: traffic.bytes_out.total,
+            bytes_out_counter: traffic.out.bytes.total,
             average_msg_size: traffic.bytes_in.total as f64
                 / traffic.messages_in.total.max(1) as f64,
-            deduplication_status: if is_deduplicated { "Enabled" } else { "Disabled" }.to_owned(),
+            deduplication_status: deduplication_status(&self.policies),
+            topic_creation_time_stamp: self.created_at,
             owner_broker: self.broker.info.http_address.clone(),
             publishers: self.producers.values().map(describe_producer).collect(),
             subscriptions: self
@@ -209,7 +226,15 @@ fn describe_producer(AttachedProducer { options, .. }: &AttachedProducer) -> Pub
 }
 
 fn describe_subscription(subscription: &Subscription) -> SubscriptionStats {
-    let mut stats = build!(SubscriptionStats { is_durable: subscription.is_durable() });
+    let traffic = &subscription.traffic;
+    let mut stats = build!(SubscriptionStats {
+        is_durable: subscription.is_durable(),
+        msg_rate_out: traffic.messages.per_second,
+        msg_throughput_out: traffic.bytes.per_second,
+        msg_rate_redeliver: traffic.redelivered.per_second,
+        msg_out_counter: traffic.messages.total,
+        bytes_out_counter: traffic.bytes.total,
+    });
     if let Some(session @ Session { dispatcher, consumers, .. }) = &subscription.session {
         stats.r#type = type_name(dispatcher.kind).to_owned();
         stats.msg_delayed = dispatcher.delayed_count() as u64;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::stream::FuturesUnordered;
 use geminga_proto::entry::Entry;
 use geminga_proto::versioned::Versioned;
-use geminga_proto::{Domain, Error, Result};
+use geminga_proto::{Domain, Error, Result, unix_millis};
 use geminga_raft::SessionId;
 use geminga_storage::{Log, LogView, Rollover};
 use tokio::time::Instant;
@@ -15,12 +15,13 @@ use tokio::time::Instant;
 use super::awaited_log::AwaitedLog;
 use super::compaction::{Compacted, Compaction};
 use super::cursor::Cursor;
+use super::last_publish::LastPublish;
 use super::marks::{Extent, Mark, Marks};
 use super::publish::completes_message;
 use super::state::Snapshots;
 use super::subscription::{Storage, Subscription};
 use super::{Segment, envelope};
-use crate::broker::{Broker, SegmentKey, with_quorum};
+use crate::broker::{Broker, Claim, SegmentKey, with_quorum};
 use crate::records::state_record::Record;
 use crate::records::{self, StateRecord};
 
@@ -35,7 +36,8 @@ impl Segment {
         session: SessionId,
     ) -> Result<Self> {
         let started = Instant::now();
-        let (guard, revision) = with_quorum(broker.ownership.claim(&key, session)).await?;
+        let Claim { guard, revision, was_closed } =
+            with_quorum(broker.ownership.claim(&key, session)).await?;
         // Without its policies a topic does not load, so it never runs on the defaults.
         let policies = broker.catalog.policies_in_force(&key)?;
         let is_volatile = key.topic.domain() == Domain::NonPersistent;
@@ -48,24 +50,12 @@ impl Segment {
             open(key.state_log_prefix(), STATE_ROLLOVER),
             Compacted::load(&broker, &key, &guard),
         )?;
-        let record = broker
-            .metadata
-            .get(&key.record_key())
-            .map(|it| records::Segment::from_stored(&it.value));
-        let record = record.transpose()?.unwrap_or_default();
-
-        let prefix = key.subscriptions_prefix();
-        let mut subscriptions = HashMap::new();
-        for (key, stored) in broker.metadata.list(&prefix) {
-            let record = records::Subscription::from_stored(&stored.value)?;
-            let storage = Storage::Durable(record.id(stored.stat));
-            let subscription = Subscription::new(
-                broker.unique_number(),
-                storage,
-                Cursor::starting_at(record.start),
-            );
-            subscriptions.insert(Arc::from(&key[prefix.len()..]), subscription);
-        }
+        let (record, _) = broker.catalog.read::<records::Segment>(&key.record_key())?.unzip();
+        let record = record.unwrap_or_default();
+        let created_at = broker.catalog.topic_of(&key)?.stat.ctime;
+        let (summary, _) = broker.catalog.summary(&key)?;
+        let saved = summary.last_publish.unwrap_or_default();
+        let mut subscriptions = stored_subscriptions(&broker, &key)?;
         let mut marks = replay_state(state.view(), &mut subscriptions).await?;
         let broker_time = replay_tail(data.view(), &mut marks).await?;
 
@@ -87,7 +77,19 @@ impl Segment {
             traffic: Default::default(),
             next_due: None,
             background: FuturesUnordered::new(),
+            metadata_writes: 0,
             is_enforcing: false,
+            is_starting: false,
+            last_publish: if is_volatile {
+                LastPublish::without_recovery(saved)
+            } else {
+                LastPublish::new(saved)
+            },
+            // An owner that did not close it may have had clients to the last.
+            active_at: if was_closed { summary.active_at.max(created_at) } else { unix_millis() },
+            was_used: false,
+            last_measured: Default::default(),
+            created_at,
             last_in_touch: Instant::now(),
             ending: None,
             broker,
@@ -103,7 +105,24 @@ impl Segment {
     }
 }
 
-async fn replay_state(
+/// Each with its cursor where it began.
+pub fn stored_subscriptions(
+    broker: &Broker,
+    key: &SegmentKey,
+) -> Result<HashMap<Arc<str>, Subscription>> {
+    let prefix = key.subscriptions_prefix();
+    let mut subscriptions = HashMap::new();
+    for (key, stored) in broker.metadata.list(&prefix) {
+        let record = records::Subscription::from_stored(&stored.value)?;
+        let storage = Storage::Durable(record.id(stored.stat));
+        let subscription =
+            Subscription::new(broker.unique_number(), storage, Cursor::starting_at(record.start));
+        subscriptions.insert(Arc::from(&key[prefix.len()..]), subscription);
+    }
+    Ok(subscriptions)
+}
+
+pub async fn replay_state(
     log: &LogView,
     subscriptions: &mut HashMap<Arc<str>, Subscription>,
 ) -> Result<Marks> {

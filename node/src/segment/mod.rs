@@ -3,6 +3,8 @@
 mod access;
 mod acks;
 mod awaited_log;
+mod closed;
+mod closing;
 mod compaction;
 mod consumer;
 mod cursor;
@@ -11,14 +13,17 @@ mod dispatcher;
 mod envelope;
 mod handle;
 mod inspect;
+mod last_publish;
 mod load;
 mod marks;
+mod measure;
 mod policy;
 mod producer;
 mod publish;
 mod search;
 mod state;
 mod subscription;
+mod task;
 mod traffic;
 
 use std::collections::{HashMap, VecDeque};
@@ -31,23 +36,31 @@ use futures::{FutureExt, StreamExt};
 use geminga_proto::v1::Policies;
 use geminga_proto::{Error, Result, unix_millis};
 use geminga_raft::{Stat, Txn};
-use tokio::sync::mpsc;
+
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
+pub use closed::{ClosedSegment, Inspection};
 pub use consumer::{Ack, Consumer, ConsumerOptions, Delivery, Event};
-pub use handle::{Attachment, ClientInfo, Release, SegmentHandle};
+pub use handle::{Attachment, ClientInfo, SegmentHandle, WeakHandle};
+pub use inspect::Report;
+pub use policy::has_work;
 pub use producer::{Producer, ProducerOptions, Receipt, Resume};
 pub use search::Target;
+pub use traffic::LATENCY_BUCKETS;
 
 use crate::broker::{Broker, SegmentKey};
 use crate::records;
+use crate::time::ago;
 use access::{AttachedProducer, Candidate};
 use awaited_log::AwaitedLog;
+use closing::Closing;
 use compaction::Compaction;
-use handle::Reply;
+use last_publish::LastPublish;
 use marks::{Extent, Marks};
+use measure::LastMeasured;
 use state::Snapshots;
 use subscription::Subscription;
+use task::{Inbox, Request};
 use traffic::Traffic;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -66,6 +79,12 @@ pub struct Segment {
     /// A non-persistent topic's: its logs store nothing, and its entries live in the cache.
     is_volatile: bool,
     record: records::Segment,
+    created_at: u64,
+    last_publish: LastPublish,
+    /// When a client last used it, by the wall clock, and whether one has since it was loaded.
+    active_at: u64,
+    was_used: bool,
+    last_measured: LastMeasured,
     /// As of the last tick or attachment.
     policies: Policies,
 
@@ -95,67 +114,64 @@ pub struct Segment {
 
     /// Reads and metadata writes in progress: about one for each subscription and attachment.
     background: FuturesUnordered<BoxFuture<'static, Job>>,
+    metadata_writes: usize,
     is_enforcing: bool,
+    /// Requests wait for the policies' first verdict, as much may have expired while it was closed.
+    is_starting: bool,
     /// When this node was last seen to reach a Raft leader or a quorum of bookies.
     last_in_touch: Instant,
     ending: Option<Ending>,
 }
 
 enum Ending {
-    Closing { release: Release, reply: Reply<()>, since: Instant },
+    Closing(Closing),
     Failed(Error),
 }
 
 impl Segment {
     /// Serves until the segment is closed or fails.
-    async fn run(mut self, inbox: &mut mpsc::UnboundedReceiver<Job>) -> Result<Reply<()>> {
+    async fn run(&mut self, inbox: &mut Inbox) -> Result<Closing> {
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut jobs = Vec::new();
+        self.enforce_policies();
+        self.is_starting = self.is_enforcing;
         loop {
             let due_in =
                 self.next_due.map(|due| Duration::from_millis(due.saturating_sub(unix_millis())));
             tokio::select! {
-                _ = inbox.recv_many(&mut jobs, JOBS_PER_TURN), if self.ending.is_none() => {}
-                Some(job) = self.background.next() => jobs.push(job),
+                Some(first) = inbox.next(), if self.ending.is_none() && !self.is_starting => self.take_requests(first, inbox),
+                Some(job) = self.background.next() => if self.ending.is_none() { job(self) },
                 confirmed = self.data.log.progress() => self.on_entries_confirmed(confirmed?),
                 confirmed = self.state.log.progress() => drop(confirmed?),
                 _ = ticks.tick() => self.on_tick(),
                 () = async { sleep(due_in.unwrap_or_default().min(TICK)).await }, if due_in.is_some() => self.dispatch_all(),
             }
-            for job in jobs.drain(..) {
-                // A dropped job's caller learns why from the handle.
-                if self.ending.is_none() {
-                    job(&mut self);
-                }
-            }
             while let Some(job) = self.data.next_ready().or_else(|| self.state.next_ready()) {
-                job(&mut self);
+                job(self);
             }
 
             let is_closed = self.data.log.is_closed() && self.state.log.is_closed();
             match self.ending.take_if(|ending| is_closed || matches!(ending, Ending::Failed(_))) {
                 Some(Ending::Failed(error)) => return Err(error),
-                Some(Ending::Closing { release: Release::WithSession, reply, .. }) => {
-                    return Ok(reply);
-                }
-                Some(Ending::Closing { release: Release::Now, reply, .. }) => {
-                    let release = self.guard.clone().delete(self.key.owner_key());
-                    return self.broker.metadata.commit(release).await.map(|_| reply);
-                }
+                Some(Ending::Closing(closing)) => return self.release().await.map(|()| closing),
                 None => {}
             }
         }
     }
 
-    /// Takes no more requests, finishes those under way, and closes both logs.
-    fn close(&mut self, release: Release, reply: Reply<()>) {
-        self.ending = Some(Ending::Closing { release, reply, since: Instant::now() });
-        self.data.log.close();
-        self.data.when_confirmed(|segment| {
-            segment.save_marks();
-            segment.state.log.close();
-        });
+    /// Those that come after a close stay in the inbox.
+    fn take_requests(&mut self, first: Request, inbox: &mut Inbox) {
+        let (now, mut next) = (unix_millis(), Some(first));
+        for taken in 1.. {
+            let Some(Request { job, is_use }) = next else { break };
+            if is_use {
+                (self.active_at, self.was_used) = (now, true);
+            }
+            job(self);
+            next = (self.ending.is_none() && taken < JOBS_PER_TURN)
+                .then(|| inbox.try_next())
+                .flatten();
+        }
     }
 
     /// Drops the segment. Its next load recovers whatever was stored.
@@ -165,7 +181,7 @@ impl Segment {
 
     fn on_tick(&mut self) {
         let closing_since = match self.ending {
-            Some(Ending::Closing { since, .. }) => Some(since),
+            Some(Ending::Closing(Closing { since, .. })) => Some(since),
             _ => None,
         };
         let limit = self.broker.settings.write_timeout;
@@ -185,6 +201,10 @@ impl Segment {
             self.marks.expire(idle_before, |name| self.producers.contains_key(name));
             self.subscriptions.retain(|_, subscription| !subscription.is_abandoned());
             self.traffic.tick();
+            self.subscriptions.values_mut().for_each(|subscription| subscription.traffic.tick());
+            if self.is_in_use() {
+                self.active_at = unix_millis();
+            }
             match self.refresh_policies() {
                 Ok(()) => self.enforce_policies(),
                 Err(error) => self.fail(error),
@@ -193,16 +213,15 @@ impl Segment {
     }
 
     fn require_storage(&self) -> Result<()> {
-        match self.is_volatile {
-            true => Err(Error::invalid("a non-persistent topic stores no messages")),
-            false => Ok(()),
-        }
+        if self.is_volatile { Err(stores_nothing()) } else { Ok(()) }
     }
 
     /// Commits a transaction that starts with the guard. If that fails, so does the segment.
     fn write_metadata(&mut self, txn: Txn, then: impl FnOnce(&mut Self, Stat) + Send + 'static) {
         let metadata = self.broker.metadata.clone();
+        self.metadata_writes += 1;
         self.in_background(async move { metadata.commit(txn).await }, |segment, outcome| {
+            segment.metadata_writes -= 1;
             match outcome {
                 Ok(Ok(stat)) => then(segment, stat),
                 Ok(Err(_)) => segment.fail(Error::unavailable("another owner has taken over")),
@@ -228,7 +247,6 @@ impl Drop for Segment {
     }
 }
 
-/// The wall clock's reading that long ago.
-fn ago(duration: Duration) -> u64 {
-    unix_millis().saturating_sub(duration.as_millis().try_into().unwrap_or(u64::MAX))
+fn stores_nothing() -> Error {
+    Error::invalid("a non-persistent topic stores no messages")
 }

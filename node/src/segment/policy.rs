@@ -5,12 +5,19 @@ use std::time::Duration;
 use geminga_proto::v1::Policies;
 use geminga_proto::v1::policies::backlog_quota::Action;
 use geminga_proto::v1::policies::{BacklogQuota, Retention};
+use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, ErrorKind, Result};
 use geminga_storage::LogView;
 
+use super::Segment;
 use super::cursor::Cursor;
-use super::search::{extent_before, first_where};
-use super::{Segment, ago};
+use super::search::{Ruler, first_where};
+use crate::records::Summary;
+use crate::records::summary::Measures;
+use crate::settings::Settings;
+use crate::time::ago;
+
+const VISITS_PER_TTL: u32 = 10;
 
 /// What the policies that need entries read have to say.
 #[derive(Default)]
@@ -20,6 +27,8 @@ struct Verdict {
     /// The entries below this are over the retention's size.
     excess_below: u64,
     refusal: Option<Error>,
+    /// The policies are known to be current, and the last publish time has been recovered.
+    may_trim: bool,
 }
 
 impl Segment {
@@ -47,28 +56,31 @@ impl Segment {
         let durable = self.subscriptions.values().filter(|subscription| subscription.is_durable());
         let backlog_from = durable.map(|it| it.cursor.floor()).fold(log.end(), u64::min);
         let first_ledger_end = self.data.log.trim_point_after_one();
+        let last_publish = self.last_publish.clone();
         let judge = async move {
-            let verdict = judge(&log, &policies, backlog_from).await?;
+            let mut verdict = judge(&log, &policies, backlog_from).await?;
             // The local replica could be missing a change that keeps data for longer.
             if can_trim
                 || verdict.expire_below > backlog_from
                 || first_ledger_end.is_some_and(|end| verdict.excess_below >= end)
             {
                 metadata.catch_up().await;
+                last_publish.time(&log).await?;
+                verdict.may_trim = true;
             }
             Ok(verdict)
         };
         self.in_background(judge, move |segment, verdict: Result<Verdict>| {
-            segment.is_enforcing = false;
+            (segment.is_enforcing, segment.is_starting) = (false, false);
             match segment.refresh_policies().and(verdict) {
-                Ok(verdict) if segment.policies == policies => segment.carry_out(verdict, can_trim),
+                Ok(verdict) if segment.policies == policies => segment.carry_out(verdict),
                 Ok(_) => {}
                 Err(error) => tracing::warn!(%error, "cannot apply the topic's policies"),
             }
         });
     }
 
-    fn carry_out(&mut self, verdict: Verdict, may_trim_by_time: bool) {
+    fn carry_out(&mut self, verdict: Verdict) {
         let expiring = self
             .subscriptions
             .iter()
@@ -82,39 +94,71 @@ impl Segment {
         }
 
         let excess = verdict.excess_below;
-        let point = if may_trim_by_time {
-            self.trim_point(excess)
-        } else {
-            self.trim_point(excess).min(excess)
-        };
-        if self.data.log.trim_point(point, u64::MAX) > self.data.log.view().start() {
+        let point = self.trim_point(excess);
+        if verdict.may_trim && point > self.data.log.view().start() {
             // The acks and the marks that allow this must be durable before the entries go.
             self.save_marks();
             self.state.when_confirmed(move |segment| {
-                segment.data.log.trim(point.min(segment.trim_point(excess)))
+                // The last message may be among them.
+                let last_publish =
+                    Some(segment.last_publish.to_record(segment.marks.covered.entries));
+                let summary =
+                    Summary { last_publish, active_at: segment.active_at, measures: None };
+                let (key, point) =
+                    (segment.key.summary_key(), point.min(segment.trim_point(excess)));
+                segment.data.log.trim_with(point, |txn| txn.put(key, summary.to_stored()));
             });
         }
     }
 
     /// Where the data log could start, by what is in memory.
     fn trim_point(&self, excess_below: u64) -> u64 {
-        let default = geminga_proto::build!(Retention {
-            seconds: Some(self.broker.settings.retention.as_secs())
-        });
         let needed_from =
             (self.subscriptions.values().map(|subscription| subscription.needed_from()))
                 .chain(self.compaction.needed_from())
                 .fold(self.marks.covered.entries, u64::min);
-        let closed_by = self
-            .policies
-            .retention
-            .unwrap_or(default)
+        let closed_by = retention(&self.policies, &self.broker.settings)
             .seconds
             .map_or(0, |it| ago(Duration::from_secs(it)));
         let log = &self.data.log;
         log.trim_point(needed_from, closed_by)
             .max(log.trim_point(needed_from.min(excess_below), u64::MAX))
     }
+}
+
+fn retention(policies: &Policies, settings: &Settings) -> Retention {
+    let default =
+        || geminga_proto::build!(Retention { seconds: Some(settings.retention.as_secs()) });
+    policies.retention.unwrap_or_else(default)
+}
+
+/// Whether the policies would ack or delete anything of a segment that was closed at `closed_at`.
+pub fn has_work(
+    measures: &Measures,
+    closed_at: u64,
+    policies: &Policies,
+    settings: &Settings,
+) -> bool {
+    let evicting = |quota: Option<BacklogQuota>| {
+        quota.filter(|it| it.action() == Action::EvictBacklog).map(|it| it.limit)
+    };
+    let mut ages = policies
+        .ttl_seconds
+        .filter(|&ttl| ttl > 0)
+        .into_iter()
+        .chain(evicting(policies.backlog_seconds));
+    // A backlog expires entry by entry, which is not worth a load each time.
+    let has_expired = |age: Duration| {
+        closed_at <= ago(age / VISITS_PER_TTL)
+            && measures.oldest_unacked_time.is_some_and(|time| time <= ago(age))
+    };
+    let Retention { seconds, bytes, .. } = retention(policies, settings);
+    ages.any(|seconds| has_expired(Duration::from_secs(seconds)))
+        || evicting(policies.backlog_bytes).is_some_and(|limit| measures.backlog_size > limit)
+        || measures.spare.is_some_and(|spare| {
+            seconds.is_some_and(|it| spare.close_time <= ago(Duration::from_secs(it)))
+                || bytes.is_some_and(|it| spare.acked_bytes > it)
+        })
 }
 
 async fn judge(log: &LogView, policies: &Policies, backlog_from: u64) -> Result<Verdict> {
@@ -124,7 +168,7 @@ async fn judge(log: &LogView, policies: &Policies, backlog_from: u64) -> Result<
         first_where(log, backlog_from, |envelope, _| Ok(envelope.broker_time > time)).await
     };
     let first_within = async |bytes: u64, from, upto| {
-        let end = extent_before(log, upto).await?.bytes;
+        let end = Ruler::new(log).extent_before(upto).await?.bytes;
         first_where(log, from, |envelope, _| Ok(end.saturating_sub(envelope.first_byte) <= bytes))
             .await
     };
@@ -145,7 +189,8 @@ async fn judge(log: &LogView, policies: &Policies, backlog_from: u64) -> Result<
         verdict.apply(quota, "seconds", first_younger_than(quota.limit).await?, backlog_from);
     }
     if let Some(bytes) = policies.retention.and_then(|retention| retention.bytes) {
-        verdict.excess_below = first_within(bytes, log.start(), backlog_from).await?;
+        verdict.excess_below =
+            first_within(bytes, log.start(), backlog_from.max(verdict.expire_below)).await?;
     }
     // Where nothing is too old, a search ends where it began. That must not hold back a cursor
     // that is before the log's start, or has been moved back meanwhile.

@@ -41,6 +41,12 @@ impl Segment {
             // Behind the receipts of what was accepted before it.
             Err(error) => return self.data.when_confirmed(|_| _ = reply.send(Err(error))),
         };
+        let stored =
+            publish.entries.iter().zip(&offsets).filter(|(_, (_, offset))| offset.is_some());
+        let publish_time = stored
+            .map(|(entry, _)| entry)
+            .rfind(|entry| completes_message(entry))
+            .map(Entry::publish_time);
         let Publish { name, budget, .. } = publish;
         let (extent, started) = (self.appended, Instant::now());
         // A duplicate's receipt waits here too, so it never precedes its original's.
@@ -52,7 +58,10 @@ impl Segment {
                 position: offset.and_then(|offset| log.position(offset)),
             });
             _ = reply.send(Ok(receipts.collect()));
-            metrics::histogram!("geminga_publish_seconds").record(started.elapsed());
+            segment
+                .traffic
+                .count_write(extent.entries - segment.marks.covered.entries, started.elapsed());
+            publish_time.into_iter().for_each(|time| segment.last_publish.set(time));
             mark.into_iter().for_each(|mark| segment.marks.set(name.clone(), mark));
             segment.advance_marks(extent);
         });

@@ -127,49 +127,79 @@ pub async fn first_where(
     Ok(low)
 }
 
-/// How much the segment had stored before `offset`, or before its start if that is later.
-pub async fn extent_before(log: &LogView, offset: u64) -> Result<Extent> {
-    let offset = offset.max(log.start());
-    if offset < log.end() {
-        let (envelope, _) = envelope::unwrap(&log.read_one(offset).await?)?;
-        return Ok(Extent {
-            entries: offset,
-            messages: envelope.first_index,
-            bytes: envelope.first_byte,
-        });
-    }
-    match log.end().checked_sub(1).filter(|&last| last >= log.start()) {
-        Some(last) => envelope::unwrap(&log.read_one(last).await?)
-            .map(|(it, entry)| Extent::after(last, &it, entry.len())),
-        // With nothing stored, every difference of extents is zero.
-        None => Ok(Extent::default()),
-    }
+/// Measures stretches of a log by the running totals in its envelopes.
+#[derive(Clone, Copy)]
+pub struct Ruler<'a> {
+    pub log: &'a LogView,
+    /// One extent that needs no reading.
+    pub known: Extent,
 }
 
-/// How many messages a cursor has not acked.
-pub async fn count_backlog(log: &LogView, cursor: &Cursor) -> Result<u64> {
-    let first = cursor.floor().max(log.start());
-    let holes_end = cursor.last_touched().map_or(first, |last| first.max(last + 1));
-    let (start, middle, end) = tokio::try_join!(
-        extent_before(log, first),
-        extent_before(log, holes_end),
-        extent_before(log, log.end())
-    )?;
-    let mut backlog = end.messages - middle.messages;
-    if middle.messages - start.messages == holes_end - first {
-        // One message to an entry, so nothing needs reading.
-        return Ok(backlog + (holes_end - first) - cursor.acked_entries_from(first));
+impl<'a> Ruler<'a> {
+    pub fn new(log: &'a LogView) -> Self {
+        Self { log, known: Extent::default() }
     }
-    let mut offset = cursor.next_unacked(first);
-    while offset < holes_end {
-        for stored in log.read(offset..holes_end).await? {
-            backlog +=
-                u64::from(cursor.unacked_count(offset, envelope::unwrap(&stored)?.0.message_count));
-            offset += 1;
+
+    pub async fn bytes_between(self, from: u64, to: u64) -> Result<u64> {
+        let (from, to) = tokio::try_join!(self.extent_before(from), self.extent_before(to))?;
+        Ok(to.bytes - from.bytes)
+    }
+
+    /// How much the segment had stored before `offset`, or before its start if that is later.
+    pub async fn extent_before(self, offset: u64) -> Result<Extent> {
+        let log = self.log;
+        let offset = offset.max(log.start());
+        if let Some(known) =
+            [Extent::default(), self.known].into_iter().find(|it| it.entries == offset)
+        {
+            return Ok(known);
         }
-        offset = cursor.next_unacked(offset);
+        if offset < log.end() {
+            let (envelope, _) = envelope::unwrap(&log.read_one(offset).await?)?;
+            return Ok(Extent {
+                entries: offset,
+                messages: envelope.first_index,
+                bytes: envelope.first_byte,
+            });
+        }
+        match log.end().checked_sub(1).filter(|&last| last >= log.start()) {
+            Some(last) => envelope::unwrap(&log.read_one(last).await?)
+                .map(|(it, entry)| Extent::after(last, &it, entry.len())),
+            // With nothing stored, every difference of extents is zero.
+            None => Ok(Extent::default()),
+        }
     }
-    Ok(backlog)
+
+    /// How many messages a cursor has not acked.
+    pub async fn count_backlog(self, cursor: &Cursor) -> Result<u64> {
+        let log = self.log;
+        let first = cursor.floor().max(log.start());
+        if first >= log.end() {
+            return Ok(0);
+        }
+        let holes_end = cursor.last_touched().map_or(first, |last| first.max(last + 1));
+        let (start, middle, end) = tokio::try_join!(
+            self.extent_before(first),
+            self.extent_before(holes_end),
+            self.extent_before(log.end())
+        )?;
+        let mut backlog = end.messages - middle.messages;
+        if middle.messages - start.messages == holes_end - first {
+            // One message to an entry, so nothing needs reading.
+            return Ok(backlog + (holes_end - first) - cursor.acked_entries_from(first));
+        }
+        let mut offset = cursor.next_unacked(first);
+        while offset < holes_end {
+            for stored in log.read(offset..holes_end).await? {
+                backlog += u64::from(
+                    cursor.unacked_count(offset, envelope::unwrap(&stored)?.0.message_count),
+                );
+                offset += 1;
+            }
+            offset = cursor.next_unacked(offset);
+        }
+        Ok(backlog)
+    }
 }
 
 pub struct Found {

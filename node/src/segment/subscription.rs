@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use geminga_proto::v1::{Progress, SubscriptionType};
 use geminga_proto::versioned::Versioned;
-use geminga_proto::{Error, ErrorKind, Result, check_label};
+use geminga_proto::{Error, ErrorKind, Result, check_label, unix_millis};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -16,6 +16,7 @@ use super::cursor::Cursor;
 use super::delivery::Window;
 use super::dispatcher::{Dispatcher, Member, Token};
 use super::handle::Reply;
+use super::traffic::Outflow;
 use super::{ConsumerOptions, Job, Segment, SegmentHandle, Target};
 use crate::records;
 
@@ -32,6 +33,7 @@ pub struct Subscription {
     pub redeliveries: BTreeMap<u64, u32>,
     /// Present while there are consumers.
     pub session: Option<Session>,
+    pub traffic: Outflow,
 }
 
 pub enum Storage {
@@ -67,6 +69,7 @@ impl Subscription {
             generation: 0,
             redeliveries: BTreeMap::new(),
             session: None,
+            traffic: Outflow::default(),
         }
     }
 
@@ -298,10 +301,11 @@ impl Segment {
 
     pub(super) fn detach_consumer(&mut self, name: &Arc<str>, token: Token) {
         let Some(subscription) = self.subscriptions.get_mut(name) else { return };
-        if subscription.remove_consumer(token).is_some()
-            && subscription.session.is_none()
-            && !subscription.is_durable()
-        {
+        if subscription.remove_consumer(token).is_none() {
+            return;
+        }
+        self.active_at = unix_millis();
+        if subscription.session.is_none() && !subscription.is_durable() {
             self.subscriptions.remove(name);
         }
         self.dispatch(name);

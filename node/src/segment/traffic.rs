@@ -1,9 +1,25 @@
 //! How much a segment has taken in and sent out since it was loaded.
 
+use std::time::Duration;
+
 use super::Delivery;
 
 /// Each second's count has this weight in a rate, which so follows about the last ten.
 const SMOOTHING: f64 = 0.2;
+
+/// Pulsar's buckets for write latency: each one's name, and its upper end in microseconds.
+pub const LATENCY_BUCKETS: [(&str, u128); 10] = [
+    ("le_0_5", 500),
+    ("le_1", 1000),
+    ("le_5", 5000),
+    ("le_10", 10_000),
+    ("le_20", 20_000),
+    ("le_50", 50_000),
+    ("le_100", 100_000),
+    ("le_200", 200_000),
+    ("le_1000", 1_000_000),
+    ("overflow", u128::MAX),
+];
 
 #[derive(Default)]
 pub struct Meter {
@@ -12,12 +28,48 @@ pub struct Meter {
     at_last_tick: u64,
 }
 
+impl Meter {
+    fn tick(&mut self) {
+        let counted = self.total - std::mem::replace(&mut self.at_last_tick, self.total);
+        self.per_second += (counted as f64 - self.per_second) * SMOOTHING;
+    }
+}
+
+/// Of one subscription, or of all.
+#[derive(Default)]
+pub struct Outflow {
+    pub messages: Meter,
+    pub bytes: Meter,
+    pub redelivered: Meter,
+}
+
+impl Outflow {
+    /// Returns the number of messages.
+    pub fn count(&mut self, deliveries: &[Delivery]) -> u64 {
+        let before = self.messages.total;
+        for delivery in deliveries {
+            self.messages.total += u64::from(delivery.cost);
+            self.bytes.total += delivery.data.len() as u64;
+            self.redelivered.total +=
+                u64::from(delivery.cost) * u64::from(delivery.redelivery_count > 0);
+        }
+        self.messages.total - before
+    }
+
+    /// Called once a second.
+    pub fn tick(&mut self) {
+        [&mut self.messages, &mut self.bytes, &mut self.redelivered]
+            .into_iter()
+            .for_each(Meter::tick);
+    }
+}
+
 #[derive(Default)]
 pub struct Traffic {
     pub messages_in: Meter,
     pub bytes_in: Meter,
-    pub messages_out: Meter,
-    pub bytes_out: Meter,
+    pub out: Outflow,
+    writes: [Meter; LATENCY_BUCKETS.len()],
 }
 
 impl Traffic {
@@ -28,21 +80,26 @@ impl Traffic {
         metrics::counter!("geminga_bytes_in_total").increment(bytes);
     }
 
+    pub fn count_write(&mut self, entries: u64, took: Duration) {
+        self.writes[LATENCY_BUCKETS.partition_point(|&(_, most)| most < took.as_micros())].total +=
+            entries;
+        metrics::histogram!("geminga_publish_seconds").record(took);
+    }
+
     pub fn count_out(&mut self, deliveries: &[Delivery]) {
-        let messages = deliveries.iter().map(|delivery| u64::from(delivery.cost)).sum();
-        self.messages_out.total += messages;
-        self.bytes_out.total +=
-            deliveries.iter().map(|delivery| delivery.data.len() as u64).sum::<u64>();
-        metrics::counter!("geminga_messages_out_total").increment(messages);
+        metrics::counter!("geminga_messages_out_total").increment(self.out.count(deliveries));
+    }
+
+    pub fn writes_per_minute(&self) -> [f64; LATENCY_BUCKETS.len()] {
+        self.writes.each_ref().map(|meter| meter.per_second * 60.0)
     }
 
     /// Called once a second.
     pub fn tick(&mut self) {
-        for meter in
-            [&mut self.messages_in, &mut self.bytes_in, &mut self.messages_out, &mut self.bytes_out]
-        {
-            let counted = meter.total - std::mem::replace(&mut meter.at_last_tick, meter.total);
-            meter.per_second += (counted as f64 - meter.per_second) * SMOOTHING;
-        }
+        [&mut self.messages_in, &mut self.bytes_in]
+            .into_iter()
+            .chain(&mut self.writes)
+            .for_each(Meter::tick);
+        self.out.tick();
     }
 }

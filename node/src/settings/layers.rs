@@ -36,6 +36,7 @@ impl Sources {
         for (flag, key, value) in &self.flags {
             apply(&mut settings, key, value, str::to_owned).map_err(|error| error.context(flag))?;
         }
+        settings.inactive_topics.check()?;
         Ok(settings)
     }
 }

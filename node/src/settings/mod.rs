@@ -1,5 +1,6 @@
 //! A node's settings: what they are, their defaults, and the form of each value.
 
+mod inactive;
 mod layers;
 mod topology;
 
@@ -14,6 +15,7 @@ use geminga_raft::NodeId;
 use geminga_storage::Rollover;
 use tracing::level_filters::LevelFilter;
 
+pub use inactive::{InactiveTopics, Inactivity, Mode};
 pub use layers::Sources;
 pub use topology::Topology;
 
@@ -42,6 +44,8 @@ pub struct Settings {
     pub producer_expiry: Duration,
     pub rollover: Rollover,
     pub retention: Duration,
+    pub inactive_topics: InactiveTopics,
+    pub topic_metrics: bool,
     pub log_level: LevelFilter,
     pub log_json: bool,
 }
@@ -75,6 +79,8 @@ impl Default for Settings {
                 max_age: Duration::from_secs(4 * HOUR),
             },
             retention: Duration::from_secs(7 * 24 * HOUR),
+            inactive_topics: InactiveTopics::default(),
+            topic_metrics: true,
             log_level: LevelFilter::INFO,
             log_json: false,
         }
@@ -89,6 +95,15 @@ type Setter = fn(&mut Settings, &str) -> Parsed<()>;
 const ALIASES: &[(&str, &str)] = &[
     ("maxMessageSize", "broker.max_message_size"),
     ("maxUnackedMessagesPerConsumer", "broker.max_unacked_messages"),
+    ("brokerCloseInactiveTopicsEnabled", "inactive_topics.close_enabled"),
+    ("brokerDeleteInactiveTopicsEnabled", "inactive_topics.delete_enabled"),
+    ("brokerDeleteInactiveTopicsMode", "inactive_topics.mode"),
+    ("brokerDeleteInactiveTopicsFrequencySeconds", "inactive_topics.frequency_seconds"),
+    (
+        "brokerDeleteInactiveTopicsMaxInactiveDurationSeconds",
+        "inactive_topics.max_inactive_duration_seconds",
+    ),
+    ("exposeTopicLevelMetricsInPrometheus", "metrics.per_topic"),
 ];
 
 const KEYS: &[(&str, Setter)] = &[
@@ -100,7 +115,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("listen.grpc_port", |s, v| port(v).map(|port| s.grpc_port = port)),
     ("listen.http_port", |s, v| port(v).map(|port| s.http_port = port)),
     ("listen.peer_port", |s, v| port(v).map(|port| s.peer_port = Some(port))),
-    ("listen.relay", |s, v| one_of(v, &["true", "false"]).map(|it| s.relay = it == "true")),
+    ("listen.relay", |s, v| boolean(v).map(|it| s.relay = it)),
     ("cluster.name", |s, v| {
         let expected = |_| "letters, digits and - _ = : .".into();
         geminga_proto::check_tenant(v).map(|()| s.cluster_name = v.to_owned()).map_err(expected)
@@ -124,6 +139,22 @@ const KEYS: &[(&str, Setter)] = &[
     ("ledger.max_bytes", |s, v| count(v, 1).map(|it| s.rollover.max_bytes = it)),
     ("ledger.max_age_seconds", |s, v| seconds(v, 1).map(|it| s.rollover.max_age = it)),
     ("retention.seconds", |s, v| seconds(v, 0).map(|it| s.retention = it)),
+    ("inactive_topics.close_enabled", |s, v| {
+        boolean(v).map(|it| s.inactive_topics.close_enabled = it)
+    }),
+    ("inactive_topics.delete_enabled", |s, v| {
+        boolean(v).map(|it| s.inactive_topics.delete_enabled = it)
+    }),
+    ("inactive_topics.mode", |s, v| mode(v).map(|it| s.inactive_topics.mode = it)),
+    ("inactive_topics.frequency_seconds", |s, v| {
+        seconds(v, 1).map(|it| s.inactive_topics.frequency = it)
+    }),
+    ("inactive_topics.max_inactive_duration_seconds", |s, v| {
+        // Pulsar's own file leaves it empty.
+        let given = (!v.is_empty()).then(|| seconds(v, 1));
+        given.transpose().map(|it| s.inactive_topics.max_duration = it)
+    }),
+    ("metrics.per_topic", |s, v| boolean(v).map(|it| s.topic_metrics = it)),
     ("log.level", |s, v| {
         one_of(v, &["off", "error", "warn", "info", "debug", "trace"])
             .map(|level| s.log_level = level.parse().expect("each is a level's name"))
@@ -142,6 +173,15 @@ fn count(value: &str, least: u64) -> Parsed<u64> {
 
 fn seconds(value: &str, least: u64) -> Parsed<Duration> {
     count(value, least).map(Duration::from_secs)
+}
+
+fn boolean(value: &str) -> Parsed<bool> {
+    one_of(value, &["true", "false"]).map(|it| it == "true")
+}
+
+fn mode(value: &str) -> Parsed<Mode> {
+    let name = one_of(value, &Mode::ALL.map(Mode::name))?;
+    Ok(Mode::ALL.into_iter().find(|mode| mode.name() == name).expect("it is one of the names"))
 }
 
 fn port(value: &str) -> Parsed<u16> {

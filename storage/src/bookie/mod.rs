@@ -98,6 +98,7 @@ impl Bookie {
     /// At least one entry from the start of `range`, and about a frame's worth at most.
     pub(crate) async fn read(&self, ledger: LedgerId, range: Range<u64>) -> Result<Vec<Bytes>> {
         let _turn = self.reads.acquire().await;
+        metrics::counter!("geminga_bookie_reads_total").increment(1);
         let (store, first) = (self.store.clone(), range.start);
         match blocking(move || store.read(ledger, range)).await {
             Ok(entries) if entries.is_empty() => {
@@ -110,6 +111,15 @@ impl Bookie {
                 Err(storage_error(error))
             }
         }
+    }
+
+    pub(crate) async fn length(&self, ledger: LedgerId) -> Result<u64> {
+        let _turn = self.reads.acquire().await;
+        let index = self.store.index.clone();
+        blocking(move || index.ledger(ledger))
+            .await
+            .map(|state| state.length)
+            .map_err(storage_error)
     }
 
     /// Rewrites and removes the files that are mostly dead.

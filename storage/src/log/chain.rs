@@ -57,6 +57,10 @@ impl Ledger {
         self.closed.map(|closed| closed.length)
     }
 
+    pub(super) fn close_time(&self) -> Option<u64> {
+        self.closed.map(|closed| closed.time)
+    }
+
     /// The offset after its last entry, if it was closed at or before `time`.
     pub(super) fn end_if_closed_by(&self, time: u64) -> Option<u64> {
         let closed = self.closed.filter(|closed| closed.time <= time)?;
@@ -108,15 +112,6 @@ impl Chain {
         format!("{}ledgers/{:016x}", self.prefix, ledger.first_offset)
     }
 
-    fn start_key(&self) -> String {
-        format!("{}start", self.prefix)
-    }
-
-    pub fn start(&self) -> Result<u64> {
-        let record = self.metadata.get(&self.start_key());
-        record.map_or(Ok(0), |record| Ok(pb::LogStart::from_stored(&record.value)?.offset))
-    }
-
     /// In one transaction, closes a ledger at a length, and opens one at an offset on an ensemble.
     /// Returns what now stands in their place.
     pub async fn roll(
@@ -150,10 +145,9 @@ impl Chain {
         Ok(written)
     }
 
-    /// Deletes the oldest ledgers, after which the log starts at `start`.
-    pub async fn trim(&self, ledgers: &[Ledger], start: u64) -> Result<()> {
-        let txn =
-            self.guard.clone().put(self.start_key(), pb::LogStart { offset: start }.to_stored());
+    /// Deletes the oldest ledgers, after which the log starts at `start`. `txn` holds the guard.
+    pub async fn trim(&self, txn: Txn, ledgers: &[Ledger], start: u64) -> Result<()> {
+        let txn = txn.put(start_key(&self.prefix), pb::LogStart { offset: start }.to_stored());
         self.commit(ledgers.iter().fold(txn, |txn, ledger| self.remove(txn, ledger)))
             .await
             .map(drop)
@@ -166,6 +160,16 @@ impl Chain {
     async fn commit(&self, txn: Txn) -> Result<Stat> {
         self.metadata.commit(txn).await?.map_err(|_| taken_over())
     }
+}
+
+fn start_key(prefix: &str) -> String {
+    format!("{prefix}start")
+}
+
+/// How far the log at `prefix` has been trimmed.
+pub(super) fn stored_start(metadata: &Metadata, prefix: &str) -> Result<u64> {
+    let record = metadata.get(&start_key(prefix));
+    record.map_or(Ok(0), |record| Ok(pb::LogStart::from_stored(&record.value)?.offset))
 }
 
 pub(super) fn taken_over() -> Error {

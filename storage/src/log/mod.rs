@@ -92,7 +92,7 @@ impl Log {
         }
         let end = match ledgers.last().and_then(|last| last.end_if_closed_by(u64::MAX)) {
             Some(end) => end,
-            None => chain.start()?,
+            None => chain::stored_start(&chain.metadata, &chain.prefix)?,
         };
         Ok(Self::new(
             chain,
@@ -167,6 +167,11 @@ impl Log {
 
     /// Starts deleting ledgers that end by `offset`. It may leave some for a later call.
     pub fn trim(&mut self, offset: u64) {
+        self.trim_with(offset, |txn| txn);
+    }
+
+    /// The same, with what `along` adds in the transaction that deletes them.
+    pub fn trim_with(&mut self, offset: u64, along: impl FnOnce(Txn) -> Txn) {
         let point = self.trim_point(offset, u64::MAX);
         let count = self.view.ledgers.partition_point(|ledger| ledger.first_offset < point);
         if count == 0 || self.trim.is_some() {
@@ -175,8 +180,8 @@ impl Log {
         let ledgers = Arc::make_mut(&mut self.view.ledgers);
         let doomed: Vec<_> = ledgers.drain(..count.min(LEDGERS_PER_TRIM)).collect();
         let start = doomed.last().and_then(|last| last.end_if_closed_by(u64::MAX)).unwrap_or(point);
-        let chain = self.chain.clone();
-        self.trim = Some(async move { chain.trim(&doomed, start).await }.boxed());
+        let (chain, txn) = (self.chain.clone(), along(self.chain.guard.clone()));
+        self.trim = Some(async move { chain.trim(txn, &doomed, start).await }.boxed());
     }
 
     /// Does the log's work until something changes, and returns the entries newly confirmed, if

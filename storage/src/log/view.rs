@@ -7,6 +7,7 @@ use bytes::Bytes;
 use geminga_proto::{Error, ErrorKind, Position, Result};
 
 use super::Ledger;
+use super::chain::stored_start;
 use crate::{LedgerId, Storage};
 
 /// A log's confirmed entries at one moment. Cheap to clone. Entries are numbered by offset: from
@@ -19,6 +20,26 @@ pub struct LogView {
 }
 
 impl LogView {
+    /// Looks at the log at `prefix` without taking it over. If a ledger is open, the view has every
+    /// confirmed entry, and perhaps some that are never confirmed.
+    pub async fn peek(storage: Storage, prefix: &str) -> Result<Self> {
+        let ledgers = Ledger::list(storage.metadata(), prefix)?;
+        let end = match ledgers.last().map(|last| (last, last.length())) {
+            None => stored_start(storage.metadata(), prefix)?,
+            Some((last, Some(length))) => last.first_offset + length,
+            Some((open, None)) => {
+                open.first_offset
+                    + storage.length(&open.ensemble, open.id, open.quorums().fence).await?
+            }
+        };
+        Ok(Self { storage, ledgers: Arc::new(ledgers), end })
+    }
+
+    /// When the oldest ledger was closed, if it has been.
+    pub fn first_close_time(&self) -> Option<u64> {
+        self.ledgers.first()?.close_time()
+    }
+
     /// The oldest entry that has not been trimmed.
     pub fn start(&self) -> u64 {
         self.ledgers.first().map_or(self.end, |ledger| ledger.first_offset)

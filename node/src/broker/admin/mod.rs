@@ -1,6 +1,7 @@
 //! The admin core, behind gRPC and REST. Its methods are the `Admin` service's. Those here need
 //! only the metadata; those in `owners` go to the nodes that serve the topic.
 
+mod listing;
 mod owners;
 
 use std::sync::Arc;
@@ -15,8 +16,6 @@ pub use owners::FORWARDED_HEADER;
 
 use super::{Broker, Catalog, SegmentKey, Topic, with_quorum};
 use crate::records;
-
-const TOPICS_PER_PAGE: usize = 5000;
 
 #[derive(Clone)]
 pub struct Admin {
@@ -138,22 +137,6 @@ impl Admin {
         }
     }
 
-    pub async fn list_topics(
-        &self,
-        request: v1::ListTopicsRequest,
-    ) -> Result<v1::ListTopicsResponse> {
-        let namespace = request.namespace.parse()?;
-        let page =
-            with_quorum(self.catalog().list(&namespace, &request.page_token, TOPICS_PER_PAGE))
-                .await?;
-        let next_page_token =
-            page.get(TOPICS_PER_PAGE - 1).map(|(_, token)| token.clone()).unwrap_or_default();
-        Ok(v1::ListTopicsResponse {
-            topics: page.into_iter().map(|(topic, _)| topic).collect(),
-            next_page_token,
-        })
-    }
-
     pub async fn create_topic(&self, request: v1::PartitionsRequest) -> Result<Empty> {
         done(self.catalog().create(&request.topic.parse()?, request.partitions)).await
     }
@@ -208,6 +191,14 @@ fn check_policies(policies: Option<Policies>) -> Result<()> {
         .is_some_and(|rule| v1::policies::SchemaCompatibility::try_from(rule).is_err())
     {
         return Err(Error::unsupported("that schema compatibility is not supported"));
+    }
+    if let Some(policy) = policies.inactive_topics {
+        if v1::policies::inactive_topics::Mode::try_from(policy.mode).is_err() {
+            return Err(Error::unsupported("that mode for inactive topics is not supported"));
+        }
+        if policy.max_inactive_seconds == Some(0) {
+            return Err(Error::invalid("a topic must be inactive for at least a second"));
+        }
     }
     let mut quotas = [policies.backlog_bytes, policies.backlog_seconds].into_iter().flatten();
     match quotas.find(|quota| Action::try_from(quota.action).is_err()) {

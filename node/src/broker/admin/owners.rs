@@ -1,6 +1,7 @@
 //! Admin calls that a segment's owner must answer. Each is made once per segment: here if this
 //! node is the owner, and otherwise as the same call there, under that segment's name.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -13,8 +14,8 @@ use tokio::time::Instant;
 use tonic::transport::Channel;
 
 use super::{Admin, done};
-use crate::broker::{SegmentKey, Topic};
-use crate::segment::{Release, SegmentHandle, Target};
+use crate::broker::{Broker, SegmentKey, Topic};
+use crate::segment::{ClosedSegment, Inspection, SegmentHandle, Target};
 
 pub const FORWARDED_HEADER: &str = "geminga-forwarded";
 /// How long a call rides out a move of its segment.
@@ -22,24 +23,64 @@ const PATIENCE: Duration = Duration::from_secs(8);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
-enum Owner {
-    Here(SegmentHandle),
+enum Owner<S> {
+    Here(S),
     There(AdminClient<Channel>),
 }
 
+/// How a call gets at a segment: a [`SegmentHandle`] loads it, and an [`Inspection`] leaves a
+/// closed one closed.
+trait Access: Sized + Send {
+    /// If the call needs no owner.
+    fn anywhere(broker: &Arc<Broker>, key: &SegmentKey) -> Result<Option<Self>>;
+    fn as_owner(segment: SegmentHandle) -> Self;
+}
+
+impl Access for SegmentHandle {
+    fn anywhere(_: &Arc<Broker>, _: &SegmentKey) -> Result<Option<Self>> {
+        Ok(None)
+    }
+
+    fn as_owner(segment: SegmentHandle) -> Self {
+        segment
+    }
+}
+
+impl Access for Inspection {
+    fn anywhere(broker: &Arc<Broker>, key: &SegmentKey) -> Result<Option<Self>> {
+        Ok(ClosedSegment::find(broker, key)?.map(|closed| Self::Closed(closed.into())))
+    }
+
+    fn as_owner(segment: SegmentHandle) -> Self {
+        Self::Loaded(segment)
+    }
+}
+
+pub(super) fn stub(channel: Channel) -> AdminClient<Channel> {
+    AdminClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES)
+}
+
+pub(super) fn forwarded<T>(message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    request.metadata_mut().insert(FORWARDED_HEADER, 1.into());
+    request
+}
+
 /// Makes the call `$method` with `$request` on the owner of each of `$keys`, and gives each
-/// outcome. `$local` is what an owner does.
+/// outcome. `$local` is what an owner does, with a [`SegmentHandle`] unless it names a type.
 macro_rules! on_owners {
-    ($admin:ident . $method:ident ($request:ident), $keys:expr, $patience:expr, |$segment:ident| $local:expr) => {{
+    ($admin:ident . $method:ident ($request:ident), $keys:expr, $patience:expr, |$segment:ident| $local:expr) => {
+        on_owners!($admin.$method($request), $keys, $patience, |$segment: SegmentHandle| $local)
+    };
+    ($admin:ident . $method:ident ($request:ident), $keys:expr, $patience:expr, |$segment:ident: $access:ty| $local:expr) => {{
         let $request = &$request;
-        let call = move |owner, topic: String| {
+        let call = move |owner: Owner<$access>, topic: String| {
             async move {
                 match owner {
                     Owner::Here($segment) => $local,
                     Owner::There(mut owner) => {
-                        let mut request = tonic::Request::new($request.clone());
+                        let mut request = forwarded($request.clone());
                         request.get_mut().topic = topic;
-                        request.metadata_mut().insert(FORWARDED_HEADER, 1.into());
                         Ok(owner.$method(request).await?.into_inner())
                     }
                 }
@@ -50,24 +91,24 @@ macro_rules! on_owners {
     }};
 }
 
-type Call<'a, T> = dyn Fn(Owner, String) -> BoxFuture<'a, Result<T>> + Sync + 'a;
+type Call<'a, S, T> = dyn Fn(Owner<S>, String) -> BoxFuture<'a, Result<T>> + Sync + 'a;
 
 impl Admin {
-    async fn on_each<T>(
+    async fn on_each<S: Access, T>(
         &self,
         keys: Vec<SegmentKey>,
         patience: Duration,
-        call: &Call<'_, T>,
+        call: &Call<'_, S, T>,
     ) -> Vec<Result<T>> {
         let calls: Vec<_> = keys.iter().map(|key| self.on_owner(key, patience, call)).collect();
         join_all(calls).await
     }
 
-    async fn on_owner<T>(
+    async fn on_owner<S: Access, T>(
         &self,
         key: &SegmentKey,
         patience: Duration,
-        call: &Call<'_, T>,
+        call: &Call<'_, S, T>,
     ) -> Result<T> {
         let give_up_at = Instant::now() + if self.is_forwarded { Duration::ZERO } else { patience };
         loop {
@@ -87,14 +128,17 @@ impl Admin {
         }
     }
 
-    async fn find_owner(&self, key: &SegmentKey) -> Result<Owner> {
+    async fn find_owner<S: Access>(&self, key: &SegmentKey) -> Result<Owner<S>> {
+        // Taken first: a segment that is closed after the next check then stays closed.
+        let loaded = self.broker.loaded_segment(key);
+        if let Some(access) = S::anywhere(&self.broker, key)? {
+            return Ok(Owner::Here(access));
+        }
         let elsewhere =
             if self.is_forwarded { None } else { self.broker.remote_owner(key).await? };
         Ok(match elsewhere {
-            Some(channel) => {
-                Owner::There(AdminClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES))
-            }
-            None => Owner::Here(self.broker.segment(key)?),
+            Some(channel) => Owner::There(stub(channel)),
+            None => Owner::Here(S::as_owner(loaded.map_or_else(|| self.broker.segment(key), Ok)?)),
         })
     }
 
@@ -109,10 +153,9 @@ impl Admin {
 
     pub async fn unload_topic(&self, request: v1::TopicRequest) -> Result<Empty> {
         let keys = self.loaded(&self.topic(&request.topic).await?);
-        all_done(on_owners!(self.unload_topic(request), keys, PATIENCE, |segment| done(
-            segment.close(Release::Now)
-        )
-        .await))
+        all_done(on_owners!(self.unload_topic(request), keys, PATIENCE, |segment: Inspection| {
+            done(segment.unload()).await
+        }))
     }
 
     pub async fn delete_topic(&self, request: v1::DeleteTopicRequest) -> Result<Empty> {
@@ -171,10 +214,12 @@ impl Admin {
         request: v1::TopicRequest,
     ) -> Result<v1::CompactionStatus> {
         let keys = self.topic(&request.topic).await?.segments();
-        let each =
-            on_owners!(self.get_compaction_status(request), keys, PATIENCE, |segment| segment
-                .compaction_status()
-                .await);
+        let each = on_owners!(
+            self.get_compaction_status(request),
+            keys,
+            PATIENCE,
+            |segment: Inspection| segment.compaction_status().await
+        );
         let rank = |it: &v1::CompactionStatus| {
             ["SUCCESS", "NOT_RUN", "ERROR", "RUNNING"].iter().position(|&known| known == it.status)
         };
@@ -187,9 +232,10 @@ impl Admin {
         request: &v1::TopicRequest,
     ) -> Result<Vec<TopicStats>> {
         let request = request.clone();
-        let each = on_owners!(self.get_topic_stats(request), keys, PATIENCE, |segment| {
-            Ok(build!(v1::PartitionedStats { total: Some(segment.stats().await?) }))
-        });
+        let each =
+            on_owners!(self.get_topic_stats(request), keys, PATIENCE, |segment: Inspection| {
+                Ok(build!(v1::PartitionedStats { total: Some(segment.stats().await?) }))
+            });
         Ok(all(each)?.into_iter().map(|stats| stats.total.unwrap_or_default()).collect())
     }
 
@@ -208,7 +254,7 @@ impl Admin {
 
     pub async fn get_internal_stats(&self, request: v1::TopicRequest) -> Result<v1::InternalStats> {
         let keys = vec![self.topic(&request.topic).await?.only_segment()?];
-        on_owners!(self.get_internal_stats(request), keys, PATIENCE, |segment| segment
+        on_owners!(self.get_internal_stats(request), keys, PATIENCE, |segment: Inspection| segment
             .internal_stats()
             .await)
         .remove(0)
@@ -329,11 +375,14 @@ fn add_stats(mut total: TopicStats, part: &TopicStats) -> TopicStats {
     add!(total += part: msg_rate_in msg_rate_out msg_throughput_in msg_throughput_out storage_size backlog_size);
     add!(total += part: msg_in_counter msg_out_counter bytes_in_counter bytes_out_counter);
     total.average_msg_size = total.bytes_in_counter as f64 / total.msg_in_counter.max(1) as f64;
+    total.topic_creation_time_stamp = part.topic_creation_time_stamp;
+    total.last_publish_time_stamp = total.last_publish_time_stamp.max(part.last_publish_time_stamp);
     total.deduplication_status.clone_from(&part.deduplication_status);
     total.publishers.extend_from_slice(&part.publishers);
     for (name, part) in &part.subscriptions {
         let sum = total.subscriptions.entry(name.clone()).or_default();
         add!(sum += part: msg_backlog msg_delayed unacked_messages);
+        add!(sum += part: msg_rate_out msg_throughput_out msg_rate_redeliver msg_out_counter bytes_out_counter);
         sum.is_durable = part.is_durable;
         sum.r#type = sum.r#type.clone().max(part.r#type.clone());
         sum.consumers.extend_from_slice(&part.consumers);

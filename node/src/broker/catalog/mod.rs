@@ -5,7 +5,7 @@
 //! /namespaces/TENANT/NS
 //! TENANT/NS/topics/SCHEME/NAME
 //! TENANT/NS/parts/ID/schemas/VERSION
-//! TENANT/NS/parts/ID/SEGMENT/owner, record, compaction, subscriptions/NAME
+//! TENANT/NS/parts/ID/SEGMENT/owner, record, summary, compaction, subscriptions/NAME
 //! TENANT/NS/parts/ID/SEGMENT/data/..., state/..., compacted/...      three logs
 //! /doomed/TENANT/NS/parts/ID/                                        parts that await removal
 //! ```
@@ -17,13 +17,14 @@ mod schemas;
 mod tenancy;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use geminga_proto::v1::{Policies, TopicSummary};
+use geminga_proto::v1::Policies;
 use geminga_proto::versioned::Versioned;
-use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName, build};
-use geminga_raft::{Metadata, Stat, Txn};
+use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName};
+use geminga_raft::{Metadata, Record, Stat, Txn};
 
-use crate::records;
+use crate::records::{self, Summary};
 
 const MAX_PARTITIONS: u32 = 1024;
 const LOGS: [&str; 3] = ["data", "state", "compacted"];
@@ -84,8 +85,21 @@ impl Topic {
         topic_key(&self.name)
     }
 
+    /// Where it sorts in a listing of its namespace.
+    pub fn page_token(&self) -> String {
+        format!("{}/{}", self.name.domain().scheme(), self.name.local())
+    }
+
     fn parts_prefix(&self) -> String {
         parts_prefix(&self.name, self.stat.created)
+    }
+
+    /// Adds the deletion of the whole topic to `txn`.
+    pub(super) fn deleted_in(&self, txn: Txn) -> Txn {
+        reaper::doom(
+            txn.if_created(self.key(), self.stat.created).delete(self.key()),
+            &self.parts_prefix(),
+        )
     }
 
     fn require_whole(&self) -> Result<()> {
@@ -125,6 +139,10 @@ impl SegmentKey {
 
     pub fn record_key(&self) -> String {
         self.key("record")
+    }
+
+    pub fn summary_key(&self) -> String {
+        self.key("summary")
     }
 
     pub fn compaction_key(&self) -> String {
@@ -173,7 +191,7 @@ fn exists(what: impl std::fmt::Display) -> Error {
 pub struct Catalog(pub Metadata);
 
 impl Catalog {
-    fn read<R: Versioned>(&self, key: &str) -> Result<Option<(R, Stat)>> {
+    pub fn read<R: Versioned>(&self, key: &str) -> Result<Option<(R, Stat)>> {
         self.0.get(key).map(|stored| Ok((R::from_stored(&stored.value)?, stored.stat))).transpose()
     }
 
@@ -288,8 +306,7 @@ impl Catalog {
     /// Owners' writes are conditional on the topic, so they stop here. The rest is removed later.
     pub async fn delete(&self, topic: &Topic) -> Result<()> {
         topic.require_whole()?;
-        let txn = Txn::new().if_created(topic.key(), topic.stat.created).delete(topic.key());
-        let outcome = self.0.commit(reaper::doom(txn, &topic.parts_prefix())).await?;
+        let outcome = self.0.commit(topic.deleted_in(Txn::new())).await?;
         outcome.map(drop).map_err(|_| missing(&topic.name))
     }
 
@@ -310,32 +327,56 @@ impl Catalog {
         .await
     }
 
+    /// By the local replica. Fails once the topic is deleted.
+    pub fn topic_of(&self, key: &SegmentKey) -> Result<Topic> {
+        let topic = self.cached(&key.topic)?.filter(|topic| topic.stat.created == key.topic_id);
+        topic.ok_or_else(|| Error::not_found("the topic was deleted"))
+    }
+
     /// The topic's over its namespace's, by the local replica. Fails once the topic is deleted.
     pub fn policies_in_force(&self, key: &SegmentKey) -> Result<Policies> {
-        let topic = self.cached(&key.topic)?.filter(|topic| topic.stat.created == key.topic_id);
-        let own = topic.ok_or_else(|| Error::not_found("the topic was deleted"))?.record.policies;
+        let own = self.topic_of(key)?.record.policies;
         Ok(own.unwrap_or_default().or(self.namespace_policies(key.topic.namespace())?))
     }
 
-    /// Up to `limit` topics whose page tokens sort after `after`, each with its token. It is a
-    /// linearizable read.
+    /// With the `Stat` of its key. A segment that has never been closed has none.
+    pub fn summary(&self, key: &SegmentKey) -> Result<(Summary, Option<Stat>)> {
+        let (summary, stat) = self.read(&key.summary_key())?.unzip();
+        let is_empty = || self.0.list_page(&key.data_log_prefix(), "", 1).is_empty();
+        let empty =
+            || Summary { measures: is_empty().then(Default::default), ..Summary::default() };
+        Ok((summary.unwrap_or_else(empty), stat))
+    }
+
+    /// Up to `limit` topics whose page tokens sort after `after`, by a linearizable read.
     pub async fn list(
         &self,
         namespace: &Namespace,
         after: &str,
         limit: usize,
-    ) -> Result<Vec<(TopicSummary, String)>> {
+    ) -> Result<Vec<Topic>> {
         self.0.catch_up().await;
         self.namespace_policies(namespace)?;
-        let prefix = topics_prefix(namespace);
-        let page = self.0.list_page(&prefix, &format!("{prefix}{after}"), limit);
-        let summarise = |(key, stored): (std::sync::Arc<str>, geminga_raft::Record)| {
-            let token = &key[prefix.len()..];
-            let name = token.replacen('/', &format!("://{namespace}/"), 1);
-            let partitions = records::Topic::from_stored(&stored.value)?.partitions;
-            Ok((build!(TopicSummary { name, partitions }), token.to_owned()))
+        self.cached_page(namespace, after, limit)
+    }
+
+    /// The same, by the local replica.
+    pub fn cached_page(
+        &self,
+        namespace: &Namespace,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<Topic>> {
+        let (prefix, infix) = (topics_prefix(namespace), format!("://{namespace}/"));
+        let decode = |(key, stored): (Arc<str>, Record)| {
+            let name = key[prefix.len()..].replacen('/', &infix, 1).parse()?;
+            Ok(Topic { name, record: Versioned::from_stored(&stored.value)?, stat: stored.stat })
         };
-        page.into_iter().map(summarise).collect()
+        self.0
+            .list_page(&prefix, &format!("{prefix}{after}"), limit)
+            .into_iter()
+            .map(decode)
+            .collect()
     }
 
     /// The full name of every plain topic and every partition, as Pulsar lists them.
@@ -344,17 +385,9 @@ impl Catalog {
         namespace: &Namespace,
         domains: &[Domain],
     ) -> Result<Vec<String>> {
-        let mut names = Vec::new();
-        for (topic, _) in self.list(namespace, "", usize::MAX).await? {
-            let name: TopicName = topic.name.parse()?;
-            let partitions =
-                (0..topic.partitions).map(Some).chain((topic.partitions == 0).then_some(None));
-            if domains.contains(&name.domain()) {
-                names
-                    .extend(partitions.map(|partition| name.with_partition(partition).to_string()));
-            }
-        }
-        Ok(names)
+        let topics = self.list(namespace, "", usize::MAX).await?;
+        let listed = topics.iter().filter(|topic| domains.contains(&topic.name.domain()));
+        Ok(listed.flat_map(Topic::segments).map(|key| key.name().to_string()).collect())
     }
 }
 

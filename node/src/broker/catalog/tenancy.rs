@@ -84,6 +84,12 @@ impl Catalog {
         Ok(names.into_iter().map(|name| format!("{tenant}/{name}")).collect())
     }
 
+    /// Of all tenants, the namespace that sorts next after `after` or, with `None`, first.
+    pub fn next_namespace(&self, after: Option<&Namespace>) -> Result<Option<Namespace>> {
+        let page = self.0.list_page(NAMESPACES, &after.map(namespace_key).unwrap_or_default(), 1);
+        page.first().map(|(key, _)| key[NAMESPACES.len()..].parse()).transpose()
+    }
+
     fn namespace(&self, namespace: &Namespace) -> Result<(records::Namespace, Stat)> {
         self.read(&namespace_key(namespace))?
             .ok_or_else(|| missing(format_args!("namespace {namespace}")))

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
 use geminga_client::Admin;
+use geminga_client::admin::policies::inactive_topics::Mode;
 use geminga_client::admin::{Policies, Policy, QuotaAction, Scope, policies};
 
 use crate::cli::output::{Format, table};
@@ -55,6 +56,12 @@ pub struct Flags {
     /// FULL, BACKWARD, FORWARD, ALWAYS_COMPATIBLE or ALWAYS_INCOMPATIBLE
     #[arg(long, value_name = "RULE")]
     schema_compatibility: Option<policies::SchemaCompatibility>,
+    /// When to delete a topic that is inactive, and that retention has emptied
+    #[arg(long, value_enum, value_name = "WHEN")]
+    delete_inactive: Option<Deletion>,
+    /// How long a topic must be unused to be inactive [default: the nodes' setting]
+    #[arg(long, value_name = "N", requires = "delete_inactive")]
+    inactive_seconds: Option<u64>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -65,6 +72,13 @@ pub enum Action {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
+pub enum Deletion {
+    Never,
+    NoSubscriptions,
+    CaughtUp,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
 pub enum Kind {
     Retention,
     Ttl,
@@ -72,6 +86,7 @@ pub enum Kind {
     BacklogSeconds,
     Deduplication,
     SchemaCompatibility,
+    InactiveTopics,
 }
 
 impl PolicyCommand {
@@ -96,6 +111,7 @@ impl PolicyCommand {
                     Kind::BacklogSeconds => Policy::BacklogSeconds,
                     Kind::Deduplication => Policy::Deduplication,
                     Kind::SchemaCompatibility => Policy::SchemaCompatibility,
+                    Kind::InactiveTopics => Policy::InactiveTopics,
                 };
                 Ok(admin
                     .clear_policies(scope(&name), &Vec::from_iter(policies.into_iter().map(policy)))
@@ -120,6 +136,14 @@ impl Flags {
         if self.retain_all || self.retention_seconds.or(self.retention_bytes).is_some() {
             policies = policies.with_retention(self.retention_seconds, self.retention_bytes);
         }
+        if let Some(deletion) = self.delete_inactive {
+            let mode = match deletion {
+                Deletion::Never => None,
+                Deletion::NoSubscriptions => Some(Mode::DeleteWhenNoSubscriptions),
+                Deletion::CaughtUp => Some(Mode::DeleteWhenSubscriptionsCaughtUp),
+            };
+            policies = policies.with_inactive_topics(mode, self.inactive_seconds);
+        }
         policies =
             self.backlog_bytes.map_or(policies, |limit| policies.with_backlog_bytes(limit, action));
         self.backlog_seconds.map_or(policies, |limit| policies.with_backlog_seconds(limit, action))
@@ -131,6 +155,16 @@ fn describe(policies: &Policies) -> String {
         |limit: Option<u64>| limit.map_or("unlimited".to_owned(), |limit| limit.to_string());
     let quota =
         |quota: policies::BacklogQuota| format!("{}, then {:?}", quota.limit, quota.action());
+    let inactive = |policy: policies::InactiveTopics| {
+        let deletion = match policy.mode() {
+            _ if !policy.delete => "never deleted",
+            Mode::DeleteWhenNoSubscriptions => "deleted with no subscriptions",
+            Mode::DeleteWhenSubscriptionsCaughtUp => "deleted when caught up",
+        };
+        policy
+            .max_inactive_seconds
+            .map_or(deletion.to_owned(), |it| format!("after {it} seconds, {deletion}"))
+    };
     let rows = [
         (
             "retention",
@@ -139,6 +173,7 @@ fn describe(policies: &Policies) -> String {
                 .map(|it| format!("{} seconds, {} bytes", limit(it.seconds), limit(it.bytes))),
         ),
         ("ttl", policies.ttl_seconds.map(|ttl| format!("{ttl} seconds"))),
+        ("inactive-topics", policies.inactive_topics.map(inactive)),
         ("backlog-bytes", policies.backlog_bytes.map(quota)),
         ("backlog-seconds", policies.backlog_seconds.map(quota)),
         ("deduplication", policies.deduplication.map(|enabled| enabled.to_string())),

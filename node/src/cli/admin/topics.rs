@@ -6,11 +6,13 @@ use anyhow::{Result, ensure};
 use clap::Subcommand;
 use geminga_client::Admin;
 use geminga_client::admin::{Scope, Topic, TopicStats, TopicSummary};
+use geminga_proto::unix_millis;
 
 use super::AdminCommand;
 use super::policies::PolicyCommand;
 use super::subscriptions::describe_subscriptions;
 use crate::cli::output::{Format, table};
+use crate::time::rfc3339;
 
 #[derive(Subcommand)]
 pub enum Topics {
@@ -21,10 +23,13 @@ pub enum Topics {
         #[arg(long, value_name = "N", default_value_t = 0)]
         partitions: u32,
     },
-    /// List a namespace's topics
+    /// List a namespace's topics, without loading any
     List {
         #[arg(default_value = "public/default")]
         namespace: String,
+        /// Only those with no publish for this long, such as 90m or 7d; if never written, since their creation
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        idle_for: Option<Duration>,
     },
     /// Show a topic's owners, subscriptions and ledgers, without loading it
     Describe { topic: String },
@@ -55,10 +60,10 @@ impl AdminCommand for Topics {
             Self::Create { topic, partitions } => {
                 Ok(admin.create_partitioned_topic(&topic, partitions).await?)
             }
-            Self::List { namespace } => {
-                let row = |topic: &TopicSummary| [topic.name.clone(), topic.partitions.to_string()];
-                let list = |topics: &Vec<_>| table(["TOPIC", "PARTITIONS"], topics.iter().map(row));
-                format.print(&admin.list_topics(&namespace).await?, list).await
+            Self::List { namespace, idle_for } => {
+                let mut topics = admin.list_topics(&namespace).await?;
+                topics.retain(|topic| idle_for.is_none_or(|least| idle_time(topic) >= Some(least)));
+                format.print(&topics, |topics| describe_list(topics)).await
             }
             Self::Describe { topic } => {
                 format.print(&admin.topic(&topic).await?, describe_topic).await
@@ -92,6 +97,40 @@ async fn compact(admin: &Admin, topic: &str) -> Result<()> {
     }
 }
 
+fn since(time: u64) -> Duration {
+    Duration::from_millis(unix_millis().saturating_sub(time))
+}
+
+fn idle_time(topic: &TopicSummary) -> Option<Duration> {
+    topic.last_publish_time.map(|time| since(if time == 0 { topic.creation_time } else { time }))
+}
+
+/// In whole units of the largest kind that fits.
+fn roughly(time: Duration) -> String {
+    let mut units = [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter();
+    let (seconds, unit) = units.find(|&(seconds, _)| time.as_secs() >= seconds).unwrap_or((1, 's'));
+    format!("{}{unit}", time.as_secs() / seconds)
+}
+
+fn describe_list(topics: &[TopicSummary]) -> String {
+    let row = |topic: &TopicSummary| {
+        let last_publish = match topic.last_publish_time {
+            None => "unknown".to_owned(),
+            Some(0) => "never".to_owned(),
+            Some(time) => format!("{} ago", roughly(since(time))),
+        };
+        let loaded = if topic.loaded { "yes" } else { "no" }.to_owned();
+        [
+            topic.name.clone(),
+            topic.partitions.to_string(),
+            roughly(since(topic.creation_time)),
+            last_publish,
+            loaded,
+        ]
+    };
+    table(["TOPIC", "PARTITIONS", "AGE", "LAST PUBLISH", "LOADED"], topics.iter().map(row))
+}
+
 fn describe_topic(topic: &Topic) -> String {
     let rows = topic.segments.iter().map(|segment| {
         let owner = segment.owner.map_or("-".to_owned(), |node| format!("node {node}"));
@@ -114,7 +153,14 @@ fn describe_stats(stats: &TopicStats) -> String {
         stats.storage_size.to_string(),
         stats.backlog_size.to_string(),
         stats.publishers.len().to_string(),
+        rfc3339(stats.topic_creation_time_stamp),
+        Some(stats.last_publish_time_stamp)
+            .filter(|&time| time > 0)
+            .map_or("never".to_owned(), rfc3339),
     ];
-    let totals = table(["IN/S", "OUT/S", "STORED BYTES", "BACKLOG BYTES", "PRODUCERS"], [row]);
+    let totals = table(
+        ["IN/S", "OUT/S", "STORED BYTES", "BACKLOG BYTES", "PRODUCERS", "CREATED", "LAST PUBLISH"],
+        [row],
+    );
     format!("{totals}\n\n{}", describe_subscriptions(&stats.subscriptions))
 }

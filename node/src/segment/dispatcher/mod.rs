@@ -114,7 +114,7 @@ impl Dispatcher {
     }
 
     pub fn is_shared(&self) -> bool {
-        matches!(self.kind, SubscriptionType::Shared | SubscriptionType::KeyShared)
+        self.kind.is_shared()
     }
 
     pub fn members(&self) -> &[Member] {
