@@ -17,6 +17,11 @@ pub const MAX_FRAME_BYTES: usize = MAX_MESSAGE_SIZE_LIMIT + 8 * FRAME_TARGET_BYT
 const STREAM_WINDOW: u32 = 8 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
 const HTTP2_FRAME: u32 = 1 << 20;
+/// Each producer and consumer is a stream, and a client shares one connection among them.
+const MAX_STREAMS: u32 = 100_000;
+/// Clients cancel the look-ups that another node answers first. By default, twenty such calls in
+/// one burst would cost a connection all of its streams.
+const MAX_CANCELLED_STREAMS: usize = 10_000;
 
 /// Splits `HOST:PORT`. An IPv6 host keeps its brackets.
 pub fn split_address(address: &str) -> Result<(&str, u16)> {
@@ -41,6 +46,7 @@ pub fn endpoint(address: &str) -> Result<Endpoint> {
         .connect_timeout(Duration::from_secs(2))
         .http2_keep_alive_interval(Duration::from_secs(1))
         .keep_alive_timeout(Duration::from_secs(3))
+        .http2_max_local_error_reset_streams(None)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(HTTP2_FRAME))
@@ -54,8 +60,10 @@ pub fn server() -> Server {
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(HTTP2_FRAME)
-        // Each producer and consumer is a stream, and a client shares one connection among them.
-        .max_concurrent_streams(100_000)
+        .max_concurrent_streams(MAX_STREAMS)
+        .http2_max_pending_accept_reset_streams(Some(MAX_CANCELLED_STREAMS))
+        // This one counts over a connection's whole life.
+        .http2_max_local_error_reset_streams(None)
 }
 
 #[cfg(test)]

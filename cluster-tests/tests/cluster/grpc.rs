@@ -153,3 +153,30 @@ async fn health_follows_the_quorum_and_reflection_lists_the_services() {
                 .is_string())
     );
 }
+
+#[tokio::test]
+async fn a_burst_of_cancelled_calls_does_not_cost_a_connection_its_streams() {
+    use geminga_proto::v1::admin_client::AdminClient;
+
+    let cluster = nodes(1).start().await;
+    let mut stub = AdminClient::connect(format!("http://{}", cluster.url(1))).await.unwrap();
+    stub.get_cluster_status(v1::Empty {}).await.unwrap();
+    cluster.pause(1);
+    let mut survivor = stub.clone();
+    let survivor = tokio::spawn(async move { survivor.get_cluster_status(v1::Empty {}).await });
+    let cancelled = (0..500).map(async |_| {
+        tokio::time::timeout(
+            std::time::Duration::from_millis(300),
+            stub.clone().list_tenants(v1::Empty {}),
+        )
+        .await
+        .unwrap_err()
+    });
+    futures::future::join_all(cancelled).await;
+    let mut last = stub.clone();
+    let last = tokio::spawn(async move { last.get_cluster_status(v1::Empty {}).await });
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    cluster.resume(1);
+    survivor.await.unwrap().unwrap();
+    last.await.unwrap().unwrap();
+}
