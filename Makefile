@@ -25,7 +25,7 @@ bench:
 	cargo build --locked --release -p geminga
 	cargo run --locked -p geminga-cluster-tests --bin bench -- target/release/geminga
 
-# 100,000 topics. About five minutes, on an otherwise idle machine.
+# 100,000 topics. About four minutes, on an otherwise idle machine.
 bench-topics:
 	@scripts/setup
 	cargo build --locked --release --workspace --bins

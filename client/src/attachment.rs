@@ -6,13 +6,14 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use geminga_proto::transport::MAX_FRAME_BYTES;
 use geminga_proto::v1::segments_client::SegmentsClient;
-use geminga_proto::{Error, Result, v1};
+use geminga_proto::{Error, Result};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Response, Status, Streaming};
 
 use crate::Client;
+use crate::layout::Segment;
 
 /// While an owner is slow to answer, how often to check whether it has been replaced.
 const RELOCATE_INTERVAL: Duration = Duration::from_millis(250);
@@ -28,7 +29,7 @@ impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
     /// until [`Self::next`] is awaited.
     pub fn new<F>(
         client: Client,
-        segment: v1::SegmentName,
+        Segment { name: segment, location }: Segment,
         pause: Duration,
         attach: Req,
         call: impl FnOnce(SegmentsClient<Channel>, UnboundedReceiverStream<Req>) -> F + Send + 'static,
@@ -42,7 +43,10 @@ impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
-            let (owner, channel) = client.locate(&segment).await?;
+            let (owner, channel) = match location {
+                Some(location) => location,
+                None => client.locate(&segment).await?,
+            };
             let stub = SegmentsClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES);
             let replaced = async {
                 loop {

@@ -14,7 +14,10 @@ use crate::nodes::Nodes;
 use crate::{Admin, ConsumerBuilder, ProducerBuilder, TableView};
 
 /// How long a look-up waits for one node before asking another as well.
-pub(crate) const LOOKUP_PATIENCE: Option<Duration> = Some(Duration::from_millis(100));
+const LOOKUP_PATIENCE: Option<Duration> = Some(Duration::from_millis(100));
+
+/// The address of the node that serves a segment, and the channel by which to reach it.
+pub(crate) type Location = (String, Channel);
 
 /// A connection to a cluster. Clones share their connections and their memory limit.
 #[derive(Clone)]
@@ -124,13 +127,17 @@ impl Client {
         outcome.unwrap_or_else(|_| Err(timed_out("no answer", timeout, last_error.as_ref())))
     }
 
-    /// The address of the node that serves a segment, and the channel by which to reach it.
-    pub(crate) async fn locate(&self, segment: &v1::SegmentName) -> Result<(String, Channel)> {
+    pub(crate) async fn locate(&self, segment: &v1::SegmentName) -> Result<Location> {
         let locate = |channel| async move {
             let request = v1::LocateRequest { segment: Some(segment.clone()) };
             SegmentsClient::new(channel).locate(request).await
         };
         let (located, asked) = self.0.nodes.ask(LOOKUP_PATIENCE, locate).await?;
+        self.location(located, asked)
+    }
+
+    /// `asked` leads to the node that gave the answer.
+    pub(crate) fn location(&self, located: v1::LocateResponse, asked: Channel) -> Result<Location> {
         if located.relayed {
             return Ok((located.owner, asked));
         }

@@ -1,16 +1,29 @@
 //! The layout session: a topic's segments, now and as they are added.
 
+use std::time::Duration;
+
 use geminga_proto::v1::segments_client::SegmentsClient;
 use geminga_proto::{Error, ErrorKind, Result, TopicName, v1};
 use tonic::Streaming;
 
 use crate::Client;
-use crate::client::{LOOKUP_PATIENCE, backoff};
+use crate::client::{Location, backoff};
+
+/// Longer than a look-up's, as the node may have to create the topic first.
+const PATIENCE: Option<Duration> = Some(Duration::from_millis(500));
+
+/// A segment, and where it was a moment ago if that is known.
+#[derive(Clone)]
+pub struct Segment {
+    pub name: v1::SegmentName,
+    pub location: Option<Location>,
+}
 
 pub struct LayoutSession {
     client: Client,
     topic: TopicName,
     layout: v1::Layout,
+    location: Option<Location>,
     updates: Streaming<v1::Layout>,
 }
 
@@ -35,7 +48,7 @@ impl LayoutSession {
             let request = v1::WatchLayoutRequest { topic: topic.to_string(), topic_id };
             SegmentsClient::new(channel).watch_layout(request).await
         };
-        let (mut updates, _) = client.0.nodes.ask(LOOKUP_PATIENCE, open).await?;
+        let (mut updates, asked) = client.0.nodes.ask(PATIENCE, open).await?;
         let layout = updates
             .message()
             .await?
@@ -43,25 +56,27 @@ impl LayoutSession {
         if layout.routing != v1::layout::Routing::Modulo as i32 || layout.segments.is_empty() {
             return Err(Error::unsupported(format!("the layout of {topic} needs a newer SDK")));
         }
-        Ok(Self { client: client.clone(), topic: topic.clone(), layout, updates })
+        let location = layout.location.clone().map(|it| client.location(it, asked)).transpose()?;
+        Ok(Self { location, client: client.clone(), topic: topic.clone(), layout, updates })
     }
 
     pub fn max_message_size(&self) -> usize {
         self.layout.max_message_size as usize
     }
 
-    pub fn segments(&self) -> Vec<v1::SegmentName> {
+    pub fn segments(&self) -> Vec<Segment> {
         let v1::Layout { topic, topic_id, segments, .. } = &self.layout;
         let name = |segment: &v1::layout::Segment| v1::SegmentName {
             topic: topic.clone(),
             segment: segment.id,
             topic_id: *topic_id,
         };
-        segments.iter().map(name).collect()
+        let location = self.location.as_ref().filter(|_| segments.len() == 1);
+        segments.iter().map(|it| Segment { name: name(it), location: location.cloned() }).collect()
     }
 
     /// Waits until the topic has more segments, and returns the new ones. Cancel-safe.
-    pub async fn added_segments(&mut self) -> Vec<v1::SegmentName> {
+    pub async fn added_segments(&mut self) -> Vec<Segment> {
         let known = self.layout.segments.len();
         let mut pauses = backoff();
         while self.layout.segments.len() <= known {

@@ -32,6 +32,7 @@ mod layout;
 mod nodes;
 mod place;
 mod producer;
+mod progress;
 mod table_view;
 
 pub use admin::Admin;
@@ -43,4 +44,5 @@ pub use geminga_proto::v1::{AccessMode, SubscriptionType};
 pub use geminga_proto::{Error, ErrorKind, MessageId, Position, Result};
 pub use place::Place;
 pub use producer::{PendingReceipt, Producer, ProducerBuilder, Receipt};
+pub use progress::ChunkProgress;
 pub use table_view::TableView;

@@ -4,6 +4,7 @@ Usage: messaging.py PUBLISH_ADDRESS CONSUME_ADDRESS TOPIC
 """
 
 import importlib
+import os
 import queue
 import sys
 import tempfile
@@ -96,6 +97,44 @@ def nack_until_dead(stub, topic):
     dead_requests.put(None)
 
 
+def large_message_in_parts(stub, topic):
+    """Neither side's default limit of 4 MiB is raised."""
+    Request, payload, step = pb.PublishStreamRequest, os.urandom(20 << 20), 3 << 20
+
+    def publish_claiming(size):
+        start = pb.LargeMessage(message=pb.Message(key=b"k"), size=size)
+        requests = [Request(open=Request.Open(topic=topic)), Request(large_message=start)]
+        requests += [Request(part=payload[at : at + step]) for at in range(0, len(payload), step)]
+        try:
+            return list(stub.PublishStream(iter(requests)))[1].receipt
+        except grpc.RpcError as error:
+            return error.details()
+
+    assert "come to more" in publish_claiming(len(payload) - 1)
+    assert "end before" in publish_claiming(len(payload) + 1)
+    assert "max_assembled_bytes" in publish_claiming(1 << 30)
+    assert "2147483647" in publish_claiming(2 << 30)
+    receipt = publish_claiming(len(payload))
+
+    earliest = common.Place(earliest=common.Empty())
+    subscription = common.SubscriptionOptions(name="s", start=earliest)
+    opening = pb.SubscribeRequest.Open(
+        topic=topic, subscription=subscription, permits=1, accept_parts=True
+    )
+    requests = queue.Queue()
+    requests.put(pb.SubscribeRequest(open=opening))
+    responses = stub.Subscribe(iter(requests.get, None))
+    next(responses)
+    delivery = next(responses).delivery
+    rest = b""
+    while len(rest) < delivery.remaining_size:
+        rest += next(responses).part
+    assert (delivery.id, delivery.message.key) == (receipt.id, b"k")
+    assert delivery.message.payload + rest == payload
+    requests.put(None)
+    assert list(responses) == []
+
+
 def refusal(stub, request):
     try:
         stub.Publish(request)
@@ -116,6 +155,7 @@ def main(publish_address, consume_address, topic):
     ids = publish(publisher, topic)
     assert len(ids) == 200
     nack_until_dead(publisher, "poison")
+    large_message_in_parts(publisher, "large")
     consume(services.MessagingStub(grpc.insecure_channel(consume_address)), topic, ids)
 
 

@@ -105,7 +105,7 @@ impl Cluster {
         Ipv4Addr::new(a, b, c, node as u8)
     }
 
-    fn advertised_ip(&self, node: NodeId) -> Ipv4Addr {
+    pub(crate) fn advertised_ip(&self, node: NodeId) -> Ipv4Addr {
         self.ip(if self.options.proxied { 100 + node } else { node })
     }
 

@@ -1,15 +1,19 @@
 //! A harness that starts, kills, pauses and restarts real `geminga` processes on loopback.
 
+mod bare;
 mod cluster;
 mod disk;
 mod proxy;
+mod tap;
 mod workload;
 
 use std::time::Duration;
 
+pub use bare::Bare;
 pub use cluster::{Cluster, ClusterBuilder, NodeId};
 pub use disk::files_under;
 pub use proxy::Proxy;
+pub use tap::{GrpcTap, PulsarTap, Stall, Trap};
 pub use workload::{assert_stored_once, drain, send_numbered, subscribe};
 
 /// Far beyond any expected wait. It only turns a hang into a failure that names it.

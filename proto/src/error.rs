@@ -24,6 +24,8 @@ pub enum ErrorKind {
     InvalidArgument,
     /// The message is over the size limit, and was not stored.
     MessageTooLarge,
+    /// The broker gave up waiting for the rest of a chunked message, which was not stored.
+    Abandoned,
     NotFound,
     AlreadyExists,
     /// The tenant still has namespaces, or the namespace topics.
@@ -50,12 +52,13 @@ pub enum ErrorKind {
 }
 
 /// Each kind's `ErrorInfo` reason and status code.
-const WIRE_FORMS: [(ErrorKind, &str, Code); 18] = [
+const WIRE_FORMS: [(ErrorKind, &str, Code); 19] = [
     (ErrorKind::Unavailable, "UNAVAILABLE", Code::Unavailable),
     (ErrorKind::Timeout, "TIMEOUT", Code::DeadlineExceeded),
     (ErrorKind::OutcomeUnknown, "OUTCOME_UNKNOWN", Code::Unknown),
     (ErrorKind::InvalidArgument, "INVALID_ARGUMENT", Code::InvalidArgument),
     (ErrorKind::MessageTooLarge, "MESSAGE_TOO_LARGE", Code::InvalidArgument),
+    (ErrorKind::Abandoned, "ABANDONED", Code::Aborted),
     (ErrorKind::NotFound, "NOT_FOUND", Code::NotFound),
     (ErrorKind::AlreadyExists, "ALREADY_EXISTS", Code::AlreadyExists),
     (ErrorKind::Busy, "BUSY", Code::FailedPrecondition),

@@ -29,7 +29,7 @@ pub struct ReplicaConfig {
     /// How long a node may be silent before its session is ended.
     pub session_timeout: Duration,
     /// An election starts about three times this long after the leader falls silent. A vote, with
-    /// its sync, must take less than this, and a round trip less than a third of it.
+    /// its sync, must take less than this, and a round trip less than two thirds of it.
     pub election_timeout: Duration,
     /// Log entries between snapshots. As many again are kept behind a snapshot, for followers
     /// that lag only a little.
@@ -116,7 +116,8 @@ impl Replica {
             // A follower waits out the leader's lease, which is the maximum, and then one timeout.
             election_timeout_min: election_timeout,
             election_timeout_max: election_timeout * 5 / 3,
-            heartbeat_interval: election_timeout / 3,
+            // So four are missed before any election. More would be most of an idle node's work.
+            heartbeat_interval: election_timeout * 2 / 3,
             enable_pre_vote: Some(true),
             // A restarted leader must win again before it serves reads: its state may be behind.
             enable_leader_restore: Some(false),
@@ -146,14 +147,12 @@ impl Replica {
         let Some(consensus) = self.shared.consensus.get() else {
             return stopped("it has not joined a cluster");
         };
-        let mut metrics = consensus.raft.metrics();
-        loop {
-            let running = metrics.changed().await.is_ok();
-            match &metrics.borrow_watched().running_state {
-                Err(fatal) => return stopped(fatal),
-                Ok(()) if !running => return stopped("its task ended"),
-                Ok(()) => {}
-            }
+        // These end with the rest, but do not change at every tick.
+        let mut roles = consensus.raft.server_metrics();
+        while roles.changed().await.is_ok() {}
+        match &consensus.raft.metrics().borrow_watched().running_state {
+            Err(fatal) => stopped(fatal),
+            Ok(()) => stopped("its task ended"),
         }
     }
 

@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::assembly::Limits;
 use super::dead_letter::{DeadLetter, move_dead_letters};
 use super::task::{Config, Task};
 use super::{Arrival, Consumer, Feeds};
@@ -26,6 +27,7 @@ pub struct ConsumerBuilder {
     prefetch: Option<(u32, u32)>,
     nack_delay: Duration,
     dead_letter: Option<DeadLetter>,
+    chunks: Limits,
 }
 
 impl ConsumerBuilder {
@@ -37,6 +39,7 @@ impl ConsumerBuilder {
             prefetch: None,
             nack_delay: Duration::from_secs(1),
             dead_letter: None,
+            chunks: Limits::default(),
         }
     }
 
@@ -108,6 +111,34 @@ impl ConsumerBuilder {
         self
     }
 
+    /// How many chunked messages may be incomplete at once, for each partition; 0 is no limit. Beyond
+    /// that the oldest is evicted. The default is 10. Geminga's brokers send one at a time.
+    pub fn max_pending_chunked_messages(mut self, count: usize) -> Self {
+        self.chunks.max_pending = count;
+        self
+    }
+
+    /// Has an evicted message acked, and so lost, rather than sent again. Off by default.
+    pub fn auto_ack_oldest_chunked_message_on_queue_full(mut self, enabled: bool) -> Self {
+        self.chunks.auto_ack_oldest = enabled;
+        self
+    }
+
+    /// A chunked message whose next chunk is this late is dropped, and asked for again. The default
+    /// is a minute.
+    pub fn incomplete_chunked_message_expiry(mut self, expiry: Duration) -> Self {
+        self.chunks.expiry = expiry;
+        self
+    }
+
+    /// Bounds each partition's incomplete chunked messages together, and any one message once
+    /// decompressed. A larger one gives `MessageTooLarge`, and stays unacked. The default is 2 GiB
+    /// less one byte, the most that a message can have.
+    pub fn max_message_bytes(mut self, bytes: usize) -> Self {
+        self.chunks.max_bytes = bytes;
+        self
+    }
+
     /// Fails as `Busy` if the subscription is Exclusive and has a consumer, or has another type.
     pub async fn subscribe(self) -> Result<Consumer> {
         let topic: TopicName = self.topic.parse()?;
@@ -128,11 +159,16 @@ impl ConsumerBuilder {
         if self.prefetch.is_some_and(|(messages, bytes)| messages == 0 || bytes == 0) {
             return Err(Error::invalid("prefetch must allow at least one message and one byte"));
         }
+        if self.chunks.expiry.is_zero() || self.chunks.max_bytes == 0 {
+            return Err(Error::invalid(
+                "the expiry and the size limit of chunked messages must be above 0",
+            ));
+        }
         self.dead_letter.iter().try_for_each(|it| it.topic_for(topic, &self.options.name).map(drop))
     }
 
     async fn attach(self, topic: TopicName, layout: LayoutSession) -> Result<Consumer> {
-        let Self { client, options, prefetch, nack_delay, dead_letter, .. } = self;
+        let Self { client, options, prefetch, nack_delay, dead_letter, chunks, .. } = self;
         let is_shared = options.r#type().is_shared();
         let (messages, bytes) =
             prefetch.unwrap_or((if is_shared { 1000 } else { 20_000 }, 8 << 20));
@@ -140,7 +176,7 @@ impl ConsumerBuilder {
             dead_letter.as_ref().map(|it| it.topic_for(&topic, &options.name)).transpose()?;
         let segments = layout.segments();
         if let Some(Place::Id(id)) = options.start.map(Place::from)
-            && segments.iter().any(|name| name.segment != id.segment)
+            && segments.iter().any(|it| it.name.segment != id.segment)
         {
             return Err(Error::invalid("to start at a message id, name that message's partition"));
         }
@@ -151,6 +187,8 @@ impl ConsumerBuilder {
             window: [messages, bytes].map(|total| total.div_ceil(segments.len() as u32).into()),
             dead_letters: dead_letter.map(|it| (it.max_redeliveries, dead_letters)),
             instance: rand::random(),
+            progress: Default::default(),
+            chunks,
             nack_delay,
             is_shared,
             options,

@@ -33,10 +33,12 @@ pub async fn move_dead_letters(
     while let Some((feed, epoch, entry)) = doomed.recv().await {
         let position = entry.position.unwrap_or_default().into();
         let moved = async {
-            let messages = feed.take(epoch, entry)?;
+            let messages = feed.take(epoch, entry).await?;
             let producer = match &mut producer {
                 Some(producer) => producer,
-                none => none.insert(client.producer(&to.to_string()).create().await?),
+                none => none.insert(
+                    client.producer(&to.to_string()).chunking_enabled(true).create().await?,
+                ),
             };
             for received in messages {
                 let mut message = (received.message)

@@ -4,16 +4,32 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::{Either, Map, Ready, ready};
 use geminga_proto::entry::Entry;
 use geminga_proto::unacked::Unacked;
 use geminga_proto::{Error, MessageId, Position, Result, v1};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::task::{JoinError, JoinHandle};
 use tokio::time::Instant;
 
 use super::Received;
 use super::acks::{AckGroup, Confirmation};
+use super::assembly::too_large;
 use super::window::{Amount, Window};
+
+/// A larger entry is decompressed off the async runtime.
+const INLINE_BYTES: usize = 8 << 20;
+
+type Messages = Result<Vec<Received>>;
+/// Resolves to an entry's unacked messages.
+pub type Unpacking =
+    Either<Ready<Messages>, Map<JoinHandle<Messages>, fn(Result<Messages, JoinError>) -> Messages>>;
+
+fn unless_cancelled(outcome: Result<Messages, JoinError>) -> Messages {
+    outcome.unwrap_or_else(|_| Err(super::closed()))
+}
 
 pub struct Feed {
     pub segment: u64,
@@ -25,6 +41,7 @@ pub struct Feed {
     /// Counts the seeks that this consumer has seen.
     pub seeks: watch::Sender<u64>,
     nack_delay: Duration,
+    max_message_bytes: usize,
 }
 
 pub struct State {
@@ -48,7 +65,12 @@ pub fn amount(entry: &v1::consume_response::Entry) -> Amount {
 }
 
 impl Feed {
-    pub fn new(segment: u64, window: Amount, nack_delay: Duration) -> Self {
+    pub fn new(
+        segment: u64,
+        window: Amount,
+        nack_delay: Duration,
+        max_message_bytes: usize,
+    ) -> Self {
         let state = State {
             window: Window::new(window),
             acks: None,
@@ -66,6 +88,7 @@ impl Feed {
             epoch: 0.into(),
             seeks: watch::Sender::new(0),
             nack_delay,
+            max_message_bytes,
         }
     }
 
@@ -73,29 +96,37 @@ impl Feed {
         self.epoch.load(Ordering::Acquire) == epoch
     }
 
-    /// Releases an entry that came in `epoch`, and returns its unacked messages if that still lasts.
-    pub fn take(
-        &self,
-        epoch: u64,
-        delivered: v1::consume_response::Entry,
-    ) -> Result<Vec<Received>> {
+    /// Releases an entry that came in `epoch`, and unpacks it if that still lasts.
+    pub fn take(&self, epoch: u64, delivered: v1::consume_response::Entry) -> Unpacking {
         let position = Position::from(delivered.position.unwrap_or_default());
         let mut state = self.state.lock();
         state.window.on_taken(amount(&delivered));
         self.changed.notify_one();
         if !self.is_current(epoch) {
-            return Ok(Vec::new());
+            return Either::Left(ready(Ok(Vec::new())));
         }
         state.taken = state.taken.max(Some(position));
         drop(state);
-        let mut messages = Entry::parse(delivered.data)
-            .and_then(|entry| {
-                Received::all_in(&entry, self.segment, position, delivered.redelivery_count)
-            })
-            .map_err(|error| error.context(format_args!("entry {}:{position}", self.segment)))?;
-        let unacked = Unacked::from_words(delivered.unacked);
-        messages.retain(|received| unacked.is_empty() || unacked.contains(received.id.batch_index));
-        Ok(messages)
+        let (segment, limit) = (self.segment, self.max_message_bytes);
+        let entry = Entry::parse(delivered.data);
+        let size = entry.as_ref().map_or(0, Entry::plain_size);
+        let unpack = move || {
+            let entry = if size > limit { Err(too_large(size, limit)) } else { entry };
+            let mut messages = (entry.and_then(|entry| {
+                Received::all_in(&entry, segment, position, delivered.redelivery_count)
+            }))
+            .map_err(|error| error.context(format_args!("entry {segment}:{position}")))?;
+            let unacked = Unacked::from_words(delivered.unacked);
+            messages
+                .retain(|received| unacked.is_empty() || unacked.contains(received.id.batch_index));
+            Ok(messages)
+        };
+        match size {
+            0..=INLINE_BYTES => Either::Left(ready(unpack())),
+            _ => Either::Right(
+                tokio::task::spawn_blocking(unpack).map(unless_cancelled as fn(_) -> _),
+            ),
+        }
     }
 
     /// `None` if there is nothing to wait for.

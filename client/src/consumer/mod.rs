@@ -1,6 +1,7 @@
 //! Receiving and acknowledging.
 
 mod acks;
+mod assembly;
 mod builder;
 mod dead_letter;
 mod feed;
@@ -21,10 +22,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use builder::ConsumerBuilder;
 
-use crate::Place;
 use crate::client::timed_out;
+use crate::{ChunkProgress, Place};
 use acks::Confirmation;
-use feed::Feed;
+use feed::{Feed, Unpacking};
 use task::Config;
 
 /// By segment id.
@@ -34,6 +35,8 @@ type Feeds = Arc<RwLock<BTreeMap<u64, Arc<Feed>>>>;
 enum Arrival {
     Entry(Arc<Feed>, u64, v1::consume_response::Entry),
     End(u64, u64),
+    /// A chunked message that cannot be received.
+    Refused(Arc<Feed>, Error),
     Failed(Error),
 }
 
@@ -97,6 +100,8 @@ pub struct Consumer {
     config: Arc<Config>,
     feeds: Feeds,
     arrivals: mpsc::UnboundedReceiver<Arrival>,
+    /// The entry being unpacked, with its feed and that feed's epoch.
+    unpacking: Option<(Arc<Feed>, u64, Unpacking)>,
     /// What is left of the last entry taken, with its feed and that feed's epoch.
     unpacked: Option<(Arc<Feed>, u64, VecDeque<Received>)>,
     /// The terminated segments that have nothing more, each as of an epoch.
@@ -115,12 +120,13 @@ impl Consumer {
         follower: JoinHandle<Result<()>>,
         _dead_letter_mover: Option<AbortOnDropHandle<()>>,
     ) -> Self {
-        let (unpacked, drained, failure) = Default::default();
+        let (unpacking, unpacked, drained, failure) = Default::default();
         Self {
             topic,
             config,
             feeds,
             arrivals,
+            unpacking,
             unpacked,
             drained,
             failure,
@@ -141,11 +147,23 @@ impl Consumer {
                 return Ok(received);
             }
             self.unpacked = None;
+            if let Some((feed, epoch, unpacking)) = &mut self.unpacking {
+                let messages =
+                    unpacking.await.map(|messages| (feed.clone(), *epoch, messages.into()));
+                self.unpacking = None;
+                self.unpacked = Some(messages?);
+                continue;
+            }
             self.ending().map_or(Ok(()), Err)?;
             match self.arrivals.recv().await.ok_or_else(closed)? {
                 Arrival::Entry(feed, epoch, entry) => {
-                    let messages = feed.take(epoch, entry)?;
-                    self.unpacked = Some((feed, epoch, messages.into()));
+                    let unpacking = feed.take(epoch, entry);
+                    self.unpacking = Some((feed, epoch, unpacking));
+                }
+                Arrival::Refused(feed, error) => {
+                    feed.state.lock().window.on_taken(window::REFUSAL);
+                    feed.changed.notify_one();
+                    return Err(error);
                 }
 
                 Arrival::End(segment, epoch) => _ = self.drained.insert(segment, epoch),
@@ -156,7 +174,7 @@ impl Consumer {
 
     /// Whether every `receive` now fails, rather than one entry having been undecodable.
     pub fn has_ended(&self) -> bool {
-        self.unpacked.is_none() && self.ending().is_some()
+        self.unpacked.is_none() && self.unpacking.is_none() && self.ending().is_some()
     }
 
     fn ending(&self) -> Option<Error> {
@@ -232,6 +250,10 @@ impl Consumer {
             .admin()
             .last_message_ids(&self.topic.to_string(), self.config.options.read_compacted)
             .await
+    }
+
+    pub fn chunk_progress(&self) -> ChunkProgress {
+        self.config.progress.clone()
     }
 
     /// Why the consumer is not attached to some partition just now, if it is not. It tells an idle

@@ -8,17 +8,19 @@ use backon::ExponentialBackoff;
 use geminga_proto::v1::consume_request::{Attach, Redeliver, Request};
 use geminga_proto::v1::consume_response::{Entry, Response};
 use geminga_proto::v1::{SubscriptionOptions, SubscriptionType};
-use geminga_proto::{Error, ErrorKind, Result, v1};
+use geminga_proto::{Error, ErrorKind, MessageId, Result, v1};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::Arrival;
 use super::acks::AckGroup;
-use super::feed::{Feed, amount};
-use super::window::Amount;
-use crate::Client;
+use super::assembly::{Assembly, Limits, Outcome};
+use super::feed::{Feed, State, amount};
+use super::window::{Amount, REFUSAL};
 use crate::attachment::{Attachment, unexpected_response};
-use crate::client::{backoff, timed_out, until};
+use crate::client::{Location, backoff, timed_out, until};
+use crate::layout::Segment;
+use crate::{ChunkProgress, Client};
 
 const NACKS_PER_REQUEST: usize = 10_000;
 
@@ -33,6 +35,8 @@ pub struct Config {
     pub instance: u64,
     pub window: Amount,
     pub nack_delay: Duration,
+    pub chunks: Limits,
+    pub progress: ChunkProgress,
     pub arrivals: mpsc::UnboundedSender<Arrival>,
     /// Where entries go that have been redelivered more often than this.
     pub dead_letters: Option<(u32, DeadLetters)>,
@@ -46,10 +50,11 @@ pub struct Task {
     /// The one group in flight, and how many of its requests are unconfirmed.
     sent_acks: Option<(AckGroup, usize)>,
     pauses: ExponentialBackoff,
+    assembly: Assembly,
 }
 
-fn open(client: &Client, attach: &Attach, pause: Duration) -> Stream {
-    let segment = attach.segment.clone().unwrap_or_default();
+fn open(client: &Client, attach: &Attach, location: Option<Location>, pause: Duration) -> Stream {
+    let segment = Segment { name: attach.segment.clone().unwrap_or_default(), location };
     let attach = v1::ConsumeRequest { request: Some(Request::Attach(attach.clone())) };
     Attachment::new(client.clone(), segment, pause, attach, |mut stub, requests| async move {
         stub.consume(requests).await
@@ -57,16 +62,26 @@ fn open(client: &Client, attach: &Attach, pause: Duration) -> Stream {
 }
 
 impl Task {
-    pub fn new(config: Arc<Config>, segment: v1::SegmentName, start: Option<v1::Place>) -> Self {
-        let feed = Arc::new(Feed::new(segment.segment, config.window, config.nack_delay));
+    pub fn new(
+        config: Arc<Config>,
+        Segment { name: segment, location }: Segment,
+        start: Option<v1::Place>,
+    ) -> Self {
+        let feed = Arc::new(Feed::new(
+            segment.segment,
+            config.window,
+            config.nack_delay,
+            config.chunks.max_bytes,
+        ));
         let attach = Attach {
             segment: Some(segment),
             subscription: Some(SubscriptionOptions { start, ..config.options.clone() }),
             attachment: Some(v1::Attachment { instance: config.instance, attempt: 0 }),
             resume: None,
         };
-        let stream = open(&config.client, &attach, Duration::ZERO);
-        Self { config, feed, attach, stream, sent_acks: None, pauses: backoff() }
+        let stream = open(&config.client, &attach, location, Duration::ZERO);
+        let assembly = Assembly::new(config.chunks, config.progress.clone());
+        Self { config, feed, assembly, attach, stream, sent_acks: None, pauses: backoff() }
     }
 
     /// Waits for the first attachment, so that a refusal reaches whoever is subscribing.
@@ -126,24 +141,32 @@ impl Task {
 
     /// Sends what is ready, then waits for a response or for the application. Cancel-safe.
     async fn step(&mut self) -> Result<()> {
-        let next_nack = self.send_ready_requests();
+        let next_due = self.send_ready_requests();
         let response = tokio::select! {
             response = self.stream.next() => response,
             () = self.feed.changed.notified() => return Ok(()),
-            () = until(next_nack) => return Ok(()),
+            () = until(next_due) => return Ok(()),
         };
         response
             .and_then(|response| self.on_response(response))
             .or_else(|error| self.on_failure(error))
     }
 
-    /// Returns when the next nack falls due.
+    /// Returns when the next nack or expiry falls due.
     fn send_ready_requests(&mut self) -> Option<Instant> {
         let feed = self.feed.clone();
         let mut state = feed.state.lock();
         if state.fault.is_some() {
             return None;
         }
+        let now = Instant::now();
+        if !state.window.is_open() {
+            self.assembly.excuse_silence(now);
+        }
+        self.assembly
+            .expire(now)
+            .into_iter()
+            .for_each(|outcome| self.carry_out(outcome, &mut state));
         if let Some(flow) = state.window.grant() {
             self.send(Request::Flow(flow));
         }
@@ -154,14 +177,19 @@ impl Task {
         if state.acks.is_some() {
             return None;
         }
-        let now = Instant::now();
         let due = std::iter::from_fn(|| state.nacks.pop_front_if(|(due, _)| *due <= now));
         let entries: Vec<_> =
             due.take(NACKS_PER_REQUEST).map(|(_, position)| position.into()).collect();
         if !entries.is_empty() {
             self.send(Request::Redeliver(Redeliver { entries }));
         }
-        state.nacks.front().map(|&(due, _)| due)
+        state
+            .nacks
+            .front()
+            .map(|&(due, _)| due)
+            .into_iter()
+            .chain(self.assembly.next_expiry())
+            .min()
     }
 
     fn send(&self, request: Request) {
@@ -199,6 +227,7 @@ impl Task {
         let feed = self.feed.clone();
         let mut state = feed.state.lock();
         state.window.on_attached();
+        self.assembly.clear();
         state.fault = None;
         self.pauses = backoff();
         let before = self.attach.resume.replace(progress);
@@ -218,18 +247,57 @@ impl Task {
     }
 
     fn on_entries(&mut self, entries: Vec<Entry>) {
-        let (epoch, mut state) = (self.epoch(), self.feed.state.lock());
+        let feed = self.feed.clone();
+        let mut state = feed.state.lock();
         for entry in entries {
             let progress = self.attach.resume.get_or_insert_default();
             progress.offset = progress.offset.max(entry.offset + 1);
             state.window.on_received(amount(&entry));
-            state.nacked.remove(&entry.position.unwrap_or_default().into());
-            match &self.config.dead_letters {
-                Some((limit, doomed)) if entry.redelivery_count > *limit => {
-                    _ = doomed.send((self.feed.clone(), epoch, entry))
-                }
-                _ => _ = self.config.arrivals.send(Arrival::Entry(self.feed.clone(), epoch, entry)),
+            if !entry.is_chunk {
+                self.deliver(entry, &mut state);
+                continue;
             }
+            // Or a message larger than the window could never be completed.
+            state.window.on_taken(amount(&entry));
+            for outcome in self.assembly.on_chunk(entry, Instant::now()) {
+                self.carry_out(outcome, &mut state);
+            }
+        }
+    }
+
+    fn carry_out(&self, outcome: Outcome, state: &mut State) {
+        match outcome {
+            Outcome::Deliver(entry) => {
+                state.window.on_assembled(amount(&entry));
+                self.deliver(entry, state);
+            }
+            Outcome::Ack(position) => {
+                drop(
+                    state
+                        .acks
+                        .get_or_insert_default()
+                        .add(MessageId::new(self.feed.segment, position, 0, 1), false),
+                );
+            }
+            Outcome::Redeliver(position) => {
+                state.nacked.insert(position);
+                state.nacks.push_front((Instant::now(), position));
+            }
+            Outcome::Refuse(error) => {
+                state.window.on_assembled(REFUSAL);
+                _ = self.config.arrivals.send(Arrival::Refused(self.feed.clone(), error));
+            }
+        }
+    }
+
+    fn deliver(&self, entry: Entry, state: &mut State) {
+        state.nacked.remove(&entry.position.unwrap_or_default().into());
+        let (feed, epoch) = (self.feed.clone(), self.epoch());
+        match &self.config.dead_letters {
+            Some((limit, doomed)) if entry.redelivery_count > *limit => {
+                _ = doomed.send((feed, epoch, entry))
+            }
+            _ => _ = self.config.arrivals.send(Arrival::Entry(feed, epoch, entry)),
         }
     }
 
@@ -247,7 +315,7 @@ impl Task {
         }
         self.attach.attachment.get_or_insert_default().attempt += 1;
         self.stream =
-            open(&self.config.client, &self.attach, self.pauses.next().unwrap_or_default());
+            open(&self.config.client, &self.attach, None, self.pauses.next().unwrap_or_default());
         Ok(())
     }
 }

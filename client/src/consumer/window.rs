@@ -5,6 +5,9 @@ use geminga_proto::v1::consume_request::Flow;
 /// Amounts of messages and of bytes.
 pub type Amount = [i64; 2];
 
+/// What an error takes of the window while it waits for the application.
+pub const REFUSAL: Amount = [1, 0];
+
 pub struct Window {
     size: Amount,
     /// What the broker may still send on this attachment. One entry may overdraw it.
@@ -29,6 +32,16 @@ impl Window {
 
     pub fn on_taken(&mut self, amount: Amount) {
         self.buffered = [0, 1].map(|i| self.buffered[i] - amount[i]);
+    }
+
+    /// Whether the broker may send anything.
+    pub fn is_open(&self) -> bool {
+        self.allowed.iter().all(|&allowed| allowed > 0)
+    }
+
+    /// For a message that was put together from chunks, which were taken as they came.
+    pub fn on_assembled(&mut self, amount: Amount) {
+        self.buffered = [0, 1].map(|i| self.buffered[i] + amount[i]);
     }
 
     /// The allowance to grant now: nothing until half of the window is free.

@@ -10,19 +10,21 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use geminga_proto::entry::{self, Compression, Message};
+use geminga_proto::entry::{self, Compression, Message, Split};
 use geminga_proto::{Error, ErrorKind, MessageId, Result, TopicName, check_label};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 
 use crate::layout::LayoutSession;
-use crate::{AccessMode, Client};
+use crate::{AccessMode, ChunkProgress, Client};
 use partitions::Partitions;
 use queue::{Batching, Queued};
 use task::{Config, Task};
 
 const ATTACHMENTS_AT_ONCE: usize = 64;
+/// Small enough not to hold up other producers, or to weigh on a node's memory.
+const CHUNK_BYTES: usize = 1 << 20;
 /// What a waiting message costs beyond its own bytes.
 const MESSAGE_OVERHEAD: usize = 256;
 /// Of an entry's metadata allowance, what a message's key and properties may use.
@@ -59,6 +61,7 @@ pub struct ProducerBuilder {
     access_mode: AccessMode,
     compression: Compression,
     batching: bool,
+    chunking_enabled: bool,
     send_timeout: Option<Duration>,
 }
 
@@ -71,6 +74,7 @@ impl ProducerBuilder {
             access_mode: AccessMode::Shared,
             compression: Compression::None,
             batching: true,
+            chunking_enabled: false,
             send_timeout: Some(Duration::from_secs(30)),
         }
     }
@@ -101,8 +105,16 @@ impl ProducerBuilder {
         self
     }
 
+    /// Has a message over the broker's size limit compressed whole, and sent in chunks. It may then
+    /// have up to 2 GiB less one byte. Off by default.
+    pub fn chunking_enabled(mut self, enabled: bool) -> Self {
+        self.chunking_enabled = enabled;
+        self
+    }
+
     /// When a message has had no receipt for this long, it and all later ones fail as `Timeout`.
-    /// The default is 30 seconds; `None` waits for ever.
+    /// The time starts again with each chunk's receipt. The default is 30 seconds; `None` waits for
+    /// ever.
     pub fn send_timeout(mut self, timeout: Option<Duration>) -> Self {
         self.send_timeout = timeout;
         self
@@ -116,7 +128,17 @@ impl ProducerBuilder {
     }
 
     async fn attach(self, layout: LayoutSession) -> Result<Producer> {
-        let Self { client, name, access_mode, compression, batching, send_timeout, .. } = self;
+        let Self {
+            client,
+            name,
+            access_mode,
+            compression,
+            batching,
+            chunking_enabled,
+            send_timeout,
+            ..
+        } = self;
+        let progress = ChunkProgress::default();
         let instance: u64 = rand::random();
         let name = name.unwrap_or_else(|| format!("sdk-{instance:016x}"));
 
@@ -130,6 +152,7 @@ impl ProducerBuilder {
             compression,
             batching,
             send_timeout,
+            progress: progress.clone(),
         };
         let new_task = move |segment| Task::new(config.clone(), segment);
 
@@ -145,7 +168,18 @@ impl ProducerBuilder {
         first.into_iter().for_each(|task| partitions.add(task, &mut tasks));
         let (close, closed) = oneshot::channel();
         let task = tokio::spawn(partitions.clone().follow(layout, tasks, new_task, closed));
-        Ok(Producer { client, name, last_sequence_id, max_message_size, partitions, close, task })
+        let chunking = chunking_enabled.then_some(compression);
+        Ok(Producer {
+            client,
+            name,
+            last_sequence_id,
+            max_message_size,
+            chunking,
+            progress,
+            partitions,
+            close,
+            task,
+        })
     }
 }
 
@@ -157,6 +191,9 @@ pub struct Producer {
     name: String,
     last_sequence_id: Option<u64>,
     max_message_size: usize,
+    /// If it is enabled, how large messages are compressed.
+    chunking: Option<Compression>,
+    progress: ChunkProgress,
     partitions: Arc<Partitions>,
     close: oneshot::Sender<()>,
     task: JoinHandle<Result<()>>,
@@ -173,9 +210,13 @@ impl Producer {
         self.last_sequence_id
     }
 
-    /// The largest payload that the topic accepts, before compression.
+    /// The largest payload that the topic accepts without chunking, before compression.
     pub fn max_message_size(&self) -> usize {
         self.max_message_size
+    }
+
+    pub fn chunk_progress(&self) -> ChunkProgress {
+        self.progress.clone()
     }
 
     /// Sends one message and waits for its receipt.
@@ -185,22 +226,36 @@ impl Producer {
 
     /// Queues a message behind those already queued, waiting only while the client's memory limit
     /// is reached. Use it to keep many messages in flight.
-    pub async fn enqueue(&self, message: Message) -> Result<PendingReceipt> {
+    pub async fn enqueue(&self, mut message: Message) -> Result<PendingReceipt> {
         self.check(&message)?;
         let size = message.encoded_size();
         let share = (size + MESSAGE_OVERHEAD).min(self.client.0.memory_limit) as u32;
         let memory = self.client.0.memory.clone().acquire_many_owned(share).await;
+        let split = match self.chunking.filter(|_| message.payload.len() > self.max_message_size) {
+            Some(compression) => Some(self.split(&mut message, compression).await?),
+            None => None,
+        };
         let (reply, receipt) = oneshot::channel();
         let memory = memory.map_err(|_| closed())?;
-        let queued = Queued { message, size, reply, memory, since: Instant::now() };
+        let queued = Queued { message, split, size, reply, memory, since: Instant::now() };
         self.partitions.send(queued)?;
         Ok(PendingReceipt(receipt))
+    }
+
+    /// Takes the message's payload.
+    async fn split(&self, message: &mut Message, compression: Compression) -> Result<Box<Split>> {
+        let (whole, chunk_size) = (message.clone(), self.max_message_size.min(CHUNK_BYTES));
+        message.payload = Default::default();
+        let split =
+            tokio::task::spawn_blocking(move || Split::new(&whole, compression, chunk_size));
+        split.await.map_err(|_| closed())?.map(Box::new)
     }
 
     /// Fails as [`Self::enqueue`] would if the message is too large, without sending it.
     pub fn check(&self, message: &Message) -> Result<()> {
         let payload = message.payload.len();
-        if payload > self.max_message_size {
+        entry::check_whole_size(payload)?;
+        if payload > self.max_message_size && self.chunking.is_none() {
             return Err(entry::too_large(payload, self.max_message_size));
         }
         match message.encoded_size() - payload {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use geminga_proto::Result;
 use geminga_proto::routing::key_partition;
-use geminga_proto::{Result, v1};
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use super::closed;
 use super::queue::Queued;
 use super::task::Task;
-use crate::layout::LayoutSession;
+use crate::layout::{LayoutSession, Segment};
 
 pub struct Partitions {
     /// Bounded by the client's memory limit, of which each message holds its share.
@@ -48,7 +48,7 @@ impl Partitions {
         self: Arc<Self>,
         mut layout: LayoutSession,
         mut tasks: JoinSet<Result<()>>,
-        new_task: impl Fn(v1::SegmentName) -> Task,
+        new_task: impl Fn(Segment) -> Task,
         mut close: oneshot::Receiver<()>,
     ) -> Result<()> {
         loop {

@@ -12,9 +12,10 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::queue::{Batching, Queued, SendQueue};
-use crate::Client;
 use crate::attachment::{Attachment, unexpected_response};
-use crate::client::{backoff, timed_out, until};
+use crate::client::{Location, backoff, timed_out, until};
+use crate::layout::Segment;
+use crate::{ChunkProgress, Client};
 
 const MESSAGES_PER_TURN: usize = 4096;
 
@@ -30,6 +31,7 @@ pub struct Config {
     pub compression: Compression,
     pub batching: Batching,
     pub send_timeout: Option<Duration>,
+    pub progress: ChunkProgress,
 }
 
 pub struct Task {
@@ -44,8 +46,8 @@ pub struct Task {
     failure: Option<Error>,
 }
 
-fn open(client: &Client, attach: &Attach, pause: Duration) -> Stream {
-    let segment = attach.segment.clone().unwrap_or_default();
+fn open(client: &Client, attach: &Attach, location: Option<Location>, pause: Duration) -> Stream {
+    let segment = Segment { name: attach.segment.clone().unwrap_or_default(), location };
     let attach = v1::ProduceRequest { request: Some(Request::Attach(attach.clone())) };
     Attachment::new(client.clone(), segment, pause, attach, |mut stub, requests| async move {
         stub.produce(requests).await
@@ -53,13 +55,14 @@ fn open(client: &Client, attach: &Attach, pause: Duration) -> Stream {
 }
 
 impl Task {
-    pub fn new(config: Config, segment: v1::SegmentName) -> Self {
-        let queue = SendQueue::new(
+    pub fn new(config: Config, Segment { name: segment, location }: Segment) -> Self {
+        let mut queue = SendQueue::new(
             segment.segment,
             config.name.clone(),
             config.compression,
             config.batching,
         );
+        queue.progress = config.progress.clone();
         let attach = Attach {
             segment: Some(segment),
             producer_name: config.name.clone(),
@@ -68,7 +71,7 @@ impl Task {
             ..Attach::default()
         };
         Self {
-            stream: open(&config.client, &attach, Duration::ZERO),
+            stream: open(&config.client, &attach, location, Duration::ZERO),
             is_attached: false,
             pauses: backoff(),
             last_error: None,
@@ -211,6 +214,6 @@ impl Task {
         self.attach.attachment.get_or_insert_default().attempt += 1;
         self.attach.resume = self.queue.resume();
         self.stream =
-            open(&self.config.client, &self.attach, self.pauses.next().unwrap_or_default());
+            open(&self.config.client, &self.attach, None, self.pauses.next().unwrap_or_default());
     }
 }

@@ -9,7 +9,10 @@ use geminga_client::{Client, Message, Place};
 use geminga_cluster_tests::{Cluster, ClusterBuilder};
 use tokio::time::sleep;
 
-const CREATIONS_AT_ONCE: usize = 192;
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const CREATIONS_AT_ONCE: usize = 512;
 const LOADED_TOPICS: usize = 15_000;
 const COLD_PUBLISHES: usize = 1000;
 /// Lets the allocator give back what has been freed.

@@ -71,7 +71,7 @@ async fn an_unknown_setting_is_refused_with_a_suggestion() {
 async fn client_commands_name_what_is_wrong() {
     let mut cluster = nodes(1).set("maxMessageSize=100").start().await;
     let big_file = cluster.dir().join("big");
-    std::fs::write(&big_file, [0; 101]).unwrap();
+    std::fs::File::create(&big_file).unwrap().set_len(2 << 30).unwrap();
     let lines = format!("{}\n{}\nafter\n", "a".repeat(100), "b".repeat(101));
     for (args, input, status, cause) in [
         (&["produce", "a/b"][..], "", 2, "invalid topic name \"a/b\""),
@@ -83,7 +83,7 @@ async fn client_commands_name_what_is_wrong() {
             &["produce", "t"],
             &lines,
             1,
-            "line 2, after 1 receipted: a message of 101 bytes is over the limit of 100",
+            "line 2, after 1 receipted: the message is over the limit of 100 bytes (broker.max_message_size); --file",
         ),
         (
             &["produce", "t"],
@@ -91,7 +91,12 @@ async fn client_commands_name_what_is_wrong() {
             1,
             "line 1, after 0 receipted: the message is over the limit",
         ),
-        (&["produce", "t", "--file", big_file.to_str().unwrap()], "", 1, "broker.max_message_size"),
+        (
+            &["produce", "t", "--file", big_file.to_str().unwrap()],
+            "",
+            1,
+            "over the limit of 2147483647",
+        ),
         (&["produce", "t", "--file", "missing.txt"], "", 1, "missing.txt: No such file"),
         (&["produce", "t", "--url", "nowhere"], "", 2, "expected HOST:PORT"),
         (&["consume", "t", "--subscription", ""], "", 2, "subscription name is empty"),

@@ -1,4 +1,5 @@
 mod bad_input;
+mod chunks;
 mod cli;
 mod disks;
 mod failover;

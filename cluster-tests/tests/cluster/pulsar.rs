@@ -2,14 +2,12 @@
 
 use std::process::Stdio;
 
-use bytes::BytesMut;
 use geminga_client::admin::{Policies, Scope};
 use geminga_client::{Client, Compression, Message};
 use geminga_cluster_tests::*;
 use geminga_proto::entry::{Origin, pack};
 use geminga_proto::pulsar::{self, Code, Command, Frame};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::{nodes, numbers, publish, python};
 
@@ -167,43 +165,6 @@ async fn a_refused_send_fails_alone_rather_than_being_resent_for_ever() {
     let url = cluster.pulsar_url();
     stock(&mut cluster, &url, &["refused"]).await;
     assert_eq!(numbers(&drain(&cluster.client().await, "t", "s").await), [0]);
-}
-
-struct Bare(TcpStream, BytesMut);
-
-impl Bare {
-    async fn dial(cluster: &Cluster, proxy_to_broker_url: Option<String>) -> Self {
-        let mut bare =
-            Self(TcpStream::connect((cluster.ip(1), 6650)).await.unwrap(), BytesMut::new());
-        bare.send(Command::Connect(pulsar::Connect {
-            client_version: "test".into(),
-            protocol_version: Some(20),
-            proxy_to_broker_url,
-        }))
-        .await;
-        bare
-    }
-
-    async fn connect(cluster: &Cluster) -> Self {
-        let mut bare = Self::dial(cluster, None).await;
-        assert!(matches!(bare.next().await, Some(Command::Connected(_))));
-        bare
-    }
-
-    async fn send(&mut self, frame: impl Into<Frame>) {
-        let mut bytes = BytesMut::new();
-        frame.into().encode(&mut bytes);
-        self.0.write_all(&bytes).await.unwrap();
-    }
-
-    async fn next(&mut self) -> Option<Command> {
-        loop {
-            if let Some(frame) = Frame::decode(&mut self.1, 1 << 24).unwrap() {
-                return Some(frame.command);
-            }
-            in_time("a frame", self.0.read_buf(&mut self.1)).await.ok().filter(|&read| read > 0)?;
-        }
-    }
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ use serde_json::{Map, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::produce::CRLF_PROPERTY;
+use super::progress::with_bar;
 use super::{Connection, output};
 
 const WRITE_BYTES: usize = 256 << 10;
@@ -90,7 +91,7 @@ impl Consume {
         let mut consumer = builder.subscription_type(kind).start_at(self.from).subscribe().await?;
         let mut terminate = signal(SignalKind::terminate())?;
         let outcome = tokio::select! {
-            outcome = self.copy_out(&mut consumer) => outcome,
+            outcome = with_bar(consumer.chunk_progress(), self.copy_out(&mut consumer)) => outcome,
             _ = terminate.recv() => Ok(()),
             _ = tokio::signal::ctrl_c() => Ok(()),
         };
@@ -103,15 +104,26 @@ impl Consume {
         let mut left = self.count.unwrap_or(u64::MAX);
         let (mut text, mut written, mut undecodable) = (Vec::new(), Vec::new(), 0);
         while left > 0 {
-            let patience = self.timeout.unwrap_or(Duration::MAX);
+            let (patience, progress) =
+                (self.timeout.unwrap_or(Duration::MAX), consumer.chunk_progress());
             let Ok(first) = tokio::time::timeout(patience, consumer.receive()).await else {
                 // Silence from a cluster that is out of reach does not mean that nothing is left.
                 consumer.connection_fault().map_or(Ok(()), Err)?;
+                if progress.get().is_some() {
+                    continue;
+                }
                 break;
             };
             let mut next = Some(first);
             while let Some(Ok(received)) = next.take_if(|next| next.is_ok()) {
-                self.format.append(&received, &mut text)?;
+                match self.format {
+                    // Spares a copy.
+                    Format::Raw if received.message.payload.len() > WRITE_BYTES => {
+                        output::write(&std::mem::take(&mut text)).await?;
+                        output::write(&received.message.payload).await?;
+                    }
+                    format => format.append(&received, &mut text)?,
+                }
                 written.push(received.id);
                 left -= 1;
                 let has_room = left > 0 && text.len() < WRITE_BYTES;

@@ -5,6 +5,7 @@ mod consume;
 mod output;
 mod perf;
 mod produce;
+mod progress;
 mod serve;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};

@@ -8,11 +8,12 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use clap::Args;
 use geminga_client::{Compression, Message, PendingReceipt, Producer};
-use geminga_proto::entry::METADATA_ALLOWANCE;
+use geminga_proto::entry::{MAX_WHOLE_MESSAGE_BYTES, METADATA_ALLOWANCE, check_whole_size};
 use geminga_proto::{Error, ErrorKind, TopicName};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::mpsc;
 
+use super::progress::with_bar;
 use super::{Connection, compression_parser};
 
 /// Marks a message whose line ended in CRLF, so that `consume` can give the same bytes back.
@@ -22,7 +23,7 @@ const LINES_IN_FLIGHT: usize = 50_000;
 #[derive(Args)]
 pub struct Produce {
     topic: TopicName,
-    /// Send this file as one message, rather than a message per line of standard input
+    /// Send this file as one message, in chunks if need be, rather than a message per line of standard input
     #[arg(long, value_name = "F", conflicts_with = "key_separator")]
     file: Option<PathBuf>,
     /// Give every message this key
@@ -40,8 +41,8 @@ pub struct Produce {
 impl Produce {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.connect().await?;
-        let producer =
-            client.producer(&self.topic.to_string()).compression(self.compression).create().await?;
+        let builder = client.producer(&self.topic.to_string()).compression(self.compression);
+        let producer = builder.chunking_enabled(self.file.is_some()).create().await?;
         let receipted = match &self.file {
             Some(path) => {
                 self.send_file(&producer, path).await.with_context(|| path.display().to_string())?
@@ -55,9 +56,9 @@ impl Produce {
     }
 
     async fn send_file(&self, producer: &Producer, path: &Path) -> Result<u64> {
-        let payload =
-            read_bounded(tokio::fs::File::open(path).await?, producer.max_message_size()).await?;
-        producer.send(self.keyed(Message::new(payload))).await?;
+        let payload = read_bounded(tokio::fs::File::open(path).await?).await?;
+        with_bar(producer.chunk_progress(), producer.send(self.keyed(Message::new(payload))))
+            .await?;
         Ok(1)
     }
 
@@ -70,11 +71,14 @@ impl Produce {
             let mut enqueue_next = async || {
                 let mut line = Vec::new();
                 (&mut input).take(limit as u64).read_until(b'\n', &mut line).await?;
-                match line.len() {
-                    0 => Ok(None),
-                    size if size == limit => bail!(over_the_limit(producer.max_message_size())),
-                    _ => Ok(Some(producer.enqueue(self.parse_line(line.into())).await?)),
+                if line.is_empty() {
+                    return Ok(None);
                 }
+                let (is_cut, message) = (line.len() == limit, self.parse_line(line.into()));
+                if is_cut || message.payload.len() > producer.max_message_size() {
+                    bail!(over_the_limit(producer.max_message_size()));
+                }
+                Ok(Some(producer.enqueue(message).await?))
             };
             while let Some(outcome) = enqueue_next().await.transpose() {
                 let failed = outcome.is_err();
@@ -122,17 +126,18 @@ impl Produce {
     }
 }
 
-async fn read_bounded(file: tokio::fs::File, limit: usize) -> Result<Vec<u8>> {
-    let mut payload = Vec::new();
-    file.take(limit as u64 + 1).read_to_end(&mut payload).await?;
-    if payload.len() > limit {
-        bail!(over_the_limit(limit));
-    }
+/// The file may be a pipe, whose size is not known beforehand.
+async fn read_bounded(file: tokio::fs::File) -> Result<Vec<u8>> {
+    let size = file.metadata().await?.len() as usize;
+    check_whole_size(size)?;
+    let mut payload = Vec::with_capacity(size + 1);
+    file.take(MAX_WHOLE_MESSAGE_BYTES as u64 + 1).read_to_end(&mut payload).await?;
     Ok(payload)
 }
 
 fn over_the_limit(limit: usize) -> Error {
-    let message =
-        format!("the message is over the limit of {limit} bytes (broker.max_message_size)");
+    let message = format!(
+        "the message is over the limit of {limit} bytes (broker.max_message_size); --file sends one in chunks"
+    );
     Error::new(ErrorKind::MessageTooLarge, message)
 }

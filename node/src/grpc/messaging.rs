@@ -1,5 +1,6 @@
 //! The `Messaging` service: plain messages, carried to and from the owner by the SDK.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::FuturesOrdered;
@@ -10,12 +11,14 @@ use geminga_client::{
 use geminga_proto::v1::{
     self, publish_stream_request, publish_stream_response, subscribe_request, subscribe_response,
 };
-use geminga_proto::{Error, ErrorKind, Result};
-use tokio::sync::mpsc;
+use geminga_proto::{Error, ErrorKind, Result, entry};
+use tokio::sync::{Mutex, mpsc};
 use tonic::{Request, Response, Streaming};
 
+use super::parts::{Budget, PART_BYTES};
 use super::producer_pool::ProducerPool;
 use super::{Answer, Outbox, Responses, known, out_of_turn, respond};
+use crate::settings::Settings;
 
 const MESSAGES_IN_FLIGHT: usize = 10_000;
 /// The memory that one stream's unconfirmed acks may take, and the most for one request.
@@ -28,11 +31,16 @@ const PREFETCH: (u32, u32) = (2000, 2 << 20);
 pub struct Service {
     client: Client,
     producers: ProducerPool,
+    budget: Budget,
 }
 
 impl Service {
-    pub fn new(client: Client, inactive_after: Duration) -> Self {
-        Self { producers: ProducerPool::new(client.clone(), inactive_after), client }
+    pub fn new(client: Client, settings: &Settings) -> Self {
+        let producers = ProducerPool::new(
+            client.clone(),
+            settings.inactive_topics.duration(&Default::default()),
+        );
+        Self { client, producers, budget: Budget::new(settings.max_assembled_bytes) }
     }
 
     async fn publish_pooled(&self, topic: &str, messages: &[Message]) -> Result<Vec<v1::Receipt>> {
@@ -91,12 +99,16 @@ impl v1::messaging_server::Messaging for Service {
         else {
             return Err(out_of_turn("open").into());
         };
-        let builder =
-            self.client.producer(&open.topic).access_mode(known("access mode", open.access_mode)?);
+        let builder = self
+            .client
+            .producer(&open.topic)
+            .chunking_enabled(true)
+            .access_mode(known("access mode", open.access_mode)?);
         let producer =
             open.producer_name.into_iter().fold(builder, |it, name| it.name(name)).create().await?;
+        let budget = self.budget.clone();
         respond(|outbox| async move {
-            let outcome = publish_stream(&producer, requests, outbox).await;
+            let outcome = publish_stream(&producer, budget, requests, outbox).await;
             // Closed before the stream ends, so that the client can reuse the name at once.
             outcome.and(producer.close().await)
         })
@@ -112,9 +124,12 @@ impl v1::messaging_server::Messaging for Service {
         else {
             return Err(out_of_turn("open").into());
         };
-        let mut consumer = consumer_for(&self.client, &open)?.subscribe().await?;
+        let mut consumer = consumer_for(&self.client, &open)?
+            .max_message_bytes(self.budget.limit)
+            .subscribe()
+            .await?;
         respond(|outbox| async move {
-            let outcome = subscribe(&mut consumer, open.permits.into(), requests, outbox).await;
+            let outcome = subscribe(&mut consumer, &open, requests, outbox).await;
             outcome.and(consumer.close().await)
         })
     }
@@ -155,6 +170,7 @@ fn receipt(receipt: Receipt) -> v1::Receipt {
 
 async fn publish_stream(
     producer: &Producer,
+    budget: Budget,
     mut requests: Streaming<v1::PublishStreamRequest>,
     outbox: Outbox<v1::PublishStreamResponse>,
 ) -> Result<()> {
@@ -165,18 +181,38 @@ async fn publish_stream(
         last_sequence_id: producer.initial_sequence_id(),
     }))
     .await?;
-    let (pending, mut queued) = mpsc::channel::<PendingReceipt>(MESSAGES_IN_FLIGHT);
+    let (pending, mut queued) = mpsc::channel::<(PendingReceipt, _)>(MESSAGES_IN_FLIGHT);
+    let turn = Arc::new(Mutex::new(()));
     let accept = async move {
         while let Some(request) = requests.message().await? {
-            let Some(publish_stream_request::Request::Message(message)) = request.request else {
-                return Err(out_of_turn("open"));
+            use publish_stream_request::Request::{LargeMessage, Message as Whole, Part};
+            let (message, held) = match request.request {
+                Some(Whole(message)) if message.payload.len() > producer.max_message_size() => {
+                    return Err(entry::too_large(
+                        message.payload.len(),
+                        producer.max_message_size(),
+                    ));
+                }
+                Some(Whole(message)) => (message.into(), None),
+                Some(LargeMessage(start)) => {
+                    // The stream's own earlier messages must not be what leaves no room for this one.
+                    let turn = turn.clone().lock_owned().await;
+                    budget
+                        .assemble(start, &mut requests)
+                        .await
+                        .map(|(message, held)| (message, Some((held, turn))))?
+                }
+                Some(Part(_)) => {
+                    return Err(Error::invalid("a `part` must follow a `large_message`"));
+                }
+                _ => return Err(out_of_turn("open")),
             };
-            _ = pending.send(producer.enqueue(message.into()).await?).await;
+            _ = pending.send((producer.enqueue(message).await?, held)).await;
         }
         Ok(())
     };
     let answer = async {
-        while let Some(outcome) = queued.recv().await {
+        while let Some((outcome, _held)) = queued.recv().await {
             send(Receipt(receipt(outcome.await?))).await?;
         }
         Ok(())
@@ -188,11 +224,12 @@ async fn publish_stream(
 
 async fn subscribe(
     consumer: &mut Consumer,
-    mut permits: u64,
+    open: &subscribe_request::Open,
     mut requests: Streaming<v1::SubscribeRequest>,
     outbox: Outbox<v1::SubscribeResponse>,
 ) -> Result<()> {
-    use subscribe_response::Response::{AckConfirmed, Delivery, Opened, Undecodable};
+    use subscribe_response::Response::{AckConfirmed, Delivery, Opened, Part, Undecodable};
+    let mut permits = u64::from(open.permits);
 
     let send = |response| outbox.send(v1::SubscribeResponse { response: Some(response) });
     send(Opened(subscribe_response::Opened {})).await?;
@@ -225,9 +262,14 @@ async fn subscribe(
             }
             received = consumer.receive(), if is_open && permits > 0 => {
                 match received {
-                    Ok(received) => {
+                    Ok(mut received) => {
                         permits -= 1;
-                        send(Delivery(delivery(received))).await?;
+                        let payload = &mut received.message.payload;
+                        let mut rest = payload.split_off(if open.accept_parts { PART_BYTES.min(payload.len()) } else { payload.len() });
+                        send(Delivery(delivery(received, rest.len()))).await?;
+                        while !rest.is_empty() {
+                            send(Part(rest.split_to(PART_BYTES.min(rest.len())))).await?;
+                        }
                     }
                     Err(error) if consumer.has_ended() => return Err(error),
                     Err(error) => {
@@ -266,12 +308,13 @@ fn ack(
     }
 }
 
-fn delivery(received: Received) -> subscribe_response::Delivery {
+fn delivery(received: Received, remaining_size: usize) -> subscribe_response::Delivery {
     subscribe_response::Delivery {
         id: Some(received.id.into()),
         message: Some(received.message.into()),
         producer_name: received.producer_name.to_string(),
         publish_time: received.publish_time,
         redelivery_count: received.redelivery_count,
+        remaining_size: remaining_size as u64,
     }
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod messaging;
+mod parts;
 mod producer_pool;
 mod relay;
 mod segments;
@@ -41,8 +42,8 @@ pub fn routes(broker: Arc<Broker>, client: Client) -> Result<(Routes, Health)> {
     let bad_descriptors =
         |error: tonic_reflection::server::Error| Error::internal(error.to_string());
     let segments = SegmentsServer::new(segments::Service(broker.clone()));
-    let inactive_after = broker.settings.inactive_topics.duration(&Default::default());
-    let messaging = MessagingServer::new(messaging::Service::new(client, inactive_after));
+
+    let messaging = MessagingServer::new(messaging::Service::new(client, &broker.settings));
     let routes = Routes::new(health)
         .add_service(reflection().build_v1().map_err(bad_descriptors)?)
         .add_service(reflection().build_v1alpha().map_err(bad_descriptors)?)

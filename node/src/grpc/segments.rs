@@ -18,7 +18,7 @@ use super::{Answer, Outbox, Responses, known, out_of_turn, respond};
 use crate::broker::{Broker, FORWARDED_HEADER, SegmentKey, Topic};
 use crate::segment::{
     Ack, Attachment, ClientInfo, Consumer, ConsumerOptions, Delivery, Event, Producer,
-    ProducerOptions, Receipt, Resume,
+    ProducerOptions, Published, Receipt, Resume,
 };
 
 /// Requests of one stream that may await their quorum.
@@ -86,14 +86,7 @@ impl v1::segments_server::Segments for Service {
 
     async fn locate(&self, request: Request<v1::LocateRequest>) -> Answer<v1::LocateResponse> {
         let key = self.0.find_segment(&request.into_inner().segment.unwrap_or_default()).await?;
-        let (owner, relayed) =
-            (self.0.locate(&key).await?.info.grpc_address, self.0.settings.relay);
-        let nodes = self.0.ownership.live_nodes()?.into_iter().filter(|_| !relayed);
-        Ok(Response::new(v1::LocateResponse {
-            owner,
-            relayed,
-            nodes: nodes.map(|node| node.info.grpc_address).collect(),
-        }))
+        Ok(Response::new(locate(&self.0, &key).await?))
     }
 
     async fn produce(
@@ -181,6 +174,16 @@ impl v1::segments_server::Segments for Service {
     }
 }
 
+async fn locate(broker: &Broker, key: &SegmentKey) -> Result<v1::LocateResponse> {
+    let (owner, relayed) = (broker.locate(key).await?.info.grpc_address, broker.settings.relay);
+    let nodes = broker.ownership.live_nodes()?.into_iter().filter(|_| !relayed);
+    Ok(v1::LocateResponse {
+        owner,
+        relayed,
+        nodes: nodes.map(|node| node.info.grpc_address).collect(),
+    })
+}
+
 /// Ends once the layout is final, as a plain topic's is from the start.
 async fn push_layouts(
     broker: Arc<Broker>,
@@ -190,7 +193,12 @@ async fn push_layouts(
     let mut changes = broker.metadata.watch(topic.key());
     loop {
         let sent = topic.partitions();
+        let location = match topic.only_segment() {
+            Ok(key) => locate(&broker, &key).await.ok(),
+            Err(_) => None,
+        };
         let layout = v1::Layout {
+            location,
             topic: topic.name.with_partition(None).to_string(),
             topic_id: topic.stat.created,
             segments: topic
@@ -253,11 +261,13 @@ async fn produce(
         }
     };
     let answer = async {
-        while let Some(receipts) = published.recv().await {
-            let receipts = receipts.await?.into_iter().map(receipt).collect();
+        while let Some(outcome) = published.recv().await {
+            let Published { receipts, refusal } = outcome.await?;
+            let receipts = receipts.into_iter().map(receipt).collect();
             let response =
                 produce_response::Response::Receipts(produce_response::Receipts { receipts });
             outbox.send(v1::ProduceResponse { response: Some(response) }).await?;
+            refusal.map_or(Ok(()), Err)?;
         }
         Ok(())
     };
@@ -313,16 +323,24 @@ async fn consume(
 }
 
 fn ack(ack: consume_request::Ack) -> Ack {
-    Ack {
-        all_before: ack.all_before.map(Position::from),
-        entries: (ack.entries.into_iter())
-            .map(|it| (it.position.unwrap_or_default().into(), Unacked::from_words(it.unacked)))
-            .collect(),
-    }
+    let entry = |it: consume_request::EntryAck| {
+        (it.position.unwrap_or_default().into(), Unacked::from_words(it.unacked))
+    };
+    Ack::new(ack.all_before.map(Position::from), ack.entries.into_iter().map(entry).collect())
 }
 
 fn entry(delivery: Delivery) -> consume_response::Entry {
-    let Delivery { position, offset, data, unacked, cost, redelivery_count } = delivery;
+    let Delivery { position, offset, data, unacked, cost, redelivery_count, chunk_of, .. } =
+        delivery;
+    let position = chunk_of.map_or(position, |message| message.position);
     let (position, unacked) = (Some(position.into()), unacked.words().to_vec());
-    consume_response::Entry { position, offset, data, unacked, cost, redelivery_count }
+    consume_response::Entry {
+        position,
+        offset,
+        data,
+        unacked,
+        cost,
+        redelivery_count,
+        is_chunk: chunk_of.is_some(),
+    }
 }

@@ -8,6 +8,7 @@ use axum::response::IntoResponse;
 use geminga_client::Place;
 use geminga_proto::entry::Entry;
 use geminga_proto::{Error, MessageId, Position, Result, TopicName, v1};
+use geminga_raft::blocking;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
@@ -18,6 +19,8 @@ use super::reply::{Body, Done, Refusal, Reply, done};
 use super::topics::{EntryId, Force, TopicPath};
 use crate::broker::Admin;
 use crate::time::rfc3339;
+
+const MAX_PEEKED_BYTES: usize = 64 << 20;
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
@@ -173,7 +176,19 @@ async fn peek(
     };
     let peeked = admin.peek_message(request).await?;
     let (id, entry) = (MessageId::from(peeked.id.unwrap_or_default()), Entry::parse(peeked.entry)?);
-    let message = entry.messages()?.into_iter().nth(id.batch_index as usize);
+    if entry.plain_size() > MAX_PEEKED_BYTES {
+        return Err(Error::invalid(format!(
+            "the entry has over {MAX_PEEKED_BYTES} bytes once decompressed"
+        ))
+        .into());
+    }
+    let message = blocking({
+        let entry = entry.clone();
+        move || entry.messages()
+    })
+    .await?
+    .into_iter()
+    .nth(id.batch_index as usize);
     let message = message.ok_or_else(|| Error::corrupt(format!("{id} is not in its entry")))?;
     let headers = [
         ("x-pulsar-message-id", id.position.to_string()),

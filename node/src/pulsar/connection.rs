@@ -10,6 +10,7 @@ use bytes::BytesMut;
 use geminga_proto::entry::METADATA_ALLOWANCE;
 use geminga_proto::pulsar::{self, Command, Frame, Nothing};
 use geminga_proto::{Error, Result};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -39,6 +40,8 @@ pub struct Client {
     pub peer: SocketAddr,
     pub version: String,
     protocol: i32,
+    /// Producers that were closed for a chunk of an abandoned message, and why.
+    pub fenced_producers: Mutex<HashMap<u64, Error>>,
 }
 
 impl Client {
@@ -50,6 +53,13 @@ impl Client {
     /// Python's client is this one too.
     pub fn is_cpp(&self) -> bool {
         self.version.starts_with("Pulsar-CPP")
+    }
+
+    /// Up to 4.2.0, the C++ client drops a chunked message if it still holds part of it from before.
+    pub fn keeps_stale_chunks(&self) -> bool {
+        let Some(version) = self.version.strip_prefix("Pulsar-CPP-v") else { return false };
+        let numbers = version.split(['.', '-']).take(3).map(|number| number.parse().unwrap_or(0));
+        numbers.le([4, 2, 0])
     }
 
     /// The C++ and Go clients close the connection on REACHED_END_OF_TOPIC.
@@ -95,6 +105,7 @@ pub async fn serve(mut socket: TcpStream, peer: SocketAddr, broker: Arc<Broker>)
             peer,
             version: connect.client_version,
             protocol,
+            fenced_producers: Mutex::default(),
         }),
         producers: Inboxes::new(),
         consumers: Inboxes::new(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
+use geminga_proto::entry::Entry;
 use geminga_proto::pulsar::{self, Code, Command, Frame};
 use geminga_proto::v1::SubscriptionType;
 use geminga_proto::{Error, ErrorKind, Position, Result, TopicName, unix_millis};
@@ -95,6 +96,10 @@ struct Task<'a> {
     read_compacted: bool,
     /// The C++ client drops a reader's start entry without returning its permit, so it is free.
     free_entry: Option<Position>,
+    /// The client may hold part of a chunked message below this offset, and not cope with that.
+    stale_below: u64,
+    /// Above every chunked message that it has been sent any of.
+    chunked_below: u64,
     /// Acks and redeliveries that await their sync, each with the answer then owed.
     pending: FuturesOrdered<BoxFuture<'static, Option<Command>>>,
 }
@@ -114,6 +119,8 @@ impl<'a> Task<'a> {
         let is_shared = options.kind.is_shared();
         let (mut consumer, _) =
             broker.segment(&topic.only_segment()?)?.attach_consumer(options).await?;
+        let stale_below =
+            if client.keeps_stale_chunks() { consumer.segment.log_end().await? } else { 0 };
         // This protocol counts only messages.
         consumer.grant(0, u64::MAX);
         Ok(Self {
@@ -124,6 +131,8 @@ impl<'a> Task<'a> {
             is_shared,
             read_compacted: request.read_compacted(),
             free_entry: request.start_message_id.as_ref().and_then(translate::position),
+            stale_below,
+            chunked_below: 0,
             pending: FuturesOrdered::new(),
         })
     }
@@ -175,16 +184,36 @@ impl<'a> Task<'a> {
                 self.say(self.client.understands_end_of_topic().then_some(end)).await;
             }
             Event::Entries(deliveries) => {
-                if let Some(first) = deliveries
-                    .first()
-                    .filter(|first| self.free_entry.take() == Some(first.position))
-                {
-                    self.consumer.grant(first.cost.into(), 0);
-                }
-                let frames = deliveries.into_iter().map(|delivery| self.frame(delivery)).collect();
+                let mut frames = Vec::with_capacity(deliveries.len());
+                deliveries.into_iter().for_each(|delivery| self.add_frames(delivery, &mut frames));
                 self.client.outbox.send_all(frames).await;
             }
         }
+    }
+
+    fn add_frames(&mut self, mut delivery: Delivery, frames: &mut Vec<Frame>) {
+        let is_early_chunk =
+            delivery.chunk_of.is_some_and(|message| message.offset != delivery.offset);
+        if !is_early_chunk && self.free_entry.take() == Some(delivery.position) {
+            self.consumer.grant(delivery.cost.into(), 0);
+        }
+        if let Some(message) = delivery.chunk_of {
+            self.chunked_below = self.chunked_below.max(message.offset + 1);
+            if message.is_start
+                && message.offset < self.stale_below
+                && let Ok(entry) = Entry::parse(delivery.data.clone())
+            {
+                let mut reset = delivery.clone();
+                (reset.position, reset.data) = (message.position, entry.resetting_chunk());
+                frames.push(self.frame(reset));
+                self.consumer.spend_permit();
+            }
+            // Ids must not go backwards: Java's client drops those below its cumulative ack.
+            if message.is_interleaved && !self.is_shared {
+                delivery.position = message.position;
+            }
+        }
+        frames.push(self.frame(delivery));
     }
 
     fn frame(&self, delivery: Delivery) -> Frame {
@@ -225,6 +254,10 @@ impl<'a> Task<'a> {
             Command::Redeliver(request) => {
                 self.epoch = request.consumer_epoch.or(self.epoch);
                 let is_selective = self.is_shared && !request.message_ids.is_empty();
+                if !is_selective && self.client.keeps_stale_chunks() {
+                    // That cuts short any message under way.
+                    self.stale_below = self.stale_below.max(self.chunked_below);
+                }
                 let entries = is_selective
                     .then(|| request.message_ids.iter().filter_map(translate::position).collect());
                 self.pending.push_back(self.consumer.redeliver(entries).map(|_| None).boxed());
@@ -262,8 +295,10 @@ impl<'a> Task<'a> {
             .collect();
         let all_before =
             entries.iter().map(|(position, _)| *position).max().filter(|_| request.r#type == 1);
+        let mut ack = Ack::new(all_before, entries);
+        ack.may_be_partial = all_before.is_none();
         let confirmed = match request.txn_least_bits() | request.txn_most_bits() {
-            0 => self.consumer.ack(Ack { all_before, entries }).boxed(),
+            0 => self.consumer.ack(ack).boxed(),
             _ => std::future::ready(Err(Error::unsupported("transactions are not supported")))
                 .boxed(),
         };

@@ -12,10 +12,11 @@ use tokio::sync::mpsc;
 use super::connection::{Client, Inbox, answer_unattached, finish};
 use super::lookup::register_schema;
 use super::translate::{self, UNSOLICITED, code, failure};
-use crate::segment::{Attachment, ClientInfo, Producer, ProducerOptions, Target};
+use crate::segment::{Attachment, ClientInfo, Producer, ProducerOptions, Published, Target};
 
 const SENDS_PER_BATCH: usize = 1024;
 const BATCHES_IN_FLIGHT: usize = 1024;
+const MAX_FENCED_PRODUCERS: usize = 1024;
 
 /// Why a producer's attachment ends.
 enum End {
@@ -52,6 +53,14 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
     let last_words = match end {
         End::ClosedByClient(request_id) => vec![translate::success(request_id)],
         End::Evicted => vec![close],
+        // No code of a send's error makes every client fail that send, but this does.
+        End::Refused(_, error) if error.kind() == ErrorKind::Abandoned => {
+            let mut fenced = client.fenced_producers.lock();
+            if fenced.len() < MAX_FENCED_PRODUCERS {
+                fenced.insert(id, Error::new(ErrorKind::Fenced, error.to_string()));
+            }
+            vec![close]
+        }
         End::Refused(send, error) => {
             tracing::warn!(peer = %client.peer, %error, "refused a send");
             // On any other code, the C++ client drops its connection and sends the same again.
@@ -80,6 +89,7 @@ async fn attach(
     client: &Client,
     request: &pulsar::Producer,
 ) -> Result<(Producer, ProducerSuccess, Option<u32>)> {
+    client.fenced_producers.lock().remove(&request.producer_id).map_or(Ok(()), Err)?;
     let broker = &client.broker;
     let topic: TopicName = request.topic.parse()?;
     let access = AccessMode::try_from(request.access_mode())
@@ -171,9 +181,7 @@ async fn publish(
             if let Some((Frame { command: Command::CloseProducer(close), .. }, _)) = &next {
                 *closing = Some(close.request_id);
             }
-            _ = pending
-                .send((sends, producer.publish(entries).await, producer.refusal().cloned()))
-                .await;
+            _ = pending.send((sends, producer.publish(entries).await)).await;
             match next.map(|(frame, _)| frame.command) {
                 Some(Command::CloseProducer(_)) => return,
                 Some(Command::Producer(again)) => {
@@ -190,9 +198,9 @@ async fn publish(
         }
     };
     let answer = async {
-        while let Some((sends, receipts, refusal)) = published.recv().await {
+        while let Some((sends, outcome)) = published.recv().await {
             let sends: Vec<pulsar::Publish> = sends;
-            let receipts: Vec<_> = receipts.await.map_err(|_| End::Evicted)?;
+            let Published { receipts, refusal } = outcome.await.map_err(|_| End::Evicted)?;
             let frames = sends.iter().zip(&receipts).map(|(send, receipt)| {
                 Frame::from(Command::SendReceipt(pulsar::SendReceipt {
                     producer_id: send.producer_id,
@@ -203,7 +211,16 @@ async fn publish(
             });
             client.outbox.send_all(frames.collect()).await;
             if let Some((&send, error)) = sends.get(receipts.len()).zip(refusal) {
-                return Err(End::Refused(send, error));
+                // Any other cause may pass, or the client learns it when it attaches again.
+                let is_final = matches!(
+                    error.kind(),
+                    ErrorKind::InvalidArgument
+                        | ErrorKind::MessageTooLarge
+                        | ErrorKind::Unsupported
+                        | ErrorKind::Corrupt
+                        | ErrorKind::Abandoned
+                );
+                return Err(if is_final { End::Refused(send, error) } else { End::Evicted });
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Who may publish: producer names, the access modes, and termination.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use geminga_proto::v1::AccessMode;
@@ -8,6 +9,7 @@ use geminga_proto::{Error, ErrorKind, Result, unix_millis};
 use geminga_storage::LogView;
 use tokio::sync::{SetOnce, oneshot};
 
+use super::chunks::EarlyChunks;
 use super::handle::Reply;
 use super::marks::Mark;
 use super::producer::Attached;
@@ -22,6 +24,10 @@ pub struct AttachedProducer {
     pub evicted: Arc<SetOnce<Error>>,
     /// The highest sequence id appended, confirmed or not.
     pub accepted: Option<u64>,
+    /// Until it sends a new chunk, it may be resending the messages that end below this.
+    pub resending_below: Option<u64>,
+    /// The chunked messages, few at most, whose first chunk was dropped as a duplicate.
+    pub repeating: VecDeque<u64>,
 }
 
 /// A producer that has asked to attach.
@@ -29,7 +35,7 @@ pub struct Candidate {
     pub producer: AttachedProducer,
     /// Told if it has to wait for exclusive access.
     pub queued: Option<oneshot::Sender<()>>,
-    pub reply: Reply<(Attached, Option<Mark>, LogView)>,
+    pub reply: Reply<(Attached, Option<Mark>, LogView, EarlyChunks)>,
 }
 
 fn fenced() -> Error {
@@ -158,12 +164,13 @@ impl Segment {
         &mut self,
         name: &str,
         token: u64,
-    ) -> Result<(Attached, Option<Mark>, LogView)> {
+    ) -> Result<(Attached, Option<Mark>, LogView, EarlyChunks)> {
         let producer = self.producers.get_mut(name).filter(|producer| producer.token == token);
         let producer =
             producer.ok_or_else(|| Error::unavailable("the producer was detached meanwhile"))?;
         let mark = self.marks.get(name);
         producer.accepted = mark.map(|mark| mark.sequence_id);
+        producer.resending_below = Some(self.marks.covered.entries);
         let options = &producer.options;
         let is_unknown = |resume: Resume| {
             !self.marks.can_vouch(name, options.attachment.instance, resume.log_end)
@@ -175,7 +182,12 @@ impl Segment {
             log_end: self.marks.covered.entries,
             topic_epoch: self.record.topic_epoch.filter(|_| options.access != AccessMode::Shared),
         };
-        Ok((attached, mark.filter(|_| !self.is_volatile), self.data.log.view().clone()))
+        Ok((
+            attached,
+            mark.filter(|_| !self.is_volatile),
+            self.data.log.view().clone(),
+            self.chunks.early.clone(),
+        ))
     }
 
     pub(super) fn detach_producer(&mut self, name: &str, token: u64) {

@@ -63,10 +63,10 @@ impl SegmentHandle {
 
     /// Acks the oldest `count` unacked messages or, with `None`, all.
     pub async fn skip(&self, name: &str, count: Option<u64>) -> Result<()> {
-        let (log, cursor, generation) = self.cursor_of(name).await?;
+        let (log, early, cursor, generation) = self.cursor_of(name).await?;
         let mut skipped = Cursor::starting_at(log.end());
         if let Some(count) = count
-            && let Some(found) = search::nth_unacked(&log, &cursor, count).await?
+            && let Some(found) = search::nth_unacked(&log, &cursor, &early, count).await?
         {
             let mut unacked = Unacked::all(found.batch_size);
             unacked.ack(0..found.batch_index);
@@ -98,21 +98,22 @@ impl SegmentHandle {
 impl Segment {
     pub(super) fn ack(&mut self, name: &Arc<str>, token: Token, ack: Ack, reply: Reply<()>) {
         match self.to_offsets(name, token, ack) {
-            Ok(acks) => {
+            Ok((acks, outcome)) => {
                 self.apply_acks(name, acks);
-                self.state.when_confirmed(|_| _ = reply.send(Ok(())));
+                self.state.when_confirmed(|_| _ = reply.send(outcome));
             }
             Err(error) => _ = reply.send(Err(error)),
         }
     }
 
-    /// Entries that have been trimmed were acked already, and are left out.
-    fn to_offsets(&self, name: &str, token: Token, ack: Ack) -> Result<Cursor> {
+    /// Entries that have been trimmed were acked already, and are left out. The inner error says
+    /// that one ack did not count.
+    fn to_offsets(&self, name: &str, token: Token, ack: Ack) -> Result<(Cursor, Result<()>)> {
         // A seek detaches every consumer, so this also keeps earlier acks from undoing it.
         let subscription = self.subscriptions.get(name).filter(|it| it.has_consumer(token));
-        let session = subscription.and_then(|it| it.session.as_ref());
-        let session =
-            session.ok_or_else(|| Error::unavailable("the consumer is no longer attached"))?;
+        let found = subscription.and_then(|it| Some((&it.cursor, it.session.as_ref()?)));
+        let (cursor, session) =
+            found.ok_or_else(|| Error::unavailable("the consumer is no longer attached"))?;
         if ack.all_before.is_some() && session.dispatcher.is_shared() {
             return Err(Error::invalid(
                 "a cumulative ack needs an Exclusive or Failover subscription",
@@ -120,8 +121,24 @@ impl Segment {
         }
         let floor = ack.all_before.map_or(Ok(None), |position| self.offset_of(position))?;
         let mut acks = Cursor::starting_at(floor.unwrap_or(0));
+        let mut outcome = Ok(());
         for (position, mut unacked) in ack.entries {
-            let Some(offset) = self.offset_of(position)? else { continue };
+            let Some(offset) =
+                self.offset_of(position)?.filter(|&it| !self.chunks.early.contains(it))
+            else {
+                continue;
+            };
+            // Early chunks of such a message travel under this id, and a client acks those that it gives up on.
+            let is_shared_id =
+                !session.dispatcher.is_shared() && self.chunks.is_interleaved(offset);
+            let is_unsent = offset >= session.dispatcher.next_offset()
+                || ack.half_sent == Some(position)
+                || session.dispatcher.active() != Some(token);
+            if ack.may_be_partial && is_shared_id && is_unsent && !cursor.is_acked(offset) {
+                outcome =
+                    Err(Error::invalid("the consumer has not been sent all of that message yet"));
+                continue;
+            }
             // The consumer never saw the rest of a compacted batch.
             if let Some(kept) = self
                 .compaction
@@ -134,7 +151,7 @@ impl Segment {
             }
             acks.ack(offset, unacked);
         }
-        Ok(acks)
+        Ok((acks, outcome))
     }
 
     fn offset_of(&self, position: Position) -> Result<Option<u64>> {
@@ -151,6 +168,7 @@ impl Segment {
         let (floor, named): (_, Vec<_>) = (acks.floor(), acks.offsets().collect());
         let before = subscription.cursor.floor();
         subscription.cursor.merge(acks);
+        self.chunks.early.advance(&mut subscription.cursor, self.data.log.view().end());
 
         let Subscription { cursor, redeliveries, session, .. } = subscription;
         let mut dispatcher = session.as_mut().map(|session| &mut session.dispatcher);
@@ -174,7 +192,9 @@ impl Segment {
         reply: Reply<()>,
     ) {
         let known = |entries: Vec<_>| {
-            entries.into_iter().filter_map(|it| self.offset_of(it).ok()?).collect()
+            self.chunks.messages_named(
+                entries.into_iter().filter_map(|it| self.offset_of(it).ok()?).collect(),
+            )
         };
         let offsets: Option<Vec<u64>> = entries.map(known);
         let Some(subscription) =

@@ -7,9 +7,10 @@ use geminga_proto::v1::{CompactionStatus, InternalStats, TopicStats, topic_stats
 use geminga_proto::{Domain, Error, Result, build};
 use geminga_storage::LogView;
 
+use super::chunks::Chunks;
 use super::inspect::{deduplication_status, describe_log, measure_ledgers};
 use super::last_publish::LastPublish;
-use super::load::{replay_state, stored_subscriptions};
+use super::load::{replay, stored_subscriptions};
 use super::measure::{Positions, trimmed_meanwhile};
 use super::search::Ruler;
 use super::subscription::Subscription;
@@ -89,7 +90,7 @@ impl ClosedSegment {
         let log = LogView::peek(broker.storage.clone(), &key.data_log_prefix()).await?;
         // Read after the log, so that it covers whatever has been trimmed from that.
         let saved = broker.catalog.summary(key)?.0.last_publish.unwrap_or_default();
-        LastPublish::new(saved).time(&log).await.map_err(trimmed_meanwhile)
+        LastPublish::new(saved, Default::default()).time(&log).await.map_err(trimmed_meanwhile)
     }
 
     async fn stats(&self) -> Result<TopicStats> {
@@ -111,10 +112,11 @@ impl ClosedSegment {
                     (measures.storage_size, measures.backlog_size, backlogs)
                 }
                 None => {
-                    let (log, positions) = self.read().await.map(|(log, subscriptions)| {
-                        (log.clone(), Positions::new(&log, &subscriptions, None))
-                    })?;
-                    let measured = positions.measure(Ruler::new(&log)).await;
+                    let positions = |(log, subscriptions, chunks): (LogView, _, Chunks)| {
+                        (Positions::new(&log, &subscriptions, &chunks, None), log, chunks.early)
+                    };
+                    let (positions, log, early) = self.read().await.map(positions)?;
+                    let measured = positions.measure(Ruler::new(&log), &early).await;
                     let measured = measured.map_err(trimmed_meanwhile)?;
                     (
                         measured.storage_size,
@@ -143,16 +145,18 @@ impl ClosedSegment {
         let record = self.broker.catalog.read::<records::Segment>(&self.key.record_key())?;
         let state =
             if record.is_some_and(|(it, _)| it.is_sealed) { "Terminated" } else { "Closed" };
-        let (log, subscriptions) = self.read().await?;
+        let (log, subscriptions, _) = self.read().await?;
         measure_ledgers(describe_log(&log, &subscriptions, state), Ruler::new(&log)).await
     }
 
     /// The data log and the cursors, read without ownership.
-    async fn read(&self) -> Result<(LogView, HashMap<Arc<str>, Subscription>)> {
+    async fn read(&self) -> Result<(LogView, HashMap<Arc<str>, Subscription>, Chunks)> {
         let peek = async |prefix: String| LogView::peek(self.broker.storage.clone(), &prefix).await;
         let mut subscriptions = stored_subscriptions(&self.broker, &self.key)?;
         let state = peek(self.key.state_log_prefix()).await?;
-        replay_state(&state, &mut subscriptions).await.map_err(trimmed_meanwhile)?;
-        Ok((peek(self.key.data_log_prefix()).await?, subscriptions))
+        let data = peek(self.key.data_log_prefix()).await?;
+        let replayed =
+            replay(&state, &data, &mut subscriptions).await.map_err(trimmed_meanwhile)?;
+        Ok((data, subscriptions, replayed.chunks))
     }
 }

@@ -101,10 +101,10 @@ impl Segment {
         self.active_at <= ago(duration)
             && match mode {
                 Mode::NoSubscriptions => self.subscriptions.is_empty(),
-                Mode::CaughtUp => self
-                    .subscriptions
-                    .values()
-                    .all(|it| it.cursor.next_unacked(log.start()) >= log.end()),
+                Mode::CaughtUp => self.subscriptions.values().all(|it| {
+                    self.chunks.early.skip(it.cursor.next_unacked(log.start())..log.end())
+                        >= log.end()
+                }),
                 Mode::NoClients => true,
             }
     }

@@ -17,14 +17,19 @@ use geminga_storage::{Log, LogView};
 use roaring::RoaringTreemap;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::chunk_reader::read_stored;
+use super::chunks::EarlyChunks;
 use super::delivery::{Window, read_window};
+use super::search::seek_time;
 use super::{Segment, SegmentHandle, envelope};
 use crate::broker::{Broker, SegmentKey};
-use crate::records::{self, CompactedEntry, CompactedIndex};
+use crate::records::{self, CompactedEntry, CompactedIndex, Envelope};
 
 /// The memory that one run may use for keys.
 const MAX_KEY_BYTES: usize = 256 << 20;
 const KEY_OVERHEAD: usize = 80;
+/// A batch that claims to be larger is kept whole, rather than decompressed.
+const MAX_BATCH_BYTES: usize = 256 << 20;
 
 #[derive(Default)]
 pub struct Compaction {
@@ -55,6 +60,8 @@ pub struct Compacted {
     /// Where the copies start in `log`. They are in the order of `kept`.
     first: u64,
     kept: RoaringTreemap,
+    /// Those of `kept` that are chunks before a message's last.
+    early: RoaringTreemap,
     /// The batches of which only part is kept.
     partial: BTreeMap<u64, Unacked>,
     /// The first offset and the id of each data ledger that has a kept entry.
@@ -72,8 +79,13 @@ impl Compacted {
 
     async fn read_index(log: LogView, record: records::Compaction) -> Result<Self> {
         let index = CompactedIndex::from_stored(&log.read_one(record.index).await?)?;
-        let kept = RoaringTreemap::deserialize_from(&*index.kept)
-            .map_err(|error| Error::corrupt(format!("the compacted index is damaged: {error}")))?;
+        let bitmap = |stored: &[u8]| match stored {
+            [] => Ok(RoaringTreemap::new()),
+            _ => RoaringTreemap::deserialize_from(stored).map_err(|error| {
+                Error::corrupt(format!("the compacted index is damaged: {error}"))
+            }),
+        };
+        let (kept, early) = (bitmap(&index.kept)?, bitmap(&index.early_chunks)?);
         Ok(Self {
             horizon: record.horizon,
             first: record.first,
@@ -85,13 +97,25 @@ impl Compacted {
             ledger_starts: index.ledgers.iter().map(|(&start, &id)| (id, start)).collect(),
             ledgers: index.ledgers,
             kept,
+            early,
             log,
         })
     }
 
-    /// The first kept offset from `offset` on, or else the horizon.
+    /// The first kept message from `offset` on, or else the horizon.
     pub fn next_kept(&self, offset: u64) -> u64 {
-        self.kept.select(self.kept_before(offset)).unwrap_or(self.horizon)
+        let mut later = (self.kept_before(offset)..).map_while(|rank| self.kept.select(rank));
+        later.find(|&offset| !self.early.contains(offset)).unwrap_or(self.horizon)
+    }
+
+    pub fn holds(&self, offset: u64) -> bool {
+        self.kept.contains(offset)
+    }
+
+    /// A kept entry, with its envelope.
+    pub async fn read_one(&self, offset: u64) -> Result<Bytes> {
+        let copy = self.log.read_one(self.first + self.kept_before(offset)).await?;
+        Ok(CompactedEntry::from_stored(&copy)?.entry.into())
     }
 
     pub fn last_kept(&self) -> Option<u64> {
@@ -139,8 +163,8 @@ impl Compacted {
         while low < high {
             let middle = low.midpoint(high);
             let copy = CompactedEntry::from_stored(&self.log.read_one(self.first + middle).await?)?;
-            let is_late_enough =
-                Entry::parse(envelope::unwrap(&copy.entry.into())?.1)?.publish_time() >= time;
+            let (envelope, entry) = envelope::unwrap(&copy.entry.into())?;
+            let is_late_enough = seek_time(&envelope, entry)? >= time;
             (low, high) = if is_late_enough { (low, middle) } else { (middle + 1, high) };
         }
         Ok(self.kept.select(low))
@@ -192,6 +216,7 @@ impl Segment {
             key: self.key.clone(),
             guard: self.guard.clone(),
             data: self.data.log.view().clone(),
+            early: self.chunks.early.clone(),
             previous: self.compaction.current.clone(),
         };
         (self.compaction.running_from, self.compaction.last_error) = (Some(run.data.start()), None);
@@ -227,6 +252,7 @@ struct Run {
     key: SegmentKey,
     guard: Txn,
     data: LogView,
+    early: EarlyChunks,
     previous: Option<Arc<Compacted>>,
 }
 
@@ -236,7 +262,8 @@ type Latest = HashMap<Vec<u8>, Option<(u64, u32)>>;
 impl Run {
     /// The inner error comes after the old copy may have been replaced.
     async fn compact(self) -> Result<Result<Compacted>> {
-        let latest = self.find_latest().await?;
+        let (latest, early) = self.find_latest().await?;
+        let mut uncopied = early.iter().peekable();
         let mut log = open_log(&self.broker, &self.key, &self.guard).await?;
         let first = log.next_offset();
         let (mut kept, mut index) = (RoaringTreemap::new(), CompactedIndex::default());
@@ -246,23 +273,35 @@ impl Run {
                 let Some(survivors) = survivors(&latest, offset, &stored, &present)? else {
                     continue;
                 };
-                let position =
-                    self.data.position(offset).or_else(|| self.previous.as_ref()?.position(offset));
-                index.ledgers.extend(position.map(|it| (offset - it.entry, it.ledger)));
                 if !survivors.is_empty() {
                     index
                         .partial
                         .push(records::acks::Batch { offset, unacked: survivors.words().to_vec() });
                 }
-                kept.insert(offset);
-                log.append(CompactedEntry { offset, entry: stored.into() }.to_stored());
+                let mut copy = |log: &mut Log, offset: u64, stored: Bytes| {
+                    let position = self
+                        .data
+                        .position(offset)
+                        .or_else(|| self.previous.as_ref()?.position(offset));
+                    index.ledgers.extend(position.map(|it| (offset - it.entry, it.ledger)));
+                    kept.insert(offset);
+                    log.append(CompactedEntry { offset, entry: stored.into() }.to_stored());
+                };
+                while let Some(chunk) = uncopied.next_if(|&chunk| chunk < offset) {
+                    copy(
+                        &mut log,
+                        chunk,
+                        read_stored(&self.data, self.previous.as_deref(), chunk).await?,
+                    );
+                    confirm(&mut log).await?;
+                }
+                copy(&mut log, offset, stored);
             }
-            while log.view().end() < log.next_offset() {
-                log.progress().await?;
-            }
+            confirm(&mut log).await?;
         }
 
         kept.serialize_into(&mut index.kept).expect("a Vec grows as needed");
+        early.serialize_into(&mut index.early_chunks).expect("a Vec grows as needed");
         let index = index.to_stored();
         if index.len() > geminga_proto::transport::MAX_MESSAGE_SIZE_LIMIT {
             return Err(too_many_keys());
@@ -290,7 +329,13 @@ impl Run {
     async fn read(&self, next: &mut u64) -> Result<Option<Window>> {
         let offset = match &self.previous {
             Some(previous) if *next < previous.horizon => previous.next_kept(*next),
-            _ => self.data.start().max(*next),
+            _ => *next,
+        };
+        let is_copied = self.previous.as_ref().is_some_and(|previous| offset < previous.horizon);
+        let offset = if is_copied {
+            offset
+        } else {
+            self.early.skip(offset.max(self.data.start())..self.data.end())
         };
         if offset >= self.data.end() {
             return Ok(None);
@@ -300,10 +345,19 @@ impl Run {
         Ok(Some(window))
     }
 
-    async fn find_latest(&self) -> Result<Latest> {
+    /// Also returns the early chunks of the messages to keep.
+    async fn find_latest(&self) -> Result<(Latest, RoaringTreemap)> {
+        let mut chunked = Vec::new();
         let (mut latest, mut bytes, mut next) = (Latest::new(), 0, 0);
         while let Some(window) = self.read(&mut next).await? {
             for (offset, stored, present) in window {
+                if let (Envelope { links: Some(links), .. }, entry) = envelope::unwrap(&stored)? {
+                    let key = Entry::parse(entry)?.key();
+                    bytes += KEY_OVERHEAD
+                        + size_of_val(&*links.distances)
+                        + key.as_ref().map_or(0, Bytes::len);
+                    chunked.push((offset, key, links.distances));
+                }
                 for (index, key, is_tombstone) in keys_in(&stored, &present)?.unwrap_or_default() {
                     let Some(key) = key else { continue };
                     let is_new = latest
@@ -316,8 +370,21 @@ impl Run {
                 return Err(too_many_keys());
             }
         }
-        Ok(latest)
+        chunked.retain(|(offset, key, _)| {
+            key.as_ref().is_none_or(|key| latest.get(&**key) == Some(&Some((*offset, 0))))
+        });
+        let early = chunked.iter().flat_map(|(offset, _, distances)| {
+            distances.iter().map(move |distance| offset - distance)
+        });
+        Ok((latest, early.collect()))
     }
+}
+
+async fn confirm(log: &mut Log) -> Result<()> {
+    while log.view().end() < log.next_offset() {
+        log.progress().await?;
+    }
+    Ok(())
 }
 
 async fn settle(log: &mut Log) -> Result<()> {
@@ -334,12 +401,18 @@ fn too_many_keys() -> Error {
 /// A message's index in its entry, its key, and whether it is a tombstone.
 type Keyed = (u32, Option<Bytes>, bool);
 
-/// `None` for an entry whose messages cannot be told apart, such as an encrypted batch or a chunk.
+/// `None` for an entry whose messages cannot be told apart, such as an encrypted batch.
 fn keys_in(stored: &Bytes, present: &Unacked) -> Result<Option<Vec<Keyed>>> {
     let entry = Entry::parse(envelope::unwrap(stored)?.1)?;
-    let Ok(messages) = entry.messages() else {
-        let is_one_message = !entry.is_batch() && entry.chunk().is_none();
-        return Ok(is_one_message.then(|| vec![(0, entry.key(), entry.payload_size() == 0)]));
+    if !entry.is_batch() {
+        let is_tombstone = entry.chunk().is_none() && entry.plain_size() == 0;
+        return Ok(Some(Vec::from_iter(
+            entry.completes_message().then(|| (0, entry.key(), is_tombstone)),
+        )));
+    }
+    let Some(Ok(messages)) = (entry.plain_size() <= MAX_BATCH_BYTES).then(|| entry.messages())
+    else {
+        return Ok(None);
     };
     let keys =
         (0..).zip(messages).filter(|(index, _)| present.is_empty() || present.contains(*index));

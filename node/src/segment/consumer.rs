@@ -14,9 +14,11 @@ use geminga_proto::v1::{Progress, SubscriptionType};
 use geminga_proto::{Error, Position, Result, check_label};
 use tokio::sync::watch;
 
+use super::chunk_reader::{ChunkOf, ChunkReader, Unfolding};
 use super::dispatcher::{Allowance, Token};
 use super::handle::attached_in_time;
 use super::{Attachment, ClientInfo, SegmentHandle, Target};
+use crate::records::Links;
 
 const MAX_STICKY_RANGES: usize = 1024;
 
@@ -60,7 +62,7 @@ impl ConsumerOptions {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Delivery {
     pub position: Position,
     pub offset: u64,
@@ -71,7 +73,13 @@ pub struct Delivery {
     /// How many unacked messages the entry has.
     pub cost: u32,
     pub redelivery_count: u32,
+    /// Of a last chunk, until [`Consumer`] has sent the earlier ones ahead of it.
+    pub(super) links: Option<Links>,
+    pub chunk_of: Option<ChunkOf>,
 }
+
+/// With a reader if the last entry has early chunks.
+pub(super) type Fetched = (Event, Option<ChunkReader>);
 
 pub enum Event {
     Entries(Vec<Delivery>),
@@ -95,6 +103,16 @@ pub struct Ack {
     pub all_before: Option<Position>,
     /// Each entry, with the messages of it that stay unacked.
     pub entries: Vec<(Position, Unacked)>,
+    /// The client may have only part of a chunked message that it names.
+    pub may_be_partial: bool,
+    /// Set by [`Consumer::ack`].
+    pub(super) half_sent: Option<Position>,
+}
+
+impl Ack {
+    pub fn new(all_before: Option<Position>, entries: Vec<(Position, Unacked)>) -> Self {
+        Self { all_before, entries, ..Self::default() }
+    }
 }
 
 /// Detaches when dropped.
@@ -104,7 +122,8 @@ pub struct Consumer {
     pub(super) token: Token,
     allowance: Allowance,
     status: watch::Receiver<Status>,
-    fetch: Option<BoxFuture<'static, Result<Event>>>,
+    fetch: Option<BoxFuture<'static, Result<Fetched>>>,
+    unfolding: Option<Box<Unfolding>>,
 }
 
 impl SegmentHandle {
@@ -123,6 +142,7 @@ impl SegmentHandle {
             allowance: Allowance::default(),
             status,
             fetch: None,
+            unfolding: None,
         };
         let attach = async {
             options.start = self.resolve(options.start).await?;
@@ -157,15 +177,8 @@ impl Consumer {
                 return Err(error.clone());
             }
             if self.fetch.is_none() && !self.allowance.is_spent() {
-                let (name, token) = (self.subscription.clone(), self.token);
-                let limit = Allowance {
-                    bytes: self.allowance.bytes.min(FRAME_TARGET_BYTES as i64),
-                    ..self.allowance
-                };
                 self.fetch = Some(
-                    self.segment
-                        .ask(move |segment, reply| segment.fetch(&name, token, limit, reply))
-                        .boxed(),
+                    self.unfolding.as_ref().map_or_else(|| self.fetch_more(), |it| it.read_next()),
                 );
             }
             let fetched = async {
@@ -183,16 +196,40 @@ impl Consumer {
                 fetched = fetched => fetched,
             };
             self.fetch = None;
-            if let Ok(Event::Entries(deliveries)) = &fetched {
+            let (mut event, reader) = fetched?;
+            self.unfolding.take_if(|unfolding| !unfolding.advance());
+            if let Event::Entries(deliveries) = &mut event {
+                if let Some(reader) = reader {
+                    self.unfolding =
+                        deliveries.pop().map(|last| Unfolding::new(reader, last).into());
+                }
+                if deliveries.is_empty() {
+                    continue;
+                }
                 deliveries.iter().for_each(|delivery| self.allowance.spend(delivery));
                 self.publish_permits();
             }
-            return fetched;
+            return Ok(event);
         }
     }
 
+    fn fetch_more(&self) -> BoxFuture<'static, Result<Fetched>> {
+        let (name, token) = (self.subscription.clone(), self.token);
+        let limit = Allowance {
+            bytes: self.allowance.bytes.min(FRAME_TARGET_BYTES as i64),
+            ..self.allowance
+        };
+        self.segment.ask(move |segment, reply| segment.fetch(&name, token, limit, reply)).boxed()
+    }
+
+    /// For an entry that the front end sends of its own accord.
+    pub fn spend_permit(&mut self) {
+        self.allowance.messages -= 1;
+    }
+
     /// Queues the ack now. The future resolves once it is synced on a quorum.
-    pub fn ack(&self, ack: Ack) -> impl Future<Output = Result<()>> + use<> {
+    pub fn ack(&self, mut ack: Ack) -> impl Future<Output = Result<()>> + use<> {
+        ack.half_sent = self.unfolding.as_ref().map(|it| it.last.position);
         let is_too_wide =
             |(_, unacked): &(_, Unacked)| unacked.words().len() * 64 > MAX_BATCH_MESSAGES as usize;
         let (name, token) = (self.subscription.clone(), self.token);
@@ -213,7 +250,7 @@ impl Consumer {
     ) -> impl Future<Output = Result<()>> + use<> {
         if entries.is_none() {
             // Whatever is on its way here will be sent again too.
-            self.fetch = None;
+            (self.fetch, self.unfolding) = (None, None);
         }
         let (name, token) = (self.subscription.clone(), self.token);
         self.segment.ask(move |segment, reply| segment.redeliver(&name, token, entries, reply))

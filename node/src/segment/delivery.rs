@@ -7,8 +7,10 @@ use geminga_proto::unacked::Unacked;
 use geminga_proto::{Error, Result, unix_millis};
 use geminga_storage::LogView;
 
+use super::chunk_reader::ChunkReader;
+use super::chunks::EarlyChunks;
 use super::compaction::Compacted;
-use super::consumer::Event;
+use super::consumer::{Event, Fetched};
 use super::dispatcher::{Allowance, Item, Source, Token};
 use super::handle::Reply;
 use super::subscription::{Session, Subscription};
@@ -24,6 +26,7 @@ struct InMemory<'a> {
     cache: &'a Cache,
     segment: u64,
     window: &'a Window,
+    early: &'a EarlyChunks,
     compacted: Option<&'a Compacted>,
     is_volatile: bool,
 }
@@ -34,13 +37,17 @@ impl Source for InMemory<'_> {
     }
 
     fn next_present(&self, offset: u64) -> u64 {
-        match self.compacted.filter(|compacted| offset < compacted.horizon) {
-            Some(compacted) => compacted.next_kept(offset),
+        let offset = self
+            .compacted
+            .filter(|it| offset < it.horizon)
+            .map_or(offset, |it| it.next_kept(offset));
+        if self.compacted.is_some_and(|compacted| offset < compacted.horizon) {
+            offset
+        } else if self.is_volatile {
             // What the cache has dropped of a non-persistent topic is gone.
-            None if self.is_volatile => {
-                self.cache.next_held(self.segment, offset).unwrap_or(self.end().max(offset))
-            }
-            None => offset.max(self.log.start()),
+            self.cache.next_held(self.segment, offset).unwrap_or(self.end().max(offset))
+        } else {
+            self.early.skip(offset.max(self.log.start())..self.end())
         }
     }
 
@@ -76,7 +83,7 @@ impl Segment {
         name: &Arc<str>,
         token: Token,
         allowance: Allowance,
-        reply: Reply<Event>,
+        reply: Reply<Fetched>,
     ) {
         let session =
             self.subscriptions.get_mut(name).and_then(|subscription| subscription.session.as_mut());
@@ -86,6 +93,7 @@ impl Segment {
         else {
             return;
         };
+        consumer.unfolding = None;
         (consumer.fetch, member.allowance) = (Some(reply), Some(allowance));
         self.dispatch(name);
     }
@@ -122,6 +130,7 @@ impl Segment {
             cache: &self.broker.cache,
             segment: self.number,
             window: &session.window,
+            early: &self.chunks.early,
             compacted: compacted.map(|it| &**it),
             is_volatile: self.is_volatile,
         };
@@ -145,9 +154,16 @@ impl Segment {
             }
             self.traffic.count_out(&deliveries);
             traffic.count(&deliveries);
-            let reply =
-                session.consumers.get_mut(&token).and_then(|consumer| consumer.fetch.take());
-            reply.map(|reply| reply.send(Ok(Event::Entries(deliveries))));
+            let Some(consumer) = session.consumers.get_mut(&token) else { continue };
+            consumer.unfolding =
+                deliveries.last().filter(|last| last.links.is_some()).map(|last| last.offset);
+            let reader = consumer.unfolding.map(|_| ChunkReader {
+                broker: self.broker.clone(),
+                number: self.number,
+                log: log.clone(),
+                compacted: compacted.cloned(),
+            });
+            consumer.fetch.take().map(|reply| reply.send(Ok((Event::Entries(deliveries), reader))));
         }
         self.next_due = self.next_due.into_iter().chain(session.dispatcher.next_due()).min();
         let is_idle = is_read && session.dispatcher.waiting() == 0;
@@ -158,8 +174,10 @@ impl Segment {
             for (&token, consumer) in
                 session.consumers.iter_mut().filter(|(_, it)| !it.knows_end && it.fetch.is_some())
             {
-                consumer.knows_end =
-                    consumer.fetch.take().is_some_and(|reply| reply.send(Ok(Event::End)).is_ok());
+                consumer.knows_end = consumer
+                    .fetch
+                    .take()
+                    .is_some_and(|reply| reply.send(Ok((Event::End, None))).is_ok());
                 session
                     .dispatcher
                     .member(token)

@@ -1,4 +1,4 @@
-//! A stored entry: `u8 envelope size | envelope | the producer's bytes, untouched`.
+//! A stored entry: `varint envelope size | envelope | the producer's bytes, untouched`.
 
 use bytes::{BufMut, Bytes};
 use geminga_proto::versioned::Versioned;
@@ -9,15 +9,19 @@ use crate::records::Envelope;
 /// The copy also frees the network buffer that `entry` is a slice of.
 pub fn wrap(envelope: &Envelope, entry: &[u8]) -> Bytes {
     let envelope = envelope.to_stored();
-    let mut stored = Vec::with_capacity(1 + envelope.len() + entry.len());
-    stored.put_u8(envelope.len().try_into().expect("an envelope is a few numbers"));
+    let mut stored = Vec::with_capacity(
+        prost::length_delimiter_len(envelope.len()) + envelope.len() + entry.len(),
+    );
+    prost::encode_length_delimiter(envelope.len(), &mut stored).expect("a Vec grows as needed");
     stored.put_slice(&envelope);
     stored.put_slice(entry);
     stored.into()
 }
 
 pub fn unwrap(stored: &Bytes) -> Result<(Envelope, Bytes)> {
-    let envelope = (stored.split_first().and_then(|(&size, rest)| rest.get(..size.into())))
+    let mut rest = &stored[..];
+    let size = prost::decode_length_delimiter(&mut rest).ok();
+    let (envelope, entry) = (size.and_then(|size| rest.split_at_checked(size)))
         .ok_or_else(|| Error::corrupt("a stored entry is shorter than its envelope"))?;
-    Ok((Envelope::from_stored(envelope)?, stored.slice(1 + envelope.len()..)))
+    Ok((Envelope::from_stored(envelope)?, stored.slice(stored.len() - entry.len()..)))
 }

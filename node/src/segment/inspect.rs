@@ -19,7 +19,7 @@ use super::dispatcher::Token;
 use super::measure::trimmed_meanwhile;
 use super::search::{Ruler, nth_unacked};
 use super::subscription::{Session, Subscription, no_such_subscription, type_name};
-use super::{Consumer, LATENCY_BUCKETS, Segment, SegmentHandle, envelope};
+use super::{Consumer, LATENCY_BUCKETS, Segment, SegmentHandle, chunk_reader, envelope};
 
 const RANGES_SHOWN: usize = 100;
 
@@ -53,6 +53,10 @@ impl SegmentHandle {
         Ok(report)
     }
 
+    pub async fn log_end(&self) -> Result<u64> {
+        self.look(|segment| segment.data.log.view().end()).await
+    }
+
     pub async fn last_publish_time(&self) -> Result<u64> {
         let (last_publish, log) =
             self.look(|it| (it.last_publish.clone(), it.data.log.view().clone())).await?;
@@ -75,13 +79,19 @@ impl SegmentHandle {
     pub async fn last_message(&self, read_compacted: bool) -> Result<Option<(MessageId, bool)>> {
         let look = move |segment: &mut Segment| {
             let compacted = segment.compaction.current.clone().filter(|_| read_compacted);
-            Ok((segment.data.log.view().clone(), compacted, segment.is_volatile))
+            let log = segment.data.log.view();
+            let last = segment
+                .chunks
+                .early
+                .last_other(log.start()..log.end())
+                .filter(|_| !segment.is_volatile);
+            Ok((log.clone(), compacted, last))
         };
-        let (log, compacted, is_volatile) = self.query(look).await?;
-        let last = match compacted.as_ref().filter(|compacted| compacted.horizon == log.end()) {
-            Some(compacted) => compacted.last_kept(),
-            None => log.end().checked_sub(1).filter(|&last| last >= log.start() && !is_volatile),
-        };
+        let (log, compacted, last) = self.query(look).await?;
+        let last = compacted
+            .as_ref()
+            .filter(|compacted| last < Some(compacted.horizon))
+            .map_or(last, |compacted| compacted.last_kept());
         let Some(last) = last else { return Ok(None) };
         let position = log.position(last).or_else(|| compacted.as_ref()?.position(last));
         let window = read_window(log, compacted, last).await.map_err(trimmed_meanwhile)?;
@@ -98,13 +108,17 @@ impl SegmentHandle {
     pub async fn peek(&self, name: &str, position: u64) -> Result<(MessageId, Bytes)> {
         let earlier =
             position.checked_sub(1).ok_or_else(|| Error::invalid("positions start at 1"))?;
-        let (log, cursor, _) = self.cursor_of(name).await?;
-        let found = nth_unacked(&log, &cursor, earlier).await.map_err(trimmed_meanwhile)?;
+        let (log, early, cursor, _) = self.cursor_of(name).await?;
+        let found = nth_unacked(&log, &cursor, &early, earlier).await.map_err(trimmed_meanwhile)?;
         let found = found.and_then(|found| Some((log.position(found.offset)?, found)));
         let (at, found) = found.ok_or_else(|| {
             Error::not_found(format!("the backlog has fewer than {position} messages"))
         })?;
-        Ok((MessageId::new(self.key.id, at, found.batch_index, found.batch_size), found.entry))
+        let entry = match &found.links {
+            Some(links) => chunk_reader::join(&log, found.offset, links, found.entry).await?,
+            None => found.entry,
+        };
+        Ok((MessageId::new(self.key.id, at, found.batch_index, found.batch_size), entry))
     }
 }
 

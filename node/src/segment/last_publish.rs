@@ -7,8 +7,8 @@ use geminga_proto::entry::Entry;
 use geminga_storage::LogView;
 use tokio::sync::OnceCell;
 
+use super::chunks::EarlyChunks;
 use super::envelope;
-use super::publish::completes_message;
 use crate::records::summary;
 
 #[derive(Clone)]
@@ -17,16 +17,18 @@ pub struct LastPublish {
     published: Option<u64>,
     recovered: Arc<OnceCell<u64>>,
     saved: summary::LastPublish,
+    /// Those that recovery need not read.
+    early: EarlyChunks,
 }
 
 impl LastPublish {
-    pub fn new(saved: summary::LastPublish) -> Self {
-        Self { published: None, recovered: Arc::default(), saved }
+    pub fn new(saved: summary::LastPublish, early: EarlyChunks) -> Self {
+        Self { published: None, recovered: Arc::default(), saved, early }
     }
 
     /// For a log that cannot be read.
     pub fn without_recovery(saved: summary::LastPublish) -> Self {
-        Self { published: Some(saved.time), ..Self::new(saved) }
+        Self { published: Some(saved.time), ..Self::new(saved, EarlyChunks::default()) }
     }
 
     pub fn set(&mut self, time: u64) {
@@ -42,9 +44,10 @@ impl LastPublish {
     }
 
     async fn recover(&self, log: &LogView) -> Result<u64> {
-        for offset in (log.start().max(self.saved.end)..log.end()).rev() {
+        let unsaved = log.stored_from().max(self.saved.end)..log.end();
+        for offset in unsaved.rev().filter(|&offset| !self.early.contains(offset)) {
             let entry = Entry::parse(envelope::unwrap(&log.read_one(offset).await?)?.1)?;
-            if completes_message(&entry) {
+            if entry.completes_message() {
                 return Ok(entry.publish_time());
             }
         }

@@ -13,11 +13,11 @@ use geminga_storage::{Log, LogView, Rollover};
 use tokio::time::Instant;
 
 use super::awaited_log::AwaitedLog;
+use super::chunks::Chunks;
 use super::compaction::{Compacted, Compaction};
 use super::cursor::Cursor;
 use super::last_publish::LastPublish;
 use super::marks::{Extent, Mark, Marks};
-use super::publish::completes_message;
 use super::state::Snapshots;
 use super::subscription::{Storage, Subscription};
 use super::{Segment, envelope};
@@ -56,9 +56,12 @@ impl Segment {
         let (summary, _) = broker.catalog.summary(&key)?;
         let saved = summary.last_publish.unwrap_or_default();
         let mut subscriptions = stored_subscriptions(&broker, &key)?;
-        let mut marks = replay_state(state.view(), &mut subscriptions).await?;
-        let broker_time = replay_tail(data.view(), &mut marks).await?;
-
+        let Replayed { marks, chunks, broker_time } =
+            replay(state.view(), data.view(), &mut subscriptions).await?;
+        let last_publish = match is_volatile {
+            true => LastPublish::without_recovery(saved),
+            false => LastPublish::new(saved, chunks.early.clone()),
+        };
         tracing::info!(entries = data.view().end(), replayed = marks.covered.entries - marks.saved.entries, took = ?started.elapsed(), "loaded");
         Ok(Self {
             number: broker.unique_number(),
@@ -80,11 +83,8 @@ impl Segment {
             metadata_writes: 0,
             is_enforcing: false,
             is_starting: false,
-            last_publish: if is_volatile {
-                LastPublish::without_recovery(saved)
-            } else {
-                LastPublish::new(saved)
-            },
+            last_publish,
+            chunks,
             // An owner that did not close it may have had clients to the last.
             active_at: if was_closed { summary.active_at.max(created_at) } else { unix_millis() },
             was_used: false,
@@ -122,14 +122,39 @@ pub fn stored_subscriptions(
     Ok(subscriptions)
 }
 
-pub async fn replay_state(
+#[derive(Default)]
+pub struct Replayed {
+    pub marks: Marks,
+    pub chunks: Chunks,
+    /// The last one seen.
+    pub broker_time: u64,
+}
+
+/// Rebuilds all that the two logs hold, and brings the cursors up to date.
+pub async fn replay(
+    state: &LogView,
+    data: &LogView,
+    subscriptions: &mut HashMap<Arc<str>, Subscription>,
+) -> Result<Replayed> {
+    let mut replayed = Replayed::default();
+    replay_state(state, subscriptions, &mut replayed).await?;
+    replay_tail(data, &mut replayed).await?;
+    replayed.chunks.confirm(data.end());
+    for subscription in subscriptions.values_mut() {
+        replayed.chunks.early.advance(&mut subscription.cursor, data.end());
+    }
+    Ok(replayed)
+}
+
+async fn replay_state(
     log: &LogView,
     subscriptions: &mut HashMap<Arc<str>, Subscription>,
-) -> Result<Marks> {
+    Replayed { marks, chunks, .. }: &mut Replayed,
+) -> Result<()> {
     // Records of a subscription that has since been deleted find nobody here.
     let mut by_id: HashMap<_, _> =
         subscriptions.values_mut().filter_map(|it| Some((it.id()?, it))).collect();
-    let mut marks = Marks::default();
+
     let apply = |_, stored: bytes::Bytes| {
         match StateRecord::from_stored(&stored)?.record {
             Some(Record::Acks(acks)) => {
@@ -145,6 +170,7 @@ pub async fn replay_state(
                 }
             }
             Some(Record::Producers(producers)) => marks.restore(producers),
+            Some(Record::Chunks(record)) => chunks.restore(record)?,
             None => return Err(Error::unsupported("a state record is from a newer release")),
         }
         Ok(())
@@ -153,27 +179,29 @@ pub async fn replay_state(
     for Subscription { cursor, redeliveries, .. } in subscriptions.values_mut() {
         redeliveries.retain(|&offset, _| !cursor.is_acked(offset));
     }
-    Ok(marks)
+    Ok(())
 }
 
-/// Brings the marks up to the log's end, and returns the last broker time seen.
-async fn replay_tail(log: &LogView, marks: &mut Marks) -> Result<u64> {
-    let mut last_time = 0;
+/// Brings the marks and the chunks up to the log's end.
+async fn replay_tail(
+    log: &LogView,
+    Replayed { marks, chunks, broker_time }: &mut Replayed,
+) -> Result<()> {
     let uncovered = marks.covered.entries..log.end();
     let apply = |offset, stored: bytes::Bytes| {
         let (envelope, entry) = envelope::unwrap(&stored)?;
         marks.covered = Extent::after(offset, &envelope, entry.len());
-        last_time = envelope.broker_time;
+        *broker_time = envelope.broker_time;
         let entry = Entry::parse(entry)?;
-        if completes_message(&entry) {
+        entry.chunk().into_iter().for_each(|chunk| chunks.replay(offset, chunk, &entry, &envelope));
+        if entry.completes_message() {
             let (sequence_id, instance) = (entry.last_sequence_id(), envelope.producer_instance);
             marks.set(
                 entry.producer_name().into(),
-                Mark { sequence_id, offset, instance, broker_time: last_time },
+                Mark { sequence_id, offset, instance, broker_time: *broker_time },
             );
         }
         Ok(())
     };
-    log.replay(uncovered, apply).await?;
-    Ok(last_time)
+    log.replay(uncovered, apply).await
 }

@@ -24,15 +24,37 @@ pub struct Extent {
     pub entries: u64,
     pub messages: u64,
     pub bytes: u64,
+    /// Of those, the chunks of messages that are open or abandoned.
+    pub incomplete_bytes: u64,
 }
 
 impl Extent {
+    /// Up to the entry at `offset`.
+    pub fn before(offset: u64, envelope: &Envelope) -> Self {
+        Self {
+            entries: offset,
+            messages: envelope.first_index,
+            bytes: envelope.first_byte,
+            incomplete_bytes: envelope.incomplete_bytes,
+        }
+    }
+
+    /// Counts a chunked message all at once, at its last chunk.
+    pub fn message_bytes(self) -> u64 {
+        self.bytes - self.incomplete_bytes
+    }
+
     /// Up to and including the entry at `offset`, which has `size` bytes without its envelope.
     pub fn after(offset: u64, envelope: &Envelope, size: usize) -> Self {
         Self {
             entries: offset + 1,
             messages: envelope.first_index + u64::from(envelope.message_count),
             bytes: envelope.first_byte + size as u64,
+            incomplete_bytes: match (&envelope.links, envelope.message_count) {
+                (Some(links), _) => envelope.incomplete_bytes - links.bytes,
+                (None, 0) => envelope.incomplete_bytes + size as u64,
+                (None, _) => envelope.incomplete_bytes,
+            },
         }
     }
 }
@@ -52,7 +74,11 @@ impl Marks {
         self.marks.get(name).copied()
     }
 
-    pub fn set(&mut self, name: Arc<str>, mark: Mark) {
+    pub fn set(&mut self, name: Arc<str>, mut mark: Mark) {
+        // A chunked message may be completed after the same producer's later ones.
+        if let Some(old) = self.marks.get(&name).filter(|old| old.instance == mark.instance) {
+            mark.sequence_id = mark.sequence_id.max(old.sequence_id);
+        }
         self.unsaved.insert(name.clone());
         self.marks.insert(name, mark);
     }
@@ -97,6 +123,7 @@ impl Marks {
             covered_entries: self.covered.entries,
             covered_messages: self.covered.messages,
             covered_bytes: self.covered.bytes,
+            covered_incomplete_bytes: self.covered.incomplete_bytes,
             forgotten_below: self.forgotten_below,
         }
     }
@@ -109,6 +136,7 @@ impl Marks {
             entries: record.covered_entries,
             messages: record.covered_messages,
             bytes: record.covered_bytes,
+            incomplete_bytes: record.covered_incomplete_bytes,
         };
         self.saved = self.covered;
         self.forgotten_below = record.forgotten_below;
@@ -128,7 +156,8 @@ mod tests {
         let (mut marks, mut restored) = (Marks::default(), Marks::default());
         for (name, offset) in [("a", 0), ("b", 1), ("a", 2)] {
             marks.set(name.into(), mark(offset));
-            marks.covered = Extent { entries: offset + 1, messages: 5, bytes: 9 };
+            marks.covered =
+                Extent { entries: offset + 1, messages: 5, bytes: 9, incomplete_bytes: 2 };
             let delta = marks.save(false);
             assert_eq!(delta.marks.len(), 1);
             restored.restore(delta);

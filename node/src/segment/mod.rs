@@ -3,6 +3,8 @@
 mod access;
 mod acks;
 mod awaited_log;
+mod chunk_reader;
+mod chunks;
 mod closed;
 mod closing;
 mod compaction;
@@ -44,7 +46,7 @@ pub use consumer::{Ack, Consumer, ConsumerOptions, Delivery, Event};
 pub use handle::{Attachment, ClientInfo, SegmentHandle, WeakHandle};
 pub use inspect::Report;
 pub use policy::has_work;
-pub use producer::{Producer, ProducerOptions, Receipt, Resume};
+pub use producer::{Producer, ProducerOptions, Published, Receipt, Resume};
 pub use search::Target;
 pub use traffic::LATENCY_BUCKETS;
 
@@ -53,6 +55,7 @@ use crate::records;
 use crate::time::ago;
 use access::{AttachedProducer, Candidate};
 use awaited_log::AwaitedLog;
+use chunks::Chunks;
 use closing::Closing;
 use compaction::Compaction;
 use last_publish::LastPublish;
@@ -100,6 +103,7 @@ pub struct Segment {
     compaction: Compaction,
 
     marks: Marks,
+    chunks: Chunks,
     producers: HashMap<Arc<str>, AttachedProducer>,
     waiting_producers: VecDeque<Candidate>,
     is_terminating: bool,
@@ -133,6 +137,7 @@ impl Segment {
     async fn run(&mut self, inbox: &mut Inbox) -> Result<Closing> {
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        self.tidy_chunks();
         self.enforce_policies();
         self.is_starting = self.is_enforcing;
         loop {
@@ -201,6 +206,7 @@ impl Segment {
             self.marks.expire(idle_before, |name| self.producers.contains_key(name));
             self.subscriptions.retain(|_, subscription| !subscription.is_abandoned());
             self.traffic.tick();
+            self.tidy_chunks();
             self.subscriptions.values_mut().for_each(|subscription| subscription.traffic.tick());
             if self.is_in_use() {
                 self.active_at = unix_millis();
@@ -209,6 +215,14 @@ impl Segment {
                 Ok(()) => self.enforce_policies(),
                 Err(error) => self.fail(error),
             }
+        }
+    }
+
+    fn tidy_chunks(&mut self) {
+        let log = self.data.log.view();
+        self.chunks.expire(ago(self.broker.settings.chunk_expiry), log.stored_from());
+        for subscription in self.subscriptions.values_mut() {
+            self.chunks.early.advance(&mut subscription.cursor, log.end());
         }
     }
 

@@ -11,6 +11,7 @@ use geminga_storage::LogView;
 
 use super::Segment;
 use super::cursor::Cursor;
+use super::marks::Extent;
 use super::search::{Ruler, first_where};
 use crate::records::Summary;
 use crate::records::summary::Measures;
@@ -24,6 +25,7 @@ const VISITS_PER_TTL: u32 = 10;
 struct Verdict {
     /// Every subscription loses the entries below this.
     expire_below: u64,
+
     /// The entries below this are over the retention's size.
     excess_below: u64,
     refusal: Option<Error>,
@@ -46,7 +48,7 @@ impl Segment {
         if !needs_reading {
             self.over_quota = None;
         }
-        let can_trim = self.trim_point(0) > self.data.log.view().start();
+        let can_trim = self.trim_point(0) > self.data.log.view().stored_from();
         if self.is_enforcing || self.is_volatile || !(needs_reading || can_trim) {
             return;
         }
@@ -54,14 +56,16 @@ impl Segment {
         self.is_enforcing = true;
         let (log, metadata) = (self.data.log.view().clone(), self.broker.metadata.clone());
         let durable = self.subscriptions.values().filter(|subscription| subscription.is_durable());
-        let backlog_from = durable.map(|it| it.cursor.floor()).fold(log.end(), u64::min);
+        let floor = durable.map(|it| it.cursor.floor()).fold(log.end(), u64::min);
+        let backlog_from = self.chunks.early.skip(floor.max(log.start())..log.end());
+
         let first_ledger_end = self.data.log.trim_point_after_one();
         let last_publish = self.last_publish.clone();
         let judge = async move {
             let mut verdict = judge(&log, &policies, backlog_from).await?;
             // The local replica could be missing a change that keeps data for longer.
             if can_trim
-                || verdict.expire_below > backlog_from
+                || verdict.expire_below > 0
                 || first_ledger_end.is_some_and(|end| verdict.excess_below >= end)
             {
                 metadata.catch_up().await;
@@ -95,7 +99,7 @@ impl Segment {
 
         let excess = verdict.excess_below;
         let point = self.trim_point(excess);
-        if verdict.may_trim && point > self.data.log.view().start() {
+        if verdict.may_trim && point > self.data.log.view().stored_from() {
             // The acks and the marks that allow this must be durable before the entries go.
             self.save_marks();
             self.state.when_confirmed(move |segment| {
@@ -106,12 +110,17 @@ impl Segment {
                     Summary { last_publish, active_at: segment.active_at, measures: None };
                 let (key, point) =
                     (segment.key.summary_key(), point.min(segment.trim_point(excess)));
-                segment.data.log.trim_with(point, |txn| txn.put(key, summary.to_stored()));
+                // A message that loses a chunk was due to go too, and must not be half seen.
+                let start_from = |stored_from| segment.chunks.clear_of(stored_from);
+                segment
+                    .data
+                    .log
+                    .trim_with(point, start_from, |txn| txn.put(key, summary.to_stored()));
             });
         }
     }
 
-    /// Where the data log could start, by what is in memory.
+    /// Up to where the data log could be deleted, by what is in memory.
     fn trim_point(&self, excess_below: u64) -> u64 {
         let needed_from =
             (self.subscriptions.values().map(|subscription| subscription.needed_from()))
@@ -121,8 +130,13 @@ impl Segment {
             .seconds
             .map_or(0, |it| ago(Duration::from_secs(it)));
         let log = &self.data.log;
-        log.trim_point(needed_from, closed_by)
-            .max(log.trim_point(needed_from.min(excess_below), u64::MAX))
+        let kept_from = log
+            .trim_point(needed_from, closed_by)
+            .max(log.trim_point(needed_from.min(excess_below), u64::MAX));
+        log.trim_point(
+            self.chunks.reach_back(kept_from).min(self.chunks.open_from().unwrap_or(u64::MAX)),
+            u64::MAX,
+        )
     }
 }
 
@@ -154,6 +168,7 @@ pub fn has_work(
     };
     let Retention { seconds, bytes, .. } = retention(policies, settings);
     ages.any(|seconds| has_expired(Duration::from_secs(seconds)))
+        || measures.open_since.is_some_and(|time| time <= ago(settings.chunk_expiry))
         || evicting(policies.backlog_bytes).is_some_and(|limit| measures.backlog_size > limit)
         || measures.spare.is_some_and(|spare| {
             seconds.is_some_and(|it| spare.close_time <= ago(Duration::from_secs(it)))
@@ -162,35 +177,44 @@ pub fn has_work(
 }
 
 async fn judge(log: &LogView, policies: &Policies, backlog_from: u64) -> Result<Verdict> {
-    let backlog_from = backlog_from.max(log.start());
     let first_younger_than = async |seconds| {
         let time = ago(Duration::from_secs(seconds));
         first_where(log, backlog_from, |envelope, _| Ok(envelope.broker_time > time)).await
     };
-    let first_within = async |bytes: u64, from, upto| {
-        let end = Ruler::new(log).extent_before(upto).await?.bytes;
-        first_where(log, from, |envelope, _| Ok(end.saturating_sub(envelope.first_byte) <= bytes))
-            .await
+    let first_within = async |bytes: u64, from, upto, size: fn(Extent) -> u64| {
+        let end = size(Ruler::new(log).extent_before(upto).await?);
+        first_where(log, from, |envelope, _| {
+            Ok(end.saturating_sub(size(Extent::before(0, &envelope))) <= bytes)
+        })
+        .await
     };
-
     let mut verdict = Verdict::default();
     if let Some(ttl) = policies.ttl_seconds.filter(|&ttl| ttl > 0) {
         verdict.expire_below = first_younger_than(ttl).await?;
     }
-    if let Some(quota) = policies.backlog_bytes {
-        verdict.apply(
-            quota,
-            "bytes",
-            first_within(quota.limit, backlog_from, log.end()).await?,
-            backlog_from,
-        );
-    }
     if let Some(quota) = policies.backlog_seconds {
-        verdict.apply(quota, "seconds", first_younger_than(quota.limit).await?, backlog_from);
+        let within_from = first_younger_than(quota.limit).await?;
+        if within_from > backlog_from.max(verdict.expire_below)
+            && verdict.is_evicting(quota, "seconds")
+        {
+            verdict.expire_below = within_from;
+        }
+    }
+    if let Some(quota) = policies.backlog_bytes {
+        let within_from =
+            first_within(quota.limit, backlog_from, log.end(), Extent::message_bytes).await?;
+        if within_from > backlog_from.max(verdict.expire_below)
+            && verdict.is_evicting(quota, "bytes")
+        {
+            verdict.expire_below = within_from;
+        }
     }
     if let Some(bytes) = policies.retention.and_then(|retention| retention.bytes) {
         verdict.excess_below =
-            first_within(bytes, log.start(), backlog_from.max(verdict.expire_below)).await?;
+            first_within(bytes, log.stored_from(), backlog_from.max(verdict.expire_below), |it| {
+                it.bytes
+            })
+            .await?;
     }
     // Where nothing is too old, a search ends where it began. That must not hold back a cursor
     // that is before the log's start, or has been moved back meanwhile.
@@ -201,11 +225,10 @@ async fn judge(log: &LogView, policies: &Policies, backlog_from: u64) -> Result<
 }
 
 impl Verdict {
-    /// The entries from `within_from` on fit in the quota.
-    fn apply(&mut self, quota: BacklogQuota, unit: &str, within_from: u64, backlog_from: u64) {
+    /// For a quota that is exceeded. Unless it evicts, it refuses producers.
+    fn is_evicting(&mut self, quota: BacklogQuota, unit: &str) -> bool {
         let kind = match quota.action() {
-            _ if within_from <= backlog_from.max(self.expire_below) => return,
-            Action::EvictBacklog => return self.expire_below = within_from,
+            Action::EvictBacklog => return true,
             Action::HoldProducers => ErrorKind::BacklogFull,
             Action::FailProducers => ErrorKind::QuotaExceeded,
         };
@@ -213,5 +236,6 @@ impl Verdict {
             kind,
             format!("the backlog is over its quota of {} {unit}", quota.limit),
         ));
+        false
     }
 }

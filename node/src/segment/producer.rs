@@ -6,13 +6,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use geminga_proto::entry::{self, Entry, METADATA_ALLOWANCE};
 use geminga_proto::v1::{AccessMode, Policies};
-use geminga_proto::{Error, ErrorKind, Position, Result, check_label};
+use geminga_proto::{Domain, Error, ErrorKind, Position, Result, check_label};
 use geminga_storage::LogView;
 use tokio::sync::{SetOnce, oneshot};
 
 use super::access::{AttachedProducer, Candidate};
+use super::chunks::EarlyChunks;
 use super::handle::attached_in_time;
 use super::marks::Mark;
+use super::measure::trimmed_meanwhile;
 use super::publish::Publish;
 use super::{Attachment, ClientInfo, SegmentHandle, envelope};
 use crate::broker::UNCONFIRMED_BYTES;
@@ -56,6 +58,12 @@ pub struct Receipt {
     pub position: Option<Position>,
 }
 
+pub struct Published {
+    pub receipts: Vec<Receipt>,
+    /// Why the receipts stop short. No later entry is stored.
+    pub refusal: Option<Error>,
+}
+
 pub struct Attached {
     pub last_sequence_id: Option<u64>,
     pub missed: Vec<Receipt>,
@@ -94,10 +102,17 @@ impl SegmentHandle {
         };
         let (queued, is_queued) = oneshot::channel();
         let mut attach = pin!(self.ask(move |segment, reply| {
-            let producer = AttachedProducer { token, options, evicted, accepted: None };
+            let producer = AttachedProducer {
+                token,
+                options,
+                evicted,
+                accepted: None,
+                resending_below: None,
+                repeating: Default::default(),
+            };
             segment.attach_producer(Candidate { producer, queued: Some(queued), reply });
         }));
-        let (mut attached, mark, log) = tokio::select! {
+        let (mut attached, mark, log, early) = tokio::select! {
             attached = attached_in_time(&mut attach) => attached?,
             Ok(()) = is_queued => {
                 on_queued.await;
@@ -105,7 +120,7 @@ impl SegmentHandle {
             }
         };
         if let (Some(mark), Some(resume), false) = (mark, resume, attached.outcome_unknown) {
-            attached.missed = find_receipts(&log, mark, resume).await?;
+            attached.missed = find_receipts(&log, &early, mark, resume).await?;
         }
         Ok((producer, attached))
     }
@@ -113,12 +128,11 @@ impl SegmentHandle {
 
 impl Producer {
     /// Queues entries, waiting while the node has too much unconfirmed. The future that it
-    /// returns gives their receipts. If one is refused, receipts stop short of it, and
-    /// [`Self::refusal`] says why.
+    /// returns gives their receipts.
     pub async fn publish(
         &mut self,
         entries: Vec<Bytes>,
-    ) -> impl Future<Output = Result<Vec<Receipt>>> + use<> {
+    ) -> impl Future<Output = Result<Published>> + use<> {
         let mut accepted = Vec::with_capacity(entries.len());
         let mut entries = entries.into_iter();
         while let Some(bytes) = entries.next().filter(|_| self.refusal.is_none()) {
@@ -136,6 +150,7 @@ impl Producer {
             evicted: self.evicted.clone(),
             entries: accepted,
             budget: permit,
+            refusal: self.refusal.clone(),
         };
         self.segment.ask(|segment, reply| segment.publish(publish, reply))
     }
@@ -150,6 +165,9 @@ impl Producer {
             let message =
                 format!("a message's metadata is over the limit of {METADATA_ALLOWANCE} bytes");
             return Err(Error::new(ErrorKind::MessageTooLarge, message));
+        }
+        if entry.chunk().is_some() && self.segment.key.topic.domain() == Domain::NonPersistent {
+            return Err(Error::unsupported("a non-persistent topic takes no chunked messages"));
         }
         // A reload rebuilds each name's mark from the names in the entries.
         if entry.producer_name() != &*self.name {
@@ -182,16 +200,21 @@ impl Drop for Producer {
 }
 
 /// Reads back from a producer's last entry to find where its unreceipted ones were stored.
-async fn find_receipts(log: &LogView, mark: Mark, resume: Resume) -> Result<Vec<Receipt>> {
+async fn find_receipts(
+    log: &LogView,
+    early: &EarlyChunks,
+    mark: Mark,
+    resume: Resume,
+) -> Result<Vec<Receipt>> {
     let lowest = log.start().max(resume.log_end);
     let mut receipts = Vec::new();
     let mut end = mark.offset + 1;
     let mut is_complete = mark.sequence_id < resume.sequence_id;
     while !is_complete && end > lowest && receipts.len() < MAX_MISSED_RECEIPTS {
         let start = end.saturating_sub(SEARCH_STEP).max(lowest);
-        let visit = |offset, stored: Bytes| {
+        let mut visit = |offset, stored: Bytes| -> Result<()> {
             let (envelope, entry) = envelope::unwrap(&stored)?;
-            if envelope.producer_instance == mark.instance {
+            if envelope.producer_instance == mark.instance && !early.contains(offset) {
                 let entry = Entry::parse(entry)?;
                 is_complete |= entry.first_sequence_id() <= resume.sequence_id;
                 let sequence_id = entry.last_sequence_id();
@@ -201,10 +224,15 @@ async fn find_receipts(log: &LogView, mark: Mark, resume: Resume) -> Result<Vec<
             }
             Ok(())
         };
-        // Retention may be removing these entries just now; the next attachment will know.
-        log.replay(start..end, visit)
-            .await
-            .map_err(|error| Error::unavailable(error.to_string()))?;
+        let mut offset = early.skip(start..end);
+        while offset < end {
+            // Retention may be removing these entries just now; the next attachment will know.
+            for stored in log.read(offset..end).await.map_err(trimmed_meanwhile)? {
+                visit(offset, stored)?;
+                offset += 1;
+            }
+            offset = early.skip(offset..end);
+        }
         end = start;
     }
     receipts.sort_unstable_by_key(|receipt| receipt.sequence_id);

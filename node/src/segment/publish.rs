@@ -4,21 +4,21 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use geminga_proto::entry::Entry;
-use geminga_proto::routing::key_slot;
 use geminga_proto::{Error, Result, unix_millis};
 use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 
+use super::access::AttachedProducer;
+use super::chunks::Chunks;
 use super::handle::Reply;
 use super::marks::{Extent, Mark};
-use super::{Receipt, Segment, envelope};
+use super::{Published, Receipt, Segment, envelope};
 use crate::records::Envelope;
 
 /// The marks are saved before a reload would have to replay more than this.
 const REPLAY_ENTRIES: u64 = 2000;
 const REPLAY_BYTES: u64 = 8 << 20;
-
-/// An entry's sequence id and, unless it is a duplicate, its offset.
-type Appended = (u64, Option<u64>);
+/// Java's producer may have a chunked message under way on each of its threads.
+const MAX_REPEATING: usize = 256;
 
 /// Checked entries from one producer.
 pub struct Publish {
@@ -26,49 +26,53 @@ pub struct Publish {
     pub token: u64,
     pub evicted: Arc<SetOnce<Error>>,
     pub entries: Vec<Entry>,
+    /// Why the entry after those was refused, if it was.
+    pub refusal: Option<Error>,
     pub budget: Option<OwnedSemaphorePermit>,
 }
 
-/// A message's chunks share one sequence id, so only the last may move the mark.
-pub fn completes_message(entry: &Entry) -> bool {
-    entry.chunk().is_none_or(|chunk| chunk.is_last)
+#[derive(Default)]
+struct Appended {
+    /// Each entry's sequence id, and its offset unless it is a duplicate whose place is not known.
+    offsets: Vec<(u64, Option<u64>)>,
+    /// Of the last message that it completed: the producer's new mark, and the publish time.
+    last: Option<(Mark, u64)>,
+}
+
+enum Novelty {
+    New,
+    /// It is receipted, and not stored again.
+    Repeat(Option<u64>),
 }
 
 impl Segment {
-    pub(super) fn publish(&mut self, publish: Publish, reply: Reply<Vec<Receipt>>) {
-        let (offsets, mark) = match self.append(&publish) {
-            Ok(appended) => appended,
-            // Behind the receipts of what was accepted before it.
-            Err(error) => return self.data.when_confirmed(|_| _ = reply.send(Err(error))),
-        };
-        let stored =
-            publish.entries.iter().zip(&offsets).filter(|(_, (_, offset))| offset.is_some());
-        let publish_time = stored
-            .map(|(entry, _)| entry)
-            .rfind(|entry| completes_message(entry))
-            .map(Entry::publish_time);
+    pub(super) fn publish(&mut self, publish: Publish, reply: Reply<Published>) {
+        let mut appended = Appended::default();
+        let refusal = self.append(&publish, &mut appended).err().or(publish.refusal);
         let Publish { name, budget, .. } = publish;
         let (extent, started) = (self.appended, Instant::now());
         // A duplicate's receipt waits here too, so it never precedes its original's.
         self.data.when_confirmed(move |segment| {
             drop(budget);
             let log = segment.data.log.view();
-            let receipts = offsets.into_iter().map(|(sequence_id, offset)| Receipt {
+            let receipts = appended.offsets.into_iter().map(|(sequence_id, offset)| Receipt {
                 sequence_id,
                 position: offset.and_then(|offset| log.position(offset)),
             });
-            _ = reply.send(Ok(receipts.collect()));
+            _ = reply.send(Ok(Published { receipts: receipts.collect(), refusal }));
             segment
                 .traffic
                 .count_write(extent.entries - segment.marks.covered.entries, started.elapsed());
-            publish_time.into_iter().for_each(|time| segment.last_publish.set(time));
-            mark.into_iter().for_each(|mark| segment.marks.set(name.clone(), mark));
+            if let Some((mark, publish_time)) = appended.last {
+                segment.marks.set(name, mark);
+                segment.last_publish.set(publish_time);
+            }
             segment.advance_marks(extent);
         });
     }
 
-    /// Also returns the producer's new mark, if it has one.
-    fn append(&mut self, publish: &Publish) -> Result<(Vec<Appended>, Option<Mark>)> {
+    /// A refusal detaches the producer, so that its mark never passes an unstored send.
+    fn append(&mut self, publish: &Publish, appended: &mut Appended) -> Result<()> {
         let Some(producer) =
             self.producers.get_mut(&publish.name).filter(|it| it.token == publish.token)
         else {
@@ -78,60 +82,91 @@ impl Segment {
                 .cloned()
                 .unwrap_or_else(|| Error::unavailable("the producer is detached")));
         };
-        // Dropping such an entry as a duplicate would take its new messages with it. Pulsar's
-        // clients expect just that, so only the SDK is refused.
-        let mut highest = producer.accepted;
-        let straddles = |entry: &Entry| {
-            let before = highest;
-            highest = highest.max(Some(entry.last_sequence_id()));
-            Some(entry.first_sequence_id()) <= before && highest > before
-        };
-        if producer.options.always_deduplicate && publish.entries.iter().any(straddles) {
-            self.producers.remove(&publish.name);
-            return Err(Error::invalid("a batch repeats some sequence ids but not all"));
-        }
-
         self.broker_time = self.broker_time.max(unix_millis());
         let (broker_time, instance) = (self.broker_time, producer.options.attachment.instance);
         let deduplicates = producer.options.deduplicates(&self.policies);
-        let (mut offsets, mut mark) = (Vec::with_capacity(publish.entries.len()), None);
-        for entry in &publish.entries {
+        appended.offsets.reserve(publish.entries.len());
+        let append_one = |entry: &Entry| {
             let sequence_id = entry.last_sequence_id();
-            if deduplicates && Some(entry.first_sequence_id()) <= producer.accepted {
-                offsets.push((sequence_id, None));
-                continue;
+            if let Novelty::Repeat(offset) = producer.judge(entry, deduplicates, &self.chunks)? {
+                appended.offsets.push((sequence_id, offset));
+                return Ok(());
             }
-            let Extent { entries: offset, messages, bytes } = self.appended;
+            let Extent { entries: offset, messages, bytes, incomplete_bytes } = self.appended;
+            let links =
+                entry.chunk().map(|chunk| self.chunks.append(offset, chunk, entry, broker_time));
             let envelope = Envelope {
                 broker_time,
                 first_index: messages,
                 first_byte: bytes,
-                message_count: entry.message_count(),
+                incomplete_bytes,
+                message_count: if entry.completes_message() { entry.message_count() } else { 0 },
                 producer_instance: instance,
                 key_slot: entry.key_slot().map(u32::from),
                 deliver_at: entry.deliver_at(),
-                chunk_slot: entry.chunk().map(|chunk| key_slot(chunk.uuid.as_bytes()).into()),
-                continues_message: entry.chunk().is_some_and(|chunk| !chunk.is_first),
+                links: links.transpose()?.flatten(),
             };
             self.data.log.append(envelope::wrap(&envelope, entry.bytes()));
             self.appended = Extent::after(offset, &envelope, entry.bytes().len());
-            offsets.push((sequence_id, Some(offset)));
-            if completes_message(entry) {
+            appended.offsets.push((sequence_id, Some(offset)));
+            // A message's chunks share one sequence id, so only the last may move the mark.
+            if entry.completes_message() {
+                let sequence_id =
+                    sequence_id.max(producer.accepted.filter(|_| deduplicates).unwrap_or(0));
                 producer.accepted = Some(sequence_id);
-                mark = Some(Mark { sequence_id, offset, instance, broker_time });
+                appended.last = Some((
+                    Mark { sequence_id, offset, instance, broker_time },
+                    entry.publish_time(),
+                ));
             }
-        }
-        Ok((offsets, mark))
+            Ok(())
+        };
+        publish.entries.iter().try_for_each(append_one).inspect_err(|refusal: &Error| {
+            _ = publish.evicted.set(refusal.clone());
+            self.detach_producer(&publish.name, publish.token);
+        })
     }
 
     fn advance_marks(&mut self, extent: Extent) {
         let (before, saved) =
             (std::mem::replace(&mut self.marks.covered, extent), self.marks.saved);
+        self.chunks.confirm(extent.entries);
         self.traffic.count_in(extent.messages - before.messages, extent.bytes - before.bytes);
         if extent.entries - saved.entries >= REPLAY_ENTRIES
             || extent.bytes - saved.bytes >= REPLAY_BYTES
         {
             self.save_marks();
         }
+    }
+}
+
+impl AttachedProducer {
+    fn judge(&mut self, entry: &Entry, deduplicates: bool, chunks: &Chunks) -> Result<Novelty> {
+        let is_duplicate = deduplicates && Some(entry.first_sequence_id()) <= self.accepted;
+        let Some(chunk) = entry.chunk() else {
+            // Dropping such an entry as a duplicate would take its new messages with it. Pulsar's
+            // clients expect just that, so only the SDK is refused.
+            if is_duplicate
+                && self.options.always_deduplicate
+                && Some(entry.last_sequence_id()) > self.accepted
+            {
+                return Err(Error::invalid("a batch repeats some sequence ids but not all"));
+            }
+            return Ok(if is_duplicate { Novelty::Repeat(None) } else { Novelty::New });
+        };
+        let completed = || self.resending_below.and_then(|end| chunks.find_in_whole(chunk, end));
+        if let Some(offset) = chunks.find_in_open(chunk).or_else(completed) {
+            return Ok(Novelty::Repeat(Some(offset)));
+        }
+        // Only a first chunk is judged by its id. A later one's message may have been abandoned.
+        if is_duplicate && chunk.index == 0 {
+            self.repeating.truncate(MAX_REPEATING - 1);
+            self.repeating.push_front(chunk.message);
+        }
+        if self.repeating.contains(&chunk.message) {
+            return Ok(Novelty::Repeat(None));
+        }
+        self.resending_below = None;
+        Ok(Novelty::New)
     }
 }

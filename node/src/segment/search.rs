@@ -7,11 +7,12 @@ use geminga_proto::v1::place::Place;
 use geminga_proto::{Error, Position, Result, v1};
 use geminga_storage::LogView;
 
+use super::chunks::EarlyChunks;
 use super::cursor::Cursor;
 use super::marks::Extent;
 use super::subscription::no_such_subscription;
 use super::{Segment, SegmentHandle, envelope};
-use crate::records::Envelope;
+use crate::records::{Envelope, Links};
 
 /// Where a cursor is to start.
 #[derive(Clone, Debug)]
@@ -58,7 +59,7 @@ impl SegmentHandle {
                 .then(|| (it.data.log.view().clone(), it.compaction.current.clone())))
         };
         let Some((log, compacted)) = self.query(look).await? else { return Ok(Target::Latest) };
-        let is_late_enough = |_: Envelope, entry| Ok(Entry::parse(entry)?.publish_time() >= time);
+        let is_late_enough = |envelope: Envelope, entry| Ok(seek_time(&envelope, entry)? >= time);
         let offset = first_where(&log, log.start(), is_late_enough).await?;
         let kept = match compacted.filter(|_| offset == log.start()) {
             Some(compacted) => compacted.seek_time(time).await?,
@@ -68,7 +69,10 @@ impl SegmentHandle {
     }
 
     /// The log, and a subscription's cursor and generation, as of one moment.
-    pub(super) async fn cursor_of(&self, name: &str) -> Result<(LogView, Cursor, u64)> {
+    pub(super) async fn cursor_of(
+        &self,
+        name: &str,
+    ) -> Result<(LogView, EarlyChunks, Cursor, u64)> {
         let name = name.to_owned();
         self.query(move |segment| {
             segment.require_storage()?;
@@ -76,6 +80,7 @@ impl SegmentHandle {
                 segment.subscriptions.get(&*name).ok_or_else(|| no_such_subscription(&name))?;
             Ok((
                 segment.data.log.view().clone(),
+                segment.chunks.early.clone(),
                 subscription.cursor.clone(),
                 subscription.generation,
             ))
@@ -110,13 +115,20 @@ impl Segment {
     }
 }
 
+/// The time by which a seek goes. A chunk carries the time at which its message was begun, which
+/// would be out of order among the entries around it.
+pub fn seek_time(envelope: &Envelope, entry: Bytes) -> Result<u64> {
+    let entry = Entry::parse(entry)?;
+    Ok(entry.publish_time().max(entry.chunk().map_or(0, |_| envelope.broker_time)))
+}
+
 /// The first offset from `from` on whose entry passes `test`, by bisection; else the log's end.
 pub async fn first_where(
     log: &LogView,
     from: u64,
     test: impl Fn(Envelope, Bytes) -> Result<bool>,
 ) -> Result<u64> {
-    let (mut low, mut high) = (from.max(log.start()), log.end());
+    let (mut low, mut high) = (from.max(log.stored_from()), log.end());
     // Most often it is the very first, so that is tried first.
     let mut probe = low;
     while low < high {
@@ -145,10 +157,17 @@ impl<'a> Ruler<'a> {
         Ok(to.bytes - from.bytes)
     }
 
-    /// How much the segment had stored before `offset`, or before its start if that is later.
+    /// Of the messages from `offset` on.
+    pub async fn message_bytes_from(self, offset: u64) -> Result<u64> {
+        let (from, to) =
+            tokio::try_join!(self.extent_before(offset), self.extent_before(self.log.end()))?;
+        Ok(to.message_bytes() - from.message_bytes())
+    }
+
+    /// How much the segment had stored before `offset`, or before its oldest entry if that is later.
     pub async fn extent_before(self, offset: u64) -> Result<Extent> {
         let log = self.log;
-        let offset = offset.max(log.start());
+        let offset = offset.max(log.stored_from());
         if let Some(known) =
             [Extent::default(), self.known].into_iter().find(|it| it.entries == offset)
         {
@@ -156,13 +175,9 @@ impl<'a> Ruler<'a> {
         }
         if offset < log.end() {
             let (envelope, _) = envelope::unwrap(&log.read_one(offset).await?)?;
-            return Ok(Extent {
-                entries: offset,
-                messages: envelope.first_index,
-                bytes: envelope.first_byte,
-            });
+            return Ok(Extent::before(offset, &envelope));
         }
-        match log.end().checked_sub(1).filter(|&last| last >= log.start()) {
+        match log.end().checked_sub(1).filter(|&last| last >= log.stored_from()) {
             Some(last) => envelope::unwrap(&log.read_one(last).await?)
                 .map(|(it, entry)| Extent::after(last, &it, entry.len())),
             // With nothing stored, every difference of extents is zero.
@@ -171,7 +186,7 @@ impl<'a> Ruler<'a> {
     }
 
     /// How many messages a cursor has not acked.
-    pub async fn count_backlog(self, cursor: &Cursor) -> Result<u64> {
+    pub async fn count_backlog(self, cursor: &Cursor, early: &EarlyChunks) -> Result<u64> {
         let log = self.log;
         let first = cursor.floor().max(log.start());
         if first >= log.end() {
@@ -184,11 +199,12 @@ impl<'a> Ruler<'a> {
             self.extent_before(log.end())
         )?;
         let mut backlog = end.messages - middle.messages;
-        if middle.messages - start.messages == holes_end - first {
+        let entries = holes_end - first - early.count_in(first..holes_end);
+        if middle.messages - start.messages == entries {
             // One message to an entry, so nothing needs reading.
-            return Ok(backlog + (holes_end - first) - cursor.acked_entries_from(first));
+            return Ok(backlog + entries - cursor.acked_entries_from(first));
         }
-        let mut offset = cursor.next_unacked(first);
+        let mut offset = next_unacked(cursor, early, first);
         while offset < holes_end {
             for stored in log.read(offset..holes_end).await? {
                 backlog += u64::from(
@@ -196,15 +212,22 @@ impl<'a> Ruler<'a> {
                 );
                 offset += 1;
             }
-            offset = cursor.next_unacked(offset);
+            offset = next_unacked(cursor, early, offset);
         }
         Ok(backlog)
     }
 }
 
+fn next_unacked(cursor: &Cursor, early: &EarlyChunks, from: u64) -> u64 {
+    (from.max(cursor.floor())..)
+        .find(|&offset| !cursor.is_acked(offset) && !early.contains(offset))
+        .unwrap_or(u64::MAX)
+}
+
 pub struct Found {
     pub offset: u64,
     pub entry: Bytes,
+    pub links: Option<Links>,
     pub batch_index: u32,
     pub batch_size: u32,
 }
@@ -213,23 +236,25 @@ pub struct Found {
 pub async fn nth_unacked(
     log: &LogView,
     cursor: &Cursor,
+    early: &EarlyChunks,
     mut earlier: u64,
 ) -> Result<Option<Found>> {
-    let mut offset = cursor.next_unacked(log.start());
+    let mut offset = next_unacked(cursor, early, log.start());
     while offset < log.end() {
         for stored in log.read(offset..log.end()).await? {
-            let (Envelope { message_count: batch_size, .. }, entry) = envelope::unwrap(&stored)?;
+            let (Envelope { message_count: batch_size, links, .. }, entry) =
+                envelope::unwrap(&stored)?;
             let is_unacked = |&index: &u32| {
                 !cursor.is_acked(offset)
                     && cursor.unacked_in(offset).is_none_or(|it| it.contains(index))
             };
             if let Some(batch_index) = (0..batch_size).filter(is_unacked).nth(earlier as usize) {
-                return Ok(Some(Found { offset, entry, batch_index, batch_size }));
+                return Ok(Some(Found { offset, entry, links, batch_index, batch_size }));
             }
             earlier -= (0..batch_size).filter(is_unacked).count() as u64;
             offset += 1;
         }
-        offset = cursor.next_unacked(offset);
+        offset = next_unacked(cursor, early, offset);
     }
     Ok(None)
 }

@@ -29,14 +29,22 @@ impl Segment {
 
     pub(super) fn save_marks(&mut self) {
         if self.marks.saved != self.marks.covered {
-            let delta = self.marks.save(false);
-            self.save([Record::Producers(delta)]);
+            let records = self.producer_records(false);
+            self.save(records);
         }
+    }
+
+    /// The producer table's comes last, as it says from where the data log is to be replayed.
+    fn producer_records(&mut self, all: bool) -> Vec<Record> {
+        let from = if all { 0 } else { self.marks.saved.entries };
+        let chunks =
+            self.chunks.save(from..self.marks.covered.entries).into_iter().map(Record::Chunks);
+        chunks.chain([Record::Producers(self.marks.save(all))]).collect()
     }
 
     fn take_snapshot(&mut self) {
         let start = self.state.log.next_offset();
-        let mut records = vec![Record::Producers(self.marks.save(true))];
+        let mut records = self.producer_records(true);
         records.extend(self.subscriptions.values().flat_map(Subscription::to_records));
         self.snapshots.bytes_until_next = self.append_state(records).max(MIN_DELTA_BYTES);
         self.state.when_confirmed(move |segment| segment.state.log.trim(start));

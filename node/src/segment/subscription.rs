@@ -11,7 +11,7 @@ use geminga_proto::{Error, ErrorKind, Result, check_label, unix_millis};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::consumer::{Event, Status};
+use super::consumer::{Fetched, Status};
 use super::cursor::Cursor;
 use super::delivery::Window;
 use super::dispatcher::{Dispatcher, Member, Token};
@@ -56,7 +56,9 @@ pub struct Session {
 pub struct AttachedConsumer {
     pub options: ConsumerOptions,
     pub status: watch::Sender<Status>,
-    pub fetch: Option<Reply<Event>>,
+    pub fetch: Option<Reply<Fetched>>,
+    /// The chunked message that it is still being sent.
+    pub unfolding: Option<u64>,
     pub knows_end: bool,
 }
 
@@ -91,6 +93,8 @@ impl Subscription {
             .as_ref()
             .filter(|_| !self.is_durable())
             .map(|it| it.dispatcher.next_offset());
+        let consumers = self.session.iter().flat_map(|session| session.consumers.values());
+        let read = read.map(|read| consumers.filter_map(|it| it.unfolding).fold(read, u64::min));
         self.cursor.floor().max(read.unwrap_or(0))
     }
 
@@ -291,9 +295,10 @@ impl Segment {
                 .map(|it| *it.start() as u16..=*it.end() as u16)
                 .collect(),
         }));
-        session
-            .consumers
-            .insert(token, AttachedConsumer { options, status, fetch: None, knows_end: false });
+        session.consumers.insert(
+            token,
+            AttachedConsumer { options, status, fetch: None, unfolding: None, knows_end: false },
+        );
         session.announce_roles();
         self.dispatch(&name);
         Ok(Progress { generation, offset })

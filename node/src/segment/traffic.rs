@@ -49,7 +49,8 @@ impl Outflow {
         let before = self.messages.total;
         for delivery in deliveries {
             self.messages.total += u64::from(delivery.cost);
-            self.bytes.total += delivery.data.len() as u64;
+            self.bytes.total +=
+                delivery.data.len() as u64 + delivery.links.as_ref().map_or(0, |links| links.bytes);
             self.redelivered.total +=
                 u64::from(delivery.cost) * u64::from(delivery.redelivery_count > 0);
         }

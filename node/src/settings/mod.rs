@@ -10,6 +10,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use geminga_proto::entry::MAX_WHOLE_MESSAGE_BYTES;
 use geminga_proto::transport::{MAX_MESSAGE_SIZE_LIMIT, split_address};
 use geminga_raft::NodeId;
 use geminga_storage::Rollover;
@@ -42,6 +43,8 @@ pub struct Settings {
     pub cache_bytes: usize,
     pub write_timeout: Duration,
     pub producer_expiry: Duration,
+    pub chunk_expiry: Duration,
+    pub max_assembled_bytes: usize,
     pub rollover: Rollover,
     pub retention: Duration,
     pub inactive_topics: InactiveTopics,
@@ -73,6 +76,8 @@ impl Default for Settings {
             cache_bytes: 64 << 20,
             write_timeout: Duration::from_secs(30),
             producer_expiry: Duration::from_secs(6 * HOUR),
+            chunk_expiry: Duration::from_secs(HOUR),
+            max_assembled_bytes: 512 << 20,
             rollover: Rollover {
                 max_entries: 1_000_000,
                 max_bytes: 256 << 20,
@@ -135,6 +140,10 @@ const KEYS: &[(&str, Setter)] = &[
     ("broker.cache_bytes", |s, v| count(v, 0).map(|it| s.cache_bytes = it as usize)),
     ("broker.write_timeout_seconds", |s, v| seconds(v, 1).map(|it| s.write_timeout = it)),
     ("broker.producer_expiry_seconds", |s, v| seconds(v, 1).map(|it| s.producer_expiry = it)),
+    ("broker.chunk_expiry_seconds", |s, v| seconds(v, 1).map(|it| s.chunk_expiry = it)),
+    ("broker.max_assembled_bytes", |s, v| {
+        number(v, 1..=MAX_WHOLE_MESSAGE_BYTES as u64).map(|it| s.max_assembled_bytes = it as usize)
+    }),
     ("ledger.max_entries", |s, v| count(v, 1).map(|it| s.rollover.max_entries = it)),
     ("ledger.max_bytes", |s, v| count(v, 1).map(|it| s.rollover.max_bytes = it)),
     ("ledger.max_age_seconds", |s, v| seconds(v, 1).map(|it| s.rollover.max_age = it)),

@@ -23,24 +23,15 @@ pub struct Origin<'a> {
 /// # Panics
 /// If `messages` is empty.
 pub fn pack(origin: Origin<'_>, compression: Compression, messages: &[Message]) -> Bytes {
-    let first = describe(&messages[0]);
     let mut metadata = MessageMetadata {
         producer_name: origin.producer_name.to_owned(),
         publish_time: origin.publish_time,
-        sequence_id: first.sequence_id(),
-        partition_key: first.partition_key,
-        partition_key_b64_encoded: first.partition_key_b64_encoded,
-        ordering_key: first.ordering_key,
-        deliver_at_time: messages[0].deliver_at.map(|time| time.try_into().unwrap_or(i64::MAX)),
-        ..MessageMetadata::default()
+        ..describe_alone(&messages[0])
     };
     if let [message] = messages {
-        metadata.properties = first.properties;
-        metadata.event_time = first.event_time;
-        metadata.null_value = first.null_value;
         return frame_compressed(metadata, compression, &message.payload);
     }
-
+    (metadata.properties, metadata.event_time, metadata.null_value) = Default::default();
     metadata.num_messages_in_batch = Some(messages.len() as i32);
     metadata.highest_sequence_id = messages.last().and_then(|last| last.sequence_id);
     let size = messages.iter().map(Message::encoded_size).sum();
@@ -52,12 +43,36 @@ pub fn pack(origin: Origin<'_>, compression: Compression, messages: &[Message]) 
     frame_compressed(metadata, compression, &plain)
 }
 
-fn frame_compressed(mut metadata: MessageMetadata, codec: Compression, plain: &[u8]) -> Bytes {
-    let compressed = codec.compress(plain).filter(|compressed| compressed.len() < plain.len());
-    if compressed.is_some() {
-        metadata.compression = Some(codec as i32);
-        metadata.uncompressed_size = Some(plain.len() as u32);
+/// The metadata of an entry that holds just this message, but for its origin.
+pub(super) fn describe_alone(message: &Message) -> MessageMetadata {
+    let description = describe(message);
+    MessageMetadata {
+        sequence_id: description.sequence_id(),
+        partition_key: description.partition_key,
+        partition_key_b64_encoded: description.partition_key_b64_encoded,
+        ordering_key: description.ordering_key,
+        deliver_at_time: message.deliver_at.map(|time| time.try_into().unwrap_or(i64::MAX)),
+        properties: description.properties,
+        event_time: description.event_time,
+        null_value: description.null_value,
+        ..MessageMetadata::default()
     }
+}
+
+/// `None` unless the codec makes it smaller.
+pub(super) fn compress(
+    metadata: &mut MessageMetadata,
+    codec: Compression,
+    plain: &[u8],
+) -> Option<Vec<u8>> {
+    let compressed = codec.compress(plain).filter(|compressed| compressed.len() < plain.len())?;
+    metadata.compression = Some(codec as i32);
+    metadata.uncompressed_size = Some(plain.len() as u32);
+    Some(compressed)
+}
+
+fn frame_compressed(mut metadata: MessageMetadata, codec: Compression, plain: &[u8]) -> Bytes {
+    let compressed = compress(&mut metadata, codec, plain);
     let payload = compressed.as_deref().unwrap_or(plain);
     frame(&metadata, payload.len(), |out| out.put_slice(payload))
 }

@@ -6,8 +6,6 @@ use bytes::Bytes;
 
 use crate::{Error, ErrorKind, Result};
 
-/// The most that one entry may decompress to.
-const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 /// Neither LZ4 nor Snappy can expand further, so a larger claim is refused before allocating.
 const MAX_BLOCK_RATIO: usize = 256;
 
@@ -60,13 +58,21 @@ impl Compression {
     pub(super) fn decompress(self, data: Bytes, size: usize) -> Result<Bytes> {
         let plain = match self {
             Self::None => return Ok(data),
-            _ if size > MAX_DECOMPRESSED_BYTES => Err(io::Error::other("that is over the limit")),
+            _ if size > super::MAX_WHOLE_MESSAGE_BYTES => {
+                Err(io::Error::other("that is over the limit"))
+            }
             Self::Lz4 => decompress_block(&data, size, lz4_flex::block::decompress_into),
             Self::Snappy => decompress_block(&data, size, |data, plain| {
                 snap::raw::Decoder::new().decompress(data, plain)
             }),
-            // Java's zlib stream may lack its end marker, so reading stops at the known size.
-            Self::Zlib => read_up_to(flate2::bufread::ZlibDecoder::new(&data[..]), size),
+            // Java's zlib stream may lack its end marker, so an error past the known size is no fault.
+            Self::Zlib => {
+                let mut decoder = flate2::bufread::ZlibDecoder::new(&data[..]);
+                read_up_to(&mut decoder, size).and_then(|plain| match decoder.read(&mut [0]) {
+                    Ok(1) => Err(io::Error::other("it is longer")),
+                    _ => Ok(plain),
+                })
+            }
             Self::Zstd => zstd::Decoder::with_buffer(&data[..])
                 .and_then(|decoder| read_up_to(decoder, size + 1)),
         };

@@ -3,6 +3,7 @@
 //! `0x0e01 | u32 CRC32C of the rest | u32 metadata size | MessageMetadata | payload`
 
 mod batch;
+mod chunk;
 mod compression;
 mod message;
 
@@ -10,6 +11,9 @@ use bytes::{Buf, BufMut, Bytes};
 use prost::Message as _;
 
 pub use batch::{Origin, pack};
+pub use chunk::{
+    Chunk, Joining, MAX_CHUNKS, MAX_WHOLE_MESSAGE_BYTES, Split, Tally, check_whole_size,
+};
 pub use compression::Compression;
 pub use message::Message;
 
@@ -25,20 +29,13 @@ const MAGIC: u16 = 0x0e01;
 const CHECKED_FROM: usize = 6;
 const HEADER_BYTES: usize = 10;
 
-/// One part of a message that its producer cut up.
-#[derive(Clone, Copy, Debug)]
-pub struct Chunk<'a> {
-    pub uuid: &'a str,
-    pub is_first: bool,
-    pub is_last: bool,
-}
-
 /// An entry whose checksum and metadata are valid. Its payload has not been looked at.
 #[derive(Clone, Debug)]
 pub struct Entry {
     bytes: Bytes,
     metadata: MessageMetadata,
     payload_start: usize,
+    chunk: Option<Chunk>,
 }
 
 impl Entry {
@@ -68,7 +65,12 @@ impl Entry {
         if metadata.marker_type.is_some() {
             return Err(Error::unsupported("geo-replication is not supported"));
         }
-        Ok(Self { bytes, metadata, payload_start: HEADER_BYTES + metadata_size })
+        Ok(Self {
+            chunk: Chunk::of(&metadata)?,
+            bytes,
+            metadata,
+            payload_start: HEADER_BYTES + metadata_size,
+        })
     }
 
     /// The entry exactly as it was given.
@@ -119,13 +121,22 @@ impl Entry {
         self.metadata.deliver_at_time?.try_into().ok()
     }
 
-    pub fn chunk(&self) -> Option<Chunk<'_>> {
-        let (index, count) = (self.metadata.chunk_id(), self.metadata.num_chunks_from_msg());
-        (count > 1).then(|| Chunk {
-            uuid: self.metadata.uuid(),
-            is_first: index == 0,
-            is_last: index == count - 1,
-        })
+    pub fn chunk(&self) -> Option<Chunk> {
+        self.chunk
+    }
+
+    /// False for a chunk that is not its message's last.
+    pub fn completes_message(&self) -> bool {
+        self.chunk.is_none_or(|chunk| chunk.is_last())
+    }
+
+    /// The size that the payload claims once decompressed. Of a chunk, that is its whole message's.
+    pub fn plain_size(&self) -> usize {
+        match (self.metadata.compression(), self.chunk) {
+            (0, None) => self.payload_size(),
+            (0, Some(chunk)) => chunk.total_size as usize,
+            _ => self.metadata.uncompressed_size() as usize,
+        }
     }
 
     /// The payload, decompressed but with a batch left whole.
@@ -156,7 +167,10 @@ pub fn with_checksum(bytes: Bytes) -> Bytes {
 pub fn too_large(size: usize, limit: usize) -> Error {
     Error::new(
         ErrorKind::MessageTooLarge,
-        format!("a message of {size} bytes is over the limit of {limit} (broker.max_message_size)"),
+        format!(
+            "a message of {size} bytes is over the limit of {limit} (broker.max_message_size); \
+             to send it in chunks, use the producer option chunking_enabled, or PublishStream's large_message"
+        ),
     )
 }
 

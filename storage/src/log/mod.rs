@@ -90,16 +90,11 @@ impl Log {
             tracing::info!(ledger = open.id, length, "recovered a ledger");
             ledgers.extend(chain.roll(Some((open, length)), None).await?);
         }
-        let end = match ledgers.last().and_then(|last| last.end_if_closed_by(u64::MAX)) {
-            Some(end) => end,
-            None => chain::stored_start(&chain.metadata, &chain.prefix)?,
-        };
-        Ok(Self::new(
-            chain,
-            rollover,
-            LogView { storage, ledgers: Arc::new(ledgers), end },
-            Tail::Closed,
-        ))
+        let trimmed_to = chain::stored_start(&chain.metadata, &chain.prefix)?;
+        let end =
+            ledgers.last().and_then(|last| last.end_if_closed_by(u64::MAX)).unwrap_or(trimmed_to);
+        let view = LogView { storage, ledgers: Arc::new(ledgers), trimmed_to, end };
+        Ok(Self::new(chain, rollover, view, Tail::Closed))
     }
 
     /// A log that numbers its entries, as those of `ledger`, but keeps none: they cannot be read.
@@ -109,7 +104,12 @@ impl Log {
             prefix: String::new(),
             guard: Txn::new(),
         };
-        let view = LogView { storage, ledgers: Arc::new(vec![Ledger::volatile(ledger)]), end: 0 };
+        let view = LogView {
+            storage,
+            ledgers: Arc::new(vec![Ledger::volatile(ledger)]),
+            trimmed_to: 0,
+            end: 0,
+        };
         Self::new(chain, rollover, view, Tail::Volatile)
     }
 
@@ -157,7 +157,7 @@ impl Log {
         (self.view.ledgers.iter())
             .map_while(|ledger| ledger.end_if_closed_by(time).filter(|&end| end <= offset))
             .last()
-            .unwrap_or(self.view.start())
+            .unwrap_or(self.view.stored_from())
     }
 
     /// The least that a trim could move the start to.
@@ -167,11 +167,17 @@ impl Log {
 
     /// Starts deleting ledgers that end by `offset`. It may leave some for a later call.
     pub fn trim(&mut self, offset: u64) {
-        self.trim_with(offset, |txn| txn);
+        self.trim_with(offset, |start| start, |txn| txn);
     }
 
-    /// The same, with what `along` adds in the transaction that deletes them.
-    pub fn trim_with(&mut self, offset: u64, along: impl FnOnce(Txn) -> Txn) {
+    /// The same, with what `along` adds in the transaction that deletes them. `start_from` is given
+    /// the first offset that stays, and says where the log is to start.
+    pub fn trim_with(
+        &mut self,
+        offset: u64,
+        start_from: impl FnOnce(u64) -> u64,
+        along: impl FnOnce(Txn) -> Txn,
+    ) {
         let point = self.trim_point(offset, u64::MAX);
         let count = self.view.ledgers.partition_point(|ledger| ledger.first_offset < point);
         if count == 0 || self.trim.is_some() {
@@ -180,6 +186,8 @@ impl Log {
         let ledgers = Arc::make_mut(&mut self.view.ledgers);
         let doomed: Vec<_> = ledgers.drain(..count.min(LEDGERS_PER_TRIM)).collect();
         let start = doomed.last().and_then(|last| last.end_if_closed_by(u64::MAX)).unwrap_or(point);
+        let start = start_from(start).max(self.view.trimmed_to);
+        self.view.trimmed_to = start;
         let (chain, txn) = (self.chain.clone(), along(self.chain.guard.clone()));
         self.trim = Some(async move { chain.trim(txn, &doomed, start).await }.boxed());
     }

@@ -16,6 +16,8 @@ use crate::{LedgerId, Storage};
 pub struct LogView {
     pub(super) storage: Storage,
     pub(super) ledgers: Arc<Vec<Ledger>>,
+    /// The entries below this count as trimmed, even where their ledger is kept.
+    pub(super) trimmed_to: u64,
     pub(super) end: u64,
 }
 
@@ -24,24 +26,30 @@ impl LogView {
     /// confirmed entry, and perhaps some that are never confirmed.
     pub async fn peek(storage: Storage, prefix: &str) -> Result<Self> {
         let ledgers = Ledger::list(storage.metadata(), prefix)?;
+        let trimmed_to = stored_start(storage.metadata(), prefix)?;
         let end = match ledgers.last().map(|last| (last, last.length())) {
-            None => stored_start(storage.metadata(), prefix)?,
+            None => trimmed_to,
             Some((last, Some(length))) => last.first_offset + length,
             Some((open, None)) => {
                 open.first_offset
                     + storage.length(&open.ensemble, open.id, open.quorums().fence).await?
             }
         };
-        Ok(Self { storage, ledgers: Arc::new(ledgers), end })
+        Ok(Self { storage, ledgers: Arc::new(ledgers), trimmed_to, end })
     }
 
-    /// When the oldest ledger was closed, if it has been.
-    pub fn first_close_time(&self) -> Option<u64> {
-        self.ledgers.first()?.close_time()
+    /// When the ledger that holds `offset` was closed, if it has been.
+    pub fn close_time(&self, offset: u64) -> Option<u64> {
+        self.ledger_holding(offset)?.close_time()
     }
 
     /// The oldest entry that has not been trimmed.
     pub fn start(&self) -> u64 {
+        self.stored_from().max(self.trimmed_to)
+    }
+
+    /// The oldest entry that can be read, which may be before the start.
+    pub fn stored_from(&self) -> u64 {
         self.ledgers.first().map_or(self.end, |ledger| ledger.first_offset)
     }
 

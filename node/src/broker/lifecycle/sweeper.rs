@@ -15,9 +15,9 @@ use super::{PATIENCE, deletion};
 use crate::broker::{Broker, LiveNode, SegmentKey};
 use crate::segment::has_work;
 
-/// A pause follows each page, which keeps the walk to a thousand segments a second.
+/// A pause follows each page, which keeps the walk to 400 segments a second.
 const PAGE: usize = 200;
-const PAGE_PAUSE: Duration = Duration::from_millis(200);
+const PAGE_PAUSE: Duration = Duration::from_millis(500);
 const PASS_PAUSE: Duration = Duration::from_secs(1);
 const CHORES_AT_ONCE: usize = 32;
 /// After a node comes or goes, the topics that have clients are recovered first.

@@ -47,7 +47,13 @@ pub struct Member {
 
 impl Member {
     pub(super) fn push(&mut self, delivery: Delivery) {
-        self.allowance.as_mut().into_iter().for_each(|allowance| allowance.spend(&delivery));
+        if let Some(allowance) = &mut self.allowance {
+            allowance.spend(&delivery);
+            // A chunked message ends its batch, so that others can have what follows meanwhile.
+            if delivery.links.is_some() {
+                allowance.bytes = 0;
+            }
+        }
         self.batch.push(delivery);
     }
 

@@ -42,7 +42,8 @@ pub struct Item {
 /// The log, as far as it is in memory.
 pub trait Source {
     fn end(&self) -> u64;
-    /// The first offset from `offset` on that has not been trimmed or compacted away.
+    /// The first offset from `offset` on that is a message: not trimmed, compacted away, or an
+    /// early chunk.
     fn next_present(&self, offset: u64) -> u64;
     /// `None` if the entry would have to be read.
     fn get(&self, offset: u64) -> Result<Option<Item>>;
@@ -53,15 +54,13 @@ enum Route {
     Anyone,
     /// To the slot's owner, once no other member has any of that slot outstanding.
     Key(u16),
-    /// To whoever has the slot outstanding, so that a message's chunks stay together.
-    Chunk(u16),
 }
 
 impl Route {
     fn slot(self) -> Option<u16> {
         match self {
             Self::Anyone => None,
-            Self::Key(slot) | Self::Chunk(slot) => Some(slot),
+            Self::Key(slot) => Some(slot),
         }
     }
 }
@@ -259,18 +258,8 @@ impl Dispatcher {
     }
 
     fn route_of(&self, envelope: &Envelope) -> Route {
-        let (key, chunk) =
-            (envelope.key_slot.map(|it| it as u16), envelope.chunk_slot.map(|it| it as u16));
-        match (self.kind, key, chunk) {
-            (SubscriptionType::KeyShared, Some(key), _) if envelope.continues_message => {
-                Route::Chunk(key)
-            }
-            (SubscriptionType::KeyShared, Some(key), _) => Route::Key(key),
-            (SubscriptionType::KeyShared | SubscriptionType::Shared, _, Some(chunk)) => {
-                Route::Chunk(chunk)
-            }
-            _ => Route::Anyone,
-        }
+        let slot = envelope.key_slot.filter(|_| self.kind == SubscriptionType::KeyShared);
+        slot.map_or(Route::Anyone, |slot| Route::Key(slot as u16))
     }
 
     /// The member that a keyed entry may go to now.
@@ -279,7 +268,7 @@ impl Dispatcher {
         let owner = member::choose_owner(&self.members, slot);
         let Some(&(holder, _)) = self.holders.get(&slot) else { return owner };
         let holder = self.members.iter().position(|member| member.token == holder);
-        holder.filter(|_| holder == owner || route == Route::Chunk(slot))
+        holder.filter(|_| holder == owner)
     }
 
     fn enqueue(&mut self, offset: u64, route: Route) {
@@ -424,7 +413,16 @@ impl Dispatcher {
         if let Some(slot) = route.slot() {
             self.holders.entry(slot).or_insert((member.token, 0)).1 += 1;
         }
-        member.push(Delivery { position, offset, data, unacked, cost, redelivery_count: 0 });
+        member.push(Delivery {
+            position,
+            offset,
+            data,
+            unacked,
+            cost,
+            redelivery_count: 0,
+            links: envelope.links,
+            chunk_of: None,
+        });
         self.turn = index + 1;
     }
 

@@ -25,7 +25,7 @@ impl Source for FakeLog {
     fn get(&self, offset: u64) -> Result<Option<Item>> {
         Ok(self.in_memory.contains(&offset).then(|| Item {
             position: Position { ledger: 1, entry: offset },
-            envelope: self.entries[offset as usize],
+            envelope: self.entries[offset as usize].clone(),
             data: Bytes::new(),
             kept: Unacked::default(),
         }))
@@ -125,8 +125,8 @@ fn a_standby_takes_over_from_the_first_unacked_entry() {
 fn delays_hold_on_shared_subscriptions_only() {
     let entries = [Envelope { deliver_at: Some(50), ..keyed(0) }, keyed(0)];
     let (mut shared, mut exclusive) = (
-        Bench::new(SubscriptionType::Shared, entries),
-        Bench::new(SubscriptionType::Exclusive, entries),
+        Bench::new(SubscriptionType::Shared, entries.clone()),
+        Bench::new(SubscriptionType::Exclusive, entries.clone()),
     );
     shared.join(1, &[]);
     exclusive.join(1, &[]);
@@ -167,13 +167,12 @@ fn a_key_that_moves_waits_for_its_old_consumer_and_blocks_only_itself() {
 }
 
 #[test]
-fn a_messages_chunks_go_to_one_shared_consumer_whoever_joins() {
-    let mut bench =
-        Bench::new(SubscriptionType::Shared, [Envelope { chunk_slot: Some(7), ..keyed(0) }; 3]);
+fn a_chunked_message_ends_its_batch() {
+    let chunked = Envelope { links: Some(Default::default()), ..keyed(0) };
+    let mut bench = Bench::new(SubscriptionType::Shared, [keyed(0), chunked, keyed(0)]);
     bench.join(1, &[]);
-    assert_eq!(bench.fetch(&[(1, 1)]), [[0]]);
-    (2..20).for_each(|token| bench.join(token, &[]));
-    assert_eq!(bench.fetch(&[(1, 9)]), [[1, 2]]);
+    assert_eq!(bench.fetch(&[(1, 9)]), [[0, 1]]);
+    assert_eq!(bench.fetch(&[(1, 9)]), [[2]]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use geminga_proto::entry::{self, Compression, Message, Origin};
+use geminga_proto::entry::{self, Compression, Message, Origin, Split};
 use geminga_proto::v1::produce_request::Resume;
 use geminga_proto::v1::produce_response::{self, Attached};
 use geminga_proto::{Error, ErrorKind, MessageId, Position, Result};
@@ -12,12 +12,15 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
 use super::Receipt;
+use crate::ChunkProgress;
 use crate::attachment::unexpected_response;
 
 type Reply = oneshot::Sender<Result<Receipt>>;
 
 pub struct Queued {
     pub message: Message,
+    /// Holds the payload of a message that is too large for one entry.
+    pub split: Option<Box<Split>>,
     pub size: usize,
     pub reply: Reply,
     pub memory: OwnedSemaphorePermit,
@@ -41,9 +44,22 @@ impl Batching {
     }
 }
 
-/// An entry that has been sent at least once. It is resent byte for byte.
+/// How much of a chunked message may be without a receipt.
+const CHUNK_WINDOW_BYTES: usize = 8 << 20;
+
+enum Body {
+    Entry(Bytes),
+    /// With the numbers of chunks that have a receipt, and that the current attachment has carried.
+    Chunks {
+        split: Box<Split>,
+        receipted: u32,
+        sent: u32,
+    },
+}
+
+/// An entry or a chunked message that is being sent. It is resent byte for byte.
 struct InFlight {
-    bytes: Bytes,
+    body: Body,
     last_sequence_id: u64,
     messages: Vec<(u64, Reply)>,
     /// Whether the application chose any of their sequence ids.
@@ -64,7 +80,7 @@ pub struct SendQueue {
     waiting: VecDeque<Queued>,
     waiting_bytes: usize,
     in_flight: VecDeque<InFlight>,
-    /// How many of `in_flight` the current attachment has carried.
+    /// How many of `in_flight` the current attachment has carried in full.
     sent: usize,
     last_stored: Option<u64>,
     /// The highest id ever sent. Automatic ids stay above it, as a failed send may yet be stored.
@@ -73,6 +89,9 @@ pub struct SendQueue {
     /// to resend, or the mark would pass messages that were never stored.
     failed_up_to: Option<u64>,
     log_end: u64,
+    /// When a chunk last got a receipt.
+    progressed_at: Option<Instant>,
+    pub progress: ChunkProgress,
 }
 
 impl SendQueue {
@@ -90,6 +109,8 @@ impl SendQueue {
             last_packed: None,
             failed_up_to: None,
             log_end: 0,
+            progressed_at: None,
+            progress: ChunkProgress::default(),
         }
     }
 
@@ -102,15 +123,22 @@ impl SendQueue {
         self.last_stored
     }
 
-    /// When the oldest message without an outcome was queued.
+    /// Since when the oldest message without an outcome has waited, with no chunk receipted.
     pub fn oldest(&self) -> Option<Instant> {
         let waiting = || self.waiting.front().map(|queued| queued.since);
-        self.in_flight.front().map(|entry| entry.since).or_else(waiting)
+        self.in_flight
+            .front()
+            .map(|entry| entry.since)
+            .or_else(waiting)
+            .map(|since| since.max(self.progressed_at.unwrap_or(since)))
     }
 
     /// When a batch that is held back for company must go.
     pub fn linger_deadline(&self) -> Option<Instant> {
-        self.waiting.front().map(|queued| queued.since + Batching::LINGER)
+        self.waiting
+            .front()
+            .filter(|_| self.sent == self.in_flight.len())
+            .map(|queued| queued.since + Batching::LINGER)
     }
 
     /// What the next attachment must ask about.
@@ -137,6 +165,11 @@ impl SendQueue {
         self.failed_up_to.take_if(|id| Some(*id) <= self.last_stored);
         self.log_end = attached.log_end;
         self.sent = 0;
+        for entry in &mut self.in_flight {
+            if let Body::Chunks { receipted, sent, .. } = &mut entry.body {
+                *sent = *receipted;
+            }
+        }
     }
 
     /// The next entry for the current attachment, if one is ready.
@@ -149,8 +182,18 @@ impl SendQueue {
             }
             self.pack_one(unix_millis);
         }
-        self.sent += 1;
-        Some(self.in_flight[self.sent - 1].bytes.clone())
+        let (entry, is_last) = match &mut self.in_flight[self.sent].body {
+            Body::Entry(entry) => (entry.clone(), true),
+            Body::Chunks { split, receipted, sent } => {
+                if split.size_before(*sent) - split.size_before(*receipted) >= CHUNK_WINDOW_BYTES {
+                    return None;
+                }
+                *sent += 1;
+                (split.chunk(*sent - 1), *sent == split.count())
+            }
+        };
+        self.sent += usize::from(is_last);
+        Some(entry)
     }
 
     /// Packs the first waiting messages into an entry, or disposes of the first if it needs none.
@@ -158,18 +201,21 @@ impl SendQueue {
         let mut last =
             self.in_flight.back().map(|entry| entry.last_sequence_id).or(self.last_stored);
         let (mut messages, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
-        let mut is_numbered = false;
+        let (mut is_numbered, mut chunked) = (false, None);
         let mut held: Option<(OwnedSemaphorePermit, Instant)> = None;
         while let Some(next) = self.waiting.front() {
             let following = last.max(self.last_packed).map_or(Some(0), |last| last.checked_add(1));
             let id = next.message.sequence_id.or(following);
             let fits = messages.len() < self.batching.max_messages
+                && chunked.is_none()
+                && next.split.is_none()
                 && bytes + next.size <= self.batching.max_bytes
                 && messages.last().is_none_or(|previous| next.message.batches_with(previous));
             if !messages.is_empty() && (id <= last || !fits) {
                 break;
             }
-            let Some(Queued { message, size, reply, memory, since }) = self.waiting.pop_front()
+            let Some(Queued { message, split, size, reply, memory, since }) =
+                self.waiting.pop_front()
             else {
                 break;
             };
@@ -195,13 +241,20 @@ impl SendQueue {
             is_numbered |= message.sequence_id.is_some();
             messages.push(message.with_sequence_id(id));
             replies.push((id, reply));
-            (last, bytes) = (Some(id), bytes + size);
+            (last, bytes, chunked) = (Some(id), bytes + size, split);
         }
         let (Some((memory, since)), Some(last_sequence_id)) = (held, last) else { return };
         self.last_packed = self.last_packed.max(last);
         let origin = Origin { producer_name: &self.name, publish_time };
+        let body = match chunked {
+            None => Body::Entry(entry::pack(origin, self.compression, &messages)),
+            Some(mut split) => {
+                split.stamp(origin, last_sequence_id);
+                Body::Chunks { split, receipted: 0, sent: 0 }
+            }
+        };
         self.in_flight.push_back(InFlight {
-            bytes: entry::pack(origin, self.compression, &messages),
+            body,
             last_sequence_id,
             messages: replies,
             is_numbered,
@@ -222,6 +275,23 @@ impl SendQueue {
     }
 
     pub fn on_receipt(&mut self, receipt: produce_response::Receipt) -> Result<()> {
+        if let Some(InFlight {
+            body: Body::Chunks { split, receipted, sent },
+            last_sequence_id,
+            ..
+        }) = self.in_flight.front_mut()
+        {
+            if *last_sequence_id != receipt.sequence_id || receipted >= sent {
+                return Err(unexpected_response());
+            }
+            *receipted += 1;
+            self.progressed_at = Some(Instant::now());
+            self.progress
+                .set(split.size_before(*receipted) as u64, split.size_before(split.count()) as u64);
+            if *receipted < split.count() {
+                return Ok(());
+            }
+        }
         let is_due =
             |entry: &mut InFlight| self.sent > 0 && entry.last_sequence_id == receipt.sequence_id;
         let entry = self.in_flight.pop_front_if(is_due).ok_or_else(unexpected_response)?;
@@ -277,165 +347,4 @@ impl InFlight {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use geminga_proto::entry::Entry;
-    use tokio::sync::Semaphore;
-
-    use super::*;
-
-    struct Bench {
-        queue: SendQueue,
-        memory: Arc<Semaphore>,
-        now: Instant,
-    }
-
-    type Outcome = oneshot::Receiver<Result<Receipt>>;
-
-    impl Bench {
-        fn new() -> Self {
-            let queue = SendQueue::new(0, "p".into(), Compression::None, Batching::new(true, 1000));
-            Self { queue, memory: Arc::new(Semaphore::new(100)), now: Instant::now() }
-        }
-
-        fn push(&mut self, size: usize, sequence_id: Option<u64>) -> Outcome {
-            let mut message = Message::new(vec![0; size]);
-            message.sequence_id = sequence_id;
-            let (reply, outcome) = oneshot::channel();
-            let memory = self.memory.clone().try_acquire_owned().unwrap();
-            self.queue.push(Queued { message, size, reply, memory, since: self.now });
-            outcome
-        }
-
-        /// The sequence ids of each entry that is ready after `wait`.
-        fn sent_after(&mut self, wait: Duration) -> Vec<(u64, u64)> {
-            std::iter::from_fn(|| self.queue.next_entry(self.now + wait, 0))
-                .map(|bytes| Entry::parse(bytes).unwrap())
-                .map(|entry| (entry.first_sequence_id(), entry.last_sequence_id()))
-                .collect()
-        }
-
-        fn sent(&mut self) -> Vec<(u64, u64)> {
-            self.sent_after(Batching::LINGER)
-        }
-    }
-
-    fn receipt(sequence_id: u64, entry: u64) -> produce_response::Receipt {
-        produce_response::Receipt {
-            sequence_id,
-            position: Some(Position { ledger: 5, entry }.into()),
-        }
-    }
-
-    fn id_of(mut outcome: Outcome) -> Option<String> {
-        outcome.try_recv().unwrap().unwrap().id.map(|id| id.to_string())
-    }
-
-    #[test]
-    fn messages_wait_for_company_only_behind_an_entry_in_flight() {
-        let mut bench = Bench::new();
-        bench.push(10, None);
-        assert_eq!(bench.sent_after(Duration::ZERO), [(0, 0)]);
-        bench.push(400, None);
-        bench.push(400, None);
-        assert_eq!(bench.sent_after(Duration::ZERO), []);
-        bench.push(400, None);
-        assert_eq!(bench.sent_after(Duration::ZERO), [(1, 2)]);
-        assert_eq!(bench.sent(), [(3, 3)]);
-    }
-
-    #[test]
-    fn a_batch_has_one_key() {
-        let mut bench = Bench::new();
-        for key in ["a", "a", "b", "a"] {
-            bench.push(1, None);
-            bench.queue.waiting.back_mut().unwrap().message.key = Some(key.into());
-        }
-        assert_eq!(bench.sent(), [(0, 1), (2, 2), (3, 3)]);
-    }
-
-    #[test]
-    fn after_a_reconnect_only_what_the_broker_lacks_is_resent() {
-        let mut bench = Bench::new();
-        let [trimmed, stored, resent] = [(); 3].map(|()| bench.push(900, None));
-        bench.sent();
-        assert_eq!(bench.queue.resume().unwrap().sequence_id, 0);
-        let missed = vec![receipt(1, 7)];
-        bench.queue.on_attached(Attached {
-            last_sequence_id: Some(1),
-            missed,
-            ..Default::default()
-        });
-        assert_eq!(bench.sent(), [(2, 2)]);
-        assert!(bench.queue.on_receipt(receipt(3, 8)).is_err());
-        bench.queue.on_receipt(receipt(2, 8)).unwrap();
-        let ids = [trimmed, stored, resent].map(id_of);
-        assert_eq!(ids, [None, Some("0:5:7:0".into()), Some("0:5:8:0".into())]);
-        assert_eq!(bench.memory.available_permits(), 100);
-    }
-
-    #[test]
-    fn nothing_is_resent_once_the_broker_has_forgotten() {
-        let mut bench = Bench::new();
-        let mut in_doubt = bench.push(1, None);
-        bench.sent();
-        bench.push(1, Some(9));
-        bench.queue.on_attached(Attached { outcome_unknown: true, ..Default::default() });
-        assert_eq!(in_doubt.try_recv().unwrap().unwrap_err().kind(), ErrorKind::OutcomeUnknown);
-        assert_eq!(bench.sent(), [(9, 9)]);
-    }
-
-    #[test]
-    fn a_repeat_is_not_receipted_before_its_original() {
-        let mut bench = Bench::new();
-        bench.push(1, Some(4));
-        let mut repeat = bench.push(1, Some(4));
-        assert_eq!(bench.sent(), [(4, 4)]);
-        assert!(repeat.try_recv().is_err());
-        bench.queue.on_receipt(receipt(4, 0)).unwrap();
-        assert_eq!(id_of(repeat), None);
-    }
-
-    #[test]
-    fn a_retry_that_overlaps_stored_messages_keeps_its_new_ones() {
-        let mut bench = Bench::new();
-        _ = [5, 6].map(|id| bench.push(1, Some(id)));
-        assert_eq!(bench.sent(), [(5, 6)]);
-        bench.queue.fail_all(&Error::new(ErrorKind::Timeout, ""));
-        let [five, ..] = [5, 6, 7].map(|id| bench.push(1, Some(id)));
-        bench.queue.on_attached(Attached { last_sequence_id: Some(6), ..Default::default() });
-        assert_eq!(bench.sent(), [(7, 7)]);
-        assert_eq!(id_of(five), None);
-    }
-
-    #[test]
-    fn the_mark_does_not_pass_a_failed_id_before_the_application_goes_back() {
-        let mut bench = Bench::new();
-        _ = [1, 2].map(|id| bench.push(1, Some(id)));
-        bench.queue.fail_all(&Error::new(ErrorKind::Timeout, ""));
-        let [mut three, mut four, ..] = [3, 4, 1, 2, 3].map(|id| bench.push(1, Some(id)));
-        assert_eq!(bench.sent(), [(1, 3)]);
-        assert!(three.try_recv().unwrap().is_err() && four.try_recv().unwrap().is_err());
-    }
-
-    #[test]
-    fn automatic_ids_are_not_reused_on_the_word_of_a_stale_owner() {
-        let mut bench = Bench::new();
-        bench.push(1, None);
-        bench.sent();
-        bench.queue.fail_all(&Error::new(ErrorKind::Timeout, ""));
-        bench.queue.on_attached(Attached::default());
-        bench.push(1, None);
-        assert_eq!(bench.sent(), [(1, 1)]);
-    }
-
-    #[test]
-    fn the_last_sequence_id_has_no_successor() {
-        let mut bench = Bench::new();
-        bench.push(1, Some(u64::MAX));
-        let mut next = bench.push(1, None);
-        assert_eq!(bench.sent(), [(u64::MAX, u64::MAX)]);
-        assert_eq!(next.try_recv().unwrap().unwrap_err().kind(), ErrorKind::InvalidArgument);
-    }
-}
+mod tests;

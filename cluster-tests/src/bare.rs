@@ -1,0 +1,49 @@
+//! A client of Pulsar's protocol that sends whatever frames it is given, to a cluster's first node.
+
+use bytes::BytesMut;
+use geminga_proto::pulsar::{self, Command, Frame};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::{Cluster, in_time};
+
+pub struct Bare(pub TcpStream, BytesMut);
+
+impl Bare {
+    pub async fn dial(cluster: &Cluster, proxy_to_broker_url: Option<String>) -> Self {
+        let mut bare =
+            Self(TcpStream::connect((cluster.ip(1), 6650)).await.unwrap(), BytesMut::new());
+        bare.send(Command::Connect(pulsar::Connect {
+            client_version: "test".into(),
+            protocol_version: Some(20),
+            proxy_to_broker_url,
+        }))
+        .await;
+        bare
+    }
+
+    pub async fn connect(cluster: &Cluster) -> Self {
+        let mut bare = Self::dial(cluster, None).await;
+        assert!(matches!(bare.next().await, Some(Command::Connected(_))));
+        bare
+    }
+
+    pub async fn send(&mut self, frame: impl Into<Frame>) {
+        let mut bytes = BytesMut::new();
+        frame.into().encode(&mut bytes);
+        self.0.write_all(&bytes).await.unwrap();
+    }
+
+    pub async fn next(&mut self) -> Option<Command> {
+        self.next_frame().await.map(|frame| frame.command)
+    }
+
+    pub async fn next_frame(&mut self) -> Option<Frame> {
+        loop {
+            if let Some(frame) = Frame::decode(&mut self.1, 1 << 24).unwrap() {
+                return Some(frame);
+            }
+            in_time("a frame", self.0.read_buf(&mut self.1)).await.ok().filter(|&read| read > 0)?;
+        }
+    }
+}
