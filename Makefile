@@ -1,4 +1,4 @@
-.PHONY: run test setup lint bench bench-topics
+.PHONY: run test setup lint bench bench-topics bench-migration
 
 # One node on 127.0.0.1, with its data in ./data.
 run:
@@ -30,3 +30,9 @@ bench-topics:
 	@scripts/setup
 	cargo build --locked --release --workspace --bins
 	target/release/bench-topics target/release/geminga
+
+# Writes 15 GB. About two minutes, on an otherwise idle machine.
+bench-migration:
+	@scripts/setup
+	cargo build --locked --release --workspace --bins
+	target/release/bench-migration target/release/geminga

@@ -7,8 +7,9 @@ use geminga_proto::{Error, MessageId, Result, build, transport, v1};
 
 pub use geminga_proto::v1::policies::backlog_quota::Action as QuotaAction;
 pub use geminga_proto::v1::{
-    ClusterStatus, CompactionStatus, InternalStats, PartitionedStats, Policies, Policy, Tenant,
-    Topic, TopicStats, TopicSummary, cluster_status, internal_stats, policies, topic, topic_stats,
+    ClusterStatus, CompactionStatus, InternalStats, PartitionedStats, Policies, Policy,
+    ScalableLayout, SegmentInfo, Tenant, Topic, TopicStats, TopicSummary, cluster_status,
+    internal_stats, policies, scalable_layout, topic, topic_stats,
 };
 
 use crate::{Client, Place, Received};
@@ -171,6 +172,47 @@ impl Admin {
     /// so their order is not kept across the change.
     pub async fn grow_topic(&self, topic: &str, partitions: u32) -> Result<()> {
         call!(self.grow_topic, v1::PartitionsRequest { topic: topic.into(), partitions }).map(drop)
+    }
+
+    pub async fn create_scalable_topic(
+        &self,
+        topic: &str,
+        segments: u32,
+    ) -> Result<ScalableLayout> {
+        call!(
+            self.create_scalable_topic,
+            v1::CreateScalableTopicRequest {
+                topic: topic.into(),
+                segments,
+                properties: Default::default()
+            }
+        )
+    }
+
+    /// Fails as `NotFound` for a regular topic.
+    pub async fn scalable_layout(&self, topic: &str) -> Result<ScalableLayout> {
+        call!(self.get_scalable_layout, named(topic))
+    }
+
+    /// Seals an active segment, and gives each half of its keys to a new one.
+    pub async fn split_segment(&self, topic: &str, segment: u64) -> Result<ScalableLayout> {
+        call!(self.split_segment, v1::SplitSegmentRequest { topic: topic.into(), segment })
+    }
+
+    /// Seals two active neighbours, and gives their keys to a new one.
+    pub async fn merge_segments(
+        &self,
+        topic: &str,
+        first: u64,
+        second: u64,
+    ) -> Result<ScalableLayout> {
+        call!(self.merge_segments, v1::MergeSegmentsRequest { topic: topic.into(), first, second })
+    }
+
+    /// Makes a regular topic scalable, for good. Without `force`, fails as `Busy` while clients of
+    /// Pulsar's protocol are attached. Fails as `AlreadyExists` if it is scalable already.
+    pub async fn migrate_to_scalable(&self, topic: &str, force: bool) -> Result<ScalableLayout> {
+        call!(self.migrate_to_scalable, v1::MigrateRequest { topic: topic.into(), force })
     }
 
     /// Does not load the topic.

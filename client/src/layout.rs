@@ -1,8 +1,13 @@
-//! The layout session: a topic's segments, now and as they are added.
+//! The layout session: a topic's segments, now and as they change. It is the same for every kind
+//! of topic, and for a stream consumer it gives that consumer's share.
 
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use geminga_proto::v1::layout::Routing;
 use geminga_proto::v1::segments_client::SegmentsClient;
+use geminga_proto::v1::watch_layout_request::Member;
 use geminga_proto::{Error, ErrorKind, Result, TopicName, v1};
 use tonic::Streaming;
 
@@ -21,82 +26,134 @@ pub struct Segment {
 
 pub struct LayoutSession {
     client: Client,
-    topic: TopicName,
-    layout: v1::Layout,
+    request: v1::WatchLayoutRequest,
+    pub layout: v1::Layout,
     location: Option<Location>,
-    updates: Streaming<v1::Layout>,
+    updates: BoxStream<'static, Result<v1::Layout>>,
 }
+
+type Opened = (v1::Layout, Option<Location>, Streaming<v1::Layout>);
 
 impl LayoutSession {
     /// Opens a session, creating the topic if need be, and makes a first attachment with it.
     pub async fn attach<T, F: Future<Output = Result<T>>>(
         client: &Client,
         topic: &TopicName,
+        member: Option<Member>,
         attach: impl Fn(Self) -> F,
     ) -> Result<T> {
-        let open = || client.persist(|| Self::open(client, topic, 0));
-        match attach(open().await?).await {
+        let request = v1::WatchLayoutRequest { topic: topic.to_string(), topic_id: 0, member };
+        let start = || async {
+            client
+                .persist(|| open(client, &request))
+                .await
+                .map(|opened| Self::new(client, &request, opened))
+        };
+        match attach(start().await?).await {
             // It was deleted in between, as an inactive one may be at any moment.
-            Err(error) if error.kind() == ErrorKind::NotFound => attach(open().await?).await,
+            Err(error) if error.kind() == ErrorKind::NotFound => attach(start().await?).await,
             outcome => outcome,
         }
     }
 
-    /// With a `topic_id` of 0, the topic is created if it does not exist.
-    async fn open(client: &Client, topic: &TopicName, topic_id: u64) -> Result<Self> {
-        let open = |channel| async move {
-            let request = v1::WatchLayoutRequest { topic: topic.to_string(), topic_id };
-            SegmentsClient::new(channel).watch_layout(request).await
+    fn new(
+        client: &Client,
+        request: &v1::WatchLayoutRequest,
+        (layout, location, updates): Opened,
+    ) -> Self {
+        let (client, request) = (
+            client.clone(),
+            v1::WatchLayoutRequest { topic_id: layout.topic_id, ..request.clone() },
+        );
+        let updates = futures::stream::try_unfold(
+            (client.clone(), request.clone(), updates),
+            |(client, request, updates)| async {
+                let (layout, updates) = next(&client, &request, updates).await?;
+                Ok(Some((layout, (client, request, updates))))
+            },
+        );
+        Self { client, request, layout, location, updates: updates.boxed() }
+    }
+
+    pub fn is_scalable(&self) -> bool {
+        self.layout.routing() == Routing::Range
+    }
+
+    pub fn segment(&self, id: u64) -> Segment {
+        let name = v1::SegmentName {
+            topic: self.layout.topic.clone(),
+            segment: id,
+            topic_id: self.layout.topic_id,
         };
-        let (mut updates, asked) = client.0.nodes.ask(PATIENCE, open).await?;
-        let layout = updates
-            .message()
-            .await?
-            .ok_or_else(|| Error::unavailable("the layout session ended"))?;
-        if layout.routing != v1::layout::Routing::Modulo as i32 || layout.segments.is_empty() {
-            return Err(Error::unsupported(format!("the layout of {topic} needs a newer SDK")));
-        }
-        let location = layout.location.clone().map(|it| client.location(it, asked)).transpose()?;
-        Ok(Self { location, client: client.clone(), topic: topic.clone(), layout, updates })
+        Segment { name, location: self.location.clone() }
     }
 
-    pub fn max_message_size(&self) -> usize {
-        self.layout.max_message_size as usize
-    }
-
-    pub fn segments(&self) -> Vec<Segment> {
-        let v1::Layout { topic, topic_id, segments, .. } = &self.layout;
-        let name = |segment: &v1::layout::Segment| v1::SegmentName {
-            topic: topic.clone(),
-            segment: segment.id,
-            topic_id: *topic_id,
-        };
-        let location = self.location.as_ref().filter(|_| segments.len() == 1);
-        segments.iter().map(|it| Segment { name: name(it), location: location.cloned() }).collect()
-    }
-
-    /// Waits until the topic has more segments, and returns the new ones. Cancel-safe.
-    pub async fn added_segments(&mut self) -> Vec<Segment> {
-        let known = self.layout.segments.len();
-        let mut pauses = backoff();
-        while self.layout.segments.len() <= known {
-            match self.updates.message().await {
-                Ok(Some(layout)) => self.layout = layout,
-                Ok(None) => std::future::pending().await,
-                Err(_) => loop {
-                    tokio::time::sleep(pauses.next().unwrap_or_default()).await;
-                    match Self::open(&self.client, &self.topic, self.layout.topic_id).await {
-                        // A node that is behind may report fewer segments.
-                        Ok(session) if session.layout.segments.len() >= known => {
-                            break *self = session;
-                        }
-                        // The topic is gone, which its segments' streams report.
-                        Err(error) if !error.is_retryable() => std::future::pending().await,
-                        _ => {}
-                    }
-                },
+    /// Waits for the next layout. It fails, once, if the topic is gone. Cancel-safe.
+    pub async fn changed(&mut self) -> Result<()> {
+        let is_share = self.request.member.is_some();
+        let age =
+            |layout: &v1::Layout| (layout.epoch, if is_share { 0 } else { layout.segments.len() });
+        loop {
+            let Some(layout) = self.updates.next().await.transpose()? else {
+                return std::future::pending().await;
+            };
+            // A node that is behind may report an older one.
+            if age(&layout) >= age(&self.layout) {
+                (self.layout, self.location) = (layout, None);
+                return Ok(());
             }
         }
-        self.segments().split_off(known)
+    }
+
+    /// Gives up a stream consumer's share. If that fails, it lapses after the grace period.
+    pub async fn leave(self) {
+        let Self { client, request, updates, .. } = self;
+        drop(updates);
+        if request.member.is_some() {
+            let request = &request;
+            let leave = |channel| async move {
+                SegmentsClient::new(channel).leave_group(request.clone()).await
+            };
+            _ = client.0.nodes.ask(PATIENCE, leave).await;
+        }
+    }
+}
+
+async fn open(client: &Client, request: &v1::WatchLayoutRequest) -> Result<Opened> {
+    let open =
+        |channel| async move { SegmentsClient::new(channel).watch_layout(request.clone()).await };
+    let (mut updates, asked) = client.0.nodes.ask(PATIENCE, open).await?;
+    let layout = known(
+        updates.message().await?.ok_or_else(|| Error::unavailable("the layout session ended"))?,
+    )?;
+    let location = layout.location.clone().map(|it| client.location(it, asked)).transpose()?;
+    Ok((layout, location, updates))
+}
+
+/// Opens the session again if it has broken.
+async fn next(
+    client: &Client,
+    request: &v1::WatchLayoutRequest,
+    mut updates: Streaming<v1::Layout>,
+) -> Result<(v1::Layout, Streaming<v1::Layout>)> {
+    if let Ok(Some(layout)) = updates.message().await {
+        return Ok((known(layout)?, updates));
+    }
+    let mut pauses = backoff();
+    loop {
+        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
+        match open(client, request).await {
+            Err(error) if error.is_retryable() => {}
+            outcome => return outcome.map(|(layout, _, updates)| (layout, updates)),
+        }
+    }
+}
+
+fn known(layout: v1::Layout) -> Result<v1::Layout> {
+    match Routing::try_from(layout.routing) {
+        Ok(_) => Ok(layout),
+        Err(_) => {
+            Err(Error::unsupported(format!("the layout of {} needs a newer SDK", layout.topic)))
+        }
     }
 }

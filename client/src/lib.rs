@@ -37,12 +37,12 @@ mod table_view;
 
 pub use admin::Admin;
 pub use client::{Client, ClientBuilder};
-pub use consumer::{Consumer, ConsumerBuilder, PendingAck, Received};
+pub use consumer::{Checkpoint, Consumer, ConsumerBuilder, PendingAck, Received};
 pub use geminga_proto::entry::{Compression, Message};
 pub use geminga_proto::routing::key_slot;
 pub use geminga_proto::v1::{AccessMode, SubscriptionType};
 pub use geminga_proto::{Error, ErrorKind, MessageId, Position, Result};
 pub use place::Place;
-pub use producer::{PendingReceipt, Producer, ProducerBuilder, Receipt};
+pub use producer::{KeyHash, PendingReceipt, Producer, ProducerBuilder, Receipt};
 pub use progress::ChunkProgress;
 pub use table_view::TableView;

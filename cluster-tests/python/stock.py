@@ -139,6 +139,39 @@ def round_trip(client):
         assert consumer.receive(PATIENCE_MS).data() == topic.encode()
 
 
+def keyed_backlog(client):
+    """Message 0 of each of 1,000 keys, on whatever partition this client's own hash gives."""
+    producer = client.create_producer("t", block_if_queue_full=True)
+    for key in range(1000):
+        producer.send_async(b"0", lambda *_: None, partition_key=str(key))
+    producer.flush()
+
+
+def migrated(client):
+    """The migration is forced while this waits. Names of both kinds are then refused."""
+    producer = client.create_producer("t", producer_name="old-producer")
+    client.subscribe("t", "s", consumer_name="old-consumer")
+    producer.send(b"0")
+    print("migrate", flush=True)
+    input()
+    try:
+        producer.send(b"1")
+        raise AssertionError("a send was accepted")
+    except pulsar.TopicTerminated:
+        pass
+    refused_as_migrated(client)
+
+
+def refused_as_migrated(client):
+    for topic in ["t", "t-partition-0"]:
+        for attach in [client.create_producer, lambda topic: client.subscribe(topic, "new")]:
+            try:
+                attach(topic)
+                raise AssertionError(f"{topic} was accepted")
+            except pulsar.PulsarException as error:
+                assert "NotAllowed" in str(error) or "TopicTerminated" in str(error), error
+
+
 if __name__ == "__main__":
     url, scenario, *arguments = sys.argv[1:]
     client = pulsar.Client(url, logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error))

@@ -18,6 +18,7 @@ versioned! {
     CompactedIndex => "compacted index",
     Compaction => "compaction record",
     Envelope => "entry envelope",
+    Group => "consumer group record",
     Namespace => "namespace record",
     NodeInfo => "node record",
     Owner => "ownership record",

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
@@ -92,6 +92,7 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         servers.spawn(serve_grpc(grpc_listener, routes));
         servers.spawn(pulsar::serve(pulsar_listener, broker.clone()).map(Ok));
         servers.spawn(catalog.reap_deleted_topics().map(Ok));
+        servers.spawn(broker.watchers.clone().notify(broker.metadata.clone()).map(Ok));
         servers.spawn(close_idle_segments(broker.clone()).map(Ok));
         servers.spawn(sweep_closed_segments(broker.clone()).map(Ok));
         servers.spawn(upkeep(broker.clone(), health, node.metrics.clone()));
@@ -173,8 +174,13 @@ async fn upkeep(
     health: grpc::Health,
     metrics: PrometheusHandle,
 ) -> Result<()> {
-    let mut was_ready = None;
+    let (mut was_ready, mut last_in_touch) = (None, Instant::now());
     loop {
+        if broker.metadata.leader().is_some() {
+            last_in_touch = Instant::now();
+        }
+        let is_cut_off = last_in_touch.elapsed() > broker.settings.session_timeout;
+        broker.is_cut_off.send_if_modified(|was| std::mem::replace(was, is_cut_off) != is_cut_off);
         let is_ready = broker.readiness().is_ok();
         if was_ready.replace(is_ready) != Some(is_ready) {
             health.set(is_ready).await;

@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Fenced,
     /// The topic takes no more messages or, for a consumer, has no more.
     Terminated,
+    /// The topic is scalable now, which Pulsar's protocol and names of partitions cannot reach.
+    Migrated,
     /// The backlog is over its quota, which holds producers back. Try again.
     BacklogFull,
     /// The backlog is over its quota, which fails sends.
@@ -52,7 +54,7 @@ pub enum ErrorKind {
 }
 
 /// Each kind's `ErrorInfo` reason and status code.
-const WIRE_FORMS: [(ErrorKind, &str, Code); 19] = [
+const WIRE_FORMS: [(ErrorKind, &str, Code); 20] = [
     (ErrorKind::Unavailable, "UNAVAILABLE", Code::Unavailable),
     (ErrorKind::Timeout, "TIMEOUT", Code::DeadlineExceeded),
     (ErrorKind::OutcomeUnknown, "OUTCOME_UNKNOWN", Code::Unknown),
@@ -65,6 +67,7 @@ const WIRE_FORMS: [(ErrorKind, &str, Code); 19] = [
     (ErrorKind::NotEmpty, "NOT_EMPTY", Code::FailedPrecondition),
     (ErrorKind::Fenced, "FENCED", Code::FailedPrecondition),
     (ErrorKind::Terminated, "TERMINATED", Code::FailedPrecondition),
+    (ErrorKind::Migrated, "TOPIC_MIGRATED", Code::FailedPrecondition),
     (ErrorKind::IncompatibleSchema, "INCOMPATIBLE_SCHEMA", Code::FailedPrecondition),
     (ErrorKind::QuotaExceeded, "QUOTA_EXCEEDED", Code::ResourceExhausted),
     (ErrorKind::BacklogFull, "BACKLOG_FULL", Code::ResourceExhausted),

@@ -3,6 +3,7 @@
 pub mod entry;
 mod error;
 mod ids;
+pub mod layout;
 mod names;
 mod policies;
 pub mod pulsar;

@@ -115,6 +115,10 @@ impl TopicName {
         Self { partition, ..self.clone() }
     }
 
+    pub fn with_domain(&self, domain: Domain) -> Self {
+        Self { domain, ..self.clone() }
+    }
+
     fn parse(text: &str) -> Result<Self> {
         let (domain, path) = match text.split_once("://") {
             None => (None, text),

@@ -2,7 +2,9 @@
 
 use crate::v1::policies::backlog_quota::Action;
 use crate::v1::policies::inactive_topics::Mode;
-use crate::v1::policies::{BacklogQuota, InactiveTopics, Retention, SchemaCompatibility};
+use crate::v1::policies::{
+    AutoScale, BacklogQuota, InactiveTopics, Retention, SchemaCompatibility,
+};
 use crate::v1::{Policies, Policy};
 
 impl Policies {
@@ -16,6 +18,7 @@ impl Policies {
             deduplication: self.deduplication.or(fallback.deduplication),
             schema_compatibility: self.schema_compatibility.or(fallback.schema_compatibility),
             inactive_topics: self.inactive_topics.or(fallback.inactive_topics),
+            auto_scale: self.auto_scale.or(fallback.auto_scale),
         }
     }
 
@@ -28,6 +31,7 @@ impl Policies {
             Policy::Deduplication => self.deduplication = None,
             Policy::SchemaCompatibility => self.schema_compatibility = None,
             Policy::InactiveTopics => self.inactive_topics = None,
+            Policy::AutoScale => self.auto_scale = None,
             Policy::Unspecified => {}
         }
         self
@@ -63,6 +67,27 @@ impl Policies {
             max_inactive_seconds: seconds,
         };
         Self { inactive_topics: Some(policy), ..self }
+    }
+
+    /// The rates are messages a second.
+    pub fn with_auto_scale(
+        self,
+        segments: std::ops::RangeInclusive<u32>,
+        split_above: u64,
+        merge_below: u64,
+        cooldown_seconds: u64,
+    ) -> Self {
+        let (min_segments, max_segments) = segments.into_inner();
+        Self {
+            auto_scale: Some(AutoScale {
+                min_segments,
+                max_segments,
+                split_above,
+                merge_below,
+                cooldown_seconds,
+            }),
+            ..self
+        }
     }
 
     pub fn with_deduplication(self, enabled: bool) -> Self {

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_proto::v1::subscription_options::SlotRange;
+use geminga_proto::v1::watch_layout_request::Member;
 use geminga_proto::v1::{SubscriptionOptions, SubscriptionType};
-use geminga_proto::{Error, Result, TopicName, check_label, v1};
+use geminga_proto::{Error, Result, TopicName, check_label};
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+
 use tokio_util::task::AbortOnDropHandle;
 
 use super::assembly::Limits;
 use super::dead_letter::{DeadLetter, move_dead_letters};
-use super::task::{Config, Task};
-use super::{Arrival, Consumer, Feeds};
+use super::follower::Follower;
+use super::task::Config;
+use super::{Checkpoint, Consumer};
 use crate::layout::LayoutSession;
 use crate::{Client, Place};
 
@@ -28,6 +30,7 @@ pub struct ConsumerBuilder {
     nack_delay: Duration,
     dead_letter: Option<DeadLetter>,
     chunks: Limits,
+    checkpoint: Option<Checkpoint>,
 }
 
 impl ConsumerBuilder {
@@ -40,6 +43,7 @@ impl ConsumerBuilder {
             nack_delay: Duration::from_secs(1),
             dead_letter: None,
             chunks: Limits::default(),
+            checkpoint: None,
         }
     }
 
@@ -61,7 +65,14 @@ impl ConsumerBuilder {
         self
     }
 
-    /// Shown in stats, and decides the order in which Failover consumers are chosen.
+    /// For a reader: goes on after the messages that an earlier one had received.
+    pub fn start_at_checkpoint(mut self, checkpoint: Checkpoint) -> Self {
+        self.checkpoint = Some(checkpoint);
+        self
+    }
+
+    /// Shown in stats, and decides the order in which Failover consumers are chosen. A Stream
+    /// consumer that returns under the same name within the grace period gets its segments back.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.options.consumer_name = name.into();
         self
@@ -145,8 +156,12 @@ impl ConsumerBuilder {
         let context = format!("cannot consume from {topic}");
         let attach = async {
             self.check(&topic)?;
-            LayoutSession::attach(&self.client, &topic, |layout| {
-                self.clone().attach(topic.clone(), layout)
+            let instance = rand::random();
+            let is_stream = self.options.r#type() == SubscriptionType::Stream;
+            let member =
+                is_stream.then(|| Member { subscription: Some(self.options.clone()), instance });
+            LayoutSession::attach(&self.client, &topic, member, |layout| {
+                self.clone().attach(topic.clone(), instance, layout)
             })
             .await
         };
@@ -164,29 +179,54 @@ impl ConsumerBuilder {
                 "the expiry and the size limit of chunked messages must be above 0",
             ));
         }
+        if self.checkpoint.is_some()
+            && !(self.options.temporary && self.options.r#type() == SubscriptionType::Exclusive)
+        {
+            return Err(Error::invalid("only a reader can start at a checkpoint"));
+        }
         self.dead_letter.iter().try_for_each(|it| it.topic_for(topic, &self.options.name).map(drop))
     }
 
-    async fn attach(self, topic: TopicName, layout: LayoutSession) -> Result<Consumer> {
-        let Self { client, options, prefetch, nack_delay, dead_letter, chunks, .. } = self;
+    async fn attach(
+        self,
+        topic: TopicName,
+        instance: u64,
+        layout: LayoutSession,
+    ) -> Result<Consumer> {
+        let Self { client, options, prefetch, nack_delay, dead_letter, chunks, checkpoint, .. } =
+            self;
         let is_shared = options.r#type().is_shared();
         let (messages, bytes) =
             prefetch.unwrap_or((if is_shared { 1000 } else { 20_000 }, 8 << 20));
         let dead_letter_topic =
             dead_letter.as_ref().map(|it| it.topic_for(&topic, &options.name)).transpose()?;
-        let segments = layout.segments();
+        let segments = &layout.layout.segments;
         if let Some(Place::Id(id)) = options.start.map(Place::from)
-            && segments.iter().any(|it| it.name.segment != id.segment)
+            && segments.iter().any(|it| it.id != id.segment)
         {
             return Err(Error::invalid("to start at a message id, name that message's partition"));
+        }
+        let is_partial = topic.partition().is_some();
+        let is_segment =
+            topic.partition() >= Some(layout.layout.former_partitions) && layout.is_scalable();
+        if is_segment && options.r#type() != SubscriptionType::Shared && !options.temporary {
+            return Err(Error::invalid(
+                "an ordered subscription needs the whole scalable topic, not one segment",
+            ));
         }
         let (arrivals, inbox) = mpsc::unbounded_channel();
         let (dead_letters, doomed) = mpsc::unbounded_channel();
         let config = Arc::new(Config {
             client: client.clone(),
-            window: [messages, bytes].map(|total| total.div_ceil(segments.len() as u32).into()),
+            window: [messages, bytes].map(|total| {
+                total
+                    .div_ceil(segments.iter().filter(|it| it.is_active()).count().max(1) as u32)
+                    .into()
+            }),
             dead_letters: dead_letter.map(|it| (it.max_redeliveries, dead_letters)),
-            instance: rand::random(),
+            instance,
+            is_scalable: false.into(),
+            is_partial,
             progress: Default::default(),
             chunks,
             nack_delay,
@@ -194,11 +234,8 @@ impl ConsumerBuilder {
             options,
             arrivals,
         });
-        let attach = |segment| Task::new(config.clone(), segment, config.options.start).attached();
-        let first = futures::future::try_join_all(segments.into_iter().map(attach)).await?;
-
-        let (feeds, mut tasks) = (Feeds::default(), JoinSet::new());
-        first.into_iter().for_each(|task| start(task, &feeds, &mut tasks));
+        let follower = Follower::attach(config.clone(), layout, checkpoint).await?;
+        let (feeds, checkpoint) = (follower.feeds.clone(), follower.start.clone());
         let mover = dead_letter_topic.map(|to| {
             AbortOnDropHandle::new(tokio::spawn(move_dead_letters(
                 client,
@@ -207,33 +244,14 @@ impl ConsumerBuilder {
                 doomed,
             )))
         });
-        let follower = tokio::spawn(follow(config.clone(), layout, feeds.clone(), tasks));
-        Ok(Consumer::new(topic, config, feeds, inbox, follower, mover))
-    }
-}
-
-fn start(task: Task, feeds: &Feeds, tasks: &mut JoinSet<Result<()>>) {
-    feeds.write().insert(task.feed.segment, task.feed.clone());
-    tasks.spawn(task.run());
-}
-
-/// Adds a task for each new segment until the consumer closes, then waits for all to finish.
-async fn follow(
-    config: Arc<Config>,
-    mut layout: LayoutSession,
-    feeds: Feeds,
-    mut tasks: JoinSet<Result<()>>,
-) -> Result<()> {
-    let arrivals: &mpsc::UnboundedSender<Arrival> = &config.arrivals;
-    loop {
-        let added = tokio::select! {
-            added = layout.added_segments() => added,
-            () = arrivals.closed() => return tasks.join_all().await.into_iter().collect(),
-        };
-        // Everything in a new partition is newer than this consumer.
-        let earliest = Some(v1::Place::from(Place::Earliest));
-        added.into_iter().for_each(|segment| {
-            start(Task::new(config.clone(), segment, earliest), &feeds, &mut tasks)
-        });
+        Ok(Consumer::new(
+            topic,
+            config,
+            feeds,
+            inbox,
+            checkpoint,
+            tokio::spawn(follower.run()),
+            mover,
+        ))
     }
 }

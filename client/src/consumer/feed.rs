@@ -1,7 +1,7 @@
 //! One segment's side of a consumer: what the application and that segment's task both touch.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -38,7 +38,9 @@ pub struct Feed {
     pub changed: Notify,
     /// Rises when the broker starts over, which voids whatever was prefetched.
     pub epoch: AtomicU64,
-    /// Counts the seeks that this consumer has seen.
+    /// How many messages the application has received, and neither acked nor nacked.
+    pub in_hand: AtomicI64,
+    /// Where the last seek that this consumer has seen put it.
     pub seeks: watch::Sender<u64>,
     nack_delay: Duration,
     max_message_bytes: usize,
@@ -55,6 +57,10 @@ pub struct State {
     /// Why the feed is not attached, if it is not.
     pub fault: Option<Error>,
     pub has_ended: bool,
+    /// The segment has successors, and so may be pruned.
+    pub is_sealed: bool,
+    /// The segment is no longer this consumer's.
+    pub is_stopping: bool,
     /// The furthest entry handed to the application since the last seek, and before it.
     taken: Option<Position>,
     taken_before_seek: Option<Position>,
@@ -78,6 +84,8 @@ impl Feed {
             nacked: BTreeSet::new(),
             fault: Some(Error::unavailable("not attached yet")),
             has_ended: false,
+            is_sealed: false,
+            is_stopping: false,
             taken: None,
             taken_before_seek: None,
         };
@@ -86,10 +94,25 @@ impl Feed {
             state: state.into(),
             changed: Notify::new(),
             epoch: 0.into(),
+            in_hand: 0.into(),
             seeks: watch::Sender::new(0),
             nack_delay,
             max_message_bytes,
         }
+    }
+
+    pub fn stop(&self) {
+        let mut state = self.state.lock();
+        if !std::mem::replace(&mut state.is_stopping, true) {
+            self.start_over(&mut state);
+            self.changed.notify_one();
+        }
+    }
+
+    fn on_settled(&self, all: bool) {
+        _ = self.in_hand.try_update(Ordering::Relaxed, Ordering::Relaxed, |count| {
+            Some(if all { 0 } else { (count - 1).max(0) })
+        });
     }
 
     pub fn is_current(&self, epoch: u64) -> bool {
@@ -131,6 +154,7 @@ impl Feed {
 
     /// `None` if there is nothing to wait for.
     pub fn ack(&self, id: MessageId, cumulative: bool) -> Result<Option<Confirmation>> {
+        self.on_settled(cumulative);
         let mut state = self.state.lock();
         if let Some(fault) = state.fault.as_ref().filter(|_| state.has_ended) {
             return Err(fault.clone());
@@ -147,6 +171,7 @@ impl Feed {
     }
 
     pub fn nack(&self, position: Position) {
+        self.on_settled(false);
         let mut state = self.state.lock();
         if let Some(due) = Instant::now()
             .checked_add(self.nack_delay)
@@ -164,10 +189,10 @@ impl Feed {
         state.nacked.clear();
     }
 
-    pub fn on_seek(&self, state: &mut State) {
+    pub fn on_seek(&self, state: &mut State, offset: u64) {
         self.start_over(state);
         state.taken_before_seek = state.taken_before_seek.max(state.taken.take());
         state.acks.take().into_iter().for_each(|group| group.finish(Ok(())));
-        self.seeks.send_modify(|seeks| *seeks += 1);
+        self.seeks.send_replace(offset);
     }
 }

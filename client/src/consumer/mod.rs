@@ -3,13 +3,16 @@
 mod acks;
 mod assembly;
 mod builder;
+mod checkpoint;
 mod dead_letter;
 mod feed;
+mod follower;
 mod task;
 mod window;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -21,6 +24,7 @@ use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use builder::ConsumerBuilder;
+pub use checkpoint::Checkpoint;
 
 use crate::client::timed_out;
 use crate::{ChunkProgress, Place};
@@ -107,6 +111,11 @@ pub struct Consumer {
     /// The terminated segments that have nothing more, each as of an epoch.
     drained: BTreeMap<u64, u64>,
     failure: Option<Error>,
+    /// Of the last entry taken.
+    offset: u64,
+    checkpoint: Checkpoint,
+    /// Where it began.
+    resume_at: BTreeMap<u64, v1::checkpoint::Next>,
     follower: JoinHandle<Result<()>>,
     _dead_letter_mover: Option<AbortOnDropHandle<()>>,
 }
@@ -117,6 +126,7 @@ impl Consumer {
         config: Arc<Config>,
         feeds: Feeds,
         arrivals: mpsc::UnboundedReceiver<Arrival>,
+        checkpoint: Checkpoint,
         follower: JoinHandle<Result<()>>,
         _dead_letter_mover: Option<AbortOnDropHandle<()>>,
     ) -> Self {
@@ -130,6 +140,9 @@ impl Consumer {
             unpacked,
             drained,
             failure,
+            offset: 0,
+            resume_at: checkpoint.0.segments.clone(),
+            checkpoint,
             follower,
             _dead_letter_mover,
         }
@@ -144,7 +157,24 @@ impl Consumer {
             if let Some((feed, epoch, messages)) = &mut self.unpacked
                 && let Some(received) = messages.pop_front().filter(|_| feed.is_current(*epoch))
             {
-                return Ok(received);
+                let MessageId { segment, batch_index, .. } = received.id;
+                // A checkpoint may lie inside a batch.
+                let is_before = self.resume_at.get(&segment).is_some_and(|next| {
+                    next.offset == self.offset && batch_index < next.batch_index
+                });
+                if !is_before {
+                    if self.config.options.temporary {
+                        self.checkpoint.pass(
+                            segment,
+                            self.offset,
+                            batch_index,
+                            messages.is_empty(),
+                        );
+                    }
+                    feed.in_hand.fetch_add(1, Ordering::Relaxed);
+                    return Ok(received);
+                }
+                continue;
             }
             self.unpacked = None;
             if let Some((feed, epoch, unpacking)) = &mut self.unpacking {
@@ -157,6 +187,7 @@ impl Consumer {
             self.ending().map_or(Ok(()), Err)?;
             match self.arrivals.recv().await.ok_or_else(closed)? {
                 Arrival::Entry(feed, epoch, entry) => {
+                    self.offset = entry.offset;
                     let unpacking = feed.take(epoch, entry);
                     self.unpacking = Some((feed, epoch, unpacking));
                 }
@@ -192,7 +223,7 @@ impl Consumer {
 
     /// Acks one message.
     pub fn ack(&self, id: MessageId) -> PendingAck {
-        self.pending(self.feed_of(id).and_then(|feed| feed.ack(id, false)))
+        self.pending(self.ack_in_feed(id, false))
     }
 
     /// Acks a message and every one before it in its partition. Not for Shared or Key_Shared.
@@ -202,7 +233,20 @@ impl Consumer {
                 "a cumulative ack needs an Exclusive or Failover subscription",
             )));
         }
-        self.pending(self.feed_of(id).and_then(|feed| feed.ack(id, true)))
+        self.pending(self.ack_in_feed(id, true))
+    }
+
+    fn ack_in_feed(&self, id: MessageId, cumulative: bool) -> Result<Option<Confirmation>> {
+        match self.feed_of(id).and_then(|feed| feed.ack(id, cumulative)) {
+            // A reader leaves a sealed segment as soon as it has fetched all of it.
+            Err(_)
+                if self.config.options.temporary
+                    && self.config.is_scalable.load(Ordering::Relaxed) =>
+            {
+                Ok(None)
+            }
+            outcome => outcome,
+        }
     }
 
     /// Asks for a message to be sent again after the nack delay, with whatever else of its batch
@@ -217,13 +261,19 @@ impl Consumer {
 
     fn feed_of(&self, id: MessageId) -> Result<Arc<Feed>> {
         let is_possible = id.batch_index < id.batch_size && id.batch_size <= MAX_BATCH_MESSAGES;
-        (self.feeds.read().get(&id.segment).filter(|_| is_possible).cloned())
-            .ok_or_else(|| Error::invalid(format!("{id} is not a message of this topic")))
+        (self.feeds.read().get(&id.segment).filter(|_| is_possible).cloned()).ok_or_else(|| {
+            Error::invalid(format!("{id} is not a message of this consumer's segments"))
+        })
     }
 
     /// Moves the subscription, for all of its consumers, and forgets its acks. The next message
     /// received is from the new place.
     pub async fn seek(&mut self, place: Place) -> Result<()> {
+        if self.config.options.temporary && self.config.is_scalable.load(Ordering::Relaxed) {
+            return Err(Error::unsupported(
+                "a reader of a scalable topic cannot seek; open another",
+            ));
+        }
         let is_moved =
             |feed: &&Arc<Feed>| !matches!(place, Place::Id(id) if id.segment != feed.segment);
         let mut seeks: Vec<_> = self
@@ -231,15 +281,32 @@ impl Consumer {
             .read()
             .values()
             .filter(is_moved)
-            .map(|feed| feed.seeks.subscribe())
+            .map(|feed| (feed.segment, feed.seeks.subscribe()))
             .collect();
         let client = &self.config.client;
         client.admin().seek(&self.topic.to_string(), &self.config.options.name, place).await?;
-        let seen = futures::future::join_all(seeks.iter_mut().map(|seeks| seeks.changed()));
+        self.resume_at.clear();
+
+        let seen = futures::future::join_all(seeks.iter_mut().map(|(_, seeks)| seeks.changed()));
         let timeout = client.0.operation_timeout;
         (tokio::time::timeout(timeout, seen).await.map(drop)).map_err(|_| {
             timed_out("the consumer did not reattach", timeout, self.connection_fault().as_ref())
-        })
+        })?;
+        for (segment, seeks) in seeks {
+            self.checkpoint
+                .0
+                .segments
+                .insert(segment, v1::checkpoint::Next { offset: *seeks.borrow(), batch_index: 0 });
+        }
+        Ok(())
+    }
+
+    /// A reader's place, just after the messages that [`Self::receive`] has returned.
+    pub fn checkpoint(&self) -> Result<Checkpoint> {
+        match self.config.options.temporary && !self.config.is_shared {
+            true => Ok(self.checkpoint.clone()),
+            false => Err(Error::invalid("only a reader has a checkpoint")),
+        }
     }
 
     /// The last message of each partition that has any. A reader has caught up once it has

@@ -1,7 +1,7 @@
 //! Keeps a consumer attached to one segment's owner, feeding it entries and carrying its acks.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use backon::ExponentialBackoff;
@@ -23,6 +23,8 @@ use crate::layout::Segment;
 use crate::{ChunkProgress, Client};
 
 const NACKS_PER_REQUEST: usize = 10_000;
+/// How long a segment that has gone to another consumer is held for the application's last acks.
+const HAND_OVER_TIME: Duration = Duration::from_secs(5);
 
 type Stream = Attachment<v1::ConsumeRequest, v1::ConsumeResponse>;
 type DeadLetters = mpsc::UnboundedSender<(Arc<Feed>, u64, Entry)>;
@@ -32,6 +34,9 @@ pub struct Config {
     pub client: Client,
     pub options: SubscriptionOptions,
     pub is_shared: bool,
+    pub is_scalable: AtomicBool,
+    /// It names one partition or segment, and so does not follow the layout.
+    pub is_partial: bool,
     pub instance: u64,
     pub window: Amount,
     pub nack_delay: Duration,
@@ -40,6 +45,12 @@ pub struct Config {
     pub arrivals: mpsc::UnboundedSender<Arrival>,
     /// Where entries go that have been redelivered more often than this.
     pub dead_letters: Option<(u32, DeadLetters)>,
+}
+
+impl Config {
+    pub fn is_stream(&self) -> bool {
+        self.options.r#type() == SubscriptionType::Stream
+    }
 }
 
 pub struct Task {
@@ -51,6 +62,9 @@ pub struct Task {
     sent_acks: Option<(AckGroup, usize)>,
     pauses: ExponentialBackoff,
     assembly: Assembly,
+    was_attached: bool,
+    /// A reader has had all of a sealed segment.
+    is_done: bool,
 }
 
 fn open(client: &Client, attach: &Attach, location: Option<Location>, pause: Duration) -> Stream {
@@ -62,10 +76,12 @@ fn open(client: &Client, attach: &Attach, location: Option<Location>, pause: Dur
 }
 
 impl Task {
+    /// A reader starts at `offset`, if there is one.
     pub fn new(
         config: Arc<Config>,
         Segment { name: segment, location }: Segment,
         start: Option<v1::Place>,
+        offset: Option<u64>,
     ) -> Self {
         let feed = Arc::new(Feed::new(
             segment.segment,
@@ -77,18 +93,28 @@ impl Task {
             segment: Some(segment),
             subscription: Some(SubscriptionOptions { start, ..config.options.clone() }),
             attachment: Some(v1::Attachment { instance: config.instance, attempt: 0 }),
-            resume: None,
+            resume: offset.map(|offset| v1::Progress { generation: 0, offset }),
         };
         let stream = open(&config.client, &attach, location, Duration::ZERO);
         let assembly = Assembly::new(config.chunks, config.progress.clone());
-        Self { config, feed, assembly, attach, stream, sent_acks: None, pauses: backoff() }
+        Self {
+            config,
+            feed,
+            assembly,
+            was_attached: false,
+            is_done: false,
+            attach,
+            stream,
+            sent_acks: None,
+            pauses: backoff(),
+        }
     }
 
     /// Waits for the first attachment, so that a refusal reaches whoever is subscribing.
     pub async fn attached(mut self) -> Result<Self> {
         let timeout = self.config.client.0.operation_timeout;
         let attach = async {
-            while self.attach.resume.is_none() {
+            while !self.was_attached {
                 self.step().await?;
             }
             Ok(())
@@ -99,6 +125,10 @@ impl Task {
         }
     }
 
+    pub fn offset(&self) -> u64 {
+        self.attach.resume.map_or(0, |progress| progress.offset)
+    }
+
     pub async fn run(mut self) -> Result<()> {
         let outcome = self.serve_then_close().await;
         let error = outcome.clone().err().unwrap_or_else(super::closed);
@@ -107,19 +137,32 @@ impl Task {
             self.sent_acks.map(|(group, _)| group).into_iter().chain(state.acks.take());
         unconfirmed.for_each(|group| group.finish(Err(error.clone())));
         (state.fault, state.has_ended) = (Some(error.clone()), true);
-        _ = self.config.arrivals.send(Arrival::Failed(error));
+        if outcome.is_err() && !state.is_stopping {
+            _ = self.config.arrivals.send(Arrival::Failed(error));
+        }
         outcome
     }
 
     async fn serve_then_close(&mut self) -> Result<()> {
         let config = self.config.clone();
-        loop {
+        while !self.is_done && !self.feed.state.lock().is_stopping {
             tokio::select! {
                 () = config.arrivals.closed() => break,
                 outcome = self.step() => outcome?,
             }
         }
 
+        // Or its next consumer would work on a key beside this one.
+        let hand_over = async {
+            while self.feed.in_hand.load(Ordering::Relaxed) > 0
+                && config.is_stream()
+                && !config.arrivals.is_closed()
+            {
+                self.step().await?;
+            }
+            Ok::<_, Error>(())
+        };
+        tokio::time::timeout(HAND_OVER_TIME, hand_over).await.unwrap_or(Ok(()))?;
         let timeout = config.client.0.operation_timeout;
         let finish = async {
             while self.sent_acks.is_some() || self.feed.state.lock().acks.is_some() {
@@ -209,6 +252,17 @@ impl Task {
             Response::End(_) => {
                 _ = self.config.arrivals.send(Arrival::End(self.feed.segment, self.epoch()))
             }
+            Response::Drained(_) => {
+                self.feed.state.lock().is_sealed = true;
+                self.is_done = self.config.options.temporary;
+                if self.config.is_partial {
+                    let cause = "the partition is sealed and has no more; name the whole topic";
+                    _ = self
+                        .config
+                        .arrivals
+                        .send(Arrival::Failed(Error::new(ErrorKind::Migrated, cause)));
+                }
+            }
             Response::AckConfirmed(_) => {
                 match self.sent_acks.take().ok_or_else(unexpected_response)? {
                     (group, 1) => group.finish(Ok(())),
@@ -230,9 +284,10 @@ impl Task {
         self.assembly.clear();
         state.fault = None;
         self.pauses = backoff();
-        let before = self.attach.resume.replace(progress);
+        let before = self.attach.resume.replace(progress).filter(|_| self.was_attached);
+        self.was_attached = true;
         if before.is_some_and(|before| before.generation != progress.generation) {
-            feed.on_seek(&mut state);
+            feed.on_seek(&mut state, progress.offset);
             self.sent_acks.take().into_iter().for_each(|(group, _)| group.finish(Ok(())));
         } else if self.config.options.r#type() == SubscriptionType::Exclusive {
             // The broker goes on where it was, and so has to be asked again for these.
@@ -249,7 +304,8 @@ impl Task {
     fn on_entries(&mut self, entries: Vec<Entry>) {
         let feed = self.feed.clone();
         let mut state = feed.state.lock();
-        for entry in entries {
+        let is_stopping = state.is_stopping;
+        for entry in entries.into_iter().take_while(|_| !is_stopping) {
             let progress = self.attach.resume.get_or_insert_default();
             progress.offset = progress.offset.max(entry.offset + 1);
             state.window.on_received(amount(&entry));
@@ -305,7 +361,11 @@ impl Task {
         let was_attached = self.feed.state.lock().fault.replace(error.clone()).is_none();
         let is_bad_request = was_attached && error.kind() == ErrorKind::InvalidArgument;
         // Another consumer slipped in while this one was away. It waits for its turn.
-        let is_waiting = self.attach.resume.is_some() && error.kind() == ErrorKind::Busy;
+        let is_waiting =
+            (self.was_attached || self.config.is_stream()) && error.kind() == ErrorKind::Busy;
+        // The layout is about to say that it was pruned, or its successors that the topic was deleted.
+        let is_waiting =
+            is_waiting || (error.kind() == ErrorKind::NotFound && self.feed.state.lock().is_sealed);
         match self.sent_acks.take_if(|_| is_bad_request) {
             Some((group, _)) => group.finish(Err(error)),
             None if error.is_retryable() || is_waiting => {

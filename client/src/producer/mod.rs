@@ -1,7 +1,8 @@
 //! Publishing.
 
-mod partitions;
 mod queue;
+mod router;
+mod routes;
 mod task;
 
 use std::pin::Pin;
@@ -11,15 +12,18 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use geminga_proto::entry::{self, Compression, Message, Split};
+use geminga_proto::v1::SegmentInfo;
 use geminga_proto::{Error, ErrorKind, MessageId, Result, TopicName, check_label};
 use tokio::sync::oneshot;
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use crate::client::timed_out;
 use crate::layout::LayoutSession;
 use crate::{AccessMode, ChunkProgress, Client};
-use partitions::Partitions;
 use queue::{Batching, Queued};
+use router::{Follower, Router, no_active_segment};
+pub use routes::KeyHash;
 use task::{Config, Task};
 
 const ATTACHMENTS_AT_ONCE: usize = 64;
@@ -62,6 +66,7 @@ pub struct ProducerBuilder {
     compression: Compression,
     batching: bool,
     chunking_enabled: bool,
+    key_hash: KeyHash,
     send_timeout: Option<Duration>,
 }
 
@@ -75,6 +80,7 @@ impl ProducerBuilder {
             compression: Compression::None,
             batching: true,
             chunking_enabled: false,
+            key_hash: KeyHash::default(),
             send_timeout: Some(Duration::from_secs(30)),
         }
     }
@@ -90,6 +96,11 @@ impl ProducerBuilder {
     /// The default is Shared. With `WaitForExclusive`, [`Self::create`] waits without a limit.
     pub fn access_mode(mut self, mode: AccessMode) -> Self {
         self.access_mode = mode;
+        self
+    }
+
+    pub fn key_hash(mut self, key_hash: KeyHash) -> Self {
+        self.key_hash = key_hash;
         self
     }
 
@@ -123,11 +134,13 @@ impl ProducerBuilder {
     pub async fn create(self) -> Result<Producer> {
         let topic: TopicName = self.topic.parse()?;
         self.name.iter().try_for_each(|name| check_label("producer name", name))?;
-        (LayoutSession::attach(&self.client, &topic, |layout| self.clone().attach(layout)).await)
+        (LayoutSession::attach(&self.client, &topic, None, |layout| self.clone().attach(layout))
+            .await)
             .map_err(|error| error.context(format_args!("cannot produce to {topic}")))
     }
 
-    async fn attach(self, layout: LayoutSession) -> Result<Producer> {
+    async fn attach(self, mut layout: LayoutSession) -> Result<Producer> {
+        let again = self.clone();
         let Self {
             client,
             name,
@@ -135,14 +148,16 @@ impl ProducerBuilder {
             compression,
             batching,
             chunking_enabled,
+            key_hash,
             send_timeout,
             ..
         } = self;
         let progress = ChunkProgress::default();
         let instance: u64 = rand::random();
+        let is_named = name.is_some();
         let name = name.unwrap_or_else(|| format!("sdk-{instance:016x}"));
 
-        let max_message_size = layout.max_message_size();
+        let max_message_size = layout.layout.max_message_size as usize;
         let batching = Batching::new(batching, max_message_size);
         let config = Config {
             client: client.clone(),
@@ -154,20 +169,57 @@ impl ProducerBuilder {
             send_timeout,
             progress: progress.clone(),
         };
-        let new_task = move |segment| Task::new(config.clone(), segment);
+        // Sealed segments are asked too, as they know which of a restarted application's resends are repeats.
+        let segments: Vec<_> = layout
+            .layout
+            .segments
+            .iter()
+            .copied()
+            .filter(|it| it.is_active() || is_named)
+            .collect();
+        if !segments.iter().any(SegmentInfo::is_active) {
+            return Err(no_active_segment());
+        }
 
         // In turn where access is exclusive, or two rivals could each get some of the partitions.
         let at_once = if access_mode == AccessMode::Shared { ATTACHMENTS_AT_ONCE } else { 1 };
-        let attachments: Vec<_> =
-            layout.segments().into_iter().map(|it| new_task(it).attached()).collect();
+        let attachments: Vec<_> = segments
+            .iter()
+            .map(|it| Task::new(config.clone(), layout.segment(it.id)).attached())
+            .collect();
         let first: Vec<_> =
             futures::stream::iter(attachments).buffered(at_once).try_collect().await?;
-        let last_sequence_id = first.iter().map(|task| task.queue.last_stored()).min().flatten();
-
-        let (partitions, mut tasks) = (Arc::new(Partitions::new()), JoinSet::new());
-        first.into_iter().for_each(|task| partitions.add(task, &mut tasks));
-        let (close, closed) = oneshot::channel();
-        let task = tokio::spawn(partitions.clone().follow(layout, tasks, new_task, closed));
+        // A sealed segment lets anybody attach, which grants nothing.
+        if access_mode != AccessMode::Shared
+            && first.iter().zip(&segments).any(|(task, it)| task.is_sealed && it.is_active())
+        {
+            drop(first);
+            let timeout = client.0.operation_timeout;
+            tokio::time::timeout(timeout, layout.changed())
+                .await
+                .map_err(|_| timed_out("no new layout came", timeout, None))??;
+            return Box::pin(again.attach(layout)).await;
+        }
+        let marks: Vec<_> = segments
+            .iter()
+            .copied()
+            .zip(first.iter().map(|task| task.queue.last_stored()))
+            .collect();
+        let last_sequence_id = safe_sequence_id(&marks);
+        let sealed_marks = marks
+            .iter()
+            .filter(|(it, _)| !it.is_active())
+            .filter_map(|&(it, mark)| Some((it, mark?)))
+            .collect();
+        let active = first
+            .into_iter()
+            .zip(&segments)
+            .filter(|(_, it)| it.is_active())
+            .map(|(task, _)| task)
+            .collect();
+        let follower = Follower::new(config, key_hash, layout, active, sealed_marks);
+        let (router, (close, closed)) = (follower.router.clone(), oneshot::channel());
+        let task = tokio::spawn(follower.run(closed));
         let chunking = chunking_enabled.then_some(compression);
         Ok(Producer {
             client,
@@ -176,7 +228,7 @@ impl ProducerBuilder {
             max_message_size,
             chunking,
             progress,
-            partitions,
+            router,
             close,
             task,
         })
@@ -194,7 +246,7 @@ pub struct Producer {
     /// If it is enabled, how large messages are compressed.
     chunking: Option<Compression>,
     progress: ChunkProgress,
-    partitions: Arc<Partitions>,
+    router: Arc<Router>,
     close: oneshot::Sender<()>,
     task: JoinHandle<Result<()>>,
 }
@@ -237,8 +289,9 @@ impl Producer {
         };
         let (reply, receipt) = oneshot::channel();
         let memory = memory.map_err(|_| closed())?;
-        let queued = Queued { message, split, size, reply, memory, since: Instant::now() };
-        self.partitions.send(queued)?;
+        let queued =
+            Queued { message, split, size, reply, memory, since: Instant::now(), order: 0 };
+        self.router.send(queued)?;
         Ok(PendingReceipt(receipt))
     }
 
@@ -273,8 +326,26 @@ impl Producer {
     /// then releases the producer's name.
     pub async fn close(self) -> Result<()> {
         drop(self.close);
-        self.task.await.unwrap_or_else(|_| Err(closed()))
+        // Twice, as the last messages may have to follow a change of the layout.
+        let timeout = self.client.0.operation_timeout.saturating_mul(2);
+        match tokio::time::timeout(timeout, self.task).await {
+            Ok(outcome) => outcome.unwrap_or_else(|_| Err(closed())),
+            Err(_) => Err(timed_out("the producer did not close", timeout, None)),
+        }
     }
+}
+
+/// Every id up to this was stored. A segment that has stored nothing goes by those that it follows.
+fn safe_sequence_id(marks: &[(SegmentInfo, Option<u64>)]) -> Option<u64> {
+    let inherited = |segment: &SegmentInfo| {
+        marks.iter().filter(|(it, _)| it.precedes(segment)).map(|(_, mark)| *mark).min().flatten()
+    };
+    marks
+        .iter()
+        .filter(|(it, _)| it.is_active())
+        .map(|(it, mark)| mark.or_else(|| inherited(it)))
+        .min()
+        .flatten()
 }
 
 fn closed() -> Error {

@@ -10,6 +10,7 @@ use geminga_proto::v1::produce_response::Response;
 use geminga_proto::{Error, ErrorKind, Result, unix_millis, v1};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::queue::{Batching, Queued, SendQueue};
 use crate::attachment::{Attachment, unexpected_response};
@@ -34,11 +35,20 @@ pub struct Config {
     pub progress: ChunkProgress,
 }
 
+/// What a task leaves to the segments that follow its own.
+pub struct Remains {
+    pub unstored: Vec<Queued>,
+    pub last_stored: Option<u64>,
+    pub failed_up_to: Option<u64>,
+}
+
 pub struct Task {
     config: Config,
     attach: Attach,
     stream: Stream,
     is_attached: bool,
+    /// The segment takes no more, and has settled all that was sent to it.
+    pub is_sealed: bool,
     pub queue: SendQueue,
     pauses: ExponentialBackoff,
     last_error: Option<Error>,
@@ -73,6 +83,7 @@ impl Task {
         Self {
             stream: open(&config.client, &attach, location, Duration::ZERO),
             is_attached: false,
+            is_sealed: false,
             pauses: backoff(),
             last_error: None,
             failure: None,
@@ -89,18 +100,47 @@ impl Task {
             _ => self.config.client.0.operation_timeout,
         };
         let attach = async {
-            while !self.is_attached && self.last_error.as_ref().is_none_or(Error::is_retryable) {
+            while !self.is_attached
+                && !self.is_sealed
+                && self.last_error.as_ref().is_none_or(Error::is_retryable)
+            {
                 self.step().await;
             }
         };
         match (tokio::time::timeout(timeout, attach).await, self.last_error.take()) {
             (Err(_), error) => Err(timed_out("no answer", timeout, error.as_ref())),
-            (_, Some(error)) if !self.is_attached => Err(error),
+            (_, Some(error)) if !self.is_attached && !self.is_sealed => Err(error),
             _ => Ok(self),
         }
     }
 
-    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Queued>) -> Result<()> {
+    /// Attaches meanwhile, and takes in messages so that they can time out, but sends none.
+    pub async fn wait_for<T>(
+        &mut self,
+        inbox: &mut mpsc::UnboundedReceiver<Queued>,
+        event: impl Future<Output = T>,
+    ) -> T {
+        let mut event = std::pin::pin!(event);
+        self.queue.set_packing(false);
+        let outcome = loop {
+            tokio::select! {
+                outcome = &mut event => break outcome,
+                Some(queued) = inbox.recv() => self.queue.push(queued),
+                () = self.step() => {}
+            }
+        };
+        std::iter::from_fn(|| inbox.try_recv().ok()).for_each(|queued| self.queue.push(queued));
+        self.queue.set_packing(true);
+        outcome
+    }
+
+    /// Runs until the inbox is closed, and returns the messages that belong to the segment's
+    /// successors. Once `retire` is cancelled, that is all of those not yet sent.
+    pub async fn run(
+        mut self,
+        mut inbox: mpsc::UnboundedReceiver<Queued>,
+        retire: CancellationToken,
+    ) -> Result<Remains> {
         let mut arrived = Vec::new();
         loop {
             tokio::select! {
@@ -109,21 +149,40 @@ impl Task {
             }
             arrived.drain(..).for_each(|queued| self.queue.push(queued));
         }
-
+        if retire.is_cancelled() {
+            self.queue.set_packing(false);
+            while self.queue.is_in_doubt() && !self.is_sealed && self.failure.is_none() {
+                self.step().await;
+            }
+            return Ok(self.remains());
+        }
         let timeout = self.config.client.0.operation_timeout;
         let finish = async {
-            while self.queue.oldest().is_some() {
+            while self.queue.oldest().is_some() && !self.is_sealed {
                 self.step().await;
             }
             if self.is_attached {
                 self.stream.detach().await;
             }
         };
-        tokio::time::timeout(timeout, finish).await.map_err(|_| {
+        if tokio::time::timeout(timeout, finish).await.is_err() {
             let error = timed_out("the producer did not close", timeout, self.last_error.as_ref());
             self.queue.fail_all(&error);
-            error
-        })
+            return Err(error);
+        }
+        Ok(self.remains())
+    }
+
+    fn remains(mut self) -> Remains {
+        // Without the segment's word, what is in flight must not be sent again elsewhere.
+        if let (Some(error), Some(_)) = (&self.failure, self.queue.resume()) {
+            self.queue.fail_all(error);
+        }
+        Remains {
+            unstored: self.queue.take_unstored(),
+            last_stored: self.queue.last_stored(),
+            failed_up_to: self.queue.failed_up_to,
+        }
     }
 
     /// Sends what is ready, then handles one response or deadline. Cancel-safe.
@@ -144,7 +203,7 @@ impl Task {
             .and_then(|(at, limit)| at.checked_add(limit));
         tokio::select! {
                     biased;
-                    response = self.stream.next() => {
+                    response = self.stream.next(), if !self.is_sealed => {
                         if let Err(error) = response.and_then(|response| self.on_response(response)) {
                             self.on_failure(error);
                         }
@@ -182,8 +241,8 @@ impl Task {
                 return Err(unexpected_response());
             };
             self.attach.topic_epoch = attached.topic_epoch;
+            (self.is_sealed, self.is_attached) = (attached.is_sealed, !attached.is_sealed);
             self.queue.on_attached(attached);
-            self.is_attached = true;
             return Ok(());
         }
         let Some(Response::Receipts(receipts)) = response.response else {

@@ -121,6 +121,13 @@ impl Segments for Service {
             .map(StreamExt::boxed))
     }
 
+    async fn leave_group(
+        &self,
+        request: Request<v1::WatchLayoutRequest>,
+    ) -> Result<Response<v1::Empty>, Status> {
+        self.next_node().leave_group(request.into_inner()).await.map_err(as_ours)
+    }
+
     async fn locate(
         &self,
         request: Request<v1::LocateRequest>,

@@ -78,7 +78,12 @@ async fn client_commands_name_what_is_wrong() {
         (&["produce", "no/such/namespace"], "", 1, "namespace no/such does not exist"),
         (&["produce", "t-partition-0"], "", 1, "t-partition-0 does not exist"),
         (&["topics", "create", "t-partition-0"], "", 2, "kept for partitions"),
-        (&["produce", "topic://public/default/t"], "", 1, "topic:// topics are not supported"),
+        (
+            &["scalable-topics", "create", "s", "--segments", "0"],
+            "",
+            2,
+            "1 to 1024 active segments",
+        ),
         (
             &["produce", "t"],
             &lines,

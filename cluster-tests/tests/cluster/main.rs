@@ -11,6 +11,7 @@ mod metrics;
 mod policies;
 mod pulsar;
 mod rest;
+mod scalable;
 mod subscriptions;
 mod timestamps;
 mod topics;

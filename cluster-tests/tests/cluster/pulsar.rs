@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::{nodes, numbers, publish, python};
 
-async fn stock(cluster: &mut Cluster, url: &str, args: &[&str]) {
+pub async fn stock(cluster: &mut Cluster, url: &str, args: &[&str]) {
     let mut child = python("stock.py")
         .arg(url)
         .args(args)

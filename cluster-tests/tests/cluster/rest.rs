@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{nodes, publish};
 
 /// Each step is `METHOD path body -> status [pointer=json]`, and goes to the next node in turn.
-async fn run_script(cluster: &Cluster, script: &str) {
+pub async fn run_script(cluster: &Cluster, script: &str) {
     for (step, node) in script
         .lines()
         .map(str::trim)

@@ -3,8 +3,10 @@
 mod admin;
 mod cache;
 mod catalog;
+mod group;
 mod lifecycle;
 mod ownership;
+mod watchers;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -12,18 +14,21 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
-use geminga_proto::{Error, ErrorKind, Result, TopicName, transport, v1};
+use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName, transport, v1};
 use geminga_raft::{Metadata, NodeId, Session};
 use geminga_storage::Storage;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tonic::transport::Channel;
 
 pub use admin::{Admin, FORWARDED_HEADER};
 pub use cache::Cache;
 pub use catalog::{Catalog, SegmentKey, Topic};
+pub use group::Membership;
 pub use lifecycle::{close_idle_segments, sweep_closed_segments};
 pub use ownership::{Claim, LiveNode, Ownership};
+
+pub use watchers::Watchers;
 
 use crate::records::NodeInfo;
 use crate::segment::{SegmentHandle, WeakHandle};
@@ -44,6 +49,9 @@ pub struct Broker {
     pub ownership: Ownership,
     pub session: Session,
     pub cache: Cache,
+    pub watchers: Watchers,
+    /// It has been out of touch with the Raft leader for as long as a session lasts.
+    pub is_cut_off: watch::Sender<bool>,
     pub unconfirmed_bytes: Arc<Semaphore>,
     /// `None` once the node is shutting down.
     loaded: Mutex<Option<HashMap<SegmentKey, WeakHandle>>>,
@@ -68,6 +76,8 @@ impl Broker {
             unconfirmed_bytes: Arc::new(Semaphore::new(UNCONFIRMED_BYTES)),
             loaded: Mutex::new(Some(HashMap::new())),
             next_number: AtomicU64::new(0),
+            watchers: Watchers::default(),
+            is_cut_off: watch::Sender::new(false),
             channels: Mutex::default(),
             info,
             settings,
@@ -91,6 +101,35 @@ impl Broker {
             return Ok(());
         };
         Err(Error::unavailable(fault))
+    }
+
+    /// Makes the reads that follow linearizable.
+    pub async fn catch_up(&self) -> Result<()> {
+        with_quorum(self.metadata.catch_up().map(Ok)).await
+    }
+
+    /// For clients of Pulsar's protocol, which cannot follow a layout.
+    pub fn refuse_if_scalable(&self, name: &TopicName) -> Result<()> {
+        match self.catalog.cached(&name.with_partition(None))? {
+            Some(topic) if topic.is_scalable() => Err(migrated(&topic.name)),
+            _ if name.domain() == Domain::Scalable => {
+                Err(Error::unsupported("topic:// topics need the SDK or gRPC"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The topic for such a client, created with `may_create` if this is its first use.
+    pub async fn open_legacy_topic(&self, name: &TopicName, may_create: bool) -> Result<Topic> {
+        self.refuse_if_scalable(name)?;
+        let found = if may_create {
+            self.open_topic(name).await
+        } else {
+            with_quorum(self.catalog.find(name)).await
+        };
+        self.refuse_if_scalable(name)?;
+        let topic = found?;
+        with_quorum(self.catalog.clear_lapsed_migration(&topic)).await.map(|()| topic)
     }
 
     /// The topic, created if this is its first use.
@@ -131,8 +170,9 @@ impl Broker {
     pub async fn partition_count(&self, name: &TopicName, may_create: bool) -> Result<u32> {
         // A client that was told too few would never read the rest.
         if self.metadata.leader().is_some() {
-            with_quorum(self.metadata.catch_up().map(Ok)).await?;
+            self.catch_up().await?;
         }
+        self.refuse_if_scalable(name)?;
         match self.find_or_creatable(name).await? {
             None if !may_create => Err(Error::not_found(format!("{name} does not exist"))),
             topic => Ok(topic.map_or(0, |topic| topic.partitions())),
@@ -141,7 +181,11 @@ impl Broker {
 
     /// The node that serves a plain topic or a partition, or will once it is created.
     pub async fn look_up(&self, name: &TopicName) -> Result<LiveNode> {
-        let topic_id = self.find_or_creatable(name).await?.map_or(0, |topic| topic.stat.created);
+        let topic_id = match self.find_or_creatable(name).await {
+            // A client that failed here would keep trying. Its attachment is refused for good instead.
+            Err(_) if self.refuse_if_scalable(name).is_err() => 0,
+            found => found?.map_or(0, |topic| topic.stat.created),
+        };
         self.locate(&SegmentKey::new(name.clone(), topic_id)).await
     }
 
@@ -229,6 +273,14 @@ impl Broker {
         metrics::gauge!("geminga_cache_bytes").set(self.cache.bytes() as f64);
         metrics::gauge!("geminga_unconfirmed_bytes").set(unconfirmed as f64);
     }
+}
+
+pub fn migrated(name: &TopicName) -> Error {
+    let name = name.with_partition(None).with_domain(Domain::Scalable);
+    Error::new(
+        ErrorKind::Migrated,
+        format!("TopicMigrated: it is the scalable topic {name}, which needs the SDK or gRPC"),
+    )
 }
 
 /// Gives work that needs the metadata store's quorum a deadline.

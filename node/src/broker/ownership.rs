@@ -84,7 +84,9 @@ impl Ownership {
     ) -> Option<&'a LiveNode> {
         let rank = |candidate: &&LiveNode| {
             let mut hasher = DefaultHasher::new();
-            (&segment.topic, candidate.session.node).hash(&mut hasher);
+            // Not by its scheme, which a migration changes.
+            (segment.topic.namespace(), segment.topic.local(), segment.id, candidate.session.node)
+                .hash(&mut hasher);
             (self.storage.is_connected(candidate.session.node), hasher.finish())
         };
         nodes.iter().max_by_key(rank)

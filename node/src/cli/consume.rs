@@ -36,6 +36,7 @@ enum Type {
     Failover,
     Shared,
     KeyShared,
+    Stream,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -87,6 +88,7 @@ impl Consume {
             Type::Failover => SubscriptionType::Failover,
             Type::Shared => SubscriptionType::Shared,
             Type::KeyShared => SubscriptionType::KeyShared,
+            Type::Stream => SubscriptionType::Stream,
         };
         let mut consumer = builder.subscription_type(kind).start_at(self.from).subscribe().await?;
         let mut terminate = signal(SignalKind::terminate())?;

@@ -38,6 +38,8 @@ enum Command {
     Subscriptions(admin::Scoped<admin::Subscriptions>),
     /// Manage topics and their policies
     Topics(admin::Scoped<admin::Topics>),
+    /// Manage scalable topics, and migrate to them
+    ScalableTopics(admin::Scoped<admin::ScalableTopics>),
     /// Inspect the cluster
     Cluster(admin::Scoped<admin::Cluster>),
     /// Measure throughput and latency
@@ -102,6 +104,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Namespaces(namespaces) => runtime.block_on(namespaces.run()),
         Command::Subscriptions(subscriptions) => runtime.block_on(subscriptions.run()),
         Command::Topics(topics) => runtime.block_on(topics.run()),
+        Command::ScalableTopics(topics) => runtime.block_on(topics.run()),
         Command::Cluster(cluster) => runtime.block_on(cluster.run()),
         Command::Perf(perf) => runtime.block_on(perf.run()),
     };

@@ -47,6 +47,11 @@ delegate! {
     get_topic_stats(TopicRequest) -> PartitionedStats;
     get_internal_stats(TopicRequest) -> InternalStats;
     get_last_message_ids(LastMessageIdsRequest) -> MessageIds;
+    create_scalable_topic(CreateScalableTopicRequest) -> ScalableLayout;
+    get_scalable_layout(TopicRequest) -> ScalableLayout;
+    split_segment(SplitSegmentRequest) -> ScalableLayout;
+    merge_segments(MergeSegmentsRequest) -> ScalableLayout;
+    migrate_to_scalable(MigrateRequest) -> ScalableLayout;
     create_subscription(PlaceRequest) -> Empty;
     delete_subscription(DeleteSubscriptionRequest) -> Empty;
     seek(PlaceRequest) -> Empty;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use geminga_client::{
-    Client, Consumer, ConsumerBuilder, Message, PendingReceipt, Producer, Receipt, Received,
+    Checkpoint, Client, Consumer, ConsumerBuilder, Message, PendingReceipt, Producer, Receipt,
+    Received,
 };
 use geminga_proto::v1::{
     self, publish_stream_request, publish_stream_response, subscribe_request, subscribe_response,
@@ -156,6 +157,9 @@ fn consumer_for(client: &Client, open: &subscribe_request::Open) -> Result<Consu
         .read_compacted(options.read_compacted)
         // No more than it has asked for, or it would keep messages from its fellow consumers.
         .prefetch(open.permits.clamp(1, PREFETCH.0), PREFETCH.1);
+    if let Some(checkpoint) = &open.checkpoint {
+        builder = builder.start_at_checkpoint(Checkpoint::from_bytes(checkpoint)?);
+    }
     if let Some(delay) = open.nack_delay_ms {
         builder = builder.nack_delay(Duration::from_millis(delay.into()));
     }
@@ -266,7 +270,8 @@ async fn subscribe(
                         permits -= 1;
                         let payload = &mut received.message.payload;
                         let mut rest = payload.split_off(if open.accept_parts { PART_BYTES.min(payload.len()) } else { payload.len() });
-                        send(Delivery(delivery(received, rest.len()))).await?;
+                        let checkpoint = open.with_checkpoints.then(|| consumer.checkpoint()).transpose()?.map(|it| it.to_bytes());
+                        send(Delivery(subscribe_response::Delivery { checkpoint, ..delivery(received, rest.len()) })).await?;
                         while !rest.is_empty() {
                             send(Part(rest.split_to(PART_BYTES.min(rest.len())))).await?;
                         }
@@ -316,5 +321,6 @@ fn delivery(received: Received, remaining_size: usize) -> subscribe_response::De
         publish_time: received.publish_time,
         redelivery_count: received.redelivery_count,
         remaining_size: remaining_size as u64,
+        checkpoint: None,
     }
 }

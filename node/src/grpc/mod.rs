@@ -1,6 +1,7 @@
 //! The gRPC front end: `Messaging`, `Segments` and `Admin`, with health and reflection.
 
 mod admin;
+mod layouts;
 mod messaging;
 mod parts;
 mod producer_pool;

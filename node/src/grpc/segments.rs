@@ -14,8 +14,8 @@ use tonic::transport::Channel;
 use tonic::{Request, Response, Streaming};
 
 use super::relay::relay;
-use super::{Answer, Outbox, Responses, known, out_of_turn, respond};
-use crate::broker::{Broker, FORWARDED_HEADER, SegmentKey, Topic};
+use super::{Answer, Outbox, Responses, known, layouts, out_of_turn, respond};
+use crate::broker::{Broker, FORWARDED_HEADER, Membership, SegmentKey};
 use crate::segment::{
     Ack, Attachment, ClientInfo, Consumer, ConsumerOptions, Delivery, Event, Producer,
     ProducerOptions, Published, Receipt, Resume,
@@ -75,18 +75,19 @@ impl v1::segments_server::Segments for Service {
         &self,
         request: Request<v1::WatchLayoutRequest>,
     ) -> Answer<Self::WatchLayoutStream> {
-        let v1::WatchLayoutRequest { topic, topic_id } = request.into_inner();
-        let topic = match topic_id {
-            0 => self.0.open_topic(&topic.parse()?).await?,
-            _ => self.0.find_topic(&topic.parse()?, topic_id).await?,
-        };
-        let broker = self.0.clone();
-        respond(|outbox| push_layouts(broker, topic, outbox))
+        layouts::watch(self.0.clone(), request.into_inner()).await
+    }
+
+    async fn leave_group(&self, request: Request<v1::WatchLayoutRequest>) -> Answer<v1::Empty> {
+        let v1::WatchLayoutRequest { topic, topic_id, member } = request.into_inner();
+        let topic = self.0.find_topic(&topic.parse()?, topic_id).await?;
+        Membership::new(self.0.clone(), topic, &member.unwrap_or_default())?.leave().await?;
+        Ok(Response::new(v1::Empty {}))
     }
 
     async fn locate(&self, request: Request<v1::LocateRequest>) -> Answer<v1::LocateResponse> {
         let key = self.0.find_segment(&request.into_inner().segment.unwrap_or_default()).await?;
-        Ok(Response::new(locate(&self.0, &key).await?))
+        Ok(Response::new(layouts::locate(&self.0, &key).await?))
     }
 
     async fn produce(
@@ -125,6 +126,7 @@ impl v1::segments_server::Segments for Service {
             outcome_unknown: attached.outcome_unknown,
             log_end: attached.log_end,
             topic_epoch: attached.topic_epoch,
+            is_sealed: attached.is_sealed,
         });
         respond(|outbox| async move {
             outbox.send(v1::ProduceResponse { response: Some(attached) }).await?;
@@ -171,55 +173,6 @@ impl v1::segments_server::Segments for Service {
         };
         let (consumer, progress) = self.0.segment(&key)?.attach_consumer(options).await?;
         respond(|outbox| consume(consumer, progress, requests, outbox))
-    }
-}
-
-async fn locate(broker: &Broker, key: &SegmentKey) -> Result<v1::LocateResponse> {
-    let (owner, relayed) = (broker.locate(key).await?.info.grpc_address, broker.settings.relay);
-    let nodes = broker.ownership.live_nodes()?.into_iter().filter(|_| !relayed);
-    Ok(v1::LocateResponse {
-        owner,
-        relayed,
-        nodes: nodes.map(|node| node.info.grpc_address).collect(),
-    })
-}
-
-/// Ends once the layout is final, as a plain topic's is from the start.
-async fn push_layouts(
-    broker: Arc<Broker>,
-    mut topic: Topic,
-    outbox: Outbox<v1::Layout>,
-) -> Result<()> {
-    let mut changes = broker.metadata.watch(topic.key());
-    loop {
-        let sent = topic.partitions();
-        let location = match topic.only_segment() {
-            Ok(key) => locate(&broker, &key).await.ok(),
-            Err(_) => None,
-        };
-        let layout = v1::Layout {
-            location,
-            topic: topic.name.with_partition(None).to_string(),
-            topic_id: topic.stat.created,
-            segments: topic
-                .segments()
-                .iter()
-                .map(|key| v1::layout::Segment { id: key.id })
-                .collect(),
-            max_message_size: broker.settings.max_message_size as u32,
-            routing: v1::layout::Routing::Modulo.into(),
-        };
-        outbox.send(layout).await?;
-        if sent == 0 {
-            return Ok(());
-        }
-        loop {
-            topic = broker.find_topic(&topic.name, topic.stat.created).await?;
-            if topic.partitions() != sent {
-                break;
-            }
-            changes.next().await;
-        }
     }
 }
 
@@ -282,7 +235,7 @@ async fn consume(
     mut requests: Streaming<v1::ConsumeRequest>,
     outbox: Outbox<v1::ConsumeResponse>,
 ) -> Result<()> {
-    use consume_response::Response::{AckConfirmed, Attached, End, Entries};
+    use consume_response::Response::{AckConfirmed, Attached, Drained, End, Entries};
 
     let send = |response| outbox.send(v1::ConsumeResponse { response: Some(response) });
     send(Attached(consume_response::Attached { progress: Some(progress) })).await?;
@@ -315,6 +268,7 @@ async fn consume(
                     send(Entries(consume_response::Entries { entries })).await?;
                 }
                 Event::End => send(End(v1::Empty {})).await?,
+                Event::Drained => send(Drained(v1::Empty {})).await?,
                 Event::Active(_) => {}
             },
         }

@@ -4,6 +4,7 @@ mod cluster;
 mod metrics;
 mod namespaces;
 mod reply;
+mod scalable;
 mod subscriptions;
 mod topics;
 
@@ -57,7 +58,8 @@ pub fn router(node: Node) -> Router {
         OpenApi::new(Info::new("Geminga admin API", env!("CARGO_PKG_VERSION")), Paths::new());
     let in_domain =
         topics::routes().merge(subscriptions::routes()).route_layer(from_fn(require_domain));
-    let admin = cluster::routes().merge(namespaces::routes()).merge(in_domain);
+    let admin =
+        cluster::routes().merge(namespaces::routes()).merge(scalable::routes()).merge(in_domain);
     let (router, document) = OpenApiRouter::with_openapi(document)
         .nest("/admin/v2", admin)
         .merge(topics::lookup_routes())

@@ -28,7 +28,10 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
-            ErrorKind::AlreadyExists | ErrorKind::NotEmpty => StatusCode::CONFLICT,
+            ErrorKind::AlreadyExists
+            | ErrorKind::NotEmpty
+            | ErrorKind::Migrated
+            | ErrorKind::Terminated => StatusCode::CONFLICT,
             ErrorKind::InvalidArgument | ErrorKind::Busy => StatusCode::PRECONDITION_FAILED,
             ErrorKind::Unsupported => StatusCode::NOT_IMPLEMENTED,
             ErrorKind::Unavailable | ErrorKind::Timeout => StatusCode::SERVICE_UNAVAILABLE,

@@ -109,10 +109,7 @@ impl<'a> Task<'a> {
         let broker = &client.broker;
         let options = options(client, request)?;
         let name: TopicName = request.topic.parse()?;
-        let topic = match request.create_topic() {
-            true => broker.open_topic(&name).await?,
-            false => with_quorum(broker.catalog.find(&name)).await?,
-        };
+        let topic = broker.open_legacy_topic(&name, request.create_topic()).await?;
         if let Some(schema) = translate::schema(request.schema.as_ref()) {
             with_quorum(broker.catalog.check_reader_schema(&topic, &schema)).await?;
         }
@@ -179,6 +176,7 @@ impl<'a> Task<'a> {
                     pulsar::ActiveConsumerChange { consumer_id, is_active: Some(is_active) };
                 self.say(Some(Command::ActiveConsumerChange(change))).await;
             }
+            Event::Drained => {}
             Event::End => {
                 let end = Command::EndOfTopic(pulsar::EndOfTopic { consumer_id });
                 self.say(self.client.understands_end_of_topic().then_some(end)).await;
@@ -319,7 +317,9 @@ fn options(client: &Client, request: &pulsar::Subscribe) -> Result<ConsumerOptio
         return Err(Error::unsupported("geo-replication is not supported"));
     }
     let kind = SubscriptionType::try_from(request.r#type)
-        .map_err(|_| Error::unsupported("that subscription type is not supported"))?;
+        .ok()
+        .filter(|&kind| kind != SubscriptionType::Stream)
+        .ok_or_else(|| Error::unsupported("that subscription type is not supported"))?;
     let start =
         match (&request.start_message_id, request.rollback_seconds(), request.initial_position()) {
             (_, seconds @ 1.., _) => {
@@ -356,7 +356,8 @@ fn options(client: &Client, request: &pulsar::Subscribe) -> Result<ConsumerOptio
             Some(client.peer),
             &client.version,
             translate::properties(&request.metadata),
-        ),
+        )
+        .legacy(),
     })
 }
 

@@ -38,7 +38,7 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
         }
     };
     let attached = tokio::select! {
-        attached = attach(&client, &request) => attached.map_err(|error| failure(request.request_id, code(&error), &error)),
+        attached = attach(&client, &request) => attached.map_err(|error| failure(request.request_id, translate::producer_code(&error), &error)),
         request_id = closed_meanwhile => Err(translate::success(request_id)),
     };
     let (producer, success, partition) = match attached {
@@ -94,7 +94,7 @@ async fn attach(
     let topic: TopicName = request.topic.parse()?;
     let access = AccessMode::try_from(request.access_mode())
         .map_err(|_| Error::unsupported("that access mode is not supported"))?;
-    let key = broker.open_topic(&topic).await?.only_segment()?;
+    let key = broker.open_legacy_topic(&topic, true).await?.only_segment()?;
     let schema_version = Some(register_schema(broker, &topic, request.schema.as_ref()).await?);
     let segment = broker.segment(&key)?;
     if !request.initial_subscription().is_empty() {
@@ -121,7 +121,8 @@ async fn attach(
             Some(client.peer),
             &client.version,
             translate::properties(&request.metadata),
-        ),
+        )
+        .legacy(),
     };
     let waiting = ProducerSuccess {
         request_id: request.request_id,

@@ -26,10 +26,19 @@ pub fn code(error: &Error) -> Code {
         ErrorKind::QuotaExceeded => Code::BacklogException,
         ErrorKind::IncompatibleSchema => Code::IncompatibleSchema,
         // Not `InvalidTopicName`, which the C++ client retries until it times out.
-        ErrorKind::InvalidArgument | ErrorKind::MessageTooLarge | ErrorKind::Unsupported => {
-            Code::NotAllowed
-        }
+        ErrorKind::InvalidArgument
+        | ErrorKind::MessageTooLarge
+        | ErrorKind::Unsupported
+        | ErrorKind::Migrated => Code::NotAllowed,
         _ => Code::Unknown,
+    }
+}
+
+pub fn producer_code(error: &Error) -> Code {
+    match error.kind() {
+        // The one code that stops a live producer in every client.
+        ErrorKind::Migrated => Code::TopicTerminated,
+        _ => code(error),
     }
 }
 

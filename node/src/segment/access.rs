@@ -42,6 +42,10 @@ fn fenced() -> Error {
     Error::new(ErrorKind::Fenced, "another producer has exclusive access")
 }
 
+fn being_sealed() -> Error {
+    Error::unavailable("the segment is being sealed")
+}
+
 fn terminated() -> Error {
     Error::new(ErrorKind::Terminated, "the topic is terminated")
 }
@@ -50,29 +54,39 @@ impl SegmentHandle {
     /// Refuses all further entries, for good. Those already accepted are still stored.
     pub async fn terminate(&self) -> Result<()> {
         self.ask(|segment, reply| {
-            if let Err(error) = segment.require_storage() {
-                return drop(reply.send(Err(error)));
+            match segment.require_storage().and_then(|()| segment.refresh_policies()) {
+                Ok(()) => segment.seal(|_| _ = reply.send(Ok(()))),
+                Err(error) => _ = reply.send(Err(error)),
             }
-            segment.is_terminating = true;
-            segment.evict_producers(&terminated());
-            segment.data.log.close();
-            segment.data.when_confirmed(|segment| {
-                let sealed = records::Segment { is_sealed: true, ..segment.record };
-                segment.save_record(sealed, |segment| {
-                    segment.record.is_sealed = true;
-                    segment.dispatch_all();
-                    _ = reply.send(Ok(()));
-                });
-            });
         })
         .await
     }
 }
 
 impl Segment {
+    pub(super) fn seal(&mut self, then: impl FnOnce(&mut Self) + Send + 'static) {
+        self.is_terminating = true;
+        // A producer of a scalable topic attaches again, to learn which of its sends were stored.
+        self.evict_producers(&if self.lineage.is_sealed { being_sealed() } else { terminated() });
+        self.data.log.close();
+        self.data.when_confirmed(|segment| {
+            let sealed = records::Segment { is_sealed: true, ..segment.record };
+            segment.save_record(sealed, |segment| {
+                segment.record.is_sealed = true;
+                segment.note_all_drained();
+                segment.dispatch_all();
+                then(segment);
+            });
+        });
+    }
+
     pub(super) fn attach_producer(&mut self, mut candidate: Candidate) {
         match self.check_access(&candidate.producer.options) {
             Err(error) => _ = candidate.reply.send(Err(error)),
+            Ok(true) if self.is_terminating => {
+                let answer = self.describe_mark(&candidate.producer.options);
+                _ = candidate.reply.send(Ok(answer));
+            }
             Ok(true) => self.admit_producer(candidate),
             Ok(false) => {
                 candidate.queued.take().map(|queued| queued.send(()));
@@ -84,8 +98,12 @@ impl Segment {
     /// Whether the producer may publish now, rather than wait. Evicts those that it replaces.
     fn check_access(&mut self, new: &ProducerOptions) -> Result<bool> {
         self.refresh_policies()?;
-        if self.is_terminating {
-            return Err(terminated());
+        self.check_protocol(&new.client)?;
+        match (self.is_terminating, self.lineage.is_sealed) {
+            (false, _) => {}
+            (true, false) => return Err(terminated()),
+            // Only the stored seal proves that no other owner has taken more.
+            (true, true) => return self.record.is_sealed.then_some(true).ok_or_else(being_sealed),
         }
         self.over_quota.clone().map_or(Ok(()), Err)?;
         if new.topic_epoch.is_some() && new.topic_epoch < self.record.topic_epoch {
@@ -168,26 +186,35 @@ impl Segment {
         let producer = self.producers.get_mut(name).filter(|producer| producer.token == token);
         let producer =
             producer.ok_or_else(|| Error::unavailable("the producer was detached meanwhile"))?;
-        let mark = self.marks.get(name);
-        producer.accepted = mark.map(|mark| mark.sequence_id);
+        producer.accepted = self.marks.get(name).map(|mark| mark.sequence_id);
         producer.resending_below = Some(self.marks.covered.entries);
-        let options = &producer.options;
+        Ok(self.describe_mark(&self.producers[name].options))
+    }
+
+    fn describe_mark(
+        &self,
+        options: &ProducerOptions,
+    ) -> (Attached, Option<Mark>, LogView, EarlyChunks) {
+        let (name, mark) = (&*options.name, self.marks.get(&options.name));
         let is_unknown = |resume: Resume| {
             !self.marks.can_vouch(name, options.attachment.instance, resume.log_end)
         };
         let attached = Attached {
-            last_sequence_id: producer.accepted.filter(|_| options.deduplicates(&self.policies)),
+            is_sealed: self.record.is_sealed,
+            last_sequence_id: mark
+                .map(|mark| mark.sequence_id)
+                .filter(|_| options.deduplicates(&self.policies)),
             missed: Vec::new(),
             outcome_unknown: options.resume.is_some_and(is_unknown),
             log_end: self.marks.covered.entries,
             topic_epoch: self.record.topic_epoch.filter(|_| options.access != AccessMode::Shared),
         };
-        Ok((
+        (
             attached,
             mark.filter(|_| !self.is_volatile),
             self.data.log.view().clone(),
             self.chunks.early.clone(),
-        ))
+        )
     }
 
     pub(super) fn detach_producer(&mut self, name: &str, token: u64) {

@@ -181,6 +181,7 @@ impl Segment {
             dispatcher.into_iter().for_each(|dispatcher| dispatcher.on_ack_below(floor));
         }
         self.save(records);
+        self.note_drained(name);
         self.dispatch(name);
     }
 
@@ -249,6 +250,11 @@ impl Segment {
         subscription.evict_all(&Error::unavailable("the subscription was moved"));
         let records = subscription.to_records();
         self.save(records);
-        self.state.when_confirmed(|_| _ = reply.send(Ok(())));
+        self.note_drained(name);
+        self.state.when_confirmed(|segment| match segment.lineage.is_sealed {
+            // An empty write, which follows the one that says whether it is drained.
+            true => segment.write_metadata(segment.guard.clone(), |_, _| _ = reply.send(Ok(()))),
+            false => _ = reply.send(Ok(())),
+        });
     }
 }

@@ -97,14 +97,10 @@ impl Segment {
     }
 
     fn is_inactive(&self, Inactivity { mode, duration }: Inactivity) -> bool {
-        let log = self.data.log.view();
         self.active_at <= ago(duration)
             && match mode {
                 Mode::NoSubscriptions => self.subscriptions.is_empty(),
-                Mode::CaughtUp => self.subscriptions.values().all(|it| {
-                    self.chunks.early.skip(it.cursor.next_unacked(log.start())..log.end())
-                        >= log.end()
-                }),
+                Mode::CaughtUp => self.subscriptions.values().all(|it| self.is_caught_up(it)),
                 Mode::NoClients => true,
             }
     }

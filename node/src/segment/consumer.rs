@@ -87,6 +87,8 @@ pub enum Event {
     Active(bool),
     /// The segment is terminated, and has nothing more for this subscription.
     End,
+    /// The same, of a segment that has successors.
+    Drained,
 }
 
 /// What the segment tells a consumer unasked.

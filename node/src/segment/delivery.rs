@@ -17,6 +17,9 @@ use super::subscription::{Session, Subscription};
 use super::{Segment, envelope};
 use crate::broker::Cache;
 
+/// How often a subscription that waits for earlier segments looks at the local metadata again.
+const HELD_BACK_POLL_MS: u64 = 25;
+
 /// The entries of a subscription's last read, in order: each one's offset, its stored bytes, and
 /// what compaction kept of it.
 pub type Window = Vec<(u64, Bytes, Unacked)>;
@@ -116,6 +119,11 @@ impl Segment {
 
     /// Serves a subscription's waiting consumers from memory, and starts a read for what is not.
     pub(super) fn dispatch(&mut self, name: &Arc<str>) {
+        if self.is_held_back(name) {
+            return self.next_due =
+                self.next_due.into_iter().chain([unix_millis() + HELD_BACK_POLL_MS]).min();
+        }
+        let end = || if self.lineage.is_sealed { Event::Drained } else { Event::End };
         let Some(subscription) = self.subscriptions.get_mut(name) else { return };
         let (number, is_durable) = (subscription.number, subscription.is_durable());
         let Subscription { session: Some(session), cursor, redeliveries, traffic, .. } =
@@ -177,7 +185,7 @@ impl Segment {
                 consumer.knows_end = consumer
                     .fetch
                     .take()
-                    .is_some_and(|reply| reply.send(Ok((Event::End, None))).is_ok());
+                    .is_some_and(|reply| reply.send(Ok((end(), None))).is_ok());
                 session
                     .dispatcher
                     .member(token)

@@ -35,6 +35,8 @@ pub struct ClientInfo {
     pub version: String,
     pub connected_since: String,
     pub metadata: BTreeMap<String, String>,
+    /// It uses Pulsar's protocol.
+    pub is_legacy: bool,
 }
 
 impl ClientInfo {
@@ -50,7 +52,12 @@ impl ClientInfo {
             version: version.chars().take(MAX_VERSION_CHARS).collect(),
             connected_since: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             metadata,
+            is_legacy: false,
         }
+    }
+
+    pub fn legacy(self) -> Self {
+        Self { is_legacy: true, ..self }
     }
 }
 

@@ -236,6 +236,7 @@ fn describe_producer(AttachedProducer { options, .. }: &AttachedProducer) -> Pub
         connected_since: options.client.connected_since.clone(),
         client_version: options.client.version.clone(),
         metadata: options.client.metadata.clone(),
+        is_legacy: options.client.is_legacy,
     })
 }
 
@@ -277,6 +278,7 @@ fn describe_consumer(session: &Session, token: Token) -> Option<ConsumerStats> {
         connected_since: client.connected_since.clone(),
         client_version: client.version.clone(),
         metadata: client.metadata.clone(),
+        is_legacy: client.is_legacy,
     }))
 }
 

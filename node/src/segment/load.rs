@@ -17,6 +17,7 @@ use super::chunks::Chunks;
 use super::compaction::{Compacted, Compaction};
 use super::cursor::Cursor;
 use super::last_publish::LastPublish;
+use super::lineage::{Lineage, seal_predecessors};
 use super::marks::{Extent, Mark, Marks};
 use super::state::Snapshots;
 use super::subscription::{Storage, Subscription};
@@ -39,7 +40,11 @@ impl Segment {
         let Claim { guard, revision, was_closed } =
             with_quorum(broker.ownership.claim(&key, session)).await?;
         // Without its policies a topic does not load, so it never runs on the defaults.
-        let policies = broker.catalog.policies_in_force(&key)?;
+        let topic = broker.catalog.topic_of(&key)?;
+        let policies = broker.catalog.policies_of(&topic)?;
+        seal_predecessors(&broker, &topic, key.id)
+            .await
+            .map_err(|error| Error::unavailable(error.to_string()))?;
         let is_volatile = key.topic.domain() == Domain::NonPersistent;
         let open = async |prefix, rollover| match is_volatile {
             true => Ok(Log::volatile(broker.storage.clone(), revision, rollover)),
@@ -52,7 +57,7 @@ impl Segment {
         )?;
         let (record, _) = broker.catalog.read::<records::Segment>(&key.record_key())?.unzip();
         let record = record.unwrap_or_default();
-        let created_at = broker.catalog.topic_of(&key)?.stat.ctime;
+        let created_at = topic.stat.ctime;
         let (summary, _) = broker.catalog.summary(&key)?;
         let saved = summary.last_publish.unwrap_or_default();
         let mut subscriptions = stored_subscriptions(&broker, &key)?;
@@ -83,6 +88,7 @@ impl Segment {
             metadata_writes: 0,
             is_enforcing: false,
             is_starting: false,
+            lineage: Lineage::of(&topic, key.id),
             last_publish,
             chunks,
             // An owner that did not close it may have had clients to the last.
@@ -115,8 +121,9 @@ pub fn stored_subscriptions(
     for (key, stored) in broker.metadata.list(&prefix) {
         let record = records::Subscription::from_stored(&stored.value)?;
         let storage = Storage::Durable(record.id(stored.stat));
-        let subscription =
+        let mut subscription =
             Subscription::new(broker.unique_number(), storage, Cursor::starting_at(record.start));
+        subscription.is_drained = record.is_drained;
         subscriptions.insert(Arc::from(&key[prefix.len()..]), subscription);
     }
     Ok(subscriptions)

@@ -16,6 +16,7 @@ mod envelope;
 mod handle;
 mod inspect;
 mod last_publish;
+mod lineage;
 mod load;
 mod marks;
 mod measure;
@@ -59,6 +60,7 @@ use chunks::Chunks;
 use closing::Closing;
 use compaction::Compaction;
 use last_publish::LastPublish;
+use lineage::Lineage;
 use marks::{Extent, Marks};
 use measure::LastMeasured;
 use state::Snapshots;
@@ -90,6 +92,7 @@ pub struct Segment {
     last_measured: LastMeasured,
     /// As of the last tick or attachment.
     policies: Policies,
+    lineage: Lineage,
 
     data: AwaitedLog,
     /// Of the data log, counting unconfirmed entries.
@@ -138,6 +141,8 @@ impl Segment {
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         self.tidy_chunks();
+        self.follow_layout();
+        self.note_all_drained();
         self.enforce_policies();
         self.is_starting = self.is_enforcing;
         loop {
@@ -212,7 +217,10 @@ impl Segment {
                 self.active_at = unix_millis();
             }
             match self.refresh_policies() {
-                Ok(()) => self.enforce_policies(),
+                Ok(()) => {
+                    self.note_all_drained();
+                    self.enforce_policies();
+                }
                 Err(error) => self.fail(error),
             }
         }

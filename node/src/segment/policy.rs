@@ -11,6 +11,7 @@ use geminga_storage::LogView;
 
 use super::Segment;
 use super::cursor::Cursor;
+use super::lineage::Lineage;
 use super::marks::Extent;
 use super::search::{Ruler, first_where};
 use crate::records::Summary;
@@ -36,7 +37,10 @@ struct Verdict {
 impl Segment {
     /// Fails once the topic has been deleted.
     pub(super) fn refresh_policies(&mut self) -> Result<()> {
-        self.policies = self.broker.catalog.policies_in_force(&self.key)?;
+        let topic = self.broker.catalog.topic_of(&self.key)?;
+        (self.policies, self.lineage) =
+            (self.broker.catalog.policies_of(&topic)?, Lineage::of(&topic, self.key.id));
+        self.follow_layout();
         Ok(())
     }
 

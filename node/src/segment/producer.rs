@@ -65,6 +65,8 @@ pub struct Published {
 }
 
 pub struct Attached {
+    /// Then the producer is not attached after all.
+    pub is_sealed: bool,
     pub last_sequence_id: Option<u64>,
     pub missed: Vec<Receipt>,
     pub outcome_unknown: bool,

@@ -34,6 +34,8 @@ pub struct Subscription {
     /// Present while there are consumers.
     pub session: Option<Session>,
     pub traffic: Outflow,
+    /// As its key has it, or soon will.
+    pub is_drained: bool,
 }
 
 pub enum Storage {
@@ -51,6 +53,8 @@ pub struct Session {
     pub read_compacted: bool,
     pub window: Window,
     pub is_reading: bool,
+    /// It waits for no earlier segment.
+    pub is_released: bool,
 }
 
 pub struct AttachedConsumer {
@@ -72,6 +76,7 @@ impl Subscription {
             redeliveries: BTreeMap::new(),
             session: None,
             traffic: Outflow::default(),
+            is_drained: false,
         }
     }
 
@@ -114,6 +119,17 @@ impl Subscription {
         }
     }
 
+    pub fn evict_legacy(&mut self, cause: &Error) {
+        let consumers = self.session.iter().flat_map(|session| &session.consumers);
+        let legacy: Vec<_> = consumers
+            .filter(|(_, it)| it.options.client.is_legacy)
+            .map(|(&token, _)| token)
+            .collect();
+        for consumer in legacy.into_iter().filter_map(|token| self.remove_consumer(token)) {
+            consumer.status.send_modify(|status| status.evicted = Some(cause.clone()));
+        }
+    }
+
     fn remove_consumer(&mut self, token: Token) -> Option<AttachedConsumer> {
         let session = self.session.as_mut()?;
         let consumer = session.consumers.remove(&token)?;
@@ -138,7 +154,7 @@ impl Session {
                 "subscription {name:?} has {} consumers",
                 type_name(self.dispatcher.kind)
             )))
-        } else if new.kind == SubscriptionType::Exclusive {
+        } else if matches!(new.kind, SubscriptionType::Exclusive | SubscriptionType::Stream) {
             Err(Error::busy(format!("subscription {name:?} already has a consumer")))
         } else if others().any(|other| other.attachment.instance == new.attachment.instance) {
             Err(Error::unavailable("the consumer has attached again since"))
@@ -177,6 +193,7 @@ pub fn type_name(kind: SubscriptionType) -> &'static str {
         SubscriptionType::Shared => "Shared",
         SubscriptionType::Failover => "Failover",
         SubscriptionType::KeyShared => "Key_Shared",
+        SubscriptionType::Stream => "Stream",
     }
 }
 
@@ -232,6 +249,7 @@ impl Segment {
         options: ConsumerOptions,
         status: watch::Sender<Status>,
     ) -> Result<Progress> {
+        self.check_protocol(&options.client)?;
         let name = options.subscription.clone();
         let is_durable = options.is_durable && !self.is_volatile;
         // What an earlier load of a non-persistent topic held is gone.
@@ -283,6 +301,7 @@ impl Segment {
             read_compacted: options.read_compacted,
             window: Window::default(),
             is_reading: false,
+            is_released: false,
         });
         session.dispatcher.join(geminga_proto::build!(Member {
             token,
@@ -331,7 +350,7 @@ impl Segment {
         };
         if is_durable {
             let key = self.key.subscriptions_prefix() + &name;
-            let record = records::Subscription { start: cursor.floor(), ordinal: 0 };
+            let record = records::Subscription { start: cursor.floor(), ..Default::default() };
             // The topic's new version makes a concurrent addition of partitions see it.
             let txn = self.guard.clone().put(key, record.to_stored()).touch(self.key.topic_key());
             let name = name.clone();
@@ -353,6 +372,7 @@ impl Segment {
             let records = subscription.to_records();
             self.save(records);
         }
+        self.note_drained(name);
         if let Storage::Creating(waiting) = creating {
             waiting.into_iter().for_each(|job| job(self));
         }

@@ -49,6 +49,8 @@ pub struct Settings {
     pub retention: Duration,
     pub inactive_topics: InactiveTopics,
     pub topic_metrics: bool,
+    pub migration_enabled: bool,
+    pub consumer_grace: Duration,
     pub log_level: LevelFilter,
     pub log_json: bool,
 }
@@ -86,6 +88,8 @@ impl Default for Settings {
             retention: Duration::from_secs(7 * 24 * HOUR),
             inactive_topics: InactiveTopics::default(),
             topic_metrics: true,
+            migration_enabled: true,
+            consumer_grace: Duration::from_secs(30),
             log_level: LevelFilter::INFO,
             log_json: false,
         }
@@ -162,6 +166,10 @@ const KEYS: &[(&str, Setter)] = &[
         // Pulsar's own file leaves it empty.
         let given = (!v.is_empty()).then(|| seconds(v, 1));
         given.transpose().map(|it| s.inactive_topics.max_duration = it)
+    }),
+    ("scalable_topics.migration_enabled", |s, v| boolean(v).map(|it| s.migration_enabled = it)),
+    ("scalable_topics.consumer_grace_seconds", |s, v| {
+        seconds(v, 0).map(|it| s.consumer_grace = it)
     }),
     ("metrics.per_topic", |s, v| boolean(v).map(|it| s.topic_metrics = it)),
     ("log.level", |s, v| {

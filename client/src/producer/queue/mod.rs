@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use geminga_proto::entry::{self, Compression, Message, Origin, Split};
+use geminga_proto::entry::{self, Compression, Entry, Message, Origin, Split};
 use geminga_proto::v1::produce_request::Resume;
 use geminga_proto::v1::produce_response::{self, Attached};
 use geminga_proto::{Error, ErrorKind, MessageId, Position, Result};
@@ -25,6 +25,17 @@ pub struct Queued {
     pub reply: Reply,
     pub memory: OwnedSemaphorePermit,
     pub since: Instant,
+    /// Its place among all of the producer's messages.
+    pub order: u64,
+}
+
+/// A message of an entry in flight.
+struct Sent {
+    sequence_id: u64,
+    /// Whether the application chose that.
+    is_numbered: bool,
+    order: u64,
+    reply: Reply,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +62,7 @@ enum Body {
     Entry(Bytes),
     /// With the numbers of chunks that have a receipt, and that the current attachment has carried.
     Chunks {
+        message: Box<Message>,
         split: Box<Split>,
         receipted: u32,
         sent: u32,
@@ -61,7 +73,7 @@ enum Body {
 struct InFlight {
     body: Body,
     last_sequence_id: u64,
-    messages: Vec<(u64, Reply)>,
+    messages: Vec<Sent>,
     /// Whether the application chose any of their sequence ids.
     is_numbered: bool,
     /// Messages that repeat earlier ones. They wait here, as the original may still fail.
@@ -87,10 +99,11 @@ pub struct SendQueue {
     last_packed: Option<u64>,
     /// The highest id of the application's own that failed. Later ids fail too until it goes back
     /// to resend, or the mark would pass messages that were never stored.
-    failed_up_to: Option<u64>,
+    pub failed_up_to: Option<u64>,
     log_end: u64,
     /// When a chunk last got a receipt.
     progressed_at: Option<Instant>,
+    is_packing: bool,
     pub progress: ChunkProgress,
 }
 
@@ -110,6 +123,7 @@ impl SendQueue {
             failed_up_to: None,
             log_end: 0,
             progressed_at: None,
+            is_packing: true,
             progress: ChunkProgress::default(),
         }
     }
@@ -137,14 +151,14 @@ impl SendQueue {
     pub fn linger_deadline(&self) -> Option<Instant> {
         self.waiting
             .front()
-            .filter(|_| self.sent == self.in_flight.len())
+            .filter(|_| self.is_packing && self.sent == self.in_flight.len())
             .map(|queued| queued.since + Batching::LINGER)
     }
 
     /// What the next attachment must ask about.
     pub fn resume(&self) -> Option<Resume> {
         let oldest = self.in_flight.front()?;
-        Some(Resume { sequence_id: oldest.messages[0].0, log_end: self.log_end })
+        Some(Resume { sequence_id: oldest.messages[0].sequence_id, log_end: self.log_end })
     }
 
     /// Settles the entries that the broker turns out to have, and rewinds to resend the rest.
@@ -184,7 +198,7 @@ impl SendQueue {
         }
         let (entry, is_last) = match &mut self.in_flight[self.sent].body {
             Body::Entry(entry) => (entry.clone(), true),
-            Body::Chunks { split, receipted, sent } => {
+            Body::Chunks { split, receipted, sent, .. } => {
                 if split.size_before(*sent) - split.size_before(*receipted) >= CHUNK_WINDOW_BYTES {
                     return None;
                 }
@@ -214,7 +228,7 @@ impl SendQueue {
             if !messages.is_empty() && (id <= last || !fits) {
                 break;
             }
-            let Some(Queued { message, split, size, reply, memory, since }) =
+            let Some(Queued { message, split, size, reply, memory, since, order }) =
                 self.waiting.pop_front()
             else {
                 break;
@@ -239,8 +253,13 @@ impl SendQueue {
                 None => held = Some((memory, since)),
             }
             is_numbered |= message.sequence_id.is_some();
+            replies.push(Sent {
+                sequence_id: id,
+                is_numbered: message.sequence_id.is_some(),
+                order,
+                reply,
+            });
             messages.push(message.with_sequence_id(id));
-            replies.push((id, reply));
             (last, bytes, chunked) = (Some(id), bytes + size, split);
         }
         let (Some((memory, since)), Some(last_sequence_id)) = (held, last) else { return };
@@ -250,7 +269,7 @@ impl SendQueue {
             None => Body::Entry(entry::pack(origin, self.compression, &messages)),
             Some(mut split) => {
                 split.stamp(origin, last_sequence_id);
-                Body::Chunks { split, receipted: 0, sent: 0 }
+                Body::Chunks { message: messages.remove(0).into(), split, receipted: 0, sent: 0 }
             }
         };
         self.in_flight.push_back(InFlight {
@@ -276,7 +295,7 @@ impl SendQueue {
 
     pub fn on_receipt(&mut self, receipt: produce_response::Receipt) -> Result<()> {
         if let Some(InFlight {
-            body: Body::Chunks { split, receipted, sent },
+            body: Body::Chunks { split, receipted, sent, .. },
             last_sequence_id,
             ..
         }) = self.in_flight.front_mut()
@@ -299,6 +318,32 @@ impl SendQueue {
         self.last_stored = Some(receipt.sequence_id);
         entry.succeed(self.segment, receipt.position.map(Position::from));
         Ok(())
+    }
+
+    /// While it does not pack, waiting messages only time out or go to [`Self::take_unstored`].
+    pub fn set_packing(&mut self, is_packing: bool) {
+        self.is_packing = is_packing;
+    }
+
+    /// Whether the broker may hold more than [`Self::last_stored`] says.
+    pub fn is_in_doubt(&self) -> bool {
+        !self.in_flight.is_empty() || self.last_packed > self.last_stored
+    }
+
+    /// Every message without an outcome, in order. Any in flight must be known not to be stored.
+    pub fn take_unstored(&mut self) -> Vec<Queued> {
+        let progressed_at = self.progressed_at;
+        let restart_clock = |queued: Queued| Queued {
+            since: queued.since.max(progressed_at.unwrap_or(queued.since)),
+            ..queued
+        };
+        self.waiting_bytes = 0;
+        self.in_flight
+            .drain(..)
+            .flat_map(InFlight::unpack)
+            .chain(self.waiting.drain(..))
+            .map(restart_clock)
+            .collect()
     }
 
     /// Fails the oldest entry, which the broker has refused. The caller must attach again.
@@ -330,7 +375,7 @@ impl SendQueue {
 impl InFlight {
     fn succeed(self, segment: u64, position: Option<Position>) {
         let size = self.messages.len() as u32;
-        for ((sequence_id, reply), index) in self.messages.into_iter().zip(0..) {
+        for (Sent { sequence_id, reply, .. }, index) in self.messages.into_iter().zip(0..) {
             let id = position.map(|position| MessageId::new(segment, position, index, size));
             _ = reply.send(Ok(Receipt { id, sequence_id }));
         }
@@ -339,8 +384,44 @@ impl InFlight {
         }
     }
 
+    fn unpack(self) -> Vec<Queued> {
+        let Self { body, messages: sent, repeats, mut memory, since, .. } = self;
+        for (_, reply) in repeats {
+            _ = reply.send(Err(Error::unavailable(
+                "the message that it repeats is being sent to another segment",
+            )));
+        }
+        let (messages, mut split) = match body {
+            Body::Entry(entry) => (
+                Entry::parse(entry).and_then(|it| it.messages()).expect("it was packed here"),
+                None,
+            ),
+            Body::Chunks { message, split, .. } => (vec![*message], Some(split)),
+        };
+        let share = memory.num_permits() / sent.len();
+        let requeue = |(mut message, Sent { is_numbered, order, reply, .. }): (Message, Sent)| {
+            message.sequence_id = message.sequence_id.filter(|_| is_numbered);
+            let memory = memory.split(share).expect("each has an equal share");
+            Queued {
+                size: message.encoded_size(),
+                message,
+                split: split.take(),
+                reply,
+                memory,
+                since,
+                order,
+            }
+        };
+        messages.into_iter().zip(sent).map(requeue).collect()
+    }
+
     fn fail(self, error: &Error) {
-        for (_, reply) in self.messages.into_iter().chain(self.repeats) {
+        for reply in self
+            .messages
+            .into_iter()
+            .map(|sent| sent.reply)
+            .chain(self.repeats.into_iter().map(|(_, reply)| reply))
+        {
             _ = reply.send(Err(error.clone()));
         }
     }

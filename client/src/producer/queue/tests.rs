@@ -24,7 +24,15 @@ impl Bench {
         message.sequence_id = sequence_id;
         let (reply, outcome) = oneshot::channel();
         let memory = self.memory.clone().try_acquire_owned().unwrap();
-        self.queue.push(Queued { message, split: None, size, reply, memory, since: self.now });
+        self.queue.push(Queued {
+            message,
+            split: None,
+            size,
+            reply,
+            memory,
+            since: self.now,
+            order: 0,
+        });
         outcome
     }
 

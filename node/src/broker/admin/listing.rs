@@ -34,7 +34,7 @@ impl Admin {
             if segments >= SEGMENTS_PER_PAGE {
                 break;
             }
-            segments += topic.partitions().max(1) as usize;
+            segments += topic.segment_infos().len();
             page.push(topic);
         }
         let last = page.last().filter(|_| segments >= SEGMENTS_PER_PAGE);
@@ -104,7 +104,7 @@ impl Admin {
             name: topic.name.to_string(),
             partitions: topic.partitions(),
             creation_time: topic.stat.ctime,
-            last_publish_time: Some(0)
+            last_publish_time: Some(topic.record.pruned_publish_time)
         });
         for key in topic.segments() {
             let time = match loaded.get(&key.name().to_string()) {

@@ -3,9 +3,11 @@
 
 mod listing;
 mod owners;
+mod scalable;
 
 use std::sync::Arc;
 
+use geminga_proto::layout::MAX_ACTIVE_SEGMENTS;
 use geminga_proto::v1::policies::backlog_quota::Action;
 use geminga_proto::v1::policy_target::Target;
 use geminga_proto::v1::{self, Empty, Policies, Policy};
@@ -39,11 +41,7 @@ impl Admin {
 
     /// The catalog, for reads that see every completed change.
     async fn current_catalog(&self) -> Result<&Catalog> {
-        with_quorum(async {
-            self.broker.metadata.catch_up().await;
-            Ok(self.catalog())
-        })
-        .await
+        self.broker.catch_up().await.map(|()| self.catalog())
     }
 
     pub async fn topic(&self, name: &str) -> Result<Topic> {
@@ -198,6 +196,15 @@ fn check_policies(policies: Option<Policies>) -> Result<()> {
         }
         if policy.max_inactive_seconds == Some(0) {
             return Err(Error::invalid("a topic must be inactive for at least a second"));
+        }
+    }
+    if let Some(policy) = policies.auto_scale {
+        let has_bounds = (1..=policy.max_segments).contains(&policy.min_segments)
+            && policy.max_segments <= MAX_ACTIVE_SEGMENTS;
+        if !has_bounds || policy.merge_below >= policy.split_above || policy.cooldown_seconds == 0 {
+            return Err(Error::invalid(format!(
+                "auto-scaling needs bounds within 1 to {MAX_ACTIVE_SEGMENTS} segments, a merge rate below the split rate, and a cooldown"
+            )));
         }
     }
     let mut quotas = [policies.backlog_bytes, policies.backlog_seconds].into_iter().flatten();

@@ -143,7 +143,7 @@ impl Admin {
     }
 
     /// The segments that some node has loaded.
-    fn loaded(&self, topic: &Topic) -> Vec<SegmentKey> {
+    pub(super) fn loaded(&self, topic: &Topic) -> Vec<SegmentKey> {
         topic
             .segments()
             .into_iter()
@@ -180,8 +180,17 @@ impl Admin {
         done(self.catalog().delete(&topic)).await
     }
 
+    /// Of a scalable topic, only a segment that is sealed already; that is how owners are told.
     pub async fn terminate_topic(&self, request: v1::TopicRequest) -> Result<v1::MessageIds> {
-        let keys = self.topic(&request.topic).await?.segments();
+        let topic = self.topic(&request.topic).await?;
+        if topic.is_scalable() && topic.segment_infos().iter().any(|it| it.is_active()) {
+            return Err(Error::unsupported("a scalable topic cannot be terminated"));
+        }
+        self.terminate_segments(topic.segments()).await
+    }
+
+    pub(super) async fn terminate_segments(&self, keys: Vec<SegmentKey>) -> Result<v1::MessageIds> {
+        let request = v1::TopicRequest::default();
         all_ids(on_owners!(self.terminate_topic(request), keys, PATIENCE, |segment| {
             segment.terminate().await?;
             last_id(&segment, false).await
@@ -226,7 +235,7 @@ impl Admin {
         Ok(all(each)?.into_iter().max_by_key(rank).unwrap_or_default())
     }
 
-    async fn stats_of(
+    pub async fn stats_of(
         &self,
         keys: Vec<SegmentKey>,
         request: &v1::TopicRequest,
@@ -242,12 +251,15 @@ impl Admin {
     pub async fn get_topic_stats(&self, request: v1::TopicRequest) -> Result<v1::PartitionedStats> {
         let topic = self.topic(&request.topic).await?;
         let mut each = self.stats_of(topic.segments(), &request).await?;
-        if topic.partitions() == 0 {
+        if topic.is_single() {
             return Ok(build!(v1::PartitionedStats { total: each.pop() }));
         }
         let names = topic.segments().into_iter().map(|key| key.name().to_string());
         Ok(build!(v1::PartitionedStats {
-            total: Some(each.iter().fold(TopicStats::default(), add_stats)),
+            total: Some(each.iter().fold(
+                build!(TopicStats { last_publish_time_stamp: topic.record.pruned_publish_time }),
+                add_stats
+            )),
             partitions: names.zip(each).collect(),
         }))
     }
@@ -260,24 +272,48 @@ impl Admin {
         .remove(0)
     }
 
-    pub async fn create_subscription(&self, request: v1::PlaceRequest) -> Result<Empty> {
-        let topic = self.topic(&request.topic).await?;
+    pub async fn create_subscription(&self, mut request: v1::PlaceRequest) -> Result<Empty> {
+        let mut topic = self.topic(&request.topic).await?;
         if let Some(segment) = segment_of(&request) {
             topic.only_segment().and_then(|_| topic.segment(segment))?;
         }
-        let each =
-            on_owners!(self.create_subscription(request), topic.segments(), PATIENCE, |segment| {
-                match segment
-                    .create_subscription(&request.subscription, Target::try_from(request.place)?)
-                    .await?
-                {
-                    true => Ok(Empty {}),
-                    false => Err(Error::new(
-                        ErrorKind::AlreadyExists,
-                        format!("subscription {:?} already exists", request.subscription),
-                    )),
+        let outcome = self.subscribe_on(topic.segments(), request.clone()).await;
+        // Segments that were added meanwhile may have missed it, and hold only newer messages.
+        request.place = Some(geminga_client::Place::Earliest.into());
+        while !topic.is_single() && outcome.is_ok() {
+            let newest = topic.segments().last().map(|key| key.id);
+            topic = self.topic(&request.topic).await?;
+            let added: Vec<_> =
+                topic.segments().into_iter().filter(|key| Some(key.id) > newest).collect();
+            match added.is_empty() {
+                true => break,
+                false => {
+                    _ = self.subscribe_on(added, request.clone()).await.or_else(|error| {
+                        (error.kind() == ErrorKind::AlreadyExists).then_some(Empty {}).ok_or(error)
+                    })?
                 }
-            });
+            }
+        }
+        outcome
+    }
+
+    async fn subscribe_on(
+        &self,
+        keys: Vec<SegmentKey>,
+        request: v1::PlaceRequest,
+    ) -> Result<Empty> {
+        let each = on_owners!(self.create_subscription(request), keys, PATIENCE, |segment| {
+            match segment
+                .create_subscription(&request.subscription, Target::try_from(request.place)?)
+                .await?
+            {
+                true => Ok(Empty {}),
+                false => Err(Error::new(
+                    ErrorKind::AlreadyExists,
+                    format!("subscription {:?} already exists", request.subscription),
+                )),
+            }
+        });
         any_done(each, ErrorKind::AlreadyExists)
     }
 
@@ -297,14 +333,26 @@ impl Admin {
 
     pub async fn seek(&self, request: v1::PlaceRequest) -> Result<Empty> {
         let topic = self.topic(&request.topic).await?;
-        let keys = segment_of(&request)
-            .map_or(Ok(topic.segments()), |id| topic.segment(id).map(|key| vec![key]))?;
-        let each = on_owners!(self.seek(request), keys, PATIENCE, |segment| {
-            segment
-                .seek(&request.subscription, Target::try_from(request.place)?)
-                .await
-                .map(|()| Empty {})
-        });
+        let keys = match segment_of(&request) {
+            Some(_) if topic.is_scalable() && !topic.is_single() => {
+                return Err(Error::unsupported(
+                    "a scalable topic is sought by time, or to an end, and not by id",
+                ));
+            }
+            Some(id) => vec![topic.segment(id)?],
+            None => topic.segments(),
+        };
+        // Oldest first, so that no segment is moved while one that it follows still counts as drained.
+        let mut each = Vec::new();
+        for keys in keys.chunks(if topic.is_scalable() { 1 } else { keys.len() }) {
+            let request = request.clone();
+            each.extend(on_owners!(self.seek(request), keys.to_vec(), PATIENCE, |segment| {
+                segment
+                    .seek(&request.subscription, Target::try_from(request.place)?)
+                    .await
+                    .map(|()| Empty {})
+            }));
+        }
         any_done(each, ErrorKind::NotFound)
     }
 

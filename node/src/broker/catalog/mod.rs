@@ -4,24 +4,27 @@
 //! /tenants/TENANT
 //! /namespaces/TENANT/NS
 //! TENANT/NS/topics/SCHEME/NAME
-//! TENANT/NS/parts/ID/schemas/VERSION
+//! TENANT/NS/parts/ID/schemas/VERSION, groups/SUBSCRIPTION, migration
 //! TENANT/NS/parts/ID/SEGMENT/owner, record, summary, compaction, subscriptions/NAME
 //! TENANT/NS/parts/ID/SEGMENT/data/..., state/..., compacted/...      three logs
 //! /doomed/TENANT/NS/parts/ID/                                        parts that await removal
 //! ```
 //!
-//! `ID` is the revision that created the topic, so a later namesake inherits nothing.
+//! `ID` is the revision that created the topic, so a later namesake inherits nothing. A scalable
+//! topic has the `persistent` key of its name, so a migration changes one record.
 
 mod reaper;
+mod scalable;
 mod schemas;
 mod tenancy;
 
 use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use geminga_proto::v1::Policies;
+use geminga_proto::v1::{Policies, ScalableLayout, SegmentInfo};
 use geminga_proto::versioned::Versioned;
-use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName};
+use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName, unix_millis};
 use geminga_raft::{Metadata, Record, Stat, Txn};
 
 use crate::records::{self, Summary};
@@ -38,47 +41,108 @@ pub struct Topic {
 }
 
 /// One log and its cursors: the unit of ownership.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub struct SegmentKey {
-    /// With the partition suffix, if it is a partition.
+    /// With the partition suffix, unless the topic is plain. A migration changes it.
     pub topic: TopicName,
     pub topic_id: u64,
     pub id: u64,
 }
 
+impl PartialEq for SegmentKey {
+    fn eq(&self, other: &Self) -> bool {
+        (self.topic_id, self.id) == (other.topic_id, other.id)
+    }
+}
+
+impl Eq for SegmentKey {}
+
+impl Hash for SegmentKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.topic_id, self.id).hash(state);
+    }
+}
+
 impl Topic {
-    /// 0 for a plain topic, and for one partition.
+    /// Under the name that its kind calls for, or `None` if it has no such partition.
+    fn new(name: &TopicName, record: records::Topic, stat: Stat) -> Option<Self> {
+        let has = |index: u32| {
+            record
+                .layout
+                .as_ref()
+                .map_or(index < record.partitions, |it| it.segment(index.into()).is_ok())
+        };
+        let domain = if record.layout.is_some() { Domain::Scalable } else { stored_domain(name) };
+        name.partition().is_none_or(has).then(|| Self {
+            name: name.with_domain(domain),
+            record,
+            stat,
+        })
+    }
+
+    /// 0 for a plain or a scalable topic, and for one partition.
     pub fn partitions(&self) -> u32 {
         if self.name.partition().is_some() { 0 } else { self.record.partitions }
     }
 
-    pub fn segments(&self) -> Vec<SegmentKey> {
-        match self.partitions() {
-            0 => vec![SegmentKey::new(self.name.clone(), self.stat.created)],
-            count => (0..count).map(|index| self.partition_key(index)).collect(),
+    pub fn is_scalable(&self) -> bool {
+        self.record.layout.is_some()
+    }
+
+    /// Whether the name stands for just one log.
+    pub fn is_single(&self) -> bool {
+        self.name.partition().is_some() || (self.record.partitions == 0 && !self.is_scalable())
+    }
+
+    /// Those that the name stands for, by id.
+    pub fn segment_infos(&self) -> Vec<SegmentInfo> {
+        let partition = |id: u32| SegmentInfo::partition(id.into(), self.stat.ctime);
+        match (&self.record.layout, self.name.partition()) {
+            (Some(layout), Some(id)) => layout.segment(id.into()).into_iter().copied().collect(),
+            (Some(layout), None) => layout.segments.clone(),
+            (None, Some(id)) => vec![partition(id)],
+            (None, None) => (0..self.record.partitions.max(1)).map(partition).collect(),
         }
     }
 
+    pub fn segments(&self) -> Vec<SegmentKey> {
+        self.segment_infos().iter().map(|segment| self.segment_key(segment.id)).collect()
+    }
+
     pub fn segment(&self, id: u64) -> Result<SegmentKey> {
-        let key = match (self.partitions(), u32::try_from(id)) {
-            (count, Ok(index)) if index < count => Some(self.partition_key(index)),
-            _ => self.only_segment().ok().filter(|key| key.id == id),
-        };
+        let key = self
+            .segment_infos()
+            .iter()
+            .any(|segment| segment.id == id)
+            .then(|| self.segment_key(id));
         key.ok_or_else(|| Error::not_found(format!("{} has no partition {id}", self.name)))
     }
 
     pub fn only_segment(&self) -> Result<SegmentKey> {
-        match self.partitions() {
-            0 => Ok(SegmentKey::new(self.name.clone(), self.stat.created)),
-            _ => Err(Error::invalid(format!(
+        match (self.is_single(), self.is_scalable()) {
+            (true, _) => Ok(SegmentKey::new(self.name.clone(), self.stat.created)),
+            (_, false) => Err(Error::invalid(format!(
                 "{} is partitioned; name one of its partitions",
+                self.name
+            ))),
+            (_, true) => Err(Error::invalid(format!(
+                "{0} is scalable; name one of its segments, as {0}-partition-ID",
                 self.name
             ))),
         }
     }
 
-    fn partition_key(&self, index: u32) -> SegmentKey {
-        SegmentKey::new(self.name.with_partition(Some(index)), self.stat.created)
+    pub fn segment_key(&self, id: u64) -> SegmentKey {
+        let name = if self.is_single() {
+            self.name.clone()
+        } else {
+            self.name.with_partition(Some(id as u32))
+        };
+        SegmentKey::new(name, self.stat.created)
+    }
+
+    pub fn group_key(&self, subscription: &str) -> String {
+        format!("{}groups/{subscription}", self.parts_prefix())
     }
 
     pub fn key(&self) -> String {
@@ -87,7 +151,7 @@ impl Topic {
 
     /// Where it sorts in a listing of its namespace.
     pub fn page_token(&self) -> String {
-        format!("{}/{}", self.name.domain().scheme(), self.name.local())
+        format!("{}/{}", stored_domain(&self.name).scheme(), self.name.local())
     }
 
     fn parts_prefix(&self) -> String {
@@ -133,6 +197,11 @@ impl SegmentKey {
         topic_key(&self.topic)
     }
 
+    /// While this exists, clients of Pulsar's protocol are held off.
+    pub fn migration_key(&self) -> String {
+        format!("{}migration", parts_prefix(&self.topic, self.topic_id))
+    }
+
     pub fn owner_key(&self) -> String {
         self.key("owner")
     }
@@ -170,9 +239,13 @@ fn topics_prefix(namespace: &Namespace) -> String {
     format!("{namespace}/topics/")
 }
 
+fn stored_domain(name: &TopicName) -> Domain {
+    if name.domain() == Domain::Scalable { Domain::Persistent } else { name.domain() }
+}
+
 /// One key for a name, whatever its kind, so that of racing creations exactly one wins.
 fn topic_key(name: &TopicName) -> String {
-    format!("{}{}/{}", topics_prefix(name.namespace()), name.domain().scheme(), name.local())
+    format!("{}{}/{}", topics_prefix(name.namespace()), stored_domain(name).scheme(), name.local())
 }
 
 fn parts_prefix(name: &TopicName, topic_id: u64) -> String {
@@ -209,13 +282,8 @@ impl Catalog {
 
     /// The topic as the local replica has it.
     pub fn cached(&self, name: &TopicName) -> Result<Option<Topic>> {
-        if name.domain() == Domain::Scalable {
-            return Err(Error::unsupported("topic:// topics are not supported"));
-        }
         let found = self.read::<records::Topic>(&topic_key(name))?;
-        let found = found
-            .filter(|(record, _)| name.partition().is_none_or(|index| index < record.partitions));
-        Ok(found.map(|(record, stat)| Topic { name: name.clone(), record, stat }))
+        Ok(found.and_then(|(record, stat)| Topic::new(name, record, stat)))
     }
 
     fn existing(&self, name: &TopicName) -> Result<Topic> {
@@ -247,15 +315,26 @@ impl Catalog {
         self.find(name).await
     }
 
+    /// With a `topic://` name, `partitions` is the number of segments.
     pub async fn create(&self, name: &TopicName, partitions: u32) -> Result<()> {
+        check_partitions(partitions)?;
+        let record = match name.domain() {
+            Domain::Scalable => records::Topic {
+                layout: Some(ScalableLayout::new(partitions.max(1), unix_millis())?),
+                ..Default::default()
+            },
+            _ => records::Topic { partitions, ..Default::default() },
+        };
+        self.create_as(name, record).await
+    }
+
+    pub async fn create_as(&self, name: &TopicName, record: records::Topic) -> Result<()> {
         if name.partition().is_some() {
             return Err(Error::invalid(format!(
                 "cannot create {name}: such names are kept for partitions"
             )));
         }
-        check_partitions(partitions)?;
-        let (key, record) =
-            (topic_key(name), records::Topic { partitions, policies: None }.to_stored());
+        let (key, record) = (topic_key(name), record.to_stored());
         self.change(|| match self.cached(name)? {
             Some(_) => Err(exists(name)),
             None => Ok(self
@@ -266,8 +345,6 @@ impl Catalog {
         .await
     }
 
-    /// The new partitions get the topic's subscriptions in the same transaction, so that none
-    /// misses a message. It checks the topic's version, which every change of those raises.
     pub async fn grow(&self, name: &TopicName, partitions: u32) -> Result<()> {
         check_partitions(partitions)?;
         self.change(|| {
@@ -278,20 +355,31 @@ impl Catalog {
                     "{name} has {had} partitions, and only a partitioned topic can gain more"
                 )));
             }
-            let grown = records::Topic { partitions, ..topic.record };
-            let mut txn = Txn::new()
-                .if_version(topic.key(), topic.stat.version)
-                .put(topic.key(), grown.to_stored());
-            let subscriptions = self.subscriptions(&topic);
-            for key in (had..partitions).map(|index| topic.partition_key(index)) {
-                for (subscription, ordinal) in subscriptions.iter().zip(0..) {
-                    let record = records::Subscription { start: 0, ordinal };
-                    txn = txn.put(key.subscriptions_prefix() + subscription, record.to_stored());
-                }
-            }
-            Ok(txn)
+            Ok(self.reshaped(&topic, records::Topic { partitions, ..topic.record.clone() }))
         })
         .await
+    }
+
+    /// The transaction that replaces a whole topic's record. New segments get its subscriptions
+    /// there too, so that none misses a message. It checks the topic's version, which every change
+    /// of those raises.
+    fn reshaped(&self, topic: &Topic, record: records::Topic) -> Txn {
+        let mut txn = Txn::new()
+            .if_version(topic.key(), topic.stat.version)
+            .put(topic.key(), record.to_stored());
+        let (subscriptions, newest) =
+            (self.subscriptions(topic), topic.segment_infos().last().map(|it| it.id));
+        for key in (Topic { record, ..topic.clone() })
+            .segments()
+            .iter()
+            .filter(|key| Some(key.id) > newest)
+        {
+            for (subscription, ordinal) in subscriptions.iter().zip(0..) {
+                let record = records::Subscription { ordinal, ..Default::default() };
+                txn = txn.put(key.subscriptions_prefix() + subscription, record.to_stored());
+            }
+        }
+        txn
     }
 
     /// The durable subscriptions of any of its segments.
@@ -319,7 +407,7 @@ impl Catalog {
             let topic = self.existing(name)?;
             topic.require_whole()?;
             let policies = Some(change(topic.record.policies.unwrap_or_default()));
-            let record = records::Topic { policies, ..topic.record };
+            let record = records::Topic { policies, ..topic.record.clone() };
             Ok(Txn::new()
                 .if_version(topic.key(), topic.stat.version)
                 .put(topic.key(), record.to_stored()))
@@ -327,16 +415,29 @@ impl Catalog {
         .await
     }
 
-    /// By the local replica. Fails once the topic is deleted.
+    /// The whole topic, by the local replica. Fails once that is deleted, or the segment pruned.
     pub fn topic_of(&self, key: &SegmentKey) -> Result<Topic> {
-        let topic = self.cached(&key.topic)?.filter(|topic| topic.stat.created == key.topic_id);
+        let has_it = |topic: &Topic| {
+            topic.record.layout.as_ref().is_none_or(|layout| layout.segment(key.id).is_ok())
+        };
+        let topic = self
+            .cached(&key.topic.with_partition(None))?
+            .filter(|topic| topic.stat.created == key.topic_id)
+            .filter(has_it);
         topic.ok_or_else(|| Error::not_found("the topic was deleted"))
     }
 
     /// The topic's over its namespace's, by the local replica. Fails once the topic is deleted.
     pub fn policies_in_force(&self, key: &SegmentKey) -> Result<Policies> {
-        let own = self.topic_of(key)?.record.policies;
-        Ok(own.unwrap_or_default().or(self.namespace_policies(key.topic.namespace())?))
+        self.policies_of(&self.topic_of(key)?)
+    }
+
+    pub fn policies_of(&self, topic: &Topic) -> Result<Policies> {
+        Ok(topic
+            .record
+            .policies
+            .unwrap_or_default()
+            .or(self.namespace_policies(topic.name.namespace())?))
     }
 
     /// With the `Stat` of its key. A segment that has never been closed has none.
@@ -370,7 +471,8 @@ impl Catalog {
         let (prefix, infix) = (topics_prefix(namespace), format!("://{namespace}/"));
         let decode = |(key, stored): (Arc<str>, Record)| {
             let name = key[prefix.len()..].replacen('/', &infix, 1).parse()?;
-            Ok(Topic { name, record: Versioned::from_stored(&stored.value)?, stat: stored.stat })
+            Topic::new(&name, Versioned::from_stored(&stored.value)?, stored.stat)
+                .ok_or_else(|| missing(name))
         };
         self.0
             .list_page(&prefix, &format!("{prefix}{after}"), limit)

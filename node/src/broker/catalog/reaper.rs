@@ -1,4 +1,4 @@
-//! Removes what a deleted topic leaves behind, in steps that any leader can carry on.
+//! Removes what a deleted topic or a pruned segment leaves behind, in steps that any leader can carry on.
 
 use std::time::Duration;
 
@@ -46,8 +46,8 @@ impl Catalog {
             let mut txn = Txn::new();
             for (key, record) in &keys {
                 txn = txn.delete(&**key);
-                if let [_segment, log, key_in_log] =
-                    key[prefix.len()..].splitn(3, '/').collect::<Vec<_>>()[..]
+                if let [_tenant, _namespace, _parts, _topic, _segment, log, key_in_log] =
+                    key.splitn(7, '/').collect::<Vec<_>>()[..]
                     && LOGS.contains(&log)
                 {
                     txn = Ledger::discard_with_key(txn, key_in_log, record)?;

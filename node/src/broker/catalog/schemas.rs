@@ -24,9 +24,7 @@ impl Catalog {
     }
 
     fn rule(&self, topic: &Topic) -> Result<Rule> {
-        Ok(self
-            .policies_in_force(&super::SegmentKey::new(topic.name.clone(), topic.stat.created))?
-            .schema_compatibility())
+        Ok(self.policies_of(topic)?.schema_compatibility())
     }
 
     /// That version or, with `None`, the latest.

@@ -25,6 +25,7 @@ pub fn plan(broker: &Broker, key: &SegmentKey) -> Result<Option<Txn>> {
     // A partition that has never been loaded is as old as the topic's last change at most.
     let active_at = stat.map_or(topic.stat.mtime, |_| summary.active_at);
     if !is_empty
+        || topic.is_scalable()
         || active_at > ago(rule.duration)
         || (rule.mode != Mode::CaughtUp && !subscriptions.is_empty())
     {

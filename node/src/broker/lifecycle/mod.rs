@@ -2,6 +2,7 @@
 //! sweeper brings retention, TTL and deletion to those that are not.
 
 mod deletion;
+mod scaling;
 mod sweeper;
 
 use std::sync::Arc;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use geminga_proto::v1::Policies;
+use geminga_proto::v1::{Policies, ScalableLayout};
 use geminga_proto::{Error, Namespace, Result};
 use geminga_raft::SessionId;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{PATIENCE, deletion};
+use super::{PATIENCE, deletion, scaling};
 use crate::broker::{Broker, LiveNode, SegmentKey};
 use crate::segment::has_work;
 
@@ -32,6 +32,8 @@ enum Chore {
     /// Loading recovers it and applies its policies, and closing measures it.
     Visit,
     Delete,
+    /// Of the whole scalable topic, whose newest segment this is.
+    Tend,
 }
 
 struct Sweeper {
@@ -74,12 +76,25 @@ impl Sweeper {
             let Some(last) = topics.last() else { return Ok(()) };
             after = last.page_token();
             let inherited = self.broker.catalog.namespace_policies(namespace)?;
-            let mut page = Vec::new();
+            let (mut page, mut scalable) = (Vec::new(), Vec::new());
             for (index, topic) in topics.iter().enumerate() {
                 let policies = topic.record.policies.unwrap_or_default().or(inherited);
                 page.extend(topic.segments().into_iter().map(|key| (key, policies)));
+                let needs_tending = |layout: &&ScalableLayout| {
+                    policies.auto_scale.is_some()
+                        || layout.segments.iter().any(|it| !it.is_active())
+                };
+                scalable.extend(
+                    topic
+                        .record
+                        .layout
+                        .as_ref()
+                        .filter(needs_tending)
+                        .and_then(|_| topic.segments().pop()),
+                );
                 if page.len() >= PAGE || index + 1 == topics.len() {
-                    self.sweep_page(std::mem::take(&mut page)).await?;
+                    self.sweep_page(std::mem::take(&mut page), std::mem::take(&mut scalable))
+                        .await?;
                 }
             }
         }
@@ -93,7 +108,11 @@ impl Sweeper {
         }
     }
 
-    async fn sweep_page(&mut self, page: Vec<(SegmentKey, Policies)>) -> Result<()> {
+    async fn sweep_page(
+        &mut self,
+        page: Vec<(SegmentKey, Policies)>,
+        scalable: Vec<SegmentKey>,
+    ) -> Result<()> {
         self.pace(page.len()).await;
         let nodes = self.broker.ownership.live_nodes()?;
         if !nodes.iter().map(|node| &node.session).eq(&self.sessions) {
@@ -113,6 +132,13 @@ impl Sweeper {
                 chores.push(attend(self.broker.clone(), key, chore));
             }
         }
+        let me = self.broker.metadata.me().member.node;
+        let is_mine = |key: &SegmentKey| {
+            self.broker.ownership.preferred(key, &nodes).is_some_and(|it| it.session.node == me)
+        };
+        let mine =
+            scalable.into_iter().filter(|key| is_mine(key) && !self.failed.contains_key(key));
+        chores.extend(mine.map(|key| attend(self.broker.clone(), key, Chore::Tend)));
         let mut outcomes = futures::stream::iter(chores).buffer_unordered(CHORES_AT_ONCE);
         while let Some((key, outcome)) = outcomes.next().await {
             if let Err(error) = outcome
@@ -162,6 +188,7 @@ impl Sweeper {
 async fn attend(broker: Arc<Broker>, key: SegmentKey, chore: Chore) -> (SegmentKey, Result<()>) {
     let work = async {
         match chore {
+            Chore::Tend => scaling::tend(&broker, &broker.catalog.topic_of(&key)?).await,
             Chore::Delete => deletion::delete(&broker, &key).await,
             Chore::Visit => {
                 metrics::counter!("geminga_sweeper_visits_total").increment(1);

@@ -1,6 +1,7 @@
 //! The admin commands. Those for the cluster, tenants and namespaces are here.
 
 mod policies;
+mod scalable;
 mod subscriptions;
 mod topics;
 
@@ -9,6 +10,7 @@ use clap::{Args, Subcommand};
 use geminga_client::Admin;
 use geminga_client::admin::{ClusterStatus, Scope};
 
+pub use scalable::ScalableTopics;
 pub use subscriptions::Subscriptions;
 pub use topics::Topics;
 

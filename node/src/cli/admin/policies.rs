@@ -62,6 +62,21 @@ pub struct Flags {
     /// How long a topic must be unused to be inactive [default: the nodes' setting]
     #[arg(long, value_name = "N", requires = "delete_inactive")]
     inactive_seconds: Option<u64>,
+    /// Split a scalable topic's segment above this many messages a second
+    #[arg(long, value_name = "RATE")]
+    split_above: Option<u64>,
+    /// Merge two neighbours that together get fewer than this [default: never]
+    #[arg(long, value_name = "RATE", requires = "split_above")]
+    merge_below: Option<u64>,
+    /// The fewest active segments [default: 1]
+    #[arg(long, value_name = "N", requires = "split_above")]
+    min_segments: Option<u32>,
+    /// The most [default: 64]
+    #[arg(long, value_name = "N", requires = "split_above")]
+    max_segments: Option<u32>,
+    /// The least time between splits or merges [default: 60]
+    #[arg(long, value_name = "N", requires = "split_above")]
+    cooldown_seconds: Option<u64>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -87,6 +102,7 @@ pub enum Kind {
     Deduplication,
     SchemaCompatibility,
     InactiveTopics,
+    AutoScale,
 }
 
 impl PolicyCommand {
@@ -112,6 +128,7 @@ impl PolicyCommand {
                     Kind::Deduplication => Policy::Deduplication,
                     Kind::SchemaCompatibility => Policy::SchemaCompatibility,
                     Kind::InactiveTopics => Policy::InactiveTopics,
+                    Kind::AutoScale => Policy::AutoScale,
                 };
                 Ok(admin
                     .clear_policies(scope(&name), &Vec::from_iter(policies.into_iter().map(policy)))
@@ -135,6 +152,15 @@ impl Flags {
         });
         if self.retain_all || self.retention_seconds.or(self.retention_bytes).is_some() {
             policies = policies.with_retention(self.retention_seconds, self.retention_bytes);
+        }
+        if let Some(split_above) = self.split_above {
+            let bounds = self.min_segments.unwrap_or(1)..=self.max_segments.unwrap_or(64);
+            policies = policies.with_auto_scale(
+                bounds,
+                split_above,
+                self.merge_below.unwrap_or(0),
+                self.cooldown_seconds.unwrap_or(60),
+            );
         }
         if let Some(deletion) = self.delete_inactive {
             let mode = match deletion {
@@ -165,6 +191,12 @@ fn describe(policies: &Policies) -> String {
             .max_inactive_seconds
             .map_or(deletion.to_owned(), |it| format!("after {it} seconds, {deletion}"))
     };
+    let scaling = |it: policies::AutoScale| {
+        format!(
+            "{} to {} segments, split above {}/s, merge below {}/s, {} seconds apart",
+            it.min_segments, it.max_segments, it.split_above, it.merge_below, it.cooldown_seconds
+        )
+    };
     let rows = [
         (
             "retention",
@@ -174,6 +206,7 @@ fn describe(policies: &Policies) -> String {
         ),
         ("ttl", policies.ttl_seconds.map(|ttl| format!("{ttl} seconds"))),
         ("inactive-topics", policies.inactive_topics.map(inactive)),
+        ("auto-scale", policies.auto_scale.map(scaling)),
         ("backlog-bytes", policies.backlog_bytes.map(quota)),
         ("backlog-seconds", policies.backlog_seconds.map(quota)),
         ("deduplication", policies.deduplication.map(|enabled| enabled.to_string())),

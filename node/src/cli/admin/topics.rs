@@ -112,7 +112,7 @@ fn roughly(time: Duration) -> String {
     format!("{}{unit}", time.as_secs() / seconds)
 }
 
-fn describe_list(topics: &[TopicSummary]) -> String {
+pub fn describe_list(topics: &[TopicSummary]) -> String {
     let row = |topic: &TopicSummary| {
         let last_publish = match topic.last_publish_time {
             None => "unknown".to_owned(),
@@ -144,7 +144,7 @@ fn describe_topic(topic: &Topic) -> String {
     format!("{}\n\n{}", topic.name, table(["SEGMENT", "OWNER", "LEDGERS", "SUBSCRIPTIONS"], rows))
 }
 
-fn describe_stats(stats: &TopicStats) -> String {
+pub fn describe_stats(stats: &TopicStats) -> String {
     let [rate_in, rate_out] =
         [stats.msg_rate_in, stats.msg_rate_out].map(|rate| format!("{rate:.1}"));
     let row = [

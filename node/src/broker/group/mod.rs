@@ -1,0 +1,219 @@
+//! The consumers of a stream subscription. Their assignments are one metadata record, which any
+//! node that hosts one of them brings up to date by compare-and-swap, so no controller has to be
+//! elected or fail over. That a segment has one consumer at a time is up to its owner.
+
+mod assignment;
+
+use std::sync::Arc;
+
+use geminga_proto::versioned::Versioned;
+use geminga_proto::{Error, ErrorKind, Result, check_label, unix_millis, v1};
+use geminga_raft::{SessionId, Txn};
+
+use super::{Admin, Broker, Topic, with_quorum};
+use crate::records::group::Member;
+use crate::records::{Group, Owner};
+use crate::time::ago;
+
+const MAX_MEMBERS: usize = 1024;
+
+#[derive(Clone)]
+pub struct Membership {
+    broker: Arc<Broker>,
+    topic: Topic,
+    subscription: String,
+    name: String,
+    instance: u64,
+}
+
+/// Marks the member absent when dropped.
+pub struct Presence(Membership);
+
+impl Membership {
+    pub fn new(
+        broker: Arc<Broker>,
+        topic: Topic,
+        member: &v1::watch_layout_request::Member,
+    ) -> Result<Self> {
+        let options = member.subscription.clone().unwrap_or_default();
+        let name = if options.consumer_name.is_empty() {
+            format!("{:016x}", member.instance)
+        } else {
+            options.consumer_name
+        };
+        check_label("subscription name", &options.name)?;
+        check_label("consumer name", &name)?;
+        if options.temporary
+            || topic.name.partition().is_some()
+            || topic.name.domain() == geminga_proto::Domain::NonPersistent
+        {
+            return Err(Error::invalid(
+                "a stream subscription is durable, and of a whole persistent or scalable topic",
+            ));
+        }
+        Ok(Self { broker, topic, subscription: options.name, name, instance: member.instance })
+    }
+
+    pub fn key(&self) -> String {
+        self.topic.group_key(&self.subscription)
+    }
+
+    /// Creates the subscription first, on every segment, as consumers attach only to their own.
+    pub async fn join(self, start: Option<v1::Place>) -> Result<Presence> {
+        let has_it = |key: &super::SegmentKey| {
+            self.broker.metadata.get(&(key.subscriptions_prefix() + &self.subscription)).is_some()
+        };
+        if !self.topic.segments().iter().all(has_it) {
+            let request = v1::PlaceRequest {
+                topic: self.topic.name.to_string(),
+                subscription: self.subscription.clone(),
+                place: start,
+            };
+            match Admin::new(self.broker.clone()).create_subscription(request).await {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
+            }
+        }
+        self.broker.catch_up().await?;
+        let presence = Presence(self);
+        let this = &presence.0;
+        let join = |group: &mut Group| match group.members.get(&this.name) {
+            Some(other)
+                if other.instance != this.instance
+                    && other.absent_since.is_none()
+                    && this.is_hosted(other) =>
+            {
+                Err(Error::busy(format!(
+                    "another consumer of {:?} is named {:?}",
+                    this.subscription, this.name
+                )))
+            }
+            None if group.members.len() >= MAX_MEMBERS => {
+                Err(Error::busy(format!("the subscription has {MAX_MEMBERS} consumers")))
+            }
+            _ => this.present().map(|member| _ = group.members.insert(this.name.clone(), member)),
+        };
+        this.update(join).await?;
+        Ok(presence)
+    }
+
+    pub async fn leave(&self) -> Result<()> {
+        self.broker.catch_up().await?;
+        let leave = |group: &mut Group| {
+            group.members.retain(|name, it| *name != self.name || it.instance != self.instance);
+            Ok(())
+        };
+        self.update(leave).await.map(drop)
+    }
+
+    fn present(&self) -> Result<Member> {
+        let session = self
+            .broker
+            .session
+            .current()
+            .borrow()
+            .ok_or_else(|| Error::unavailable("the node's session has expired"))?;
+        Ok(Member {
+            instance: self.instance,
+            host: Some(Owner { node: session.node, session: session.version }),
+            absent_since: None,
+        })
+    }
+
+    fn is_live(&self, Owner { node, session }: Owner) -> bool {
+        self.broker.metadata.session_data(SessionId { node, version: session }).is_some()
+    }
+
+    fn is_hosted(&self, member: &Member) -> bool {
+        member.host.is_some_and(|host| self.is_live(host))
+    }
+
+    /// Applies `change`, rebalances, and stores the outcome if it differs.
+    async fn update(&self, change: impl Fn(&mut Group) -> Result<()>) -> Result<(Topic, Group)> {
+        let (Broker { metadata, catalog, settings, .. }, key) = (&*self.broker, self.key());
+        loop {
+            let stored = metadata.get(&key);
+            // Read second, so that it is no older than the topic that the record was made for.
+            let topic = self.broker.find_topic(&self.topic.name, self.topic.stat.created).await?;
+            let before = stored
+                .as_ref()
+                .map(|it| Group::from_stored(&it.value))
+                .transpose()?
+                .unwrap_or_default();
+            let mut group = before.clone();
+            change(&mut group)?;
+            let (active, mut sealed): (Vec<_>, Vec<_>) =
+                topic.segment_infos().into_iter().partition(|it| it.is_active());
+            sealed.retain(|it| !catalog.is_drained(&topic.segment_key(it.id), &self.subscription));
+            let [active, sealed] =
+                [active, sealed].map(|class| Vec::from_iter(class.iter().map(|it| it.id)));
+            assignment::rebalance(
+                &mut group,
+                [&active, &sealed],
+                |host| self.is_live(host),
+                unix_millis(),
+                ago(settings.consumer_grace),
+            );
+            if group == before {
+                return Ok((topic, group));
+            }
+            let txn = Txn::new()
+                .if_created(topic.key(), topic.stat.created)
+                .if_unchanged(&key, stored.as_ref());
+            let txn = if group.members.is_empty() {
+                txn.delete(&key)
+            } else {
+                txn.put(&key, group.to_stored())
+            };
+            if with_quorum(metadata.commit(txn)).await?.is_ok() {
+                return Ok((topic, group));
+            }
+        }
+    }
+}
+
+impl Presence {
+    /// The topic, and the ids of this member's segments.
+    pub async fn assignment(&self) -> Result<(Topic, Vec<u64>)> {
+        let this = &self.0;
+        let stay = |group: &mut Group| match group
+            .members
+            .get_mut(&this.name)
+            .filter(|it| it.instance == this.instance)
+        {
+            // An earlier session of the same consumer has just ended.
+            Some(member) if member.absent_since.is_some() => {
+                this.present().map(|present| *member = present)
+            }
+            Some(_) => Ok(()),
+            None => Err(Error::unavailable("the consumer is no longer a member")),
+        };
+        let (topic, group) = this.update(stay).await?;
+        Ok((
+            topic,
+            group
+                .assignments
+                .into_iter()
+                .filter(|(_, name)| *name == this.name)
+                .map(|(id, _)| id)
+                .collect(),
+        ))
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        let this = self.0.clone();
+        tokio::spawn(async move {
+            let depart = |group: &mut Group| {
+                let member =
+                    group.members.get_mut(&this.name).filter(|it| it.instance == this.instance);
+                member
+                    .into_iter()
+                    .for_each(|member| _ = member.absent_since.get_or_insert(unix_millis()));
+                Ok(())
+            };
+            while this.update(depart).await.is_err_and(|error| error.is_retryable()) {}
+        });
+    }
+}
