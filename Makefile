@@ -1,4 +1,4 @@
-.PHONY: run test setup lint bench bench-topics bench-migration
+.PHONY: run test setup lint bench bench-failover bench-topics bench-migration
 
 # One node on 127.0.0.1, with its data in ./data.
 run:
@@ -19,11 +19,17 @@ lint: setup
 setup:
 	@scripts/setup tests
 
-# About five minutes, on an otherwise idle machine.
+# About four minutes, on an otherwise idle machine.
 bench:
 	@scripts/setup
 	cargo build --locked --release -p geminga
 	cargo run --locked -p geminga-cluster-tests --bin bench -- target/release/geminga
+
+# About twenty minutes, on an otherwise idle machine.
+bench-failover:
+	@scripts/setup
+	cargo build --locked --release --workspace --bins
+	target/release/bench-failover target/release/geminga
 
 # 100,000 topics. About four minutes, on an otherwise idle machine.
 bench-topics:

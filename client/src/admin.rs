@@ -85,6 +85,13 @@ impl Admin {
         call!(self.get_cluster_status, v1::Empty {})
     }
 
+    /// Starts moving a node's topics and ledgers to the others. It leaves [`Self::cluster_status`]
+    /// once they have moved. A node that is down is given up for lost, with its disk. Doing that before
+    /// another's loss has been repaired may lose messages, and needs `force`.
+    pub async fn remove_node(&self, node: u64, force: bool) -> Result<()> {
+        call!(self.remove_node, v1::RemoveNodeRequest { node, force }).map(drop)
+    }
+
     pub async fn list_tenants(&self) -> Result<Vec<String>> {
         call!(self.list_tenants, v1::Empty {}).map(|answer| answer.names)
     }

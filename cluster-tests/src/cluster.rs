@@ -64,6 +64,7 @@ impl ClusterBuilder {
             failing_sync: None,
             proxy: Proxy::default(),
             claim,
+            founders: self.size,
             options: self,
         };
         for node in cluster.nodes().filter(|_| cluster.options.proxied) {
@@ -83,6 +84,8 @@ impl ClusterBuilder {
 /// Kills its processes when dropped. If the test has failed, it keeps their logs and data.
 pub struct Cluster {
     options: ClusterBuilder,
+    /// The nodes after these use `--join`.
+    founders: NodeId,
     claim: (Ipv4Addr, TcpListener),
     dir: TempDir,
     processes: BTreeMap<NodeId, Child>,
@@ -93,6 +96,16 @@ pub struct Cluster {
 impl Cluster {
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {
         1..=self.options.size
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = NodeId> + use<> {
+        Vec::from_iter(self.processes.keys().copied()).into_iter()
+    }
+
+    /// Numbers one more node, which is not started.
+    pub fn add_node(&mut self) -> NodeId {
+        self.options.size += 1;
+        self.options.size
     }
 
     /// The two nodes of three that are not `node`.
@@ -128,7 +141,7 @@ impl Cluster {
     }
 
     pub fn peers(&self) -> String {
-        self.nodes()
+        (1..=self.founders)
             .map(|node| format!("{node}={}:6670", self.ip(node)))
             .collect::<Vec<_>>()
             .join(",")
@@ -179,12 +192,13 @@ impl Cluster {
         let mut command = Command::new(&self.options.binary);
         command.arg("serve").arg("--data-dir").arg(self.data_dir(node));
         command.args(["--bind", &self.ip(node).to_string(), "--node-id", &node.to_string()]);
-        command.args([
-            "--advertise",
-            &self.advertised_ip(node).to_string(),
-            "--peers",
-            &self.peers(),
-        ]);
+        command.args(["--advertise", &self.advertised_ip(node).to_string()]);
+        if node <= self.founders {
+            command.args(["--peers", &self.peers()]);
+        } else {
+            let member = self.running().next().unwrap_or(1);
+            command.args(["--join", &format!("{}:6670", self.ip(member))]);
+        }
         command.args(self.options.settings.iter().flat_map(|setting| ["--set", setting]));
         if self.options.watch_syncs {
             fs::create_dir_all(self.notes_dir()).unwrap();

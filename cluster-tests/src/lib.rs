@@ -3,7 +3,9 @@
 mod bare;
 mod cluster;
 mod disk;
+mod membership;
 mod proxy;
+mod small_disk;
 mod tap;
 mod workload;
 
@@ -13,6 +15,7 @@ pub use bare::Bare;
 pub use cluster::{Cluster, ClusterBuilder, NodeId};
 pub use disk::files_under;
 pub use proxy::Proxy;
+pub use small_disk::SmallDisk;
 pub use tap::{GrpcTap, PulsarTap, Stall, Trap};
 pub use workload::{assert_stored_once, drain, send_numbered, subscribe};
 

@@ -10,8 +10,8 @@ use futures::FutureExt;
 use geminga_client::Client;
 use geminga_proto::transport;
 use geminga_proto::versioned::Versioned;
-use geminga_raft::{DataDir, Replica, ReplicaConfig, Session, blocking};
-use geminga_storage::{Bookie, BookieService, Storage};
+use geminga_raft::{DataDir, Replica, ReplicaConfig, Session, blocking, reserve_id};
+use geminga_storage::{Bookie, BookieService, Storage, make_room_to_start};
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
@@ -23,13 +23,15 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::broker::{Broker, Catalog, close_idle_segments, sweep_closed_segments};
+use crate::broker::{
+    Broker, Catalog, close_idle_segments, is_ledger_key, rebalance, sweep_closed_segments,
+};
 use crate::records::NodeInfo;
 use crate::settings::{Settings, Topology};
 use crate::{grpc, http, pulsar};
 
 /// Without a quorum nothing can be handed over, and the node leaves after this long.
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(9);
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
 const LISTEN_BACKLOG: u32 = 1024;
 
@@ -44,16 +46,23 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
     let pulsar_port = Port::bind(settings.bind, settings.pulsar_port, "listen.pulsar_port")?;
     let peer_port = Port::bind(settings.bind, topology.peer_port, "listen.peer_port")?;
     let http_port = Port::bind(settings.bind, settings.http_port, "listen.http_port")?;
-    let (path, node_id) = (settings.data_dir.clone(), topology.node);
-    let dir = Arc::new(blocking(move || DataDir::open(&path, node_id)).await?);
+    let dir = tokio::select! {
+        dir = open_data_dir(&settings, &topology) => Arc::new(dir?),
+        _ = terminate.recv() => return Ok(()),
+        _ = interrupt.recv() => return Ok(()),
+    };
     let config = ReplicaConfig {
+        address: topology.peer_address.clone(),
         peers: topology.peers.clone(),
+        join: settings.join.clone(),
         session_timeout: settings.session_timeout,
         election_timeout: settings.election_timeout,
         snapshot_interval: settings.snapshot_interval,
     };
-    let (replica, bookie) =
-        tokio::try_join!(Replica::open(dir.clone(), config), Bookie::open(dir.clone()))?;
+    let (replica, bookie) = tokio::try_join!(
+        Replica::open(dir.clone(), config),
+        Bookie::open(dir.clone(), settings.reserve_bytes)
+    )?;
     let bookie_service = BookieService::new(bookie.clone());
     let node = http::Node { replica: Arc::new(replica), broker: Arc::default(), metrics };
     let replica = &node.replica;
@@ -65,8 +74,9 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
 
     let run = async {
         let metadata = replica.join().await?;
+        let storage = Storage::start(metadata.clone(), bookie.clone(), is_ledger_key).await?;
         bookie_service.serve_as(metadata.me().clone());
-        let storage = Storage::start(metadata.clone(), bookie.clone(), &topology.peers)?;
+        servers.spawn(storage.clone().maintain(settings.repair).map(Ok));
         let grpc_listener = grpc_port.listen()?;
         let client = Client::connect(&dialable(grpc_listener.local_addr()?).to_string()).await?;
         let pulsar_listener = pulsar_port.listen()?;
@@ -80,14 +90,8 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         catalog.initialise().await?;
         let session = Session::open(metadata.clone(), info.to_stored()).await?;
         let cluster = metadata.me().cluster.clone();
-        let broker = Arc::new(Broker::new(
-            settings.clone(),
-            info.clone(),
-            topology.peers.clone(),
-            metadata,
-            storage,
-            session,
-        ));
+        let broker =
+            Arc::new(Broker::new(settings.clone(), info.clone(), metadata, storage, session));
         let (routes, health) = grpc::routes(broker.clone(), client)?;
         servers.spawn(serve_grpc(grpc_listener, routes));
         servers.spawn(pulsar::serve(pulsar_listener, broker.clone()).map(Ok));
@@ -95,10 +99,11 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         servers.spawn(broker.watchers.clone().notify(broker.metadata.clone()).map(Ok));
         servers.spawn(close_idle_segments(broker.clone()).map(Ok));
         servers.spawn(sweep_closed_segments(broker.clone()).map(Ok));
+        servers.spawn(rebalance(broker.clone()).map(Ok));
         servers.spawn(upkeep(broker.clone(), health, node.metrics.clone()));
         _ = node.broker.set(broker);
         tracing::info!(
-            node = node_id,
+            node = dir.member().node,
             cluster,
             grpc = info.grpc_address,
             pulsar = info.pulsar_address,
@@ -110,9 +115,18 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
             Some(ended) = servers.join_next() => ended?.context("a listener failed"),
         }
     };
+    let hung = |what| {
+        anyhow!("the disk has hung: a sync of the {what} took over {:?}", settings.sync_timeout)
+    };
     tokio::select! {
         outcome = run => return outcome,
         error = bookie.failure() => return Err(error.into()),
+        () = bookie.stalled(settings.sync_timeout) => return Err(hung("journal")),
+        () = replica.stalled(settings.sync_timeout) => return Err(hung("metadata store")),
+        removal = replica.removal() => { removal?;
+            tracing::info!("this node has left the cluster; its data directory can be deleted");
+            return Ok(());
+        }
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -131,6 +145,23 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
     }
     replica.shut_down().await;
     Ok(())
+}
+
+/// A node that joins without an id takes its directory's, or else asks the cluster for one.
+async fn open_data_dir(settings: &Settings, topology: &Topology) -> Result<DataDir> {
+    let path = settings.data_dir.clone();
+    let look = move || {
+        make_room_to_start(&path);
+        DataDir::owner(&path)
+    };
+    let node = match (topology.node.or(blocking(look).await), &settings.join) {
+        (Some(node), _) => node,
+        (None, join) => {
+            reserve_id(join.as_deref().unwrap_or_default(), &topology.peer_address).await?
+        }
+    };
+    let path = settings.data_dir.clone();
+    Ok(blocking(move || DataDir::open(&path, node)).await?)
 }
 
 /// Bound but not yet listening, so that until the node can answer, callers are refused at once

@@ -42,6 +42,8 @@ pub enum ErrorKind {
     BacklogFull,
     /// The backlog is over its quota, which fails sends.
     QuotaExceeded,
+    /// Too few nodes have disk space for the message, which was not stored.
+    DiskFull,
     IncompatibleSchema,
     /// The request needs something that this version does not have.
     Unsupported,
@@ -54,7 +56,7 @@ pub enum ErrorKind {
 }
 
 /// Each kind's `ErrorInfo` reason and status code.
-const WIRE_FORMS: [(ErrorKind, &str, Code); 20] = [
+const WIRE_FORMS: [(ErrorKind, &str, Code); 21] = [
     (ErrorKind::Unavailable, "UNAVAILABLE", Code::Unavailable),
     (ErrorKind::Timeout, "TIMEOUT", Code::DeadlineExceeded),
     (ErrorKind::OutcomeUnknown, "OUTCOME_UNKNOWN", Code::Unknown),
@@ -71,6 +73,7 @@ const WIRE_FORMS: [(ErrorKind, &str, Code); 20] = [
     (ErrorKind::IncompatibleSchema, "INCOMPATIBLE_SCHEMA", Code::FailedPrecondition),
     (ErrorKind::QuotaExceeded, "QUOTA_EXCEEDED", Code::ResourceExhausted),
     (ErrorKind::BacklogFull, "BACKLOG_FULL", Code::ResourceExhausted),
+    (ErrorKind::DiskFull, "DISK_FULL", Code::ResourceExhausted),
     (ErrorKind::Unsupported, "UNSUPPORTED", Code::Unimplemented),
     (ErrorKind::Closed, "CLOSED", Code::Cancelled),
     (ErrorKind::Corrupt, "CORRUPT", Code::DataLoss),

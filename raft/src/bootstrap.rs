@@ -1,180 +1,123 @@
-//! How a node finds its cluster: it greets its peers, founds the cluster if all of them are
-//! empty, and registers its start.
+//! How a node finds its cluster: it founds one if all its peers are empty, and otherwise asks for
+//! a seat. Later it looks for members that are out of reach, and learns if it has been removed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_proto::versioned::Versioned;
-use geminga_proto::{Error, Result};
+use geminga_proto::{Error, Result, transport};
 use openraft::BasicNode;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::consensus::{Consensus, raft_error};
+use crate::greeting::{self, Greetings};
+use crate::pb::raft_client::RaftClient;
 use crate::replica::Shared;
-use crate::store::Applied;
-use crate::{MemberId, Metadata, NodeId, Txn, blocking, pb};
+use crate::{MemberId, Metadata, NodeId, Roster, Seat, Standing, blocking, pb};
 
-const HELLO_TIMEOUT: Duration = Duration::from_millis(500);
 const GREETING_INTERVAL: Duration = Duration::from_millis(100);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// An empty node with no peers listed may be the founder of a cluster that has since grown. Its
+/// fellows get this long to say so.
+const TIME_TO_BE_CLAIMED: Duration = Duration::from_millis(500);
 
-/// Each peer's answer, this node's own included.
-type Greetings = BTreeMap<NodeId, Result<pb::HelloReply>>;
-
-impl Versioned for pb::Start {
-    const NAME: &'static str = "node start";
-}
-
-fn start_key(member: MemberId) -> String {
-    format!("/starts/{member}")
-}
-
-/// A member's last start, by the local replica.
-pub fn last_start(applied: &Applied, member: MemberId) -> Result<Option<pb::Start>> {
-    let state = applied.state.read();
-    state.get(&start_key(member)).map(|record| pb::Start::from_stored(&record.value)).transpose()
-}
-
-/// Refuses a vote if the request shows that either side runs on an older copy of its directory.
-pub fn check_vote(shared: &Shared, request: &pb::VoteRequest) -> Result<()> {
-    request.voters_start.map_or(Ok(()), |start| shared.dir.check_start(start))?;
-    let candidate = request.ballot.and_then(|ballot| ballot.candidate).unwrap_or_default();
-    match last_start(&shared.applied, candidate.into())? {
-        Some(start) if start.count > request.candidates_next_start => {
-            Err(Error::unavailable("the candidate's data directory is an older copy"))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// This node's answer to a greeting.
-pub fn introduce(shared: &Shared, caller: MemberId) -> Result<pb::HelloReply> {
-    let callers_start = last_start(&shared.applied, caller)?;
-    let state = shared.applied.state.read();
-    Ok(pb::HelloReply {
-        member: Some(shared.dir.member().into()),
-        cluster: shared.dir.recipient().map(|me| me.cluster).unwrap_or_default(),
-        peers: shared.config.peers.clone(),
-        members: (state.progress.membership.iter())
-            .flat_map(|membership| membership.nodes.iter().filter_map(|node| node.member))
-            .collect(),
-        callers_start,
-    })
-}
-
-/// Greets every peer once. Fails if an answer shows that this node must not run.
-pub async fn greet(shared: &Shared) -> Result<Greetings> {
-    let me = shared.dir.member();
-    let own = introduce(shared, me)?;
-    let listed: BTreeSet<_> = shared.config.peers.keys().copied().collect();
-    let stored: BTreeSet<_> = own.members.iter().map(|member| member.node).collect();
-    if !stored.is_empty() && stored != listed {
-        return Err(Error::invalid(format!(
-            "--peers names nodes {listed:?}, but the data directory belongs to a cluster of \
-             nodes {stored:?}"
-        )));
-    }
-    if listed.len() == 1 {
-        return Ok(Greetings::from([(me.node, Ok(own))]));
-    }
-
-    let hello = |node| async move {
-        let mut client = shared.network.client(node)?;
-        let call = client.hello(pb::HelloRequest { from: Some(me.into()) });
-        match tokio::time::timeout(HELLO_TIMEOUT, call).await {
-            Ok(reply) => Ok(reply?.into_inner()),
-            Err(_) => Err(Error::unavailable("no answer")),
-        }
-    };
-    let replies = futures::future::join_all(listed.iter().copied().map(hello)).await;
-    let greetings = listed.into_iter().zip(replies).collect();
-    check(shared, &own, &greetings)?;
-    Ok(greetings)
-}
-
-fn check(shared: &Shared, own: &pb::HelloReply, greetings: &Greetings) -> Result<()> {
-    let me = shared.dir.member();
-    let is_empty = own.cluster.is_empty();
-    let mut fault = None;
-    let mut recognised = false;
-    for (&node, reply) in greetings {
-        let address = &shared.config.peers[&node];
-        let reply = match reply {
-            Ok(reply) => reply,
-            Err(error) if error.is_retryable() => continue,
-            Err(_) => {
-                fault = Some(format!(
-                    "--peers gives {address} for node {node}, but that is not a peer port"
-                ));
-                continue;
-            }
-        };
-        let answering = MemberId::from(reply.member.unwrap_or_default());
-        if answering.node != node || (node == me.node && answering != me) {
-            let other = if answering.node == node { "another node" } else { "node" };
-            fault = Some(format!(
-                "--peers gives {address} for node {node}, but {other} {} answers there",
-                answering.node
-            ));
-        } else if node == me.node {
-            continue;
-        } else if !is_empty && reply.cluster == own.cluster {
-            reply.callers_start.map_or(Ok(()), |start| shared.dir.check_start(start))?;
-            recognised = true;
-        } else if !is_empty && !reply.cluster.is_empty() {
-            fault = Some(format!(
-                "data directory {} belongs to cluster {}, but node {node} in --peers belongs to \
-                 cluster {}",
-                shared.dir.path().display(),
-                own.cluster,
-                reply.cluster
-            ));
-        } else if is_empty && reply.peers != own.peers {
-            fault = Some(format!(
-                "--peers is {} here but {} on node {node}; every node needs the same list",
-                show_peers(&own.peers),
-                show_peers(&reply.peers)
-            ));
-        } else if is_empty && !reply.members.is_empty() && !reply.members.contains(&me.into()) {
-            fault = Some(format!(
-                "data directory {} is empty, but node {} joined cluster {} with another one; an \
-                 emptied node has lost its votes and ledgers, and may not take its old place",
-                shared.dir.path().display(),
-                me.node,
-                reply.cluster
-            ));
-        }
-    }
-    // A member of this node's own cluster vouches for it, so the fault is the other node's.
-    match fault {
-        Some(fault) if !recognised => Err(Error::invalid(fault)),
-        _ => Ok(()),
-    }
-}
-
-fn show_peers(peers: &BTreeMap<NodeId, String>) -> String {
-    let entries: Vec<_> = peers.iter().map(|(node, address)| format!("{node}={address}")).collect();
-    entries.join(",")
-}
-
-/// Greets the peers until dropped, and founds the cluster when that falls to this node.
-pub async fn keep_greeting(shared: &Shared, consensus: &Consensus) -> Result<Infallible> {
+/// Asks the member at `join` which id the node at `address` has, until it answers.
+pub async fn reserve_id(join: &str, address: &str) -> Result<NodeId> {
+    let mut client = RaftClient::new(transport::endpoint(join)?.connect_lazy());
     let mut last_reported = None;
     loop {
-        let greetings = greet(shared).await?;
-        let silent: Vec<_> = (greetings.iter())
-            .filter_map(|(node, reply)| {
+        let request = pb::ReserveIdRequest { address: address.to_owned() };
+        match in_time(client.reserve_id(request)).await {
+            Ok(reply) => return Ok(reply.node),
+            Err(error) if error.is_retryable() => {
+                report(&mut last_reported, format!("{join} ({error})"))
+            }
+            Err(_) => {
+                return Err(Error::invalid(format!(
+                    "--join gives {join}, but that is not a peer port"
+                )));
+            }
+        }
+        sleep(GREETING_INTERVAL).await;
+    }
+}
+
+async fn in_time<T>(
+    call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
+) -> Result<T> {
+    let reply = timeout(JOIN_TIMEOUT, call).await;
+    Ok(reply
+        .map_err(|_| Error::unavailable("no answer; the cluster may lack a quorum"))??
+        .into_inner())
+}
+
+fn report(last_reported: &mut Option<String>, awaited: String) {
+    if last_reported.as_ref() != Some(&awaited) {
+        tracing::warn!("waiting for peers: {awaited}");
+        *last_reported = Some(awaited);
+    }
+}
+
+/// Greets the peers until dropped, and founds or joins the cluster if need be.
+pub async fn keep_greeting(shared: &Shared, consensus: &Consensus) -> Result<Infallible> {
+    let (started, mut last_reported) = (Instant::now(), None);
+    loop {
+        let greetings = greeting::greet(shared, greeting::leads(shared)).await;
+        greeting::check(shared, &greetings)?;
+        let mut awaited: Vec<_> = (greetings.iter())
+            .filter_map(|(address, reply)| {
                 let error = reply.as_ref().err()?;
-                Some(format!("node {node} at {} ({error})", shared.config.peers[node]))
+                Some(match shared.config.peers.iter().find(|(_, listed)| *listed == address) {
+                    Some((node, _)) => format!("node {node} at {address} ({error})"),
+                    None => format!("{address} ({error})"),
+                })
             })
             .collect();
-        if silent.is_empty() {
-            found_if_all_are_empty(shared, consensus, greetings).await?;
-        } else if last_reported.as_ref() != Some(&silent) {
-            tracing::warn!("waiting for peers: {}", silent.join(", "));
-            last_reported = Some(silent);
+        match ask_for_seat(shared, &greetings).await {
+            Ok(reply) if reply.is_removed => return Err(removed(shared)),
+            Ok(_) => {}
+            Err(error) if error.is_retryable() => awaited.push(format!("a seat ({error})")),
+            Err(error) => return Err(error.context("cannot join the cluster")),
         }
-        tokio::time::sleep(GREETING_INTERVAL).await;
+        if !awaited.is_empty() {
+            report(&mut last_reported, awaited.join(", "));
+        } else if shared.config.peers.len() > 1 || started.elapsed() >= TIME_TO_BE_CLAIMED {
+            found_if_all_are_empty(shared, consensus, greetings).await?;
+        }
+        sleep(GREETING_INTERVAL).await;
     }
+}
+
+/// Does nothing unless some member's roster lacks this one.
+async fn ask_for_seat(shared: &Shared, greetings: &Greetings) -> Result<pb::JoinReply> {
+    let (me, cluster) = (shared.dir.member().into(), shared.dir.cluster());
+    let lacks_me = |reply: &pb::HelloReply| {
+        (cluster.is_empty() || reply.cluster == cluster)
+            && !reply.members.is_empty()
+            && !reply.members.contains(&me)
+    };
+    let mut outcome = Ok(pb::JoinReply::default());
+    for (address, _) in greetings.iter().filter(|(_, reply)| reply.as_ref().is_ok_and(lacks_me)) {
+        let request = pb::JoinRequest {
+            member: Some(me),
+            address: shared.config.address.clone(),
+            has_started: shared.dir.next_start().count > 1,
+        };
+        outcome = in_time(shared.network.client(address)?.join(request)).await;
+        if !outcome.as_ref().is_err_and(Error::is_retryable) {
+            break;
+        }
+    }
+    outcome
+}
+
+fn removed(shared: &Shared) -> Error {
+    Error::invalid(format!(
+        "node {} was removed from its cluster, or replaced; to join again, empty its data directory {}",
+        shared.dir.member().node,
+        shared.dir.path().display()
+    ))
 }
 
 /// Only the lowest-numbered node founds, so that there is one cluster id. The others learn it
@@ -185,49 +128,91 @@ async fn found_if_all_are_empty(
     greetings: Greetings,
 ) -> Result<()> {
     let me = shared.dir.member();
-    let replies: Vec<_> = greetings.into_values().flatten().collect();
-    let is_lowest = shared.config.peers.keys().next() == Some(&me.node);
-    let others_are_empty = replies[1..].iter().all(|reply| reply.cluster.is_empty());
-    if !is_lowest
-        || !others_are_empty
-        || consensus.raft.is_initialized().await.map_err(raft_error)?
-    {
+    let others: Vec<_> =
+        greetings.into_values().flatten().filter(|it| it.member != Some(me.into())).collect();
+    let may_found = shared.config.peers.keys().next() == Some(&me.node)
+        && shared.claimed_by.lock().is_none()
+        && shared.dir.known_peers().is_empty()
+        && others.iter().all(|reply| reply.cluster.is_empty());
+    if !may_found || consensus.raft.is_initialized().await.map_err(raft_error)? {
         return Ok(());
     }
-
     let dir = shared.dir.clone();
     blocking(move || dir.adopt_cluster(format!("{:016x}", rand::random::<u64>()))).await?;
-    let members: BTreeMap<_, _> = (replies.iter())
-        .map(|reply| MemberId::from(reply.member.unwrap_or_default()))
-        .map(|member| (member, BasicNode::new(&shared.config.peers[&member.node])))
-        .collect();
+    let members: BTreeMap<_, _> =
+        (others.iter().map(|reply| reply.member.unwrap_or_default().into()))
+            .chain([me])
+            .map(|member: MemberId| (member, BasicNode::new(&shared.config.peers[&member.node])))
+            .collect();
     tracing::info!(nodes = members.len(), "founding a new cluster");
     consensus.raft.initialize(members).await.map_err(raft_error)
 }
 
-/// Extends this member's chain of starts, or fails if its directory is an older copy.
-pub async fn register_start(metadata: &Metadata) -> Result<()> {
-    let dir = &metadata.consensus.dir;
-    let key = start_key(dir.member());
-    // A copy knows the token that comes next, so it takes a second link to expose it.
-    let mut links_to_add = 2;
-    loop {
-        let record = metadata.get(&key);
-        if let Some(record) = &record {
-            let registered = pb::Start::from_stored(&record.value)?;
-            dir.check_start(registered)?;
-            if registered == dir.next_start() {
-                let dir = dir.clone();
-                blocking(move || dir.confirm_start()).await?;
-            }
+/// Makes this member's seat active, at its present address. The first roster is Raft's founders.
+pub async fn take_seat(shared: &Shared, metadata: &Metadata) -> Result<()> {
+    let me = shared.dir.member();
+    let take = |roster: &mut Roster| {
+        if roster.version == 0 {
+            let state = shared.applied.state.read();
+            let founders = state.progress.membership.iter().flat_map(pb::Membership::addresses);
+            roster.seats.extend(
+                founders
+                    .map(|(member, address)| Seat::new(member, address.into(), Standing::Active)),
+            );
         }
-        if links_to_add == 0 {
+        let is_current = roster.is_current(me);
+        let seat = roster.seat_mut(me).filter(|_| is_current).ok_or_else(|| removed(shared))?;
+        seat.address.clone_from(&shared.config.address);
+        if seat.standing == Standing::Joining {
+            seat.standing = Standing::Active;
+        }
+        Ok(())
+    };
+    metadata.update_roster(take).await?;
+    remember_peers(shared).await
+}
+
+async fn remember_peers(shared: &Shared) -> Result<()> {
+    let (dir, roster) = (shared.dir.clone(), shared.applied.roster());
+    let others = roster.current().filter(|seat| seat.member.node != dir.member().node);
+    let addresses: Vec<_> = others.map(|seat| seat.address.clone()).collect();
+    if addresses == dir.known_peers() {
+        return Ok(());
+    }
+    blocking(move || dir.remember_peers(addresses)).await
+}
+
+/// Returns once this member has been removed or replaced, and fails if it should not exist.
+pub async fn stay_in_touch(shared: Arc<Shared>, metadata: Metadata) -> Result<()> {
+    let mut remembered = 0;
+    loop {
+        sleep(2 * GREETING_INTERVAL).await;
+        let roster = metadata.roster();
+        if !roster.is_current(metadata.me().member) {
             return Ok(());
         }
-        let link = dir.next_start().to_stored();
-        let txn = Txn::new().if_unchanged(&key, record.as_ref()).put(&key, link);
-        if metadata.commit(txn).await?.is_ok() {
-            links_to_add -= 1;
+        if let Some(claimant) = shared.claimed_by.lock().take().filter(|_| roster.seats.len() == 1)
+        {
+            return Err(Error::invalid(format!(
+                "the cluster of {claimant} expects this node to be its node {}, but it has founded another; to rejoin, empty its data directory and use --join",
+                metadata.me().member.node
+            )));
+        }
+        if std::mem::replace(&mut remembered, roster.version) != roster.version
+            && let Err(error) = remember_peers(&shared).await
+        {
+            tracing::error!(%error, "cannot note the other nodes' addresses");
+        }
+        let sought = shared.network.take_sought();
+        let addresses: BTreeSet<_> = match metadata.leader() {
+            Some(_) => {
+                sought.into_iter().filter_map(|it| Some(roster.seat(it)?.address.clone())).collect()
+            }
+            None => greeting::leads(&shared),
+        };
+        let greetings = greeting::greet(&shared, addresses).await;
+        if ask_for_seat(&shared, &greetings).await.is_ok_and(|reply| reply.is_removed) {
+            return Ok(());
         }
     }
 }

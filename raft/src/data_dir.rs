@@ -27,6 +27,10 @@ struct Identity {
     /// The last start that the cluster is known to have registered.
     start_count: u64,
     start_token: u64,
+    /// The other members' addresses, for when the metadata store cannot tell them.
+    peers: Vec<String>,
+    /// The metadata store on disk is a former incarnation's, and must be set aside.
+    has_stale_store: bool,
     /// The token for the next start. It is saved before it is proposed, so a crash between the
     /// two is not mistaken for a restored copy.
     next_token: u64,
@@ -36,7 +40,6 @@ struct Identity {
 #[derive(Debug)]
 pub struct DataDir {
     path: PathBuf,
-    member: MemberId,
     identity: Mutex<Identity>,
     /// Held while saving, so that readers of `identity` never wait for the disk.
     saving: Mutex<()>,
@@ -48,6 +51,11 @@ impl DataDir {
     pub fn open(path: &Path, node: NodeId) -> Result<Self> {
         Self::lock_and_load(path, node)
             .map_err(|error| error.context(format_args!("data directory {}", path.display())))
+    }
+
+    /// The node that the directory at `path` belongs to, if any. Blocks.
+    pub fn owner(path: &Path) -> Option<NodeId> {
+        Some(decode(&fs::read(path.join(IDENTITY)).ok()?).ok()?.node)
     }
 
     fn lock_and_load(path: &Path, node: NodeId) -> Result<Self> {
@@ -69,6 +77,8 @@ impl DataDir {
                 boots: 0,
                 start_count: 0,
                 start_token: 0,
+                peers: Vec::new(),
+                has_stale_store: false,
                 next_token: rand::random(),
             },
             Err(error) => return Err(io_error(error)),
@@ -81,7 +91,7 @@ impl DataDir {
         }
         let dir = Self {
             path: path.to_owned(),
-            member: MemberId { node, incarnation: identity.incarnation },
+
             identity: Mutex::new(identity),
             saving: Mutex::new(()),
             _lock: lock,
@@ -95,13 +105,19 @@ impl DataDir {
     }
 
     pub fn member(&self) -> MemberId {
-        self.member
+        let identity = self.identity.lock();
+        MemberId { node: identity.node, incarnation: identity.incarnation }
+    }
+
+    /// Whether other nodes hold copies of what this one does.
+    pub fn has_peers(&self) -> bool {
+        !self.identity.lock().peers.is_empty()
     }
 
     /// This node's address within its cluster, once it has one.
     pub fn recipient(&self) -> Option<Recipient> {
         let cluster = self.identity.lock().cluster.clone()?;
-        Some(Recipient { cluster, member: self.member })
+        Some(Recipient { cluster, member: self.member() })
     }
 
     /// The path of a store inside the directory, created if need be. Blocks.
@@ -119,6 +135,50 @@ impl DataDir {
         }
         create_durably(&path).map_err(|error| io_error(error).context(path.display()))?;
         Ok(path)
+    }
+
+    /// Empty until the node belongs to one.
+    pub(crate) fn cluster(&self) -> String {
+        self.identity.lock().cluster.clone().unwrap_or_default()
+    }
+
+    pub(crate) fn known_peers(&self) -> Vec<String> {
+        self.identity.lock().peers.clone()
+    }
+
+    /// Blocks.
+    pub(crate) fn remember_peers(&self, peers: Vec<String>) -> Result<()> {
+        self.update(|identity| identity.peers = peers)
+    }
+
+    /// Makes this a new member of the same cluster, which has cast no votes. Blocks.
+    pub(crate) fn reincarnate(&self) -> Result<()> {
+        self.update(|identity| {
+            (identity.incarnation, identity.next_token) = rand::random();
+            (identity.start_count, identity.start_token) = (0, 0);
+            identity.has_stale_store = true;
+        })
+    }
+
+    /// Sets aside a former incarnation's store, and has `create` make the next. Blocks.
+    pub(crate) fn renew_stale_store(
+        &self,
+        name: &str,
+        create: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> Result<()> {
+        if !self.identity.lock().has_stale_store {
+            return Ok(());
+        }
+        let (path, aside) = (self.path.join(name), self.path.join(format!("{name}.damaged")));
+        let renew = || {
+            if path.exists() {
+                _ = fs::remove_dir_all(&aside);
+                fs::rename(&path, &aside)?;
+            }
+            create_durably(&path).and_then(|()| create(&path))
+        };
+        renew().map_err(|error| io_error(error).context(path.display()))?;
+        self.update(|identity| identity.has_stale_store = false)
     }
 
     pub(crate) fn boots(&self) -> u64 {
@@ -155,9 +215,9 @@ impl DataDir {
         }
         Err(Error::corrupt(format!(
             "data directory {} is an older copy: node {} has run since it was made, so it may \
-             lack votes and messages that the node confirmed",
+             lack votes and messages that the node confirmed; empty it, and it will be refilled",
             self.path.display(),
-            self.member.node
+            self.member().node
         )))
     }
 

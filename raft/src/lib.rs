@@ -3,10 +3,12 @@
 //! Open a [`DataDir`] and a [`Replica`] on it, serve [`Replica::service`] on the peer port, then
 //! [`Replica::join`] the cluster to get a [`Metadata`] handle.
 
+mod admission;
 mod bootstrap;
 mod consensus;
 mod convert;
 mod data_dir;
+mod greeting;
 mod liveness;
 mod member;
 mod metadata;
@@ -14,18 +16,26 @@ mod network;
 mod proposer;
 mod reader;
 mod replica;
+mod roster;
 mod service;
 mod session;
+mod stall;
+mod starts;
 mod state;
 mod store;
 mod txn;
+mod voters;
 mod watch;
 
+pub use bootstrap::reserve_id;
 pub use data_dir::DataDir;
 pub use member::{MemberId, NodeId, Recipient};
 pub use metadata::Metadata;
 pub use replica::{Replica, ReplicaConfig};
+pub use roster::{Roster, Seat, Standing};
 pub use session::{Session, SessionId};
+pub use stall::StallWatch;
+pub use store::{SyncedNote, is_damage};
 pub use txn::{Conflict, Record, Stat, Txn};
 pub use watch::{Event, Watch};
 

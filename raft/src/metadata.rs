@@ -30,13 +30,21 @@ impl Metadata {
         &self.me
     }
 
-    /// Every member of the cluster, live or not, with the peer address it joined at.
-    pub fn members(&self) -> Vec<(MemberId, String)> {
+    /// Whether the member votes in Raft, by the local replica.
+    pub fn is_voter(&self, member: MemberId) -> bool {
         let state = self.consensus.applied.state.read();
-        (state.progress.membership.iter())
-            .flat_map(|membership| membership.addresses())
-            .map(|(member, address)| (member, address.to_owned()))
-            .collect()
+        (state.progress.membership.iter().flat_map(|membership| &membership.configs))
+            .any(|voters| voters.members.contains(&member.into()))
+    }
+
+    /// Where the member's peer port was last known to be.
+    pub fn peer_address(&self, member: MemberId) -> Option<String> {
+        self.consensus.network.address_of(member)
+    }
+
+    /// Has a member that is out of reach greeted soon, in case it has moved or been emptied.
+    pub fn look_for(&self, member: MemberId) {
+        self.consensus.network.seek(member);
     }
 
     /// The leader, if this node's last session heartbeat reached one that has a quorum.

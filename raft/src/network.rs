@@ -1,6 +1,6 @@
 //! Raft's calls to other nodes, on connections that carry nothing else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,15 +15,16 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
-use crate::bootstrap::last_start;
 use crate::convert::{LogId, Types, Vote};
 use crate::pb::append_reply::Reply;
 use crate::pb::raft_client::RaftClient;
+use crate::starts::last_start;
 use crate::store::{Applied, Rows};
 use crate::{DataDir, MemberId, NodeId, Recipient, pb};
 
@@ -31,29 +32,73 @@ use crate::{DataDir, MemberId, NodeId, Recipient, pb};
 /// deadlines of its own on heartbeats and votes.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A connection to each peer.
+/// Beyond this many, connections and learned addresses are forgotten, and made again as needed.
+const MAX_REMEMBERED: usize = 512;
+
+/// Where each peer is, and a connection to it.
 pub struct Network {
     dir: Arc<DataDir>,
     applied: Arc<Applied>,
-    clients: BTreeMap<NodeId, RaftClient<Channel>>,
+    listed: BTreeMap<NodeId, String>,
+    /// Addresses from greetings, so that nodes which have moved can form a quorum again.
+    learned: Mutex<HashMap<MemberId, Learned>>,
+    sought: Mutex<BTreeSet<MemberId>>,
+    clients: Mutex<HashMap<String, RaftClient<Channel>>>,
+}
+
+struct Learned {
+    address: String,
+    /// What the roster said then. Once it says otherwise, it is the newer word.
+    instead_of: Option<String>,
 }
 
 impl Network {
-    pub fn new(
-        dir: Arc<DataDir>,
-        applied: Arc<Applied>,
-        peers: &BTreeMap<NodeId, String>,
-    ) -> Result<Self> {
-        let connect = |(&node, address): (&NodeId, &String)| {
-            let client = RaftClient::new(transport::endpoint(address)?.connect_lazy());
-            Ok((node, client.max_decoding_message_size(MAX_FRAME_BYTES)))
-        };
-        Ok(Self { dir, applied, clients: peers.iter().map(connect).collect::<Result<_>>()? })
+    pub fn new(dir: Arc<DataDir>, applied: Arc<Applied>, listed: BTreeMap<NodeId, String>) -> Self {
+        let (learned, sought, clients) = Default::default();
+        Self { dir, applied, listed, learned, sought, clients }
     }
 
-    pub fn client(&self, node: NodeId) -> Result<RaftClient<Channel>> {
-        (self.clients.get(&node).cloned())
-            .ok_or_else(|| Error::unavailable(format!("node {node} is not in --peers")))
+    fn recorded_address(&self, member: MemberId) -> Option<String> {
+        self.applied.roster().seat(member).map(|seat| seat.address.clone())
+    }
+
+    pub fn address_of(&self, member: MemberId) -> Option<String> {
+        let recorded = self.recorded_address(member);
+        match self.learned.lock().get(&member) {
+            Some(learned) if learned.instead_of == recorded => Some(learned.address.clone()),
+            _ => recorded.or_else(|| self.listed.get(&member.node).cloned()),
+        }
+    }
+
+    pub fn learn(&self, member: MemberId, address: &str) {
+        let instead_of = self.recorded_address(member);
+        let mut learned = self.learned.lock();
+        if learned.len() >= MAX_REMEMBERED {
+            learned.clear();
+        }
+        learned.insert(member, Learned { address: address.to_owned(), instead_of });
+    }
+
+    pub fn seek(&self, member: MemberId) {
+        self.sought.lock().insert(member);
+    }
+
+    pub fn take_sought(&self) -> BTreeSet<MemberId> {
+        std::mem::take(&mut self.sought.lock())
+    }
+
+    pub fn client(&self, address: &str) -> Result<RaftClient<Channel>> {
+        let mut clients = self.clients.lock();
+        if let Some(client) = clients.get(address) {
+            return Ok(client.clone());
+        }
+        if clients.len() >= MAX_REMEMBERED {
+            clients.clear();
+        }
+        let client = RaftClient::new(transport::endpoint(address)?.connect_lazy())
+            .max_decoding_message_size(MAX_FRAME_BYTES);
+        clients.insert(address.to_owned(), client.clone());
+        Ok(client)
     }
 
     /// Sends `message` to one member, by the method that `send` picks.
@@ -69,7 +114,10 @@ impl Network {
     {
         let me = self.dir.recipient().ok_or_else(|| Error::unavailable("no cluster yet"))?;
         let request = Recipient { member, ..me }.request(message);
-        match tokio::time::timeout(timeout, send(self.client(member.node)?, request)).await {
+        let address = (self.address_of(member)).ok_or_else(|| {
+            Error::unavailable(format!("node {} has no known address", member.node))
+        })?;
+        match tokio::time::timeout(timeout, send(self.client(&address)?, request)).await {
             Ok(reply) => Ok(reply?.into_inner()),
             Err(_) => Err(Error::unavailable(format!("node {} did not answer", member.node))),
         }
@@ -84,7 +132,11 @@ pub struct Peer {
 impl RaftNetworkFactory<Types> for Arc<Network> {
     type Network = Peer;
 
-    async fn new_client(&mut self, member: MemberId, _: &BasicNode) -> Peer {
+    async fn new_client(&mut self, member: MemberId, node: &BasicNode) -> Peer {
+        // Raft acts on a membership before it is applied, and so perhaps before the roster is.
+        if self.address_of(member).is_none() {
+            self.learn(member, &node.addr);
+        }
         Peer { network: self.clone(), member }
     }
 }

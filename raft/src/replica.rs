@@ -9,7 +9,7 @@ use geminga_proto::{Error, Result};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ServerState, SnapshotPolicy};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{SetOnce, mpsc};
 use tokio::task::JoinSet;
 use tonic::service::Routes;
 
@@ -18,14 +18,22 @@ use crate::network::Network;
 use crate::pb::raft_server::RaftServer;
 use crate::service::RaftService;
 use crate::store::{self, Applied, LogStore, StateMachine};
-use crate::{DataDir, Metadata, NodeId, blocking, bootstrap, proposer, reader, session};
+use crate::{
+    DataDir, Metadata, NodeId, StallWatch, blocking, bootstrap, greeting, is_damage, proposer,
+    reader, session, starts, voters,
+};
 
+const STORE: &str = "metadata";
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct ReplicaConfig {
-    /// Every node's peer address, this one's included.
+    /// This node's peer address.
+    pub address: String,
+    /// The founders' peer addresses, this node's included. Empty for a node that only joins.
     pub peers: BTreeMap<NodeId, String>,
+    /// The peer address of any member.
+    pub join: Option<String>,
     /// How long a node may be silent before its session is ended.
     pub session_timeout: Duration,
     /// An election starts about three times this long after the leader falls silent. A vote, with
@@ -43,30 +51,43 @@ pub(crate) struct Shared {
     pub network: Arc<Network>,
     /// Set once the peers have had their chance to object to this node.
     pub consensus: OnceLock<Arc<Consensus>>,
+    /// Set once this node has joined.
+    pub metadata: OnceLock<Metadata>,
+    /// The address of a member that expects this node, which knows no other, to be in its cluster.
+    pub claimed_by: Mutex<Option<String>>,
 }
 
 pub struct Replica {
     shared: Arc<Shared>,
     stores: Mutex<Option<(LogStore, StateMachine)>>,
     tasks: Mutex<JoinSet<()>>,
+    syncs: StallWatch,
+    removed: Arc<SetOnce<Result<()>>>,
 }
 
 impl Replica {
     /// Loads the replica from `dir`. It takes no part in Raft until [`Self::join`].
     pub async fn open(dir: Arc<DataDir>, config: ReplicaConfig) -> Result<Self> {
-        let opening = dir.clone();
-        let (log, machine) = blocking(move || {
-            let path = opening.store("metadata")?;
-            store::open(&path)
-                .map_err(|error| Error::corrupt(format!("{}: {error}", path.display())))
-        })
-        .await?;
+        let syncs = StallWatch::default();
+        let (opening, watch) = (dir.clone(), syncs.clone());
+        let (log, machine) = blocking(move || open_store(&opening, &watch)).await?;
         let applied = machine.applied.clone();
-        let network = Arc::new(Network::new(dir.clone(), applied.clone(), &config.peers)?);
+        let network = Arc::new(Network::new(dir.clone(), applied.clone(), config.peers.clone()));
+        let (consensus, metadata, claimed_by) = Default::default();
         Ok(Self {
-            shared: Arc::new(Shared { dir, config, applied, network, consensus: OnceLock::new() }),
+            shared: Arc::new(Shared {
+                dir,
+                config,
+                applied,
+                network,
+                consensus,
+                metadata,
+                claimed_by,
+            }),
             stores: Mutex::new(Some((log, machine))),
             tasks: Mutex::default(),
+            syncs,
+            removed: Arc::default(),
         })
     }
 
@@ -76,14 +97,14 @@ impl Replica {
         Routes::new(service.max_decoding_message_size(MAX_FRAME_BYTES))
     }
 
-    /// Founds or rejoins the cluster, and waits until this replica has caught up with it.
+    /// Founds, joins or rejoins the cluster, and waits until this replica has caught up with it.
     ///
     /// # Panics
     /// If called twice.
     pub async fn join(&self) -> Result<Metadata> {
         let shared = &*self.shared;
         // Before casting any vote, in case this directory is foreign or an older copy.
-        bootstrap::greet(shared).await?;
+        greeting::check(shared, &greeting::greet(shared, greeting::leads(shared)).await)?;
         let consensus = self.start_raft().await?;
         let (writes, queue) = mpsc::channel(proposer::QUEUE_LENGTH);
         self.tasks.lock().spawn(proposer::run(consensus.clone(), queue));
@@ -95,7 +116,8 @@ impl Replica {
             let me = shared.dir.recipient().expect("a node that follows a leader has a cluster");
             let metadata =
                 Metadata { consensus: consensus.clone(), writes, reads, me: Arc::new(me) };
-            bootstrap::register_start(&metadata).await.map(|()| metadata)
+            starts::register_start(&metadata).await?;
+            bootstrap::take_seat(shared, &metadata).await.map(|()| metadata)
         };
         let metadata = tokio::select! {
             metadata = register => metadata?,
@@ -106,7 +128,21 @@ impl Replica {
         _ = consensus.raft.trigger().snapshot().await;
         let timeout = shared.config.session_timeout;
         self.tasks.lock().spawn(session::expire_silent_sessions(metadata.clone(), timeout));
-        Ok(metadata)
+        self.tasks.lock().spawn(voters::follow_roster(metadata.clone()));
+        let stay = bootstrap::stay_in_touch(self.shared.clone(), metadata.clone());
+        let removed = self.removed.clone();
+        self.tasks.lock().spawn(async move { drop(removed.set(stay.await)) });
+        Ok(shared.metadata.get_or_init(|| metadata).clone())
+    }
+
+    /// Returns once this node has left the cluster for good, or fails if it must not go on.
+    pub async fn removal(&self) -> Result<()> {
+        self.removed.wait().await.clone()
+    }
+
+    /// Returns if a sync takes `limit`.
+    pub async fn stalled(&self, limit: Duration) {
+        self.syncs.stalled(limit).await;
     }
 
     async fn start_raft(&self) -> Result<Arc<Consensus>> {
@@ -180,7 +216,9 @@ impl Replica {
             let metrics = metrics.borrow_watched();
             let last_heard = |voter| metrics.heartbeat.as_ref()?.get(&voter).copied()?;
             (metrics.replication.iter().flatten())
-                .filter(|&(&voter, _)| voter != me)
+                .filter(|&(&voter, _)| {
+                    voter != me && metrics.membership_config.voter_ids().any(|it| it == voter)
+                })
                 .max_by_key(|&(&voter, &matched)| (matched, last_heard(voter)))
                 .map(|(&voter, _)| voter)
         };
@@ -199,6 +237,20 @@ impl Replica {
         if let Some(consensus) = self.shared.consensus.get() {
             _ = consensus.raft.shutdown().await;
         }
+    }
+}
+
+/// Blocks.
+fn open_store(dir: &DataDir, syncs: &StallWatch) -> Result<(LogStore, StateMachine)> {
+    dir.renew_stale_store(STORE, |path| store::open(path, true, syncs.clone()).map(drop))?;
+    let path = dir.store(STORE)?;
+    match store::open(&path, dir.recipient().is_none(), syncs.clone()) {
+        // It takes two others to make a quorum that can admit this node again.
+        Err(error) if is_damage(&error) && dir.known_peers().len() >= 2 => {
+            tracing::error!(%error, "the metadata store is damaged; rejoining as a new member");
+            dir.reincarnate().and_then(|()| open_store(dir, syncs))
+        }
+        opened => opened.map_err(|error| Error::corrupt(format!("{}: {error}", path.display()))),
     }
 }
 

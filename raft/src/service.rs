@@ -17,13 +17,20 @@ use crate::convert::LogId;
 use crate::pb::append_reply::Reply;
 use crate::replica::Shared;
 use crate::state::PROGRESS_ROW;
-use crate::{Recipient, blocking, bootstrap, pb};
+use crate::{Metadata, Recipient, admission, blocking, greeting, pb, starts};
 
 type Answer<T> = Result<Response<T>, Status>;
 
 pub struct RaftService(pub Arc<Shared>);
 
 impl RaftService {
+    fn metadata(&self) -> Result<&Metadata> {
+        self.0
+            .metadata
+            .get()
+            .ok_or_else(|| Error::unavailable("that node has not joined a cluster yet"))
+    }
+
     /// Lets in a request that is addressed to this member.
     async fn admit(&self, headers: &MetadataMap) -> Result<&Consensus> {
         let consensus = self.0.consensus.get().ok_or_else(|| Error::unavailable("starting"))?;
@@ -44,8 +51,19 @@ impl RaftService {
 #[tonic::async_trait]
 impl pb::raft_server::Raft for RaftService {
     async fn hello(&self, request: Request<pb::HelloRequest>) -> Answer<pb::HelloReply> {
-        let caller = request.into_inner().from.unwrap_or_default();
-        Ok(Response::new(bootstrap::introduce(&self.0, caller.into())?))
+        Ok(Response::new(greeting::answer(&self.0, request.into_inner())?))
+    }
+
+    async fn reserve_id(
+        &self,
+        request: Request<pb::ReserveIdRequest>,
+    ) -> Answer<pb::ReserveIdReply> {
+        let node = admission::reserve_id(self.metadata()?, &request.get_ref().address).await?;
+        Ok(Response::new(pb::ReserveIdReply { node }))
+    }
+
+    async fn join(&self, request: Request<pb::JoinRequest>) -> Answer<pb::JoinReply> {
+        Ok(Response::new(admission::admit(&self.0, self.metadata()?, request.into_inner()).await?))
     }
 
     async fn append(&self, request: Request<pb::AppendRequest>) -> Answer<pb::AppendReply> {
@@ -69,7 +87,7 @@ impl pb::raft_server::Raft for RaftService {
 
     async fn vote(&self, request: Request<pb::VoteRequest>) -> Answer<pb::VoteReply> {
         let raft = &self.admit(request.metadata()).await?.raft;
-        bootstrap::check_vote(&self.0, request.get_ref())?;
+        starts::check_vote(&self.0, request.get_ref())?;
         let pb::VoteRequest { ballot, last_log_id, leadership_transfer, pre_vote, .. } =
             request.into_inner();
         let request = VoteRequest {

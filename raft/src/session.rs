@@ -31,6 +31,11 @@ impl Txn {
     pub fn if_session(self, session: SessionId) -> Self {
         self.if_version(key(session.node), session.version)
     }
+
+    /// Ends whichever session the node has.
+    pub(crate) fn end_session_of(self, node: NodeId) -> Self {
+        self.delete(key(node))
+    }
 }
 
 impl Metadata {
@@ -38,6 +43,10 @@ impl Metadata {
     pub fn session_data(&self, session: SessionId) -> Option<Bytes> {
         let record = self.get(&key(session.node))?;
         (record.stat.version == session.version).then_some(record.value)
+    }
+
+    pub fn session_of(&self, node: NodeId) -> Option<SessionId> {
+        self.get(&key(node)).map(|record| SessionId { node, version: record.stat.version })
     }
 
     pub fn live_sessions(&self) -> Vec<(SessionId, Bytes)> {

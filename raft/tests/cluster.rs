@@ -23,8 +23,10 @@ async fn start_three() -> Vec<Node> {
     let listeners = try_join_all((0..3).map(|_| TcpListener::bind("127.0.0.1:0"))).await.unwrap();
     let peers: BTreeMap<_, _> =
         (1..).zip(&listeners).map(|(id, l)| (id, l.local_addr().unwrap().to_string())).collect();
-    let config = ReplicaConfig {
-        peers,
+    let config = |id| ReplicaConfig {
+        address: peers[&id].clone(),
+        peers: peers.clone(),
+        join: None,
         session_timeout: Duration::from_secs(2),
         election_timeout: Duration::from_millis(300),
         snapshot_interval: 1000,
@@ -32,7 +34,7 @@ async fn start_three() -> Vec<Node> {
     join_all((1..).zip(listeners).map(async |(id, listener)| {
         let temp = tempfile::tempdir().unwrap();
         let dir = Arc::new(DataDir::open(temp.path(), id).unwrap());
-        let replica = Replica::open(dir, config.clone()).await.unwrap();
+        let replica = Replica::open(dir, config(id)).await.unwrap();
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
         let server =
             transport::server().add_routes(replica.service()).serve_with_incoming(incoming);

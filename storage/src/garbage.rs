@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use geminga_proto::{Error, Result};
-use geminga_raft::{MemberId, Metadata, Txn};
+use geminga_raft::{MemberId, Metadata, NodeId, Txn};
 
 use crate::bookie::{Op, Request};
 use crate::{Bookie, LedgerId};
@@ -13,27 +13,34 @@ const NOTES_PER_ROUND: usize = 512;
 /// Lets deletions gather, so that a file is compacted once rather than after each.
 const ROUND_PAUSE: Duration = Duration::from_secs(1);
 
-fn prefix(member: MemberId) -> String {
-    format!("/garbage/{member}/")
+/// By node, since a new incarnation may have kept the journal of the last.
+pub fn prefix(node: NodeId) -> String {
+    format!("/garbage/{node}/")
 }
 
 /// Adds the notes that tell `ensemble` to delete `ledger`.
 pub fn discard(txn: Txn, ledger: LedgerId, ensemble: &[MemberId]) -> Txn {
-    ensemble.iter().fold(txn, |txn, &member| txn.put(format!("{}{ledger}", prefix(member)), []))
+    ensemble
+        .iter()
+        .fold(txn, |txn, &member| txn.put(format!("{}{ledger}", prefix(member.node)), []))
 }
 
 /// Acts on this member's notes as they appear.
-pub async fn collect(metadata: Metadata, bookie: Bookie) {
-    let prefix = prefix(metadata.me().member);
+pub async fn collect(metadata: &Metadata, bookie: &Bookie) {
+    let prefix = prefix(metadata.me().member.node);
+    let mut fullness = bookie.watch_fullness();
     loop {
         let mut notes = metadata.watch(&prefix);
-        if let Err(error) = delete_noted(&metadata, &bookie, &prefix).await {
+        if let Err(error) = delete_noted(metadata, bookie, &prefix).await {
             tracing::error!(%error, "cannot delete ledgers");
         }
         if let Err(error) = bookie.compact().await {
             tracing::error!(%error, "cannot compact the journal");
         }
-        notes.next().await;
+        tokio::select! {
+            _ = notes.next() => {}
+            _ = fullness.changed() => {}
+        }
         tokio::time::sleep(ROUND_PAUSE).await;
     }
 }

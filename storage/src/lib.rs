@@ -2,19 +2,24 @@
 //!
 //! A [`Bookie`] keeps this node's copies of ledgers. A ledger has one writer and a fixed ensemble
 //! of bookies. A [`Log`] is a chain of ledgers, and is what the rest of the node writes to.
+//! Repair keeps every ledger at its full number of copies.
 
 mod bookie;
 mod garbage;
 mod ledger;
 mod link;
 mod log;
+mod peers;
+mod repair;
 mod service;
 #[cfg(test)]
 mod simulation;
 mod storage;
 
-pub use bookie::Bookie;
+pub use bookie::{Bookie, DiskUsage, make_room_to_start};
 pub use log::{Ledger, Log, LogView, Rollover};
+pub use peers::can_confirm_with;
+pub use repair::RepairConfig;
 pub use service::BookieService;
 pub use storage::Storage;
 

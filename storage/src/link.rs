@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
 use geminga_proto::transport::{self, FRAME_TARGET_BYTES, MAX_FRAME_BYTES};
 use geminga_proto::{Error, Result};
-use geminga_raft::Recipient;
+use geminga_raft::{MemberId, Metadata, Recipient};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -39,8 +39,11 @@ enum Route {
 
 struct Remote {
     recipient: Recipient,
-    client: BookieClient<Channel>,
+    metadata: Metadata,
+    /// With the address that it dials.
+    client: Mutex<Option<(String, BookieClient<Channel>)>>,
     is_up: AtomicBool,
+    is_full: AtomicBool,
     /// Absent between connection attempts.
     stream: Mutex<Option<Stream>>,
 }
@@ -56,16 +59,23 @@ impl Link {
         Self { buffer: Arc::new(Semaphore::new(BUFFER_BYTES)), route: Route::Local(bookie) }
     }
 
-    pub fn remote(recipient: Recipient, address: &str) -> Result<Self> {
-        let client = BookieClient::new(transport::endpoint(address)?.connect_lazy())
-            .max_decoding_message_size(MAX_FRAME_BYTES);
-        let remote =
-            Arc::new(Remote { recipient, client, is_up: false.into(), stream: Mutex::default() });
+    pub fn remote(metadata: Metadata, member: MemberId) -> Self {
+        let recipient = Recipient { member, ..metadata.me().clone() };
+        let (client, is_up, is_full, stream) = Default::default();
+        let remote = Arc::new(Remote { recipient, metadata, client, is_up, is_full, stream });
         let _task = AbortOnDropHandle::new(tokio::spawn(remote.clone().stay_connected()));
-        Ok(Self {
+        Self {
             buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
             route: Route::Remote { remote, _task },
-        })
+        }
+    }
+
+    /// Whether its disk was down to the reserve when last heard from.
+    pub fn is_full(&self) -> bool {
+        match &self.route {
+            Route::Local(bookie) => bookie.disk_usage().is_full,
+            Route::Remote { remote, .. } => remote.is_full.load(Ordering::Relaxed),
+        }
     }
 
     pub fn is_up(&self) -> bool {
@@ -104,7 +114,7 @@ impl Link {
             Route::Remote { remote, .. } => remote,
         };
         let request = pb::ReadRequest { ledger, first: range.start, end: range.end };
-        let mut client = remote.client.clone();
+        let mut client = remote.client()?;
         Ok(in_time(client.read(remote.recipient.request(request))).await?.entries)
     }
 
@@ -114,7 +124,7 @@ impl Link {
             Route::Remote { remote, .. } => remote,
         };
         let request = remote.recipient.request(pb::LengthRequest { ledger });
-        Ok(in_time(remote.client.clone().length(request)).await?.length)
+        Ok(in_time(remote.client()?.length(request)).await?.length)
     }
 }
 
@@ -126,6 +136,17 @@ async fn in_time<T>(
 }
 
 impl Remote {
+    fn client(&self) -> Result<BookieClient<Channel>> {
+        let address = self.metadata.peer_address(self.recipient.member);
+        let address = address.ok_or_else(|| Error::unavailable("it has no known address"))?;
+        let mut known = self.client.lock();
+        if let Some((_, client)) = known.as_ref().filter(|(dialled, _)| *dialled == address) {
+            return Ok(client.clone());
+        }
+        let client = BookieClient::new(transport::endpoint(&address)?.connect_lazy());
+        Ok(known.insert((address, client.max_decoding_message_size(MAX_FRAME_BYTES))).1.clone())
+    }
+
     async fn stay_connected(self: Arc<Self>) {
         loop {
             let Err(error) = self.run_stream().await;
@@ -134,6 +155,7 @@ impl Remote {
             if self.is_up.swap(false, Ordering::Relaxed) {
                 tracing::warn!(node = self.recipient.member.node, %error, "lost a bookie");
             }
+            self.metadata.look_for(self.recipient.member);
             tokio::time::sleep(RECONNECT_PAUSE).await;
         }
     }
@@ -142,11 +164,12 @@ impl Remote {
         let (outgoing, queue) = mpsc::unbounded_channel();
         *self.stream.lock() = Some(Stream { outgoing, waiting: VecDeque::new() });
         let request = self.recipient.request(gather(queue));
-        let mut replies = self.client.clone().write(request).boxed().await?.into_inner();
+        let mut replies = self.client()?.write(request).boxed().await?.into_inner();
         self.is_up.store(true, Ordering::Relaxed);
         tracing::info!(node = self.recipient.member.node, "connected to a bookie");
 
-        while let Some(pb::Replies { replies }) = replies.message().await? {
+        while let Some(pb::Replies { replies, is_full }) = replies.message().await? {
+            self.is_full.store(is_full, Ordering::Relaxed);
             let mut stream = self.stream.lock();
             let waiting = &mut stream.as_mut().expect("only this task removes the stream").waiting;
             for reply in replies {

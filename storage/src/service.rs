@@ -9,6 +9,7 @@ use geminga_proto::{Error, ErrorKind, Result};
 use geminga_raft::Recipient;
 use tokio::sync::{Semaphore, SetOnce, mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
+
 use tonic::metadata::MetadataMap;
 use tonic::service::Routes;
 use tonic::{Response, Status, Streaming};
@@ -62,19 +63,31 @@ impl pb::bookie_server::Bookie for BookieService {
     ) -> Result<Response<Self::WriteStream>, Status> {
         self.admit(request.metadata())?;
         let (sender, pending) = mpsc::channel(QUEUED_FRAMES);
-        let bookie = self.bookie.clone();
+        let (bookie, mut fullness) = (self.bookie.clone(), self.bookie.watch_fullness());
+        fullness.mark_changed();
         tokio::spawn(async move {
-            if let Err(error) = submit_writes(&bookie, request.into_inner(), &sender).await {
-                _ = sender.send(Err(error)).await;
+            let announce = async {
+                while fullness.changed().await.is_ok() && sender.send(Ok(Vec::new())).await.is_ok()
+                {
+                }
+            };
+            tokio::select! {
+                outcome = submit_writes(&bookie, request.into_inner(), &sender) => if let Err(error) = outcome {
+                    _ = sender.send(Err(error)).await;
+                },
+                () = announce => {}
             }
         });
+        let usage = self.bookie.watch_fullness();
         let replies = ReceiverStream::new(pending).then(|frame: Pending| async move {
             let mut replies = Vec::new();
             for reply in frame? {
                 replies.push(reply.await.map_err(|_| Error::unavailable("it has stopped"))?.into());
             }
-            Ok(pb::Replies { replies })
+            Ok::<_, Status>(replies)
         });
+        let replies = replies
+            .map(move |it| Ok(pb::Replies { replies: it?, is_full: usage.borrow().is_full }));
         Ok(Response::new(replies.boxed()))
     }
 

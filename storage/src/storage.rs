@@ -1,88 +1,122 @@
 //! The cluster's bookies, as seen from this node.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use geminga_proto::{Error, ErrorKind, Result};
-use geminga_raft::{MemberId, Metadata, NodeId, Recipient};
-use tokio_util::task::AbortOnDropHandle;
+use geminga_raft::{MemberId, Metadata, NodeId};
+use parking_lot::RwLock;
 
 use crate::bookie::{Refusal, Reply, Request};
-use crate::link::Link;
-use crate::{Bookie, LedgerId, garbage};
+use crate::peers::Peers;
+use crate::repair::{self, Census};
+use crate::{Bookie, DiskUsage, LedgerId, RepairConfig, garbage};
 
-const COPIES: usize = 3;
+const TENDING_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Storage(Arc<Shared>);
 
 struct Shared {
     metadata: Metadata,
-    links: BTreeMap<MemberId, Link>,
+    bookie: Bookie,
+    is_ledger_key: fn(&str) -> bool,
+    peers: RwLock<Arc<Peers>>,
     /// Rotates ensembles over the members, when there are more than a ledger needs.
     rotation: AtomicUsize,
-    _collector: AbortOnDropHandle<()>,
+    census: Census,
 }
 
 impl Storage {
-    /// Connects to every member's bookie, and starts deleting what the metadata says is deleted.
-    pub fn start(
+    /// Connects to every member's bookie. `bookie` must answer nobody until this has returned.
+    ///
+    /// `is_ledger_key` picks the ledgers out of all keys, so that repair can find them.
+    pub async fn start(
         metadata: Metadata,
         bookie: Bookie,
-        peers: &BTreeMap<NodeId, String>,
+        is_ledger_key: fn(&str) -> bool,
     ) -> Result<Self> {
-        let me = metadata.me();
-        let connect = |(member, joined_at): (MemberId, String)| {
-            if member == me.member {
-                return Ok((member, Link::local(bookie.clone())));
+        repair::declare_damage(&metadata, &bookie).await?;
+        let peers = RwLock::new(Arc::new(Peers::default().renewed(&metadata, &bookie)));
+        let (rotation, census) = Default::default();
+        Ok(Self(Arc::new(Shared { metadata, bookie, is_ledger_key, peers, rotation, census })))
+    }
+
+    /// Follows the roster, watches the disk, deletes what is deleted and repairs the rest, for
+    /// as long as it is polled.
+    pub async fn maintain(self, config: RepairConfig) {
+        let follow_roster = async {
+            let mut rosters = self.metadata().watch_roster();
+            while rosters.changed().await.is_ok() {
+                self.peers();
             }
-            let address = peers.get(&member.node).unwrap_or(&joined_at);
-            Ok((member, Link::remote(Recipient { member, ..me.clone() }, address)?))
         };
-        let links = metadata.members().into_iter().map(connect).collect::<Result<_>>()?;
-        let collector = tokio::spawn(garbage::collect(metadata.clone(), bookie));
-        let _collector = AbortOnDropHandle::new(collector);
-        Ok(Self(Arc::new(Shared { metadata, links, rotation: 0.into(), _collector })))
+        let tend = async {
+            loop {
+                self.census().forget_closed(self.metadata());
+                if let Err(error) = self.bookie().tend_space().await {
+                    tracing::warn!(%error, "cannot hold disk space in reserve");
+                }
+                tokio::time::sleep(TENDING_INTERVAL).await;
+            }
+        };
+        let collect = garbage::collect(self.metadata(), self.bookie());
+        tokio::join!(follow_roster, tend, collect, repair::run(&self, config));
     }
 
     /// Whether this node has a working stream to the node's bookie.
     pub fn is_connected(&self, node: NodeId) -> bool {
-        self.0.links.iter().any(|(member, link)| member.node == node && link.is_up())
+        self.peers().is_connected(node)
     }
 
     /// Whether enough bookies are within reach for a new ledger to confirm entries.
     pub fn has_quorum(&self) -> bool {
-        let keeping_up = self.0.links.values().filter(|link| link.is_keeping_up()).count();
-        keeping_up >= ack_quorum(self.0.links.len().min(COPIES))
+        self.peers().has_quorum()
+    }
+
+    /// Fails if full disks leave no room for messages. Logs still take entries, from the reserve.
+    pub fn check_room(&self) -> Result<()> {
+        self.peers().check_room()
+    }
+
+    pub fn disk_usage(&self) -> DiskUsage {
+        self.bookie().disk_usage()
     }
 
     pub(crate) fn metadata(&self) -> &Metadata {
         &self.0.metadata
     }
 
-    pub(crate) fn is_keeping_up(&self, member: MemberId) -> bool {
-        self.0.links.get(&member).is_some_and(Link::is_keeping_up)
+    pub(crate) fn bookie(&self) -> &Bookie {
+        &self.0.bookie
     }
 
-    /// This node and the healthiest others. A member that is down is named if there is no other,
-    /// so that it has a place to be repaired into.
-    pub(crate) fn choose_ensemble(&self) -> Vec<MemberId> {
-        let mut members: Vec<_> = self.0.links.keys().copied().collect();
-        let turn = self.0.rotation.fetch_add(1, Ordering::Relaxed) % members.len();
-        members.rotate_left(turn);
-        self.sort_nearest_first(&mut members);
-        members.truncate(COPIES);
-        members
+    pub(crate) fn census(&self) -> &Census {
+        &self.0.census
     }
 
-    fn sort_nearest_first(&self, members: &mut [MemberId]) {
-        let me = self.metadata().me().member;
-        members.sort_by_cached_key(|&member| (member != me, !self.is_keeping_up(member)));
+    pub(crate) fn is_ledger_key(&self, key: &str) -> bool {
+        (self.0.is_ledger_key)(key)
+    }
+
+    /// For the roster as the local replica has it now.
+    pub(crate) fn peers(&self) -> Arc<Peers> {
+        let peers = self.0.peers.read().clone();
+        if peers.roster.version == self.metadata().roster().version {
+            return peers;
+        }
+        let mut peers = self.0.peers.write();
+        *peers = Arc::new(peers.renewed(self.metadata(), self.bookie()));
+        peers.clone()
+    }
+
+    pub(crate) fn next_turn(&self) -> usize {
+        self.0.rotation.fetch_add(1, Ordering::Relaxed)
     }
 
     /// Sends now, not when polled.
@@ -91,7 +125,7 @@ impl Storage {
         member: MemberId,
         request: Request,
     ) -> impl Future<Output = Reply> + use<> {
-        let reply = self.0.links.get(&member).map(|link| link.send(request));
+        let reply = self.peers().links.get(&member).map(|link| link.send(request));
         async move { reply.ok_or(Refusal::Unreachable)?.await }
     }
 
@@ -102,7 +136,8 @@ impl Storage {
         ledger: LedgerId,
         needed: usize,
     ) -> Result<u64> {
-        let links = members.iter().filter_map(|member| self.0.links.get(member));
+        let peers = self.peers();
+        let links = members.iter().filter_map(|member| peers.links.get(member));
         let answers: FuturesUnordered<_> = links.map(|link| link.length(ledger)).collect();
         let lengths: Vec<_> =
             answers.filter_map(|it| std::future::ready(it.ok())).take(needed).collect().await;
@@ -118,15 +153,11 @@ impl Storage {
         ledger: LedgerId,
         range: Range<u64>,
     ) -> Result<Vec<Bytes>> {
-        let mut members = members.to_vec();
-        self.sort_nearest_first(&mut members);
+        let peers = self.peers();
         let (mut causes, mut may_recover) = (Vec::new(), false);
         for member in members {
-            let result = match self.0.links.get(&member) {
-                Some(link) => link.read(ledger, range.clone()).await,
-                None => Err(Error::new(ErrorKind::NotFound, "it has left the cluster")),
-            };
-            match result {
+            let Some(link) = peers.links.get(member) else { continue };
+            match link.read(ledger, range.clone()).await {
                 Ok(entries) => return Ok(entries),
                 Err(error) => {
                     may_recover |= error.is_retryable();
@@ -138,9 +169,4 @@ impl Storage {
         let message = format!("cannot read entry {ledger}:{} ({})", range.start, causes.join("; "));
         Err(Error::new(kind, message))
     }
-}
-
-/// A majority of the copies.
-pub(crate) fn ack_quorum(copies: usize) -> usize {
-    copies / 2 + 1
 }

@@ -259,7 +259,8 @@ impl Task {
         }
         // A name that is busy now was ours a moment ago, and may be again.
         if !error.is_retryable() && error.kind() != ErrorKind::Busy {
-            match self.is_attached {
+            // A full disk would refuse the rest too, one attachment at a time.
+            match self.is_attached && error.kind() != ErrorKind::DiskFull {
                 true => self.queue.refuse_oldest(&error),
                 false => self.queue.fail_all(&error),
             }

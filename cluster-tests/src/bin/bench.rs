@@ -1,8 +1,5 @@
 //! Measures a release build on three nodes of this machine. Usage: `bench PATH_TO_GEMINGA`.
 
-use std::time::{Duration, Instant};
-
-use geminga_client::Message;
 use geminga_cluster_tests::{Cluster, ClusterBuilder};
 use serde_json::Value;
 
@@ -41,21 +38,6 @@ async fn main() {
         runs.push((report, memory));
     }
     print_row("drain 1 KiB, acking each", runs);
-
-    println!("\n| what happens to the owner | gap in receipts, ms |\n|---|---|");
-    for fault in [Fault::Terminate, Fault::Kill, Fault::Pause] {
-        for leads in [false, true] {
-            let mut gaps = Vec::new();
-            for _ in 0..RUNS {
-                gaps.push(failover_gap(&binary, fault, leads).await.as_millis() as f64);
-            }
-            println!(
-                "| {fault:?}, as Raft {} | {} |",
-                if leads { "leader" } else { "follower" },
-                spread(gaps, 0)
-            );
-        }
-    }
 }
 
 /// `geminga perf`'s report, and the most memory that any node has used.
@@ -94,44 +76,4 @@ fn spread(mut values: Vec<f64>, digits: usize) -> String {
         }
         _ => "-".to_owned(),
     }
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Fault {
-    Terminate,
-    Kill,
-    Pause,
-}
-
-/// The longest wait for a receipt, with one message in flight, around a fault of the owner.
-async fn failover_gap(binary: &str, fault: Fault, leads: bool) -> Duration {
-    let mut cluster = ClusterBuilder::new(binary, 3).start().await;
-    let (client, leader) = (cluster.client().await, cluster.leader().await);
-    let mut topics = (0..).map(|number| format!("t{number}"));
-    let (producer, owner) = loop {
-        let topic = topics.next().unwrap_or_default();
-        let producer = client.producer(&topic).create().await.unwrap();
-        let owner = cluster.owner(&topic).await;
-        if (owner == leader) == leads {
-            break (producer, owner);
-        }
-    };
-    let publish = async {
-        let (started, mut longest) = (Instant::now(), Duration::ZERO);
-        while started.elapsed() < Duration::from_secs(2) {
-            let sent = Instant::now();
-            producer.send(Message::new(vec![0; 1024])).await.unwrap();
-            longest = longest.max(sent.elapsed());
-        }
-        longest
-    };
-    let strike = async {
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        match fault {
-            Fault::Terminate => assert!(cluster.terminate(owner).await.success()),
-            Fault::Kill => cluster.kill(owner),
-            Fault::Pause => cluster.pause(owner),
-        }
-    };
-    tokio::join!(publish, strike).0
 }

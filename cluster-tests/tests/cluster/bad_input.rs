@@ -21,12 +21,6 @@ async fn a_port_in_use_or_a_locked_or_foreign_directory_stops_the_node() {
 
     cluster.kill(1);
     assert_fails(serve(&cluster, 1, "data-1", &["--node-id", "2"]).await, 2, "belongs to node 1");
-    let peers = format!("1={}:6670,2={}:6670", cluster.ip(1), cluster.ip(2));
-    assert_fails(
-        serve(&cluster, 1, "data-1", &["--peers", &peers]).await,
-        2,
-        "cluster of nodes {1}",
-    );
 }
 
 #[tokio::test]
@@ -38,7 +32,7 @@ async fn a_directory_from_another_cluster_is_refused() {
     assert_fails(
         serve(&ours, 2, "theirs", &["--peers", &ours.peers()]).await,
         2,
-        "in --peers belongs to cluster",
+        ":6670 belongs to cluster",
     );
 }
 
@@ -50,12 +44,53 @@ async fn wrong_peers_are_named() {
         ("1=host".to_owned(), "expected ID=HOST:PORT"),
         (format!("1={one}:6670,3={one}:1"), "give --node-id"),
         (format!("2={two}:6670,3={one}:6670"), "but node 1 answers there"),
-        (format!("1={one}:6670,2={two}:6670"), "every node needs the same list"),
         (format!("1={one}:6660,2={two}:6670"), "not a peer port"),
         (format!("1={one}:8080,2={two}:6670"), "not a peer port"),
     ] {
         assert_fails(serve(&cluster, 2, "fresh", &["--peers", &peers]).await, 2, cause);
     }
+}
+
+#[tokio::test]
+async fn founders_must_agree_on_who_they_are() {
+    let mut cluster = nodes(3).build();
+    cluster.spawn(1);
+    let peers = format!("1={}:6670,2={}:6670", cluster.ip(1), cluster.ip(2));
+    // Whichever of the two sees it first says so.
+    let refused = async {
+        String::from_utf8(serve(&cluster, 2, "fresh", &["--peers", &peers]).await.stderr).unwrap()
+    };
+    let complaint = async || Some(cluster.log(1)).filter(|log| log.contains("error: "));
+    let said = tokio::select! {
+        said = refused => said,
+        said = eventually("node 1 to stop", complaint) => said,
+    };
+    assert!(said.contains("every node needs the same list"), "{said}");
+}
+
+#[tokio::test]
+async fn a_join_that_cannot_work_is_refused() {
+    let cluster = nodes(1).start().await;
+    let (peer, grpc) = (format!("{}:6670", cluster.ip(1)), cluster.url(1));
+    for (args, cause) in [
+        (&["--join", "host"][..], "expected HOST:PORT"),
+        (&["--join", &format!("{}:6670", cluster.ip(2))], "which is this node"),
+        (&["--join", &peer, "--peers", &cluster.peers()], "not both"),
+        (&["--join", &grpc], "not a peer port"),
+        (&["--join", &peer, "--node-id", "1"], "node 1 is running at"),
+    ] {
+        assert_fails(serve(&cluster, 2, "fresh", args).await, 2, cause);
+    }
+    assert_fails(
+        run(&mut cluster.command(&["cluster", "remove", "1"]), b"").await,
+        2,
+        "is the last node",
+    );
+    assert_fails(
+        run(&mut cluster.command(&["cluster", "remove", "7"]), b"").await,
+        1,
+        "there is no node 7",
+    );
 }
 
 #[tokio::test]

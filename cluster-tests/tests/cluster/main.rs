@@ -4,6 +4,7 @@ mod cli;
 mod disks;
 mod failover;
 mod grpc;
+mod healing;
 mod inactive;
 mod messaging;
 mod metadata;

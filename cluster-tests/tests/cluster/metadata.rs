@@ -128,7 +128,7 @@ async fn no_cluster_forms_until_every_listed_node_is_there() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_emptied_or_restored_directory_cannot_pose_as_the_node() {
+async fn an_older_copy_of_a_directory_cannot_pose_as_the_node() {
     let mut cluster = nodes(3).start().await;
     let admin = cluster.client().await.admin();
     admin.create_topic("t").await.unwrap();
@@ -141,12 +141,6 @@ async fn an_emptied_or_restored_directory_cannot_pose_as_the_node() {
     cluster.start(1).await;
     cluster.kill(1);
     std::fs::rename(&data, &current).unwrap();
-
-    cluster.spawn(1);
-    assert!(!cluster.exit_of(1).await.success());
-    assert!(cluster.log(1).contains("may not take its old place"));
-
-    std::fs::remove_dir_all(&data).unwrap();
     std::fs::rename(&copy, &data).unwrap();
     cluster.spawn(1);
     assert!(!cluster.exit_of(1).await.success());

@@ -4,13 +4,14 @@ mod admin;
 mod cache;
 mod catalog;
 mod group;
+mod handover;
 mod lifecycle;
 mod ownership;
 mod watchers;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -23,8 +24,9 @@ use tonic::transport::Channel;
 
 pub use admin::{Admin, FORWARDED_HEADER};
 pub use cache::Cache;
-pub use catalog::{Catalog, SegmentKey, Topic};
+pub use catalog::{Catalog, SegmentKey, Topic, is_ledger_key};
 pub use group::Membership;
+pub use handover::rebalance;
 pub use lifecycle::{close_idle_segments, sweep_closed_segments};
 pub use ownership::{Claim, LiveNode, Ownership};
 
@@ -53,8 +55,9 @@ pub struct Broker {
     /// It has been out of touch with the Raft leader for as long as a session lasts.
     pub is_cut_off: watch::Sender<bool>,
     pub unconfirmed_bytes: Arc<Semaphore>,
-    /// `None` once the node is shutting down.
-    loaded: Mutex<Option<HashMap<SegmentKey, WeakHandle>>>,
+    loaded: Mutex<HashMap<SegmentKey, WeakHandle>>,
+    /// It loads no more segments.
+    is_stopping: AtomicBool,
     next_number: AtomicU64,
     /// To other nodes' gRPC ports, for forwarding.
     channels: Mutex<HashMap<NodeId, (String, Channel)>>,
@@ -64,17 +67,18 @@ impl Broker {
     pub fn new(
         settings: Settings,
         info: NodeInfo,
-        peers: BTreeMap<NodeId, String>,
+
         metadata: Metadata,
         storage: Storage,
         session: Session,
     ) -> Self {
         Self {
             catalog: Catalog(metadata.clone()),
-            ownership: Ownership { metadata: metadata.clone(), storage: storage.clone(), peers },
+            ownership: Ownership { metadata: metadata.clone(), storage: storage.clone() },
             cache: Cache::new(settings.cache_bytes),
             unconfirmed_bytes: Arc::new(Semaphore::new(UNCONFIRMED_BYTES)),
-            loaded: Mutex::new(Some(HashMap::new())),
+            loaded: Mutex::default(),
+            is_stopping: AtomicBool::new(false),
             next_number: AtomicU64::new(0),
             watchers: Watchers::default(),
             is_cut_off: watch::Sender::new(false),
@@ -89,7 +93,7 @@ impl Broker {
 
     /// Says why the node cannot serve, if it cannot.
     pub fn readiness(&self) -> Result<()> {
-        let fault = if self.loaded.lock().is_none() {
+        let fault = if self.is_stopping.load(Ordering::Relaxed) {
             "the node is shutting down"
         } else if self.metadata.leader().is_none() {
             "the node is not in touch with a Raft leader"
@@ -195,7 +199,7 @@ impl Broker {
     }
 
     /// `None` for this node.
-    fn channel_to(&self, LiveNode { session, info }: LiveNode) -> Result<Option<Channel>> {
+    fn channel_to(&self, LiveNode { session, info, .. }: LiveNode) -> Result<Option<Channel>> {
         if session.node == self.metadata.me().member.node {
             return Ok(None);
         }
@@ -215,10 +219,12 @@ impl Broker {
     /// on the handle fails with the reason.
     pub fn segment(self: &Arc<Self>, key: &SegmentKey) -> Result<SegmentHandle> {
         let mut loaded = self.loaded.lock();
-        let loaded =
-            loaded.as_mut().ok_or_else(|| Error::unavailable("the node is shutting down"))?;
+
         if let Some(segment) = loaded.get(key).and_then(|known| known.upgrade(self)) {
             return Ok(segment);
+        }
+        if self.is_stopping.load(Ordering::Relaxed) {
+            return Err(Error::unavailable("the node is shutting down"));
         }
         let segment = SegmentHandle::start(self.clone(), key.clone());
         loaded.insert(key.clone(), segment.downgrade());
@@ -227,21 +233,20 @@ impl Broker {
 
     /// The segment's task, if it has one here.
     fn loaded_segment(self: &Arc<Self>, key: &SegmentKey) -> Option<SegmentHandle> {
-        self.loaded.lock().as_ref()?.get(key)?.upgrade(self)
+        self.loaded.lock().get(key)?.upgrade(self)
     }
 
     /// The segments loaded as of now. One that is closed before its turn is left out.
     pub fn loaded_segments(self: &Arc<Self>) -> impl Iterator<Item = SegmentHandle> + use<> {
-        let known: Vec<_> = self.loaded.lock().iter().flat_map(HashMap::values).cloned().collect();
+        let known: Vec<_> = self.loaded.lock().values().cloned().collect();
         let broker = self.clone();
         known.into_iter().filter_map(move |known| known.upgrade(&broker))
     }
 
     /// Called by a segment's task as it ends. By then another may have taken its place.
     pub fn forget_segment(&self, key: &SegmentKey, is_callers: impl Fn(&WeakHandle) -> bool) {
-        if let Some(loaded) =
-            self.loaded.lock().as_mut().filter(|loaded| loaded.get(key).is_some_and(is_callers))
-        {
+        let mut loaded = self.loaded.lock();
+        if loaded.get(key).is_some_and(is_callers) {
             loaded.remove(key);
             if loaded.len() < loaded.capacity() / 8 {
                 loaded.shrink_to_fit();
@@ -254,20 +259,17 @@ impl Broker {
         self.next_number.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Closes every segment, then ends the session.
-    pub async fn hand_over(self: &Arc<Self>) -> Result<()> {
-        let loaded = self.loaded.lock().take().unwrap_or_default();
-        let closes = loaded
-            .values()
-            .filter_map(|known| known.upgrade(self))
-            .map(async |segment| segment.unload().await);
-        // A segment that fails to close is recovered by its next owner.
-        futures::future::join_all(closes).await;
-        self.session.close().await
-    }
-
-    pub fn record_metrics(&self) {
-        let loaded = self.loaded.lock().as_ref().map_or(0, HashMap::len);
+    pub async fn record_metrics(&self) {
+        if let Ok(count) = self.storage.under_replicated_on_record().await {
+            let count = count + self.storage.under_replicated_here();
+            metrics::gauge!("geminga_under_replicated_ledgers").set(count as f64);
+        }
+        let disk = self.storage.disk_usage();
+        metrics::gauge!("geminga_disk_free_bytes").set(disk.free_bytes as f64);
+        metrics::gauge!("geminga_disk_total_bytes").set(disk.total_bytes as f64);
+        metrics::gauge!("geminga_disk_full").set(u8::from(disk.is_full));
+        metrics::gauge!("geminga_ready").set(u8::from(self.readiness().is_ok()));
+        let loaded = self.loaded.lock().len();
         let unconfirmed = UNCONFIRMED_BYTES - self.unconfirmed_bytes.available_permits();
         metrics::gauge!("geminga_loaded_topics").set(loaded as f64);
         metrics::gauge!("geminga_cache_bytes").set(self.cache.bytes() as f64);

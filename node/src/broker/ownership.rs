@@ -1,13 +1,12 @@
 //! Who serves each segment. An ownership record names a session, and lapses with it.
 
-use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::time::Duration;
 
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Result};
-use geminga_raft::{Metadata, NodeId, Record, SessionId, Txn};
+use geminga_raft::{Metadata, NodeId, Record, Seat, SessionId, Txn};
 use geminga_storage::Storage;
 use tokio::net::TcpStream;
 
@@ -21,6 +20,8 @@ const PROBE_TIMEOUT: Duration = Duration::from_millis(100);
 pub struct LiveNode {
     pub session: SessionId,
     pub info: NodeInfo,
+    /// It is neither leaving the cluster nor shutting down.
+    pub takes_topics: bool,
 }
 
 /// The outcome of taking a segment.
@@ -35,14 +36,31 @@ pub struct Claim {
 pub struct Ownership {
     pub metadata: Metadata,
     pub storage: Storage,
-    pub peers: BTreeMap<NodeId, String>,
+}
+
+/// It counts if it is newer than the node's session.
+fn stopping_key(node: NodeId) -> String {
+    format!("/stopping/{node}")
 }
 
 impl Ownership {
     pub fn live_nodes(&self) -> Result<Vec<LiveNode>> {
         (self.metadata.live_sessions().into_iter())
-            .map(|(session, data)| Ok(LiveNode { session, info: NodeInfo::from_stored(&data)? }))
+            .map(|(session, data)| self.describe(session, &data))
             .collect()
+    }
+
+    fn describe(&self, session: SessionId, data: &[u8]) -> Result<LiveNode> {
+        let notice = self.metadata.get(&stopping_key(session.node));
+        let takes_topics = notice.is_none_or(|notice| notice.stat.version < session.version)
+            && self.metadata.roster().node(session.node).is_some_and(Seat::is_active);
+        Ok(LiveNode { session, info: NodeInfo::from_stored(data)?, takes_topics })
+    }
+
+    /// Has segments without an owner go to other nodes, for the rest of this node's session.
+    pub async fn announce_stop(&self) -> Result<()> {
+        let key = stopping_key(self.metadata.me().member.node);
+        self.metadata.commit(Txn::new().put(key, [])).await.map(drop)
     }
 
     /// The segment's owner, by the local replica.
@@ -55,7 +73,7 @@ impl Ownership {
         let records::Owner { node, session } = Versioned::from_stored(&record.value)?;
         let session = SessionId { node, version: session };
         let Some(data) = self.metadata.session_data(session) else { return Ok(None) };
-        Ok(Some(LiveNode { session, info: NodeInfo::from_stored(&data)? }))
+        self.describe(session, &data).map(Some)
     }
 
     /// The owner, or else the node that should become it. Nothing is recorded until that node is
@@ -87,14 +105,21 @@ impl Ownership {
             // Not by its scheme, which a migration changes.
             (segment.topic.namespace(), segment.topic.local(), segment.id, candidate.session.node)
                 .hash(&mut hasher);
-            (self.storage.is_connected(candidate.session.node), hasher.finish())
+            (
+                self.storage.is_connected(candidate.session.node),
+                candidate.takes_topics,
+                hasher.finish(),
+            )
         };
         nodes.iter().max_by_key(rank)
     }
 
     async fn refuses_connections(&self, node: NodeId) -> bool {
-        let Some(address) = self.peers.get(&node).filter(|_| !self.storage.is_connected(node))
-        else {
+        if self.storage.is_connected(node) {
+            return false;
+        }
+        let seat = self.metadata.roster().node(node).map(|seat| seat.member);
+        let Some(address) = seat.and_then(|member| self.metadata.peer_address(member)) else {
             return false;
         };
         let probe = tokio::time::timeout(PROBE_TIMEOUT, TcpStream::connect(address)).await;

@@ -40,7 +40,7 @@ enum Command {
     Topics(admin::Scoped<admin::Topics>),
     /// Manage scalable topics, and migrate to them
     ScalableTopics(admin::Scoped<admin::ScalableTopics>),
-    /// Inspect the cluster
+    /// Inspect the cluster, and remove nodes
     Cluster(admin::Scoped<admin::Cluster>),
     /// Measure throughput and latency
     #[command(subcommand)]

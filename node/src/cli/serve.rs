@@ -18,12 +18,15 @@ pub struct Serve {
     /// The host that clients are told to dial [default: this node's in --peers, else --bind]
     #[arg(long, value_name = "HOST")]
     advertise: Option<String>,
-    /// This node's number [default: the one in --peers at this host, else 1]
+    /// This node's number [default: the one in --peers at this host, a free one with --join, else 1]
     #[arg(long, value_name = "N")]
     node_id: Option<String>,
-    /// Every node of the cluster, the same on each [default: this node alone]
+    /// The nodes that found the cluster, the same on each [default: this node alone]
     #[arg(long, value_name = "1=HOST:6670,2=HOST:6670,...")]
     peers: Option<String>,
+    /// The peer address of any node of a running cluster, to become one more
+    #[arg(long, value_name = "HOST:6670")]
+    join: Option<String>,
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -40,6 +43,7 @@ impl Serve {
             ("--advertise", "listen.advertise", self.advertise),
             ("--node-id", "node.id", self.node_id),
             ("--peers", "cluster.peers", self.peers),
+            ("--join", "cluster.join", self.join),
         ];
         let mut flags: Vec<_> = (shorthands.into_iter())
             .filter_map(|(flag, key, value)| Some((flag, key.to_owned(), value?)))

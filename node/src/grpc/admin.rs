@@ -25,6 +25,7 @@ macro_rules! delegate {
 
 delegate! {
     get_cluster_status(Empty) -> ClusterStatus;
+    remove_node(RemoveNodeRequest) -> Empty;
     list_tenants(Empty) -> Names;
     get_tenant(TenantRequest) -> Tenant;
     create_tenant(PutTenantRequest) -> Empty;

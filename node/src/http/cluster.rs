@@ -1,7 +1,7 @@
 //! Routes for the cluster and its tenants.
 
 use axum::Json;
-use axum::extract::Path;
+use axum::extract::{Path, Query};
 use geminga_proto::v1::{self, Empty};
 use geminga_proto::{Error, ErrorKind, Result, build};
 use serde::{Deserialize, Serialize};
@@ -11,12 +11,15 @@ use utoipa_axum::routes;
 
 use super::Node;
 use super::reply::{Body, Done, Refusal, Reply, done};
+use super::topics::Force;
 use crate::broker::Admin;
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
         .routes(routes!(list_clusters))
         .routes(routes!(create_cluster))
+        .routes(routes!(cluster_status))
+        .routes(routes!(remove_node))
         .routes(routes!(health))
         .routes(routes!(list_brokers))
         .routes(routes!(list_tenants))
@@ -46,6 +49,21 @@ async fn create_cluster(admin: Admin, Path(cluster): Path<String>) -> Done {
     Err(Error::new(ErrorKind::AlreadyExists, "the cluster already exists").into())
 }
 
+#[utoipa::path(get, path = "/cluster/status", responses((status = 200, body = v1::ClusterStatus)))]
+async fn cluster_status(admin: Admin) -> Reply<v1::ClusterStatus> {
+    Ok(Json(admin.get_cluster_status(Empty {}).await?))
+}
+
+/// Starts moving the node's topics and ledgers to the others.
+#[utoipa::path(delete, path = "/cluster/nodes/{node}", params(Force), responses((status = 204), (status = 404), (status = 412)))]
+async fn remove_node(
+    admin: Admin,
+    Path(node): Path<u64>,
+    Query(Force { force }): Query<Force>,
+) -> Done {
+    done(admin.remove_node(v1::RemoveNodeRequest { node, force }).await)
+}
+
 #[utoipa::path(get, path = "/brokers/health", responses((status = 200, body = String), (status = 503)))]
 async fn health(admin: Admin) -> Result<&'static str, Refusal> {
     Ok(admin.broker.readiness().map(|()| "ok")?)
@@ -55,8 +73,9 @@ async fn health(admin: Admin) -> Result<&'static str, Refusal> {
 #[utoipa::path(get, path = "/brokers/{cluster}", responses((status = 200, body = Vec<String>)))]
 async fn list_brokers(admin: Admin, Path(cluster): Path<String>) -> Reply<Vec<String>> {
     check_clusters(&admin, &[cluster]).map_err(|error| Error::not_found(error.to_string()))?;
-    let nodes = admin.get_cluster_status(Empty {}).await?.nodes.into_iter();
-    Ok(Json(nodes.filter(|node| node.live).map(|node| node.http_address).collect()))
+    Ok(Json(
+        admin.broker.ownership.live_nodes()?.into_iter().map(|it| it.info.http_address).collect(),
+    ))
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]

@@ -39,6 +39,17 @@ const NODE_SERIES: &[(&str, &str)] = &[
     ("takeovers_total", "Topics and partitions taken from an owner that did not close them."),
     ("ledgers_recovered_total", "Open ledgers fenced and closed."),
     ("sessions_expired_total", "Silent nodes whose session this node ended."),
+    ("ready", "1 if the node can serve."),
+    ("rebalanced_total", "Topics and partitions unloaded for another node to own."),
+    (
+        "under_replicated_ledgers",
+        "The cluster's ledgers that lack a copy, as far as this node knows.",
+    ),
+    ("repaired_bytes_total", "Bytes copied here by repair."),
+    ("scrubbed_bytes_total", "Bytes verified by the scrub."),
+    ("disk_free_bytes", "Free space on the data directory's disk."),
+    ("disk_total_bytes", "The size of that disk."),
+    ("disk_full", "1 if that disk is down to its reserve."),
     ("bookie_commit_seconds", "Journal writes, each with one sync."),
     ("bookie_written_bytes_total", "Bytes written to the journal."),
     ("bookie_reads_total", "Reads of stored entries."),
@@ -128,7 +139,9 @@ pub fn install_recorder() -> Result<PrometheusHandle, BuildError> {
 
 pub async fn scrape(State(node): State<Node>) -> impl IntoResponse {
     node.replica.record_metrics();
-    node.broker.get().inspect(|broker| broker.record_metrics());
+    if let Some(broker) = node.broker.get() {
+        broker.record_metrics().await;
+    }
     let mut text = node.metrics.render();
     if let Some(broker) = node.broker.get().filter(|broker| broker.settings.topic_metrics) {
         let reports = gather(broker).await;

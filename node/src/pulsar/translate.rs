@@ -23,7 +23,7 @@ pub fn code(error: &Error) -> Code {
         ErrorKind::Fenced => Code::ProducerFenced,
         ErrorKind::Terminated => Code::TopicTerminated,
         ErrorKind::BacklogFull => Code::BacklogHold,
-        ErrorKind::QuotaExceeded => Code::BacklogException,
+        ErrorKind::QuotaExceeded | ErrorKind::DiskFull => Code::BacklogException,
         ErrorKind::IncompatibleSchema => Code::IncompatibleSchema,
         // Not `InvalidTopicName`, which the C++ client retries until it times out.
         ErrorKind::InvalidArgument

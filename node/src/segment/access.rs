@@ -106,6 +106,11 @@ impl Segment {
             (true, true) => return self.record.is_sealed.then_some(true).ok_or_else(being_sealed),
         }
         self.over_quota.clone().map_or(Ok(()), Err)?;
+        // Pulsar's clients fail their sends only if an attachment is refused. The SDK must attach,
+        // to learn which of its sends were stored.
+        if new.client.is_legacy {
+            self.require_room()?;
+        }
         if new.topic_epoch.is_some() && new.topic_epoch < self.record.topic_epoch {
             return Err(fenced());
         }

@@ -33,6 +33,11 @@ impl SegmentHandle {
         self.ask_passively(|segment, reply| segment.close(false, reply)).await.map(drop)
     }
 
+    /// About how many messages a second pass through it.
+    pub async fn busyness(&self) -> Result<u64> {
+        self.look(|it| it.traffic.messages_in.lately() + it.traffic.out.messages.lately()).await
+    }
+
     /// Closes the segment if the `inactive_topics` settings or its policy call it inactive.
     pub async fn close_if_inactive(&self) -> Result<bool> {
         self.close_if(|segment| {

@@ -72,8 +72,9 @@ pub struct Compacted {
 impl Compacted {
     /// From the local replica. Its log must be closed, or be recovered by opening it.
     pub async fn load(broker: &Broker, key: &SegmentKey, guard: &Txn) -> Result<Option<Self>> {
-        let Some(stored) = broker.metadata.get(&key.compaction_key()) else { return Ok(None) };
+        // Even without a copy, since a run that was cut short leaves a ledger open.
         let log = open_log(broker, key, guard).await?;
+        let Some(stored) = broker.metadata.get(&key.compaction_key()) else { return Ok(None) };
         Self::read_index(log.view().clone(), Versioned::from_stored(&stored.value)?).await.map(Some)
     }
 
@@ -187,7 +188,13 @@ impl Compacted {
 impl SegmentHandle {
     /// Starts a run, unless one is in progress.
     pub async fn compact(&self) -> Result<()> {
-        self.query(|segment| segment.require_storage().map(|()| segment.start_compaction())).await
+        self.query(|segment| {
+            segment
+                .require_storage()
+                .and(segment.require_room())
+                .map(|()| segment.start_compaction())
+        })
+        .await
     }
 
     pub async fn compaction_status(&self) -> Result<v1::CompactionStatus> {
@@ -222,7 +229,7 @@ impl Segment {
         (self.compaction.running_from, self.compaction.last_error) = (Some(run.data.start()), None);
         // A task of its own, since it decodes every entry.
         self.in_background(
-            AbortOnDropHandle::new(tokio::spawn(run.compact())),
+            AbortOnDropHandle::new(tokio::spawn(run.finish())),
             |segment, outcome| {
                 segment.compaction.running_from = None;
                 match outcome.unwrap_or_else(|error| Err(Error::internal(error.to_string()))) {
@@ -260,6 +267,18 @@ struct Run {
 type Latest = HashMap<Vec<u8>, Option<(u64, u32)>>;
 
 impl Run {
+    /// Compacts, and leaves no ledger open: nothing would close it, and repair waits for that.
+    async fn finish(self) -> Result<Result<Compacted>> {
+        let (broker, key, guard) = (self.broker.clone(), self.key.clone(), self.guard.clone());
+        let outcome = self.compact().await;
+        if outcome.is_err()
+            && let Err(error) = open_log(&broker, &key, &guard).await
+        {
+            return Ok(Err(error));
+        }
+        outcome
+    }
+
     /// The inner error comes after the old copy may have been replaced.
     async fn compact(self) -> Result<Result<Compacted>> {
         let (latest, early) = self.find_latest().await?;

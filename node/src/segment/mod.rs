@@ -238,6 +238,10 @@ impl Segment {
         if self.is_volatile { Err(stores_nothing()) } else { Ok(()) }
     }
 
+    fn require_room(&self) -> Result<()> {
+        if self.is_volatile { Ok(()) } else { self.broker.storage.check_room() }
+    }
+
     /// Commits a transaction that starts with the guard. If that fails, so does the segment.
     fn write_metadata(&mut self, txn: Txn, then: impl FnOnce(&mut Self, Stat) + Send + 'static) {
         let metadata = self.broker.metadata.clone();

@@ -73,6 +73,7 @@ impl Segment {
 
     /// A refusal detaches the producer, so that its mark never passes an unstored send.
     fn append(&mut self, publish: &Publish, appended: &mut Appended) -> Result<()> {
+        let room = self.require_room();
         let Some(producer) =
             self.producers.get_mut(&publish.name).filter(|it| it.token == publish.token)
         else {
@@ -92,6 +93,7 @@ impl Segment {
                 appended.offsets.push((sequence_id, offset));
                 return Ok(());
             }
+            room.clone()?;
             let Extent { entries: offset, messages, bytes, incomplete_bytes } = self.appended;
             let links =
                 entry.chunk().map(|chunk| self.chunks.append(offset, chunk, entry, broker_time));

@@ -29,6 +29,11 @@ pub struct Meter {
 }
 
 impl Meter {
+    /// The rate, and what has been counted since it was worked out.
+    pub fn lately(&self) -> u64 {
+        self.per_second.round() as u64 + self.total - self.at_last_tick
+    }
+
     fn tick(&mut self) {
         let counted = self.total - std::mem::replace(&mut self.at_last_tick, self.total);
         self.per_second += (counted as f64 - self.per_second) * SMOOTHING;

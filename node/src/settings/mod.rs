@@ -13,7 +13,7 @@ use std::time::Duration;
 use geminga_proto::entry::MAX_WHOLE_MESSAGE_BYTES;
 use geminga_proto::transport::{MAX_MESSAGE_SIZE_LIMIT, split_address};
 use geminga_raft::NodeId;
-use geminga_storage::Rollover;
+use geminga_storage::{RepairConfig, Rollover};
 use tracing::level_filters::LevelFilter;
 
 pub use inactive::{InactiveTopics, Inactivity, Mode};
@@ -36,6 +36,11 @@ pub struct Settings {
     pub http_port: u16,
     pub peer_port: Option<u16>,
     pub peers: BTreeMap<NodeId, String>,
+    pub join: Option<String>,
+    pub rebalance_delay: Duration,
+    pub reserve_bytes: u64,
+    pub sync_timeout: Duration,
+    pub repair: RepairConfig,
     pub session_timeout: Duration,
     pub election_timeout: Duration,
     pub snapshot_interval: u64,
@@ -71,6 +76,15 @@ impl Default for Settings {
             http_port: 8080,
             peer_port: None,
             peers: BTreeMap::new(),
+            join: None,
+            rebalance_delay: Duration::from_secs(10),
+            reserve_bytes: 512 << 20,
+            sync_timeout: Duration::from_secs(20),
+            repair: RepairConfig {
+                max_bytes_per_second: 64 << 20,
+                scrub_interval: Duration::from_secs(7 * 24 * HOUR),
+                scrub_bytes_per_second: 8 << 20,
+            },
             session_timeout: Duration::from_secs(3),
             election_timeout: Duration::from_millis(300),
             snapshot_interval: 5000,
@@ -130,6 +144,10 @@ const KEYS: &[(&str, Setter)] = &[
         geminga_proto::check_tenant(v).map(|()| s.cluster_name = v.to_owned()).map_err(expected)
     }),
     ("cluster.peers", |s, v| peers(v).map(|peers| s.peers = peers)),
+    ("cluster.join", |s, v| {
+        split_address(v).map(|_| s.join = Some(v.to_owned())).map_err(|_| "HOST:PORT".into())
+    }),
+    ("cluster.rebalance_delay_seconds", |s, v| seconds(v, 0).map(|it| s.rebalance_delay = it)),
     ("cluster.session_timeout_seconds", |s, v| seconds(v, 1).map(|it| s.session_timeout = it)),
     ("cluster.election_timeout_ms", |s, v| {
         number(v, 30..=60_000).map(|it| s.election_timeout = Duration::from_millis(it))
@@ -151,6 +169,15 @@ const KEYS: &[(&str, Setter)] = &[
     ("ledger.max_entries", |s, v| count(v, 1).map(|it| s.rollover.max_entries = it)),
     ("ledger.max_bytes", |s, v| count(v, 1).map(|it| s.rollover.max_bytes = it)),
     ("ledger.max_age_seconds", |s, v| seconds(v, 1).map(|it| s.rollover.max_age = it)),
+    ("storage.reserve_bytes", |s, v| count(v, 1).map(|it| s.reserve_bytes = it)),
+    ("storage.sync_timeout_seconds", |s, v| seconds(v, 1).map(|it| s.sync_timeout = it)),
+    ("repair.max_bytes_per_second", |s, v| {
+        count(v, 1024).map(|it| s.repair.max_bytes_per_second = it)
+    }),
+    ("repair.scrub_interval_seconds", |s, v| seconds(v, 1).map(|it| s.repair.scrub_interval = it)),
+    ("repair.scrub_bytes_per_second", |s, v| {
+        count(v, 1024).map(|it| s.repair.scrub_bytes_per_second = it)
+    }),
     ("retention.seconds", |s, v| seconds(v, 0).map(|it| s.retention = it)),
     ("inactive_topics.close_enabled", |s, v| {
         boolean(v).map(|it| s.inactive_topics.close_enabled = it)

@@ -12,11 +12,13 @@ const DEFAULT_PEER_PORT: u16 = 6670;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topology {
-    pub node: NodeId,
+    /// `None` if the data directory or the cluster is to say.
+    pub node: Option<NodeId>,
     /// The host that clients are told to dial.
     pub host: String,
     pub peer_port: u16,
-    /// Never empty: a single node lists itself.
+    pub peer_address: String,
+    /// The founders. A single node lists itself, and one that joins lists none.
     pub peers: BTreeMap<NodeId, String>,
 }
 
@@ -33,10 +35,27 @@ impl Topology {
                     settings.bind
                 ))
             })?;
-            let node = settings.node_id.unwrap_or(1);
             let peer_port = settings.peer_port.unwrap_or(DEFAULT_PEER_PORT);
-            let peers = BTreeMap::from([(node, format!("{host}:{peer_port}"))]);
-            return Ok(Self { node, host, peer_port, peers });
+            let peer_address = format!("{host}:{peer_port}");
+            let founder = settings.join.is_none().then(|| settings.node_id.unwrap_or(1));
+            let peers = founder.map(|node| (node, peer_address.clone())).into_iter().collect();
+            if settings.join.as_ref() == Some(&peer_address) {
+                return Err(Error::invalid(format!(
+                    "--join gives {peer_address}, which is this node"
+                )));
+            }
+            return Ok(Self {
+                node: founder.or(settings.node_id),
+                host,
+                peer_port,
+                peer_address,
+                peers,
+            });
+        }
+        if settings.join.is_some() {
+            return Err(Error::invalid(
+                "give --peers to found a cluster or --join to add to one, not both",
+            ));
         }
 
         let node = match settings.node_id {
@@ -57,7 +76,8 @@ impl Topology {
             )));
         }
         Ok(Self {
-            node,
+            node: Some(node),
+            peer_address: address.clone(),
             host: settings.advertise.clone().unwrap_or_else(|| host.to_owned()),
             peer_port: settings.peer_port.unwrap_or(port),
             peers: settings.peers.clone(),
@@ -92,9 +112,9 @@ mod tests {
     #[test]
     fn a_node_finds_itself_in_its_peers() {
         let found = topology("127.0.0.2", None, "1=127.0.0.1:1,2=127.0.0.2:7").unwrap();
-        assert_eq!((found.node, &*found.host, found.peer_port), (2, "127.0.0.2", 7));
+        assert_eq!((found.node, &*found.host, found.peer_port), (Some(2), "127.0.0.2", 7));
         let found = topology("0.0.0.0", Some(1), "1=one:6670,2=two:6670").unwrap();
-        assert_eq!((found.node, &*found.host), (1, "one"));
+        assert_eq!((found.node, &*found.host), (Some(1), "one"));
         assert_eq!(topology("::1", None, "").unwrap().peers[&1], "[::1]:6670");
     }
 

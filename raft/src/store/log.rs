@@ -48,6 +48,12 @@ pub struct LogReader {
 
 impl LogStore {
     pub(super) fn new(db: Db) -> io::Result<Self> {
+        // Reading every row checks its checksum now, before this node votes on the strength of it.
+        for family in [META, LOG] {
+            for row in db.rocks().iterator_cf(db.family(family), IteratorMode::Start) {
+                row.map_err(io::Error::other)?;
+            }
+        }
         let vote = db.get::<pb::Ballot>(META, VOTE)?.map(Vote::from);
         let (unsynced, waiting) = mpsc::channel(MAX_UNSYNCED_APPENDS);
         let weak = Arc::downgrade(&db.0);

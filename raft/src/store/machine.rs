@@ -20,7 +20,7 @@ use super::{Db, META, STATE};
 use crate::convert::{LogId, SnapshotMeta, Types};
 use crate::pb::snapshot_part::Row;
 use crate::state::{Effects, PROGRESS_ROW, State};
-use crate::{Event, Watch, pb};
+use crate::{Event, Roster, Watch, pb, roster};
 
 const HAS_SNAPSHOT: &[u8] = b"has-snapshot";
 /// A watcher that falls this many changes behind is told to read everything again.
@@ -33,6 +33,8 @@ type Snapshot = SnapshotOf<Types, Rows>;
 /// What this replica has applied so far.
 pub struct Applied {
     pub state: RwLock<State>,
+    /// Decoded once, since every call to a peer and every new ledger looks at it.
+    pub roster: watch::Sender<Arc<Roster>>,
     index: watch::Sender<Option<u64>>,
     events: broadcast::Sender<Event>,
 }
@@ -47,11 +49,21 @@ impl Applied {
         _ = self.index.subscribe().wait_for(|&applied| applied >= Some(index)).await;
     }
 
-    fn announce(&self, events: impl IntoIterator<Item = Event>) {
+    pub fn roster(&self) -> Arc<Roster> {
+        self.roster.borrow().clone()
+    }
+
+    fn announce(&self, events: impl IntoIterator<Item = Event>) -> io::Result<()> {
+        let record = self.state.read().get(roster::KEY).cloned();
+        if record.as_ref().map_or(0, |record| record.stat.version) != self.roster().version {
+            let roster = Roster::decode(record.as_ref()).map_err(io::Error::other)?;
+            self.roster.send_replace(Arc::new(roster));
+        }
         for event in events {
             _ = self.events.send(event);
         }
         self.index.send_replace(self.state.read().progress.applied.map(|id| id.index));
+        Ok(())
     }
 }
 
@@ -68,7 +80,9 @@ impl StateMachine {
             let (key, stored) = row.map_err(io::Error::other)?;
             state.restore(&key, &stored)?;
         }
+        let roster = Roster::decode(state.get(roster::KEY)).map_err(io::Error::other)?;
         let applied = Applied {
+            roster: watch::Sender::new(Arc::new(roster)),
             index: watch::Sender::new(state.progress.applied.map(|id| id.index)),
             state: RwLock::new(state),
             events: broadcast::Sender::new(WATCH_BACKLOG),
@@ -162,7 +176,7 @@ impl RaftStateMachine<Types> for StateMachine {
         }
 
         // The entries are committed, so they are visible even before the rows are written.
-        self.applied.announce(effects.keys.into_iter().map(Event::Changed));
+        self.applied.announce(effects.keys.into_iter().map(Event::Changed))?;
         for (responder, outcome) in answers {
             responder.send(outcome);
         }
@@ -198,8 +212,7 @@ impl RaftStateMachine<Types> for StateMachine {
             Ok(())
         };
         self.db.run(install).await?;
-        self.applied.announce([Event::Missed]);
-        Ok(())
+        self.applied.announce([Event::Missed])
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {

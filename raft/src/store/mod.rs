@@ -18,9 +18,9 @@ use rocksdb::{ColumnFamily, DB, DBRecoveryMode, Options, WriteBatch};
 
 pub use log::LogStore;
 pub use machine::{Applied, Rows, StateMachine};
+pub use synced::SyncedNote;
 
-use crate::blocking;
-use synced::SyncedNote;
+use crate::{StallWatch, blocking};
 
 const FORMAT: u32 = 1;
 /// Entries by big-endian index.
@@ -38,10 +38,15 @@ struct Shared {
     /// `None` once a sync has failed. A later one could report success for pages that the kernel
     /// has already given up on.
     synced: Mutex<Option<SyncedNote>>,
+    syncs: StallWatch,
 }
 
-/// Opens or creates the store. Blocks.
-pub fn open(path: &Path) -> io::Result<(LogStore, StateMachine)> {
+/// Opens the store, which only with `may_be_new` may turn out empty. Blocks.
+pub fn open(
+    path: &Path,
+    may_be_new: bool,
+    syncs: StallWatch,
+) -> io::Result<(LogStore, StateMachine)> {
     let mut options = Options::default();
     options.create_if_missing(true);
     options.create_missing_column_families(true);
@@ -54,17 +59,33 @@ pub fn open(path: &Path) -> io::Result<(LogStore, StateMachine)> {
         options.get_options_from_string("track_and_verify_wals=true").map_err(io::Error::other)?;
     let families = [META, LOG, STATE].map(|name| (name, options.clone()));
     let rocks = DB::open_cf_with_opts(&options, path, families).map_err(io::Error::other)?;
-    let synced = SyncedNote::open(path)?;
+    let synced = SyncedNote::open(&path.join("SYNCED"))?;
     synced.check(rocks.latest_sequence_number())?;
-    let db = Db(Arc::new(Shared { rocks, synced: Mutex::new(Some(synced)) }));
+    let db = Db(Arc::new(Shared { rocks, synced: Mutex::new(Some(synced)), syncs }));
 
     match db.get::<u32>(META, b"format")? {
         Some(format) => {
             check_version("metadata store", format, FORMAT).map_err(io::Error::other)?
         }
-        None => db.put_synced(META, b"format", &FORMAT)?,
+        None if may_be_new => db.put_synced(META, b"format", &FORMAT)?,
+        None => return Err(io::Error::new(io::ErrorKind::InvalidData, "its content is gone")),
     }
     Ok((LogStore::new(db.clone())?, StateMachine::load(db)?))
+}
+
+/// Whether an error from RocksDB or a file means that stored bytes are wrong or missing, rather
+/// than that the disk is full, the format newer, or the like.
+pub fn is_damage(error: &io::Error) -> bool {
+    match error.get_ref().and_then(|cause| cause.downcast_ref::<rocksdb::Error>()) {
+        Some(cause) => {
+            cause.kind() == rocksdb::ErrorKind::Corruption
+                || cause.as_ref().contains("No such file")
+        }
+        None => matches!(
+            error.kind(),
+            io::ErrorKind::InvalidData | io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof
+        ),
+    }
 }
 
 impl Db {
@@ -98,7 +119,7 @@ impl Db {
         let mut synced = self.0.synced.lock();
         let mut note = synced.take().ok_or_else(|| io::Error::other("an earlier sync failed"))?;
         let sequence = self.rocks().latest_sequence_number();
-        self.rocks().flush_wal(true).map_err(io::Error::other)?;
+        self.0.syncs.during(|| self.rocks().flush_wal(true)).map_err(io::Error::other)?;
         note.advance(sequence)?;
         *synced = Some(note);
         Ok(())
@@ -121,6 +142,10 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
+
+    fn open(path: &Path) -> io::Result<(LogStore, StateMachine)> {
+        super::open(path, true, StallWatch::default())
+    }
     use crate::MemberId;
     use crate::convert::Types;
 

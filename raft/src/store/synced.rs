@@ -8,17 +8,17 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-/// Holds a RocksDB sequence number and its CRC32C. It is never synced itself: an older note, or
-/// none, only claims less.
+/// Holds a position, such as RocksDB's sequence number, and its CRC32C. It is never synced itself:
+/// an older note, or none, only claims less.
 pub struct SyncedNote {
     file: File,
     sequence: u64,
 }
 
 impl SyncedNote {
-    pub fn open(dir: &Path) -> io::Result<Self> {
+    pub fn open(path: &Path) -> io::Result<Self> {
         let mut options = File::options();
-        let file = options.read(true).write(true).create(true).open(dir.join("SYNCED"))?;
+        let file = options.read(true).write(true).create(true).open(path)?;
         let (mut sequence, mut checksum) = ([0; 8], [0; 4]);
         let is_intact = file.read_exact_at(&mut sequence, 0).is_ok()
             && file.read_exact_at(&mut checksum, 8).is_ok()
@@ -26,7 +26,11 @@ impl SyncedNote {
         Ok(Self { file, sequence: if is_intact { u64::from_be_bytes(sequence) } else { 0 } })
     }
 
-    pub fn check(&self, recovered: u64) -> io::Result<()> {
+    pub fn position(&self) -> u64 {
+        self.sequence
+    }
+
+    pub(super) fn check(&self, recovered: u64) -> io::Result<()> {
         if recovered >= self.sequence {
             return Ok(());
         }

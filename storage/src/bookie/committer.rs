@@ -16,6 +16,8 @@ use crate::pb::Place;
 
 /// A record stops taking entries at this size, since reading one entry reads its whole record.
 const RUN_BYTES: usize = 128 << 10;
+/// A salvage may go through the whole journal, so it writes the index as it goes.
+const SALVAGED_RUNS_PER_WRITE: usize = 50_000;
 
 pub struct Committer {
     store: Store,
@@ -36,6 +38,23 @@ impl Committer {
             |record, place, size| changes.apply(index, record, place, size),
         )?;
         index.write(changes, journal.synced_end())?;
+        Ok(Self { store, journal, file_bytes, buffer: Vec::new() })
+    }
+
+    /// The same, with whatever can still be read of a damaged journal.
+    pub fn salvage(store: Store, salts: Salts, file_bytes: u64) -> io::Result<Self> {
+        let index = &*store.index;
+        let mut changes = Changes::default();
+        let visit = |record: &Record, place: Place, size: u32| {
+            if changes.runs.len() >= SALVAGED_RUNS_PER_WRITE {
+                index.write(std::mem::take(&mut changes), place)?;
+            }
+            changes.apply(index, record, place, size)
+        };
+        let journal = Journal::salvage(store.disk.clone(), salts, index.checkpoint()?, visit)?;
+        index.write(changes, journal.synced_end())?;
+        // No later replay may start in front of the damage.
+        index.flush(true)?;
         Ok(Self { store, journal, file_bytes, buffer: Vec::new() })
     }
 

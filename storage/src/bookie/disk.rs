@@ -3,7 +3,12 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use geminga_raft::SyncedNote;
+use parking_lot::Mutex;
+
+use crate::pb::Place;
 
 /// Journal files are numbered from 1.
 pub type FileId = u64;
@@ -17,6 +22,10 @@ pub trait Disk: Send + Sync {
     fn remove(&self, id: FileId) -> io::Result<()>;
     /// Names the file in errors.
     fn name(&self, id: FileId) -> String;
+    /// Notes, outside the files and perhaps not durably, how far they are synced. That exposes a
+    /// last file which has been cut short.
+    fn note_synced(&self, end: Place) -> io::Result<()>;
+    fn noted_end(&self) -> Place;
 }
 
 pub trait DiskFile: Send {
@@ -27,18 +36,26 @@ pub trait DiskFile: Send {
     fn sync(&self) -> io::Result<()>;
 }
 
-pub struct Directory(pub PathBuf);
+pub struct Directory {
+    path: PathBuf,
+    synced: Mutex<SyncedNote>,
+}
 
 impl Directory {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let synced = SyncedNote::open(&path.with_file_name("JOURNAL_SYNCED"))?;
+        Ok(Self { path: path.to_owned(), synced: Mutex::new(synced) })
+    }
+
     fn path(&self, id: FileId) -> PathBuf {
-        self.0.join(format!("{id:010}.journal"))
+        self.path.join(format!("{id:010}.journal"))
     }
 }
 
 impl Disk for Directory {
     fn list(&self) -> io::Result<Vec<FileId>> {
         let mut ids = Vec::new();
-        for file in fs::read_dir(&self.0)? {
+        for file in fs::read_dir(&self.path)? {
             let name = file?.file_name();
             let stem = name.to_str().and_then(|name| name.strip_suffix(".journal"));
             ids.extend(stem.and_then(|stem| stem.parse::<FileId>().ok()));
@@ -49,7 +66,7 @@ impl Disk for Directory {
 
     fn create(&self, id: FileId) -> io::Result<Box<dyn DiskFile>> {
         let file = File::create(self.path(id))?;
-        File::open(&self.0)?.sync_all()?;
+        File::open(&self.path)?.sync_all()?;
         Ok(Box::new(file))
     }
 
@@ -64,6 +81,15 @@ impl Disk for Directory {
     fn name(&self, id: FileId) -> String {
         self.path(id).display().to_string()
     }
+
+    fn note_synced(&self, end: Place) -> io::Result<()> {
+        self.synced.lock().advance(end.file << u32::BITS | end.offset)
+    }
+
+    fn noted_end(&self) -> Place {
+        let position = self.synced.lock().position();
+        Place { file: position >> u32::BITS, offset: position & u64::from(u32::MAX) }
+    }
 }
 
 impl DiskFile for File {
@@ -73,7 +99,11 @@ impl DiskFile for File {
 
     fn read(&self, offset: u64, size: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; size];
-        self.read_exact_at(&mut bytes, offset).map(|()| bytes)
+        self.read_exact_at(&mut bytes, offset).map(|()| bytes).map_err(|error| {
+            // A bad sector is damage like any other.
+            let is_bad = error.raw_os_error() == Some(nix::errno::Errno::EIO as i32);
+            if is_bad { io::Error::new(io::ErrorKind::InvalidData, error) } else { error }
+        })
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {

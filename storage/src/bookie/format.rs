@@ -58,14 +58,15 @@ impl FileHeader {
         Record { first: offset, ..Record::bare(Kind::Mark, self.salt) }
     }
 
-    /// Whether a mark sits anywhere in `bytes`, which were read from `offset`.
-    pub fn finds_mark(&self, bytes: &[u8], offset: u64) -> bool {
+    /// The offset of the first mark in `bytes`, which were read from `offset`.
+    pub fn find_mark(&self, bytes: &[u8], offset: u64) -> Option<u64> {
         let salt = self.salt.to_be_bytes();
         (bytes.windows(RECORD_HEADER_BYTES).zip(offset..))
             .filter(|(window, _)| window[9..17] == salt)
-            .any(|(window, at)| {
+            .find(|&(window, at)| {
                 Record::decode(Bytes::copy_from_slice(window)) == Some(self.mark(at))
             })
+            .map(|(_, at)| at)
     }
 }
 

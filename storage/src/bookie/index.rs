@@ -24,6 +24,10 @@ pub trait Index: Send + Sync {
     fn ledger(&self, ledger: LedgerId) -> io::Result<LedgerState>;
     /// The ledger's last run that starts at or before `entry`.
     fn run_at(&self, ledger: LedgerId, entry: u64) -> io::Result<Option<Run>>;
+    /// The ledger's first run that starts after `entry`.
+    fn run_after(&self, ledger: LedgerId, entry: u64) -> io::Result<Option<Run>>;
+    /// The ledgers that have entries in a file. It looks at every ledger.
+    fn ledgers_in(&self, file: FileId) -> io::Result<Vec<LedgerId>>;
     /// How many of a file's bytes belong to ledgers that are not deleted.
     fn live_bytes(&self, file: FileId) -> io::Result<u64>;
     /// Applies the changes and the new checkpoint together.
@@ -159,6 +163,28 @@ impl Index for RocksIndex {
         rows.seek_for_prev(run_key(ledger, entry));
         rows.status().map_err(io::Error::other)?;
         Ok(rows.value().map(Run::decode).transpose()?)
+    }
+
+    fn run_after(&self, ledger: LedgerId, entry: u64) -> io::Result<Option<Run>> {
+        let mut options = rocksdb::ReadOptions::default();
+        options.set_iterate_upper_bound(run_key(ledger, u64::MAX));
+        let mut rows = self.0.raw_iterator_opt(options);
+        rows.seek(run_key(ledger, entry + 1));
+        rows.status().map_err(io::Error::other)?;
+        Ok(rows.value().map(Run::decode).transpose()?)
+    }
+
+    fn ledgers_in(&self, file: FileId) -> io::Result<Vec<LedgerId>> {
+        let mut options = rocksdb::ReadOptions::default();
+        options.set_iterate_range(ledger_key(0)..ledger_key(u64::MAX));
+        let mut ledgers = Vec::new();
+        for row in self.0.iterator_opt(rocksdb::IteratorMode::Start, options) {
+            let (key, state) = row.map_err(io::Error::other)?;
+            if LedgerState::decode(&*state)?.bytes_by_file.contains_key(&file) {
+                ledgers.extend(key.last_chunk().copied().map(u64::from_be_bytes));
+            }
+        }
+        Ok(ledgers)
     }
 
     fn live_bytes(&self, file: FileId) -> io::Result<u64> {

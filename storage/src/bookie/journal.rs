@@ -2,11 +2,10 @@
 //!
 //! A mark follows each sync. What replay does with a record that is not intact:
 //!
-//! | where it is                               | meaning                  | action          |
-//! |-------------------------------------------|--------------------------|-----------------|
-//! | in the last file, with no mark after it   | never synced: torn tail  | drop from there |
-//! | in the last file, with a mark after it    | synced data is damaged   | refuse to start |
-//! | in an earlier file                        | synced data is damaged   | refuse to start |
+//! | where it is                                | meaning                 | action           |
+//! |--------------------------------------------|-------------------------|------------------|
+//! | in the last file, past all marks and notes | never synced: torn tail | drop from there  |
+//! | anywhere else                              | synced data is damaged  | fail, or salvage |
 
 use std::io;
 use std::sync::Arc;
@@ -48,7 +47,8 @@ impl Journal {
             disk.remove(last)?;
             last -= 1;
         }
-        if last == 0 && checkpoint.is_none() {
+        let noted = disk.noted_end();
+        if last == 0 && checkpoint.is_none() && noted.file == 0 {
             let header = FileHeader { id: 1, salt: salts(), previous_size: 0 };
             let file = create(&*disk, header)?;
             return Ok(Self { disk, salts, header, file, size: FIRST_RECORD });
@@ -64,6 +64,9 @@ impl Journal {
                 }
             }
             if scan.header.id >= last {
+                if (scan.header.id, scan.offset) < (noted.file, noted.offset) {
+                    return Err(damage(&*disk, scan.place()));
+                }
                 let size = scan.settle_tail(&*disk, unmarked_from)?;
                 let mut journal = Self { disk, salts, header: scan.header, file: scan.file, size };
                 return journal.append_synced(&[]).map(|()| journal);
@@ -75,6 +78,38 @@ impl Journal {
             }
             scan = next;
         }
+    }
+
+    /// Like [`Self::replay`], but skips whatever is damaged or missing, and goes on in a new file.
+    /// Nobody can tell which entries and fences have been lost.
+    pub fn salvage(
+        disk: Arc<dyn Disk>,
+        mut salts: Salts,
+        checkpoint: Option<Place>,
+        mut visit: impl FnMut(&Record, Place, u32) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let (start, files) = (checkpoint.unwrap_or_default(), disk.list()?);
+        for &file in files.iter().filter(|&&file| file >= start.file) {
+            let offset = if file == start.file { start.offset } else { FIRST_RECORD };
+            let mut scan = match Scan::open(&*disk, Place { file, offset }) {
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => continue,
+                scan => scan?,
+            };
+            scan.file.sync()?;
+            loop {
+                match up_to_damage(scan.next())? {
+                    Some((record, ..)) if record.kind == Kind::Mark => {}
+                    Some((record, place, size)) => visit(&record, place, size)?,
+                    None => match up_to_damage(scan.next_mark())? {
+                        Some(mark) => scan.offset = mark,
+                        None => break,
+                    },
+                }
+            }
+        }
+        let id = files.into_iter().fold(start.file.max(disk.noted_end().file), u64::max) + 1;
+        let header = FileHeader { id, salt: salts(), previous_size: 0 };
+        Ok(Self { file: create(&*disk, header)?, disk, salts, header, size: FIRST_RECORD })
     }
 
     /// Where the next record goes.
@@ -94,6 +129,7 @@ impl Journal {
             self.file.write(self.size, records)?;
             self.file.sync()?;
             self.size += records.len() as u64;
+            self.disk.note_synced(Place { file: self.header.id, offset: self.size })?;
             let mut mark = Vec::with_capacity(RECORD_HEADER_BYTES);
             self.header.mark(self.size).encode(&mut mark);
             self.file.write(self.size, &mark)?;
@@ -177,13 +213,21 @@ impl Scan {
         Place { file: self.header.id, offset: self.offset }
     }
 
-    /// Drops a torn tail, and returns the size that is left.
-    fn settle_tail(&self, disk: &dyn Disk, unmarked_from: u64) -> io::Result<u64> {
+    fn next_mark(&self) -> io::Result<Option<u64>> {
         for block in (self.offset..self.size).step_by(SEARCH_BLOCK_BYTES as usize) {
             let size = (self.size - block).min(SEARCH_BLOCK_BYTES + RECORD_HEADER_BYTES as u64);
-            if self.header.finds_mark(&self.file.read(block, size as usize)?, block) {
-                return Err(damage(disk, self.place()));
+            if let Some(mark) = self.header.find_mark(&self.file.read(block, size as usize)?, block)
+            {
+                return Ok(Some(mark));
             }
+        }
+        Ok(None)
+    }
+
+    /// Drops a torn tail, and returns the size that is left.
+    fn settle_tail(&self, disk: &dyn Disk, unmarked_from: u64) -> io::Result<u64> {
+        if self.next_mark()?.is_some() {
+            return Err(damage(disk, self.place()));
         }
         if !self.is_at_end() {
             let (file, bytes) = (disk.name(self.header.id), self.size - self.offset);
@@ -195,6 +239,14 @@ impl Scan {
         let unmarked = self.file.read(unmarked_from, (self.offset - unmarked_from) as usize)?;
         self.file.write(unmarked_from, &unmarked)?;
         Ok(self.offset)
+    }
+}
+
+/// Takes what cannot be read for the end.
+pub fn up_to_damage<T>(next: io::Result<Option<T>>) -> io::Result<Option<T>> {
+    match next {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(None),
+        next => next,
     }
 }
 

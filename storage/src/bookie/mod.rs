@@ -5,40 +5,54 @@ pub(crate) mod disk;
 mod format;
 pub(crate) mod index;
 mod journal;
+mod opening;
 mod request;
+mod space;
 pub(crate) mod store;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use geminga_proto::{Error, ErrorKind, Result};
-use geminga_raft::{DataDir, blocking};
+use geminga_raft::{DataDir, StallWatch, blocking};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
 pub(crate) use request::{Op, Refusal, Reply, Request};
+pub use space::{DiskUsage, make_room_to_start};
+pub(crate) use store::Checked;
 
 use crate::LedgerId;
 use committer::Committer;
-use disk::Directory;
-use index::RocksIndex;
-use store::Store;
+use opening::storage_error;
+use space::Space;
+use store::{Store, is_unreadable};
 
-const FILE_BYTES: u64 = 128 << 20;
+/// A file is a sixteenth of the disk within these bounds, so that the reserve can hold its copy.
+const FILE_BYTES: Range<u64> = 4 << 20..128 << 20;
 /// A group stops growing here, which bounds the write buffer and the wait for one sync.
 const GROUP_BYTES: usize = 8 << 20;
 /// The current file is ended early, to be compacted, once it is this long and mostly dead.
 const EARLY_ROLL_BYTES: u64 = 4 << 20;
+/// A file is compacted once less of it than this is live. A full disk is worth more copying.
+const LIVE_PERCENT: u64 = 50;
+const LIVE_PERCENT_WHEN_FULL: u64 = 90;
+const BYTES_BETWEEN_MEASURES: usize = 1 << 20;
 const CONCURRENT_READS: usize = 16;
+/// Further damaged ledgers are left to the next read or scrub.
+const MAX_SUSPECTS: usize = 10_000;
 
 enum Job {
     /// The permit is the request's share of its sender's budget, which is what bounds the queue.
     Write(Request, oneshot::Sender<Reply>, Option<OwnedSemaphorePermit>),
     Roll(oneshot::Sender<()>),
+    Stop(io::Error),
 }
 
 /// A handle to the bookie. Its thread ends when the last handle is dropped.
@@ -46,35 +60,55 @@ enum Job {
 pub struct Bookie {
     store: Store,
     jobs: mpsc::UnboundedSender<Job>,
-    reads: Arc<Semaphore>,
     failure: watch::Receiver<Option<Error>>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    dir: Arc<DataDir>,
+    space: Space,
+    syncs: StallWatch,
+    reads: Semaphore,
+    /// Damage may have taken entries or fences of the ledgers up to this one.
+    doubts_up_to: AtomicU64,
+    /// Ledgers in which a read has met damage.
+    suspects: watch::Sender<BTreeSet<LedgerId>>,
 }
 
 impl Bookie {
-    /// Opens the bookie in `dir`, replaying its journal.
-    pub async fn open(dir: Arc<DataDir>) -> Result<Self> {
-        blocking(move || {
-            let (journal, index) = (dir.store("journal")?, dir.store("index")?);
-            let start = || {
-                let index = Arc::new(RocksIndex::open(&index)?);
-                Self::start(Store { disk: Arc::new(Directory(journal)), index })
-            };
-            start().map_err(|error| storage_error(error).context("cannot open the bookie"))
-        })
-        .await
+    /// Opens the bookie in `dir`, replaying its journal. The disk counts as full once less than
+    /// `reserve_bytes`, or a quarter of it, is free.
+    pub async fn open(dir: Arc<DataDir>, reserve_bytes: u64) -> Result<Self> {
+        let open = move || {
+            let space = Space::new(dir.path(), reserve_bytes).map_err(storage_error)?;
+            let file_bytes =
+                (space.usage.borrow().total_bytes / 16).clamp(FILE_BYTES.start, FILE_BYTES.end);
+            let (store, committer) = opening::open(&dir, file_bytes)?;
+            Self::start(dir, space, store, committer).map_err(storage_error)
+        };
+        blocking(open).await.map_err(|error| error.context("cannot open the bookie"))
     }
 
-    fn start(store: Store) -> io::Result<Self> {
-        let committer = Committer::recover(store.clone(), Box::new(rand::random), FILE_BYTES)?;
+    fn start(
+        dir: Arc<DataDir>,
+        space: Space,
+        store: Store,
+        committer: Committer,
+    ) -> io::Result<Self> {
+        let (syncs, doubts_up_to, suspects) = Default::default();
+        let reads = Semaphore::new(CONCURRENT_READS);
+        let shared = Arc::new(Shared { dir, space, syncs, reads, doubts_up_to, suspects });
         let (jobs, queue) = mpsc::unbounded_channel();
         let (report, failure) = watch::channel(None);
+        let bookie = Self { store, jobs, failure, shared: shared.clone() };
         std::thread::Builder::new().name("bookie".into()).spawn(move || {
             // No retry: a later sync could succeed although the kernel has dropped these pages.
-            if let Err(error) = commit_jobs(committer, queue) {
+            if let Err(error) = commit_jobs(committer, queue, &shared) {
+                opening::condemn_index(&shared.dir, &error);
                 report.send_replace(Some(storage_error(error).context("the bookie has stopped")));
             }
         })?;
-        Ok(Self { store, jobs, reads: Arc::new(Semaphore::new(CONCURRENT_READS)), failure })
+        Ok(bookie)
     }
 
     /// Returns if a write or sync fails. The bookie then answers nothing, and the node must stop.
@@ -84,6 +118,56 @@ impl Bookie {
         reported.unwrap_or_else(|| Error::internal("the bookie's thread has ended"))
     }
 
+    /// Returns if one write and its sync take `limit`.
+    pub async fn stalled(&self, limit: Duration) {
+        self.shared.syncs.stalled(limit).await;
+    }
+
+    pub fn disk_usage(&self) -> DiskUsage {
+        *self.shared.space.usage.borrow()
+    }
+
+    /// Wakes when the disk fills, or has room again.
+    pub(crate) fn watch_fullness(&self) -> watch::Receiver<DiskUsage> {
+        self.shared.space.usage.subscribe()
+    }
+
+    pub(crate) async fn tend_space(&self) -> Result<()> {
+        let shared = self.shared.clone();
+        blocking(move || shared.space.tend()).await.map_err(storage_error)
+    }
+
+    /// Whether it was salvaged, and [`Self::forget_salvage`] has not been called since.
+    pub(crate) async fn was_salvaged(&self) -> bool {
+        let marker = opening::salvage_marker(&self.shared.dir);
+        blocking(move || marker.exists()).await
+    }
+
+    pub(crate) async fn forget_salvage(&self) -> Result<()> {
+        let marker = opening::salvage_marker(&self.shared.dir);
+        tokio::fs::remove_file(marker).await.map_err(storage_error)
+    }
+
+    /// From now on it neither helps a writer of those ledgers, nor says how long they are.
+    pub(crate) fn doubt_up_to(&self, ledger: LedgerId) {
+        self.shared.doubts_up_to.store(ledger, Ordering::Relaxed);
+    }
+
+    pub(crate) fn doubts(&self, ledger: LedgerId) -> bool {
+        ledger <= self.shared.doubts_up_to.load(Ordering::Relaxed)
+    }
+
+    /// Waits until reads have met damage, and returns their ledgers.
+    pub(crate) async fn take_suspects(&self) -> BTreeSet<LedgerId> {
+        _ = self.shared.suspects.subscribe().wait_for(|suspects| !suspects.is_empty()).await;
+        self.shared.suspects.send_replace(BTreeSet::new())
+    }
+
+    fn suspect(&self, ledger: LedgerId) {
+        metrics::counter!("geminga_bookie_read_errors_total").increment(1);
+        self.shared.suspects.send_if_modified(|it| it.len() < MAX_SUSPECTS && it.insert(ledger));
+    }
+
     /// Queues a request at once. Requests are carried out in the order queued.
     pub(crate) fn submit(
         &self,
@@ -91,47 +175,77 @@ impl Bookie {
         permit: Option<OwnedSemaphorePermit>,
     ) -> oneshot::Receiver<Reply> {
         let (sender, reply) = oneshot::channel();
-        _ = self.jobs.send(Job::Write(request, sender, permit));
+        if matches!(request.op, Op::Add { .. } | Op::Fence) && self.doubts(request.ledger) {
+            _ = sender.send(Err(Refusal::Unreachable));
+        } else {
+            _ = self.jobs.send(Job::Write(request, sender, permit));
+        }
         reply
     }
 
     /// At least one entry from the start of `range`, and about a frame's worth at most.
     pub(crate) async fn read(&self, ledger: LedgerId, range: Range<u64>) -> Result<Vec<Bytes>> {
-        let _turn = self.reads.acquire().await;
         metrics::counter!("geminga_bookie_reads_total").increment(1);
-        let (store, first) = (self.store.clone(), range.start);
-        match blocking(move || store.read(ledger, range)).await {
-            Ok(entries) if entries.is_empty() => {
-                Err(Error::new(ErrorKind::NotFound, format!("it has no entry {ledger}:{first}")))
-            }
-            Ok(entries) => Ok(entries),
-            Err(error) => {
+        let first = range.start;
+        let read = move |bookie: &Self| {
+            bookie.store.read(ledger, range).inspect_err(|error| {
                 tracing::error!(ledger, entry = first, %error, "cannot read an entry");
-                metrics::counter!("geminga_bookie_read_errors_total").increment(1);
-                Err(storage_error(error))
+                if is_unreadable(error) {
+                    bookie.suspect(ledger);
+                }
+            })
+        };
+        Some(self.look(read).await?).filter(|entries| !entries.is_empty()).ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format!("it has no entry {ledger}:{first}"))
+        })
+    }
+
+    pub(crate) async fn check(&self, ledger: LedgerId, range: Range<u64>) -> Result<Checked> {
+        self.look(move |bookie| bookie.store.check(ledger, range)).await
+    }
+
+    /// How many entries it holds, whether or not it once held more.
+    pub(crate) async fn held(&self, ledger: LedgerId) -> Result<u64> {
+        self.look(move |bookie| Ok(bookie.store.index.ledger(ledger)?.length)).await
+    }
+
+    /// How many entries it has ever confirmed.
+    pub(crate) async fn length(&self, ledger: LedgerId) -> Result<u64> {
+        match self.doubts(ledger) {
+            true => {
+                Err(Error::unavailable(format!("damage has left it unsure of ledger {ledger}")))
             }
+            false => self.held(ledger).await,
         }
     }
 
-    pub(crate) async fn length(&self, ledger: LedgerId) -> Result<u64> {
-        let _turn = self.reads.acquire().await;
-        let index = self.store.index.clone();
-        blocking(move || index.ledger(ledger))
-            .await
-            .map(|state| state.length)
-            .map_err(storage_error)
+    /// Runs `work` off the async runtime. If it meets a damaged index, the bookie stops.
+    async fn look<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (_turn, bookie) = (self.shared.reads.acquire().await, self.clone());
+        let watched = move || {
+            work(&bookie).inspect_err(|error| {
+                if opening::condemn_index(&bookie.shared.dir, error) {
+                    let message = format!("{error}; the next start will rebuild the index");
+                    _ = bookie.jobs.send(Job::Stop(io::Error::other(message)));
+                }
+            })
+        };
+        blocking(watched).await.map_err(storage_error)
     }
 
     /// Rewrites and removes the files that are mostly dead.
     pub(crate) async fn compact(&self) -> Result<()> {
-        let bookie = self.clone();
-        blocking(move || bookie.compact_blocking()).await.map_err(storage_error)
+        self.look(Self::compact_blocking).await
     }
 
     fn compact_blocking(&self) -> io::Result<()> {
         let stopped = |_| io::Error::other("the bookie has stopped");
+        let percent = if self.disk_usage().is_full { LIVE_PERCENT_WHEN_FULL } else { LIVE_PERCENT };
         let current = self.store.index.checkpoint()?.unwrap_or_default().file;
-        if self.store.is_worth_compacting(current, EARLY_ROLL_BYTES)? {
+        if self.store.is_worth_compacting(current, percent, EARLY_ROLL_BYTES)? {
             let (sender, rolled) = oneshot::channel();
             _ = self.jobs.send(Job::Roll(sender));
             rolled.blocking_recv().map_err(stopped)?;
@@ -143,14 +257,20 @@ impl Bookie {
                 .into_iter()
                 .try_for_each(|reply| reply.blocking_recv().map(drop).map_err(stopped))
         };
-        // One damaged file must not keep the others' space from returning.
-        let mut outcome = Ok(());
+        let mut files = Vec::new();
         for file in self.store.ended_files()? {
-            if self.store.is_worth_compacting(file, 0)? {
-                outcome = outcome.and(self.store.compact(file, commit));
+            if self.store.is_worth_compacting(file, percent, 0)? {
+                files.push((self.store.index.live_bytes(file)?, file));
             }
         }
-        outcome
+        // The emptiest first, as each makes room for the next one's copy.
+        files.sort_unstable();
+        for (live_bytes, file) in files {
+            if live_bytes <= self.shared.space.measure()?.free_bytes / 2 {
+                self.store.compact(file, commit)?.into_iter().for_each(|it| self.suspect(it));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -158,7 +278,9 @@ impl Bookie {
 fn commit_jobs(
     mut committer: Committer,
     mut queue: mpsc::UnboundedReceiver<Job>,
+    shared: &Shared,
 ) -> io::Result<()> {
+    let mut unmeasured = 0;
     while let Some(first) = queue.blocking_recv() {
         let (mut requests, mut waiters, mut bytes) = (Vec::new(), Vec::new(), 0);
         let mut next = Some(first);
@@ -169,23 +291,23 @@ fn commit_jobs(
                     requests.push(request);
                     waiters.push((reply, permit));
                 }
-                Job::Roll(done) => _ = done.send(committer.roll()?),
+                Job::Roll(done) => _ = done.send(shared.syncs.during(|| committer.roll())?),
+                Job::Stop(cause) => return Err(cause),
             }
             next = (bytes < GROUP_BYTES).then(|| queue.try_recv().ok()).flatten();
         }
         let started = Instant::now();
-        let replies = committer.commit(requests)?;
+        let replies = shared.syncs.during(|| committer.commit(requests))?;
         metrics::histogram!("geminga_bookie_commit_seconds").record(started.elapsed());
+        // Before the answers, since they let producers send more.
+        unmeasured += bytes;
+        if unmeasured >= BYTES_BETWEEN_MEASURES {
+            unmeasured = 0;
+            shared.space.measure()?;
+        }
         for ((waiter, _permit), reply) in waiters.into_iter().zip(replies) {
             _ = waiter.send(reply);
         }
     }
     Ok(())
-}
-
-fn storage_error(error: io::Error) -> Error {
-    match error.kind() {
-        io::ErrorKind::InvalidData => Error::corrupt(error.to_string()),
-        _ => Error::internal(error.to_string()),
-    }
 }

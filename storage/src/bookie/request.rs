@@ -20,7 +20,7 @@ pub enum Op {
     Restore { first: u64, entries: Vec<Bytes> },
     /// Drops the entries and leaves a fence.
     Delete,
-    /// Compaction's copy of one run, out of a file that is about to be removed.
+    /// A new copy of one run, out of a file that is about to be removed, or in place of a damaged one.
     Move { first: u64, entries: Vec<Bytes> },
 }
 
@@ -33,7 +33,8 @@ pub enum Refusal {
     /// The entries do not continue what the bookie holds.
     OutOfOrder,
     Deleted,
-    /// No answer: the bookie is down, cut off, or too far behind. It may have done the write.
+    /// No answer: the bookie is down, cut off or too far behind, or damage has left it unsure of
+    /// the ledger. It may have done the write.
     Unreachable,
 }
 

@@ -103,8 +103,91 @@ fn damage_behind_the_checkpoint_is_a_read_error_not_an_absence() {
     let machine = killed_after_writing(1 << 20);
     machine.boot(1 << 20).unwrap();
     edit(&machine, 1, |bytes| bytes[500] ^= 1);
-    assert_eq!(machine.store().read(1, 0..99).unwrap_err().kind(), io::ErrorKind::InvalidData);
+    let intact = machine.store().read(1, 0..99).unwrap().len() as u64;
+    assert_eq!(machine.store().read(1, intact..99).unwrap_err().kind(), io::ErrorKind::InvalidData);
     assert_eq!(machine.store().read(1, 19..99).unwrap(), entries(1, 19..20));
+}
+
+#[test]
+fn a_last_file_that_is_cut_short_is_not_taken_for_a_torn_tail() {
+    let size = killed_after_writing(1 << 20).disk.0.lock().files[&1].written.len();
+    for kept in 0..size - format::RECORD_HEADER_BYTES {
+        let machine = killed_after_writing(1 << 20);
+        edit(&machine, 1, |bytes| bytes.truncate(kept));
+        assert!(
+            machine.boot(1 << 20).is_err_and(|it| geminga_raft::is_damage(&it)),
+            "{kept} bytes passed"
+        );
+    }
+}
+
+/// Does what repair does to ledger 1, and returns how many entries it had to fetch.
+fn mend(machine: &Machine, committer: &mut Committer, length: u64) -> u64 {
+    let store = machine.store();
+    let (held, mut next) = (store.index.ledger(1).unwrap().length, 0);
+    let mut fetched = length - held;
+    while next < held {
+        match store.check(1, next..held).unwrap() {
+            Checked::Intact { end, .. } => next = end,
+            Checked::Damaged(range) => {
+                // One at a time, as a read may return fewer than were asked for.
+                let op = Op::Move {
+                    first: range.start,
+                    entries: entries(1, range.start..range.start + 1),
+                };
+                committer.commit([Request { ledger: 1, op }]).unwrap();
+                (next, fetched) = (range.start, fetched + 1);
+            }
+        }
+    }
+    committer.commit([restore(1, held..length)]).unwrap();
+    fetched
+}
+
+#[test]
+fn any_damage_can_be_salvaged_mended_and_compacted_away() {
+    let mut fetched = 0;
+    for seed in 0..400 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let machine = Machine::default();
+        let mut committer = machine.boot(700).unwrap();
+        for first in (0..60).step_by(3) {
+            committer.commit([add(1, first..first + 3)]).unwrap();
+        }
+        machine.kill();
+        let file = rng.random_range(1..=machine.disk.0.lock().files.len() as u64);
+        let byte = rng.random_range(0..machine.disk.0.lock().files[&file].written.len());
+        match seed % 4 {
+            0 => edit(&machine, file, |bytes| bytes.truncate(byte)),
+            1 => drop(machine.disk.0.lock().files.remove(&file)),
+            2 => machine.disk.0.lock().files.get_mut(&file).unwrap().bad_sector = Some(byte),
+            _ => edit(&machine, file, |bytes| bytes[byte] ^= 0x10),
+        }
+        let mut committer = machine.boot(700).or_else(|_| machine.salvage(700)).unwrap();
+        fetched += mend(&machine, &mut committer, 60);
+        committer.roll().unwrap();
+        for file in machine.store().ended_files().unwrap() {
+            let damaged = machine.store().compact(file, |moves| committer.commit(moves).map(drop));
+            assert!(damaged.unwrap().is_empty(), "seed {seed}");
+        }
+        machine.kill();
+        machine.boot(700).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        assert_eq!(machine.store().read(1, 0..99).unwrap(), entries(1, 0..60), "seed {seed}");
+    }
+    assert!(
+        (1000..10_000).contains(&fetched),
+        "it should fetch what was lost, and not all: {fetched}"
+    );
+}
+
+#[test]
+fn compaction_keeps_a_file_whose_live_run_is_damaged() {
+    let machine = killed_after_writing(1 << 20);
+    let mut committer = machine.boot(1 << 20).unwrap();
+    committer.roll().unwrap();
+    edit(&machine, 1, |bytes| bytes[500] ^= 1);
+    assert_eq!(machine.store().compact(1, |moves| committer.commit(moves).map(drop)).unwrap(), [1]);
+    assert_eq!(machine.store().ended_files().unwrap(), [1]);
 }
 
 #[test]
@@ -142,7 +225,7 @@ fn whatever_was_answered_survives_crashes_and_compaction() {
                     commit(vec![delete(ledger / 2)])
                 }
                 3 => (store.ended_files().unwrap().into_iter())
-                    .try_for_each(|file| store.compact(file, &mut commit)),
+                    .try_for_each(|file| store.compact(file, &mut commit).map(drop)),
                 _ => commit(vec![add(ledger, length..length + rng.random_range(1..5))]),
             };
             if outcome.is_ok() {
@@ -172,7 +255,7 @@ fn whatever_was_answered_survives_crashes_and_compaction() {
 }
 
 async fn open(path: &Path) -> Bookie {
-    Bookie::open(Arc::new(DataDir::open(path, 1).unwrap())).await.unwrap()
+    Bookie::open(Arc::new(DataDir::open(path, 1).unwrap()), 0).await.unwrap()
 }
 
 fn journal_bytes(path: &Path) -> u64 {
@@ -207,7 +290,10 @@ async fn deleting_a_ledger_returns_its_space_and_keeps_its_fence() {
 #[tokio::test]
 async fn a_failed_sync_stops_the_bookie_without_an_answer() {
     let machine = Machine::default();
-    let bookie = Bookie::start(machine.store()).unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let (space, committer) = (Space::new(dir.path(), 0).unwrap(), machine.boot(1 << 20).unwrap());
+    let data_dir = Arc::new(DataDir::open(dir.path(), 1).unwrap());
+    let bookie = Bookie::start(data_dir, space, machine.store(), committer).unwrap();
     machine.disk.0.lock().syncs_until_failure = Some(0);
     assert!(bookie.submit(add(1, 0..1), None).await.is_err());
     assert!(bookie.failure().await.to_string().contains("injected sync failure"));

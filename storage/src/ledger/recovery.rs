@@ -86,6 +86,11 @@ impl Recovery {
         }
     }
 
+    /// Whether the member is known to hold that many entries.
+    pub fn holds(&self, member: usize, length: u64) -> bool {
+        matches!(self.members[member], Member::Fenced(held) if held >= length)
+    }
+
     /// The members that have not answered, or have failed.
     pub fn missing(&self) -> impl Iterator<Item = usize> {
         (0..self.members.len()).filter(|&member| !matches!(self.members[member], Member::Fenced(_)))

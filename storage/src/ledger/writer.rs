@@ -54,6 +54,16 @@ impl Writer {
         (0..self.members.len()).filter(|&member| self.follows(member))
     }
 
+    /// Sends it nothing more. Its replies still count.
+    pub fn leave_behind(&mut self, member: usize) {
+        self.members[member].follows = false;
+    }
+
+    /// Whether it is known to hold every confirmed entry.
+    pub fn is_complete(&self, member: usize) -> bool {
+        self.members[member].stored >= self.confirmed
+    }
+
     pub fn follows(&self, member: usize) -> bool {
         self.members[member].follows
     }

@@ -2,6 +2,7 @@
 //! polls [`Log::progress`].
 
 mod chain;
+mod open;
 mod recover;
 mod view;
 
@@ -13,25 +14,23 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+
+use futures::FutureExt;
 use geminga_proto::Result;
-use geminga_proto::transport::FRAME_TARGET_BYTES;
+
 use geminga_raft::Txn;
-use tokio::time::{Instant, Sleep};
+use tokio::time::Sleep;
 
 pub use chain::Ledger;
 pub use view::LogView;
 
-use crate::bookie::{Op, Reply, Request};
-use crate::ledger::Writer;
 use crate::{LedgerId, Storage};
 use chain::{Chain, taken_over};
+use open::OpenLedger;
 
 /// How often a log that waits for bookies or a Raft leader looks again.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
-/// A ledger younger than this is not replaced just to take a member back, in case it flaps.
-const MIN_AGE_TO_REJOIN: Duration = Duration::from_secs(1);
+
 const LEDGERS_PER_TRIM: usize = 256;
 
 /// When a ledger is closed and the next is opened.
@@ -64,14 +63,6 @@ enum Tail {
     Volatile,
 }
 
-struct OpenLedger {
-    ledger: Ledger,
-    writer: Writer,
-    replies: FuturesUnordered<BoxFuture<'static, (usize, Reply)>>,
-    bytes: u64,
-    opened_at: Instant,
-}
-
 impl Log {
     /// Takes over the log whose keys start with `prefix`, recovering a ledger that was left open.
     ///
@@ -83,14 +74,14 @@ impl Log {
         guard: Txn,
         rollover: Rollover,
     ) -> Result<Self> {
-        let chain = Chain { metadata: storage.metadata().clone(), prefix, guard };
-        let mut ledgers = Ledger::list(&chain.metadata, &chain.prefix)?;
+        let chain = Chain { storage: storage.clone(), prefix, guard };
+        let mut ledgers = Ledger::list(storage.metadata(), &chain.prefix)?;
         if let Some(open) = ledgers.pop_if(|ledger| ledger.length().is_none()) {
-            let length = recover::find_end(&storage, &open).await?;
-            tracing::info!(ledger = open.id, length, "recovered a ledger");
-            ledgers.extend(chain.roll(Some((open, length)), None).await?);
+            let end = recover::find_end(&storage, &open).await?;
+            tracing::info!(ledger = open.id, length = end.length, "recovered a ledger");
+            ledgers.extend(chain.roll(Some((open, end)), None).await?);
         }
-        let trimmed_to = chain::stored_start(&chain.metadata, &chain.prefix)?;
+        let trimmed_to = chain::stored_start(storage.metadata(), &chain.prefix)?;
         let end =
             ledgers.last().and_then(|last| last.end_if_closed_by(u64::MAX)).unwrap_or(trimmed_to);
         let view = LogView { storage, ledgers: Arc::new(ledgers), trimmed_to, end };
@@ -99,11 +90,7 @@ impl Log {
 
     /// A log that numbers its entries, as those of `ledger`, but keeps none: they cannot be read.
     pub fn volatile(storage: Storage, ledger: LedgerId, rollover: Rollover) -> Self {
-        let chain = Chain {
-            metadata: storage.metadata().clone(),
-            prefix: String::new(),
-            guard: Txn::new(),
-        };
+        let chain = Chain { storage: storage.clone(), prefix: String::new(), guard: Txn::new() };
         let view = LogView {
             storage,
             ledgers: Arc::new(vec![Ledger::volatile(ledger)]),
@@ -212,9 +199,7 @@ impl Log {
         }
         loop {
             if let Tail::Open(open) = &mut self.tail {
-                while let Poll::Ready(Some((member, reply))) = open.replies.poll_next_unpin(cx) {
-                    open.writer.on_reply(member, reply);
-                }
+                open.take_replies(&self.chain, cx);
                 if open.writer.is_fenced() {
                     return Poll::Ready(Err(taken_over()));
                 }
@@ -258,8 +243,7 @@ impl Log {
 
         let in_flight = (open.writer.sent() - open.writer.confirmed()) as usize;
         let is_useless = !open.writer.has_quorum() || (self.closing && !has_entries);
-        let is_due =
-            open.is_due(&self.rollover) || (has_entries && open.can_regain_member(storage));
+        let is_due = open.is_due(&self.rollover) || open.has_better_place(storage);
         if (is_useless || is_due) && may_roll() {
             // Waiting for the entries in flight saves writing them twice.
             return if is_useless || in_flight == 0 { self.start_roll() } else { Next::Recheck };
@@ -271,17 +255,16 @@ impl Log {
             return Next::AwaitReplies;
         }
         let room = if is_due { u64::MAX } else { self.rollover.max_entries - open.writer.sent() };
-        open.send(storage, self.unconfirmed.range(in_flight..).take(room as usize));
+        open.send(&self.chain, self.unconfirmed.range(in_flight..).take(room as usize));
         Next::PollAgain
     }
 
     fn start_roll(&mut self) -> Next {
         let close = match std::mem::replace(&mut self.tail, Tail::Closed) {
-            Tail::Open(open) => Some((open.ledger, open.writer.close())),
+            Tail::Open(open) => Some(open.close()),
             _ => None,
         };
-        let open = (!self.unconfirmed.is_empty())
-            .then(|| (self.view.end, self.view.storage.choose_ensemble()));
+        let open = (!self.unconfirmed.is_empty()).then_some(self.view.end);
         let chain = self.chain.clone();
         self.tail = Tail::Rolling(async move { chain.roll(close, open).await }.boxed());
         Next::PollAgain
@@ -290,13 +273,7 @@ impl Log {
     fn finish_roll(&mut self, written: Vec<Ledger>) {
         self.tail = match written.last().filter(|last| last.length().is_none()) {
             None => Tail::Closed,
-            Some(ledger) => Tail::Open(OpenLedger {
-                ledger: ledger.clone(),
-                writer: Writer::new(ledger.quorums()),
-                replies: FuturesUnordered::new(),
-                bytes: 0,
-                opened_at: Instant::now(),
-            }),
+            Some(ledger) => Tail::Open(OpenLedger::new(ledger.clone())),
         };
         let ledgers = Arc::make_mut(&mut self.view.ledgers);
         ledgers.pop_if(|ledger| ledger.length().is_none());
@@ -309,38 +286,4 @@ enum Next {
     AwaitReplies,
     /// Waiting for something that sends no wake-up.
     Recheck,
-}
-
-impl OpenLedger {
-    fn is_due(&self, rollover: &Rollover) -> bool {
-        self.writer.sent() >= rollover.max_entries
-            || self.bytes >= rollover.max_bytes
-            || (self.writer.sent() > 0 && self.opened_at.elapsed() >= rollover.max_age)
-    }
-
-    fn can_regain_member(&self, storage: &Storage) -> bool {
-        let is_back =
-            |(index, &member)| !self.writer.follows(index) && storage.is_keeping_up(member);
-        self.ledger.ensemble.iter().enumerate().any(is_back)
-            && self.opened_at.elapsed() >= MIN_AGE_TO_REJOIN
-    }
-
-    /// Sends the first frame's worth of `queued` to every member that follows.
-    fn send<'a>(&mut self, storage: &Storage, queued: impl Iterator<Item = &'a Bytes>) {
-        let (mut entries, mut bytes) = (Vec::new(), 0);
-        for entry in queued {
-            entries.push(entry.clone());
-            bytes += entry.len();
-            if bytes >= FRAME_TARGET_BYTES {
-                break;
-            }
-        }
-        self.bytes += bytes as u64;
-        let first = self.writer.send(entries.len() as u64);
-        let request = Request { ledger: self.ledger.id, op: Op::Add { first, entries } };
-        for index in self.writer.followers() {
-            let reply = storage.send(self.ledger.ensemble[index], request.clone());
-            self.replies.push(reply.map(move |reply| (index, reply)).boxed());
-        }
-    }
 }

@@ -9,6 +9,7 @@ use geminga_proto::{Error, Result};
 use tokio::time::{Instant, timeout};
 
 use super::Ledger;
+use super::chain::End;
 use crate::Storage;
 use crate::bookie::{Op, Reply, Request};
 use crate::ledger::{Recovery, Step};
@@ -27,13 +28,13 @@ enum Event {
 
 /// Fences the ledger, and returns a length that covers every confirmed entry and that an ack
 /// quorum holds.
-pub async fn find_end(storage: &Storage, ledger: &Ledger) -> Result<u64> {
+pub async fn find_end(storage: &Storage, ledger: &Ledger) -> Result<End> {
     let give_up_at = Instant::now() + PATIENCE;
     loop {
-        let mut recovery = Recovery::new(ledger.quorums());
+        let mut recovery = Recovery::new(ledger.recovery_quorums(&storage.metadata().roster()));
         if let Some(length) = attempt(storage, ledger, &mut recovery).await {
             metrics::counter!("geminga_ledgers_recovered_total").increment(1);
-            return Ok(length);
+            return Ok(End::new(ledger, length, |member| recovery.holds(member, length)));
         }
         if Instant::now() >= give_up_at {
             let nodes: Vec<_> =

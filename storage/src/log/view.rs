@@ -31,8 +31,8 @@ impl LogView {
             None => trimmed_to,
             Some((last, Some(length))) => last.first_offset + length,
             Some((open, None)) => {
-                open.first_offset
-                    + storage.length(&open.ensemble, open.id, open.quorums().fence).await?
+                let needed = open.recovery_quorums(&storage.metadata().roster()).fence;
+                open.first_offset + storage.length(&open.ensemble, open.id, needed).await?
             }
         };
         Ok(Self { storage, ledgers: Arc::new(ledgers), trimmed_to, end })
@@ -105,7 +105,8 @@ impl LogView {
         })?;
         let end = range.end.min(self.end_of(ledger));
         let entries = range.start - ledger.first_offset..end - ledger.first_offset;
-        self.storage.read(&ledger.ensemble, ledger.id, entries).await
+        let sources = self.storage.peers().sources(&ledger.ensemble);
+        self.storage.read(&sources, ledger.id, entries).await
     }
 
     /// Calls `visit` with every entry in `range` and its offset, in order.

@@ -31,6 +31,10 @@ impl Machine {
         Committer::recover(self.store(), Box::new(|| 0x5a17_5a17_5a17_5a17), file_bytes)
     }
 
+    pub fn salvage(&self, file_bytes: u64) -> io::Result<Committer> {
+        Committer::salvage(self.store(), Box::new(|| 0x5a17_5a17_5a17_5a17), file_bytes)
+    }
+
     /// As after kill -9: the index goes back to its last flush, and the page cache survives.
     pub fn kill(&self) {
         self.disk.0.lock().syncs_until_failure = None;
@@ -41,6 +45,7 @@ impl Machine {
     /// Also loses unsynced writes: all of them, or all but a torn prefix.
     pub fn lose_power(&self, rng: &mut StdRng) {
         self.kill();
+        self.disk.0.lock().noted_end = Place::default();
         for file in self.disk.0.lock().files.values_mut() {
             let synced = file.durable.len().min(file.written.len());
             let kept =
@@ -62,11 +67,14 @@ pub struct Platter {
     pub syncs_until_failure: Option<u32>,
     /// Plants a bug: syncs report success and do nothing.
     pub lies: bool,
+    pub noted_end: Place,
 }
 
 #[derive(Default)]
 pub struct FakeFile {
     pub written: Vec<u8>,
+    /// A byte that the disk cannot read.
+    pub bad_sector: Option<usize>,
     durable: Vec<u8>,
     dirty_from: usize,
 }
@@ -103,6 +111,15 @@ impl Disk for FakeDisk {
     fn name(&self, id: FileId) -> String {
         format!("file {id}")
     }
+
+    fn note_synced(&self, end: Place) -> io::Result<()> {
+        self.0.lock().noted_end = end;
+        Ok(())
+    }
+
+    fn noted_end(&self) -> Place {
+        self.0.lock().noted_end
+    }
 }
 
 impl DiskFile for Handle {
@@ -112,6 +129,9 @@ impl DiskFile for Handle {
 
     fn read(&self, offset: u64, size: usize) -> io::Result<Vec<u8>> {
         let range = offset as usize..offset as usize + size;
+        if self.with(|file| file.bad_sector.is_some_and(|it| range.contains(&it)))? {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
         self.with(|file| file.written.get(range).map(Vec::from))?
             .ok_or(io::ErrorKind::UnexpectedEof.into())
     }
@@ -142,6 +162,8 @@ impl DiskFile for Handle {
             (fails, platter.lies)
         };
         self.with(|file| {
+            // A test may have cut the file short.
+            file.dirty_from = file.dirty_from.min(file.written.len());
             if !fails && !lies {
                 file.durable.resize(file.dirty_from, 0);
                 file.durable.extend_from_slice(&file.written[file.dirty_from..]);
@@ -181,6 +203,23 @@ impl Index for FakeIndex {
     fn run_at(&self, ledger: LedgerId, entry: u64) -> io::Result<Option<Run>> {
         let index = self.0.lock();
         Ok(index.written.runs.range((ledger, 0)..=(ledger, entry)).next_back().map(|(_, run)| *run))
+    }
+
+    fn run_after(&self, ledger: LedgerId, entry: u64) -> io::Result<Option<Run>> {
+        let index = self.0.lock();
+        Ok(index
+            .written
+            .runs
+            .range((ledger, entry + 1)..(ledger + 1, 0))
+            .next()
+            .map(|(_, run)| *run))
+    }
+
+    fn ledgers_in(&self, file: FileId) -> io::Result<Vec<LedgerId>> {
+        let index = self.0.lock();
+        let held =
+            index.written.ledgers.iter().filter(|(_, it)| it.bytes_by_file.contains_key(&file));
+        Ok(held.map(|(&ledger, _)| ledger).collect())
     }
 
     fn live_bytes(&self, file: FileId) -> io::Result<u64> {

@@ -1,6 +1,7 @@
 //! The admin core, behind gRPC and REST. Its methods are the `Admin` service's. Those here need
 //! only the metadata; those in `owners` go to the nodes that serve the topic.
 
+mod cluster;
 mod listing;
 mod owners;
 mod scalable;
@@ -46,29 +47,6 @@ impl Admin {
 
     pub async fn topic(&self, name: &str) -> Result<Topic> {
         with_quorum(self.catalog().current(&name.parse()?)).await
-    }
-
-    pub async fn get_cluster_status(&self, _: Empty) -> Result<v1::ClusterStatus> {
-        let Broker { ownership, metadata, .. } = &*self.broker;
-        let live_nodes = ownership.live_nodes()?;
-        let nodes = metadata.members().into_iter().map(|(member, joined_at)| {
-            let live = live_nodes.iter().find(|live| live.session.node == member.node);
-            let info = live.map(|live| live.info.clone()).unwrap_or_default();
-            build!(v1::cluster_status::Node {
-                id: member.node,
-                peer_address: ownership.peers.get(&member.node).cloned().unwrap_or(joined_at),
-                live: live.is_some(),
-                grpc_address: info.grpc_address,
-                pulsar_address: info.pulsar_address,
-                http_address: info.http_address,
-            })
-        });
-        Ok(build!(v1::ClusterStatus {
-            cluster_id: metadata.me().cluster.clone(),
-            answered_by: metadata.me().member.node,
-            leader: metadata.leader(),
-            nodes: nodes.collect(),
-        }))
     }
 
     pub async fn list_tenants(&self, _: Empty) -> Result<v1::Names> {

@@ -27,6 +27,8 @@ use geminga_proto::versioned::Versioned;
 use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName, unix_millis};
 use geminga_raft::{Metadata, Record, Stat, Txn};
 
+pub use reaper::is_ledger_key;
+
 use crate::records::{self, Summary};
 
 const MAX_PARTITIONS: u32 = 1024;

@@ -17,6 +17,12 @@ pub fn doom(txn: Txn, prefix: &str) -> Txn {
     txn.put(format!("{DOOMED}{prefix}"), [])
 }
 
+pub fn is_ledger_key(key: &str) -> bool {
+    let parts: Vec<_> = key.splitn(7, '/').collect();
+    matches!(parts[..], [tenant, _namespace, "parts", _topic, _segment, log, key_in_log]
+        if !tenant.is_empty() && LOGS.contains(&log) && Ledger::has_key(key_in_log))
+}
+
 impl Catalog {
     pub async fn reap_deleted_topics(self) {
         loop {
@@ -46,11 +52,8 @@ impl Catalog {
             let mut txn = Txn::new();
             for (key, record) in &keys {
                 txn = txn.delete(&**key);
-                if let [_tenant, _namespace, _parts, _topic, _segment, log, key_in_log] =
-                    key.splitn(7, '/').collect::<Vec<_>>()[..]
-                    && LOGS.contains(&log)
-                {
-                    txn = Ledger::discard_with_key(txn, key_in_log, record)?;
+                if is_ledger_key(key) {
+                    txn = Ledger::discard_with_key(txn, key, record)?;
                 }
             }
             _ = self.0.commit(txn).await?;

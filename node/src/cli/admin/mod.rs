@@ -1,5 +1,6 @@
-//! The admin commands. Those for the cluster, tenants and namespaces are here.
+//! The admin commands. Those for tenants and namespaces are here.
 
+mod cluster;
 mod policies;
 mod scalable;
 mod subscriptions;
@@ -8,8 +9,9 @@ mod topics;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use geminga_client::Admin;
-use geminga_client::admin::{ClusterStatus, Scope};
+use geminga_client::admin::Scope;
 
+pub use cluster::Cluster;
 pub use scalable::ScalableTopics;
 pub use subscriptions::Subscriptions;
 pub use topics::Topics;
@@ -41,45 +43,6 @@ impl<C: AdminCommand> Scoped<C> {
 
 async fn print_names(format: Format, header: &str, names: Vec<String>) -> Result<()> {
     format.print(&names, |names| table([header], names.iter().map(|name| [name.clone()]))).await
-}
-
-#[derive(Subcommand)]
-pub enum Cluster {
-    /// Show the nodes, and which of them leads Raft
-    Status,
-}
-
-impl AdminCommand for Cluster {
-    async fn run(self, admin: &Admin, format: Format) -> Result<()> {
-        format.print(&admin.cluster_status().await?, describe_cluster).await
-    }
-}
-
-fn describe_cluster(status: &ClusterStatus) -> String {
-    let rows = status.nodes.iter().map(|node| {
-        let role = status
-            .leader
-            .map_or("-", |leader| if leader == node.id { "leader" } else { "follower" });
-        let state = if node.live { "live" } else { "down" };
-        [
-            &node.id.to_string(),
-            state,
-            role,
-            &node.pulsar_address,
-            &node.grpc_address,
-            &node.peer_address,
-        ]
-        .map(str::to_owned)
-    });
-    let nodes = table(["NODE", "STATE", "RAFT", "PULSAR", "GRPC", "PEER"], rows);
-    let warning = match status.leader {
-        Some(_) => "",
-        None => "\nThat node is not in touch with a Raft leader, so this may be out of date.",
-    };
-    format!(
-        "Cluster {}, as node {} sees it.{warning}\n\n{nodes}",
-        status.cluster_id, status.answered_by
-    )
 }
 
 #[derive(Subcommand)]

@@ -1,0 +1,87 @@
+//! Giving segments up: all of them when the node stops or leaves, and some when another arrives.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::join_all;
+use geminga_proto::Result;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Broker;
+use crate::segment::SegmentHandle;
+
+/// Enough to share Raft's syncs, and few enough for their clients to be served as they return.
+const CLOSES_AT_ONCE: usize = 64;
+/// A segment that is slower to answer is loading, and has no traffic to lose.
+const ANSWER_TIME: Duration = Duration::from_millis(250);
+/// Segments that are not closed by then are recovered by their next owners.
+const CLOSING_TIME: Duration = Duration::from_secs(8);
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+const BATCH_PAUSE: Duration = Duration::from_millis(100);
+
+impl Broker {
+    /// Closes every segment, the busiest first, and then ends the session. Each is served until its
+    /// turn comes.
+    pub async fn hand_over(self: &Arc<Self>) -> Result<()> {
+        self.ownership.announce_stop().await?;
+        {
+            let _no_load_is_starting = self.loaded.lock();
+            self.is_stopping.store(true, Ordering::Relaxed);
+        }
+        let measure = |segment: SegmentHandle| async move {
+            let busyness = timeout(ANSWER_TIME, segment.busyness()).await;
+            (Reverse(busyness.ok().and_then(Result::ok)), segment)
+        };
+        let mut segments = join_all(self.loaded_segments().map(measure)).await;
+        segments.sort_by_key(|&(busyness, _)| busyness);
+        let closes = futures::stream::iter(segments)
+            .for_each_concurrent(CLOSES_AT_ONCE, async |(_, segment)| _ = segment.unload().await);
+        _ = timeout(CLOSING_TIME, closes).await;
+        self.session.close().await
+    }
+}
+
+/// Some time after a node joins or returns, unloads the segments that it should own. Load never
+/// moves one, so a cluster that is merely busy keeps its owners.
+pub async fn rebalance(broker: Arc<Broker>) {
+    let (mut known, mut due) = (Vec::new(), None);
+    loop {
+        let nodes = broker.ownership.live_nodes().unwrap_or_default();
+        let takers: Vec<_> =
+            nodes.iter().filter(|it| it.takes_topics).map(|it| it.session).collect();
+        if takers.iter().any(|session| !known.contains(session)) {
+            due = Instant::now().checked_add(broker.settings.rebalance_delay);
+        }
+        known = takers;
+        let is_leaving = !broker.metadata.roster().is_active(broker.metadata.me().member);
+        if broker.readiness().is_ok()
+            && (due.take_if(|at| *at <= Instant::now()).is_some() || is_leaving)
+        {
+            unload_misplaced(&broker).await;
+        }
+        sleep(WATCH_INTERVAL).await;
+    }
+}
+
+async fn unload_misplaced(broker: &Arc<Broker>) {
+    let me = broker.metadata.me().member.node;
+    let mut segments = broker.loaded_segments();
+    while broker.readiness().is_ok() {
+        let nodes = broker.ownership.live_nodes().unwrap_or_default();
+        let misplaced = segments.by_ref().filter(|segment| {
+            let preferred = broker.ownership.preferred(&segment.key, &nodes);
+            preferred.is_some_and(|node| node.takes_topics && node.session.node != me)
+        });
+        let batch: Vec<_> = misplaced.take(CLOSES_AT_ONCE).collect();
+        if batch.is_empty() {
+            return;
+        }
+        let outcomes = join_all(batch.iter().map(|segment| segment.unload())).await;
+        metrics::counter!("geminga_rebalanced_total")
+            .increment(outcomes.iter().flatten().count() as u64);
+        sleep(BATCH_PAUSE).await;
+    }
+}

@@ -1,0 +1,85 @@
+//! `geminga cluster`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Subcommand;
+use geminga_client::Admin;
+use geminga_client::admin::ClusterStatus;
+use geminga_client::admin::cluster_status::{Load, Node};
+use indicatif::HumanBytes;
+
+use super::AdminCommand;
+use crate::cli::output::{Format, table};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Subcommand)]
+pub enum Cluster {
+    /// Show each node's role, disk and load, and how many ledgers lack a copy
+    Status,
+    /// Move a node's topics and ledgers to the others. One that is down is given up for lost
+    Remove {
+        node: u64,
+        /// Return only once the node has left
+        #[arg(long)]
+        wait: bool,
+        /// Give it up even before another node's loss is repaired, which may lose messages
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+impl AdminCommand for Cluster {
+    async fn run(self, admin: &Admin, format: Format) -> Result<()> {
+        if let Self::Remove { node, wait, force } = self {
+            admin.remove_node(node, force).await?;
+            while wait && admin.cluster_status().await?.nodes.iter().any(|it| it.id == node) {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        }
+        format.print(&admin.cluster_status().await?, describe).await
+    }
+}
+
+fn describe(status: &ClusterStatus) -> String {
+    let row = |node: &Node| {
+        let state = match (node.live, &*node.state) {
+            (true, "active") => "live".to_owned(),
+            (false, "active") => "down".to_owned(),
+            (false, "leaving") => "leaving, down".to_owned(),
+            (_, state) => state.to_owned(),
+        };
+        [
+            node.id.to_string(),
+            state,
+            if status.leader == Some(node.id) { "leader".to_owned() } else { node.role.clone() },
+            node.load.map_or("-".to_owned(), describe_disk),
+            node.load.map_or("-".to_owned(), |load| load.loaded_segments.to_string()),
+            node.pulsar_address.clone(),
+            node.grpc_address.clone(),
+            node.peer_address.clone(),
+        ]
+    };
+    let header = ["NODE", "STATE", "RAFT", "DISK", "SEGMENTS", "PULSAR", "GRPC", "PEER"];
+    let warning = match status.leader {
+        Some(_) => "",
+        None => "\nThat node is not in touch with a Raft leader, so this may be out of date.",
+    };
+    format!(
+        "Cluster {}, as node {} sees it.{warning}\n\n{}\n\nUnder-replicated ledgers: {}",
+        status.cluster_id,
+        status.answered_by,
+        table(header, status.nodes.iter().map(row)),
+        status.under_replicated_ledgers
+    )
+}
+
+fn describe_disk(load: Load) -> String {
+    let alarm = if load.disk_full { "FULL: " } else { "" };
+    format!(
+        "{alarm}{} free of {}",
+        HumanBytes(load.disk_free_bytes),
+        HumanBytes(load.disk_total_bytes)
+    )
+}

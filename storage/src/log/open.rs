@@ -1,0 +1,114 @@
+//! The ledger that a log is writing to.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use geminga_proto::transport::FRAME_TARGET_BYTES;
+use tokio::time::Instant;
+
+use super::chain::{Chain, End};
+use super::{Ledger, Rollover};
+use crate::Storage;
+use crate::bookie::{Op, Reply, Request};
+use crate::ledger::Writer;
+
+/// A ledger younger than this is not replaced just to take a member back, in case it flaps.
+const MIN_AGE_TO_REJOIN: Duration = Duration::from_secs(1);
+
+pub struct OpenLedger {
+    pub ledger: Ledger,
+    pub writer: Writer,
+    replies: FuturesUnordered<BoxFuture<'static, (usize, Reply)>>,
+    bytes: u64,
+    opened_at: Instant,
+}
+
+impl OpenLedger {
+    pub fn new(ledger: Ledger) -> Self {
+        let (writer, replies) = (Writer::new(ledger.quorums()), FuturesUnordered::new());
+        Self { ledger, writer, replies, bytes: 0, opened_at: Instant::now() }
+    }
+
+    pub fn is_due(&self, rollover: &Rollover) -> bool {
+        self.writer.sent() >= rollover.max_entries
+            || self.bytes >= rollover.max_bytes
+            || (self.writer.sent() > 0 && self.opened_at.elapsed() >= rollover.max_age)
+    }
+
+    /// Whether a new ledger would have more copies. Repair, too, can only see to a closed one.
+    pub fn has_better_place(&self, storage: &Storage) -> bool {
+        let (peers, ensemble) = (storage.peers(), &self.ledger.ensemble);
+        let is_doubted =
+            |&member| peers.roster.seat(member).is_some_and(|it| it.doubts_up_to >= self.ledger.id);
+        let can_gain_a_copy = || {
+            let following =
+                self.writer.followers().filter(|&it| peers.is_fit(ensemble[it])).count();
+            let fit = peers.roster.active().filter(|&member| peers.is_fit(member)).count();
+            following < fit.min(ensemble.len()) && self.opened_at.elapsed() >= MIN_AGE_TO_REJOIN
+        };
+        let is_short = |(index, &member)| !self.writer.follows(index) || peers.is_full(member);
+        !self.ledger.is_well_placed(&peers.roster)
+            || ensemble.iter().any(is_doubted)
+            || (ensemble.iter().enumerate().any(is_short) && can_gain_a_copy())
+    }
+
+    pub(super) fn take_replies(&mut self, chain: &Chain, cx: &mut Context<'_>) {
+        while let Poll::Ready(Some((member, reply))) = self.replies.poll_next_unpin(cx) {
+            self.writer.on_reply(member, reply);
+            if reply.is_err() {
+                self.leave_behind(chain, member);
+            }
+        }
+    }
+
+    fn leave_behind(&mut self, chain: &Chain, index: usize) {
+        self.writer.leave_behind(index);
+        chain.storage.census().add_shortfall(
+            self.ledger.id,
+            chain.key(&self.ledger),
+            self.ledger.ensemble[index],
+        );
+    }
+
+    /// Leaves members with full disks behind, if the rest make a quorum.
+    fn spare_the_full(&mut self, chain: &Chain) {
+        let peers = chain.storage.peers();
+        let member = |index: &usize| self.ledger.ensemble[*index];
+        let full: Vec<_> = self.writer.followers().filter(|it| peers.is_full(member(it))).collect();
+        let fit = || self.writer.followers().filter(|it| peers.is_fit(member(it))).count();
+        if !full.is_empty() && fit() >= self.ledger.quorums().ack {
+            full.into_iter().for_each(|index| self.leave_behind(chain, index));
+        }
+    }
+
+    /// Sends the first frame's worth of `queued` to every member that follows.
+    pub(super) fn send<'a>(&mut self, chain: &Chain, queued: impl Iterator<Item = &'a Bytes>) {
+        self.spare_the_full(chain);
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        for entry in queued {
+            entries.push(entry.clone());
+            bytes += entry.len();
+            if bytes >= FRAME_TARGET_BYTES {
+                break;
+            }
+        }
+        self.bytes += bytes as u64;
+        let first = self.writer.send(entries.len() as u64);
+        let request = Request { ledger: self.ledger.id, op: Op::Add { first, entries } };
+        for index in self.writer.followers() {
+            let reply = chain.storage.send(self.ledger.ensemble[index], request.clone());
+            self.replies.push(reply.map(move |reply| (index, reply)).boxed());
+        }
+    }
+
+    pub(super) fn close(self) -> (Ledger, End) {
+        let complete: Vec<_> =
+            (0..self.ledger.ensemble.len()).map(|it| self.writer.is_complete(it)).collect();
+        let end = End::new(&self.ledger, self.writer.close(), |member| complete[member]);
+        (self.ledger, end)
+    }
+}

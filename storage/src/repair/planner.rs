@@ -1,0 +1,128 @@
+//! The Raft leader moves closed ledgers onto the roster's active members, and retires a departing
+//! member once no ledger names it. Open ledgers are closed by their owners, or by the next.
+
+use std::collections::BTreeSet;
+
+use futures::future::try_join_all;
+use geminga_proto::Result;
+use geminga_raft::{MemberId, Metadata, Roster, Txn};
+use tokio::time::{Instant, sleep};
+
+use super::walk::Walk;
+use super::{Note, ROUND_PAUSE, notes, scrub};
+use crate::peers::{Peers, wanted_copies};
+use crate::{Ledger, Storage, garbage};
+
+/// A pass is followed by a pause this many times as long, if that is more than the usual one.
+const REST_FACTOR: u32 = 4;
+const KEYS_PER_PURGE: usize = 1000;
+
+pub async fn follow_roster(storage: &Storage) {
+    let metadata = storage.metadata();
+    let mut settled_version = 0;
+    loop {
+        let started = Instant::now();
+        let leads = metadata.leader() == Some(metadata.me().member.node);
+        if leads && metadata.roster().version != settled_version {
+            metadata.catch_up().await;
+            let peers = storage.peers();
+            match pass(storage, &peers).await {
+                Ok(true) => settled_version = peers.roster.version,
+                Ok(false) => {}
+                Err(error) => tracing::error!(%error, "cannot plan repairs"),
+            }
+        }
+        sleep((started.elapsed() * REST_FACTOR).clamp(ROUND_PAUSE / 2, 30 * ROUND_PAUSE)).await;
+    }
+}
+
+/// Returns whether nothing is left to do for this roster.
+async fn pass(storage: &Storage, peers: &Peers) -> Result<bool> {
+    let (metadata, roster) = (storage.metadata(), &*peers.roster);
+    let (mut is_settled, mut still_named) = (true, BTreeSet::new());
+    let mut walk = Walk::new(storage, "");
+    while let Some(page) = walk.next_page().await? {
+        let mut commits = Vec::new();
+        for (key, ledger) in page.into_iter().filter(|(_, ledger)| !ledger.is_well_placed(roster)) {
+            is_settled = false;
+            still_named.extend(ledger.ensemble.iter().copied());
+            commits
+                .extend(next_move(metadata, peers, &key, ledger).map(|txn| metadata.commit(txn)));
+        }
+        // A conflict is seen to by the next pass.
+        try_join_all(commits).await?;
+    }
+    // A node's oldest seat first, or a former self would become its newest.
+    let is_oldest = |member: MemberId| {
+        roster
+            .seats
+            .iter()
+            .find(|it| it.member.node == member.node)
+            .is_some_and(|it| it.member == member)
+    };
+    let mut departing =
+        roster.seats.iter().filter(|seat| seat.is_departing()).map(|seat| seat.member);
+    if let Some(member) =
+        departing.find(|&it| is_oldest(it) && !still_named.contains(&it) && !metadata.is_voter(it))
+    {
+        retire(metadata, roster, member).await?;
+    }
+    Ok(is_settled && !roster.seats.iter().any(|seat| seat.is_departing()))
+}
+
+/// New members are added first. The old ones are dropped only once those have their copies.
+fn next_move(metadata: &Metadata, peers: &Peers, key: &str, mut ledger: Ledger) -> Option<Txn> {
+    ledger.length()?;
+    let roster = &*peers.roster;
+    let (staying, departing): (Vec<_>, Vec<_>) =
+        ledger.ensemble.iter().partition(|&&it| roster.is_active(it));
+    let mut txn = Txn::new().if_roster(roster).if_version(key, ledger.version);
+    let id = ledger.id;
+    let is_unsure = |&member: &MemberId| {
+        Note::is_pending(metadata, member, id)
+            || roster.seat(member).is_some_and(|seat| seat.has_yet_to_list(id))
+    };
+    if staying.len() < wanted_copies(roster) {
+        let mut candidates = peers.ranked(ledger.id as usize);
+        candidates.retain(|it| !staying.contains(it));
+        // A node's new incarnation takes its own ledgers back.
+        candidates.sort_by_key(|it| !departing.iter().any(|old: &MemberId| old.node == it.node));
+        for member in candidates.into_iter().take(wanted_copies(roster) - staying.len()) {
+            // To be verified, since it may have kept a former self's journal.
+            txn = Note::verify(member, ledger.id).put(txn, key);
+            ledger.ensemble.push(member);
+        }
+    } else if staying.iter().any(is_unsure) {
+        return None;
+    } else if let ([last], false) = (&staying[..], ledger.is_last_copy_checked) {
+        txn = Note::verify(*last, ledger.id).put(txn, key);
+        ledger.is_last_copy_checked = true;
+    } else {
+        (ledger.ensemble, ledger.is_last_copy_checked) = (staying, false);
+    }
+    Some(txn.put(key, ledger.encode()))
+}
+
+async fn retire(metadata: &Metadata, roster: &Roster, member: MemberId) -> Result<()> {
+    let mut next = roster.clone();
+    next.seats.retain(|seat| seat.member != member);
+    let mut prefixes = vec![notes::prefix(member)];
+    if next.node(member.node).is_none() {
+        prefixes.extend([garbage::prefix(member.node), scrub::key(member.node)]);
+    }
+    for prefix in prefixes {
+        while let keys = metadata.list_page(&prefix, "", KEYS_PER_PURGE)
+            && !keys.is_empty()
+        {
+            let purge =
+                keys.iter().fold(Txn::new().if_roster(roster), |txn, (key, _)| txn.delete(&**key));
+            if metadata.commit(purge).await?.is_err() {
+                return Ok(());
+            }
+        }
+    }
+    if metadata.commit(Txn::new().replace_roster(next)).await?.is_ok() {
+        tracing::info!(%member, "retired a member: its ledgers have moved");
+    }
+    Ok(())
+}
