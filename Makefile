@@ -1,4 +1,6 @@
-.PHONY: run test setup lint bench bench-failover bench-topics bench-migration
+.PHONY: run test setup lint compose-test bench bench-failover bench-topics bench-migration
+
+PROMTOOL = PATH="target/tools/usr/bin:$$PATH" promtool
 
 # One node on 127.0.0.1, with its data in ./data.
 run:
@@ -14,7 +16,17 @@ lint: setup
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	target/venv/bin/ruff check
 	target/venv/bin/ruff format --check
-	shellcheck scripts/setup .ci/run
+	shellcheck scripts/setup .ci/run deploy/geminga-ready
+	$(PROMTOOL) check config deploy/prometheus/prometheus.yml
+	$(PROMTOOL) test rules deploy/prometheus/alerts.test.yml
+
+# docker-compose.yml under faults, with the binary that `make test` builds or TEST_GEMINGA=PATH.
+compose-test: setup
+ifndef TEST_GEMINGA
+	cargo nextest run --locked --workspace --no-run
+endif
+	target/venv/bin/python cluster-tests/compose/main.py $(COMPOSE_TEST_FLAGS) \
+		"$(or $(TEST_GEMINGA),target/debug/geminga-under-test)"
 
 setup:
 	@scripts/setup tests

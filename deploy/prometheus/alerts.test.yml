@@ -1,0 +1,121 @@
+# For `promtool test rules`. Each alert must fire when it should, and stay quiet just short of that.
+rule_files: [alerts.yml]
+evaluation_interval: 30s
+
+tests:
+  - name: nodes stop being ready, and then stop answering
+    interval: 1m
+    input_series:
+      - series: geminga_ready{job="geminga",instance="a"}
+        values: 1 0 0 0 0 0 stale
+      - series: geminga_ready{job="geminga",instance="b"}
+        values: 1 1 1 1 0 0 stale
+      - series: up{job="geminga",instance="a"}
+        values: 1 1 1 1 1 1 0 0 0
+      - series: up{job="another",instance="c"}
+        values: 0x8
+    alert_rule_test:
+      - { eval_time: 90s, alertname: GemingaNodeNotReady }
+      - eval_time: 3m
+        alertname: GemingaNodeNotReady
+        exp_alerts:
+          - exp_labels: { severity: warning, job: geminga, instance: a }
+            exp_annotations: { summary: a runs but cannot serve. Its /ready says why. }
+      - { eval_time: 4m, alertname: GemingaUnavailable }
+      - eval_time: 5m
+        alertname: GemingaUnavailable
+        exp_alerts: &unavailable
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: No node can serve. Bring back a majority of the nodes. }
+      - { eval_time: 8m, alertname: GemingaUnavailable, exp_alerts: *unavailable }
+      - { eval_time: 6m30s, alertname: GemingaNodeDown }
+      - eval_time: 7m
+        alertname: GemingaNodeDown
+        exp_alerts:
+          - exp_labels: { severity: warning, job: geminga, instance: a }
+            exp_annotations: { summary: a does not answer. }
+
+  - name: a few elections are normal
+    interval: 1m
+    input_series:
+      - series: geminga_raft_term{instance="a"}
+        values: 1+1x6
+      - series: geminga_raft_term{instance="b"}
+        values: 1+1x6
+    alert_rule_test:
+      - { eval_time: 5m, alertname: GemingaFrequentElections }
+      - eval_time: 6m
+        alertname: GemingaFrequentElections
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Raft keeps holding elections. Look for a slow disk or network.
+
+  - name: 2% of one node's sends are slow, 0.5% of another's, and a third is idle
+    interval: 1m
+    input_series:
+      - { series: 'geminga_publish_seconds_bucket{instance="a",le="1"}', values: 0+980x15 }
+      - { series: 'geminga_publish_seconds_bucket{instance="a",le="5"}', values: 0+1000x15 }
+      - { series: 'geminga_publish_seconds_bucket{instance="a",le="+Inf"}', values: 0+1000x15 }
+      - { series: 'geminga_publish_seconds_bucket{instance="b",le="1"}', values: 0+995x15 }
+      - { series: 'geminga_publish_seconds_bucket{instance="b",le="5"}', values: 0+1000x15 }
+      - { series: 'geminga_publish_seconds_bucket{instance="b",le="+Inf"}', values: 0+1000x15 }
+      - { series: 'geminga_publish_seconds_bucket{instance="c",le="1"}', values: 0x15 }
+      - { series: 'geminga_publish_seconds_bucket{instance="c",le="+Inf"}', values: 0x15 }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: GemingaSlowPublishes }
+      - eval_time: 12m
+        alertname: GemingaSlowPublishes
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: Over 1% of sends to a take more than a second. }
+
+  - name: a change of leader does not restart the wait for repair
+    interval: 1m
+    input_series:
+      - series: geminga_under_replicated_ledgers{instance="a"}
+        values: 7x7 0x12
+      - series: geminga_under_replicated_ledgers{instance="b"}
+        values: 0x7 4x9 0x2
+    alert_rule_test:
+      - { eval_time: 14m, alertname: GemingaUnderReplicated }
+      - eval_time: 15m
+        alertname: GemingaUnderReplicated
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: 4 ledgers lack a copy. See `geminga cluster status`. }
+      - { eval_time: 19m, alertname: GemingaUnderReplicated }
+
+  - name: one damaged copy is reported for an hour
+    interval: 1m
+    input_series:
+      - series: geminga_bookie_read_errors_total{instance="a"}
+        values: 0 0 1x70
+    alert_rule_test:
+      - { eval_time: 1m, alertname: GemingaDamagedData }
+      - eval_time: 55m
+        alertname: GemingaDamagedData
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: a found a damaged copy. Check its disk. }
+      - { eval_time: 65m, alertname: GemingaDamagedData }
+
+  - name: a disk fills
+    interval: 1m
+    input_series:
+      - { series: 'geminga_disk_total_bytes{instance="a"}', values: 100x15 }
+      - { series: 'geminga_disk_free_bytes{instance="a"}', values: 16x6 14x8 }
+      - { series: 'geminga_disk_full{instance="a"}', values: 0x13 1 1 }
+    alert_rule_test:
+      - { eval_time: 11m, alertname: GemingaDiskLow }
+      - eval_time: 12m
+        alertname: GemingaDiskLow
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: a has 14% of its disk free. }
+      - { eval_time: 13m, alertname: GemingaDiskFull }
+      - eval_time: 14m
+        alertname: GemingaDiskFull
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations: { summary: a stores no new messages. Free or add disk space. }

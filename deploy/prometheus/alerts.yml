@@ -1,0 +1,68 @@
+groups:
+  - name: geminga-availability
+    rules:
+      - alert: GemingaUnavailable
+        expr: absent(geminga_ready{job="geminga"} == 1)
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: No node can serve. Bring back a majority of the nodes.
+
+      - alert: GemingaNodeDown
+        expr: up{job="geminga"} == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+
+      - alert: GemingaNodeNotReady
+        expr: geminga_ready == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} runs but cannot serve. Its /ready says why."
+
+      - alert: GemingaFrequentElections
+        # Terms in which no leader was elected count too.
+        expr: max(changes(geminga_raft_term[15m])) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: Raft keeps holding elections. Look for a slow disk or network.
+
+      - alert: GemingaSlowPublishes
+        expr: >
+          histogram_quantile(0.99,
+            sum by (instance, le) (rate(geminga_publish_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 1% of sends to {{ $labels.instance }} take more than a second."
+
+  - name: geminga-storage
+    rules:
+      - alert: GemingaUnderReplicated
+        # Over all nodes, so that the wait goes on when another node takes over the count.
+        expr: max(geminga_under_replicated_ledgers) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} ledgers lack a copy. See `geminga cluster status`."
+
+      - alert: GemingaDamagedData
+        expr: increase(geminga_bookie_read_errors_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} found a damaged copy. Check its disk."
+
+      - alert: GemingaDiskLow
+        expr: geminga_disk_free_bytes / geminga_disk_total_bytes < 0.15
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value | humanizePercentage }} of its disk free."
+
+      - alert: GemingaDiskFull
+        expr: geminga_disk_full == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} stores no new messages. Free or add disk space."
