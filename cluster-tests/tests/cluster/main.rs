@@ -26,8 +26,10 @@ use geminga_cluster_tests::{ClusterBuilder, eventually, in_time};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
+/// Their topics move only when a test makes them, unless it sets a delay for rebalancing.
 fn nodes(count: u64) -> ClusterBuilder {
     ClusterBuilder::new(env!("CARGO_BIN_EXE_geminga-under-test"), count)
+        .set("cluster.rebalance_delay_seconds=86400")
 }
 
 /// Nodes that close a topic once it has had no client for that long.
