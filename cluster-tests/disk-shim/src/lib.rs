@@ -1,75 +1,26 @@
-//! Replaces `fsync` and `fdatasync` in a process that preloads it, so that tests can tell written
-//! data from durable data with no fault injection in the product. Files must grow by appending.
+//! Replaces a few of libc's calls in a process that preloads it, so that tests can inject faults
+//! from outside the product.
 //!
 //! - `SHIM_NOTES=DIR`: each sync leaves notes there. `INODE-BIRTH.size` has a file's synced size,
 //!   and `INODE-BIRTH.named` says that its directory has been synced since it was made.
 //! - `SHIM_FAIL=N:TEXT`: the Nth sync of a file whose path contains TEXT loses the unsynced bytes
 //!   and fails with EIO. Later syncs succeed, as they do on Linux.
+//! - `SHIM_KNOBS=FILE`: slow and hung syncs, a full disk and a skewed clock; see `knob.rs`.
+//! - `SHIM_REROUTE=IP`: connections to a peer port come from that address, and go to a proxy.
 
-use std::ffi::{c_int, c_long};
-use std::fs::{self, File, Metadata};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::{env, io};
+mod clock;
+mod knob;
+mod knobs;
+mod reroute;
+mod space;
+mod syncs;
 
-#[unsafe(no_mangle)]
-pub extern "C" fn fsync(fd: c_int) -> c_int {
-    intercept(fd, libc::SYS_fsync)
+/// libc's own function of that name and type.
+macro_rules! real {
+    ($name:literal as $type:ty) => {{
+        static ADDRESS: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+        let find = || libc::dlsym(libc::RTLD_NEXT, $name.as_ptr()) as usize;
+        std::mem::transmute::<usize, $type>(*ADDRESS.get_or_init(find))
+    }};
 }
-
-#[unsafe(no_mangle)]
-pub extern "C" fn fdatasync(fd: c_int) -> c_int {
-    intercept(fd, libc::SYS_fdatasync)
-}
-
-fn intercept(fd: c_int, call: c_long) -> c_int {
-    let Err(error) = sync(fd, call) else { return 0 };
-    // SAFETY: the pointer is this thread's errno.
-    unsafe { *libc::__errno_location() = error.raw_os_error().unwrap_or(libc::EINVAL) };
-    -1
-}
-
-fn sync(fd: c_int, call: c_long) -> io::Result<()> {
-    let path = PathBuf::from(format!("/proc/self/fd/{fd}"));
-    // Read before the sync, since it need not cover what is written while it runs.
-    let before = fs::metadata(&path)?;
-    let children: Vec<_> = match before.is_dir() {
-        true => fs::read_dir(&path)?.filter_map(|child| child.ok()?.metadata().ok()).collect(),
-        false => Vec::new(),
-    };
-
-    if before.is_file() && is_due_to_fail(&fs::read_link(&path)?) {
-        let noted = fs::read(note(&before, "size")?).ok().and_then(|size| size.try_into().ok());
-        File::options().write(true).open(&path)?.set_len(noted.map_or(0, u64::from_be_bytes))?;
-        return Err(io::Error::from_raw_os_error(libc::EIO));
-    }
-    // SAFETY: both system calls take one descriptor, and touch no memory.
-    if unsafe { libc::syscall(call, fd) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
-
-    for child in children {
-        File::create(note(&child, "named")?)?;
-    }
-    // Not truncated first, so that a kill at any moment leaves a whole note.
-    let size =
-        File::options().write(true).create(true).truncate(false).open(note(&before, "size")?)?;
-    size.write_all_at(&before.len().to_be_bytes(), 0)
-}
-
-fn note(file: &Metadata, kind: &str) -> io::Result<PathBuf> {
-    let birth =
-        file.created()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_nanos();
-    let notes = env::var_os("SHIM_NOTES").ok_or(io::ErrorKind::NotFound)?;
-    Ok(Path::new(&notes).join(format!("{}-{birth}.{kind}", file.ino())))
-}
-
-fn is_due_to_fail(path: &Path) -> bool {
-    static MATCHED: AtomicU64 = AtomicU64::new(0);
-    let plan = env::var("SHIM_FAIL").unwrap_or_default();
-    plan.split_once(':').is_some_and(|(nth, text)| {
-        path.to_string_lossy().contains(text)
-            && nth.parse() == Ok(MATCHED.fetch_add(1, Ordering::Relaxed) + 1)
-    })
-}
+use real;
