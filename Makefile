@@ -1,4 +1,4 @@
-.PHONY: run test setup lint compose-test bench bench-failover bench-topics bench-migration
+.PHONY: run test setup lint chaos chaos-binaries compose-test bench bench-failover bench-topics bench-migration
 
 PROMTOOL = PATH="target/tools/usr/bin:$$PATH" promtool
 
@@ -30,6 +30,21 @@ endif
 
 setup:
 	@scripts/setup tests
+
+MINUTES ?= 45
+SEEDS ?= 20
+FIRST_SEED ?= 1
+CHAOS_DIR = $(or $(BINARIES),target/chaos)
+
+# At least MINUTES in all. With BINARIES=DIR it builds nothing, and runs the copies there.
+chaos: $(if $(BINARIES),,chaos-binaries)
+	$(CHAOS_DIR)/chaos $(CHAOS_DIR)/geminga --minutes $(MINUTES) --seeds $(SEEDS) --first-seed $(FIRST_SEED)
+
+# Copies, so that a rebuild does not change the nodes that a run restarts.
+chaos-binaries: setup
+	cargo build --locked --workspace --bins
+	mkdir -p $(CHAOS_DIR)
+	install target/debug/chaos target/debug/geminga target/debug/deps/libgeminga_disk_shim.so $(CHAOS_DIR)
 
 # About four minutes, on an otherwise idle machine.
 bench:

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::{Proxy, disk, eventually};
+use crate::{Knobs, Proxy, disk, eventually};
 
 pub type NodeId = u64;
 
@@ -20,7 +20,9 @@ pub struct ClusterBuilder {
     binary: PathBuf,
     size: NodeId,
     settings: Vec<String>,
+    env: Vec<(String, String)>,
     watch_syncs: bool,
+    reroute_peers: bool,
     proxied: bool,
 }
 
@@ -28,7 +30,8 @@ impl ClusterBuilder {
     /// `binary` is the `geminga` to run, unless `TEST_GEMINGA` names another.
     pub fn new(binary: &str, size: NodeId) -> Self {
         let binary = std::env::var_os("TEST_GEMINGA").map_or(binary.into(), PathBuf::from);
-        Self { binary, size, settings: Vec::new(), watch_syncs: false, proxied: false }
+        let (settings, env, watch_syncs, reroute_peers, proxied) = Default::default();
+        Self { binary, size, settings, env, watch_syncs, reroute_peers, proxied }
     }
 
     /// A `KEY=VALUE` for every node.
@@ -37,7 +40,18 @@ impl ClusterBuilder {
         self
     }
 
-    /// Preloads the disk shim, which [`Cluster::lose_power`] and [`Cluster::fail_sync`] need.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Has the shim send peer traffic to a proxy, which the caller must run.
+    pub(crate) fn reroute_peers(mut self) -> Self {
+        self.reroute_peers = true;
+        self.watch_syncs()
+    }
+
+    /// Preloads the shim, for [`Cluster::lose_power`], [`Cluster::fail_sync`] and [`Knobs`].
     pub fn watch_syncs(mut self) -> Self {
         self.watch_syncs = true;
         self
@@ -164,6 +178,20 @@ impl Cluster {
         self.dir().join("syncs")
     }
 
+    fn knobs_path(&self, node: NodeId) -> PathBuf {
+        self.dir().join(format!("knobs-{node}"))
+    }
+
+    pub fn knobs(&self, node: NodeId) -> Knobs {
+        assert!(self.options.watch_syncs);
+        Knobs::open(&self.knobs_path(node))
+    }
+
+    /// Leaves the logs and data in place when dropped.
+    pub fn keep(&mut self) {
+        self.dir.disable_cleanup(true);
+    }
+
     /// Everything that the node has logged, over all its runs.
     pub fn log(&self, node: NodeId) -> String {
         fs::read_to_string(self.log_path(node)).unwrap_or_default()
@@ -204,7 +232,14 @@ impl Cluster {
             fs::create_dir_all(self.notes_dir()).unwrap();
             command.env("LD_PRELOAD", disk::shim_path()).env("SHIM_NOTES", self.notes_dir());
             command.envs(self.failing_sync.take().map(|plan| ("SHIM_FAIL", plan)));
+            // The shim needs the file to be there.
+            self.knobs(node);
+            command.env("SHIM_KNOBS", self.knobs_path(node));
         }
+        if self.options.reroute_peers {
+            command.env("SHIM_REROUTE", self.ip(node).to_string());
+        }
+        command.envs(self.options.env.iter().cloned());
         let child = command.stdin(Stdio::null()).stderr(log).spawn().unwrap();
         assert!(self.processes.insert(node, child).is_none(), "node {node} is already running");
     }
@@ -280,7 +315,14 @@ impl Cluster {
         status
     }
 
-    fn signal(&self, node: NodeId, signal: Signal) {
+    /// Reports, once, that a node has exited by itself.
+    pub fn exited(&mut self, node: NodeId) -> Option<ExitStatus> {
+        let status = self.processes.get_mut(&node)?.try_wait().unwrap()?;
+        self.processes.remove(&node);
+        Some(status)
+    }
+
+    pub(crate) fn signal(&self, node: NodeId, signal: Signal) {
         kill_process(Pid::from_child(&self.processes[&node]), signal).unwrap();
     }
 

@@ -5,11 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-/// Cargo builds the shim next to the test binaries.
+/// Cargo builds the shim in `deps`, beside the tests. Copied binaries have it beside them too.
 pub fn shim_path() -> PathBuf {
-    let path = std::env::current_exe().unwrap().with_file_name("libgeminga_disk_shim.so");
-    assert!(path.exists(), "{} was not built", path.display());
-    path
+    let exe = std::env::current_exe().unwrap();
+    let places = ["deps/libgeminga_disk_shim.so", "libgeminga_disk_shim.so"];
+    (places.into_iter().map(|place| exe.with_file_name(place)).find(|path| path.exists()))
+        .unwrap_or_else(|| panic!("there is no libgeminga_disk_shim.so beside {}", exe.display()))
 }
 
 /// Every file in the tree, sorted.

@@ -1,8 +1,10 @@
 //! A harness that starts, kills, pauses and restarts real `geminga` processes on loopback.
 
 mod bare;
+pub mod chaos;
 mod cluster;
 mod disk;
+mod knobs;
 mod membership;
 mod proxy;
 mod small_disk;
@@ -14,6 +16,7 @@ use std::time::Duration;
 pub use bare::Bare;
 pub use cluster::{Cluster, ClusterBuilder, NodeId};
 pub use disk::files_under;
+pub use knobs::{Knob, Knobs};
 pub use proxy::Proxy;
 pub use small_disk::SmallDisk;
 pub use tap::{GrpcTap, PulsarTap, Stall, Trap};

@@ -1,4 +1,5 @@
 mod bad_input;
+mod chaos;
 mod chunks;
 mod cli;
 mod disks;

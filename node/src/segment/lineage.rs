@@ -45,6 +45,11 @@ pub async fn seal_predecessors(broker: &Arc<Broker>, topic: &Topic, id: u64) -> 
     Admin::new(broker.clone()).seal_segments(topic, |earlier| earlier.precedes(own)).await
 }
 
+/// A bug that tests plant, to show that their checker catches it. Release builds lack it.
+fn releases_early() -> bool {
+    cfg!(debug_assertions) && std::env::var_os("PLANT_EARLY_RELEASE").is_some()
+}
+
 impl Segment {
     /// Acts on a change of the layout.
     pub(super) fn follow_layout(&mut self) {
@@ -81,7 +86,8 @@ impl Segment {
         };
         let is_drained = |key| self.broker.catalog.is_drained(key, name);
         session.is_released = session.dispatcher.kind == SubscriptionType::Shared
-            || self.lineage.predecessors.iter().all(is_drained);
+            || self.lineage.predecessors.iter().all(is_drained)
+            || releases_early();
         !session.is_released
     }
 

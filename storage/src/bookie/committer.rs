@@ -95,6 +95,11 @@ impl Committer {
     }
 }
 
+/// A bug that tests plant, to show that their checker catches it. Release builds lack it.
+fn ignores_fences() -> bool {
+    cfg!(debug_assertions) && std::env::var_os("PLANT_NO_FENCE").is_some()
+}
+
 struct Group<'a> {
     index: &'a dyn Index,
     start: Place,
@@ -111,7 +116,7 @@ impl Group<'_> {
         let (length, fenced, deleted) = (state.length, state.fenced, state.deleted);
         match op {
             // Even for entries that it holds: a length would count towards the writer's quorum.
-            Op::Add { .. } if fenced => return Ok(Err(Refusal::Fenced)),
+            Op::Add { .. } if fenced && !ignores_fences() => return Ok(Err(Refusal::Fenced)),
             Op::Delete if deleted => {}
             _ if deleted => return Ok(Err(Refusal::Deleted)),
             Op::Add { first, .. } if first != length => return Ok(Err(Refusal::OutOfOrder)),

@@ -1,0 +1,129 @@
+//! Reads a history against the broker's promises. It knows nothing but the history.
+
+mod deliveries;
+mod registers;
+mod requests;
+mod sends;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::history::{Answer, Call, Event, Failure, Id, Index, Sighting, Tag};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Violation {
+    /// A message was receipted or delivered, and is not in the log.
+    Lost,
+    /// A message has had two ids.
+    Moved,
+    /// Two messages were receipted with one id, as by two owners at once.
+    IdReused,
+    /// The log has a message that was never sent, or whose send was refused.
+    Phantom,
+    Duplicated,
+    /// The log's order contradicts that of the sends.
+    StoredOutOfOrder,
+    /// A consumer got a message ahead of an earlier one of its key.
+    DeliveredOutOfOrder,
+    /// A segment delivered a key before its ancestors' messages of that key were acked.
+    ReleasedEarly,
+    Undelivered,
+    AckForgotten,
+    NotWhole,
+    Unanswered,
+    /// An error named no cause, or one that no injected fault accounts for.
+    Unexplained,
+    /// The cluster made no progress after healing.
+    Stalled,
+    Crashed,
+    CreationTimeChanged,
+    NotLinearizable,
+}
+
+/// Each kind of violation found, with a description of each case.
+#[derive(Debug, Default)]
+pub struct Violations(pub BTreeMap<Violation, Vec<String>>);
+
+impl Violations {
+    fn add(&mut self, violation: Violation, case: String) {
+        self.0.entry(violation).or_default().push(case);
+    }
+
+    pub fn kinds(&self) -> Vec<Violation> {
+        self.0.keys().copied().collect()
+    }
+}
+
+impl std::fmt::Display for Violations {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        for (violation, cases) in &self.0 {
+            writeln!(f, "  {violation:?}, {} times:", cases.len())?;
+            cases.iter().take(5).try_for_each(|case| writeln!(f, "    {case}"))?;
+        }
+        Ok(())
+    }
+}
+
+pub fn check(events: &[Event]) -> Violations {
+    let (facts, mut found) = (Facts::of(events), Violations::default());
+    sends::check(&facts, &mut found);
+    deliveries::check(&facts, &mut found);
+    requests::check(&facts, &mut found);
+    registers::check(&facts, &mut found);
+    found
+}
+
+/// The history, and the look-ups that several checks need.
+struct Facts<'a> {
+    events: &'a [Event],
+    /// By when they began.
+    requests: BTreeMap<Index, Request<'a>>,
+    logs: BTreeMap<&'a str, &'a [Sighting]>,
+    stored: HashMap<(&'a str, Tag), Id>,
+}
+
+struct Request<'a> {
+    call: &'a Call,
+    end: Option<(Index, &'a Result<Answer, Failure>)>,
+}
+
+impl<'a> Facts<'a> {
+    fn of(events: &'a [Event]) -> Self {
+        let (requests, logs, stored) = Default::default();
+        let mut facts = Self { events, requests, logs, stored };
+        for (index, event) in events.iter().enumerate() {
+            match event {
+                Event::Began(call) => _ = facts.requests.insert(index, Request { call, end: None }),
+                Event::Ended { call, outcome } => {
+                    facts.requests.get_mut(call).expect("a call").end = Some((index, outcome));
+                }
+                Event::Audited { topic, log } => {
+                    facts.logs.insert(topic, log);
+                    facts.stored.extend(log.iter().rev().map(|it| ((&**topic, it.tag), it.id)));
+                }
+                _ => {}
+            }
+        }
+        facts
+    }
+
+    /// That the log has, under the same id, a message that a client was told of at `index`.
+    fn check_kept(
+        &self,
+        topic: &str,
+        tag: Tag,
+        id: Option<Id>,
+        index: Index,
+        found: &mut Violations,
+    ) {
+        let case = || format!("{tag:?} of {topic} had {id:?} at event {index}");
+        match self.stored.get(&(topic, tag)) {
+            None if self.logs.contains_key(topic) => found.add(Violation::Lost, case()),
+            Some(&now) if id.is_some_and(|id| id != now) => {
+                found.add(Violation::Moved, format!("{}, and now has {now:?}", case()));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! A producer of either library.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use geminga_client::Message;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::JoinHandle;
+
+use super::stock::{self, Line, Stock};
+use super::{Clients, Library};
+use crate::chaos::history::{Answer, Call, Failure, History, Id, Index, Tag};
+use crate::chaos::payload;
+
+const MAX_UNANSWERED: u32 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    Plain,
+    Batched,
+    Chunked,
+}
+
+type Awaited = Arc<Mutex<HashMap<Index, oneshot::Sender<Line>>>>;
+
+enum Inner {
+    Sdk(geminga_client::Producer),
+    Stock(Stock, Awaited),
+}
+
+pub struct Producer {
+    inner: Inner,
+    history: History,
+    topic: String,
+    /// The event that began its creation.
+    name: Index,
+    sent: u64,
+    room: Arc<Semaphore>,
+}
+
+impl Producer {
+    /// Only the SDK's sends time out.
+    pub async fn create(
+        clients: &Clients,
+        topic: &str,
+        library: Library,
+        style: Style,
+        send_timeout: Duration,
+    ) -> Result<Self, Failure> {
+        let history = clients.history.clone();
+        let name = history
+            .begin(Call::Other(format!("create a {style:?} {library:?} producer of {topic}")));
+        let inner = match library {
+            Library::Sdk => (clients.sdk.producer(topic))
+                .batching(style != Style::Plain)
+                .chunking_enabled(style == Style::Chunked)
+                .send_timeout(Some(send_timeout))
+                .create()
+                .await
+                .map(Inner::Sdk)
+                .map_err(Failure::from),
+            Library::Stock => start_stock(clients, name, topic, style).await,
+        };
+        history.end(name, inner.as_ref().map(|_| Answer::Done).map_err(Failure::clone));
+        let room = Arc::new(Semaphore::new(MAX_UNANSWERED as usize));
+        Ok(Self { inner: inner?, history, topic: topic.to_owned(), name, sent: 0, room })
+    }
+
+    /// Queues a message. The task says whether it was receipted.
+    pub async fn send(&mut self, key: u8, size: usize) -> JoinHandle<bool> {
+        let room = self.room.clone().acquire_owned().await.unwrap();
+        let tag = Tag { producer: self.name, key, number: self.sent };
+        self.sent += 1;
+        let call = self.history.begin(Call::Send { topic: self.topic.clone(), tag });
+        let (receipt, history) =
+            (self.enqueue(call, key, payload::make(tag, size)).await, self.history.clone());
+        tokio::spawn(async move {
+            let outcome = async { receipt?.await.map(Answer::Receipt) }.await;
+            let is_receipted = outcome.is_ok();
+            history.end(call, outcome);
+            drop(room);
+            is_receipted
+        })
+    }
+
+    async fn enqueue(
+        &mut self,
+        call: Index,
+        key: u8,
+        payload: String,
+    ) -> Result<BoxFuture<'static, Result<Option<Id>, Failure>>, Failure> {
+        match &mut self.inner {
+            Inner::Sdk(producer) => {
+                let receipt =
+                    producer.enqueue(Message::new(payload).with_key(format!("key-{key}"))).await?;
+                Ok(async { Ok(receipt.await?.id.map(Id::from)) }.boxed())
+            }
+            Inner::Stock(stock, awaited) => {
+                let (sender, line) = oneshot::channel();
+                awaited.lock().insert(call, sender);
+                stock.tell(format!("{call} key-{key} {payload}")).await?;
+                Ok(async { Ok(line.await.map_err(|_| stock::exited())?.into_result()?.id) }.boxed())
+            }
+        }
+    }
+
+    /// Waits for the outcome of every send.
+    pub async fn close(self) {
+        drop(self.room.acquire_many(MAX_UNANSWERED).await);
+        match self.inner {
+            Inner::Sdk(producer) => {
+                _ = self
+                    .history
+                    .call(format!("close producer {}", self.name), producer.close())
+                    .await
+            }
+            Inner::Stock(stock, _) => stock.close().await,
+        }
+    }
+}
+
+async fn start_stock(
+    clients: &Clients,
+    name: Index,
+    topic: &str,
+    style: Style,
+) -> Result<Inner, Failure> {
+    let (stock, mut lines) =
+        Stock::start(clients, name, &[topic, "produce", &format!("{style:?}")]).await?;
+    let awaited = Awaited::default();
+    let inner = Inner::Stock(stock, awaited.clone());
+    tokio::spawn(async move {
+        while let Some(line) = lines.recv().await {
+            let sender = awaited.lock().remove(&line.token);
+            sender.map(|sender| sender.send(line));
+        }
+        awaited.lock().clear();
+    });
+    Ok(inner)
+}

@@ -1,0 +1,95 @@
+//! A process of `python/chaos.py`.
+
+use std::fs::File;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::sync::mpsc;
+
+use super::Clients;
+use crate::chaos::history::{Failure, Id, Index};
+
+/// Built in, so that a long run does not depend on the source tree staying as it is.
+const SCRIPT: &str = include_str!("../../../python/chaos.py");
+/// After this it is killed, as an application may be.
+const TIME_TO_CLOSE: Duration = Duration::from_secs(2);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Line {
+    pub token: usize,
+    pub id: Option<Id>,
+    pub payload: String,
+    error: Option<String>,
+}
+
+impl Line {
+    pub fn into_result(self) -> Result<Self, Failure> {
+        self.error.clone().map_or(Ok(self), |error| Err(Failure::new("Stock", error)))
+    }
+}
+
+pub fn exited() -> Failure {
+    Failure::new("Internal", "the stock client has exited")
+}
+
+pub struct Stock(Child);
+
+impl Stock {
+    /// Returns once the client has attached, with what it prints from then on. `name` is of its log.
+    pub async fn start(
+        clients: &Clients,
+        name: Index,
+        args: &[&str],
+    ) -> Result<(Self, mpsc::UnboundedReceiver<Line>), Failure> {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(clients.dir.join(format!("stock-{name}.log")));
+        let mut child = Command::new(root.join("../target/venv/bin/python"))
+            .args(["-c", SCRIPT])
+            .arg(clients.members.pulsar_url())
+            .args(args)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(log.unwrap())
+            .kill_on_drop(true)
+            .spawn()
+            .expect("the Python of `make setup`");
+
+        // Always read, or the client could block on its output while the runner does on its input.
+        let mut output = BufReader::new(child.stdout.take().unwrap()).lines();
+        let (sender, mut lines) = mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            while let Some(Ok(line)) =
+                output.next_line().await.unwrap().map(|it| serde_json::from_str::<Line>(&it))
+            {
+                _ = sender.send(line);
+            }
+        });
+        lines.recv().await.ok_or_else(exited)?.into_result()?;
+        Ok((Self(child), lines))
+    }
+
+    pub async fn tell(&mut self, line: String) -> Result<(), Failure> {
+        self.0
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all((line + "\n").as_bytes())
+            .await
+            .map_err(|_| exited())
+    }
+
+    pub async fn close(mut self) {
+        // Waiting closes its input.
+        if tokio::time::timeout(TIME_TO_CLOSE, self.0.wait()).await.is_err() {
+            self.0.kill().await.unwrap();
+        }
+    }
+}

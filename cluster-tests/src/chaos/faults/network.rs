@@ -1,0 +1,125 @@
+//! The network between the nodes: a proxy before each peer port, to which the shim reroutes.
+//!
+//! Bytes that cannot pass are held, as TCP would resend them, so they arrive late after healing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::NodeId;
+use crate::knobs::{PEER_PORT, REROUTED_PORT};
+
+const READ_BYTES: usize = 64 << 10;
+const READS_IN_FLIGHT: usize = 256;
+
+/// From one node to another.
+type Link = (NodeId, NodeId);
+
+#[derive(Default)]
+struct Conditions {
+    cut: BTreeSet<Link>,
+    delays: BTreeMap<Link, Duration>,
+}
+
+#[derive(Default)]
+pub struct Network {
+    conditions: watch::Sender<Conditions>,
+    listeners: BTreeMap<NodeId, AbortOnDropHandle<()>>,
+}
+
+impl Network {
+    /// Lets connections reach the node, if they do not already.
+    pub async fn open(&mut self, node: NodeId, ip: Ipv4Addr) {
+        if self.listeners.contains_key(&node) {
+            return;
+        }
+        let listener = TcpListener::bind((ip, REROUTED_PORT)).await.unwrap();
+        let conditions = self.conditions.subscribe();
+        let accept = async move {
+            let mut relays = JoinSet::new();
+            while let Ok((stream, SocketAddr::V4(caller))) = listener.accept().await {
+                let link = (caller.ip().octets()[3].into(), node);
+                relays.spawn(relay(stream, ip, link, conditions.clone()));
+                while relays.try_join_next().is_some() {}
+            }
+        };
+        self.listeners.insert(node, AbortOnDropHandle::new(tokio::spawn(accept)));
+    }
+
+    /// Breaks the connections made to the node, and refuses new ones. Its own are left alone.
+    pub async fn close(&mut self, node: NodeId) {
+        if let Some(listener) = self.listeners.remove(&node) {
+            listener.abort();
+            _ = listener.await;
+        }
+    }
+
+    /// In this direction only, whichever node made the connection.
+    pub fn cut(&self, from: NodeId, to: NodeId) {
+        self.conditions.send_modify(|it| _ = it.cut.insert((from, to)));
+    }
+
+    pub fn delay(&self, from: NodeId, to: NodeId, by: Duration) {
+        self.conditions.send_modify(|it| _ = it.delays.insert((from, to), by));
+    }
+
+    pub fn heal(&self) {
+        self.conditions.send_replace(Conditions::default());
+    }
+}
+
+async fn relay(
+    mut caller: TcpStream,
+    ip: Ipv4Addr,
+    (from, to): Link,
+    conditions: watch::Receiver<Conditions>,
+) -> io::Result<()> {
+    let mut callee = TcpStream::connect((ip, PEER_PORT)).await?;
+    caller.set_nodelay(true)?;
+    callee.set_nodelay(true)?;
+    let ((requests, to_caller), (answers, to_callee)) = (caller.split(), callee.split());
+    tokio::select! {
+        ended = carry(requests, to_callee, (from, to), conditions.clone()) => ended,
+        ended = carry(answers, to_caller, (to, from), conditions) => ended,
+    }
+}
+
+async fn carry(
+    mut source: ReadHalf<'_>,
+    mut sink: WriteHalf<'_>,
+    link: Link,
+    mut conditions: watch::Receiver<Conditions>,
+) -> io::Result<()> {
+    let (wire, mut arrivals) = mpsc::channel(READS_IN_FLIGHT);
+    let read = async move {
+        let mut buffer = vec![0; READ_BYTES];
+        loop {
+            // The end travels as an empty read, so that it is held and delayed too.
+            let size = source.read(&mut buffer).await.unwrap_or(0);
+            if wire.send((Instant::now(), buffer[..size].to_vec())).await.is_err() || size == 0 {
+                return Ok(());
+            }
+        }
+    };
+    let write = async move {
+        while let Some((sent, bytes)) = arrivals.recv().await {
+            let passable = conditions.wait_for(|it| !it.cut.contains(&link));
+            let delay = passable.await.map_err(io::Error::other)?.delays.get(&link).copied();
+            if let Some(delay) = delay {
+                tokio::time::sleep_until(sent + delay).await;
+            }
+            sink.write_all(&bytes).await?;
+        }
+        Ok(())
+    };
+    tokio::try_join!(read, write).map(drop)
+}

@@ -1,0 +1,98 @@
+//! What a run found, and how much it exercised.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::check::Violations;
+use super::history::{Answer, Call, Event, Index};
+
+pub struct Report {
+    pub seed: u64,
+    pub took: Duration,
+    pub violations: Violations,
+    /// A run in which any of these is 0 has not tested what it should.
+    pub counts: BTreeMap<&'static str, usize>,
+    /// From a healing until every node was ready and every topic had taken a message.
+    pub slowest_recovery: Duration,
+    /// Where the history, logs and data are, if they were kept.
+    pub kept_in: Option<PathBuf>,
+}
+
+impl Report {
+    pub fn has_passed(&self) -> bool {
+        self.violations.0.is_empty() && self.counts.values().all(|&count| count > 0)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seed, took, slowest_recovery, .. } = self;
+        let verdict = if self.has_passed() { "passed" } else { "FAILED" };
+        writeln!(
+            f,
+            "seed {seed} {verdict} in {took:.0?}; the slowest recovery took {slowest_recovery:.1?}"
+        )?;
+        let counts: Vec<_> =
+            self.counts.iter().map(|(what, count)| format!("{count} {what}")).collect();
+        write!(f, "  {}\n{}", counts.join(", "), self.violations)?;
+        for (what, _) in self.counts.iter().filter(|(_, count)| **count == 0) {
+            writeln!(f, "  there were no {what}")?;
+        }
+        self.kept_in
+            .iter()
+            .try_for_each(|dir| writeln!(f, "  the history and logs are in {}", dir.display()))
+    }
+}
+
+/// How often each thing that a run is meant to exercise succeeded.
+pub fn count(events: &[Event], node_logs: &str) -> BTreeMap<&'static str, usize> {
+    let mut counts = BTreeMap::from(
+        [
+            "SDK receipts",
+            "stock receipts",
+            "deliveries",
+            "confirmed acks",
+            "metadata calls",
+            "splits",
+            "merges",
+            "migrations",
+        ]
+        .map(|what| (what, 0)),
+    );
+    let calls: HashMap<Index, _> = (events.iter().enumerate())
+        .filter_map(
+            |(index, event)| {
+                if let Event::Began(call) = event { Some((index, call)) } else { None }
+            },
+        )
+        .collect();
+    let is_stock =
+        |producer| matches!(calls[producer], Call::Other(what) if what.contains("Stock"));
+    for event in events {
+        let (what, count) = match event {
+            Event::Delivered { .. } => ("deliveries", 1),
+            Event::Ended { call, outcome } => match (calls[call], outcome) {
+                // A migration that was retried is told that it has happened.
+                (Call::Other(what), _) if what.starts_with("migrate") => (
+                    "migrations",
+                    usize::from(outcome.as_ref().err().is_none_or(|it| it.kind == "AlreadyExists")),
+                ),
+                (_, Err(_) | Ok(Answer::Unconfirmed)) => continue,
+                (Call::Send { tag, .. }, _) if is_stock(&tag.producer) => ("stock receipts", 1),
+                (Call::Send { .. }, _) => ("SDK receipts", 1),
+                (Call::Ack { tags, .. }, _) => ("confirmed acks", tags.len()),
+                (Call::Register { .. }, _) => ("metadata calls", 1),
+                (Call::Other(what), _) if what.starts_with("split") => ("splits", 1),
+                (Call::Other(what), _) if what.starts_with("merge") => ("merges", 1),
+                _ => continue,
+            },
+            _ => continue,
+        };
+        *counts.entry(what).or_default() += count;
+    }
+    counts.insert("idle closes", node_logs.matches("closed idle=true").count());
+    counts.insert("recovered ledgers", node_logs.matches("recovered a ledger").count());
+    counts
+}

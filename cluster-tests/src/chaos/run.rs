@@ -1,0 +1,135 @@
+//! One run: rounds of faults under a steady workload, then the audit and the check.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use futures::future::try_join_all;
+
+use super::clients::Clients;
+use super::faults::{Fault, Schedule};
+use super::history::Event;
+use super::report::{self, Report};
+use super::workload::Workload;
+use super::{GaveUp, MAX_MESSAGE_SIZE, Stage, audit};
+use crate::ClusterBuilder;
+
+/// Small limits, so that within a run ledgers roll, topics close and Raft takes snapshots.
+const SETTINGS: &[&str] = &[
+    "ledger.max_entries=300",
+    "ledger.max_age_seconds=20",
+    "cluster.snapshot_interval=200",
+    "cluster.rebalance_delay_seconds=3",
+    "repair.scrub_interval_seconds=3",
+    "inactive_topics.close_enabled=true",
+    "inactive_topics.mode=close_when_no_clients",
+    "inactive_topics.frequency_seconds=1",
+    "inactive_topics.max_inactive_duration_seconds=1",
+    "scalable_topics.consumer_grace_seconds=3",
+];
+
+pub struct Plan {
+    pub seed: u64,
+    /// Faults go on for this long, and until each has been used.
+    pub duration: Duration,
+    pub faults: Vec<Fault>,
+    /// The history, logs and data stay even if the run passes.
+    pub keep: bool,
+}
+
+/// `cluster` has three nodes.
+pub async fn run(cluster: ClusterBuilder, plan: &Plan) -> Report {
+    let cluster = cluster.set(&format!("broker.max_message_size={MAX_MESSAGE_SIZE}"));
+    let mut stage =
+        Stage::start(SETTINGS.iter().fold(cluster, |cluster, it| cluster.set(it))).await;
+    // Said now, in case the run is interrupted or the harness panics.
+    eprintln!("seed {} is running in {}", plan.seed, stage.clients.dir.display());
+    let (start, mut slowest_recovery) = (Instant::now(), Duration::ZERO);
+    let mut workload = Workload::start(&stage.clients, plan.seed).await;
+
+    let faults = inject_faults(&mut stage, plan, &mut slowest_recovery).await;
+    let ending = stage.nodes.supervising(finish(&stage.clients, &mut workload)).await;
+    for GaveUp(what) in faults.err().into_iter().chain(ending) {
+        stage.clients.history.record(Event::GaveUp(what));
+    }
+
+    let logs: String =
+        stage.nodes.cluster.nodes().map(|node| stage.nodes.cluster.log(node)).collect();
+    for line in logs.lines().filter(|line| line.contains("panicked at")) {
+        stage.clients.history.record(Event::Crashed(line.to_owned()));
+    }
+    let mut report = Report {
+        seed: plan.seed,
+        took: start.elapsed(),
+        violations: stage.check(),
+        counts: report::count(&stage.clients.history.events(), &logs),
+        slowest_recovery,
+        kept_in: None,
+    };
+    if plan.keep || !report.has_passed() {
+        stage.nodes.cluster.keep();
+        report.kept_in = Some(stage.clients.dir.clone());
+    }
+    report
+}
+
+async fn inject_faults(
+    stage: &mut Stage,
+    plan: &Plan,
+    slowest_recovery: &mut Duration,
+) -> Result<(), GaveUp> {
+    let (Stage { nodes, clients }, topics) = (stage, Workload::topics());
+    let (start, mut schedule) = (Instant::now(), Schedule::new(plan.seed, &plan.faults));
+    nodes.supervising(audit::probe(clients, &topics)).await?;
+    while start.elapsed() < plan.duration || !schedule.has_dealt_every_fault() {
+        let round = schedule.next_round();
+        let destroys_data = round.iter().any(|strike| strike.fault.destroys_data());
+        if destroys_data {
+            nodes.until_repaired().await?;
+        }
+        for strike in round {
+            nodes.strike(strike, &topics).await?;
+        }
+        let healed = Instant::now();
+        nodes.heal().await?;
+        nodes.supervising(audit::probe(clients, &topics)).await?;
+        *slowest_recovery = healed.elapsed().max(*slowest_recovery);
+        if destroys_data {
+            nodes.until_repaired().await?;
+        }
+    }
+    nodes.until_repaired().await
+}
+
+/// Goes on after a vain wait, so that the history shows all that is wrong.
+async fn finish(clients: &Clients, workload: &mut Workload) -> Vec<GaveUp> {
+    let mut waits = vec![workload.stop_writing().await];
+    let topics = Workload::topics();
+    let read = try_join_all(
+        topics.iter().map(async |topic| Ok((topic, audit::read_log(clients, topic).await?))),
+    );
+    let logs: HashMap<_, _> = match read.await {
+        Ok(logs) => logs.into_iter().collect(),
+        Err(gave_up) => {
+            return waits.into_iter().filter_map(Result::err).chain([gave_up]).collect();
+        }
+    };
+    let deliveries =
+        workload.subscriptions.iter().map(|it| audit::until_delivered(it, &logs[&it.topic]));
+    waits.extend(futures::future::join_all(deliveries).await);
+    waits.push(workload.stop_consuming().await);
+
+    // The cursors then come from their logs, not from memory.
+    for topic in &topics {
+        _ = clients
+            .history
+            .call(format!("unload {topic}"), clients.sdk.admin().unload_topic(topic))
+            .await;
+    }
+    waits.extend(
+        futures::future::join_all(
+            workload.subscriptions.iter().map(|it| audit::drain(clients, it)),
+        )
+        .await,
+    );
+    waits.into_iter().filter_map(Result::err).collect()
+}

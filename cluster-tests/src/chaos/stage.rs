@@ -1,0 +1,29 @@
+//! A cluster whose every fault can be injected, with recording clients.
+
+use super::check::{Violations, check};
+use super::clients::Clients;
+use super::faults::Nodes;
+use super::history::History;
+use crate::ClusterBuilder;
+
+pub struct Stage {
+    pub nodes: Nodes,
+    pub clients: Clients,
+}
+
+impl Stage {
+    pub async fn start(cluster: ClusterBuilder) -> Self {
+        let cluster = cluster.reroute_peers().build();
+        let (dir, history) =
+            (cluster.dir().to_owned(), History::create(&cluster.dir().join("history.jsonl")));
+        let mut nodes = Nodes::new(cluster, history.clone());
+        nodes.heal().await.expect("a new cluster starts");
+        let sdk = nodes.cluster.client().await;
+        let members = nodes.members.clone();
+        Self { nodes, clients: Clients { history, sdk, members, dir } }
+    }
+
+    pub fn check(&self) -> Violations {
+        check(&self.clients.history.events())
+    }
+}

@@ -1,0 +1,221 @@
+//! The topics of a run, and the clients that use them until they are told to stop.
+
+mod admin;
+mod consuming;
+mod producing;
+mod registers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use geminga_client::admin::{Policies, Scope};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::GaveUp;
+use super::clients::Library::{Sdk, Stock};
+use super::clients::Style::{Batched, Chunked, Plain};
+use super::clients::{Clients, Library, Style, Subscription};
+use super::history::Kind::{self, Exclusive, Failover, KeyShared, Reader, Shared, Stream};
+use crate::PATIENCE;
+
+/// Before a client that was refused asks again.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(300);
+/// The clients of an idle topic come for the first part of each period.
+const VISIT: Duration = Duration::from_millis(1500);
+const VISIT_PERIOD: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    /// With this many partitions; 0 is a plain topic.
+    Regular(u32),
+    /// Its clients leave for long enough that it is closed.
+    Idle,
+    Scalable,
+    /// Regular at first.
+    Migrating(u32),
+}
+
+struct Topic {
+    name: &'static str,
+    shape: Shape,
+    producers: &'static [(Library, Style)],
+    /// Each with its number of consumers.
+    subscriptions: &'static [(Library, Kind, usize)],
+}
+
+const TOPICS: [Topic; 6] = [
+    Topic {
+        name: "plain",
+        shape: Shape::Regular(0),
+        producers: &[(Sdk, Plain), (Sdk, Chunked), (Stock, Chunked)],
+        subscriptions: &[
+            (Sdk, Exclusive, 1),
+            (Stock, Exclusive, 1),
+            (Stock, Shared, 2),
+            (Stock, Reader, 1),
+        ],
+    },
+    Topic {
+        name: "partitioned",
+        shape: Shape::Regular(2),
+        producers: &[(Sdk, Batched), (Stock, Batched), (Stock, Plain)],
+        subscriptions: &[
+            (Sdk, Failover, 2),
+            (Sdk, KeyShared, 2),
+            (Stock, Failover, 2),
+            (Stock, KeyShared, 2),
+        ],
+    },
+    Topic {
+        name: "scalable",
+        shape: Shape::Scalable,
+        producers: &[(Sdk, Batched), (Sdk, Chunked)],
+        subscriptions: &[(Sdk, Stream, 2), (Sdk, Shared, 2), (Sdk, KeyShared, 2), (Sdk, Reader, 1)],
+    },
+    Topic {
+        name: "migrating-plain",
+        shape: Shape::Migrating(0),
+        producers: &[(Sdk, Chunked), (Stock, Plain)],
+        subscriptions: &[(Sdk, Exclusive, 1)],
+    },
+    Topic {
+        name: "migrating-partitioned",
+        shape: Shape::Migrating(2),
+        producers: &[(Sdk, Batched)],
+        subscriptions: &[(Sdk, Stream, 2), (Sdk, Reader, 1)],
+    },
+    Topic {
+        name: "idle",
+        shape: Shape::Idle,
+        producers: &[(Sdk, Plain)],
+        subscriptions: &[(Sdk, Shared, 1)],
+    },
+];
+
+/// What each client's task is given.
+struct Role {
+    clients: Clients,
+    rng: StdRng,
+    /// Nothing more is sent or changed, and consumers stay as they are.
+    winding_down: CancellationToken,
+    stopped: CancellationToken,
+    /// On an idle topic, when the first visit began.
+    visits_from: Option<Instant>,
+}
+
+impl Role {
+    /// False once the run is winding down.
+    async fn pause(&self, time: Duration) -> bool {
+        self.winding_down.run_until_cancelled(sleep(time)).await.is_some()
+    }
+
+    fn millis(&mut self, range: std::ops::Range<u64>) -> Duration {
+        Duration::from_millis(self.rng.random_range(range))
+    }
+
+    /// Waits until the next client is due, and returns when it is to close. Some stay for most of
+    /// a run, so that a new attachment cannot cover for one that is stuck.
+    async fn next_stay(&mut self) -> Instant {
+        if let Some(first) = self.visits_from {
+            let periods = first.elapsed().div_duration_f64(VISIT_PERIOD).ceil();
+            self.pause((first + VISIT_PERIOD.mul_f64(periods)).duration_since(Instant::now()))
+                .await;
+            return Instant::now() + VISIT;
+        }
+        let stay = if self.rng.random_ratio(1, 4) { 60_000..180_000 } else { 2000..20_000 };
+        Instant::now() + self.millis(stay)
+    }
+}
+
+pub struct Workload {
+    pub subscriptions: Vec<Arc<Subscription>>,
+    writers: JoinSet<()>,
+    consumers: JoinSet<()>,
+    winding_down: CancellationToken,
+    stopped: CancellationToken,
+}
+
+impl Workload {
+    pub fn topics() -> Vec<String> {
+        TOPICS.iter().map(|topic| topic.name.to_owned()).collect()
+    }
+
+    pub async fn start(clients: &Clients, seed: u64) -> Self {
+        let admin = clients.sdk.admin();
+        let deduplicate = Policies::default().with_deduplication(true);
+        admin.set_policies(Scope::Namespace("public/default"), deduplicate).await.unwrap();
+
+        let (subscriptions, writers, consumers, winding_down, stopped) = Default::default();
+        let mut this = Self { subscriptions, writers, consumers, winding_down, stopped };
+        let (mut seeds, start) = (StdRng::seed_from_u64(!seed), Instant::now());
+        let mut role = |shape| Role {
+            clients: clients.clone(),
+            rng: StdRng::seed_from_u64(seeds.random()),
+            winding_down: this.winding_down.clone(),
+            stopped: this.stopped.clone(),
+            visits_from: (shape == Some(Shape::Idle)).then_some(start),
+        };
+        // Before any client starts, so that the load cannot make a creation time out.
+        let mut subscribed = Vec::new();
+        for &Topic { name, shape, subscriptions, .. } in &TOPICS {
+            match shape {
+                Shape::Regular(count) | Shape::Migrating(count) => {
+                    admin.create_partitioned_topic(name, count).await.unwrap()
+                }
+                Shape::Idle => admin.create_topic(name).await.unwrap(),
+                Shape::Scalable => _ = admin.create_scalable_topic(name, 2).await.unwrap(),
+            }
+            for &(library, kind, count) in subscriptions {
+                let subscription =
+                    Subscription::create(clients, name, &format!("{library:?}-{kind:?}"), kind)
+                        .await;
+                subscribed
+                    .extend(std::iter::repeat_n((shape, subscription.clone(), library), count));
+                this.subscriptions.push(subscription);
+            }
+        }
+        for (shape, subscription, library) in subscribed {
+            this.consumers.spawn(consuming::run(role(Some(shape)), subscription, library));
+        }
+        for &Topic { name, shape, producers, .. } in &TOPICS {
+            for &(library, style) in producers {
+                this.writers.spawn(producing::run(role(Some(shape)), name, library, style));
+            }
+            this.writers.spawn(admin::watch_creation_time(role(None), name));
+            match shape {
+                Shape::Scalable => {
+                    _ = this.writers.spawn(admin::reshape(role(None), name, 3000..9000))
+                }
+                Shape::Migrating(_) => _ = this.writers.spawn(admin::migrate(role(None), name)),
+                Shape::Regular(_) | Shape::Idle => {}
+            }
+        }
+        let registers = registers::Registers::default();
+        for _ in 0..3 {
+            this.writers.spawn(registers.clone().run(role(None)));
+        }
+        this
+    }
+
+    /// Waits until every send and admin call has ended.
+    pub async fn stop_writing(&mut self) -> Result<(), GaveUp> {
+        self.winding_down.cancel();
+        finish(&mut self.writers, "producers and admin calls to end").await
+    }
+
+    pub async fn stop_consuming(&mut self) -> Result<(), GaveUp> {
+        self.stopped.cancel();
+        finish(&mut self.consumers, "consumers to close").await
+    }
+}
+
+async fn finish(tasks: &mut JoinSet<()>, what: &str) -> Result<(), GaveUp> {
+    timeout(PATIENCE, std::mem::take(tasks).join_all())
+        .await
+        .map(drop)
+        .map_err(|_| GaveUp::on(what))
+}
