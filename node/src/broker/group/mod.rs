@@ -5,6 +5,7 @@
 mod assignment;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, ErrorKind, Result, check_label, unix_millis, v1};
@@ -16,6 +17,7 @@ use crate::records::{Group, Owner};
 use crate::time::ago;
 
 const MAX_MEMBERS: usize = 1024;
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Membership {
@@ -213,7 +215,10 @@ impl Drop for Presence {
                     .for_each(|member| _ = member.absent_since.get_or_insert(unix_millis()));
                 Ok(())
             };
-            while this.update(depart).await.is_err_and(|error| error.is_retryable()) {}
+            while this.update(depart).await.is_err_and(|error| error.is_retryable()) {
+                // A store that has stopped refuses at once, and the node could then never exit.
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
         });
     }
 }
