@@ -2,6 +2,7 @@
 //! member once no ledger names it. Open ledgers are closed by their owners, or by the next.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures::future::try_join_all;
 use geminga_proto::Result;
@@ -13,7 +14,8 @@ use super::{Note, ROUND_PAUSE, notes, scrub};
 use crate::peers::{Peers, wanted_copies};
 use crate::{Ledger, Storage, garbage};
 
-/// A pass is followed by a pause this many times as long, if that is more than the usual one.
+/// A pass is followed by a pause this many times as long as its walk, if that is more than the
+/// usual one. Waits for Raft do not count: they cost nothing, and a move takes several passes.
 const REST_FACTOR: u32 = 4;
 const KEYS_PER_PURGE: usize = 1000;
 
@@ -21,26 +23,26 @@ pub async fn follow_roster(storage: &Storage) {
     let metadata = storage.metadata();
     let mut settled_version = 0;
     loop {
-        let started = Instant::now();
+        let mut walked = Duration::ZERO;
         let leads = metadata.leader() == Some(metadata.me().member.node);
         if leads && metadata.roster().version != settled_version {
             metadata.catch_up().await;
             let peers = storage.peers();
-            match pass(storage, &peers).await {
+            match pass(storage, &peers, &mut walked).await {
                 Ok(true) => settled_version = peers.roster.version,
                 Ok(false) => {}
                 Err(error) => tracing::error!(%error, "cannot plan repairs"),
             }
         }
-        sleep((started.elapsed() * REST_FACTOR).clamp(ROUND_PAUSE / 2, 30 * ROUND_PAUSE)).await;
+        sleep((walked * REST_FACTOR).clamp(ROUND_PAUSE / 2, 30 * ROUND_PAUSE)).await;
     }
 }
 
 /// Returns whether nothing is left to do for this roster.
-async fn pass(storage: &Storage, peers: &Peers) -> Result<bool> {
+async fn pass(storage: &Storage, peers: &Peers, walked: &mut Duration) -> Result<bool> {
     let (metadata, roster) = (storage.metadata(), &*peers.roster);
     let (mut is_settled, mut still_named) = (true, BTreeSet::new());
-    let mut walk = Walk::new(storage, "");
+    let (mut walk, mut resumed) = (Walk::new(storage, ""), Instant::now());
     while let Some(page) = walk.next_page().await? {
         let mut commits = Vec::new();
         for (key, ledger) in page.into_iter().filter(|(_, ledger)| !ledger.is_well_placed(roster)) {
@@ -49,8 +51,10 @@ async fn pass(storage: &Storage, peers: &Peers) -> Result<bool> {
             commits
                 .extend(next_move(metadata, peers, &key, ledger).map(|txn| metadata.commit(txn)));
         }
+        *walked += resumed.elapsed();
         // A conflict is seen to by the next pass.
         try_join_all(commits).await?;
+        resumed = Instant::now();
     }
     // A node's oldest seat first, or a former self would become its newest.
     let is_oldest = |member: MemberId| {
