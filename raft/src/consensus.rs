@@ -83,7 +83,10 @@ impl Consensus {
     }
 
     pub async fn send_heartbeat(&self, session: SessionId) {
-        let request = pb::HeartbeatRequest { node: session.node, session: session.version };
+        let request = pb::HeartbeatRequest {
+            member: Some(self.dir.member().into()),
+            session: session.version,
+        };
         let attempt = |leader| async move {
             if leader == self.dir.member() {
                 return self.hear_as_leader(request);
@@ -109,7 +112,12 @@ impl Consensus {
     }
 
     pub fn hear_as_leader(&self, heartbeat: pb::HeartbeatRequest) -> Result<pb::Empty> {
-        self.liveness.lock().heard(SessionId { node: heartbeat.node, version: heartbeat.session });
+        let member = MemberId::from(heartbeat.member.unwrap_or_default());
+        // Raft may have stopped sending to it before it learned of its removal. This makes it ask.
+        if !self.applied.roster().is_current(member) {
+            return Err(Error::unavailable("the caller has no seat"));
+        }
+        self.liveness.lock().heard(SessionId { node: member.node, version: heartbeat.session });
         match self.leads_a_quorum() {
             true => Ok(pb::Empty {}),
             false => Err(Error::unavailable("this node does not lead a quorum")),

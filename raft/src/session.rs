@@ -59,9 +59,9 @@ impl Metadata {
     }
 
     /// Ends a session, unless it has ended already. If its node is alive after all, it opens
-    /// another.
-    pub async fn end_session(&self, session: SessionId) -> Result<()> {
-        self.commit(Txn::new().if_session(session).delete(key(session.node))).await.map(drop)
+    /// another. Returns whether this call ended it.
+    pub async fn end_session(&self, session: SessionId) -> Result<bool> {
+        Ok(self.commit(Txn::new().if_session(session).delete(key(session.node))).await?.is_ok())
     }
 
     async fn open_session(&self, data: &Bytes) -> Result<SessionId> {

@@ -89,8 +89,12 @@ impl Ownership {
                 return Ok(node);
             }
             // No need to wait for the session to run out: fencing makes a wrong guess harmless.
-            tracing::info!(node = node.session.node, "ending the session of a node that is down");
-            self.metadata.end_session(node.session).await?;
+            if self.metadata.end_session(node.session).await? {
+                tracing::info!(
+                    node = node.session.node,
+                    "ended the session of a node that is down"
+                );
+            }
         }
     }
 

@@ -34,7 +34,12 @@ impl Nodes {
         self.until_ready().await
     }
 
-    async fn remove(&mut self, node: NodeId, is_dead: bool) -> Result<(), GaveUp> {
+    async fn remove(&mut self, mut node: NodeId, is_dead: bool) -> Result<(), GaveUp> {
+        // Pulsar's client knows only the nodes that it was started with, so one founder stays.
+        let ids = self.members.ids();
+        if ids.iter().filter(|&&it| it <= MIN_MEMBERS as NodeId).eq([&node]) {
+            node = ids.into_iter().max().unwrap_or(node);
+        }
         self.note(format!("node {node} is removed, {}", if is_dead { "dead" } else { "alive" }));
         if is_dead {
             self.kill(node).await;

@@ -99,6 +99,20 @@ async fn a_live_leader_is_drained_and_a_dead_node_is_replaced() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_never_heard_of_its_removal_finds_out_and_exits() {
+    let mut cluster = nodes(3).start().await;
+    let (admin, learner) = (cluster.client().await.admin(), cluster.join().await);
+    cluster.pause(learner);
+    admin.remove_node(learner, false).await.unwrap();
+    eventually("Raft to drop it", async || {
+        cluster.nodes().any(|node| cluster.log(node).contains("RemoveNodes")).then_some(())
+    })
+    .await;
+    cluster.resume(learner);
+    assert!(cluster.exit_of(learner).await.success());
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn three_nodes_shrink_to_one() {
     let mut cluster = nodes(3).start().await;
     let (client, mut sent) = (cluster.client().await, Vec::new());
