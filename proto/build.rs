@@ -5,9 +5,10 @@ const SERVICES: [&str; 3] =
     ["geminga/v1/admin.proto", "geminga/v1/messaging.proto", "geminga/v1/segments.proto"];
 
 /// The admin calls' results. They are also REST's and the command line's JSON, and may gain fields.
-const REPORTS: [&str; 11] = [
+const REPORTS: [&str; 12] = [
     "ClusterStatus",
     "CompactionStatus",
+    "Grant",
     "InternalStats",
     "PartitionedStats",
     "Policies",

@@ -1,5 +1,7 @@
 //! The admin client, and the types of its answers.
 
+use std::collections::BTreeMap;
+
 use geminga_proto::entry::Entry;
 use geminga_proto::v1::admin_client::AdminClient;
 use geminga_proto::v1::policy_target::Target;
@@ -7,7 +9,7 @@ use geminga_proto::{Error, MessageId, Result, build, transport, v1};
 
 pub use geminga_proto::v1::policies::backlog_quota::Action as QuotaAction;
 pub use geminga_proto::v1::{
-    ClusterStatus, CompactionStatus, InternalStats, PartitionedStats, Policies, Policy,
+    ClusterStatus, CompactionStatus, Grant, InternalStats, PartitionedStats, Policies, Policy,
     ScalableLayout, SegmentInfo, Tenant, Topic, TopicStats, TopicSummary, cluster_status,
     internal_stats, policies, scalable_layout, topic, topic_stats,
 };
@@ -24,7 +26,7 @@ pub struct Admin {
     client: Client,
 }
 
-/// What a policy is set on.
+/// What a policy or a grant is set on.
 #[derive(Clone, Copy, Debug)]
 pub enum Scope<'a> {
     Namespace(&'a str),
@@ -50,7 +52,7 @@ macro_rules! call {
     }};
 }
 
-fn stub(channel: tonic::transport::Channel) -> AdminClient<tonic::transport::Channel> {
+fn stub(channel: transport::Channel) -> AdminClient<transport::Channel> {
     AdminClient::new(channel).max_decoding_message_size(transport::MAX_FRAME_BYTES)
 }
 
@@ -132,6 +134,26 @@ impl Admin {
     /// The policies set on the scope itself, without what it inherits.
     pub async fn policies(&self, scope: Scope<'_>) -> Result<Policies> {
         call!(self.get_policies, v1::PolicyTarget::from(scope))
+    }
+
+    /// By role, those made on the scope itself. A topic has its namespace's as well.
+    pub async fn grants(&self, scope: Scope<'_>) -> Result<BTreeMap<String, Grant>> {
+        call!(self.get_grants, v1::PolicyTarget::from(scope)).map(|answer| answer.roles)
+    }
+
+    /// Replaces the role's grant.
+    pub async fn grant(&self, scope: Scope<'_>, role: &str, grant: Grant) -> Result<()> {
+        let request = v1::SetGrantRequest {
+            target: Some(scope.into()),
+            role: role.into(),
+            grant: Some(grant),
+        };
+        call!(self.set_grant, request).map(drop)
+    }
+
+    /// Detaches the producers and consumers that relied on the grant, too.
+    pub async fn revoke(&self, scope: Scope<'_>, role: &str) -> Result<()> {
+        self.grant(scope, role, Grant::default()).await
     }
 
     /// Sets those that `policies` has, and leaves the others as they are.

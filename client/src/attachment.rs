@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use geminga_proto::transport::MAX_FRAME_BYTES;
+use geminga_proto::transport::{Channel, MAX_FRAME_BYTES};
 use geminga_proto::v1::segments_client::SegmentsClient;
 use geminga_proto::{Error, Result};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::transport::Channel;
+
 use tonic::{Response, Status, Streaming};
 
 use crate::Client;

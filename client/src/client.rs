@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use futures::future::OptionFuture;
+use geminga_proto::transport::{Bearer, Channel, Dialer};
 use geminga_proto::v1::segments_client::SegmentsClient;
 use geminga_proto::{Error, ErrorKind, Result, v1};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
-use tonic::transport::Channel;
 
 use crate::nodes::Nodes;
-use crate::{Admin, ConsumerBuilder, ProducerBuilder, TableView};
+use crate::{Admin, ConsumerBuilder, ProducerBuilder, TableView, Tls};
 
 /// How long a look-up waits for one node before asking another as well.
 const LOOKUP_PATIENCE: Option<Duration> = Some(Duration::from_millis(100));
@@ -35,6 +36,8 @@ pub(crate) struct Shared {
 #[derive(Clone, Debug)]
 pub struct ClientBuilder {
     urls: String,
+    bearer: Bearer,
+    tls: Option<Tls>,
     operation_timeout: Duration,
     memory_limit: usize,
 }
@@ -54,13 +57,44 @@ impl ClientBuilder {
         self
     }
 
+    /// A token that says who the client is. White space around it is ignored.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        let token = token.into();
+        self.token_source(move || token.clone())
+    }
+
+    /// Asks `source`, which must not block, for a token at each call. When one expires, producers
+    /// and consumers go on with the next.
+    pub fn token_source(mut self, source: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        self.bearer = Bearer::new(source);
+        self
+    }
+
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
     /// Fails at once, naming each cause, if no node accepts a connection.
     pub async fn connect(self) -> Result<Client> {
-        let Self { urls, operation_timeout, memory_limit } = self;
+        let tls = OptionFuture::from(self.tls.clone().map(Tls::load)).await.transpose()?;
+        let nodes = Nodes::connect(&self.urls, Dialer { tls, bearer: self.bearer.clone() }).await?;
+        self.build(nodes)
+    }
+
+    /// For a node's client of itself, which must not need the node to be reachable yet.
+    #[doc(hidden)]
+    pub fn connect_lazily(self, dialer: Dialer) -> Result<Client> {
+        let nodes = Nodes::lazy(&self.urls, dialer)?;
+        self.build(nodes)
+    }
+
+    fn build(self, nodes: Nodes) -> Result<Client> {
+        let Self { operation_timeout, memory_limit, .. } = self;
         if memory_limit == 0 || memory_limit > i32::MAX as usize {
             return Err(Error::invalid("the memory limit must be above 0 and below 2 GiB"));
         }
-        let nodes = Nodes::connect(&urls).await?;
+
         let memory = Arc::new(Semaphore::new(memory_limit));
         Ok(Client(Arc::new(Shared { nodes, operation_timeout, memory_limit, memory })))
     }
@@ -77,9 +111,18 @@ impl Client {
     pub fn builder(urls: &str) -> ClientBuilder {
         ClientBuilder {
             urls: urls.to_owned(),
+            bearer: Bearer::default(),
+            tls: None,
             operation_timeout: Duration::from_secs(30),
             memory_limit: 32 << 20,
         }
+    }
+
+    /// A client that acts under another token, and shares this one's connections and memory limit.
+    pub fn with_token(&self, token: impl Into<String>) -> Self {
+        let (token, shared) = (token.into(), &*self.0);
+        let nodes = shared.nodes.with_bearer(Bearer::new(move || token.clone()));
+        Self(Arc::new(Shared { nodes, memory: shared.memory.clone(), ..*shared }))
     }
 
     /// Prepares a producer. The topic is created if it does not exist.

@@ -17,6 +17,8 @@ use crate::client::{Location, backoff};
 /// Longer than a look-up's, as the node may have to create the topic first.
 const PATIENCE: Option<Duration> = Some(Duration::from_millis(500));
 
+const REFUSED_PAUSE: Duration = Duration::from_secs(1);
+
 /// A segment, and where it was a moment ago if that is known.
 #[derive(Clone)]
 pub struct Segment {
@@ -144,6 +146,16 @@ async fn next(
         tokio::time::sleep(pauses.next().unwrap_or_default()).await;
         match open(client, request).await {
             Err(error) if error.is_retryable() => {}
+            // The entry streams report it, unless a member has none. A new token or grant may yet come.
+            Err(error)
+                if request.member.is_none()
+                    && matches!(
+                        error.kind(),
+                        ErrorKind::Unauthenticated | ErrorKind::PermissionDenied
+                    ) =>
+            {
+                tokio::time::sleep(REFUSED_PAUSE).await
+            }
             outcome => return outcome.map(|(layout, _, updates)| (layout, updates)),
         }
     }

@@ -34,6 +34,7 @@ mod place;
 mod producer;
 mod progress;
 mod table_view;
+mod tls;
 
 pub use admin::Admin;
 pub use client::{Client, ClientBuilder};
@@ -46,3 +47,4 @@ pub use place::Place;
 pub use producer::{KeyHash, PendingReceipt, Producer, ProducerBuilder, Receipt};
 pub use progress::ChunkProgress;
 pub use table_view::TableView;
+pub use tls::Tls;

@@ -1,13 +1,15 @@
 //! The nodes that a client knows, and how it gets an answer from one of them.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use geminga_proto::{Error, Result, transport};
+use geminga_proto::transport::{Bearer, Channel, Dialer};
+use geminga_proto::{Error, Result};
 use parking_lot::Mutex;
-use tonic::transport::Channel;
+
 use tonic::{Response, Status};
 
 /// Beyond this, the node learned of longest ago is forgotten.
@@ -15,17 +17,18 @@ const MAX_LEARNED_NODES: usize = 256;
 
 pub struct Nodes {
     /// The addresses given, then those learned. Channels connect, and reconnect, when used.
-    known: Mutex<Vec<(String, Channel)>>,
+    known: Arc<Mutex<Vec<(String, tonic::transport::Channel)>>>,
+    dialer: Dialer,
     given: usize,
     turn: AtomicUsize,
 }
 
 impl Nodes {
     /// Succeeds as soon as one of the addresses accepts a connection.
-    pub async fn connect(urls: &str) -> Result<Self> {
+    pub async fn connect(urls: &str, dialer: Dialer) -> Result<Self> {
         let addresses = urls.split(',').map(str::trim);
         let endpoints: Vec<_> = addresses
-            .map(|address| Ok((address.to_owned(), transport::endpoint(address)?)))
+            .map(|address| Ok((address.to_owned(), dialer.endpoint(address)?)))
             .collect::<Result<_>>()?;
         let mut attempts: FuturesUnordered<_> = (endpoints.iter().enumerate())
             .map(|(index, (_, endpoint))| async move { (index, endpoint.connect().await) })
@@ -40,7 +43,8 @@ impl Nodes {
                     known[index].1 = channel;
                     return Ok(Self {
                         given: known.len(),
-                        known: known.into(),
+                        known: Arc::new(known.into()),
+                        dialer,
                         turn: index.into(),
                     });
                 }
@@ -56,18 +60,29 @@ impl Nodes {
         Err(Error::unavailable(format!("cannot reach any node ({})", causes.join("; "))))
     }
 
+    pub fn lazy(address: &str, dialer: Dialer) -> Result<Self> {
+        let known = vec![(address.to_owned(), dialer.endpoint(address)?.connect_lazy())];
+        Ok(Self { known: Arc::new(known.into()), dialer, given: 1, turn: 0.into() })
+    }
+
     /// The channel to `address`, which is a known node from now on.
     pub fn learn(&self, address: &str) -> Result<Channel> {
         let mut known = self.known.lock();
         if let Some((_, channel)) = known.iter().find(|(known, _)| known == address) {
-            return Ok(channel.clone());
+            return Ok(self.dialer.bearer.on(channel.clone()));
         }
-        let channel = transport::endpoint(address)?.connect_lazy();
+        let channel = self.dialer.endpoint(address)?.connect_lazy();
         if known.len() >= self.given + MAX_LEARNED_NODES {
             known.remove(self.given);
         }
         known.push((address.to_owned(), channel.clone()));
-        Ok(channel)
+        Ok(self.dialer.bearer.on(channel))
+    }
+
+    /// The same connections, for calls with other credentials.
+    pub fn with_bearer(&self, bearer: Bearer) -> Self {
+        let dialer = Dialer { bearer, ..self.dialer.clone() };
+        Self { known: self.known.clone(), dialer, given: self.given, turn: 0.into() }
     }
 
     /// Tries the nodes in turn until one gives an answer or a final error. With `patience`, the
@@ -91,6 +106,7 @@ impl Nodes {
         let mut causes = Vec::new();
         loop {
             if let Some((address, channel)) = unasked.next() {
+                let channel = self.dialer.bearer.on(channel);
                 let answer = call(channel.clone());
                 calls.push(async move {
                     (

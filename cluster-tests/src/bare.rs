@@ -10,15 +10,28 @@ use crate::{Cluster, in_time};
 pub struct Bare(pub TcpStream, BytesMut);
 
 impl Bare {
+    /// It has sent nothing yet.
+    pub async fn open(cluster: &Cluster) -> Self {
+        Self::over(TcpStream::connect((cluster.ip(1), 6650)).await.unwrap())
+    }
+
+    pub fn over(socket: TcpStream) -> Self {
+        Self(socket, BytesMut::new())
+    }
+
     pub async fn dial(cluster: &Cluster, proxy_to_broker_url: Option<String>) -> Self {
-        let mut bare =
-            Self(TcpStream::connect((cluster.ip(1), 6650)).await.unwrap(), BytesMut::new());
-        bare.send(Command::Connect(pulsar::Connect {
+        Self::dial_with(cluster, pulsar::Connect { proxy_to_broker_url, ..Default::default() })
+            .await
+    }
+
+    pub async fn dial_with(cluster: &Cluster, connect: pulsar::Connect) -> Self {
+        let mut bare = Self::open(cluster).await;
+        let connect = pulsar::Connect {
             client_version: "test".into(),
             protocol_version: Some(20),
-            proxy_to_broker_url,
-        }))
-        .await;
+            ..connect
+        };
+        bare.send(Command::Connect(connect)).await;
         bare
     }
 

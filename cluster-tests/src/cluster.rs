@@ -365,14 +365,23 @@ impl Cluster {
         path: &str,
         body: &str,
     ) -> Option<(u16, String)> {
+        self.http_as(None, node, method, path, body).await
+    }
+
+    pub async fn http_as(
+        &self,
+        token: Option<&str>,
+        node: NodeId,
+        method: &str,
+        path: &str,
+        body: &str,
+    ) -> Option<(u16, String)> {
         let mut stream = TcpStream::connect((self.ip(node), 8080)).await.ok()?;
-        stream
-            .write_all(
-                format!("{method} {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len())
-                    .as_bytes(),
-            )
-            .await
-            .ok()?;
+        let credentials =
+            token.map(|it| format!("Authorization: Bearer {it}\r\n")).unwrap_or_default();
+        let head =
+            format!("{method} {path} HTTP/1.0\r\n{credentials}Content-Length: {}", body.len());
+        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.ok()?;
         let mut response = String::new();
         stream.read_to_string(&mut response).await.ok()?;
         let (head, body) = response.split_once("\r\n\r\n")?;

@@ -3,10 +3,12 @@
 
 #![recursion_limit = "256"]
 
+mod auth;
 mod broker;
 mod cli;
 mod grpc;
 mod http;
+mod listen;
 mod pulsar;
 mod records;
 mod segment;

@@ -31,6 +31,27 @@ versioned! {
     Topic => "topic record",
 }
 
+impl NodeInfo {
+    /// The one with TLS only if there is no other.
+    pub fn any_pulsar_address(&self) -> &str {
+        if self.pulsar_address.is_empty() { &self.pulsar_tls_address } else { &self.pulsar_address }
+    }
+
+    pub fn any_http_address(&self) -> &str {
+        if self.http_address.is_empty() { &self.https_address } else { &self.http_address }
+    }
+
+    pub fn has_pulsar_address(&self, address: &str) -> bool {
+        !address.is_empty()
+            && (self.pulsar_address == address || self.pulsar_tls_address == address)
+    }
+}
+
+/// `None` for a port that is not served.
+pub fn url(scheme: &str, address: &str) -> Option<String> {
+    (!address.is_empty()).then(|| format!("{scheme}://{address}"))
+}
+
 impl Subscription {
     /// What the subscription's records in the state log carry, given its key's [`Stat`].
     pub fn id(&self, stat: Stat) -> u64 {

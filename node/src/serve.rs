@@ -1,23 +1,23 @@
 //! A node's life: binding, opening its stores, joining, serving, and handing over.
 
 use std::io::IsTerminal;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
+
 use geminga_client::Client;
-use geminga_proto::transport;
+use geminga_proto::transport::Dialer;
 use geminga_proto::versioned::Versioned;
 use geminga_raft::{DataDir, Replica, ReplicaConfig, Session, blocking, reserve_id};
 use geminga_storage::{Bookie, BookieService, Storage, make_room_to_start};
 use metrics_exporter_prometheus::PrometheusHandle;
-use tokio::net::{TcpListener, TcpSocket};
+
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
-use tonic::service::Routes;
-use tonic::transport::server::TcpIncoming;
+
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
@@ -26,14 +26,13 @@ use tracing_subscriber::util::SubscriberInitExt;
 use crate::broker::{
     Broker, Catalog, close_idle_segments, is_ledger_key, rebalance, sweep_closed_segments,
 };
-use crate::records::NodeInfo;
+use crate::listen::{self, Credentials, Ports};
 use crate::settings::{Settings, Topology};
 use crate::{grpc, http, pulsar};
 
 /// Without a quorum nothing can be handed over, and the node leaves after this long.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(9);
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
-const LISTEN_BACKLOG: u32 = 1024;
 
 pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
     start_logging(&settings);
@@ -41,20 +40,23 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
+    let security = settings.security.clone();
+    let credentials = Arc::new(blocking(move || Credentials::load(&security)).await?);
+    warn_if_exposed(&settings);
     // Ports first, so that a second node started by mistake leaves no directory behind.
-    let grpc_port = Port::bind(settings.bind, settings.grpc_port, "listen.grpc_port")?;
-    let pulsar_port = Port::bind(settings.bind, settings.pulsar_port, "listen.pulsar_port")?;
-    let peer_port = Port::bind(settings.bind, topology.peer_port, "listen.peer_port")?;
-    let http_port = Port::bind(settings.bind, settings.http_port, "listen.http_port")?;
+    let ports = Ports::bind(&settings, &topology, credentials.tls.as_ref())?;
+    let dialer = credentials.peer_dialer();
     let dir = tokio::select! {
-        dir = open_data_dir(&settings, &topology) => Arc::new(dir?),
+        dir = open_data_dir(&settings, &topology, &dialer) => Arc::new(dir?),
         _ = terminate.recv() => return Ok(()),
         _ = interrupt.recv() => return Ok(()),
     };
+    settings.security.check(dir.has_peers())?;
     let config = ReplicaConfig {
         address: topology.peer_address.clone(),
         peers: topology.peers.clone(),
         join: settings.join.clone(),
+        dialer,
         session_timeout: settings.session_timeout,
         election_timeout: settings.election_timeout,
         snapshot_interval: settings.snapshot_interval,
@@ -64,37 +66,53 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         Bookie::open(dir.clone(), settings.reserve_bytes)
     )?;
     let bookie_service = BookieService::new(bookie.clone());
-    let node = http::Node { replica: Arc::new(replica), broker: Arc::default(), metrics };
+    let node = http::Node {
+        replica: Arc::new(replica),
+        broker: Arc::default(),
+        auth: credentials.auth.clone(),
+        settings: Arc::new(settings.clone()),
+        metrics,
+    };
     let replica = &node.replica;
 
     let mut servers = JoinSet::new();
-    servers.spawn(serve_grpc(peer_port.listen()?, bookie_service.add_to(replica.service())));
-    let http_server = axum::serve(http_port.listen()?, http::router(node.clone()));
-    servers.spawn(async { Ok(http_server.await?) });
+    let peer_routes = bookie_service.add_to(replica.service());
+    servers.spawn(grpc::serve_peers(ports.peer.listen()?, peer_routes, credentials.clone()));
+    for port in ports.http {
+        servers.spawn(http::serve(port.listen()?, node.clone()).map(Ok));
+    }
 
     let run = async {
         let metadata = replica.join().await?;
         let storage = Storage::start(metadata.clone(), bookie.clone(), is_ledger_key).await?;
         bookie_service.serve_as(metadata.me().clone());
         servers.spawn(storage.clone().maintain(settings.repair).map(Ok));
-        let grpc_listener = grpc_port.listen()?;
-        let client = Client::connect(&dialable(grpc_listener.local_addr()?).to_string()).await?;
-        let pulsar_listener = pulsar_port.listen()?;
-        let address = |port| format!("{}:{port}", topology.host);
-        let info = NodeInfo {
-            grpc_address: address(settings.grpc_port),
-            pulsar_address: address(settings.pulsar_port),
-            http_address: address(settings.http_port),
-        };
+        _ = credentials.auth.metadata.set(metadata.clone());
+        let info = listen::describe(&settings, &topology, &credentials.auth);
+        let grpc_listener = ports.grpc.listen()?;
+        let own_address = listen::own_grpc_address(&settings, &info);
+        let client = Client::builder(&own_address).connect_lazily(credentials.grpc_dialer())?;
+        let pulsar_listeners: Vec<_> =
+            ports.pulsar.into_iter().map(|port| port.listen()).collect::<Result<_>>()?;
         let catalog = Catalog(metadata.clone());
         catalog.initialise().await?;
         let session = Session::open(metadata.clone(), info.to_stored()).await?;
         let cluster = metadata.me().cluster.clone();
-        let broker =
-            Arc::new(Broker::new(settings.clone(), info.clone(), metadata, storage, session));
+        let broker = Arc::new(Broker::new(
+            settings.clone(),
+            credentials.auth.clone(),
+            credentials.grpc_dialer(),
+            info.clone(),
+            metadata,
+            storage,
+            session,
+        ));
         let (routes, health) = grpc::routes(broker.clone(), client)?;
-        servers.spawn(serve_grpc(grpc_listener, routes));
-        servers.spawn(pulsar::serve(pulsar_listener, broker.clone()).map(Ok));
+        servers.spawn(grpc::serve_clients(grpc_listener, routes, credentials.auth.clone()));
+        for listener in pulsar_listeners {
+            let to_owners = credentials.tls.as_ref().map(|tls| tls.to_pulsar.clone());
+            servers.spawn(pulsar::serve(listener, broker.clone(), to_owners).map(Ok));
+        }
         servers.spawn(catalog.reap_deleted_topics().map(Ok));
         servers.spawn(broker.watchers.clone().notify(broker.metadata.clone()).map(Ok));
         servers.spawn(close_idle_segments(broker.clone()).map(Ok));
@@ -106,8 +124,8 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
             node = dir.member().node,
             cluster,
             grpc = info.grpc_address,
-            pulsar = info.pulsar_address,
-            http = info.http_address,
+            pulsar = info.any_pulsar_address(),
+            http = info.any_http_address(),
             "serving"
         );
         tokio::select! {
@@ -148,7 +166,11 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
 }
 
 /// A node that joins without an id takes its directory's, or else asks the cluster for one.
-async fn open_data_dir(settings: &Settings, topology: &Topology) -> Result<DataDir> {
+async fn open_data_dir(
+    settings: &Settings,
+    topology: &Topology,
+    dialer: &Dialer,
+) -> Result<DataDir> {
     let path = settings.data_dir.clone();
     let look = move || {
         make_room_to_start(&path);
@@ -157,47 +179,27 @@ async fn open_data_dir(settings: &Settings, topology: &Topology) -> Result<DataD
     let node = match (topology.node.or(blocking(look).await), &settings.join) {
         (Some(node), _) => node,
         (None, join) => {
-            reserve_id(join.as_deref().unwrap_or_default(), &topology.peer_address).await?
+            reserve_id(dialer, join.as_deref().unwrap_or_default(), &topology.peer_address).await?
         }
     };
     let path = settings.data_dir.clone();
     Ok(blocking(move || DataDir::open(&path, node)).await?)
 }
 
-/// Bound but not yet listening, so that until the node can answer, callers are refused at once
-/// and try another.
-struct Port {
-    socket: TcpSocket,
-    refusal: String,
-}
-
-impl Port {
-    fn bind(ip: IpAddr, port: u16, setting: &str) -> Result<Self> {
-        let address = SocketAddr::new(ip, port);
-        let refusal = format!("cannot listen on {address} ({setting})");
-        let socket = if ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address).context(refusal.clone())?;
-        Ok(Self { socket, refusal })
+fn warn_if_exposed(settings: &Settings) {
+    let (bind, security) = (settings.bind, &settings.security);
+    if bind.is_loopback() {
+        return;
     }
-
-    fn listen(self) -> Result<TcpListener> {
-        self.socket.listen(LISTEN_BACKLOG).context(self.refusal)
+    if !security.authenticates() {
+        tracing::warn!(
+            "listening on {bind} without authentication: whoever reaches it can do anything"
+        );
+    } else if security.has_plaintext() {
+        tracing::warn!(
+            "listening on {bind} without TLS: whoever sees the traffic can take its tokens"
+        );
     }
-}
-
-fn dialable(mut address: SocketAddr) -> SocketAddr {
-    match address.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-        _ => {}
-    }
-    address
-}
-
-async fn serve_grpc(listener: TcpListener, routes: Routes) -> Result<()> {
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    Ok(transport::server().add_routes(routes).serve_with_incoming(incoming).await?)
 }
 
 async fn upkeep(

@@ -26,6 +26,10 @@ pub enum ErrorKind {
     MessageTooLarge,
     /// The broker gave up waiting for the rest of a chunked message, which was not stored.
     Abandoned,
+    /// The caller gave no credentials, or ones that are wrong or have expired.
+    Unauthenticated,
+    /// The caller's role may not do that.
+    PermissionDenied,
     NotFound,
     AlreadyExists,
     /// The tenant still has namespaces, or the namespace topics.
@@ -56,13 +60,15 @@ pub enum ErrorKind {
 }
 
 /// Each kind's `ErrorInfo` reason and status code.
-const WIRE_FORMS: [(ErrorKind, &str, Code); 21] = [
+const WIRE_FORMS: [(ErrorKind, &str, Code); 23] = [
     (ErrorKind::Unavailable, "UNAVAILABLE", Code::Unavailable),
     (ErrorKind::Timeout, "TIMEOUT", Code::DeadlineExceeded),
     (ErrorKind::OutcomeUnknown, "OUTCOME_UNKNOWN", Code::Unknown),
     (ErrorKind::InvalidArgument, "INVALID_ARGUMENT", Code::InvalidArgument),
     (ErrorKind::MessageTooLarge, "MESSAGE_TOO_LARGE", Code::InvalidArgument),
     (ErrorKind::Abandoned, "ABANDONED", Code::Aborted),
+    (ErrorKind::Unauthenticated, "UNAUTHENTICATED", Code::Unauthenticated),
+    (ErrorKind::PermissionDenied, "PERMISSION_DENIED", Code::PermissionDenied),
     (ErrorKind::NotFound, "NOT_FOUND", Code::NotFound),
     (ErrorKind::AlreadyExists, "ALREADY_EXISTS", Code::AlreadyExists),
     (ErrorKind::Busy, "BUSY", Code::FailedPrecondition),
@@ -99,6 +105,10 @@ impl Error {
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidArgument, message)
+    }
+
+    pub fn unauthenticated(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unauthenticated, message)
     }
 
     pub fn not_found(message: impl Into<String>) -> Self {

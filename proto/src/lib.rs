@@ -8,6 +8,7 @@ mod names;
 mod policies;
 pub mod pulsar;
 pub mod routing;
+pub mod tls;
 pub mod transport;
 pub mod unacked;
 pub mod versioned;

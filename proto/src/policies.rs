@@ -113,3 +113,9 @@ impl std::str::FromStr for SchemaCompatibility {
             .ok_or_else(|| crate::Error::invalid(expected))
     }
 }
+
+impl crate::v1::Grant {
+    pub const PRODUCE: Self = Self { produce: true, consume: false };
+    pub const CONSUME: Self = Self { produce: false, consume: true };
+    pub const BOTH: Self = Self { produce: true, consume: true };
+}

@@ -15,6 +15,8 @@ pub use envelope::Command;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
     Unknown = 0,
+    Authentication = 3,
+    Authorization = 4,
     ConsumerBusy = 5,
     ServiceNotReady = 6,
     BacklogHold = 7,

@@ -1,9 +1,14 @@
-//! The HTTP/2 settings that every connection uses. Large windows and frames about double
-//! tonic's throughput.
+//! How connections are made. Large HTTP/2 windows and frames about double tonic's throughput.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tonic::transport::{Endpoint, Server};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{ClientTlsConfig, Endpoint, Server};
+use tonic::{Request, Status};
 
 use crate::{Error, Result};
 
@@ -14,6 +19,7 @@ pub const FRAME_TARGET_BYTES: usize = 1 << 20;
 /// Room for the largest entry behind an almost full frame of small ones.
 pub const MAX_FRAME_BYTES: usize = MAX_MESSAGE_SIZE_LIMIT + 8 * FRAME_TARGET_BYTES;
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const STREAM_WINDOW: u32 = 8 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
 const HTTP2_FRAME: u32 = 1 << 20;
@@ -36,20 +42,83 @@ pub fn split_address(address: &str) -> Result<(&str, u16)> {
         .ok_or_else(|| Error::invalid(format!("invalid address {address:?}: expected HOST:PORT")))
 }
 
-/// How to dial `HOST:PORT`. A server that stays silent is given up on within four seconds.
-pub fn endpoint(address: &str) -> Result<Endpoint> {
-    split_address(address)?;
-    let endpoint = Endpoint::from_shared(format!("http://{address}"))
-        .map_err(|error| Error::invalid(format!("invalid address {address:?}: {error}")))?;
-    Ok(endpoint
-        .tcp_nodelay(true)
-        .connect_timeout(Duration::from_secs(2))
-        .http2_keep_alive_interval(Duration::from_secs(1))
-        .keep_alive_timeout(Duration::from_secs(3))
-        .http2_max_local_error_reset_streams(None)
-        .initial_stream_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_frame_size(HTTP2_FRAME))
+/// A connection, and the credentials that its calls carry.
+pub type Channel = InterceptedService<tonic::transport::Channel, Bearer>;
+
+/// Gives each call a token, if it has a source of them.
+#[derive(Clone, Default)]
+pub struct Bearer(Option<Arc<dyn Fn() -> String + Send + Sync>>);
+
+impl Bearer {
+    pub fn new(source: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(source)))
+    }
+
+    pub fn on(&self, channel: tonic::transport::Channel) -> Channel {
+        InterceptedService::new(channel, self.clone())
+    }
+}
+
+impl fmt::Debug for Bearer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "a token" } else { "no token" })
+    }
+}
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(source) = &self.0 {
+            let mut value: AsciiMetadataValue = (format!("Bearer {}", source().trim()).parse())
+                .map_err(|_| Error::unauthenticated("the token is not one line of text"))?;
+            value.set_sensitive(true);
+            request.metadata_mut().insert("authorization", value);
+        }
+        Ok(request)
+    }
+}
+
+/// How to reach nodes. The default is without TLS or a token.
+#[derive(Clone, Default)]
+pub struct Dialer {
+    pub tls: Option<ClientTlsConfig>,
+    pub bearer: Bearer,
+}
+
+impl fmt::Debug for Dialer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {:?}", if self.tls.is_some() { "TLS" } else { "no TLS" }, self.bearer)
+    }
+}
+
+impl Dialer {
+    /// It connects, and reconnects, when used.
+    pub fn dial(&self, address: &str) -> Result<Channel> {
+        Ok(self.bearer.on(self.endpoint(address)?.connect_lazy()))
+    }
+
+    /// How to dial `HOST:PORT`. A server that stays silent is given up on within four seconds.
+    pub fn endpoint(&self, address: &str) -> Result<Endpoint> {
+        let (host, _) = split_address(address)?;
+        let invalid = |error| {
+            Error::invalid(format!("cannot dial {address:?}: {}", Error::from_transport(&error)))
+        };
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let mut endpoint =
+            Endpoint::from_shared(format!("{scheme}://{address}")).map_err(invalid)?;
+        if let Some(tls) = self.tls.clone() {
+            let tls = tls.domain_name(host.trim_matches(['[', ']'])).timeout(CONNECT_TIMEOUT);
+            endpoint = endpoint.tls_config(tls).map_err(invalid)?;
+        }
+        Ok(endpoint
+            .tcp_nodelay(true)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(Duration::from_secs(1))
+            .keep_alive_timeout(Duration::from_secs(3))
+            .http2_max_local_error_reset_streams(None)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_frame_size(HTTP2_FRAME))
+    }
 }
 
 /// A server that drops silent clients, so that they release their subscriptions.

@@ -6,7 +6,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_proto::{Error, Result, transport};
+use geminga_proto::transport::Dialer;
+use geminga_proto::{Error, Result};
 use openraft::BasicNode;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -23,8 +24,8 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(5);
 const TIME_TO_BE_CLAIMED: Duration = Duration::from_millis(500);
 
 /// Asks the member at `join` which id the node at `address` has, until it answers.
-pub async fn reserve_id(join: &str, address: &str) -> Result<NodeId> {
-    let mut client = RaftClient::new(transport::endpoint(join)?.connect_lazy());
+pub async fn reserve_id(dialer: &Dialer, join: &str, address: &str) -> Result<NodeId> {
+    let mut client = RaftClient::new(dialer.dial(join)?);
     let mut last_reported = None;
     loop {
         let request = pb::ReserveIdRequest { address: address.to_owned() };
@@ -33,9 +34,10 @@ pub async fn reserve_id(join: &str, address: &str) -> Result<NodeId> {
             Err(error) if error.is_retryable() => {
                 report(&mut last_reported, format!("{join} ({error})"))
             }
-            Err(_) => {
+            Err(error) => {
                 return Err(Error::invalid(format!(
-                    "--join gives {join}, but that is not a peer port"
+                    "--join gives {join}, but {}",
+                    greeting::explain(&error)
                 )));
             }
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use geminga_proto::transport::split_address;
-use geminga_proto::{Error, Result};
+use geminga_proto::{Error, ErrorKind, Result};
 
 use crate::replica::Shared;
 use crate::starts::last_start;
@@ -120,7 +120,7 @@ fn fault(
     let reply = match reply {
         Ok(reply) => reply,
         Err(error) if error.is_retryable() => return None,
-        Err(_) => return Some(format!("{given}, but that is not a peer port")),
+        Err(error) => return Some(format!("{given}, but {}", explain(error))),
     };
     let answering = MemberId::from(reply.member.unwrap_or_default());
     if node.is_some_and(|node| node != answering.node) {
@@ -147,6 +147,14 @@ fn fault(
         ))
     } else {
         None
+    }
+}
+
+/// Why an address gave an answer that will not change.
+pub fn explain(error: &Error) -> String {
+    match error.kind() {
+        ErrorKind::Unauthenticated => format!("it refuses this node: {error}"),
+        _ => "that is not a peer port".to_owned(),
     }
 }
 

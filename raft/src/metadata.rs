@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use geminga_proto::transport::FRAME_TARGET_BYTES;
+use geminga_proto::transport::{Dialer, FRAME_TARGET_BYTES};
 use geminga_proto::{Error, Result};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
@@ -40,6 +40,11 @@ impl Metadata {
     /// Where the member's peer port was last known to be.
     pub fn peer_address(&self, member: MemberId) -> Option<String> {
         self.consensus.network.address_of(member)
+    }
+
+    /// For peer ports.
+    pub fn dialer(&self) -> &Dialer {
+        &self.consensus.network.dialer
     }
 
     /// Has a member that is out of reach greeted soon, in case it has moved or been emptied.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use geminga_proto::transport::{self, MAX_FRAME_BYTES};
+use geminga_proto::transport::{Channel, Dialer, MAX_FRAME_BYTES};
 use geminga_proto::{Error, Result};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
@@ -18,7 +18,7 @@ use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::Channel;
+
 use tonic::{Request, Response, Status};
 
 use crate::convert::{LogId, Types, Vote};
@@ -40,6 +40,7 @@ pub struct Network {
     dir: Arc<DataDir>,
     applied: Arc<Applied>,
     listed: BTreeMap<NodeId, String>,
+    pub dialer: Dialer,
     /// Addresses from greetings, so that nodes which have moved can form a quorum again.
     learned: Mutex<HashMap<MemberId, Learned>>,
     sought: Mutex<BTreeSet<MemberId>>,
@@ -53,9 +54,14 @@ struct Learned {
 }
 
 impl Network {
-    pub fn new(dir: Arc<DataDir>, applied: Arc<Applied>, listed: BTreeMap<NodeId, String>) -> Self {
+    pub fn new(
+        dir: Arc<DataDir>,
+        applied: Arc<Applied>,
+        listed: BTreeMap<NodeId, String>,
+        dialer: Dialer,
+    ) -> Self {
         let (learned, sought, clients) = Default::default();
-        Self { dir, applied, listed, learned, sought, clients }
+        Self { dir, applied, listed, dialer, learned, sought, clients }
     }
 
     fn recorded_address(&self, member: MemberId) -> Option<String> {
@@ -95,8 +101,8 @@ impl Network {
         if clients.len() >= MAX_REMEMBERED {
             clients.clear();
         }
-        let client = RaftClient::new(transport::endpoint(address)?.connect_lazy())
-            .max_decoding_message_size(MAX_FRAME_BYTES);
+        let client =
+            RaftClient::new(self.dialer.dial(address)?).max_decoding_message_size(MAX_FRAME_BYTES);
         clients.insert(address.to_owned(), client.clone());
         Ok(client)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use geminga_proto::transport::MAX_FRAME_BYTES;
+use geminga_proto::transport::{Dialer, MAX_FRAME_BYTES};
 use geminga_proto::{Error, Result};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ServerState, SnapshotPolicy};
@@ -34,6 +34,8 @@ pub struct ReplicaConfig {
     pub peers: BTreeMap<NodeId, String>,
     /// The peer address of any member.
     pub join: Option<String>,
+    /// With whatever proves membership.
+    pub dialer: Dialer,
     /// How long a node may be silent before its session is ended.
     pub session_timeout: Duration,
     /// An election starts about three times this long after the leader falls silent. A vote, with
@@ -72,7 +74,12 @@ impl Replica {
         let (opening, watch) = (dir.clone(), syncs.clone());
         let (log, machine) = blocking(move || open_store(&opening, &watch)).await?;
         let applied = machine.applied.clone();
-        let network = Arc::new(Network::new(dir.clone(), applied.clone(), config.peers.clone()));
+        let network = Arc::new(Network::new(
+            dir.clone(),
+            applied.clone(),
+            config.peers.clone(),
+            config.dialer.clone(),
+        ));
         let (consensus, metadata, claimed_by) = Default::default();
         Ok(Self {
             shared: Arc::new(Shared {

@@ -27,6 +27,7 @@ async fn start_three() -> Vec<Node> {
         address: peers[&id].clone(),
         peers: peers.clone(),
         join: None,
+        dialer: Default::default(),
         session_timeout: Duration::from_secs(2),
         election_timeout: Duration::from_millis(300),
         snapshot_interval: 1000,

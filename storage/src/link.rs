@@ -8,14 +8,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt};
-use geminga_proto::transport::{self, FRAME_TARGET_BYTES, MAX_FRAME_BYTES};
+use geminga_proto::transport::{Channel, FRAME_TARGET_BYTES, MAX_FRAME_BYTES};
 use geminga_proto::{Error, Result};
 use geminga_raft::{MemberId, Metadata, Recipient};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::transport::Channel;
 
 use crate::bookie::{Refusal, Reply, Request};
 use crate::pb::bookie_client::BookieClient;
@@ -143,7 +142,7 @@ impl Remote {
         if let Some((_, client)) = known.as_ref().filter(|(dialled, _)| *dialled == address) {
             return Ok(client.clone());
         }
-        let client = BookieClient::new(transport::endpoint(&address)?.connect_lazy());
+        let client = BookieClient::new(self.metadata.dialer().dial(&address)?);
         Ok(known.insert((address, client.max_decoding_message_size(MAX_FRAME_BYTES))).1.clone())
     }
 

@@ -17,7 +17,8 @@ pub struct Members(Arc<Mutex<BTreeMap<NodeId, (Ipv4Addr, Channel)>>>);
 
 impl Members {
     pub fn add(&self, node: NodeId, ip: Ipv4Addr) {
-        let channel = transport::endpoint(&format!("{ip}:6660")).unwrap().connect_lazy();
+        let channel =
+            transport::Dialer::default().endpoint(&format!("{ip}:6660")).unwrap().connect_lazy();
         self.0.lock().insert(node, (ip, channel));
     }
 

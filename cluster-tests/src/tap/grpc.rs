@@ -34,9 +34,9 @@ pub struct GrpcTap {
 
 impl GrpcTap {
     pub async fn start(cluster: &Cluster) -> Self {
-        let nodes = cluster
-            .nodes()
-            .map(|node| transport::endpoint(&cluster.url(node)).unwrap().connect_lazy());
+        let nodes = cluster.nodes().map(|node| {
+            transport::Dialer::default().endpoint(&cluster.url(node)).unwrap().connect_lazy()
+        });
         let service = Service {
             nodes: nodes.collect(),
             turn: 0.into(),

@@ -16,7 +16,7 @@ use tonic_reflection::pb::v1 as reflection;
 use crate::{nodes, numbers, python, run, succeeded};
 
 fn channel(cluster: &Cluster, node: NodeId) -> tonic::transport::Channel {
-    transport::endpoint(&cluster.url(node)).unwrap().connect_lazy()
+    transport::Dialer::default().endpoint(&cluster.url(node)).unwrap().connect_lazy()
 }
 
 #[tokio::test]

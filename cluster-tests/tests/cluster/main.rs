@@ -14,6 +14,7 @@ mod policies;
 mod pulsar;
 mod rest;
 mod scalable;
+mod security;
 mod slow_disks;
 mod subscriptions;
 mod timestamps;

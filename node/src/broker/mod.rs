@@ -7,6 +7,7 @@ mod group;
 mod handover;
 mod lifecycle;
 mod ownership;
+mod permissions;
 mod watchers;
 
 use std::collections::HashMap;
@@ -15,12 +16,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
-use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName, transport, v1};
+use geminga_proto::transport::{Channel, Dialer};
+use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName, v1};
 use geminga_raft::{Metadata, NodeId, Session};
 use geminga_storage::Storage;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
-use tonic::transport::Channel;
 
 pub use admin::{Admin, FORWARDED_HEADER};
 pub use cache::Cache;
@@ -30,8 +31,10 @@ pub use handover::rebalance;
 pub use lifecycle::{close_idle_segments, sweep_closed_segments};
 pub use ownership::{Claim, LiveNode, Ownership};
 
+pub use permissions::Need;
 pub use watchers::Watchers;
 
+use crate::auth::{Authenticator, Caller};
 use crate::records::NodeInfo;
 use crate::segment::{SegmentHandle, WeakHandle};
 use crate::settings::Settings;
@@ -43,6 +46,11 @@ const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Broker {
     pub settings: Settings,
+    pub auth: Arc<Authenticator>,
+    /// For other nodes' client ports.
+    pub dialer: Dialer,
+    pub producer_slots: Arc<Semaphore>,
+    pub consumer_slots: Arc<Semaphore>,
     /// This node's addresses.
     pub info: NodeInfo,
     pub metadata: Metadata,
@@ -60,12 +68,14 @@ pub struct Broker {
     is_stopping: AtomicBool,
     next_number: AtomicU64,
     /// To other nodes' gRPC ports, for forwarding.
-    channels: Mutex<HashMap<NodeId, (String, Channel)>>,
+    channels: Mutex<HashMap<NodeId, (String, tonic::transport::Channel)>>,
 }
 
 impl Broker {
     pub fn new(
         settings: Settings,
+        auth: Arc<Authenticator>,
+        dialer: Dialer,
         info: NodeInfo,
 
         metadata: Metadata,
@@ -83,6 +93,10 @@ impl Broker {
             watchers: Watchers::default(),
             is_cut_off: watch::Sender::new(false),
             channels: Mutex::default(),
+            producer_slots: Arc::new(Semaphore::new(settings.limits.producers)),
+            consumer_slots: Arc::new(Semaphore::new(settings.limits.consumers)),
+            auth,
+            dialer,
             info,
             settings,
             metadata,
@@ -193,22 +207,32 @@ impl Broker {
         self.locate(&SegmentKey::new(name.clone(), topic_id)).await
     }
 
-    /// The way to the segment's owner, unless that is this node.
-    pub async fn remote_owner(&self, segment: &SegmentKey) -> Result<Option<Channel>> {
-        self.channel_to(self.locate(segment).await?)
+    /// The way to the segment's owner for calls on behalf of `caller`, unless that is this node.
+    pub async fn remote_owner(
+        &self,
+        segment: &SegmentKey,
+        caller: &Caller,
+    ) -> Result<Option<Channel>> {
+        self.channel_to(self.locate(segment).await?, caller)
     }
 
     /// `None` for this node.
-    fn channel_to(&self, LiveNode { session, info, .. }: LiveNode) -> Result<Option<Channel>> {
+    fn channel_to(
+        &self,
+        LiveNode { session, info, .. }: LiveNode,
+        caller: &Caller,
+    ) -> Result<Option<Channel>> {
         if session.node == self.metadata.me().member.node {
             return Ok(None);
         }
         let mut channels = self.channels.lock();
         if channels.get(&session.node).is_none_or(|(address, _)| *address != info.grpc_address) {
-            let channel = transport::endpoint(&info.grpc_address)?.connect_lazy();
+            let channel = self.dialer.endpoint(&info.grpc_address)?.connect_lazy();
             channels.insert(session.node, (info.grpc_address, channel));
         }
-        Ok(channels.get(&session.node).map(|(_, channel)| channel.clone()))
+        Ok(channels
+            .get(&session.node)
+            .map(|(_, channel)| self.auth.bearer_for(caller).on(channel.clone())))
     }
 
     pub async fn locate(&self, segment: &SegmentKey) -> Result<LiveNode> {

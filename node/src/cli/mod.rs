@@ -1,17 +1,21 @@
 //! The command line.
 
 mod admin;
+mod connection;
 mod consume;
 mod output;
 mod perf;
 mod produce;
 mod progress;
 mod serve;
+mod tokens;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
-use geminga_client::{Client, Compression};
+use clap::{Parser, Subcommand};
+use geminga_client::Compression;
 use geminga_proto::{Error, ErrorKind};
+
+use connection::Connection;
 
 /// A durable message broker with Apache Pulsar's model.
 #[derive(Parser)]
@@ -42,23 +46,12 @@ enum Command {
     ScalableTopics(admin::Scoped<admin::ScalableTopics>),
     /// Inspect the cluster, and remove nodes
     Cluster(admin::Scoped<admin::Cluster>),
+    /// Issue tokens
+    #[command(subcommand)]
+    Tokens(tokens::Tokens),
     /// Measure throughput and latency
     #[command(subcommand)]
     Perf(perf::Perf),
-}
-
-#[derive(Args)]
-struct Connection {
-    /// The gRPC addresses of one or more nodes
-    #[arg(long, global = true, env = "GEMINGA_URL", value_name = "HOST:PORT[,...]")]
-    #[arg(default_value = "127.0.0.1:6660")]
-    url: String,
-}
-
-impl Connection {
-    async fn connect(&self) -> Result<Client, Error> {
-        Client::connect(&self.url).await
-    }
 }
 
 fn compression_parser() -> impl TypedValueParser<Value = Compression> {
@@ -106,6 +99,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Topics(topics) => runtime.block_on(topics.run()),
         Command::ScalableTopics(topics) => runtime.block_on(topics.run()),
         Command::Cluster(cluster) => runtime.block_on(cluster.run()),
+        Command::Tokens(tokens) => runtime.block_on(tokens.run()),
         Command::Perf(perf) => runtime.block_on(perf.run()),
     };
     // A thread may be blocked for good on standard input or on a failing disk.

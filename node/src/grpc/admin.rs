@@ -5,8 +5,9 @@ use std::sync::Arc;
 use geminga_proto::v1;
 use tonic::{Request, Response};
 
-use super::Answer;
-use crate::broker::{Admin, Broker, FORWARDED_HEADER};
+use super::gate::caller_of;
+use super::{Answer, is_forwarded};
+use crate::broker::{Admin, Broker};
 
 pub struct Service(pub Arc<Broker>);
 
@@ -15,8 +16,9 @@ macro_rules! delegate {
         #[tonic::async_trait]
         impl v1::admin_server::Admin for Service {
             $(async fn $method(&self, request: Request<v1::$request>) -> Answer<v1::$response> {
-                let is_forwarded = request.metadata().contains_key(FORWARDED_HEADER);
-                let admin = Admin { broker: self.0.clone(), is_forwarded };
+                let caller = caller_of(&request)?;
+                let is_forwarded = is_forwarded(&request, &caller);
+                let admin = Admin { broker: self.0.clone(), caller, is_forwarded };
                 Ok(Response::new(admin.$method(request.into_inner()).await?))
             })*
         }
@@ -36,6 +38,8 @@ delegate! {
     delete_namespace(NamespaceRequest) -> Empty;
     get_policies(PolicyTarget) -> Policies;
     update_policies(UpdatePoliciesRequest) -> Empty;
+    get_grants(PolicyTarget) -> Grants;
+    set_grant(SetGrantRequest) -> Empty;
     list_topics(ListTopicsRequest) -> ListTopicsResponse;
     create_topic(PartitionsRequest) -> Empty;
     grow_topic(PartitionsRequest) -> Empty;

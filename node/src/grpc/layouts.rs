@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_proto::v1::layout::Routing;
-use geminga_proto::{Error, Result, v1};
+use geminga_proto::{Error, Result, TopicName, v1};
 
-use super::{Answer, Responses, respond};
-use crate::broker::{Broker, Membership, SegmentKey, Topic};
+use super::{Answer, Permit, Responses, respond};
+use crate::auth::Caller;
+use crate::broker::{Broker, Membership, Need, SegmentKey, Topic};
 
 /// How often a group is checked for drained segments and lapsed members.
 const GROUP_INTERVAL: Duration = Duration::from_millis(500);
@@ -24,9 +25,12 @@ pub async fn locate(broker: &Broker, key: &SegmentKey) -> Result<v1::LocateRespo
 
 pub async fn watch(
     broker: Arc<Broker>,
+    caller: Caller,
     request: v1::WatchLayoutRequest,
 ) -> Answer<Responses<v1::Layout>> {
-    let name = request.topic.parse()?;
+    let name: TopicName = request.topic.parse()?;
+    let need = if request.member.is_some() { Need::Consume } else { Need::Look };
+    let permit = Permit::resumable(&broker, caller, need(name.clone())).await?;
     let mut is_cut_off = broker.is_cut_off.subscribe();
     if *is_cut_off.borrow_and_update() {
         return Err(cut_off().into());
@@ -43,7 +47,7 @@ pub async fn watch(
         group =
             Some((membership.join(member.subscription.and_then(|it| it.start)).await?, changes));
     }
-    respond(|outbox| async move {
+    respond(permit, |outbox| async move {
         let mut sent = None;
         loop {
             let (topic, assigned) = match &group {

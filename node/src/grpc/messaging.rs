@@ -12,40 +12,55 @@ use geminga_client::{
 use geminga_proto::v1::{
     self, publish_stream_request, publish_stream_response, subscribe_request, subscribe_response,
 };
-use geminga_proto::{Error, ErrorKind, Result, entry};
+use geminga_proto::{Error, ErrorKind, Result, TopicName, entry};
 use tokio::sync::{Mutex, mpsc};
 use tonic::{Request, Response, Streaming};
 
+use super::gate::caller_of;
 use super::parts::{Budget, PART_BYTES};
 use super::producer_pool::ProducerPool;
-use super::{Answer, Outbox, Responses, known, out_of_turn, respond};
-use crate::settings::Settings;
+use super::{Answer, Outbox, Permit, Responses, known, out_of_turn, respond};
+use crate::auth::Caller;
+use crate::broker::{Broker, Need};
 
 const MESSAGES_IN_FLIGHT: usize = 10_000;
 /// The memory that one stream's unconfirmed acks may take, and the most for one request.
 const ACK_BYTES: usize = 8 << 20;
 /// Keeps the receipts within the 4 MiB that gRPC clients accept by default.
 const MESSAGES_PER_PUBLISH: usize = 50_000;
+/// How long a stream whose permit has lapsed may still get the receipts that it is owed.
+const RECEIPTS_TIME: Duration = Duration::from_secs(10);
 /// What the node holds for each subscriber ahead of its permits.
 const PREFETCH: (u32, u32) = (2000, 2 << 20);
 
 pub struct Service {
+    broker: Arc<Broker>,
     client: Client,
     producers: ProducerPool,
     budget: Budget,
 }
 
 impl Service {
-    pub fn new(client: Client, settings: &Settings) -> Self {
-        let producers = ProducerPool::new(
-            client.clone(),
-            settings.inactive_topics.duration(&Default::default()),
-        );
-        Self { client, producers, budget: Budget::new(settings.max_assembled_bytes) }
+    pub fn new(client: Client, broker: Arc<Broker>) -> Self {
+        let producers =
+            ProducerPool::new(broker.settings.inactive_topics.duration(&Default::default()));
+        Self { client, producers, budget: Budget::new(broker.settings.max_assembled_bytes), broker }
     }
 
-    async fn publish_pooled(&self, topic: &str, messages: &[Message]) -> Result<Vec<v1::Receipt>> {
-        let producer = self.producers.get(topic).await?;
+    /// Owners see the caller's role. Its expiry is watched here, as a pooled producer outlives it.
+    fn client_for(&self, caller: &Caller) -> Client {
+        let token = self.broker.auth.delegate(&Caller { expires_at: None, ..caller.clone() });
+        token.map_or_else(|| self.client.clone(), |token| self.client.with_token(token))
+    }
+
+    async fn publish_pooled(
+        &self,
+        caller: &Caller,
+        topic: &TopicName,
+        messages: &[Message],
+    ) -> Result<Vec<v1::Receipt>> {
+        let key = (caller.role.clone(), topic.clone());
+        let producer = self.producers.get(&key, || self.client_for(caller)).await?;
         messages.iter().try_for_each(|message| producer.check(message))?;
         let mut pending = Vec::with_capacity(messages.len());
         for message in messages {
@@ -54,7 +69,7 @@ impl Service {
         let mut receipts = Vec::with_capacity(pending.len());
         for outcome in pending {
             receipts.push(receipt(
-                outcome.await.inspect_err(|_| self.producers.discard(topic, &producer))?,
+                outcome.await.inspect_err(|_| self.producers.discard(&key, &producer))?,
             ));
         }
         Ok(receipts)
@@ -67,7 +82,10 @@ impl v1::messaging_server::Messaging for Service {
     type SubscribeStream = Responses<v1::SubscribeResponse>;
 
     async fn publish(&self, request: Request<v1::PublishRequest>) -> Answer<v1::PublishResponse> {
-        let v1::PublishRequest { topic, messages } = request.into_inner();
+        let (caller, v1::PublishRequest { topic, messages }) =
+            (caller_of(&request)?, request.into_inner());
+        let topic: TopicName = topic.parse()?;
+        self.broker.authorize(&caller, &Need::Produce(topic.clone())).await?;
         if messages.len() > MESSAGES_PER_PUBLISH {
             return Err(Error::invalid(format!(
                 "Publish takes at most {MESSAGES_PER_PUBLISH} messages"
@@ -80,10 +98,10 @@ impl v1::messaging_server::Messaging for Service {
             );
         }
         let messages: Vec<_> = messages.into_iter().map(Message::from).collect();
-        let receipts = match self.publish_pooled(&topic, &messages).await {
+        let receipts = match self.publish_pooled(&caller, &topic, &messages).await {
             // The pooled producer's topic was deleted, with anything that this call had stored.
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.publish_pooled(&topic, &messages).await?
+                self.publish_pooled(&caller, &topic, &messages).await?
             }
             outcome => outcome?,
         };
@@ -94,22 +112,23 @@ impl v1::messaging_server::Messaging for Service {
         &self,
         request: Request<Streaming<v1::PublishStreamRequest>>,
     ) -> Answer<Self::PublishStreamStream> {
-        let mut requests = request.into_inner();
+        let (caller, mut requests) = (caller_of(&request)?, request.into_inner());
         let Some(publish_stream_request::Request::Open(open)) =
             requests.message().await?.and_then(|it| it.request)
         else {
             return Err(out_of_turn("open").into());
         };
+        let permit = Permit::get(&self.broker, caller, Need::Produce(open.topic.parse()?)).await?;
         let builder = self
-            .client
+            .client_for(&permit.caller)
             .producer(&open.topic)
             .chunking_enabled(true)
             .access_mode(known("access mode", open.access_mode)?);
-        let producer =
-            open.producer_name.into_iter().fold(builder, |it, name| it.name(name)).create().await?;
+        let builder = open.producer_name.into_iter().fold(builder, |it, name| it.name(name));
+        let producer = permit.during(builder.create()).await?;
         let budget = self.budget.clone();
-        respond(|outbox| async move {
-            let outcome = publish_stream(&producer, budget, requests, outbox).await;
+        respond(permit.with_grace(RECEIPTS_TIME), |outbox| async move {
+            let outcome = publish_stream(&producer, &permit, budget, requests, outbox).await;
             // Closed before the stream ends, so that the client can reuse the name at once.
             outcome.and(producer.close().await)
         })
@@ -119,17 +138,18 @@ impl v1::messaging_server::Messaging for Service {
         &self,
         request: Request<Streaming<v1::SubscribeRequest>>,
     ) -> Answer<Self::SubscribeStream> {
-        let mut requests = request.into_inner();
+        let (caller, mut requests) = (caller_of(&request)?, request.into_inner());
         let Some(subscribe_request::Request::Open(open)) =
             requests.message().await?.and_then(|it| it.request)
         else {
             return Err(out_of_turn("open").into());
         };
-        let mut consumer = consumer_for(&self.client, &open)?
+        let permit = Permit::get(&self.broker, caller, Need::Consume(open.topic.parse()?)).await?;
+        let mut consumer = consumer_for(&self.client_for(&permit.caller), &open)?
             .max_message_bytes(self.budget.limit)
             .subscribe()
             .await?;
-        respond(|outbox| async move {
+        respond(permit, |outbox| async move {
             let outcome = subscribe(&mut consumer, &open, requests, outbox).await;
             outcome.and(consumer.close().await)
         })
@@ -174,6 +194,7 @@ fn receipt(receipt: Receipt) -> v1::Receipt {
 
 async fn publish_stream(
     producer: &Producer,
+    permit: &Permit,
     budget: Budget,
     mut requests: Streaming<v1::PublishStreamRequest>,
     outbox: Outbox<v1::PublishStreamResponse>,
@@ -222,7 +243,8 @@ async fn publish_stream(
         Ok(())
     };
     // A refusal comes after the receipts of everything before it.
-    let (refusal, ()) = tokio::try_join!(async { Ok::<_, Error>(accept.await) }, answer)?;
+    let (refusal, ()) =
+        tokio::try_join!(async { Ok::<_, Error>(permit.during(accept).await) }, answer)?;
     refusal
 }
 

@@ -1,9 +1,11 @@
 //! The gRPC front end: `Messaging`, `Segments` and `Admin`, with health and reflection.
 
 mod admin;
+mod gate;
 mod layouts;
 mod messaging;
 mod parts;
+mod permit;
 mod producer_pool;
 mod relay;
 mod segments;
@@ -25,7 +27,11 @@ use tonic::{Response, Status};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use crate::broker::Broker;
+pub use gate::{serve_clients, serve_peers};
+
+use crate::auth::Caller;
+use crate::broker::{Broker, FORWARDED_HEADER};
+use permit::Permit;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Responses<T> = BoxStream<'static, Result<T, Status>>;
@@ -44,7 +50,7 @@ pub fn routes(broker: Arc<Broker>, client: Client) -> Result<(Routes, Health)> {
         |error: tonic_reflection::server::Error| Error::internal(error.to_string());
     let segments = SegmentsServer::new(segments::Service(broker.clone()));
 
-    let messaging = MessagingServer::new(messaging::Service::new(client, &broker.settings));
+    let messaging = MessagingServer::new(messaging::Service::new(client, broker.clone()));
     let routes = Routes::new(health)
         .add_service(reflection().build_v1().map_err(bad_descriptors)?)
         .add_service(reflection().build_v1alpha().map_err(bad_descriptors)?)
@@ -81,8 +87,16 @@ impl<T> Outbox<T> {
     }
 }
 
-/// Runs `serve` until it ends or the client goes. Its error ends the stream.
-fn respond<T: Send + 'static, F>(serve: impl FnOnce(Outbox<T>) -> F) -> Answer<Responses<T>>
+/// Whether another node has sent the request here as the owner, so that it goes no further.
+fn is_forwarded<T>(request: &tonic::Request<T>, caller: &Caller) -> bool {
+    caller.is_trusted && request.metadata().contains_key(FORWARDED_HEADER)
+}
+
+/// Runs `serve` until it ends, the permit lapses or the client goes. Its error ends the stream.
+fn respond<T: Send + 'static, F>(
+    permit: Permit,
+    serve: impl FnOnce(Outbox<T>) -> F,
+) -> Answer<Responses<T>>
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
@@ -90,7 +104,7 @@ where
     let serving = serve(Outbox(sender.clone()));
     tokio::spawn(async move {
         let outcome = tokio::select! {
-            outcome = serving => outcome,
+            outcome = permit.during(serving) => outcome,
             () = sender.closed() => return,
         };
         if let Err(error) = outcome {

@@ -14,46 +14,48 @@ use tokio::time::Instant;
 const MAX_TOPICS: usize = 10_000;
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
-type Slots = Mutex<HashMap<TopicName, (Arc<OnceCell<Arc<Producer>>>, Instant)>>;
+/// A role and a topic.
+pub type Key = (Option<Arc<str>>, TopicName);
+type Slots = Mutex<HashMap<Key, (Arc<OnceCell<Arc<Producer>>>, Instant)>>;
 
 pub struct ProducerPool {
-    client: Client,
     slots: Arc<Slots>,
 }
 
 impl ProducerPool {
     /// A pooled producer keeps its topic active, so it is not kept for longer than `inactive_after`.
-    pub fn new(client: Client, inactive_after: Duration) -> Self {
+    pub fn new(inactive_after: Duration) -> Self {
         let slots = Arc::default();
         tokio::spawn(drop_idle(Arc::downgrade(&slots), IDLE_TIME.min(inactive_after)));
-        Self { client, slots }
+        Self { slots }
     }
 
     /// Has later calls attach afresh, as a producer that has failed may never send again.
-    pub fn discard(&self, topic: &str, producer: &Arc<Producer>) {
-        let (Ok(name), mut slots) = (topic.parse::<TopicName>(), self.slots.lock()) else { return };
+    pub fn discard(&self, key: &Key, producer: &Arc<Producer>) {
+        let mut slots = self.slots.lock();
         if slots
-            .get(&name)
+            .get(key)
             .and_then(|(slot, _)| slot.get())
             .is_some_and(|it| Arc::ptr_eq(it, producer))
         {
-            slots.remove(&name);
+            slots.remove(key);
         }
     }
 
-    pub async fn get(&self, topic: &str) -> Result<Arc<Producer>> {
-        let name: TopicName = topic.parse()?;
+    pub async fn get(&self, key: &Key, client: impl FnOnce() -> Client) -> Result<Arc<Producer>> {
         let slot = {
             let mut slots = self.slots.lock();
-            let slot = slots.remove(&name).map(|(slot, _)| slot).unwrap_or_default();
+            let slot = slots.remove(key).map(|(slot, _)| slot).unwrap_or_default();
             if slots.len() < MAX_TOPICS {
-                slots.insert(name, (slot.clone(), Instant::now()));
+                slots.insert(key.clone(), (slot.clone(), Instant::now()));
             }
             slot
         };
-        slot.get_or_try_init(|| async { self.client.producer(topic).create().await.map(Arc::new) })
-            .await
-            .cloned()
+        slot.get_or_try_init(|| async {
+            client().producer(&key.1.to_string()).create().await.map(Arc::new)
+        })
+        .await
+        .cloned()
     }
 }
 

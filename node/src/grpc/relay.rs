@@ -2,11 +2,11 @@
 
 use futures::{Stream, StreamExt};
 use geminga_proto::Error;
-use geminga_proto::transport::MAX_FRAME_BYTES;
+use geminga_proto::transport::{Channel, MAX_FRAME_BYTES};
 use geminga_proto::v1::segments_client::SegmentsClient;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::Channel;
+
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Responses};

@@ -4,18 +4,24 @@ use std::sync::Arc;
 
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
+use geminga_proto::transport::Channel;
 use geminga_proto::unacked::Unacked;
 use geminga_proto::v1::{
     self, consume_request, consume_response, produce_request, produce_response,
 };
-use geminga_proto::{Error, Position, Result};
+use geminga_proto::{Error, Position, Result, TopicName};
 use tokio::sync::mpsc;
-use tonic::transport::Channel;
+
 use tonic::{Request, Response, Streaming};
 
+use super::gate::caller_of;
 use super::relay::relay;
-use super::{Answer, Outbox, Responses, known, layouts, out_of_turn, respond};
-use crate::broker::{Broker, FORWARDED_HEADER, Membership, SegmentKey};
+use super::{
+    Answer, Outbox, Permit, Responses, is_forwarded, known, layouts, out_of_turn, respond,
+};
+use crate::auth::{Caller, allow_renewal};
+use crate::broker::{Broker, Membership, Need, SegmentKey};
+use crate::listen::Remote;
 use crate::segment::{
     Ack, Attachment, ClientInfo, Consumer, ConsumerOptions, Delivery, Event, Producer,
     ProducerOptions, Published, Receipt, Resume,
@@ -32,36 +38,37 @@ impl Service {
     async fn find(
         &self,
         name: Option<&v1::SegmentName>,
-        caller: &Caller,
-    ) -> Result<(SegmentKey, Option<Channel>)> {
-        let key =
-            self.0.find_segment(name.ok_or_else(|| Error::invalid("no segment is named"))?).await?;
-        let owner = if self.0.settings.relay && !caller.is_relay {
-            self.0.remote_owner(&key).await?
-        } else {
-            None
+        origin: &Origin,
+        need: fn(TopicName) -> Need,
+    ) -> Result<(Permit, SegmentKey, Option<Channel>)> {
+        let name = name.ok_or_else(|| Error::invalid("no segment is named"))?;
+        let permit =
+            Permit::resumable(&self.0, origin.caller.clone(), need(name.topic.parse()?)).await?;
+        let key = self.0.find_segment(name).await?;
+        let owner = match self.0.settings.relay && !origin.is_relay {
+            true => self.0.remote_owner(&key, &origin.caller).await?,
+            false => None,
         };
-        Ok((key, owner))
+        Ok((permit, key, owner))
     }
 }
 
-struct Caller {
+struct Origin {
+    caller: Caller,
     is_relay: bool,
     info: ClientInfo,
 }
 
-impl Caller {
-    fn of<T>(request: &Request<T>) -> Self {
+impl Origin {
+    fn of<T>(request: &Request<T>) -> Result<Self> {
+        let caller = caller_of(request)?;
         let agent = request.metadata().get("user-agent").and_then(|agent| agent.to_str().ok());
-        Self {
-            is_relay: request.metadata().contains_key(FORWARDED_HEADER),
-            info: ClientInfo::new(
-                0,
-                request.remote_addr(),
-                agent.unwrap_or_default(),
-                Default::default(),
-            ),
-        }
+        let address = request.extensions().get::<Remote>().map(|remote| remote.address);
+        Ok(Self {
+            is_relay: is_forwarded(request, &caller),
+            info: ClientInfo::new(0, address, agent.unwrap_or_default(), Default::default()),
+            caller,
+        })
     }
 }
 
@@ -75,10 +82,13 @@ impl v1::segments_server::Segments for Service {
         &self,
         request: Request<v1::WatchLayoutRequest>,
     ) -> Answer<Self::WatchLayoutStream> {
-        layouts::watch(self.0.clone(), request.into_inner()).await
+        layouts::watch(self.0.clone(), caller_of(&request)?, request.into_inner()).await
     }
 
     async fn leave_group(&self, request: Request<v1::WatchLayoutRequest>) -> Answer<v1::Empty> {
+        self.0
+            .authorize(&caller_of(&request)?, &Need::Consume(request.get_ref().topic.parse()?))
+            .await?;
         let v1::WatchLayoutRequest { topic, topic_id, member } = request.into_inner();
         let topic = self.0.find_topic(&topic.parse()?, topic_id).await?;
         Membership::new(self.0.clone(), topic, &member.unwrap_or_default())?.leave().await?;
@@ -86,7 +96,10 @@ impl v1::segments_server::Segments for Service {
     }
 
     async fn locate(&self, request: Request<v1::LocateRequest>) -> Answer<v1::LocateResponse> {
-        let key = self.0.find_segment(&request.into_inner().segment.unwrap_or_default()).await?;
+        let (caller, name) =
+            (caller_of(&request)?, request.into_inner().segment.unwrap_or_default());
+        self.0.authorize(&caller, &Need::Look(name.topic.parse()?)).await.map_err(allow_renewal)?;
+        let key = self.0.find_segment(&name).await?;
         Ok(Response::new(layouts::locate(&self.0, &key).await?))
     }
 
@@ -94,12 +107,13 @@ impl v1::segments_server::Segments for Service {
         &self,
         request: Request<Streaming<v1::ProduceRequest>>,
     ) -> Answer<Self::ProduceStream> {
-        let (caller, mut requests) = (Caller::of(&request), request.into_inner());
+        let (origin, mut requests) = (Origin::of(&request)?, request.into_inner());
         let first = requests.message().await?.unwrap_or_default();
         let Some(produce_request::Request::Attach(attach)) = &first.request else {
             return Err(out_of_turn("attach").into());
         };
-        let (key, owner) = self.find(attach.segment.as_ref(), &caller).await?;
+        let (permit, key, owner) =
+            self.find(attach.segment.as_ref(), &origin, Need::Produce).await?;
         if let Some(owner) = owner {
             return relay(
                 owner,
@@ -117,9 +131,11 @@ impl v1::segments_server::Segments for Service {
             access: known("access mode", attach.access_mode)?,
             topic_epoch: attach.topic_epoch,
             always_deduplicate: true,
-            client: caller.info,
+            client: origin.info,
         };
-        let (producer, attached) = self.0.segment(&key)?.attach_producer(options, async {}).await?;
+        let (mut producer, attached) =
+            permit.during(self.0.segment(&key)?.attach_producer(options, async {})).await?;
+        producer.token_expires_at = permit.caller.expires_at;
         let attached = produce_response::Response::Attached(produce_response::Attached {
             last_sequence_id: attached.last_sequence_id,
             missed: attached.missed.into_iter().map(receipt).collect(),
@@ -128,7 +144,7 @@ impl v1::segments_server::Segments for Service {
             topic_epoch: attached.topic_epoch,
             is_sealed: attached.is_sealed,
         });
-        respond(|outbox| async move {
+        respond(permit, |outbox| async move {
             outbox.send(v1::ProduceResponse { response: Some(attached) }).await?;
             produce(producer, requests, outbox).await
         })
@@ -138,12 +154,13 @@ impl v1::segments_server::Segments for Service {
         &self,
         request: Request<Streaming<v1::ConsumeRequest>>,
     ) -> Answer<Self::ConsumeStream> {
-        let (caller, mut requests) = (Caller::of(&request), request.into_inner());
+        let (origin, mut requests) = (Origin::of(&request)?, request.into_inner());
         let first = requests.message().await?.unwrap_or_default();
         let Some(consume_request::Request::Attach(attach)) = &first.request else {
             return Err(out_of_turn("attach").into());
         };
-        let (key, owner) = self.find(attach.segment.as_ref(), &caller).await?;
+        let (permit, key, owner) =
+            self.find(attach.segment.as_ref(), &origin, Need::Consume).await?;
         if let Some(owner) = owner {
             return relay(
                 owner,
@@ -169,10 +186,10 @@ impl v1::segments_server::Segments for Service {
             read_compacted: subscription.read_compacted,
             attachment: attachment(attach.attachment)?,
             resume: attach.resume,
-            client: caller.info,
+            client: origin.info,
         };
         let (consumer, progress) = self.0.segment(&key)?.attach_consumer(options).await?;
-        respond(|outbox| consume(consumer, progress, requests, outbox))
+        respond(permit, |outbox| consume(consumer, progress, requests, outbox))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Routes for the cluster and its tenants.
 
 use axum::Json;
-use axum::extract::{Path, Query};
+use axum::extract::{Path, Query, State};
 use geminga_proto::v1::{self, Empty};
 use geminga_proto::{Error, ErrorKind, Result, build};
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 use super::Node;
 use super::reply::{Body, Done, Refusal, Reply, done};
 use super::topics::Force;
-use crate::broker::Admin;
+use crate::broker::{Admin, Need};
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
@@ -45,6 +45,7 @@ async fn list_clusters(admin: Admin) -> Json<[String; 1]> {
 /// Always refused: this cluster exists, and no other can.
 #[utoipa::path(put, path = "/clusters/{cluster}", responses((status = 409), (status = 412)))]
 async fn create_cluster(admin: Admin, Path(cluster): Path<String>) -> Done {
+    admin.require(Need::SuperUser).await?;
     check_clusters(&admin, &[cluster])?;
     Err(Error::new(ErrorKind::AlreadyExists, "the cluster already exists").into())
 }
@@ -65,16 +66,23 @@ async fn remove_node(
 }
 
 #[utoipa::path(get, path = "/brokers/health", responses((status = 200, body = String), (status = 503)))]
-async fn health(admin: Admin) -> Result<&'static str, Refusal> {
-    Ok(admin.broker.readiness().map(|()| "ok")?)
+async fn health(State(node): State<Node>) -> Result<&'static str, Refusal> {
+    Ok(node.broker()?.readiness().map(|()| "ok")?)
 }
 
 /// The live nodes' HTTP addresses.
 #[utoipa::path(get, path = "/brokers/{cluster}", responses((status = 200, body = Vec<String>)))]
 async fn list_brokers(admin: Admin, Path(cluster): Path<String>) -> Reply<Vec<String>> {
+    admin.require(Need::SuperUser).await?;
     check_clusters(&admin, &[cluster]).map_err(|error| Error::not_found(error.to_string()))?;
     Ok(Json(
-        admin.broker.ownership.live_nodes()?.into_iter().map(|it| it.info.http_address).collect(),
+        admin
+            .broker
+            .ownership
+            .live_nodes()?
+            .iter()
+            .map(|it| it.info.any_http_address().to_owned())
+            .collect(),
     ))
 }
 

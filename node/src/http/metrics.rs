@@ -40,6 +40,7 @@ const NODE_SERIES: &[(&str, &str)] = &[
     ("ledgers_recovered_total", "Open ledgers fenced and closed."),
     ("sessions_expired_total", "Silent nodes whose session this node ended."),
     ("ready", "1 if the node can serve."),
+    ("connections_refused_total", "Connections that were over a limit."),
     ("rebalanced_total", "Topics and partitions unloaded for another node to own."),
     (
         "under_replicated_ledgers",

@@ -1,6 +1,8 @@
 //! The HTTP front end: Pulsar's admin and look-up API, `/ready` and `/metrics`.
 
 mod cluster;
+mod gate;
+mod grants;
 mod metrics;
 mod namespaces;
 mod reply;
@@ -24,9 +26,12 @@ use metrics_exporter_prometheus::PrometheusHandle;
 use utoipa::openapi::{Info, OpenApi, Paths};
 use utoipa_axum::router::OpenApiRouter;
 
+pub use gate::serve;
 pub use metrics::install_recorder;
 
+use crate::auth::Authenticator;
 use crate::broker::{Admin, Broker};
+use crate::settings::Settings;
 use reply::Refusal;
 
 #[derive(Clone)]
@@ -34,6 +39,8 @@ pub struct Node {
     pub replica: Arc<Replica>,
     /// Set once the node has joined its cluster.
     pub broker: Arc<OnceLock<Arc<Broker>>>,
+    pub auth: Arc<Authenticator>,
+    pub settings: Arc<Settings>,
     pub metrics: PrometheusHandle,
 }
 
@@ -48,18 +55,28 @@ impl Node {
 impl FromRequestParts<Node> for Admin {
     type Rejection = Refusal;
 
-    async fn from_request_parts(_: &mut Parts, node: &Node) -> Result<Self, Refusal> {
-        Ok(Self::new(node.broker()?.clone()))
+    async fn from_request_parts(parts: &mut Parts, node: &Node) -> Result<Self, Refusal> {
+        let caller = parts
+            .extensions
+            .get()
+            .cloned()
+            .ok_or_else(|| Error::internal("the request has passed no gate"))?;
+        Ok(Self { broker: node.broker()?.clone(), caller, is_forwarded: false })
     }
 }
 
-pub fn router(node: Node) -> Router {
+fn router(node: Node) -> Router {
     let document =
         OpenApi::new(Info::new("Geminga admin API", env!("CARGO_PKG_VERSION")), Paths::new());
-    let in_domain =
-        topics::routes().merge(subscriptions::routes()).route_layer(from_fn(require_domain));
-    let admin =
-        cluster::routes().merge(namespaces::routes()).merge(scalable::routes()).merge(in_domain);
+    let in_domain = topics::routes()
+        .merge(subscriptions::routes())
+        .merge(grants::topic_routes())
+        .route_layer(from_fn(require_domain));
+    let admin = cluster::routes()
+        .merge(namespaces::routes())
+        .merge(grants::namespace_routes())
+        .merge(scalable::routes())
+        .merge(in_domain);
     let (router, document) = OpenApiRouter::with_openapi(document)
         .nest("/admin/v2", admin)
         .merge(topics::lookup_routes())

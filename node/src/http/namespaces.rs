@@ -16,8 +16,9 @@ use utoipa_axum::routes;
 
 use super::Node;
 use super::cluster::check_clusters;
+use super::grants::grant_of;
 use super::reply::{Body, Done, Refusal, Reply, done, optional};
-use crate::broker::{Admin, with_quorum};
+use crate::broker::{Admin, Need, with_quorum};
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
@@ -34,7 +35,7 @@ pub fn routes() -> OpenApiRouter<Node> {
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Ns {
+pub struct Ns {
     tenant: String,
     namespace: String,
 }
@@ -44,7 +45,7 @@ impl Ns {
         format!("{}/{}", self.tenant, self.namespace)
     }
 
-    fn target(&self) -> v1::PolicyTarget {
+    pub fn target(&self) -> v1::PolicyTarget {
         v1::PolicyTarget { target: Some(v1::policy_target::Target::Namespace(self.name())) }
     }
 
@@ -238,6 +239,15 @@ struct NamespacePolicies {
     deduplication: Option<bool>,
     backlog_quota_map: Option<BTreeMap<QuotaType, Quota>>,
     inactive_topic_policies: Option<InactiveTopicPolicies>,
+    #[serde(skip_serializing)]
+    auth_policies: Option<AuthPolicies>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default)]
+struct AuthPolicies {
+    /// Each role's actions.
+    namespace_auth: Option<BTreeMap<String, Vec<String>>>,
 }
 
 #[utoipa::path(get, path = "/namespaces/{tenant}", responses((status = 200, body = Vec<String>), (status = 404)))]
@@ -255,6 +265,7 @@ async fn get_namespace(admin: Admin, Path(ns): Path<Ns>) -> Reply<NamespacePolic
         deduplication: policies.deduplication,
         backlog_quota_map: Some(Quota::all_of(&policies)),
         inactive_topic_policies: InactiveTopicPolicies::of(&policies),
+        auth_policies: None,
     }))
 }
 
@@ -278,14 +289,25 @@ async fn create_namespace(
         .into_iter()
         .flatten()
         .try_fold(policies, |all, (kind, quota)| quota.apply(kind, all))?;
-    done(
-        admin
-            .create_namespace(v1::CreateNamespaceRequest {
-                namespace: ns.name(),
-                policies: Some(policies),
-            })
-            .await,
-    )
+    let roles = given.auth_policies.and_then(|it| it.namespace_auth).unwrap_or_default();
+    let grant = |(role, actions): (String, Vec<String>)| {
+        Ok(v1::SetGrantRequest {
+            target: Some(ns.target()),
+            role,
+            grant: Some(grant_of(&actions)?),
+        })
+    };
+    let grants: Vec<_> = roles.into_iter().map(grant).collect::<Result<_>>()?;
+    let created = admin
+        .create_namespace(v1::CreateNamespaceRequest {
+            namespace: ns.name(),
+            policies: Some(policies),
+        })
+        .await?;
+    for grant in grants {
+        admin.set_grant(grant).await?;
+    }
+    done(Ok(created))
 }
 
 #[utoipa::path(delete, path = "/namespaces/{tenant}/{namespace}", params(Ns), responses((status = 204), (status = 404), (status = 409)))]
@@ -306,6 +328,7 @@ async fn list_namespace_topics(
     Path(ns): Path<Ns>,
     Query(listing): Query<Listing>,
 ) -> Reply<Vec<String>> {
+    admin.require(Need::List(ns.name().parse()?)).await?;
     let domains: &[Domain] = match listing.mode.as_deref() {
         None | Some("PERSISTENT") => &[Domain::Persistent],
         Some("NON_PERSISTENT") => &[Domain::NonPersistent],

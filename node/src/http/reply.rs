@@ -1,14 +1,19 @@
 //! Pulsar's conventions for bodies and status codes.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
+use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 use geminga_proto::v1::Empty;
 use geminga_proto::{Error, ErrorKind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+const BODY_TIME: Duration = Duration::from_secs(30);
 
 pub type Reply<T> = Result<Json<T>, Refusal>;
 pub type Done = Result<StatusCode, Refusal>;
@@ -27,6 +32,8 @@ pub fn optional<T: Serialize>(value: Option<T>) -> Result<Response, Refusal> {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
+            ErrorKind::Unauthenticated => StatusCode::UNAUTHORIZED,
+            ErrorKind::PermissionDenied => StatusCode::FORBIDDEN,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::AlreadyExists
             | ErrorKind::NotEmpty
@@ -44,7 +51,9 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.0, Json(serde_json::json!({ "reason": self.1 }))).into_response()
+        let challenge =
+            (self.0 == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (self.0, challenge, Json(serde_json::json!({ "reason": self.1 }))).into_response()
     }
 }
 
@@ -55,8 +64,15 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
-        let bytes = Bytes::from_request(request, state)
+        let late = |_| {
+            Refusal(
+                StatusCode::REQUEST_TIMEOUT,
+                format!("the body did not come within {BODY_TIME:?}"),
+            )
+        };
+        let bytes = tokio::time::timeout(BODY_TIME, Bytes::from_request(request, state))
             .await
+            .map_err(late)?
             .map_err(|it| Refusal(it.status(), it.body_text()))?;
         serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes }).map(Self).map_err(
             |error| Refusal(StatusCode::BAD_REQUEST, format!("the body is invalid: {error}")),

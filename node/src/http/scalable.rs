@@ -7,7 +7,7 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use geminga_proto::v1::scalable_layout::Origin;
 use geminga_proto::v1::{self, ScalableLayout, SegmentInfo, TopicStats};
-use geminga_proto::{ErrorKind, Result, TopicName};
+use geminga_proto::{ErrorKind, Namespace, Result, TopicName};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 use super::Node;
 use super::reply::{Body, Done, Refusal, Reply, done};
 use super::topics::Force;
-use crate::broker::{Admin, with_quorum};
+use crate::broker::{Admin, Need, with_quorum};
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
@@ -126,12 +126,9 @@ async fn list_scalable(
     admin: Admin,
     Path((tenant, namespace)): Path<(String, String)>,
 ) -> Reply<Vec<String>> {
-    let topics = with_quorum(admin.broker.catalog.list(
-        &format!("{tenant}/{namespace}").parse()?,
-        "",
-        usize::MAX,
-    ))
-    .await?;
+    let namespace: Namespace = format!("{tenant}/{namespace}").parse()?;
+    admin.require(Need::List(namespace.clone())).await?;
+    let topics = with_quorum(admin.broker.catalog.list(&namespace, "", usize::MAX)).await?;
     Ok(Json(
         topics
             .iter()

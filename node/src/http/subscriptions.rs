@@ -17,7 +17,7 @@ use utoipa_axum::routes;
 use super::Node;
 use super::reply::{Body, Done, Refusal, Reply, done};
 use super::topics::{EntryId, Force, TopicPath};
-use crate::broker::Admin;
+use crate::broker::{Admin, Need};
 use crate::time::rfc3339;
 
 const MAX_PEEKED_BYTES: usize = 64 << 20;
@@ -87,6 +87,7 @@ async fn create_subscription(
     Body(start): Body<Option<EntryId>>,
 ) -> Done {
     let start = start.map_or(Ok(Place::Latest), |id| place_of(&topic, id))?;
+    admin.require(Need::Consume(topic.name().parse()?)).await?;
     admin.broker.open_topic(&topic.name().parse()?).await?;
     done(admin.create_subscription(place_request(&topic, named, start)).await)
 }

@@ -14,7 +14,8 @@ use utoipa_axum::routes;
 
 use super::Node;
 use super::reply::{Body, Done, Refusal, Reply, done};
-use crate::broker::{Admin, with_quorum};
+use crate::broker::{Admin, Need, with_quorum};
+use crate::records::url;
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
@@ -79,6 +80,7 @@ async fn list_topics(
     Path((domain, tenant, namespace)): Path<(String, String, String)>,
 ) -> Reply<Vec<String>> {
     let any = TopicPath { domain, tenant, namespace, topic: "any".into() }.parse()?;
+    admin.require(Need::List(any.namespace().clone())).await?;
     Ok(Json(
         with_quorum(admin.broker.catalog.list_segments(any.namespace(), &[any.domain()])).await?,
     ))
@@ -94,6 +96,7 @@ async fn list_partitioned_topics(admin: Admin, Path(path): Path<TopicPath>) -> R
         ));
     }
     let any = path.parse()?;
+    admin.require(Need::List(any.namespace().clone())).await?;
     let topics = with_quorum(admin.broker.catalog.list(any.namespace(), "", usize::MAX)).await?;
     let listed =
         topics.iter().filter(|topic| topic.partitions() > 0 && topic.name.domain() == any.domain());
@@ -152,6 +155,7 @@ async fn get_partitions(
     Path(path): Path<TopicPath>,
     Query(query): Query<AutoCreation>,
 ) -> Reply<PartitionCount> {
+    admin.require(Need::Look(path.parse()?)).await?;
     Ok(Json(PartitionCount {
         partitions: admin
             .broker
@@ -269,8 +273,8 @@ async fn compaction_status(admin: Admin, Path(path): Path<TopicPath>) -> Reply<C
     Ok(Json(admin.get_compaction_status(path.request()).await?))
 }
 
-/// The TLS addresses are empty, but present: the C++ client fails without them.
-#[derive(Default, Serialize, ToSchema)]
+/// Those that are not served are empty, but present: the C++ client fails without them.
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct Owner {
     broker_url: String,
@@ -281,8 +285,12 @@ struct Owner {
 
 #[utoipa::path(get, path = "/lookup/v2/topic/{domain}/{tenant}/{namespace}/{topic}", params(TopicPath), responses((status = 200, body = Owner), (status = 404)))]
 async fn look_up(admin: Admin, Path(path): Path<TopicPath>) -> Reply<Owner> {
+    admin.require(Need::Look(path.parse()?)).await?;
     let owner = admin.broker.look_up(&path.parse()?).await?.info;
-    let (broker_url, http_url) =
-        (format!("pulsar://{}", owner.pulsar_address), format!("http://{}", owner.http_address));
-    Ok(Json(Owner { broker_url, http_url, ..Owner::default() }))
+    Ok(Json(Owner {
+        broker_url: url("pulsar", &owner.pulsar_address).unwrap_or_default(),
+        broker_url_tls: url("pulsar+ssl", &owner.pulsar_tls_address).unwrap_or_default(),
+        http_url: url("http", &owner.http_address).unwrap_or_default(),
+        http_url_tls: url("https", &owner.https_address).unwrap_or_default(),
+    }))
 }

@@ -1,4 +1,4 @@
-//! One client connection: the handshake, keep-alive, and routing each command to its task.
+//! One client connection: keep-alive, renewing its token, and routing each command to its task.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -11,19 +11,23 @@ use geminga_proto::entry::METADATA_ALLOWANCE;
 use geminga_proto::pulsar::{self, Command, Frame, Nothing};
 use geminga_proto::{Error, Result};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::handshake::TOKEN_METHOD;
 use super::outbox::Outbox;
 use super::{consumer, lookup, producer, translate};
+use crate::auth::{Caller, RENEWAL_TIME};
 use crate::broker::Broker;
+use crate::listen::Accepted;
 
 const PROTOCOL_VERSION: i32 = 21;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
+
+/// What Pulsar's clients take for a request to renew.
+const RENEWAL_CHALLENGE: &[u8] = b"PulsarAuthRefresh";
 /// A silent client is pinged after this long, and dropped after as long again.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 /// The commands that may wait for their tasks. Reading pauses beyond it.
@@ -31,11 +35,13 @@ const QUEUED_BYTES: usize = 8 << 20;
 const COMMAND_OVERHEAD: usize = 1024;
 /// Large acks and schemas must fit, however small messages are limited to be.
 const MIN_FRAME_LIMIT: usize = 5 << 20;
-const READ_BYTES: usize = 64 << 10;
+pub const READ_BYTES: usize = 64 << 10;
 
 /// What a connection's tasks share.
 pub struct Client {
     pub broker: Arc<Broker>,
+    /// Without its expiry, which ends the whole connection unless the token is renewed.
+    pub caller: Caller,
     pub outbox: Outbox,
     pub peer: SocketAddr,
     pub version: String,
@@ -73,22 +79,17 @@ pub type Queued = (Frame, OwnedSemaphorePermit);
 pub type Inbox = mpsc::UnboundedReceiver<Queued>;
 type Inboxes = HashMap<u64, mpsc::UnboundedSender<Queued>>;
 
-pub async fn serve(mut socket: TcpStream, peer: SocketAddr, broker: Arc<Broker>) -> Result<()> {
-    socket.set_nodelay(true).map_err(broken)?;
-    let mut input = BytesMut::new();
-    let first =
-        timeout(HANDSHAKE_TIMEOUT, read_frame(&mut socket, &mut input, MAX_HANDSHAKE_BYTES)).await;
-    let connect = match first.map_err(|_| Error::invalid("no CONNECT came in time"))?? {
-        None => return Ok(()),
-        Some(Frame { command: Command::Connect(connect), .. }) => connect,
-        Some(_) => return Err(Error::invalid("the first command must be CONNECT")),
-    };
-    let target = connect.proxy_to_broker_url().trim_start_matches("pulsar://").to_owned();
-    if !target.is_empty() && target != broker.info.pulsar_address {
-        return relay(socket, input, connect, &target, &broker).await;
-    }
-
-    let (reader, writer) = socket.split();
+pub async fn serve(
+    socket: Accepted,
+    input: BytesMut,
+    connect: pulsar::Connect,
+    caller: Caller,
+    broker: Arc<Broker>,
+) -> Result<()> {
+    let (peer, may_renew) =
+        (socket.remote.address, connect.features.is_some_and(|it| it.auth_refresh()));
+    let (reader, writer) = tokio::io::split(socket);
+    let (renewals, renewed) = mpsc::channel(1);
     let (outbox, write) = Outbox::new(writer);
     let protocol = connect.protocol_version().min(PROTOCOL_VERSION);
     let connected = pulsar::Connected {
@@ -101,6 +102,7 @@ pub async fn serve(mut socket: TcpStream, peer: SocketAddr, broker: Arc<Broker>)
     let mut connection = Connection {
         client: Arc::new(Client {
             broker,
+            caller: Caller { expires_at: None, ..caller.clone() },
             outbox,
             peer,
             version: connect.client_version,
@@ -111,19 +113,55 @@ pub async fn serve(mut socket: TcpStream, peer: SocketAddr, broker: Arc<Broker>)
         consumers: Inboxes::new(),
         tasks: JoinSet::new(),
         room: Arc::new(Semaphore::new(QUEUED_BYTES)),
+        renewals,
     };
+    let client = connection.client.clone();
     tokio::select! {
         ended = connection.read(reader, input) => ended,
         ended = write => ended.map_err(broken),
+        error = until_expiry(&client, caller, renewed, may_renew) => Err(error),
     }
 }
 
-fn broken(error: std::io::Error) -> Error {
+/// Returns once the client's token has expired, and it has not given another for the same role.
+async fn until_expiry(
+    client: &Client,
+    mut caller: Caller,
+    mut renewed: mpsc::Receiver<Vec<u8>>,
+    may_renew: bool,
+) -> Error {
+    loop {
+        let expired = caller.expiry().await;
+        let renew = async {
+            let challenge = pulsar::AuthData {
+                method: Some(TOKEN_METHOD.into()),
+                data: Some(RENEWAL_CHALLENGE.into()),
+            };
+            let challenge = pulsar::AuthChallenge {
+                challenge: Some(challenge),
+                protocol_version: Some(client.protocol),
+            };
+            client.outbox.send(Command::AuthChallenge(challenge)).await;
+            renewed.recv().await
+        };
+        let token =
+            if may_renew { timeout(RENEWAL_TIME, renew).await.ok().flatten() } else { None };
+        caller = match token
+            .map_or(Err(expired), |token| client.broker.auth.identify(Some(&token), None))
+        {
+            Ok(next) if next.role == caller.role => next,
+            Ok(_) => return Error::unauthenticated("a renewed token must be for the same role"),
+            Err(error) => return error,
+        };
+    }
+}
+
+pub fn broken(error: std::io::Error) -> Error {
     Error::unavailable(error.to_string())
 }
 
 /// `None` at the end of the stream. Cancel-safe. The buffer grows only as bytes really arrive.
-async fn read_frame(
+pub async fn read_frame(
     socket: &mut (impl AsyncRead + Unpin),
     input: &mut BytesMut,
     limit: usize,
@@ -139,40 +177,6 @@ async fn read_frame(
     }
 }
 
-/// `listen.relay`: joins the client to another node, which must be a live member.
-async fn relay(
-    mut socket: TcpStream,
-    rest: BytesMut,
-    connect: pulsar::Connect,
-    target: &str,
-    broker: &Broker,
-) -> Result<()> {
-    let mut bytes = BytesMut::new();
-    let is_member =
-        broker.ownership.live_nodes()?.iter().any(|node| node.info.pulsar_address == target);
-    if !broker.settings.relay || !is_member {
-        let error = Error::unavailable(
-            "this node relays only to live members, and only with listen.relay on",
-        );
-        Frame::from(translate::failure(translate::UNSOLICITED, translate::code(&error), &error))
-            .encode(&mut bytes);
-        return socket.write_all(&bytes).await.map_err(broken).and(Err(error));
-    }
-    let owner = timeout(HANDSHAKE_TIMEOUT, TcpStream::connect(target)).await;
-    let mut owner = owner
-        .map_err(|_| Error::unavailable(format!("{target} did not answer")))?
-        .map_err(broken)?;
-    Frame::from(Command::Connect(pulsar::Connect { proxy_to_broker_url: None, ..connect }))
-        .encode(&mut bytes);
-    bytes.unsplit(rest);
-    owner.set_nodelay(true).map_err(broken)?;
-    owner.write_all(&bytes).await.map_err(broken)?;
-    tokio::io::copy_bidirectional_with_sizes(&mut socket, &mut owner, READ_BYTES, READ_BYTES)
-        .await
-        .map(drop)
-        .map_err(broken)
-}
-
 struct Connection {
     client: Arc<Client>,
     producers: Inboxes,
@@ -180,6 +184,7 @@ struct Connection {
     /// Dropped with the connection, which detaches every producer and consumer.
     tasks: JoinSet<()>,
     room: Arc<Semaphore>,
+    renewals: mpsc::Sender<Vec<u8>>,
 }
 
 impl Connection {
@@ -256,6 +261,11 @@ impl Connection {
                 let inbox = open(&mut self.consumers, request.consumer_id);
                 self.tasks.spawn(consumer::serve(client, request, inbox));
             }
+            Command::AuthResponse(renewal) => {
+                _ = self
+                    .renewals
+                    .try_send(renewal.response.and_then(|it| it.data).unwrap_or_default());
+            }
             // The client sends these again once it has attached again.
             Command::Publish(_) | Command::Pong(_) => {}
             command => {
@@ -283,7 +293,7 @@ pub async fn answer_unattached(client: &Client, command: Command) {
         }
         command if consumer::addressee(&command).is_some() => consumer::refusal(&command),
         command => {
-            let answer = lookup::answer(&client.broker, command).await;
+            let answer = lookup::answer(&client.broker, &client.caller, command).await;
             if answer.is_none() {
                 tracing::info!(peer = %client.peer, "closing a Pulsar connection that sent a broker's command");
                 client.outbox.hang_up();

@@ -12,7 +12,7 @@ use geminga_proto::{Error, ErrorKind, Position, Result, TopicName, unix_millis};
 
 use super::connection::{Client, Inbox, finish};
 use super::translate::{self, UNSOLICITED, consumer_code, failure, success};
-use crate::broker::with_quorum;
+use crate::broker::{Need, with_quorum};
 use crate::segment::{
     Ack, Attachment, ClientInfo, Consumer, ConsumerOptions, Delivery, Event, Target,
 };
@@ -109,6 +109,7 @@ impl<'a> Task<'a> {
         let broker = &client.broker;
         let options = options(client, request)?;
         let name: TopicName = request.topic.parse()?;
+        broker.authorize(&client.caller, &Need::Consume(name.clone())).await?;
         let topic = broker.open_legacy_topic(&name, request.create_topic()).await?;
         if let Some(schema) = translate::schema(request.schema.as_ref()) {
             with_quorum(broker.catalog.check_reader_schema(&topic, &schema)).await?;
@@ -136,7 +137,19 @@ impl<'a> Task<'a> {
 
     /// Returns what to tell the client once the consumer is detached.
     async fn run(mut self, inbox: &mut Inbox) -> Vec<Command> {
-        let mut last_words = loop {
+        let (client, need) = (self.client, Need::Consume(self.consumer.segment.key.name().clone()));
+        // Outside the loop, which a client that does not read can hold up.
+        let mut last_words = tokio::select! {
+            last_words = self.serve(inbox) => last_words,
+            _ = client.broker.lapse(&client.caller, &need) => vec![self.close()],
+        };
+        let answers: Vec<_> = self.pending.collect().await;
+        last_words.splice(..0, answers.into_iter().flatten());
+        last_words
+    }
+
+    async fn serve(&mut self, inbox: &mut Inbox) -> Vec<Command> {
+        loop {
             tokio::select! {
                 Some((frame, _room)) = inbox.recv(), if self.pending.len() < ACKS_IN_FLIGHT => {
                     if let Some(last_words) = self.on_command(frame.command).await {
@@ -152,10 +165,7 @@ impl<'a> Task<'a> {
                     }
                 },
             }
-        };
-        let answers: Vec<_> = self.pending.collect().await;
-        last_words.splice(..0, answers.into_iter().flatten());
-        last_words
+        }
     }
 
     fn close(&self) -> Command {

@@ -5,15 +5,26 @@ use geminga_proto::transport::MAX_MESSAGE_SIZE_LIMIT;
 use geminga_proto::{Domain, Error, Result, TopicName};
 
 use super::translate::{self, code, failure, text};
-use crate::broker::{Broker, with_quorum};
+use crate::auth::Caller;
+use crate::broker::{Broker, Need, with_quorum};
+use crate::records::url;
 
 /// The answer to `command`, or `None` if it is not such a request.
-pub async fn answer(broker: &Broker, command: Command) -> Option<Command> {
+pub async fn answer(broker: &Broker, caller: &Caller, command: Command) -> Option<Command> {
+    let allowed = async |topic: &str, need: fn(TopicName) -> Need| {
+        let name: TopicName = topic.parse()?;
+        broker.authorize(caller, &need(name.clone())).await.map(|()| name)
+    };
     let no_transactions = || Error::unsupported("transactions are not supported");
     Some(match command {
         Command::PartitionedMetadata(request) => {
             let outcome = async {
-                broker.partition_count(&request.topic.parse()?, request.auto_create()).await
+                broker
+                    .partition_count(
+                        &allowed(&request.topic, Need::Look).await?,
+                        request.auto_create(),
+                    )
+                    .await
             }
             .await;
             let (error, message) = error_fields(&outcome);
@@ -26,7 +37,8 @@ pub async fn answer(broker: &Broker, command: Command) -> Option<Command> {
             })
         }
         Command::Lookup(request) => {
-            let outcome = match (request.topic.parse(), request.listener_name()) {
+            let outcome = match (allowed(&request.topic, Need::Look).await, request.listener_name())
+            {
                 (Ok(topic), "") => broker.look_up(&topic).await,
                 (Ok(_), _) => {
                     Err(Error::unsupported("named listeners are not supported; see listen.relay"))
@@ -38,15 +50,19 @@ pub async fn answer(broker: &Broker, command: Command) -> Option<Command> {
                 request_id: request.request_id,
                 response: Some(if outcome.is_ok() { 1 } else { 2 }),
                 broker_url: outcome
+                    .as_ref()
                     .ok()
-                    .map(|owner| format!("pulsar://{}", owner.info.pulsar_address)),
+                    .and_then(|owner| url("pulsar", &owner.info.pulsar_address)),
+                broker_url_tls: outcome
+                    .ok()
+                    .and_then(|owner| url("pulsar+ssl", &owner.info.pulsar_tls_address)),
                 authoritative: Some(true),
                 proxy_through_service_url: Some(broker.settings.relay),
                 error,
                 message,
             })
         }
-        Command::GetTopics(request) => match list_topics(broker, &request).await {
+        Command::GetTopics(request) => match list_topics(broker, caller, &request).await {
             Ok(topics) => {
                 Command::Topics(pulsar::Topics { request_id: request.request_id, topics })
             }
@@ -62,7 +78,8 @@ pub async fn answer(broker: &Broker, command: Command) -> Option<Command> {
                 let version = version
                     .transpose()
                     .map_err(|_| Error::invalid("a schema version has 8 bytes"))?;
-                let topic = broker.catalog.find(&request.topic.parse()?).await?;
+                let topic =
+                    broker.catalog.find(&allowed(&request.topic, Need::Look).await?).await?;
                 broker.catalog.schema(&topic, version.map(u64::from_be_bytes)).await
             })
             .await;
@@ -78,7 +95,12 @@ pub async fn answer(broker: &Broker, command: Command) -> Option<Command> {
         }
         Command::GetOrCreateSchema(request) => {
             let outcome = async {
-                register_schema(broker, &request.topic.parse()?, Some(&request.schema)).await
+                register_schema(
+                    broker,
+                    &allowed(&request.topic, Need::Produce).await?,
+                    Some(&request.schema),
+                )
+                .await
             }
             .await;
             let (error, message) = error_fields(&outcome);
@@ -117,7 +139,12 @@ fn error_fields<T>(outcome: &Result<T>) -> (Option<i32>, Option<String>) {
     outcome.as_ref().err().map(|error| (code(error) as i32, text(error))).unzip()
 }
 
-async fn list_topics(broker: &Broker, request: &pulsar::GetTopics) -> Result<Vec<String>> {
+async fn list_topics(
+    broker: &Broker,
+    caller: &Caller,
+    request: &pulsar::GetTopics,
+) -> Result<Vec<String>> {
+    broker.authorize(caller, &Need::List(request.namespace.parse()?)).await?;
     let domains: &[Domain] = match request.mode() {
         0 => &[Domain::Persistent],
         1 => &[Domain::NonPersistent],

@@ -2,36 +2,32 @@
 
 mod connection;
 mod consumer;
+mod handshake;
 mod lookup;
 mod outbox;
 mod producer;
 mod translate;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_rustls::TlsConnector;
 
 use crate::broker::Broker;
+use crate::listen::Accepted;
 
-/// After a failed accept, such as for lack of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
-pub async fn serve(listener: TcpListener, broker: Arc<Broker>) {
-    loop {
-        match listener.accept().await {
-            Ok((socket, peer)) => {
-                let broker = broker.clone();
-                tokio::spawn(async move {
-                    if let Err(error) = connection::serve(socket, peer, broker).await {
-                        tracing::info!(%peer, %error, "closed a Pulsar connection");
-                    }
-                });
+/// `to_owners` is for relaying, if this node has TLS.
+pub async fn serve(
+    mut listener: mpsc::Receiver<Accepted>,
+    broker: Arc<Broker>,
+    to_owners: Option<TlsConnector>,
+) {
+    while let Some(socket) = listener.recv().await {
+        let (peer, broker, to_owners) = (socket.remote.address, broker.clone(), to_owners.clone());
+        tokio::spawn(async move {
+            if let Err(error) = handshake::serve(socket, broker, to_owners).await {
+                tracing::info!(%peer, %error, "closed a Pulsar connection");
             }
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a Pulsar connection");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
+        });
     }
 }

@@ -1,6 +1,7 @@
 //! One producer of a Pulsar connection.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -12,6 +13,7 @@ use tokio::sync::mpsc;
 use super::connection::{Client, Inbox, answer_unattached, finish};
 use super::lookup::register_schema;
 use super::translate::{self, UNSOLICITED, code, failure};
+use crate::broker::Need;
 use crate::segment::{Attachment, ClientInfo, Producer, ProducerOptions, Published, Target};
 
 const SENDS_PER_BATCH: usize = 1024;
@@ -48,7 +50,11 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
     client.outbox.send(Command::ProducerSuccess(success.clone())).await;
 
     let close = Command::CloseProducer(pulsar::Close { id, request_id: UNSOLICITED });
-    let end = publish(&client, producer, &success, partition, &mut inbox).await;
+    let need = Need::Produce(producer.topic().clone());
+    let end = tokio::select! {
+        end = publish(&client, producer, &success, partition, &mut inbox) => end,
+        _ = client.broker.lapse(&client.caller, &need) => End::Evicted,
+    };
     let must_hang_up = client.ignores_closes() && !matches!(end, End::ClosedByClient(_));
     let last_words = match end {
         End::ClosedByClient(request_id) => vec![translate::success(request_id)],
@@ -92,6 +98,11 @@ async fn attach(
     client.fenced_producers.lock().remove(&request.producer_id).map_or(Ok(()), Err)?;
     let broker = &client.broker;
     let topic: TopicName = request.topic.parse()?;
+    let need = Need::Produce(topic.clone());
+    broker.authorize(&client.caller, &need).await?;
+    if !request.initial_subscription().is_empty() {
+        broker.authorize(&client.caller, &Need::Consume(topic.clone())).await?;
+    }
     let access = AccessMode::try_from(request.access_mode())
         .map_err(|_| Error::unsupported("that access mode is not supported"))?;
     let key = broker.open_legacy_topic(&topic, true).await?.only_segment()?;
@@ -133,7 +144,10 @@ async fn attach(
         is_ready: Some(false),
     };
     let on_queued = client.outbox.send(Command::ProducerSuccess(waiting.clone()));
-    let (producer, attached) = segment.attach_producer(options, on_queued).await?;
+    let (producer, attached) = tokio::select! {
+        attached = segment.attach_producer(options, on_queued) => attached?,
+        error = broker.lapse(&client.caller, &need) => return Err(error),
+    };
     let mut last_sequence_id = attached.last_sequence_id.map_or(-1, |id| id as i64);
     // If it reconnects before its first receipt, the C++ client numbers new messages on from this
     // value. They would reuse the ids of its pending sends, and be dropped as duplicates. Under a
@@ -165,6 +179,7 @@ async fn publish(
     let accept = async move {
         loop {
             let mut next = tokio::select! {
+
                 next = inbox.recv() => next,
                 _ = producer.ended() => None,
             };

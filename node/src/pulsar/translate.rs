@@ -18,6 +18,8 @@ const UNTYPED: [i32; 5] = [0, -1, -3, -4, 21];
 pub fn code(error: &Error) -> Code {
     match error.kind() {
         ErrorKind::Unavailable | ErrorKind::Timeout => Code::ServiceNotReady,
+        ErrorKind::Unauthenticated => Code::Authentication,
+        ErrorKind::PermissionDenied => Code::Authorization,
         ErrorKind::NotFound => Code::TopicNotFound,
         ErrorKind::Busy => Code::ProducerBusy,
         ErrorKind::Fenced => Code::ProducerFenced,

@@ -12,7 +12,7 @@ use geminga_proto::transport::FRAME_TARGET_BYTES;
 use geminga_proto::unacked::Unacked;
 use geminga_proto::v1::{Progress, SubscriptionType};
 use geminga_proto::{Error, Position, Result, check_label};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use super::chunk_reader::{ChunkOf, ChunkReader, Unfolding};
 use super::dispatcher::{Allowance, Token};
@@ -126,6 +126,7 @@ pub struct Consumer {
     status: watch::Receiver<Status>,
     fetch: Option<BoxFuture<'static, Result<Fetched>>>,
     unfolding: Option<Box<Unfolding>>,
+    _slot: OwnedSemaphorePermit,
 }
 
 impl SegmentHandle {
@@ -134,6 +135,12 @@ impl SegmentHandle {
         mut options: ConsumerOptions,
     ) -> Result<(Consumer, Progress)> {
         options.check()?;
+        let _slot = self.broker.consumer_slots.clone().try_acquire_owned().map_err(|_| {
+            let limit = self.broker.settings.limits.consumers;
+            Error::busy(format!(
+                "the node has its limit of {limit} consumers (limits.max_consumers)"
+            ))
+        })?;
         let (status_sender, status) = watch::channel(Status::default());
         let token = self.broker.unique_number();
         // Made first, so that it detaches even if this future is dropped.
@@ -145,6 +152,7 @@ impl SegmentHandle {
             status,
             fetch: None,
             unfolding: None,
+            _slot,
         };
         let attach = async {
             options.start = self.resolve(options.start).await?;

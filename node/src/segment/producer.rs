@@ -4,11 +4,14 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use geminga_proto::entry::{self, Entry, METADATA_ALLOWANCE};
 use geminga_proto::v1::{AccessMode, Policies};
-use geminga_proto::{Domain, Error, ErrorKind, Position, Result, check_label};
+use geminga_proto::{
+    Domain, Error, ErrorKind, Position, Result, TopicName, check_label, unix_millis,
+};
 use geminga_storage::LogView;
-use tokio::sync::{SetOnce, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, SetOnce, oneshot};
 
 use super::access::{AttachedProducer, Candidate};
 use super::chunks::EarlyChunks;
@@ -17,6 +20,7 @@ use super::marks::Mark;
 use super::measure::trimmed_meanwhile;
 use super::publish::Publish;
 use super::{Attachment, ClientInfo, SegmentHandle, envelope};
+use crate::auth::RENEWAL_TIME;
 use crate::broker::UNCONFIRMED_BYTES;
 
 /// What an entry costs beyond its own bytes while it awaits its quorum.
@@ -82,6 +86,9 @@ pub struct Producer {
     evicted: Arc<SetOnce<Error>>,
     /// Once one send is refused so are all later ones, or the mark would pass an unstored send.
     refusal: Option<Error>,
+    _slot: OwnedSemaphorePermit,
+    /// From then on it keeps its place for a moment when dropped, as its client is about to return.
+    pub token_expires_at: Option<u64>,
 }
 
 impl SegmentHandle {
@@ -92,6 +99,12 @@ impl SegmentHandle {
         on_queued: impl Future<Output = ()>,
     ) -> Result<(Producer, Attached)> {
         check_label("producer name", &options.name)?;
+        let _slot = self.broker.producer_slots.clone().try_acquire_owned().map_err(|_| {
+            let limit = self.broker.settings.limits.producers;
+            Error::busy(format!(
+                "the node has its limit of {limit} producers (limits.max_producers)"
+            ))
+        })?;
         let (resume, token, evicted) =
             (options.resume, self.broker.unique_number(), Arc::<SetOnce<Error>>::default());
         // Made first, so that it detaches even if this future is dropped.
@@ -101,6 +114,8 @@ impl SegmentHandle {
             token,
             evicted: evicted.clone(),
             refusal: None,
+            _slot,
+            token_expires_at: None,
         };
         let (queued, is_queued) = oneshot::channel();
         let mut attach = pin!(self.ask(move |segment, reply| {
@@ -181,6 +196,10 @@ impl Producer {
         Ok(entry)
     }
 
+    pub fn topic(&self) -> &TopicName {
+        self.segment.key.name()
+    }
+
     pub fn refusal(&self) -> Option<&Error> {
         self.refusal.as_ref()
     }
@@ -196,8 +215,12 @@ impl Producer {
 
 impl Drop for Producer {
     fn drop(&mut self) {
-        let (name, token) = (self.name.clone(), self.token);
-        self.segment.tell(move |segment| segment.detach_producer(&name, token));
+        let (segment, name, token) = (self.segment.clone(), self.name.clone(), self.token);
+        let detach = move || segment.tell(move |segment| segment.detach_producer(&name, token));
+        match self.token_expires_at.is_some_and(|at| at <= unix_millis()) {
+            true => drop(tokio::spawn(tokio::time::sleep(RENEWAL_TIME).map(|()| detach()))),
+            false => detach(),
+        }
     }
 }
 

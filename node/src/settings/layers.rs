@@ -7,8 +7,8 @@ use geminga_proto::{Error, Result};
 use super::{ALIASES, KEYS, Settings};
 
 const ENV_PREFIX: &str = "GEMINGA_";
-/// Client commands read this, and it may well be set where a node runs.
-const CLIENT_VARIABLE: &str = "GEMINGA_URL";
+/// Client commands read these, and they may well be set where a node runs.
+const CLIENT_VARIABLES: [&str; 3] = ["GEMINGA_URL", "GEMINGA_TOKEN", "GEMINGA_CA_FILE"];
 
 #[derive(Default)]
 pub struct Sources {
@@ -26,7 +26,7 @@ impl Sources {
             apply_file(&mut settings, path).map_err(|error| error.context(path.display()))?;
         }
         for (variable, value) in &self.environment {
-            if variable.starts_with(ENV_PREFIX) && variable != CLIENT_VARIABLE {
+            if variable.starts_with(ENV_PREFIX) && !CLIENT_VARIABLES.contains(&variable.as_str()) {
                 let spell =
                     |key: &str| format!("{ENV_PREFIX}{}", key.to_uppercase().replace('.', "_"));
                 apply(&mut settings, variable, value, spell)
@@ -37,12 +37,15 @@ impl Sources {
             apply(&mut settings, key, value, str::to_owned).map_err(|error| error.context(flag))?;
         }
         settings.inactive_topics.check()?;
+        settings.security.check(settings.peers.len() > 1 || settings.join.is_some())?;
         Ok(settings)
     }
 }
 
 fn apply_file(settings: &mut Settings, path: &Path) -> Result<()> {
-    let text = std::fs::read_to_string(path).map_err(|error| Error::invalid(error.to_string()))?;
+    let bytes = std::fs::read(path).map_err(|error| Error::invalid(error.to_string()))?;
+    let text = str::from_utf8(&bytes).map_err(|_| Error::invalid("it must be saved as UTF-8"))?;
+
     let table = text.parse::<toml::Table>().map_err(|error| Error::invalid(error.to_string()))?;
     apply_table(settings, "", table)
 }

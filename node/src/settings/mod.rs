@@ -2,6 +2,7 @@
 
 mod inactive;
 mod layers;
+mod security;
 mod topology;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use tracing::level_filters::LevelFilter;
 
 pub use inactive::{InactiveTopics, Inactivity, Mode};
 pub use layers::Sources;
+pub use security::{Limits, Security};
 pub use topology::Topology;
 
 const MAX_VOTERS: usize = 5;
@@ -34,6 +36,10 @@ pub struct Settings {
     pub cluster_name: String,
     pub max_unacked: u64,
     pub http_port: u16,
+    pub pulsar_tls_port: u16,
+    pub https_port: u16,
+    pub security: Security,
+    pub limits: Limits,
     pub peer_port: Option<u16>,
     pub peers: BTreeMap<NodeId, String>,
     pub join: Option<String>,
@@ -74,6 +80,10 @@ impl Default for Settings {
             cluster_name: "standalone".into(),
             max_unacked: 50_000,
             http_port: 8080,
+            pulsar_tls_port: 6651,
+            https_port: 8443,
+            security: Security::default(),
+            limits: Limits::default(),
             peer_port: None,
             peers: BTreeMap::new(),
             join: None,
@@ -126,6 +136,8 @@ const ALIASES: &[(&str, &str)] = &[
         "brokerDeleteInactiveTopicsMaxInactiveDurationSeconds",
         "inactive_topics.max_inactive_duration_seconds",
     ),
+    ("superUserRoles", "auth.super_user_roles"),
+    ("anonymousUserRole", "auth.anonymous_role"),
     ("exposeTopicLevelMetricsInPrometheus", "metrics.per_topic"),
 ];
 
@@ -137,6 +149,8 @@ const KEYS: &[(&str, Setter)] = &[
     ("listen.pulsar_port", |s, v| port(v).map(|port| s.pulsar_port = port)),
     ("listen.grpc_port", |s, v| port(v).map(|port| s.grpc_port = port)),
     ("listen.http_port", |s, v| port(v).map(|port| s.http_port = port)),
+    ("listen.pulsar_tls_port", |s, v| port(v).map(|port| s.pulsar_tls_port = port)),
+    ("listen.https_port", |s, v| port(v).map(|port| s.https_port = port)),
     ("listen.peer_port", |s, v| port(v).map(|port| s.peer_port = Some(port))),
     ("listen.relay", |s, v| boolean(v).map(|it| s.relay = it)),
     ("cluster.name", |s, v| {
@@ -153,6 +167,31 @@ const KEYS: &[(&str, Setter)] = &[
         number(v, 30..=60_000).map(|it| s.election_timeout = Duration::from_millis(it))
     }),
     ("cluster.snapshot_interval", |s, v| count(v, 1).map(|it| s.snapshot_interval = it)),
+    ("cluster.secret_file", |s, v| path(v).map(|it| s.security.cluster_secret_file = Some(it))),
+    ("cluster.ca_file", |s, v| path(v).map(|it| s.security.cluster_ca_file = Some(it))),
+    ("tls.cert_file", |s, v| path(v).map(|it| s.security.cert_file = Some(it))),
+    ("tls.key_file", |s, v| path(v).map(|it| s.security.key_file = Some(it))),
+    ("tls.ca_file", |s, v| path(v).map(|it| s.security.ca_file = Some(it))),
+    ("tls.client_ca_file", |s, v| path(v).map(|it| s.security.client_ca_file = Some(it))),
+    ("tls.allow_plaintext", |s, v| boolean(v).map(|it| s.security.allow_plaintext = it)),
+    ("auth.token_secret_file", |s, v| path(v).map(|it| s.security.token_secret_file = Some(it))),
+    ("auth.token_public_key_file", |s, v| {
+        path(v).map(|it| s.security.token_public_key_file = Some(it))
+    }),
+    ("auth.super_user_roles", |s, v| roles(v).map(|it| s.security.super_user_roles = it)),
+    ("auth.anonymous_role", |s, v| match &roles(v)?[..] {
+        roles @ ([] | [_]) => {
+            s.security.anonymous_role = roles.first().cloned();
+            Ok(())
+        }
+        _ => Err("one role".into()),
+    }),
+    ("limits.max_connections", |s, v| few(v).map(|it| s.limits.connections = it)),
+    ("limits.max_producers", |s, v| few(v).map(|it| s.limits.producers = it)),
+    ("limits.max_consumers", |s, v| few(v).map(|it| s.limits.consumers = it)),
+    ("limits.handshake_seconds", |s, v| {
+        number(v, 1..=3600).map(|it| s.limits.handshake = Duration::from_secs(it))
+    }),
     ("broker.max_message_size", |s, v| {
         number(v, 1..=MAX_MESSAGE_SIZE_LIMIT as u64).map(|it| s.max_message_size = it as usize)
     }),
@@ -199,6 +238,7 @@ const KEYS: &[(&str, Setter)] = &[
         seconds(v, 0).map(|it| s.consumer_grace = it)
     }),
     ("metrics.per_topic", |s, v| boolean(v).map(|it| s.topic_metrics = it)),
+    ("metrics.public", |s, v| boolean(v).map(|it| s.security.has_public_metrics = it)),
     ("log.level", |s, v| {
         one_of(v, &["off", "error", "warn", "info", "debug", "trace"])
             .map(|level| s.log_level = level.parse().expect("each is a level's name"))
@@ -213,6 +253,19 @@ fn number(value: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
 
 fn count(value: &str, least: u64) -> Parsed<u64> {
     number(value, least..=1_000_000_000_000)
+}
+
+fn few(value: &str) -> Parsed<usize> {
+    number(value, 1..=100_000_000).map(|it| it as usize)
+}
+
+fn roles(value: &str) -> Parsed<Vec<String>> {
+    let roles = value.split(',').map(str::trim).filter(|role| !role.is_empty());
+    let check = |role: &str| geminga_proto::check_label("role", role).map(|()| role.to_owned());
+    roles
+        .map(check)
+        .collect::<Result<_, _>>()
+        .map_err(|_| "names of roles, separated by commas".into())
 }
 
 fn seconds(value: &str, least: u64) -> Parsed<Duration> {

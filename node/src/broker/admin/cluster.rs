@@ -12,13 +12,14 @@ use tokio::time::timeout;
 
 use super::owners::{forwarded, stub};
 use super::{Admin, done};
-use crate::broker::LiveNode;
+use crate::broker::{LiveNode, Need};
 
 /// The status is given without whatever takes longer.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Admin {
     pub async fn get_cluster_status(&self, _: Empty) -> Result<v1::ClusterStatus> {
+        self.require(Need::SuperUser).await?;
         let (broker, metadata) = (&self.broker, &self.broker.metadata);
         if self.is_forwarded {
             return Ok(self.own_share());
@@ -39,9 +40,9 @@ impl Admin {
                 id: id,
                 peer_address: seat.address.clone(),
                 live: live.is_some(),
-                grpc_address: info.grpc_address,
-                pulsar_address: info.pulsar_address,
-                http_address: info.http_address,
+                grpc_address: info.grpc_address.clone(),
+                pulsar_address: info.any_pulsar_address().to_owned(),
+                http_address: info.any_http_address().to_owned(),
                 role: if metadata.is_voter(seat.member) { "voter" } else { "learner" }.into(),
                 state: state_name(seat.standing).into(),
                 load: shares
@@ -85,7 +86,7 @@ impl Admin {
     }
 
     async fn share_of(&self, node: &LiveNode) -> Option<v1::ClusterStatus> {
-        let Some(channel) = self.broker.channel_to(node.clone()).ok()? else {
+        let Some(channel) = self.broker.channel_to(node.clone(), &self.caller).ok()? else {
             return Some(self.own_share());
         };
         let share = timeout(PATIENCE, stub(channel).get_cluster_status(forwarded(Empty {}))).await;
@@ -93,6 +94,7 @@ impl Admin {
     }
 
     pub async fn remove_node(&self, request: v1::RemoveNodeRequest) -> Result<Empty> {
+        self.require(Need::SuperUser).await?;
         let v1::RemoveNodeRequest { node, force } = request;
         let metadata = &self.broker.metadata;
         let remove = |roster: &mut Roster| {

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Admin;
 use super::owners::{forwarded, stub};
-use crate::broker::{LiveNode, SegmentKey, Topic, with_quorum};
+use crate::broker::{LiveNode, Need, SegmentKey, Topic, with_quorum};
 use crate::segment::{ClosedSegment, SegmentHandle};
 
 const SEGMENTS_PER_PAGE: usize = 5000;
@@ -25,6 +25,7 @@ impl Admin {
         &self,
         request: v1::ListTopicsRequest,
     ) -> Result<v1::ListTopicsResponse> {
+        self.require(Need::List(request.namespace.parse()?)).await?;
         let namespace = request.namespace.parse()?;
         let topics =
             with_quorum(self.catalog().list(&namespace, &request.page_token, SEGMENTS_PER_PAGE))
@@ -78,7 +79,7 @@ impl Admin {
             owners
                 .extend(self.broker.ownership.owner(key)?.map(|owner| (owner.session.node, owner)));
         }
-        let ask = async |owner: LiveNode| match self.broker.channel_to(owner).ok()? {
+        let ask = async |owner: LiveNode| match self.broker.channel_to(owner, &self.caller).ok()? {
             Some(channel) => Some(
                 stub(channel)
                     .list_topics(forwarded(request.clone()))

@@ -12,17 +12,19 @@ use geminga_proto::layout::MAX_ACTIVE_SEGMENTS;
 use geminga_proto::v1::policies::backlog_quota::Action;
 use geminga_proto::v1::policy_target::Target;
 use geminga_proto::v1::{self, Empty, Policies, Policy};
-use geminga_proto::{Error, Result, build};
+use geminga_proto::{Error, Namespace, Result, build, check_tenant};
 use geminga_storage::Ledger;
 
 pub use owners::FORWARDED_HEADER;
 
-use super::{Broker, Catalog, SegmentKey, Topic, with_quorum};
+use super::{Broker, Catalog, Need, SegmentKey, Topic, with_quorum};
+use crate::auth::Caller;
 use crate::records;
 
 #[derive(Clone)]
 pub struct Admin {
     pub broker: Arc<Broker>,
+    pub caller: Caller,
     /// Another node sent the request here as the owner, so it goes no further.
     pub is_forwarded: bool,
 }
@@ -32,8 +34,26 @@ async fn done(change: impl Future<Output = Result<()>>) -> Result<Empty> {
 }
 
 impl Admin {
+    /// For the node's own work.
     pub fn new(broker: Arc<Broker>) -> Self {
-        Self { broker, is_forwarded: false }
+        Self { broker, caller: Caller::node(), is_forwarded: false }
+    }
+
+    pub async fn require(&self, need: Need) -> Result<()> {
+        self.broker.authorize(&self.caller, &need).await
+    }
+
+    async fn require_admin_of(&self, namespace: &str) -> Result<()> {
+        self.require(Need::Admin(namespace.parse::<Namespace>()?.tenant().to_owned())).await
+    }
+
+    async fn administered(&self, target: Option<v1::PolicyTarget>) -> Result<Target> {
+        let target = target.and_then(|it| it.target).ok_or_else(no_target)?;
+        match &target {
+            Target::Namespace(namespace) => self.require_admin_of(namespace).await?,
+            Target::Topic(topic) => self.require(Need::admin_of(topic.parse()?)).await?,
+        }
+        Ok(target)
     }
 
     fn catalog(&self) -> &Catalog {
@@ -46,45 +66,55 @@ impl Admin {
     }
 
     pub async fn topic(&self, name: &str) -> Result<Topic> {
+        self.require(Need::Look(name.parse()?)).await?;
         with_quorum(self.catalog().current(&name.parse()?)).await
     }
 
     pub async fn list_tenants(&self, _: Empty) -> Result<v1::Names> {
+        self.require(Need::SuperUser).await?;
         Ok(v1::Names { names: self.current_catalog().await?.tenants() })
     }
 
     pub async fn get_tenant(&self, request: v1::TenantRequest) -> Result<v1::Tenant> {
+        self.require(Need::SuperUser).await?;
         let (record, _) = self.current_catalog().await?.tenant(&request.tenant)?;
         Ok(build!(v1::Tenant { admin_roles: record.admin_roles }))
     }
 
     pub async fn create_tenant(&self, request: v1::PutTenantRequest) -> Result<Empty> {
+        self.require(Need::SuperUser).await?;
         done(self.catalog().create_tenant(&request.tenant, tenant_record(request.settings))).await
     }
 
     pub async fn update_tenant(&self, request: v1::PutTenantRequest) -> Result<Empty> {
+        self.require(Need::SuperUser).await?;
         done(self.catalog().update_tenant(&request.tenant, tenant_record(request.settings))).await
     }
 
     pub async fn delete_tenant(&self, request: v1::TenantRequest) -> Result<Empty> {
+        self.require(Need::SuperUser).await?;
         done(self.catalog().delete_tenant(&request.tenant)).await
     }
 
     pub async fn list_namespaces(&self, request: v1::TenantRequest) -> Result<v1::Names> {
+        check_tenant(&request.tenant)?;
+        self.require(Need::Admin(request.tenant.clone())).await?;
         Ok(v1::Names { names: self.current_catalog().await?.namespaces(&request.tenant)? })
     }
 
     pub async fn create_namespace(&self, request: v1::CreateNamespaceRequest) -> Result<Empty> {
+        self.require_admin_of(&request.namespace).await?;
         check_policies(request.policies)?;
         done(self.catalog().create_namespace(&request.namespace.parse()?, request.policies)).await
     }
 
     pub async fn delete_namespace(&self, request: v1::NamespaceRequest) -> Result<Empty> {
+        self.require_admin_of(&request.namespace).await?;
         done(self.catalog().delete_namespace(&request.namespace.parse()?)).await
     }
 
     pub async fn get_policies(&self, request: v1::PolicyTarget) -> Result<Policies> {
-        match request.target.ok_or_else(no_target)? {
+        match self.administered(Some(request)).await? {
             Target::Namespace(namespace) => {
                 self.current_catalog().await?.namespace_policies(&namespace.parse()?)
             }
@@ -95,6 +125,7 @@ impl Admin {
     }
 
     pub async fn update_policies(&self, request: v1::UpdatePoliciesRequest) -> Result<Empty> {
+        let target = self.administered(request.target).await?;
         check_policies(request.set)?;
         let known =
             |&number: &i32| Policy::try_from(number).ok().filter(|&it| it != Policy::Unspecified);
@@ -103,7 +134,7 @@ impl Admin {
         let change = |old: Policies| {
             request.set.unwrap_or_default().or(cleared.iter().copied().fold(old, Policies::without))
         };
-        match request.target.and_then(|it| it.target).ok_or_else(no_target)? {
+        match target {
             Target::Namespace(namespace) => {
                 done(self.catalog().update_namespace_policies(&namespace.parse()?, change)).await
             }
@@ -113,11 +144,35 @@ impl Admin {
         }
     }
 
+    pub async fn get_grants(&self, request: v1::PolicyTarget) -> Result<v1::Grants> {
+        let roles = match self.administered(Some(request)).await? {
+            Target::Namespace(namespace) => {
+                self.current_catalog().await?.namespace_grants(&namespace.parse()?)?
+            }
+            Target::Topic(topic) => self.topic(&topic).await?.record.grants,
+        };
+        Ok(v1::Grants { roles })
+    }
+
+    pub async fn set_grant(&self, request: v1::SetGrantRequest) -> Result<Empty> {
+        let (role, grant) = (&request.role, request.grant.unwrap_or_default());
+        match self.administered(request.target).await? {
+            Target::Namespace(namespace) => {
+                done(self.catalog().set_namespace_grant(&namespace.parse()?, role, grant)).await
+            }
+            Target::Topic(topic) => {
+                done(self.catalog().set_topic_grant(&topic.parse()?, role, grant)).await
+            }
+        }
+    }
+
     pub async fn create_topic(&self, request: v1::PartitionsRequest) -> Result<Empty> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
         done(self.catalog().create(&request.topic.parse()?, request.partitions)).await
     }
 
     pub async fn grow_topic(&self, request: v1::PartitionsRequest) -> Result<Empty> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
         done(self.catalog().grow(&request.topic.parse()?, request.partitions)).await
     }
 

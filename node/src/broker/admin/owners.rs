@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
-use geminga_proto::transport::MAX_FRAME_BYTES;
+use geminga_proto::transport::{Channel, MAX_FRAME_BYTES};
 use geminga_proto::v1::admin_client::AdminClient;
 use geminga_proto::v1::{self, Empty, TopicStats};
 use geminga_proto::{Error, ErrorKind, Result, build};
 use tokio::time::Instant;
-use tonic::transport::Channel;
 
 use super::{Admin, done};
-use crate::broker::{Broker, SegmentKey, Topic};
+use crate::broker::{Broker, Need, SegmentKey, Topic};
 use crate::segment::{ClosedSegment, Inspection, SegmentHandle, Target};
 
 pub const FORWARDED_HEADER: &str = "geminga-forwarded";
@@ -134,8 +133,11 @@ impl Admin {
         if let Some(access) = S::anywhere(&self.broker, key)? {
             return Ok(Owner::Here(access));
         }
-        let elsewhere =
-            if self.is_forwarded { None } else { self.broker.remote_owner(key).await? };
+        let elsewhere = if self.is_forwarded {
+            None
+        } else {
+            self.broker.remote_owner(key, &self.caller).await?
+        };
         Ok(match elsewhere {
             Some(channel) => Owner::There(stub(channel)),
             None => Owner::Here(S::as_owner(loaded.map_or_else(|| self.broker.segment(key), Ok)?)),
@@ -152,6 +154,7 @@ impl Admin {
     }
 
     pub async fn unload_topic(&self, request: v1::TopicRequest) -> Result<Empty> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
         let keys = self.loaded(&self.topic(&request.topic).await?);
         all_done(on_owners!(self.unload_topic(request), keys, PATIENCE, |segment: Inspection| {
             done(segment.unload()).await
@@ -159,6 +162,7 @@ impl Admin {
     }
 
     pub async fn delete_topic(&self, request: v1::DeleteTopicRequest) -> Result<Empty> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
         let topic = self.topic(&request.topic).await?;
         let (loaded, named) = (self.loaded(&topic), v1::TopicRequest { topic: request.topic });
         if !request.force {
@@ -182,6 +186,7 @@ impl Admin {
 
     /// Of a scalable topic, only a segment that is sealed already; that is how owners are told.
     pub async fn terminate_topic(&self, request: v1::TopicRequest) -> Result<v1::MessageIds> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
         let topic = self.topic(&request.topic).await?;
         if topic.is_scalable() && topic.segment_infos().iter().any(|it| it.is_active()) {
             return Err(Error::unsupported("a scalable topic cannot be terminated"));
@@ -201,6 +206,7 @@ impl Admin {
         &self,
         request: v1::LastMessageIdsRequest,
     ) -> Result<v1::MessageIds> {
+        self.require(Need::Consume(request.topic.parse()?)).await?;
         let keys = self.topic(&request.topic).await?.segments();
         all_ids(on_owners!(self.get_last_message_ids(request), keys, PATIENCE, |segment| last_id(
             &segment,
@@ -210,6 +216,7 @@ impl Admin {
     }
 
     pub async fn compact_topic(&self, request: v1::TopicRequest) -> Result<Empty> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
         let keys = self.topic(&request.topic).await?.segments();
         all_done(on_owners!(self.compact_topic(request), keys, PATIENCE, |segment| segment
             .compact()
@@ -273,6 +280,7 @@ impl Admin {
     }
 
     pub async fn create_subscription(&self, mut request: v1::PlaceRequest) -> Result<Empty> {
+        self.require(Need::Consume(request.topic.parse()?)).await?;
         let mut topic = self.topic(&request.topic).await?;
         if let Some(segment) = segment_of(&request) {
             topic.only_segment().and_then(|_| topic.segment(segment))?;
@@ -321,6 +329,7 @@ impl Admin {
         &self,
         request: v1::DeleteSubscriptionRequest,
     ) -> Result<Empty> {
+        self.require(Need::Consume(request.topic.parse()?)).await?;
         let keys = self.topic(&request.topic).await?.segments();
         let each = on_owners!(self.delete_subscription(request), keys, PATIENCE, |segment| {
             segment
@@ -332,6 +341,7 @@ impl Admin {
     }
 
     pub async fn seek(&self, request: v1::PlaceRequest) -> Result<Empty> {
+        self.require(Need::Consume(request.topic.parse()?)).await?;
         let topic = self.topic(&request.topic).await?;
         let keys = match segment_of(&request) {
             Some(_) if topic.is_scalable() && !topic.is_single() => {
@@ -357,6 +367,7 @@ impl Admin {
     }
 
     pub async fn skip_messages(&self, request: v1::SkipMessagesRequest) -> Result<Empty> {
+        self.require(Need::Consume(request.topic.parse()?)).await?;
         let topic = self.topic(&request.topic).await?;
         // A count is not tried twice, since the first try may have taken effect.
         let (keys, patience) = match request.count {
@@ -370,6 +381,7 @@ impl Admin {
     }
 
     pub async fn peek_message(&self, request: v1::PeekMessageRequest) -> Result<v1::PeekedMessage> {
+        self.require(Need::Consume(request.topic.parse()?)).await?;
         let keys = vec![self.topic(&request.topic).await?.only_segment()?];
         let mut each = on_owners!(self.peek_message(request), keys, PATIENCE, |segment| {
             let (id, entry) = segment.peek(&request.subscription, request.position).await?;

@@ -5,7 +5,7 @@ use geminga_proto::v1::{self, ScalableLayout, SegmentInfo};
 use geminga_proto::{Domain, Error, Result, TopicName, unix_millis};
 
 use super::Admin;
-use crate::broker::{Topic, with_quorum};
+use crate::broker::{Need, Topic, with_quorum};
 use crate::records;
 
 const MAX_PROPERTY_BYTES: usize = 16 << 10;
@@ -16,6 +16,7 @@ impl Admin {
         &self,
         request: v1::CreateScalableTopicRequest,
     ) -> Result<ScalableLayout> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
         let name: TopicName = request.topic.parse()?;
         if name.domain() == Domain::NonPersistent {
             return Err(Error::invalid("a scalable topic cannot be non-persistent"));
@@ -41,6 +42,7 @@ impl Admin {
     }
 
     pub async fn split_segment(&self, request: v1::SplitSegmentRequest) -> Result<ScalableLayout> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
         self.reshape(&request.topic.parse()?, |layout| layout.split(request.segment, unix_millis()))
             .await
     }
@@ -49,6 +51,7 @@ impl Admin {
         &self,
         request: v1::MergeSegmentsRequest,
     ) -> Result<ScalableLayout> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
         self.reshape(&request.topic.parse()?, |layout| {
             layout.merge(request.first, request.second, unix_millis())
         })
@@ -64,6 +67,7 @@ impl Admin {
     }
 
     pub async fn migrate_to_scalable(&self, request: v1::MigrateRequest) -> Result<ScalableLayout> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
         if !self.broker.settings.migration_enabled {
             return Err(Error::unsupported(
                 "migration is turned off (scalable_topics.migration_enabled)",

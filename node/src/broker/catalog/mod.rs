@@ -13,6 +13,7 @@
 //! `ID` is the revision that created the topic, so a later namesake inherits nothing. A scalable
 //! topic has the `persistent` key of its name, so a migration changes one record.
 
+mod grants;
 mod reaper;
 mod scalable;
 mod schemas;
@@ -27,6 +28,7 @@ use geminga_proto::versioned::Versioned;
 use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName, unix_millis};
 use geminga_raft::{Metadata, Record, Stat, Txn};
 
+pub use grants::PERMISSIONS_KEY;
 pub use reaper::is_ledger_key;
 
 use crate::records::{self, Summary};

@@ -5,6 +5,7 @@ use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, ErrorKind, Namespace, Result, check_tenant};
 use geminga_raft::{Stat, Txn};
 
+use super::grants::{PERMISSIONS_KEY, check_roles};
 use super::{Catalog, exists, missing, topics_prefix};
 use crate::records;
 
@@ -17,7 +18,7 @@ fn tenant_key(tenant: &str) -> String {
     format!("{TENANTS}{tenant}")
 }
 
-fn namespace_key(namespace: &Namespace) -> String {
+pub(super) fn namespace_key(namespace: &Namespace) -> String {
     format!("{NAMESPACES}{namespace}")
 }
 
@@ -49,6 +50,7 @@ impl Catalog {
 
     pub async fn create_tenant(&self, tenant: &str, record: records::Tenant) -> Result<()> {
         check_tenant(tenant)?;
+        check_roles(record.admin_roles.iter())?;
         let key = tenant_key(tenant);
         let outcome =
             self.0.commit(Txn::new().if_absent(&key).put(&key, record.to_stored())).await?;
@@ -56,11 +58,13 @@ impl Catalog {
     }
 
     pub async fn update_tenant(&self, tenant: &str, record: records::Tenant) -> Result<()> {
+        check_roles(record.admin_roles.iter())?;
         let key = tenant_key(tenant);
         self.change(|| {
             Ok(Txn::new()
                 .if_created(&key, self.tenant(tenant)?.1.created)
-                .put(&key, record.to_stored()))
+                .put(&key, record.to_stored())
+                .put(PERMISSIONS_KEY, []))
         })
         .await
     }
@@ -90,7 +94,7 @@ impl Catalog {
         page.first().map(|(key, _)| key[NAMESPACES.len()..].parse()).transpose()
     }
 
-    fn namespace(&self, namespace: &Namespace) -> Result<(records::Namespace, Stat)> {
+    pub(super) fn namespace(&self, namespace: &Namespace) -> Result<(records::Namespace, Stat)> {
         self.read(&namespace_key(namespace))?
             .ok_or_else(|| missing(format_args!("namespace {namespace}")))
     }
@@ -111,9 +115,9 @@ impl Catalog {
                 .touch(tenant_key(tenant));
             match self.0.get(&key) {
                 Some(_) => Err(exists(format_args!("namespace {namespace}"))),
-                None => {
-                    Ok(txn.if_absent(&key).put(&key, records::Namespace { policies }.to_stored()))
-                }
+                None => Ok(txn
+                    .if_absent(&key)
+                    .put(&key, records::Namespace { policies, ..Default::default() }.to_stored())),
             }
         })
         .await
@@ -146,8 +150,10 @@ impl Catalog {
         let key = namespace_key(namespace);
         self.change(|| {
             let (record, stat) = self.namespace(namespace)?;
-            let record =
-                records::Namespace { policies: Some(change(record.policies.unwrap_or_default())) };
+            let record = records::Namespace {
+                policies: Some(change(record.policies.unwrap_or_default())),
+                ..record
+            };
             Ok(Txn::new().if_version(&key, stat.version).put(&key, record.to_stored()))
         })
         .await

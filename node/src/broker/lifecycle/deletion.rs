@@ -26,6 +26,8 @@ pub fn plan(broker: &Broker, key: &SegmentKey) -> Result<Option<Txn>> {
     let active_at = stat.map_or(topic.stat.mtime, |_| summary.active_at);
     if !is_empty
         || topic.is_scalable()
+        // Whoever holds them could not create it again.
+        || !topic.record.grants.is_empty()
         || active_at > ago(rule.duration)
         || (rule.mode != Mode::CaughtUp && !subscriptions.is_empty())
     {

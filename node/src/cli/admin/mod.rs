@@ -1,6 +1,7 @@
 //! The admin commands. Those for tenants and namespaces are here.
 
 mod cluster;
+mod grants;
 mod policies;
 mod scalable;
 mod subscriptions;
@@ -18,6 +19,7 @@ pub use topics::Topics;
 
 use super::Connection;
 use super::output::{Format, table};
+use grants::GrantCommand;
 use policies::PolicyCommand;
 
 pub trait AdminCommand: Subcommand {
@@ -48,7 +50,21 @@ async fn print_names(format: Format, header: &str, names: Vec<String>) -> Result
 #[derive(Subcommand)]
 pub enum Tenants {
     /// Create a tenant
-    Create { tenant: String },
+    Create {
+        tenant: String,
+        /// Roles that may do anything with its namespaces and topics
+        #[arg(long, value_name = "ROLE[,...]", value_delimiter = ',')]
+        admin_roles: Vec<String>,
+    },
+    /// Show a tenant's admin roles
+    Get { tenant: String },
+    /// Replace a tenant's admin roles
+    Update {
+        tenant: String,
+        /// With no value, it has none
+        #[arg(long, required = true, num_args = 0..=1, value_name = "ROLE[,...]", value_delimiter = ',')]
+        admin_roles: Vec<String>,
+    },
     /// List the tenants
     List,
     /// Delete a tenant that has no namespaces
@@ -58,7 +74,15 @@ pub enum Tenants {
 impl AdminCommand for Tenants {
     async fn run(self, admin: &Admin, format: Format) -> Result<()> {
         match self {
-            Self::Create { tenant } => Ok(admin.create_tenant(&tenant, &[]).await?),
+            Self::Create { tenant, admin_roles } => {
+                Ok(admin.create_tenant(&tenant, &admin_roles).await?)
+            }
+            Self::Get { tenant } => {
+                print_names(format, "ADMIN ROLE", admin.tenant(&tenant).await?.admin_roles).await
+            }
+            Self::Update { tenant, admin_roles } => {
+                Ok(admin.update_tenant(&tenant, &admin_roles).await?)
+            }
             Self::List => print_names(format, "TENANT", admin.list_tenants().await?).await,
             Self::Delete { tenant } => Ok(admin.delete_tenant(&tenant).await?),
         }
@@ -78,6 +102,8 @@ pub enum Namespaces {
     Delete { namespace: String },
     #[command(flatten)]
     Policies(PolicyCommand),
+    #[command(flatten)]
+    Grants(GrantCommand),
 }
 
 impl AdminCommand for Namespaces {
@@ -88,6 +114,9 @@ impl AdminCommand for Namespaces {
                 print_names(format, "NAMESPACE", admin.list_namespaces(&tenant).await?).await
             }
             Self::Delete { namespace } => Ok(admin.delete_namespace(&namespace).await?),
+            Self::Grants(command) => {
+                command.run(admin, format, |name| Scope::Namespace(name)).await
+            }
             Self::Policies(command) => {
                 command.run(admin, format, |name| Scope::Namespace(name)).await
             }

@@ -9,6 +9,7 @@ use geminga_client::admin::{Scope, Topic, TopicStats, TopicSummary};
 use geminga_proto::unix_millis;
 
 use super::AdminCommand;
+use super::grants::GrantCommand;
 use super::policies::PolicyCommand;
 use super::subscriptions::describe_subscriptions;
 use crate::cli::output::{Format, table};
@@ -52,6 +53,8 @@ pub enum Topics {
     },
     #[command(flatten)]
     Policies(PolicyCommand),
+    #[command(flatten)]
+    Grants(GrantCommand),
 }
 
 impl AdminCommand for Topics {
@@ -76,6 +79,7 @@ impl AdminCommand for Topics {
             Self::Terminate { topic } => Ok(admin.terminate_topic(&topic).await.map(drop)?),
             Self::Compact { topic } => compact(admin, &topic).await,
             Self::Delete { topic, force } => Ok(admin.delete_topic(&topic, force).await?),
+            Self::Grants(command) => command.run(admin, format, |name| Scope::Topic(name)).await,
             Self::Policies(command) => command.run(admin, format, |name| Scope::Topic(name)).await,
         }
     }

@@ -1,0 +1,78 @@
+//! TLS, tokens, permissions and limits.
+
+mod grants;
+mod limits;
+mod members;
+mod tls;
+mod tokens;
+mod walk;
+
+use std::path::PathBuf;
+
+use geminga_client::admin::{Grant, Scope};
+use geminga_client::{Admin, Client};
+use geminga_cluster_tests::*;
+use geminga_proto::pulsar::{self, Command};
+use jsonwebtoken::{EncodingKey, Header};
+
+use crate::nodes;
+
+const SECRET: &str = "a secret that is long enough to sign tokens with";
+const CLUSTER_SECRET: &str = "another one, which only the nodes have";
+
+/// A cluster, not yet started, whose super-user is `root`.
+fn locked(count: NodeId) -> Cluster {
+    let mut cluster = nodes(count).set("auth.super_user_roles=root").build();
+    // As editors leave them.
+    set_file(&mut cluster, "auth.token_secret_file", format!("{SECRET}\r\n"));
+    set_file(&mut cluster, "cluster.secret_file", format!("{CLUSTER_SECRET}\n"));
+    cluster
+}
+
+fn set_file(cluster: &mut Cluster, setting: &str, content: impl AsRef<[u8]>) -> PathBuf {
+    let path = cluster.dir().join(setting);
+    std::fs::write(&path, content).unwrap();
+    cluster.set(&format!("{setting}={}", path.display()));
+    path
+}
+
+fn signed(claims: serde_json::Value, secret: &str) -> String {
+    jsonwebtoken::encode(
+        &Header::default(),
+        &claims,
+        &EncodingKey::from_secret(secret.as_bytes()).unwrap(),
+    )
+    .unwrap()
+}
+
+fn token(role: &str) -> String {
+    signed(serde_json::json!({ "sub": role }), SECRET)
+}
+
+fn token_for_seconds(role: &str, seconds: i64) -> String {
+    let expiry = geminga_proto::unix_millis().div_ceil(1000) as i64 + seconds;
+    signed(serde_json::json!({ "sub": role, "exp": expiry }), SECRET)
+}
+
+async fn client_of(cluster: &Cluster, role: &str) -> Client {
+    Client::builder(&cluster.urls()).token(token(role)).connect().await.unwrap()
+}
+
+/// Starts the cluster, and lets `app` use `public/default`. Returns the super-user's admin.
+async fn start_with_app(cluster: &mut Cluster) -> Admin {
+    cluster.start_all().await;
+    let root = client_of(cluster, "root").await.admin();
+    root.grant(Scope::Namespace("public/default"), "app", Grant::BOTH).await.unwrap();
+    root
+}
+
+fn connect_with(token: Option<&str>) -> pulsar::Connect {
+    let (auth_method, auth_data) = token.map(|token| ("token".into(), token.into())).unzip();
+    pulsar::Connect { auth_method, auth_data, ..Default::default() }
+}
+
+async fn bare_with(cluster: &Cluster, connect: pulsar::Connect) -> Bare {
+    let mut bare = Bare::dial_with(cluster, connect).await;
+    assert!(matches!(bare.next().await, Some(Command::Connected(_))));
+    bare
+}

@@ -1,0 +1,75 @@
+//! Secrets in files, and the one that nodes share.
+
+use std::path::Path;
+
+use aws_lc_rs::hmac::{self, HMAC_SHA256, Key};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use geminga_proto::transport::Bearer;
+use geminga_proto::{Error, Result};
+
+use super::bearer_token;
+
+/// A shorter one could be guessed from a token.
+const ADVISED_BYTES: usize = 32;
+const MEMBERSHIP: &[u8] = b"geminga cluster membership";
+
+/// `what` is the setting or flag that names the file. Blocks.
+pub fn read_file(what: &str, path: &Path) -> Result<Vec<u8>> {
+    // Pulsar's settings may hold the key itself in this form, and it must not be echoed.
+    if path.to_string_lossy().starts_with("data:") {
+        return Err(Error::invalid(format!("{what} must name a file, not hold a key")));
+    }
+    std::fs::read(path)
+        .map_err(|error| Error::invalid(format!("{what}: {}: {error}", path.display())))
+}
+
+/// The secret, and the file's bytes as they are. Text loses its line ending and any byte order
+/// mark, but a binary key may well end in a line feed's byte. Blocks.
+pub fn read_secret(what: &str, path: &Path) -> Result<(Vec<u8>, Vec<u8>)> {
+    let whole = read_file(what, path)?;
+    let secret = match str::from_utf8(&whole) {
+        Ok(text) => text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into(),
+        Err(_) => whole.clone(),
+    };
+    if secret.is_empty() {
+        return Err(Error::invalid(format!("{what}: {} is empty", path.display())));
+    }
+    if secret.len() < ADVISED_BYTES {
+        tracing::warn!(
+            "{what} has a secret of under {ADVISED_BYTES} bytes, which could be guessed"
+        );
+    }
+    Ok((secret, whole))
+}
+
+/// Tells keys apart, and gives nothing of them away.
+pub fn fingerprint(key: &[u8]) -> String {
+    let tag = hmac::sign(&Key::new(HMAC_SHA256, key), b"fingerprint");
+    tag.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// What every call to a peer port carries. It is derived from `cluster.secret_file`, so that the
+/// secret itself, which may also sign tokens, is never sent.
+#[derive(Clone)]
+pub struct MembershipProof(Key);
+
+impl MembershipProof {
+    /// Blocks.
+    pub fn load(path: &Path) -> Result<Self> {
+        Ok(Self(Key::new(HMAC_SHA256, &read_secret("cluster.secret_file", path)?.0)))
+    }
+
+    pub fn bearer(&self) -> Bearer {
+        let proof = URL_SAFE_NO_PAD.encode(hmac::sign(&self.0, MEMBERSHIP));
+        Bearer::new(move || proof.clone())
+    }
+
+    /// Checks an `Authorization` header, in constant time.
+    pub fn check(&self, header: Option<&[u8]>) -> Result<()> {
+        let proof = header.and_then(bearer_token).and_then(|it| URL_SAFE_NO_PAD.decode(it).ok());
+        hmac::verify(&self.0, MEMBERSHIP, &proof.unwrap_or_default()).map_err(|_| {
+            Error::unauthenticated("the caller does not have this cluster's cluster.secret_file")
+        })
+    }
+}

@@ -1,0 +1,117 @@
+//! What a caller may do. Every front end asks here, so all give the same answer.
+
+use std::fmt;
+
+use geminga_proto::v1::Grant;
+use geminga_proto::{Error, ErrorKind, Namespace, Result, TopicName};
+
+use super::Broker;
+use super::catalog::PERMISSIONS_KEY;
+use crate::auth::Caller;
+
+/// A super-user meets any need, and a tenant's admin any within the tenant.
+#[derive(Clone, Debug)]
+pub enum Need {
+    SuperUser,
+    Admin(String),
+    /// Any grant on the namespace.
+    List(Namespace),
+    /// Any grant on the topic or its namespace.
+    Look(TopicName),
+    Produce(TopicName),
+    Consume(TopicName),
+}
+
+impl Need {
+    pub fn admin_of(topic: TopicName) -> Self {
+        Self::Admin(topic.namespace().tenant().to_owned())
+    }
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SuperUser => write!(f, "do this: it is not a super-user"),
+            Self::Admin(tenant) => write!(f, "administer tenant {tenant}"),
+            Self::List(namespace) => write!(f, "list the topics of {namespace}"),
+            Self::Look(topic) => write!(f, "use {topic}"),
+            Self::Produce(topic) => write!(f, "produce to {topic}"),
+            Self::Consume(topic) => write!(f, "consume from {topic}"),
+        }
+    }
+}
+
+impl Broker {
+    /// A refusal says nothing of what exists.
+    pub async fn authorize(&self, caller: &Caller, need: &Need) -> Result<()> {
+        // A request may come long after the headers that carried its token.
+        caller.check_expiry()?;
+        if self.check(caller, need).is_ok() {
+            return Ok(());
+        }
+        // The grant may have been made a moment ago, through another node.
+        self.catch_up().await?;
+        self.check(caller, need)
+    }
+
+    /// Returns once the caller's token has expired, or its need is no longer met.
+    pub async fn lapse(&self, caller: &Caller, need: &Need) -> Error {
+        let revocation = async {
+            if caller.role.is_none() {
+                return std::future::pending().await;
+            }
+            let mut changes = self.watchers.watch(PERMISSIONS_KEY.to_owned());
+            loop {
+                match self.check(caller, need) {
+                    Ok(()) => changes.changed().await,
+                    Err(error) => return error,
+                }
+            }
+        };
+        tokio::select! {
+            error = caller.expiry() => error,
+            error = revocation => error,
+        }
+    }
+
+    /// By the local replica.
+    fn check(&self, caller: &Caller, need: &Need) -> Result<()> {
+        match caller.role.as_deref() {
+            Some(role) if !self.allows(role, need) => Err(Error::new(
+                ErrorKind::PermissionDenied,
+                format!("role {role:?} may not {need}"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn allows(&self, role: &str, need: &Need) -> bool {
+        let is_admin = |tenant: &str| {
+            self.catalog
+                .tenant(tenant)
+                .is_ok_and(|(record, _)| record.admin_roles.iter().any(|it| it == role))
+        };
+        let in_namespace = |namespace: &Namespace, is_enough: fn(&Grant) -> bool| {
+            is_admin(namespace.tenant())
+                || self
+                    .catalog
+                    .namespace_grants(namespace)
+                    .is_ok_and(|it| it.get(role).is_some_and(is_enough))
+        };
+        // The whole topic's record covers its partitions and segments, and outlasts a migration.
+        let on_topic = |name: &TopicName, is_enough: fn(&Grant) -> bool| {
+            in_namespace(name.namespace(), is_enough)
+                || (self.catalog.cached(&name.with_partition(None)).ok().flatten())
+                    .is_some_and(|topic| topic.record.grants.get(role).is_some_and(is_enough))
+        };
+        self.settings.security.super_user_roles.iter().any(|it| it == role)
+            || match need {
+                Need::SuperUser => false,
+                Need::Admin(tenant) => is_admin(tenant),
+                Need::List(namespace) => in_namespace(namespace, |it| it.produce || it.consume),
+                Need::Look(topic) => on_topic(topic, |it| it.produce || it.consume),
+                Need::Produce(topic) => on_topic(topic, |it| it.produce),
+                Need::Consume(topic) => on_topic(topic, |it| it.consume),
+            }
+    }
+}

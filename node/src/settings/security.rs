@@ -1,0 +1,79 @@
+//! The settings for TLS, authentication and limits. They name secrets' files, and hold none.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use geminga_proto::{Error, Result};
+
+#[derive(Clone, Debug, Default)]
+pub struct Security {
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    pub client_ca_file: Option<PathBuf>,
+    pub allow_plaintext: bool,
+    pub token_secret_file: Option<PathBuf>,
+    pub token_public_key_file: Option<PathBuf>,
+    pub super_user_roles: Vec<String>,
+    pub anonymous_role: Option<String>,
+    pub cluster_secret_file: Option<PathBuf>,
+    pub cluster_ca_file: Option<PathBuf>,
+    pub has_public_metrics: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub connections: usize,
+    pub producers: usize,
+    pub consumers: usize,
+    pub handshake: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 20_000,
+            producers: 100_000,
+            consumers: 100_000,
+            handshake: Duration::from_secs(10),
+        }
+    }
+}
+
+impl Security {
+    pub fn has_tls(&self) -> bool {
+        self.cert_file.is_some()
+    }
+
+    pub fn has_plaintext(&self) -> bool {
+        !self.has_tls() || self.allow_plaintext
+    }
+
+    pub fn authenticates(&self) -> bool {
+        self.token_secret_file.is_some()
+            || self.token_public_key_file.is_some()
+            || self.client_ca_file.is_some()
+    }
+
+    pub fn proves_membership(&self) -> bool {
+        self.cluster_secret_file.is_some() || self.cluster_ca_file.is_some()
+    }
+
+    /// Refuses settings that would protect less than they seem to.
+    pub fn check(&self, is_clustered: bool) -> Result<()> {
+        let needs_tls = [&self.ca_file, &self.client_ca_file, &self.cluster_ca_file];
+        let has_roles = !self.super_user_roles.is_empty() || self.anonymous_role.is_some();
+        let fault = if self.cert_file.is_some() != self.key_file.is_some() {
+            "tls.cert_file and tls.key_file must be set together"
+        } else if !self.has_tls() && needs_tls.iter().any(|it| it.is_some()) {
+            "tls.ca_file, tls.client_ca_file and cluster.ca_file need tls.cert_file"
+        } else if has_roles && !self.authenticates() {
+            "auth.super_user_roles and auth.anonymous_role need authentication: set auth.token_secret_file, auth.token_public_key_file or tls.client_ca_file"
+        } else if is_clustered && self.authenticates() && !self.proves_membership() {
+            "a cluster with authentication needs cluster.secret_file or cluster.ca_file, or anybody could use its peer port"
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(fault))
+    }
+}
