@@ -30,6 +30,9 @@ const STATE: &str = "state";
 /// The format, the vote, the purge point and whether a snapshot exists.
 const META: &str = "default";
 
+/// Left by damage that only a compaction reads, such as in purged entries. Opening would miss it.
+const DAMAGE_MARKER: &str = "DAMAGED";
+
 #[derive(Clone)]
 struct Db(Arc<Shared>);
 
@@ -47,6 +50,12 @@ pub fn open(
     may_be_new: bool,
     syncs: StallWatch,
 ) -> io::Result<(LogStore, StateMachine)> {
+    if path.join(DAMAGE_MARKER).exists() {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "it was found damaged while running",
+        ));
+    }
     let mut options = Options::default();
     options.create_if_missing(true);
     options.create_missing_column_families(true);
@@ -110,8 +119,17 @@ impl Db {
     }
 
     fn write(&self, batch: WriteBatch, sync: bool) -> io::Result<()> {
-        self.rocks().write(batch).map_err(io::Error::other)?;
+        self.rocks().write(batch).map_err(|error| self.failure(error))?;
         if sync { self.sync() } else { Ok(()) }
+    }
+
+    /// After a compaction has met damage, RocksDB fails every write with it.
+    fn failure(&self, error: rocksdb::Error) -> io::Error {
+        if error.kind() == rocksdb::ErrorKind::Corruption {
+            // If this is lost, the next run meets the damage again.
+            _ = std::fs::File::create(self.rocks().path().join(DAMAGE_MARKER));
+        }
+        io::Error::other(error)
     }
 
     /// Makes every write so far durable.
@@ -119,7 +137,10 @@ impl Db {
         let mut synced = self.0.synced.lock();
         let mut note = synced.take().ok_or_else(|| io::Error::other("an earlier sync failed"))?;
         let sequence = self.rocks().latest_sequence_number();
-        self.0.syncs.during(|| self.rocks().flush_wal(true)).map_err(io::Error::other)?;
+        self.0
+            .syncs
+            .during(|| self.rocks().flush_wal(true))
+            .map_err(|error| self.failure(error))?;
         note.advance(sequence)?;
         *synced = Some(note);
         Ok(())
@@ -142,10 +163,6 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-
-    fn open(path: &Path) -> io::Result<(LogStore, StateMachine)> {
-        super::open(path, true, StallWatch::default())
-    }
     use crate::MemberId;
     use crate::convert::Types;
 
@@ -153,6 +170,10 @@ mod tests {
         fn from(node: u64) -> Self {
             Self { node, incarnation: 77 }
         }
+    }
+
+    fn open(path: &Path) -> io::Result<(LogStore, StateMachine)> {
+        super::open(path, true, StallWatch::default())
     }
 
     struct InTempDir;
@@ -201,5 +222,34 @@ mod tests {
         DB::open(&options, dir.path()).unwrap().put(b"format", 2u32.encode_to_vec()).unwrap();
         let error = open(dir.path()).err().unwrap();
         assert!(error.to_string().contains("format version 2"), "{error}");
+    }
+
+    #[test]
+    fn damage_that_only_a_compaction_reads_is_remembered() {
+        let dir = tempfile::tempdir().unwrap();
+        {
+            let (_log, StateMachine { db, .. }) = open(dir.path()).unwrap();
+            let mut batch = WriteBatch::default();
+            for index in 0..1000u64 {
+                batch.put_cf(db.family(LOG), index.to_be_bytes(), rand::random::<[u8; 200]>());
+            }
+            db.write(batch, true).unwrap();
+            db.rocks().flush_cf(db.family(LOG)).unwrap();
+            let mut purge = WriteBatch::default();
+            purge.delete_range_cf(db.family(LOG), 0u64.to_be_bytes(), 900u64.to_be_bytes());
+            db.write(purge, true).unwrap();
+        }
+        let files = std::fs::read_dir(dir.path()).unwrap().map(|file| file.unwrap().path());
+        let tables = files.filter(|path| path.extension().is_some_and(|it| it == "sst"));
+        let table = tables.max_by_key(|path| path.metadata().unwrap().len()).unwrap();
+        let mut bytes = std::fs::read(&table).unwrap();
+        bytes[50_000] ^= 1;
+        std::fs::write(&table, bytes).unwrap();
+        {
+            let (_log, StateMachine { db, .. }) = open(dir.path()).unwrap();
+            db.rocks().compact_range_cf(db.family(LOG), None::<&[u8]>, None::<&[u8]>);
+            assert!(db.put_synced(META, b"any", &true).is_err());
+        }
+        assert!(open(dir.path()).is_err_and(|error| is_damage(&error)));
     }
 }
