@@ -12,28 +12,15 @@ use tokio::sync::oneshot;
 
 pub type Confirmation = Shared<oneshot::Receiver<Result<()>>>;
 
-/// Acks that are sent, and confirmed, together.
-pub struct AckGroup {
+/// Which messages some acks cover.
+#[derive(Clone, Default)]
+pub struct Acked {
     entries: BTreeMap<Position, Unacked>,
     all_before: Option<Position>,
-    confirm: oneshot::Sender<Result<()>>,
-    confirmation: Confirmation,
 }
 
-impl Default for AckGroup {
-    fn default() -> Self {
-        let (confirm, confirmation) = oneshot::channel();
-        Self {
-            entries: BTreeMap::new(),
-            all_before: None,
-            confirm,
-            confirmation: confirmation.shared(),
-        }
-    }
-}
-
-impl AckGroup {
-    pub fn add(&mut self, id: MessageId, cumulative: bool) -> Confirmation {
+impl Acked {
+    pub fn add(&mut self, id: MessageId, cumulative: bool) {
         if cumulative && Some(id.position) > self.all_before {
             self.all_before = Some(id.position);
             self.entries = self.entries.split_off(&id.position);
@@ -42,6 +29,40 @@ impl AckGroup {
         let unacked =
             self.entries.entry(id.position).or_insert_with(|| Unacked::all(id.batch_size));
         unacked.ack(first..id.batch_index + 1);
+    }
+
+    /// The part that is about one entry.
+    pub fn of_entry(&self, position: Position) -> Self {
+        let entries = self.entries.get(&position).map(|unacked| (position, unacked.clone()));
+        Self { entries: entries.into_iter().collect(), all_before: self.all_before }
+    }
+
+    pub fn covers(&self, id: MessageId) -> bool {
+        Some(id.position) < self.all_before
+            || self
+                .entries
+                .get(&id.position)
+                .is_some_and(|unacked| !unacked.contains(id.batch_index))
+    }
+}
+
+/// Acks that are sent, and confirmed, together.
+pub struct AckGroup {
+    pub acked: Acked,
+    confirm: oneshot::Sender<Result<()>>,
+    confirmation: Confirmation,
+}
+
+impl Default for AckGroup {
+    fn default() -> Self {
+        let (confirm, confirmation) = oneshot::channel();
+        Self { acked: Acked::default(), confirm, confirmation: confirmation.shared() }
+    }
+}
+
+impl AckGroup {
+    pub fn add(&mut self, id: MessageId, cumulative: bool) -> Confirmation {
+        self.acked.add(id, cumulative);
         self.confirmation.clone()
     }
 
@@ -49,9 +70,10 @@ impl AckGroup {
     pub fn requests(&self) -> Vec<Ack> {
         const ENTRY_BYTES: usize = 32;
         let mut requests = Vec::new();
-        let mut request = Ack { entries: Vec::new(), all_before: self.all_before.map(Into::into) };
+        let mut request =
+            Ack { entries: Vec::new(), all_before: self.acked.all_before.map(Into::into) };
         let mut bytes = 0;
-        for (&position, unacked) in &self.entries {
+        for (&position, unacked) in &self.acked.entries {
             if bytes >= FRAME_TARGET_BYTES {
                 requests.push(std::mem::take(&mut request));
                 bytes = 0;

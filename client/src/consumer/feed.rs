@@ -15,7 +15,7 @@ use tokio::task::{JoinError, JoinHandle};
 use tokio::time::Instant;
 
 use super::Received;
-use super::acks::{AckGroup, Confirmation};
+use super::acks::{AckGroup, Acked, Confirmation};
 use super::assembly::too_large;
 use super::window::{Amount, Window};
 
@@ -64,6 +64,21 @@ pub struct State {
     /// The furthest entry handed to the application since the last seek, and before it.
     taken: Option<Position>,
     taken_before_seek: Option<Position>,
+    /// The acks that the broker did not have when it last started over. It may send those messages
+    /// again, and the application must not get them after their acks.
+    late_acks: Vec<Acked>,
+    /// Acks of entries up to this are late too.
+    taken_before_restart: Option<Position>,
+}
+
+impl State {
+    /// `in_flight` is the group that was sent, and not confirmed.
+    pub fn note_late_acks(&mut self, in_flight: Option<&AckGroup>) {
+        let unsent = self.acks.as_ref().map(|group| group.acked.clone()).unwrap_or_default();
+        self.late_acks =
+            in_flight.map(|group| group.acked.clone()).into_iter().chain([unsent]).collect();
+        self.taken_before_restart = self.taken;
+    }
 }
 
 pub fn amount(entry: &v1::consume_response::Entry) -> Amount {
@@ -88,6 +103,8 @@ impl Feed {
             is_stopping: false,
             taken: None,
             taken_before_seek: None,
+            late_acks: Vec::new(),
+            taken_before_restart: None,
         };
         Self {
             segment,
@@ -129,6 +146,9 @@ impl Feed {
             return Either::Left(ready(Ok(Vec::new())));
         }
         state.taken = state.taken.max(Some(position));
+        let is_repeat = Some(position) <= state.taken_before_restart;
+        let late_acks: Vec<_> =
+            state.late_acks.iter().filter(|_| is_repeat).map(|it| it.of_entry(position)).collect();
         drop(state);
         let (segment, limit) = (self.segment, self.max_message_bytes);
         let entry = Entry::parse(delivered.data);
@@ -142,6 +162,7 @@ impl Feed {
             let unacked = Unacked::from_words(delivered.unacked);
             messages
                 .retain(|received| unacked.is_empty() || unacked.contains(received.id.batch_index));
+            messages.retain(|received| !late_acks.iter().any(|acks| acks.covers(received.id)));
             Ok(messages)
         };
         match size {
@@ -163,6 +184,9 @@ impl Feed {
         // part of the seek.
         if state.taken < Some(id.position) && Some(id.position) <= state.taken_before_seek {
             return Ok(None);
+        }
+        if Some(id.position) <= state.taken_before_restart {
+            state.late_acks.last_mut().into_iter().for_each(|acks| acks.add(id, cumulative));
         }
         if state.acks.is_none() {
             self.changed.notify_one();
@@ -190,6 +214,7 @@ impl Feed {
     }
 
     pub fn on_seek(&self, state: &mut State, offset: u64) {
+        (state.late_acks, state.taken_before_restart) = Default::default();
         self.start_over(state);
         state.taken_before_seek = state.taken_before_seek.max(state.taken.take());
         state.acks.take().into_iter().for_each(|group| group.finish(Ok(())));

@@ -295,6 +295,7 @@ impl Task {
             state.nacks = state.nacked.iter().map(|&position| (now, position)).collect();
         } else {
             feed.start_over(&mut state);
+            state.note_late_acks(self.sent_acks.as_ref().map(|(group, _)| group));
         }
         if let Some((group, _)) = self.sent_acks.take() {
             self.send_acks(group);

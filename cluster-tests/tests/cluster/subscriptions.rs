@@ -243,3 +243,24 @@ async fn readers_start_and_seek_by_id_and_time_and_leave_nothing_behind() {
     reader.close().await.unwrap();
     assert!(client.admin().stats("t").await.unwrap().subscriptions.is_empty());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_message_that_was_sent_again_before_its_ack_is_not_received_after_it() {
+    let cluster = nodes(1).start().await;
+    let client = cluster.client().await;
+    crate::publish(&client, "t", 0..3, true).await;
+    let consumer = client.consumer("t", "s").subscription_type(SubscriptionType::Failover);
+    let mut consumer =
+        consumer.start_at(geminga_client::Place::Earliest).subscribe().await.unwrap();
+    let held = crate::take(&mut consumer, 3).await;
+    client.admin().unload_topic("t").await.unwrap();
+    eventually("the second delivery", async || {
+        (cluster.metric(1, "geminga_messages_out_total").await == 6.0).then_some(())
+    })
+    .await;
+    for index in [0, 2] {
+        consumer.ack(held[index].id).await.unwrap();
+    }
+    crate::publish(&client, "t", 3..4, true).await;
+    assert_eq!(crate::numbers(&crate::take(&mut consumer, 2).await), [1, 3]);
+}
