@@ -1,11 +1,17 @@
-.PHONY: run test setup lint chaos chaos-binaries compose-test bench bench-failover bench-topics bench-migration
+.PHONY: run dist test setup lint chaos chaos-binaries fuzz compose-test bench bench-memory bench-failover bench-topics bench-migration
 
 PROMTOOL = PATH="target/tools/usr/bin:$$PATH" promtool
+WEB = CONDA_PREFIX="$(CURDIR)/target/tools/web" PATH="$(CURDIR)/target/tools/web/bin:$$PATH"
 
 # One node on 127.0.0.1, with its data in ./data.
 run:
 	@scripts/setup
 	cargo run --locked --release -p geminga -- serve
+
+# An archive with a self-contained binary. It compiles RocksDB in.
+dist:
+	@scripts/setup
+	scripts/dist
 
 test: lint
 	cargo test --locked --workspace --doc
@@ -14,9 +20,13 @@ test: lint
 lint: setup
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo check --locked -p geminga-client  # as its users build it, without the node's features
 	target/venv/bin/ruff check
 	target/venv/bin/ruff format --check
-	shellcheck scripts/setup .ci/run deploy/geminga-ready
+	target/venv/bin/mypy --strict --ignore-missing-imports --no-site-packages examples
+	$(WEB) biome ci --error-on-warnings
+	$(WEB) tsc -p node/console/jsconfig.json
+	shellcheck scripts/* .ci/run deploy/geminga-ready fuzz/instrument
 	$(PROMTOOL) check config deploy/prometheus/prometheus.yml
 	$(PROMTOOL) test rules deploy/prometheus/alerts.test.yml
 
@@ -46,11 +56,30 @@ chaos-binaries: setup
 	mkdir -p $(CHAOS_DIR)
 	install target/debug/chaos target/debug/geminga target/debug/deps/libgeminga_disk_shim.so $(CHAOS_DIR)
 
-# About four minutes, on an otherwise idle machine.
-bench:
+FUZZ_SECONDS ?= 300
+FUZZ_TARGETS ?= frames entry name journal
+
+# The corpora, and any input that fails, stay in target/fuzz.
+fuzz:
 	@scripts/setup
-	cargo build --locked --release -p geminga
-	cargo run --locked -p geminga-cluster-tests --bin bench -- target/release/geminga
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/fuzz/instrument \
+		cargo build --locked --release --workspace --features libfuzzer --bin fuzz
+	mkdir -p target/fuzz
+	cd target/fuzz && for target in $(FUZZ_TARGETS); do \
+		FUZZ_TARGET=$$target ../release/fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=10 $$target || exit; \
+	done
+
+# A node with 1 GiB under a crowd of clients, for two minutes.
+bench-memory:
+	@scripts/setup
+	cargo build --locked --release --workspace --bins
+	target/release/bench-memory target/release/geminga
+
+# Beside the nats-server on the PATH, or NATS_SERVER=PATH. About fifteen minutes, on an otherwise
+# idle machine. For other parts or lengths, see BENCH_FLAGS=--help.
+bench: setup
+	cargo build --locked --release --workspace --bins
+	target/release/bench target/release/geminga --charts docs/charts $(BENCH_FLAGS)
 
 # About twenty minutes, on an otherwise idle machine.
 bench-failover:

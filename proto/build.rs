@@ -5,9 +5,10 @@ const SERVICES: [&str; 3] =
     ["geminga/v1/admin.proto", "geminga/v1/messaging.proto", "geminga/v1/segments.proto"];
 
 /// The admin calls' results. They are also REST's and the command line's JSON, and may gain fields.
-const REPORTS: [&str; 12] = [
+const REPORTS: [&str; 13] = [
     "ClusterStatus",
     "CompactionStatus",
+    "FoundTopics",
     "Grant",
     "InternalStats",
     "PartitionedStats",
@@ -19,6 +20,9 @@ const REPORTS: [&str; 12] = [
     "TopicStats",
     "TopicSummary",
 ];
+/// Enums that the SDK exposes, and that may gain values.
+const OPEN_ENUMS: [&str; 4] = ["AccessMode", "Policies", "Policy", "SubscriptionType"];
+const OPEN_ATTRIBUTE: &str = r#"#[cfg_attr(not(feature = "exhaustive"), non_exhaustive)]"#;
 const REPORT_ATTRIBUTES: &str = r#"
     #[derive(serde::Serialize)]
     #[serde(rename_all = "camelCase")]
@@ -37,7 +41,19 @@ fn main() -> Result<(), Box<dyn Error>> {
     for report in REPORTS {
         builder = builder.message_attribute(format!(".geminga.v1.{report}"), REPORT_ATTRIBUTES);
     }
-    builder.compile_fds(services)?;
+    for name in OPEN_ENUMS {
+        builder = builder.enum_attribute(format!(".geminga.v1.{name}"), OPEN_ATTRIBUTE);
+    }
+    builder.build_server(false).compile_fds(services.clone())?;
+
+    // Apart, so that only the servers limit what they decode.
+    std::fs::create_dir_all(out_dir.join("servers"))?;
+    tonic_prost_build::configure()
+        .build_client(false)
+        .codec_path("crate::bounded::ServerCodec")
+        .extern_path(".geminga.v1", "crate::v1")
+        .out_dir(out_dir.join("servers"))
+        .compile_fds(services)?;
     let pulsar = protox::compile(["pulsar/commands.proto"], ["."])?;
     tonic_prost_build::configure().compile_fds(pulsar)?;
     Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use geminga_proto::entry::Entry;
 use geminga_proto::v1::admin_client::AdminClient;
-use geminga_proto::v1::policy_target::Target;
+use geminga_proto::v1::scope::Target;
 use geminga_proto::{Error, MessageId, Result, build, transport, v1};
 
 pub use geminga_proto::v1::policies::backlog_quota::Action as QuotaAction;
@@ -21,19 +21,21 @@ use crate::{Client, Place, Received};
 ///
 /// Calls are retried across failovers, so a creation or deletion may report that it was done
 /// already when it was this very call that did it.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Admin {
     client: Client,
 }
 
 /// What a policy or a grant is set on.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Scope<'a> {
     Namespace(&'a str),
     Topic(&'a str),
 }
 
-impl From<Scope<'_>> for v1::PolicyTarget {
+#[doc(hidden)]
+impl From<Scope<'_>> for v1::Scope {
     fn from(scope: Scope<'_>) -> Self {
         let target = match scope {
             Scope::Namespace(namespace) => Target::Namespace(namespace.into()),
@@ -133,12 +135,12 @@ impl Admin {
 
     /// The policies set on the scope itself, without what it inherits.
     pub async fn policies(&self, scope: Scope<'_>) -> Result<Policies> {
-        call!(self.get_policies, v1::PolicyTarget::from(scope))
+        call!(self.get_policies, v1::Scope::from(scope))
     }
 
     /// By role, those made on the scope itself. A topic has its namespace's as well.
     pub async fn grants(&self, scope: Scope<'_>) -> Result<BTreeMap<String, Grant>> {
-        call!(self.get_grants, v1::PolicyTarget::from(scope)).map(|answer| answer.roles)
+        call!(self.get_grants, v1::Scope::from(scope)).map(|answer| answer.roles)
     }
 
     /// Replaces the role's grant.
@@ -350,6 +352,7 @@ impl Admin {
             topic: topic.into(),
             subscription: subscription.into(),
             position,
+            from_latest: false,
         };
         let peeked = call!(self.peek_message, request)?;
         let id = MessageId::from(peeked.id.unwrap_or_default());

@@ -1,6 +1,7 @@
 //! The entry point, and the look-ups that producers and consumers share.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
@@ -30,6 +31,8 @@ pub(crate) struct Shared {
     pub memory_limit: usize,
     /// One permit for each byte of messages that have no receipt yet.
     pub memory: Arc<Semaphore>,
+    /// In microseconds.
+    pub quickest_receipt: Arc<AtomicU64>,
 }
 
 /// Settings for a [`Client`].
@@ -78,7 +81,9 @@ impl ClientBuilder {
     /// Fails at once, naming each cause, if no node accepts a connection.
     pub async fn connect(self) -> Result<Client> {
         let tls = OptionFuture::from(self.tls.clone().map(Tls::load)).await.transpose()?;
-        let nodes = Nodes::connect(&self.urls, Dialer { tls, bearer: self.bearer.clone() }).await?;
+        let nodes =
+            Nodes::connect(&self.urls, Dialer { tls, bearer: self.bearer.clone(), agent: None })
+                .await?;
         self.build(nodes)
     }
 
@@ -96,7 +101,14 @@ impl ClientBuilder {
         }
 
         let memory = Arc::new(Semaphore::new(memory_limit));
-        Ok(Client(Arc::new(Shared { nodes, operation_timeout, memory_limit, memory })))
+        let quickest_receipt = Arc::new(u64::MAX.into());
+        Ok(Client(Arc::new(Shared {
+            nodes,
+            operation_timeout,
+            memory_limit,
+            memory,
+            quickest_receipt,
+        })))
     }
 }
 
@@ -122,7 +134,8 @@ impl Client {
     pub fn with_token(&self, token: impl Into<String>) -> Self {
         let (token, shared) = (token.into(), &*self.0);
         let nodes = shared.nodes.with_bearer(Bearer::new(move || token.clone()));
-        Self(Arc::new(Shared { nodes, memory: shared.memory.clone(), ..*shared }))
+        let (memory, quickest_receipt) = (shared.memory.clone(), shared.quickest_receipt.clone());
+        Self(Arc::new(Shared { nodes, memory, quickest_receipt, ..*shared }))
     }
 
     /// Prepares a producer. The topic is created if it does not exist.

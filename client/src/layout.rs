@@ -111,8 +111,8 @@ impl LayoutSession {
     pub async fn leave(self) {
         let Self { client, request, updates, .. } = self;
         drop(updates);
-        if request.member.is_some() {
-            let request = &request;
+        if let v1::WatchLayoutRequest { topic, topic_id, member: member @ Some(_) } = request {
+            let request = &v1::LeaveGroupRequest { topic, topic_id, member };
             let leave = |channel| async move {
                 SegmentsClient::new(channel).leave_group(request.clone()).await
             };

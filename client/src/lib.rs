@@ -23,6 +23,8 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! Hidden items, and what these types implement of prost and tonic, may change in any release.
 
 pub mod admin;
 mod attachment;
@@ -37,7 +39,10 @@ mod table_view;
 mod tls;
 
 pub use admin::Admin;
+pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
+#[doc(hidden)]
+pub use consumer::Gauge;
 pub use consumer::{Checkpoint, Consumer, ConsumerBuilder, PendingAck, Received};
 pub use geminga_proto::entry::{Compression, Message};
 pub use geminga_proto::routing::key_slot;
@@ -48,3 +53,16 @@ pub use producer::{KeyHash, PendingReceipt, Producer, ProducerBuilder, Receipt};
 pub use progress::ChunkProgress;
 pub use table_view::TableView;
 pub use tls::Tls;
+
+/// Lets users derive `Debug` for what holds a handle, whose insides would tell them nothing.
+macro_rules! opaque_debug {
+    ($($handle:ident)*) => {$(
+        impl std::fmt::Debug for $handle {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($handle)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+opaque_debug!(Client Consumer ConsumerBuilder PendingAck Producer ProducerBuilder TableView Tls);

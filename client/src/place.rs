@@ -18,6 +18,7 @@ pub enum Place {
     PublishTime(u64),
 }
 
+#[doc(hidden)]
 impl From<Place> for v1::Place {
     fn from(place: Place) -> Self {
         let place = match place {
@@ -30,6 +31,7 @@ impl From<Place> for v1::Place {
     }
 }
 
+#[doc(hidden)]
 impl From<v1::Place> for Place {
     fn from(place: v1::Place) -> Self {
         match place.place {

@@ -1,7 +1,5 @@
 //! The client's side of TLS.
 
-use std::fmt;
-
 use geminga_proto::{Error, Result, tls};
 use tonic::transport::{ClientTlsConfig, Identity};
 
@@ -34,11 +32,5 @@ impl Tls {
         };
         let config = ClientTlsConfig::new().trust_anchors(roots.roots);
         Ok(identity.into_iter().fold(config, ClientTlsConfig::identity))
-    }
-}
-
-impl fmt::Debug for Tls {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tls").finish_non_exhaustive()
     }
 }

@@ -47,6 +47,15 @@ impl Bare {
         self.0.write_all(&bytes).await.unwrap();
     }
 
+    /// Shows that it is alive without reading anything, until the node hangs up.
+    pub async fn keep_alive_unread(mut self) {
+        let mut pong = BytesMut::new();
+        Frame::from(Command::Pong(Default::default())).encode(&mut pong);
+        while self.0.write_all(&pong).await.is_ok() {
+            tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        }
+    }
+
     pub async fn next(&mut self) -> Option<Command> {
         self.next_frame().await.map(|frame| frame.command)
     }

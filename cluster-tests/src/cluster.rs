@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::{Knobs, Proxy, disk, eventually};
+use crate::{Knobs, Process, Proxy, disk, eventually};
 
 pub type NodeId = u64;
 
@@ -328,29 +328,11 @@ impl Cluster {
 
     /// The most memory that the node's process has had resident, in MiB.
     pub fn peak_memory(&self, node: NodeId) -> u64 {
-        self.status_kib(node, "VmHWM:") / 1024
+        self.process(node).peak_kib() / 1024
     }
 
-    pub fn resident_kib(&self, node: NodeId) -> u64 {
-        self.status_kib(node, "VmRSS:")
-    }
-
-    fn status_kib(&self, node: NodeId, field: &str) -> u64 {
-        let status = self.proc_file(node, "status");
-        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse().unwrap()
-    }
-
-    /// The processor time that the node's process has used.
-    pub fn cpu_seconds(&self, node: NodeId) -> f64 {
-        const TICKS_PER_SECOND: f64 = 100.0;
-        let stat = self.proc_file(node, "stat");
-        let user_and_system = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
-        user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
-    }
-
-    fn proc_file(&self, node: NodeId, name: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{name}", self.processes[&node].id())).unwrap()
+    pub fn process(&self, node: NodeId) -> Process {
+        Process(self.processes[&node].id())
     }
 
     /// The status and the body, or `None` if the node does not answer.

@@ -1,7 +1,8 @@
-//! Power loss, from the notes that the disk shim keeps.
+//! Damage to a node's files, and power loss by the notes that the disk shim keeps.
 
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
@@ -24,7 +25,23 @@ pub fn files_under(dir: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Cuts each file to its synced size, and removes data files whose names were never synced.
+/// Its size, less the zeros that pad a journal.
+pub fn used_size(path: &Path) -> io::Result<u64> {
+    if path.extension().is_none_or(|it| it != "journal") {
+        return Ok(path.metadata()?.len());
+    }
+    Ok(fs::read(path)?.iter().rposition(|&byte| byte != 0).map_or(0, |last| last as u64 + 1))
+}
+
+/// `place` picks the byte, given the file's used size.
+pub fn flip_a_bit(path: &Path, place: impl FnOnce(u64) -> u64, bit: u8) {
+    let file = File::options().read(true).write(true).open(path).unwrap();
+    let (mut byte, place) = ([0], place(used_size(path).unwrap()));
+    file.read_exact_at(&mut byte, place).unwrap();
+    file.write_all_at(&[byte[0] ^ (1 << bit)], place).unwrap();
+}
+
+/// Takes each file back to its last sync, and removes data files whose names were never synced.
 /// Returns the bytes lost.
 pub fn drop_unsynced(data_dir: &Path, notes: &Path) -> u64 {
     let mut lost = 0;
@@ -40,12 +57,14 @@ pub fn drop_unsynced(data_dir: &Path, notes: &Path) -> u64 {
             fs::remove_file(path).unwrap();
             continue;
         }
-        let synced =
-            note("size").and_then(|size| size.try_into().ok()).map_or(0, u64::from_be_bytes);
-        if synced < file.len() {
-            lost += file.len() - synced;
-            File::options().write(true).open(path).unwrap().set_len(synced).unwrap();
+        // First the size without the zeros at its end, and then with them.
+        let sizes = note("size").filter(|it| !it.is_empty()).unwrap_or(vec![0; 8]);
+        let used = used_size(&path).unwrap();
+        let opened = File::options().write(true).open(&path).unwrap();
+        for &size in sizes.as_chunks().0 {
+            opened.set_len(u64::from_be_bytes(size).min(file.len())).unwrap();
         }
+        lost += used - used_size(&path).unwrap();
     }
     lost
 }

@@ -3,9 +3,11 @@
 mod bare;
 pub mod chaos;
 mod cluster;
+mod crowd;
 mod disk;
 mod knobs;
 mod membership;
+mod process;
 mod proxy;
 mod small_disk;
 mod tap;
@@ -15,8 +17,10 @@ use std::time::Duration;
 
 pub use bare::Bare;
 pub use cluster::{Cluster, ClusterBuilder, NodeId};
-pub use disk::files_under;
+pub use crowd::{Crowd, Outcome};
+pub use disk::{files_under, flip_a_bit, used_size};
 pub use knobs::{Knob, Knobs};
+pub use process::Process;
 pub use proxy::Proxy;
 pub use small_disk::SmallDisk;
 pub use tap::{GrpcTap, PulsarTap, Stall, Trap};

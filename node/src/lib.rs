@@ -9,6 +9,7 @@ mod cli;
 mod grpc;
 mod http;
 mod listen;
+mod memory;
 mod pulsar;
 mod records;
 mod segment;

@@ -7,17 +7,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
-
 use geminga_client::Client;
 use geminga_proto::transport::Dialer;
 use geminga_proto::versioned::Versioned;
 use geminga_raft::{DataDir, Replica, ReplicaConfig, Session, blocking, reserve_id};
 use geminga_storage::{Bookie, BookieService, Storage, make_room_to_start};
 use metrics_exporter_prometheus::PrometheusHandle;
-
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
-
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
@@ -27,6 +24,7 @@ use crate::broker::{
     Broker, Catalog, close_idle_segments, is_ledger_key, rebalance, sweep_closed_segments,
 };
 use crate::listen::{self, Credentials, Ports};
+use crate::memory::{Budget, Memory};
 use crate::settings::{Settings, Topology};
 use crate::{grpc, http, pulsar};
 
@@ -43,8 +41,10 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
     let security = settings.security.clone();
     let credentials = Arc::new(blocking(move || Credentials::load(&security)).await?);
     warn_if_exposed(&settings);
+    let memory = blocking(move || Memory::new(settings.limits.memory_bytes)).await;
+    let budget = Budget::new(memory.in_flight_bytes());
     // Ports first, so that a second node started by mistake leaves no directory behind.
-    let ports = Ports::bind(&settings, &topology, credentials.tls.as_ref())?;
+    let ports = Ports::bind(&settings, &topology, credentials.tls.as_ref(), memory, &budget)?;
     let dialer = credentials.peer_dialer();
     let dir = tokio::select! {
         dir = open_data_dir(&settings, &topology, &dialer) => Arc::new(dir?),
@@ -94,7 +94,7 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         let client = Client::builder(&own_address).connect_lazily(credentials.grpc_dialer())?;
         let pulsar_listeners: Vec<_> =
             ports.pulsar.into_iter().map(|port| port.listen()).collect::<Result<_>>()?;
-        let catalog = Catalog(metadata.clone());
+        let catalog = Catalog::new(metadata.clone(), memory);
         catalog.initialise().await?;
         let session = Session::open(metadata.clone(), info.to_stored()).await?;
         let cluster = metadata.me().cluster.clone();
@@ -103,12 +103,12 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
             credentials.auth.clone(),
             credentials.grpc_dialer(),
             info.clone(),
-            metadata,
+            catalog.clone(),
             storage,
             session,
         ));
         let (routes, health) = grpc::routes(broker.clone(), client)?;
-        servers.spawn(grpc::serve_clients(grpc_listener, routes, credentials.auth.clone()));
+        servers.spawn(grpc::serve_clients(grpc_listener, routes, broker.clone()));
         for listener in pulsar_listeners {
             let to_owners = credentials.tls.as_ref().map(|tls| tls.to_pulsar.clone());
             servers.spawn(pulsar::serve(listener, broker.clone(), to_owners).map(Ok));
@@ -118,7 +118,7 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         servers.spawn(close_idle_segments(broker.clone()).map(Ok));
         servers.spawn(sweep_closed_segments(broker.clone()).map(Ok));
         servers.spawn(rebalance(broker.clone()).map(Ok));
-        servers.spawn(upkeep(broker.clone(), health, node.metrics.clone()));
+        servers.spawn(upkeep(broker.clone(), budget.clone(), health, node.metrics.clone()));
         _ = node.broker.set(broker);
         tracing::info!(
             node = dir.member().node,
@@ -126,6 +126,7 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
             grpc = info.grpc_address,
             pulsar = info.any_pulsar_address(),
             http = info.any_http_address(),
+            memory_mib = memory.total_bytes() >> 20,
             "serving"
         );
         tokio::select! {
@@ -204,6 +205,7 @@ fn warn_if_exposed(settings: &Settings) {
 
 async fn upkeep(
     broker: Arc<Broker>,
+    budget: Arc<Budget>,
     health: grpc::Health,
     metrics: PrometheusHandle,
 ) -> Result<()> {
@@ -218,6 +220,7 @@ async fn upkeep(
         if was_ready.replace(is_ready) != Some(is_ready) {
             health.set(is_ready).await;
         }
+        metrics::gauge!("geminga_in_flight_bytes").set(budget.used() as f64);
         // Histogram samples pile up until this drains them.
         metrics.run_upkeep();
         tokio::time::sleep(UPKEEP_INTERVAL).await;

@@ -41,7 +41,7 @@ pub enum ErrorKind {
     /// The topic takes no more messages or, for a consumer, has no more.
     Terminated,
     /// The topic is scalable now, which Pulsar's protocol and names of partitions cannot reach.
-    Migrated,
+    TopicMigrated,
     /// The backlog is over its quota, which holds producers back. Try again.
     BacklogFull,
     /// The backlog is over its quota, which fails sends.
@@ -75,7 +75,7 @@ const WIRE_FORMS: [(ErrorKind, &str, Code); 23] = [
     (ErrorKind::NotEmpty, "NOT_EMPTY", Code::FailedPrecondition),
     (ErrorKind::Fenced, "FENCED", Code::FailedPrecondition),
     (ErrorKind::Terminated, "TERMINATED", Code::FailedPrecondition),
-    (ErrorKind::Migrated, "TOPIC_MIGRATED", Code::FailedPrecondition),
+    (ErrorKind::TopicMigrated, "TOPIC_MIGRATED", Code::FailedPrecondition),
     (ErrorKind::IncompatibleSchema, "INCOMPATIBLE_SCHEMA", Code::FailedPrecondition),
     (ErrorKind::QuotaExceeded, "QUOTA_EXCEEDED", Code::ResourceExhausted),
     (ErrorKind::BacklogFull, "BACKLOG_FULL", Code::ResourceExhausted),
@@ -99,40 +99,49 @@ impl Error {
         Self { kind, message: message.into() }
     }
 
+    #[doc(hidden)]
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unavailable, message)
     }
 
+    #[doc(hidden)]
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidArgument, message)
     }
 
+    #[doc(hidden)]
     pub fn unauthenticated(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unauthenticated, message)
     }
 
+    #[doc(hidden)]
     pub fn not_found(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::NotFound, message)
     }
 
+    #[doc(hidden)]
     pub fn unsupported(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unsupported, message)
     }
 
+    #[doc(hidden)]
     pub fn busy(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Busy, message)
     }
 
+    #[doc(hidden)]
     pub fn corrupt(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Corrupt, message)
     }
 
+    #[doc(hidden)]
     pub fn internal(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Internal, message)
     }
 
     /// A connection failure, described by its innermost cause: the outer ones only say
     /// "transport error".
+    #[doc(hidden)]
     pub fn from_transport(mut error: &(dyn std::error::Error + 'static)) -> Self {
         while let Some(source) = error.source() {
             error = source;
@@ -150,11 +159,13 @@ impl Error {
     }
 
     /// Says what was being done, in front of the cause.
+    #[doc(hidden)]
     pub fn context(self, context: impl Display) -> Self {
         Self::new(self.kind, format!("{context}: {}", self.message))
     }
 }
 
+#[doc(hidden)]
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let (_, reason, code) = WIRE_FORMS
@@ -166,6 +177,7 @@ impl From<Error> for Status {
     }
 }
 
+#[doc(hidden)]
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
         if let Some(info) = status.get_details_error_info() {

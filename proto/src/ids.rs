@@ -41,18 +41,21 @@ impl fmt::Display for MessageId {
     }
 }
 
+#[doc(hidden)]
 impl From<v1::Position> for Position {
     fn from(v1::Position { ledger, entry }: v1::Position) -> Self {
         Self { ledger, entry }
     }
 }
 
+#[doc(hidden)]
 impl From<Position> for v1::Position {
     fn from(Position { ledger, entry }: Position) -> Self {
         Self { ledger, entry }
     }
 }
 
+#[doc(hidden)]
 impl From<v1::MessageId> for MessageId {
     fn from(id: v1::MessageId) -> Self {
         let position = Position { ledger: id.ledger, entry: id.entry };
@@ -60,6 +63,7 @@ impl From<v1::MessageId> for MessageId {
     }
 }
 
+#[doc(hidden)]
 impl From<MessageId> for v1::MessageId {
     fn from(id: MessageId) -> Self {
         Self {

@@ -16,6 +16,7 @@ impl Versioned for Checkpoint {
 
 impl SegmentInfo {
     /// A partition of a regular topic, which may hold any key.
+    #[doc(hidden)]
     pub fn partition(id: u64, creation_time: u64) -> Self {
         Self { id, last_slot: SLOTS - 1, creation_time, ..Self::default() }
     }
@@ -42,6 +43,7 @@ impl SegmentInfo {
 }
 
 impl ScalableLayout {
+    #[doc(hidden)]
     pub fn new(segments: u32, now: u64) -> Result<Self> {
         if !(1..=MAX_ACTIVE_SEGMENTS).contains(&segments) {
             return Err(Error::invalid(format!(
@@ -54,6 +56,7 @@ impl ScalableLayout {
     }
 
     /// Each partition is a sealed parent of as many new segments.
+    #[doc(hidden)]
     pub fn migrated(from: String, partitions: u32, created: u64, now: u64) -> Self {
         let count = partitions.max(1);
         let parent = |id| SegmentInfo {
@@ -112,6 +115,7 @@ impl ScalableLayout {
             .ok_or_else(|| Error::invalid(format!("segment {id} is sealed")))
     }
 
+    #[doc(hidden)]
     pub fn split(&mut self, id: u64, now: u64) -> Result<()> {
         let SegmentInfo { first_slot, last_slot, .. } = self.active_segment(id)?;
         if first_slot == last_slot {
@@ -128,6 +132,7 @@ impl ScalableLayout {
         Ok(())
     }
 
+    #[doc(hidden)]
     pub fn merge(&mut self, first: u64, second: u64, now: u64) -> Result<()> {
         let mut pair = [self.active_segment(first)?, self.active_segment(second)?];
         pair.sort_by_key(|segment| segment.first_slot);
@@ -154,6 +159,7 @@ impl ScalableLayout {
         Ok(())
     }
 
+    #[doc(hidden)]
     pub fn prune(&mut self, id: u64) {
         self.segments.retain(|segment| segment.id != id || segment.is_active());
         self.epoch += 1;

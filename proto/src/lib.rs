@@ -1,7 +1,13 @@
-//! Geminga's wire formats: the gRPC services, topic names, errors and the entry codec. No I/O.
+//! Geminga's wire formats: the gRPC services, topic names, errors, the entry codec and Pulsar's
+//! frames. Also how clients and nodes alike set up a connection.
+//!
+//! Programs should use `geminga-client`: only what that exports is kept compatible.
 
+mod bounded;
 pub mod entry;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod ids;
 pub mod layout;
 mod names;
@@ -21,6 +27,7 @@ pub use names::{Domain, Namespace, TopicName, check_label, check_tenant};
 #[allow(clippy::large_enum_variant, reason = "a stream has one large request, its first")]
 pub mod v1 {
     tonic::include_proto!("geminga.v1");
+    include!(concat!(env!("OUT_DIR"), "/servers/geminga.v1.rs"));
 
     /// The package's encoded file descriptors, for gRPC reflection.
     pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");

@@ -30,7 +30,7 @@ impl Domain {
 }
 
 /// `tenant/namespace`. The default is `public/default`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Namespace(String);
 
 impl Default for Namespace {
@@ -137,11 +137,13 @@ impl TopicName {
                 ));
             }
         };
-        // Clients cut a name at the first infix, so any other use of it would break them.
-        let (local, partition) = match local.split_once(PARTITION_INFIX) {
+        // From the right, since a name may end in what the infix starts with.
+        let (local, partition) = match local.rsplit_once(PARTITION_INFIX) {
             None => (local, None),
             Some((local, index)) => {
                 let number = index.parse::<u32>().ok().filter(|number| number.to_string() == index);
+                // Clients cut a name at the first infix, so any other use of it would break them.
+                let number = number.filter(|_| !local.contains(PARTITION_INFIX));
                 let reserved = || {
                     Error::invalid(format!(
                         "{PARTITION_INFIX} may only precede a partition's number"

@@ -5,7 +5,7 @@
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::Message;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, bounded};
 
 tonic::include_proto!("pulsar");
 
@@ -47,11 +47,14 @@ impl From<Command> for Frame {
 }
 
 impl Frame {
+    /// Of the frame that `input` starts with.
+    pub fn claimed_size(mut input: &[u8]) -> Option<usize> {
+        input.try_get_u32().ok().map(|size| size as usize)
+    }
+
     /// Takes one frame off the front of `input`, if all of it is there.
     pub fn decode(input: &mut BytesMut, max_bytes: usize) -> Result<Option<Self>> {
-        let Ok(size) = (&input[..]).try_get_u32().map(|size| size as usize) else {
-            return Ok(None);
-        };
+        let Some(size) = Self::claimed_size(input) else { return Ok(None) };
         if size > max_bytes {
             let message = format!("a frame of {size} bytes is over the limit of {max_bytes}");
             return Err(Error::new(ErrorKind::MessageTooLarge, message));
@@ -64,8 +67,8 @@ impl Frame {
             rest.try_get_u32().ok().map(|size| size as usize).filter(|&size| size <= rest.len());
         let command_size =
             command_size.ok_or_else(|| Error::corrupt("a frame is shorter than its command"))?;
-        let envelope = Envelope::decode(rest.split_to(command_size))
-            .map_err(|error| Error::corrupt(format!("a command is malformed: {error}")))?;
+        let envelope: Envelope = bounded::decode(rest.split_to(command_size))
+            .map_err(|error| error.context("a command is malformed"))?;
         let command = envelope.command.ok_or_else(|| {
             Error::new(
                 ErrorKind::Unsupported,

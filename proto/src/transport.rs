@@ -16,12 +16,18 @@ use crate::{Error, Result};
 pub const MAX_MESSAGE_SIZE_LIMIT: usize = 32 << 20;
 /// Senders gather small items into one gRPC message until it has this many bytes.
 pub const FRAME_TARGET_BYTES: usize = 1 << 20;
+/// The same between clients and nodes, where each of many streams keeps a few such buffers. A full
+/// batch of the SDK fills one.
+pub const CLIENT_FRAME_TARGET_BYTES: usize = 120 << 10;
 /// Room for the largest entry behind an almost full frame of small ones.
 pub const MAX_FRAME_BYTES: usize = MAX_MESSAGE_SIZE_LIMIT + 8 * FRAME_TARGET_BYTES;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const STREAM_WINDOW: u32 = 8 << 20;
-const CONNECTION_WINDOW: u32 = 16 << 20;
+pub const CONNECTION_WINDOW: u32 = 16 << 20;
+/// How far a client may send ahead of a node that is busy.
+pub const CLIENT_STREAM_WINDOW: u32 = 1 << 20;
+const CLIENT_HTTP2_FRAME: u32 = 64 << 10;
 const HTTP2_FRAME: u32 = 1 << 20;
 /// Each producer and consumer is a stream, and a client shares one connection among them.
 const MAX_STREAMS: u32 = 100_000;
@@ -82,6 +88,8 @@ impl Interceptor for Bearer {
 pub struct Dialer {
     pub tls: Option<ClientTlsConfig>,
     pub bearer: Bearer,
+    /// What the `User-Agent` header starts with.
+    pub agent: Option<&'static str>,
 }
 
 impl fmt::Debug for Dialer {
@@ -105,6 +113,9 @@ impl Dialer {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         let mut endpoint =
             Endpoint::from_shared(format!("{scheme}://{address}")).map_err(invalid)?;
+        if let Some(agent) = self.agent {
+            endpoint = endpoint.user_agent(agent).map_err(invalid)?;
+        }
         if let Some(tls) = self.tls.clone() {
             let tls = tls.domain_name(host.trim_matches(['[', ']'])).timeout(CONNECT_TIMEOUT);
             endpoint = endpoint.tls_config(tls).map_err(invalid)?;
@@ -133,6 +144,11 @@ pub fn server() -> Server {
         .http2_max_pending_accept_reset_streams(Some(MAX_CANCELLED_STREAMS))
         // This one counts over a connection's whole life.
         .http2_max_local_error_reset_streams(None)
+}
+
+/// The same, holding less for each of its many connections.
+pub fn server_for_clients() -> Server {
+    server().initial_stream_window_size(CLIENT_STREAM_WINDOW).max_frame_size(CLIENT_HTTP2_FRAME)
 }
 
 #[cfg(test)]

@@ -2,6 +2,9 @@
 //!
 //! Open a [`DataDir`] and a [`Replica`] on it, serve [`Replica::service`] on the peer port, then
 //! [`Replica::join`] the cluster to get a [`Metadata`] handle.
+//!
+//! It also owns who is in the cluster ([`Roster`], [`Session`]), and the guards that every user of
+//! the data directory shares: [`StallWatch`], [`SyncedNote`] and [`blocking`].
 
 mod admission;
 mod bootstrap;

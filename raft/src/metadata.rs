@@ -58,6 +58,11 @@ impl Metadata {
         self.consensus.leader().filter(|_| in_touch).map(|leader| leader.node)
     }
 
+    /// About how much memory the local replica takes.
+    pub fn bytes(&self) -> usize {
+        self.consensus.applied.state.read().bytes
+    }
+
     pub fn get(&self, key: &str) -> Option<Record> {
         self.consensus.applied.state.read().get(key).cloned()
     }

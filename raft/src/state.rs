@@ -22,6 +22,8 @@ pub struct State {
     /// Each member's latest outcome, so that a repeated proposal is answered and not applied.
     outcomes: HashMap<MemberId, pb::ProposalOutcome>,
     pub progress: pb::Progress,
+    /// About how much memory the records take.
+    pub bytes: usize,
 }
 
 /// What applying proposals changed.
@@ -83,6 +85,7 @@ impl State {
         for pb::Change { key, action } in txn.changes {
             let key = Arc::<str>::from(key);
             let old = self.records.remove(&key);
+            self.bytes -= old.as_ref().map_or(0, |old| weight(&key, old));
             let (created, ctime) =
                 old.as_ref().map_or((version, time), |old| (old.stat.created, old.stat.ctime));
             let value = match (action, old) {
@@ -96,9 +99,14 @@ impl State {
             let row = row_key(VALUE_ROW, key.as_bytes());
             effects.rows.push((row, record.as_ref().map(encode_record)));
             effects.keys.push(key.clone());
-            self.records.extend(record.map(|record| (key, record)));
+            record.into_iter().for_each(|record| self.insert(key.clone(), record));
         }
         Outcome::Revision(version)
+    }
+
+    fn insert(&mut self, key: Arc<str>, record: Record) {
+        self.bytes += weight(&key, &record);
+        self.records.insert(key, record);
     }
 
     /// Takes in one stored row.
@@ -109,7 +117,7 @@ impl State {
                 let pb::StoredValue { version, created, ctime, mtime, value } =
                     Message::decode(stored)?;
                 let stat = Stat { version, created, ctime, mtime };
-                self.records.insert(key.into(), Record { value: value.into(), stat });
+                self.insert(key.into(), Record { value: value.into(), stat });
             }
             Some((&OUTCOME_ROW, member)) => {
                 self.outcomes.insert(pb::Member::decode(member)?.into(), Message::decode(stored)?);
@@ -119,6 +127,11 @@ impl State {
         }
         Ok(())
     }
+}
+
+fn weight(key: &str, record: &Record) -> usize {
+    const OVERHEAD: usize = 200;
+    OVERHEAD + key.len() + record.value.len()
 }
 
 fn row_key(kind: u8, rest: &[u8]) -> Vec<u8> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use geminga_proto::{Error, Result};
 use geminga_raft::{MemberId, Metadata, NodeId, Txn};
 
-use crate::bookie::{Op, Request};
+use crate::bookie::{Op, Request, Sender};
 use crate::{Bookie, LedgerId};
 
 const NOTES_PER_ROUND: usize = 512;
@@ -55,7 +55,7 @@ async fn delete_noted(metadata: &Metadata, bookie: &Bookie, prefix: &str) -> Res
         for (key, _) in &notes {
             let ledger = (key[prefix.len()..].parse())
                 .map_err(|_| Error::corrupt(format!("{key} names no ledger")))?;
-            replies.push(bookie.submit(Request { ledger, op: Op::Delete }, None));
+            replies.push(bookie.submit(Sender::ThisNode, Request { ledger, op: Op::Delete }, None));
             txn = txn.delete(&**key);
         }
         (futures::future::try_join_all(replies).await)

@@ -16,6 +16,8 @@ mod service;
 mod simulation;
 mod storage;
 
+#[cfg(fuzzing)]
+pub use bookie::fuzz;
 pub use bookie::{Bookie, DiskUsage, make_room_to_start};
 pub use log::{Ledger, Log, LogView, Rollover};
 pub use peers::can_confirm_with;

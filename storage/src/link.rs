@@ -16,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::bookie::{Refusal, Reply, Request};
+use crate::bookie::{Refusal, Reply, Request, Sender};
 use crate::pb::bookie_client::BookieClient;
 use crate::{Bookie, LedgerId, pb};
 
@@ -93,7 +93,7 @@ impl Link {
     pub fn send(&self, request: Request) -> impl Future<Output = Reply> + use<> {
         let permit = self.buffer.clone().try_acquire_many_owned(request.weight() as u32).ok();
         let reply = permit.and_then(|permit| match &self.route {
-            Route::Local(bookie) => Some(bookie.submit(request, Some(permit))),
+            Route::Local(bookie) => Some(bookie.submit(Sender::ThisNode, request, Some(permit))),
             Route::Remote { remote, .. } => {
                 let mut stream = remote.stream.lock();
                 let stream = stream.as_mut().filter(|_| self.is_up())?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::FutureExt;
 use futures::future::Shared;
-use geminga_proto::transport::FRAME_TARGET_BYTES;
+use geminga_proto::transport::CLIENT_FRAME_TARGET_BYTES;
 use geminga_proto::unacked::Unacked;
 use geminga_proto::v1::consume_request::{Ack, EntryAck};
 use geminga_proto::{MessageId, Position, Result};
@@ -74,7 +74,7 @@ impl AckGroup {
             Ack { entries: Vec::new(), all_before: self.acked.all_before.map(Into::into) };
         let mut bytes = 0;
         for (&position, unacked) in &self.acked.entries {
-            if bytes >= FRAME_TARGET_BYTES {
+            if bytes >= CLIENT_FRAME_TARGET_BYTES {
                 requests.push(std::mem::take(&mut request));
                 bytes = 0;
             }
@@ -124,6 +124,6 @@ mod tests {
         let mut group = AckGroup::default();
         (0..100_000).for_each(|entry| drop(group.add(id(entry, 0, 1), false)));
         let sizes: Vec<_> = group.requests().iter().map(|request| request.entries.len()).collect();
-        assert_eq!((sizes.len(), sizes.iter().sum()), (4, 100_000));
+        assert_eq!((sizes.len(), sizes.iter().sum()), (27, 100_000));
     }
 }

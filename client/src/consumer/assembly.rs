@@ -64,7 +64,7 @@ pub fn too_large(size: usize, limit: usize) -> Error {
     Error::new(
         ErrorKind::MessageTooLarge,
         format!(
-            "a message of {size} bytes is over the consumer's limit of {limit} (max_message_bytes)"
+            "a message of {size} bytes is over the consumer's limit of {limit} (max_assembled_bytes)"
         ),
     )
 }
@@ -186,6 +186,10 @@ impl Assembly {
     /// The broker was not allowed to send until now, so its silence does not count.
     pub fn excuse_silence(&mut self, now: Instant) {
         self.pending.values_mut().for_each(|pending| pending.heard_at = now);
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.pending.values().map(|pending| pending.joining.tally().size as usize).sum()
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {

@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::assembly::Limits;
 use super::dead_letter::{DeadLetter, move_dead_letters};
 use super::follower::Follower;
+use super::gauge::{Gauge, Gauges};
 use super::task::Config;
 use super::{Checkpoint, Consumer};
 use crate::layout::LayoutSession;
@@ -31,6 +32,7 @@ pub struct ConsumerBuilder {
     dead_letter: Option<DeadLetter>,
     chunks: Limits,
     checkpoint: Option<Checkpoint>,
+    gauges: Gauges,
 }
 
 impl ConsumerBuilder {
@@ -44,6 +46,7 @@ impl ConsumerBuilder {
             dead_letter: None,
             chunks: Limits::default(),
             checkpoint: None,
+            gauges: Gauges::default(),
         }
     }
 
@@ -145,8 +148,14 @@ impl ConsumerBuilder {
     /// Bounds each partition's incomplete chunked messages together, and any one message once
     /// decompressed. A larger one gives `MessageTooLarge`, and stays unacked. The default is 2 GiB
     /// less one byte, the most that a message can have.
-    pub fn max_message_bytes(mut self, bytes: usize) -> Self {
+    pub fn max_assembled_bytes(mut self, bytes: usize) -> Self {
         self.chunks.max_bytes = bytes;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn metered(mut self, gauges: impl Fn() -> Gauge + Send + Sync + 'static) -> Self {
+        self.gauges = Gauges(Some(Arc::new(gauges)));
         self
     }
 
@@ -193,8 +202,17 @@ impl ConsumerBuilder {
         instance: u64,
         layout: LayoutSession,
     ) -> Result<Consumer> {
-        let Self { client, options, prefetch, nack_delay, dead_letter, chunks, checkpoint, .. } =
-            self;
+        let Self {
+            client,
+            options,
+            prefetch,
+            nack_delay,
+            dead_letter,
+            chunks,
+            checkpoint,
+            gauges,
+            ..
+        } = self;
         let is_shared = options.r#type().is_shared();
         let (messages, bytes) =
             prefetch.unwrap_or((if is_shared { 1000 } else { 20_000 }, 8 << 20));
@@ -229,6 +247,7 @@ impl ConsumerBuilder {
             is_partial,
             progress: Default::default(),
             chunks,
+            gauges,
             nack_delay,
             is_shared,
             options,

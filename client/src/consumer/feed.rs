@@ -10,9 +10,10 @@ use geminga_proto::entry::Entry;
 use geminga_proto::unacked::Unacked;
 use geminga_proto::{Error, MessageId, Position, Result, v1};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
-use tokio::task::{JoinError, JoinHandle};
+use tokio::sync::{Notify, Semaphore, watch};
+use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Received;
 use super::acks::{AckGroup, Acked, Confirmation};
@@ -21,11 +22,15 @@ use super::window::{Amount, Window};
 
 /// A larger entry is decompressed off the async runtime.
 const INLINE_BYTES: usize = 8 << 20;
+/// Few at a time, as a small entry can take much memory before anybody has counted it.
+static LARGE_UNPACKINGS: Semaphore = Semaphore::const_new(2);
 
 type Messages = Result<Vec<Received>>;
 /// Resolves to an entry's unacked messages.
-pub type Unpacking =
-    Either<Ready<Messages>, Map<JoinHandle<Messages>, fn(Result<Messages, JoinError>) -> Messages>>;
+pub type Unpacking = Either<
+    Ready<Messages>,
+    Map<AbortOnDropHandle<Messages>, fn(Result<Messages, JoinError>) -> Messages>,
+>;
 
 fn unless_cancelled(outcome: Result<Messages, JoinError>) -> Messages {
     outcome.unwrap_or_else(|_| Err(super::closed()))
@@ -43,7 +48,7 @@ pub struct Feed {
     /// Where the last seek that this consumer has seen put it.
     pub seeks: watch::Sender<u64>,
     nack_delay: Duration,
-    max_message_bytes: usize,
+    max_assembled_bytes: usize,
 }
 
 pub struct State {
@@ -90,7 +95,7 @@ impl Feed {
         segment: u64,
         window: Amount,
         nack_delay: Duration,
-        max_message_bytes: usize,
+        max_assembled_bytes: usize,
     ) -> Self {
         let state = State {
             window: Window::new(window),
@@ -114,7 +119,7 @@ impl Feed {
             in_hand: 0.into(),
             seeks: watch::Sender::new(0),
             nack_delay,
-            max_message_bytes,
+            max_assembled_bytes,
         }
     }
 
@@ -150,7 +155,7 @@ impl Feed {
         let late_acks: Vec<_> =
             state.late_acks.iter().filter(|_| is_repeat).map(|it| it.of_entry(position)).collect();
         drop(state);
-        let (segment, limit) = (self.segment, self.max_message_bytes);
+        let (segment, limit) = (self.segment, self.max_assembled_bytes);
         let entry = Entry::parse(delivered.data);
         let size = entry.as_ref().map_or(0, Entry::plain_size);
         let unpack = move || {
@@ -167,9 +172,13 @@ impl Feed {
         };
         match size {
             0..=INLINE_BYTES => Either::Left(ready(unpack())),
-            _ => Either::Right(
-                tokio::task::spawn_blocking(unpack).map(unless_cancelled as fn(_) -> _),
-            ),
+            _ => {
+                let in_turn = tokio::spawn(async move {
+                    let turn = LARGE_UNPACKINGS.acquire().await;
+                    unless_cancelled(spawn_blocking(move || (unpack(), turn).0).await)
+                });
+                Either::Right(AbortOnDropHandle::new(in_turn).map(unless_cancelled as fn(_) -> _))
+            }
         }
     }
 

@@ -7,6 +7,7 @@ mod checkpoint;
 mod dead_letter;
 mod feed;
 mod follower;
+mod gauge;
 mod task;
 mod window;
 
@@ -25,6 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use builder::ConsumerBuilder;
 pub use checkpoint::Checkpoint;
+pub use gauge::Gauge;
 
 use crate::client::timed_out;
 use crate::{ChunkProgress, Place};
@@ -108,6 +110,7 @@ pub struct Consumer {
     unpacking: Option<(Arc<Feed>, u64, Unpacking)>,
     /// What is left of the last entry taken, with its feed and that feed's epoch.
     unpacked: Option<(Arc<Feed>, u64, VecDeque<Received>)>,
+    unpacked_gauge: Gauge,
     /// The terminated segments that have nothing more, each as of an epoch.
     drained: BTreeMap<u64, u64>,
     failure: Option<Error>,
@@ -132,6 +135,7 @@ impl Consumer {
     ) -> Self {
         let (unpacking, unpacked, drained, failure) = Default::default();
         Self {
+            unpacked_gauge: config.gauges.make(),
             topic,
             config,
             feeds,
@@ -157,6 +161,9 @@ impl Consumer {
             if let Some((feed, epoch, messages)) = &mut self.unpacked
                 && let Some(received) = messages.pop_front().filter(|_| feed.is_current(*epoch))
             {
+                if messages.is_empty() {
+                    (self.unpacked_gauge)(0);
+                }
                 let MessageId { segment, batch_index, .. } = received.id;
                 // A checkpoint may lie inside a batch.
                 let is_before = self.resume_at.get(&segment).is_some_and(|next| {
@@ -178,10 +185,13 @@ impl Consumer {
             }
             self.unpacked = None;
             if let Some((feed, epoch, unpacking)) = &mut self.unpacking {
-                let messages =
-                    unpacking.await.map(|messages| (feed.clone(), *epoch, messages.into()));
+                let messages = unpacking.await;
+                let sizes =
+                    messages.iter().flatten().map(|it| size_of_val(it) + it.message.encoded_size());
+                (self.unpacked_gauge)(sizes.sum());
+                let unpacked = messages.map(|messages| (feed.clone(), *epoch, messages.into()));
                 self.unpacking = None;
-                self.unpacked = Some(messages?);
+                self.unpacked = Some(unpacked?);
                 continue;
             }
             self.ending().map_or(Ok(()), Err)?;

@@ -16,12 +16,15 @@ use super::Arrival;
 use super::acks::AckGroup;
 use super::assembly::{Assembly, Limits, Outcome};
 use super::feed::{Feed, State, amount};
+use super::gauge::{Gauge, Gauges};
 use super::window::{Amount, REFUSAL};
 use crate::attachment::{Attachment, unexpected_response};
 use crate::client::{Location, backoff, timed_out, until};
 use crate::layout::Segment;
 use crate::{ChunkProgress, Client};
 
+/// What it takes to remember a nack.
+const NACK_BYTES: usize = 64;
 const NACKS_PER_REQUEST: usize = 10_000;
 /// How long a segment that has gone to another consumer is held for the application's last acks.
 const HAND_OVER_TIME: Duration = Duration::from_secs(5);
@@ -41,6 +44,7 @@ pub struct Config {
     pub window: Amount,
     pub nack_delay: Duration,
     pub chunks: Limits,
+    pub gauges: Gauges,
     pub progress: ChunkProgress,
     pub arrivals: mpsc::UnboundedSender<Arrival>,
     /// Where entries go that have been redelivered more often than this.
@@ -62,6 +66,9 @@ pub struct Task {
     sent_acks: Option<(AckGroup, usize)>,
     pauses: ExponentialBackoff,
     assembly: Assembly,
+    gauge: Gauge,
+    /// The stream's decoder keeps a buffer of up to twice this size.
+    largest_response: usize,
     was_attached: bool,
     /// A reader has had all of a sealed segment.
     is_done: bool,
@@ -98,6 +105,8 @@ impl Task {
         let stream = open(&config.client, &attach, location, Duration::ZERO);
         let assembly = Assembly::new(config.chunks, config.progress.clone());
         Self {
+            gauge: config.gauges.make(),
+            largest_response: 0,
             config,
             feed,
             assembly,
@@ -199,6 +208,8 @@ impl Task {
     fn send_ready_requests(&mut self) -> Option<Instant> {
         let feed = self.feed.clone();
         let mut state = feed.state.lock();
+        let buffered = state.window.buffered_bytes() + self.assembly.held_bytes();
+        (self.gauge)(buffered + 2 * self.largest_response + NACK_BYTES * state.nacked.len());
         if state.fault.is_some() {
             return None;
         }
@@ -260,7 +271,7 @@ impl Task {
                     _ = self
                         .config
                         .arrivals
-                        .send(Arrival::Failed(Error::new(ErrorKind::Migrated, cause)));
+                        .send(Arrival::Failed(Error::new(ErrorKind::TopicMigrated, cause)));
                 }
             }
             Response::AckConfirmed(_) => {
@@ -303,6 +314,8 @@ impl Task {
     }
 
     fn on_entries(&mut self, entries: Vec<Entry>) {
+        self.largest_response =
+            self.largest_response.max(entries.iter().map(|it| it.data.len()).sum());
         let feed = self.feed.clone();
         let mut state = feed.state.lock();
         let is_stopping = state.is_stopping;

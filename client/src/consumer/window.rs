@@ -34,6 +34,10 @@ impl Window {
         self.buffered = [0, 1].map(|i| self.buffered[i] - amount[i]);
     }
 
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffered[1].max(0) as usize
+    }
+
     /// Whether the broker may send anything.
     pub fn is_open(&self) -> bool {
         self.allowed.iter().all(|&allowed| allowed > 0)

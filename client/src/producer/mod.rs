@@ -109,8 +109,9 @@ impl ProducerBuilder {
         self
     }
 
-    /// On by default. A message sent while nothing is in flight leaves at once; others wait up to
-    /// a millisecond for company. A batch holds consecutive messages of one key.
+    /// On by default. A message sent while nothing is in flight leaves at once; others wait for
+    /// company, up to a millisecond, or longer while load holds receipts up.
+    /// A batch holds consecutive messages of one key.
     pub fn batching(mut self, enabled: bool) -> Self {
         self.batching = enabled;
         self
@@ -258,7 +259,7 @@ impl Producer {
 
     /// The last sequence id that was stored under this name when the producer was created. Of
     /// a partitioned topic it is the lowest of any partition, so resending after it misses nothing.
-    pub fn initial_sequence_id(&self) -> Option<u64> {
+    pub fn last_sequence_id_at_creation(&self) -> Option<u64> {
         self.last_sequence_id
     }
 

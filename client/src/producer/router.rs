@@ -33,7 +33,7 @@ pub struct Router {
 }
 
 pub fn no_active_segment() -> Error {
-    Error::new(ErrorKind::Migrated, "the partition is sealed; name the whole topic")
+    Error::new(ErrorKind::TopicMigrated, "the partition is sealed; name the whole topic")
 }
 
 impl Router {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::ExponentialBackoff;
 use geminga_proto::entry::Compression;
-use geminga_proto::transport::FRAME_TARGET_BYTES;
+use geminga_proto::transport::CLIENT_FRAME_TARGET_BYTES;
 use geminga_proto::v1::produce_request::{Attach, Entries, Request};
 use geminga_proto::v1::produce_response::Response;
 use geminga_proto::{Error, ErrorKind, Result, unix_millis, v1};
@@ -73,6 +73,7 @@ impl Task {
             config.batching,
         );
         queue.progress = config.progress.clone();
+        queue.quickest_receipt = config.client.0.quickest_receipt.clone();
         let attach = Attach {
             segment: Some(segment),
             producer_name: config.name.clone(),
@@ -221,7 +222,7 @@ impl Task {
         let (now, wall_clock) = (Instant::now(), unix_millis());
         loop {
             let (mut entries, mut bytes) = (Vec::new(), 0);
-            while bytes < FRAME_TARGET_BYTES
+            while bytes < CLIENT_FRAME_TARGET_BYTES
                 && let Some(entry) = self.queue.next_entry(now, wall_clock)
             {
                 bytes += entry.len();

@@ -88,17 +88,19 @@ async fn closed_topics(binary: &str, topics: usize) {
     );
     until_all_are_closed(&cluster).await;
     sleep(SETTLING_TIME).await;
-    let before: Vec<_> = cluster.nodes().map(|node| cluster.cpu_seconds(node)).collect();
+    let before: Vec<_> = cluster.nodes().map(|node| cluster.process(node).cpu_seconds()).collect();
     sleep(IDLE_WINDOW).await;
-    let share =
-        |node| (cluster.cpu_seconds(node) - before[node as usize - 1]) / IDLE_WINDOW.as_secs_f64();
+    let share = |node| {
+        (cluster.process(node).cpu_seconds() - before[node as usize - 1])
+            / IDLE_WINDOW.as_secs_f64()
+    };
     println!(
         "| each node's share of a core, all closed | {} |",
         each(&cluster, |node| format!("{:.1}%", share(node) * 100.0))
     );
     println!(
         "| each node's memory, MiB | {} |",
-        each(&cluster, |node| (cluster.resident_kib(node) / 1024).to_string())
+        each(&cluster, |node| (cluster.process(node).resident_kib() / 1024).to_string())
     );
     let (lines, bytes) = metrics_size(&cluster).await;
     println!("| `/metrics` with {topics} topics closed | {lines} lines, {bytes} bytes |");
@@ -110,6 +112,19 @@ async fn closed_topics(binary: &str, topics: usize) {
         listed.iter().filter(|it| it.last_publish_time > Some(0) && !it.loaded).count(),
         topics
     );
+
+    let mut searches = Vec::new();
+    for query in ["order=name", "text=12345", "order=backlog"] {
+        let started = Instant::now();
+        let answer = cluster.http_get(1, &format!("/admin/v2/topics?{query}")).await.unwrap();
+        searches.push(started.elapsed().as_millis().to_string());
+        assert_eq!(answer.0, 200, "{}", answer.1);
+    }
+    println!(
+        "| a page of the console by name, by a search, by backlog, ms | {} |",
+        searches.join(", ")
+    );
+    assert_eq!(cluster.total("geminga_loaded_topics").await, 0.0);
 
     let mut restarts = Vec::new();
     for node in cluster.nodes() {
@@ -142,7 +157,7 @@ async fn loaded_topics(binary: &str) {
     let resident_after = async |numbers| {
         create(&client, numbers).await;
         sleep(SETTLING_TIME).await;
-        cluster.nodes().map(|node| cluster.resident_kib(node)).sum::<u64>()
+        cluster.nodes().map(|node| cluster.process(node).resident_kib()).sum::<u64>()
     };
     let before = resident_after(0..10).await;
     let growth = resident_after(10..10 + LOADED_TOPICS).await - before;

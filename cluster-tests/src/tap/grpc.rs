@@ -123,7 +123,7 @@ impl Segments for Service {
 
     async fn leave_group(
         &self,
-        request: Request<v1::WatchLayoutRequest>,
+        request: Request<v1::LeaveGroupRequest>,
     ) -> Result<Response<v1::Empty>, Status> {
         self.next_node().leave_group(request.into_inner()).await.map_err(as_ours)
     }

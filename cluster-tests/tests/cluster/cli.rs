@@ -197,3 +197,26 @@ async fn tenants_namespaces_topics_and_subscriptions_are_managed_from_the_comman
         assert!(output.contains(expected), "{command}: {output}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_packaged_settings_file_has_the_defaults_and_completions_know_the_commands() {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/settings-file");
+    let commented = succeeded(tokio::process::Command::new(script).output().await.unwrap());
+    let commented = String::from_utf8(commented).unwrap();
+    let lines = commented.lines().map(|line| match line.strip_prefix('#') {
+        Some(setting) if !setting.starts_with(' ') && !setting.ends_with(r#""""#) => setting,
+        _ => line,
+    });
+    // Settings are judged in order, and this key comes last.
+    let text = Vec::from_iter(lines.chain(["zzz = 1"])).join("\n");
+    assert!(text.contains("\nlisten.grpc_port = 6660\n"), "{text}");
+    let cluster = nodes(1).build();
+    let path = cluster.dir().join("geminga.toml");
+    std::fs::write(&path, text).unwrap();
+    let output =
+        run(&mut cluster.command(&["serve", "--config", path.to_str().unwrap()]), b"").await;
+    assert_fails(output, 2, r#"unknown setting "zzz""#);
+
+    let completions = succeeded(run(&mut cluster.command(&["completions", "bash"]), b"").await);
+    assert!(String::from_utf8_lossy(&completions).contains("migrate-to-scalable"));
+}

@@ -1,7 +1,7 @@
 //! Failed syncs, power loss, torn tails and damage.
 
 use std::io::Write;
-use std::os::unix::fs::FileExt;
+
 use std::time::Duration;
 
 use geminga_client::{Client, Message};
@@ -126,10 +126,7 @@ async fn a_node_killed_mid_write_starts_again_whatever_junk_ends_its_journal() {
 
 fn flip_a_bit_in_the_journal(cluster: &Cluster, node: NodeId) {
     let journal = files_under(&cluster.data_dir(node).join("journal")).remove(0);
-    let file = std::fs::File::options().read(true).write(true).open(journal).unwrap();
-    let (mut byte, middle) = ([0], file.metadata().unwrap().len() / 2);
-    file.read_exact_at(&mut byte, middle).unwrap();
-    file.write_all_at(&[byte[0] ^ 4], middle).unwrap();
+    flip_a_bit(&journal, |size| size / 2, 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -180,3 +180,14 @@ async fn a_burst_of_cancelled_calls_does_not_cost_a_connection_its_streams() {
     survivor.await.unwrap().unwrap();
     last.await.unwrap().unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_from_a_web_page_is_refused() {
+    let cluster = nodes(1).start().await;
+    let channel = geminga_proto::transport::Dialer::default().dial(&cluster.url(1)).unwrap();
+    let mut request = tonic::Request::new(geminga_proto::v1::Empty {});
+    request.metadata_mut().insert("origin", "https://elsewhere.example".parse().unwrap());
+    let outcome =
+        geminga_proto::v1::admin_client::AdminClient::new(channel).list_tenants(request).await;
+    assert_eq!(outcome.unwrap_err().code(), tonic::Code::PermissionDenied);
+}

@@ -83,7 +83,7 @@ async fn an_idle_close_keeps_everything_and_spares_attached_clients() {
     assert_eq!(cluster.total("geminga_loaded_topics").await, 2.0);
     assert!(cluster.total("geminga_idle_closes_total").await >= 2.0);
 
-    assert_eq!(named().await.unwrap().initial_sequence_id(), Some(9));
+    assert_eq!(named().await.unwrap().last_sequence_id_at_creation(), Some(9));
     assert_eq!(numbers(&drain(&client, "t", "s").await), [1, 3, 5, 7, 9]);
     assert_eq!(attached().await, at_first);
 }
@@ -297,6 +297,15 @@ async fn deletion_follows_the_mode_and_the_namespace_and_spares_retained_data() 
     admin.create_topic("retained").await.unwrap();
     retain_for(&admin, "retained", 3600).await;
     publish(&client, "retained", 0..1, true).await;
+    admin.create_topic("granted").await.unwrap();
+    admin
+        .grant(
+            geminga_client::admin::Scope::Topic("granted"),
+            "app",
+            geminga_client::admin::Grant::BOTH,
+        )
+        .await
+        .unwrap();
     admin.create_topic("public/kept/unused").await.unwrap();
     admin.create_partitioned_topic("public/eager/parts", 2).await.unwrap();
     for topic in
@@ -321,8 +330,14 @@ async fn deletion_follows_the_mode_and_the_namespace_and_spares_retained_data() 
         admin.stats("public/eager/parts").await.unwrap().subscriptions.is_empty().then_some(())
     })
     .await;
-    for topic in ["attached", "retained", "subscribed", "public/kept/unused", "public/eager/behind"]
-    {
+    for topic in [
+        "attached",
+        "retained",
+        "granted",
+        "subscribed",
+        "public/kept/unused",
+        "public/eager/behind",
+    ] {
         assert!(exists(&admin, topic).await, "{topic}");
     }
     assert_eq!(numbers(&drain(&client, "public/eager/behind", "s").await), [0]);

@@ -85,7 +85,7 @@ async fn a_named_producer_can_resend_after_a_restart_of_either_side() {
     cluster.kill(1);
     cluster.start(1).await;
     let second = named().await.unwrap();
-    assert_eq!(second.initial_sequence_id(), Some(2499));
+    assert_eq!(second.last_sequence_id_at_creation(), Some(2499));
     assert_eq!(second.send(numbered(2499)).await.unwrap().id, None);
     assert!(second.send(numbered(2500)).await.unwrap().id.is_some());
     assert_eq!(numbers(&drain(&client, "t", "s").await), Vec::from_iter(0..2501));

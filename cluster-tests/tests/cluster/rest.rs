@@ -80,6 +80,10 @@ async fn any_node_administers_tenants_namespaces_topics_and_subscriptions() {
         POST $T/t/subscription/s/skip/3 -> 204
         GET $T/t/subscription/s/position/2 -> 200 =4
         GET $T/t/subscription/s/position/8 -> 404
+        GET $T/t/examinemessage -> 200 =9
+        GET $T/t/examinemessage?initialPosition=earliest&messagePosition=3 -> 200 =2
+        GET $T/t/examinemessage?messagePosition=10 -> 200 =0
+        GET $T/t/examinemessage?messagePosition=11 -> 404
         PUT $T/t/unload -> 204
         GET $T/t/stats -> 200 /subscriptions/s/msgBacklog=7
         POST $T/t/subscription/s/skip_all -> 204

@@ -187,7 +187,7 @@ async fn idle_closes_after_a_few_messages_each_keep_the_replay_short_and_the_mar
     let client = cluster.client().await;
     for round in 0..6 {
         let producer = client.producer("t").name("p").batching(false).create().await.unwrap();
-        assert_eq!(producer.initial_sequence_id(), (round as u64 * 3).checked_sub(1));
+        assert_eq!(producer.last_sequence_id_at_creation(), (round as u64 * 3).checked_sub(1));
         crate::receipts(send_numbered(&producer, round * 3..round * 3 + 3).await).await;
         producer.close().await.unwrap();
         crate::until_closed(&client.admin(), "t").await;

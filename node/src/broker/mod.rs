@@ -30,13 +30,13 @@ pub use group::Membership;
 pub use handover::rebalance;
 pub use lifecycle::{close_idle_segments, sweep_closed_segments};
 pub use ownership::{Claim, LiveNode, Ownership};
-
 pub use permissions::Need;
 pub use watchers::Watchers;
 
 use crate::auth::{Authenticator, Caller};
+use crate::memory::{self, Memory};
 use crate::records::NodeInfo;
-use crate::segment::{SegmentHandle, WeakHandle};
+use crate::segment::{SegmentHandle, Totals, WeakHandle};
 use crate::settings::Settings;
 
 /// The bytes of entries that may await their quorum, over all segments. Producers wait beyond it.
@@ -59,10 +59,14 @@ pub struct Broker {
     pub ownership: Ownership,
     pub session: Session,
     pub cache: Cache,
+    pub totals: Totals,
     pub watchers: Watchers,
     /// It has been out of touch with the Raft leader for as long as a session lasts.
     pub is_cut_off: watch::Sender<bool>,
     pub unconfirmed_bytes: Arc<Semaphore>,
+    /// For stored entries that have been read before their consumers ask for them.
+    pub read_ahead_bytes: Arc<Semaphore>,
+    pub memory: Memory,
     loaded: Mutex<HashMap<SegmentKey, WeakHandle>>,
     /// It loads no more segments.
     is_stopping: AtomicBool,
@@ -78,14 +82,18 @@ impl Broker {
         dialer: Dialer,
         info: NodeInfo,
 
-        metadata: Metadata,
+        catalog: Catalog,
         storage: Storage,
         session: Session,
     ) -> Self {
+        let Catalog(metadata, memory) = catalog.clone();
         Self {
-            catalog: Catalog(metadata.clone()),
+            catalog,
+            memory,
+            read_ahead_bytes: Arc::new(Semaphore::new(memory.read_ahead_bytes())),
             ownership: Ownership { metadata: metadata.clone(), storage: storage.clone() },
             cache: Cache::new(settings.cache_bytes),
+            totals: Totals::new(),
             unconfirmed_bytes: Arc::new(Semaphore::new(UNCONFIRMED_BYTES)),
             loaded: Mutex::default(),
             is_stopping: AtomicBool::new(false),
@@ -250,6 +258,13 @@ impl Broker {
         if self.is_stopping.load(Ordering::Relaxed) {
             return Err(Error::unavailable("the node is shutting down"));
         }
+        let limit = self.memory.loaded_segments();
+        if loaded.len() >= limit {
+            return Err(Error::busy(format!(
+                "the node has its limit of {limit} loaded topics and partitions ({})",
+                memory::SETTING
+            )));
+        }
         let segment = SegmentHandle::start(self.clone(), key.clone());
         loaded.insert(key.clone(), segment.downgrade());
         Ok(segment)
@@ -284,6 +299,7 @@ impl Broker {
     }
 
     pub async fn record_metrics(&self) {
+        self.totals.record_metrics();
         if let Ok(count) = self.storage.under_replicated_on_record().await {
             let count = count + self.storage.under_replicated_here();
             metrics::gauge!("geminga_under_replicated_ledgers").set(count as f64);
@@ -304,7 +320,7 @@ impl Broker {
 pub fn migrated(name: &TopicName) -> Error {
     let name = name.with_partition(None).with_domain(Domain::Scalable);
     Error::new(
-        ErrorKind::Migrated,
+        ErrorKind::TopicMigrated,
         format!("TopicMigrated: it is the scalable topic {name}, which needs the SDK or gRPC"),
     )
 }

@@ -14,20 +14,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::produce::CRLF_PROPERTY;
 use super::progress::with_bar;
+use super::values::{parse_place, parse_seconds};
 use super::{Connection, output};
 
 const WRITE_BYTES: usize = 256 << 10;
-
-pub fn parse_place(text: &str) -> Result<Place, &'static str> {
-    let time =
-        || humantime::parse_rfc3339_weak(text).ok()?.duration_since(std::time::UNIX_EPOCH).ok();
-    match text {
-        "earliest" => Ok(Place::Earliest),
-        "latest" => Ok(Place::Latest),
-        _ => (time().map(|time| Place::PublishTime(time.as_millis() as u64)))
-            .ok_or("expected earliest, latest, or a UTC time such as 2030-01-31T12:00:00Z"),
-    }
-}
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 enum Type {
@@ -71,12 +61,6 @@ pub struct Consume {
     format: Format,
     #[command(flatten)]
     connection: Connection,
-}
-
-pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    (text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
-        .filter(|duration| !duration.is_zero())
-        .ok_or("expected a number of seconds above 0")
 }
 
 impl Consume {

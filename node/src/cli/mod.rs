@@ -3,16 +3,16 @@
 mod admin;
 mod connection;
 mod consume;
+mod examples;
 mod output;
 mod perf;
 mod produce;
 mod progress;
 mod serve;
 mod tokens;
+mod values;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Parser, Subcommand};
-use geminga_client::Compression;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use geminga_proto::{Error, ErrorKind};
 
 use connection::Connection;
@@ -52,17 +52,15 @@ enum Command {
     /// Measure throughput and latency
     #[command(subcommand)]
     Perf(perf::Perf),
-}
-
-fn compression_parser() -> impl TypedValueParser<Value = Compression> {
-    PossibleValuesParser::new(Compression::ALL.map(Compression::name)).map(|name| {
-        Compression::ALL.into_iter().find(|codec| codec.name() == name).unwrap_or_default()
-    })
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the `geminga` command with the process's arguments, and exits.
 pub fn main() -> ! {
-    let status = run(Cli::parse().command).map_or_else(report, |()| 0);
+    let matches = examples::added_to(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let status = run(cli.command).map_or_else(report, |()| 0);
     // An ordinary exit would destroy RocksDB's globals under threads that are still closing it.
     // Nothing rests on a clean close, and all output has been flushed.
     signal_hook::low_level::exit(status)
@@ -101,6 +99,11 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Cluster(cluster) => runtime.block_on(cluster.run()),
         Command::Tokens(tokens) => runtime.block_on(tokens.run()),
         Command::Perf(perf) => runtime.block_on(perf.run()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "geminga", &mut script);
+            runtime.block_on(output::write(&script))
+        }
     };
     // A thread may be blocked for good on standard input or on a failing disk.
     runtime.shutdown_background();

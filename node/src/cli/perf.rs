@@ -12,9 +12,9 @@ use hdrhistogram::Histogram;
 use rand::RngExt;
 use serde::Serialize;
 
-use super::consume::{parse_place, parse_seconds};
+use super::Connection;
 use super::output::{Format, table};
-use super::{Connection, compression_parser};
+use super::values::{compression_parser, parse_place, parse_seconds};
 
 /// Payloads are successive slices of this much random data, so no batch compresses.
 const POOL_BYTES: usize = 32 << 20;

@@ -13,8 +13,9 @@ use geminga_proto::{Error, ErrorKind, TopicName};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::mpsc;
 
+use super::Connection;
 use super::progress::with_bar;
-use super::{Connection, compression_parser};
+use super::values::compression_parser;
 
 /// Marks a message whose line ended in CRLF, so that `consume` can give the same bytes back.
 pub const CRLF_PROPERTY: (&str, &str) = ("line-ending", "crlf");

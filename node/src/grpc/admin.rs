@@ -36,11 +36,12 @@ delegate! {
     list_namespaces(TenantRequest) -> Names;
     create_namespace(CreateNamespaceRequest) -> Empty;
     delete_namespace(NamespaceRequest) -> Empty;
-    get_policies(PolicyTarget) -> Policies;
+    get_policies(Scope) -> Policies;
     update_policies(UpdatePoliciesRequest) -> Empty;
-    get_grants(PolicyTarget) -> Grants;
+    get_grants(Scope) -> Grants;
     set_grant(SetGrantRequest) -> Empty;
     list_topics(ListTopicsRequest) -> ListTopicsResponse;
+    search_topics(SearchTopicsRequest) -> FoundTopics;
     create_topic(PartitionsRequest) -> Empty;
     grow_topic(PartitionsRequest) -> Empty;
     get_topic(TopicRequest) -> Topic;

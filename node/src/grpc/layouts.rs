@@ -9,6 +9,7 @@ use geminga_proto::{Error, Result, TopicName, v1};
 use super::{Answer, Permit, Responses, respond};
 use crate::auth::Caller;
 use crate::broker::{Broker, Membership, Need, SegmentKey, Topic};
+use crate::memory::Account;
 
 /// How often a group is checked for drained segments and lapsed members.
 const GROUP_INTERVAL: Duration = Duration::from_millis(500);
@@ -26,6 +27,7 @@ pub async fn locate(broker: &Broker, key: &SegmentKey) -> Result<v1::LocateRespo
 pub async fn watch(
     broker: Arc<Broker>,
     caller: Caller,
+    account: Account,
     request: v1::WatchLayoutRequest,
 ) -> Answer<Responses<v1::Layout>> {
     let name: TopicName = request.topic.parse()?;
@@ -47,7 +49,7 @@ pub async fn watch(
         group =
             Some((membership.join(member.subscription.and_then(|it| it.start)).await?, changes));
     }
-    respond(permit, |outbox| async move {
+    respond(permit, account, |outbox| async move {
         let mut sent = None;
         loop {
             let (topic, assigned) = match &group {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use geminga_client::{
-    Checkpoint, Client, Consumer, ConsumerBuilder, Message, PendingReceipt, Producer, Receipt,
-    Received,
+    Checkpoint, Client, Consumer, ConsumerBuilder, Gauge, Message, PendingReceipt, Producer,
+    Receipt, Received,
 };
 use geminga_proto::v1::{
     self, publish_stream_request, publish_stream_response, subscribe_request, subscribe_response,
@@ -16,12 +16,13 @@ use geminga_proto::{Error, ErrorKind, Result, TopicName, entry};
 use tokio::sync::{Mutex, mpsc};
 use tonic::{Request, Response, Streaming};
 
-use super::gate::caller_of;
+use super::gate::{account_of, caller_of};
 use super::parts::{Budget, PART_BYTES};
 use super::producer_pool::ProducerPool;
 use super::{Answer, Outbox, Permit, Responses, known, out_of_turn, respond};
 use crate::auth::Caller;
 use crate::broker::{Broker, Need};
+use crate::memory::Account;
 
 const MESSAGES_IN_FLIGHT: usize = 10_000;
 /// The memory that one stream's unconfirmed acks may take, and the most for one request.
@@ -31,7 +32,9 @@ const MESSAGES_PER_PUBLISH: usize = 50_000;
 /// How long a stream whose permit has lapsed may still get the receipts that it is owed.
 const RECEIPTS_TIME: Duration = Duration::from_secs(10);
 /// What the node holds for each subscriber ahead of its permits.
-const PREFETCH: (u32, u32) = (2000, 2 << 20);
+const PREFETCH: (u32, u32) = (2000, 512 << 10);
+/// What a message, and each of its properties, costs the node beyond its bytes.
+const ITEM_BYTES: usize = 256;
 
 pub struct Service {
     broker: Arc<Broker>,
@@ -44,7 +47,12 @@ impl Service {
     pub fn new(client: Client, broker: Arc<Broker>) -> Self {
         let producers =
             ProducerPool::new(broker.settings.inactive_topics.duration(&Default::default()));
-        Self { client, producers, budget: Budget::new(broker.settings.max_assembled_bytes), broker }
+        Self {
+            client,
+            producers,
+            budget: Budget::new(broker.settings.max_assembled_bytes, broker.memory),
+            broker,
+        }
     }
 
     /// Owners see the caller's role. Its expiry is watched here, as a pooled producer outlives it.
@@ -82,6 +90,9 @@ impl v1::messaging_server::Messaging for Service {
     type SubscribeStream = Responses<v1::SubscribeResponse>;
 
     async fn publish(&self, request: Request<v1::PublishRequest>) -> Answer<v1::PublishResponse> {
+        let items: usize =
+            request.get_ref().messages.iter().map(|it| 1 + it.properties.len()).sum();
+        let _decoded = account_of(&request).charge(items * ITEM_BYTES);
         let (caller, v1::PublishRequest { topic, messages }) =
             (caller_of(&request)?, request.into_inner());
         let topic: TopicName = topic.parse()?;
@@ -112,7 +123,8 @@ impl v1::messaging_server::Messaging for Service {
         &self,
         request: Request<Streaming<v1::PublishStreamRequest>>,
     ) -> Answer<Self::PublishStreamStream> {
-        let (caller, mut requests) = (caller_of(&request)?, request.into_inner());
+        let (caller, account, mut requests) =
+            (caller_of(&request)?, account_of(&request), request.into_inner());
         let Some(publish_stream_request::Request::Open(open)) =
             requests.message().await?.and_then(|it| it.request)
         else {
@@ -127,7 +139,7 @@ impl v1::messaging_server::Messaging for Service {
         let builder = open.producer_name.into_iter().fold(builder, |it, name| it.name(name));
         let producer = permit.during(builder.create()).await?;
         let budget = self.budget.clone();
-        respond(permit.with_grace(RECEIPTS_TIME), |outbox| async move {
+        respond(permit.with_grace(RECEIPTS_TIME), account, |outbox| async move {
             let outcome = publish_stream(&producer, &permit, budget, requests, outbox).await;
             // Closed before the stream ends, so that the client can reuse the name at once.
             outcome.and(producer.close().await)
@@ -138,7 +150,8 @@ impl v1::messaging_server::Messaging for Service {
         &self,
         request: Request<Streaming<v1::SubscribeRequest>>,
     ) -> Answer<Self::SubscribeStream> {
-        let (caller, mut requests) = (caller_of(&request)?, request.into_inner());
+        let (caller, account, mut requests) =
+            (caller_of(&request)?, account_of(&request), request.into_inner());
         let Some(subscribe_request::Request::Open(open)) =
             requests.message().await?.and_then(|it| it.request)
         else {
@@ -146,13 +159,21 @@ impl v1::messaging_server::Messaging for Service {
         };
         let permit = Permit::get(&self.broker, caller, Need::Consume(open.topic.parse()?)).await?;
         let mut consumer = consumer_for(&self.client_for(&permit.caller), &open)?
-            .max_message_bytes(self.budget.limit)
+            .max_assembled_bytes(self.budget.limit)
+            .metered(gauges(account.clone()))
             .subscribe()
             .await?;
-        respond(permit, |outbox| async move {
+        respond(permit, account, |outbox| async move {
             let outcome = subscribe(&mut consumer, &open, requests, outbox).await;
             outcome.and(consumer.close().await)
         })
+    }
+}
+
+fn gauges(account: Account) -> impl Fn() -> Gauge {
+    move || {
+        let mut charge = account.charge(0);
+        Box::new(move |bytes| charge.set(bytes))
     }
 }
 
@@ -203,15 +224,16 @@ async fn publish_stream(
 
     let send = |response| outbox.send(v1::PublishStreamResponse { response: Some(response) });
     send(Opened(publish_stream_response::Opened {
-        last_sequence_id: producer.initial_sequence_id(),
+        last_sequence_id: producer.last_sequence_id_at_creation(),
     }))
     .await?;
     let (pending, mut queued) = mpsc::channel::<(PendingReceipt, _)>(MESSAGES_IN_FLIGHT);
     let turn = Arc::new(Mutex::new(()));
+    let account = &outbox.account;
     let accept = async move {
         while let Some(request) = requests.message().await? {
             use publish_stream_request::Request::{LargeMessage, Message as Whole, Part};
-            let (message, held) = match request.request {
+            let (message, held): (Message, _) = match request.request {
                 Some(Whole(message)) if message.payload.len() > producer.max_message_size() => {
                     return Err(entry::too_large(
                         message.payload.len(),
@@ -223,7 +245,7 @@ async fn publish_stream(
                     // The stream's own earlier messages must not be what leaves no room for this one.
                     let turn = turn.clone().lock_owned().await;
                     budget
-                        .assemble(start, &mut requests)
+                        .assemble(start, &mut requests, account)
                         .await
                         .map(|(message, held)| (message, Some((held, turn))))?
                 }
@@ -232,7 +254,8 @@ async fn publish_stream(
                 }
                 _ => return Err(out_of_turn("open")),
             };
-            _ = pending.send((producer.enqueue(message).await?, held)).await;
+            let charge = account.charge((1 + message.properties.len()) * ITEM_BYTES);
+            _ = pending.send((producer.enqueue(message).await?, (held, charge))).await;
         }
         Ok(())
     };
@@ -259,18 +282,18 @@ async fn subscribe(
 
     let send = |response| outbox.send(v1::SubscribeResponse { response: Some(response) });
     send(Opened(subscribe_response::Opened {})).await?;
-    let (mut acks, mut ack_bytes) = (FuturesOrdered::new(), 0);
+    let (mut acks, mut ack_bytes) = (FuturesOrdered::new(), outbox.account.charge(0));
     let mut is_open = true;
     while is_open || !acks.is_empty() {
         tokio::select! {
-            request = requests.message(), if is_open && ack_bytes < ACK_BYTES => {
+            request = requests.message(), if is_open && ack_bytes.bytes() < ACK_BYTES => {
                 match request?.map(|it| it.request) {
                     Some(Some(subscribe_request::Request::Flow(flow))) => {
                         permits = permits.saturating_add(flow.permits.into());
                     }
                     Some(Some(subscribe_request::Request::Ack(it))) => {
                         let bytes = weight(&it)?;
-                        ack_bytes += bytes;
+                        ack_bytes.set(ack_bytes.bytes() + bytes);
                         acks.push_back(ack(consumer, it).map(move |confirmed| (confirmed, bytes)));
                     }
                     Some(Some(subscribe_request::Request::Nack(it))) => {
@@ -281,7 +304,7 @@ async fn subscribe(
                 }
             }
             Some((confirmed, bytes)) = acks.next() => {
-                ack_bytes -= bytes;
+                ack_bytes.set(ack_bytes.bytes() - bytes);
                 if let Some(request_id) = confirmed? {
                     send(AckConfirmed(subscribe_response::AckConfirmed { request_id })).await?;
                 }
@@ -292,6 +315,7 @@ async fn subscribe(
                         permits -= 1;
                         let payload = &mut received.message.payload;
                         let mut rest = payload.split_off(if open.accept_parts { PART_BYTES.min(payload.len()) } else { payload.len() });
+                        let _rest = outbox.account.charge(rest.len());
                         let checkpoint = open.with_checkpoints.then(|| consumer.checkpoint()).transpose()?.map(|it| it.to_bytes());
                         send(Delivery(subscribe_response::Delivery { checkpoint, ..delivery(received, rest.len()) })).await?;
                         while !rest.is_empty() {

@@ -31,6 +31,7 @@ pub use gate::{serve_clients, serve_peers};
 
 use crate::auth::Caller;
 use crate::broker::{Broker, FORWARDED_HEADER};
+use crate::memory::{Account, Charge};
 use permit::Permit;
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -38,8 +39,7 @@ type Responses<T> = BoxStream<'static, Result<T, Status>>;
 
 /// `client` is how the `Messaging` service reaches the cluster.
 pub fn routes(broker: Arc<Broker>, client: Client) -> Result<(Routes, Health)> {
-    // Roomy, so that a message somewhat over the limit gets an error that names the setting.
-    let request_limit = broker.settings.max_message_size + 4 * FRAME_TARGET_BYTES;
+    let request_limit = request_limit(&broker);
     let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -58,6 +58,11 @@ pub fn routes(broker: Arc<Broker>, client: Client) -> Result<(Routes, Health)> {
         .add_service(messaging.max_decoding_message_size(request_limit))
         .add_service(AdminServer::new(admin::Service(broker)));
     Ok((routes, Health(reporter)))
+}
+
+/// Roomy, so that a message somewhat over the limit gets an error that names the setting.
+fn request_limit(broker: &Broker) -> usize {
+    broker.settings.max_message_size + 4 * FRAME_TARGET_BYTES
 }
 
 pub struct Health(HealthReporter);
@@ -79,11 +84,18 @@ impl Health {
 
 /// The sending side of a response stream. It holds one response, so a client that does not read
 /// holds up only its own stream.
-struct Outbox<T>(mpsc::Sender<Result<T, Status>>);
+struct Outbox<T> {
+    queue: mpsc::Sender<(Result<T, Status>, Option<Charge>)>,
+    account: Account,
+}
 
-impl<T> Outbox<T> {
+impl<T: prost::Message> Outbox<T> {
     async fn send(&self, response: T) -> Result<()> {
-        self.0.send(Ok(response)).await.map_err(|_| Error::unavailable("the client has gone"))
+        let charge = self.account.charge(response.encoded_len());
+        self.queue
+            .send((Ok(response), Some(charge)))
+            .await
+            .map_err(|_| Error::unavailable("the client has gone"))
     }
 }
 
@@ -95,23 +107,24 @@ fn is_forwarded<T>(request: &tonic::Request<T>, caller: &Caller) -> bool {
 /// Runs `serve` until it ends, the permit lapses or the client goes. Its error ends the stream.
 fn respond<T: Send + 'static, F>(
     permit: Permit,
+    account: Account,
     serve: impl FnOnce(Outbox<T>) -> F,
 ) -> Answer<Responses<T>>
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
     let (sender, responses) = mpsc::channel(1);
-    let serving = serve(Outbox(sender.clone()));
+    let serving = serve(Outbox { queue: sender.clone(), account });
     tokio::spawn(async move {
         let outcome = tokio::select! {
             outcome = permit.during(serving) => outcome,
             () = sender.closed() => return,
         };
         if let Err(error) = outcome {
-            _ = sender.send(Err(error.into())).await;
+            _ = sender.send((Err(error.into()), None)).await;
         }
     });
-    Ok(Response::new(ReceiverStream::new(responses).boxed()))
+    Ok(Response::new(ReceiverStream::new(responses).map(|(response, _charge)| response).boxed()))
 }
 
 fn out_of_turn(first: &str) -> Error {

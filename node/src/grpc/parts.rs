@@ -10,6 +10,8 @@ use geminga_proto::{Error, ErrorKind, Result, v1};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Streaming;
 
+use crate::memory::{Account, Charge, Memory};
+
 /// Well within the 4 MiB that gRPC clients accept by default.
 pub const PART_BYTES: usize = 1 << 20;
 
@@ -21,7 +23,9 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(limit: usize) -> Self {
+    /// A connection that held much more would be shed.
+    pub fn new(setting: usize, memory: Memory) -> Self {
+        let limit = setting.min(memory.in_flight_bytes() / 2);
         Self { limit, free: Arc::new(Semaphore::new(limit)) }
     }
 
@@ -40,18 +44,20 @@ impl Budget {
         &self,
         start: v1::LargeMessage,
         requests: &mut Streaming<v1::PublishStreamRequest>,
-    ) -> Result<(Message, OwnedSemaphorePermit)> {
+        account: &Account,
+    ) -> Result<(Message, (OwnedSemaphorePermit, Charge))> {
         let size = start.size.try_into().unwrap_or(usize::MAX);
         check_whole_size(size)?;
         if size > self.limit {
             let limit = self.limit;
             let message = format!(
-                "a message of {size} bytes is over the limit of {limit} for this service (broker.max_assembled_bytes)"
+                "a message of {size} bytes is over the limit of {limit} for this service (broker.max_assembled_bytes, or an eighth of limits.memory_bytes)"
             );
             return Err(Error::new(ErrorKind::MessageTooLarge, message));
         }
         let mut message = Message::from(start.message.unwrap_or_default());
         let (mut payload, mut held) = (Vec::new(), self.take(0)?);
+        let mut charge = account.charge(0);
         let mut part = std::mem::take(&mut message.payload);
         loop {
             if payload.len() + part.len() > size {
@@ -60,13 +66,14 @@ impl Budget {
                 )));
             }
             held.merge(self.take(part.len())?);
+            charge.set(held.num_permits());
             if payload.capacity() - payload.len() < part.len() {
                 payload.reserve_exact(payload.len().max(part.len()).min(size - payload.len()));
             }
             payload.extend_from_slice(&part);
             if payload.len() == size {
                 message.payload = payload.into();
-                return Ok((message, held));
+                return Ok((message, (held, charge)));
             }
             part = next_part(requests).await?;
         }

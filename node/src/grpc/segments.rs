@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 
 use tonic::{Request, Response, Streaming};
 
-use super::gate::caller_of;
+use super::gate::{account_of, caller_of};
 use super::relay::relay;
 use super::{
     Answer, Outbox, Permit, Responses, is_forwarded, known, layouts, out_of_turn, respond,
@@ -22,6 +22,7 @@ use super::{
 use crate::auth::{Caller, allow_renewal};
 use crate::broker::{Broker, Membership, Need, SegmentKey};
 use crate::listen::Remote;
+use crate::memory::Account;
 use crate::segment::{
     Ack, Attachment, ClientInfo, Consumer, ConsumerOptions, Delivery, Event, Producer,
     ProducerOptions, Published, Receipt, Resume,
@@ -55,6 +56,7 @@ impl Service {
 
 struct Origin {
     caller: Caller,
+    account: Account,
     is_relay: bool,
     info: ClientInfo,
 }
@@ -65,6 +67,7 @@ impl Origin {
         let agent = request.metadata().get("user-agent").and_then(|agent| agent.to_str().ok());
         let address = request.extensions().get::<Remote>().map(|remote| remote.address);
         Ok(Self {
+            account: account_of(request),
             is_relay: is_forwarded(request, &caller),
             info: ClientInfo::new(0, address, agent.unwrap_or_default(), Default::default()),
             caller,
@@ -82,14 +85,20 @@ impl v1::segments_server::Segments for Service {
         &self,
         request: Request<v1::WatchLayoutRequest>,
     ) -> Answer<Self::WatchLayoutStream> {
-        layouts::watch(self.0.clone(), caller_of(&request)?, request.into_inner()).await
+        layouts::watch(
+            self.0.clone(),
+            caller_of(&request)?,
+            account_of(&request),
+            request.into_inner(),
+        )
+        .await
     }
 
-    async fn leave_group(&self, request: Request<v1::WatchLayoutRequest>) -> Answer<v1::Empty> {
+    async fn leave_group(&self, request: Request<v1::LeaveGroupRequest>) -> Answer<v1::Empty> {
         self.0
             .authorize(&caller_of(&request)?, &Need::Consume(request.get_ref().topic.parse()?))
             .await?;
-        let v1::WatchLayoutRequest { topic, topic_id, member } = request.into_inner();
+        let v1::LeaveGroupRequest { topic, topic_id, member } = request.into_inner();
         let topic = self.0.find_topic(&topic.parse()?, topic_id).await?;
         Membership::new(self.0.clone(), topic, &member.unwrap_or_default())?.leave().await?;
         Ok(Response::new(v1::Empty {}))
@@ -144,7 +153,7 @@ impl v1::segments_server::Segments for Service {
             topic_epoch: attached.topic_epoch,
             is_sealed: attached.is_sealed,
         });
-        respond(permit, |outbox| async move {
+        respond(permit, origin.account, |outbox| async move {
             outbox.send(v1::ProduceResponse { response: Some(attached) }).await?;
             produce(producer, requests, outbox).await
         })
@@ -187,9 +196,10 @@ impl v1::segments_server::Segments for Service {
             attachment: attachment(attach.attachment)?,
             resume: attach.resume,
             client: origin.info,
+            account: origin.account.clone(),
         };
         let (consumer, progress) = self.0.segment(&key)?.attach_consumer(options).await?;
-        respond(permit, |outbox| consume(consumer, progress, requests, outbox))
+        respond(permit, origin.account, |outbox| consume(consumer, progress, requests, outbox))
     }
 }
 

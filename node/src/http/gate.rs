@@ -2,20 +2,21 @@
 
 use axum::Extension;
 use axum::extract::{Request, State};
+use axum::http::Method;
 use axum::http::header::AUTHORIZATION;
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::Response;
 use geminga_proto::Error;
-
+use geminga_proto::transport::split_address;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::mpsc;
 
 use super::reply::Refusal;
-use super::{Node, router};
+use super::{Node, console, origin, router};
 use crate::broker::Need;
-use crate::listen::{Accepted, Remote};
+use crate::listen::{Accepted, Framing, Remote, metered};
 
 const OPEN_PATHS: [&str; 2] = ["/ready", "/admin/v2/brokers/health"];
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -29,15 +30,19 @@ pub async fn serve(mut listener: mpsc::Receiver<Accepted>, node: Node) {
         .timer(TokioTimer::new())
         .header_read_timeout(node.settings.limits.handshake)
         .max_buf_size(MAX_HEAD_BYTES);
-    let service =
-        TowerToHyperService::new(router(node.clone()).layer(from_fn_with_state(node, gate)));
+    let meter = from_fn(|request, next| metered(Framing::Http, request, next));
+    let service = TowerToHyperService::new(
+        router(node.clone()).layer(from_fn_with_state(node, gate)).layer(meter),
+    );
     while let Some(connection) = listener.recv().await {
         let (remote, service) = (connection.remote.clone(), service.clone());
         let service = hyper::service::service_fn(move |mut request: Request<_>| {
             request.extensions_mut().insert(remote.clone());
             hyper::service::Service::call(&service, request)
         });
-        tokio::spawn(server.serve_connection(TokioIo::new(connection), service).into_owned());
+        tokio::spawn(
+            server.serve_connection(TokioIo::new(connection.with_backlog()), service).into_owned(),
+        );
     }
 }
 
@@ -48,11 +53,21 @@ async fn gate(
     next: Next,
 ) -> Result<Response, Refusal> {
     remote.refusal.clone().map_or(Ok::<_, Error>(()), Err)?;
+    if matches!(*request.method(), Method::GET | Method::HEAD)
+        && let Some(file) = console::file(request.uri().path())
+    {
+        return Ok(file);
+    }
     let is_metrics = request.uri().path() == "/metrics";
     if OPEN_PATHS.contains(&request.uri().path())
         || (is_metrics && node.settings.security.has_public_metrics)
     {
         return Ok(next.run(request).await);
+    }
+    let advertised = node.broker.get().and_then(|it| split_address(&it.info.grpc_address).ok());
+    // Other pages link to these two, which touch no topic.
+    if !is_metrics && request.uri().path() != "/openapi.json" {
+        origin::check(&request, &node.settings, advertised.unwrap_or_default().0)?;
     }
     let header = request.headers().get(AUTHORIZATION).map(|value| value.as_bytes());
     let caller = node.auth.identify_by_header(header, remote.certified_role.as_ref())?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::Path;
-use geminga_proto::v1::policy_target::Target;
+use geminga_proto::v1::scope::Target;
 use geminga_proto::v1::{self, Grant};
 use geminga_proto::{Error, Result, TopicName, build};
 use serde::Deserialize;
@@ -59,16 +59,11 @@ fn add(permissions: &mut Permissions, grants: v1::Grants) {
     }
 }
 
-fn topic_target(path: &TopicPath) -> v1::PolicyTarget {
-    v1::PolicyTarget { target: Some(Target::Topic(path.name())) }
+fn topic_target(path: &TopicPath) -> v1::Scope {
+    v1::Scope { target: Some(Target::Topic(path.name())) }
 }
 
-async fn set(
-    admin: Admin,
-    target: v1::PolicyTarget,
-    Role { role }: Role,
-    actions: &[String],
-) -> Done {
+async fn set(admin: Admin, target: v1::Scope, Role { role }: Role, actions: &[String]) -> Done {
     let request =
         v1::SetGrantRequest { target: Some(target), role, grant: Some(grant_of(actions)?) };
     done(admin.set_grant(request).await)
@@ -101,7 +96,7 @@ async fn revoke_namespace(admin: Admin, Path(ns): Path<Ns>, Path(role): Path<Rol
 async fn topic_grants(admin: Admin, Path(path): Path<TopicPath>) -> Reply<Permissions> {
     let namespace = Target::Namespace(path.name().parse::<TopicName>()?.namespace().to_string());
     let mut permissions = Permissions::new();
-    for target in [topic_target(&path), v1::PolicyTarget { target: Some(namespace) }] {
+    for target in [topic_target(&path), v1::Scope { target: Some(namespace) }] {
         add(&mut permissions, admin.get_grants(target).await?);
     }
     Ok(Json(permissions))

@@ -41,6 +41,8 @@ const NODE_SERIES: &[(&str, &str)] = &[
     ("sessions_expired_total", "Silent nodes whose session this node ended."),
     ("ready", "1 if the node can serve."),
     ("connections_refused_total", "Connections that were over a limit."),
+    ("connections_shed_total", "Connections closed for holding too much in flight."),
+    ("in_flight_bytes", "What clients' connections hold, of a quarter of the node's memory."),
     ("rebalanced_total", "Topics and partitions unloaded for another node to own."),
     (
         "under_replicated_ledgers",

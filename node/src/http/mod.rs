@@ -1,12 +1,17 @@
-//! The HTTP front end: Pulsar's admin and look-up API, `/ready` and `/metrics`.
+//! The HTTP front end: Pulsar's admin and look-up API, the console, `/ready` and `/metrics`.
 
 mod cluster;
+mod console;
 mod gate;
 mod grants;
 mod metrics;
 mod namespaces;
+mod origin;
+mod peek;
+mod policies;
 mod reply;
 mod scalable;
+mod search;
 mod subscriptions;
 mod topics;
 
@@ -70,12 +75,15 @@ fn router(node: Node) -> Router {
         OpenApi::new(Info::new("Geminga admin API", env!("CARGO_PKG_VERSION")), Paths::new());
     let in_domain = topics::routes()
         .merge(subscriptions::routes())
+        .merge(peek::routes())
         .merge(grants::topic_routes())
         .route_layer(from_fn(require_domain));
     let admin = cluster::routes()
         .merge(namespaces::routes())
+        .merge(policies::routes())
         .merge(grants::namespace_routes())
         .merge(scalable::routes())
+        .merge(search::routes())
         .merge(in_domain);
     let (router, document) = OpenApiRouter::with_openapi(document)
         .nest("/admin/v2", admin)

@@ -37,7 +37,7 @@ impl From<Error> for Refusal {
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::AlreadyExists
             | ErrorKind::NotEmpty
-            | ErrorKind::Migrated
+            | ErrorKind::TopicMigrated
             | ErrorKind::Terminated => StatusCode::CONFLICT,
             ErrorKind::InvalidArgument | ErrorKind::Busy => StatusCode::PRECONDITION_FAILED,
             ErrorKind::Unsupported => StatusCode::NOT_IMPLEMENTED,

@@ -1,26 +1,18 @@
 //! Routes for subscriptions.
 
-use std::fmt::Write;
-
 use axum::Json;
 use axum::extract::{Path, Query};
-use axum::response::IntoResponse;
 use geminga_client::Place;
-use geminga_proto::entry::Entry;
-use geminga_proto::{Error, MessageId, Position, Result, TopicName, v1};
-use geminga_raft::blocking;
+use geminga_proto::{MessageId, Position, Result, TopicName, v1};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Node;
-use super::reply::{Body, Done, Refusal, Reply, done};
+use super::reply::{Body, Done, Reply, done};
 use super::topics::{EntryId, Force, TopicPath};
 use crate::broker::{Admin, Need};
-use crate::time::rfc3339;
-
-const MAX_PEEKED_BYTES: usize = 64 << 20;
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
@@ -30,17 +22,16 @@ pub fn routes() -> OpenApiRouter<Node> {
         .routes(routes!(seek_to_time))
         .routes(routes!(skip))
         .routes(routes!(skip_all))
-        .routes(routes!(peek))
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Named {
-    subscription: String,
+pub struct Named {
+    pub subscription: String,
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Number {
-    number: u64,
+pub struct Number {
+    pub number: u64,
 }
 
 fn place_request(
@@ -160,53 +151,4 @@ async fn skip_all(admin: Admin, Path(topic): Path<TopicPath>, Path(named): Path<
             })
             .await,
     )
-}
-
-/// The payload of the backlog's message at this position, from 1.
-#[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}/position/{number}", params(TopicPath, Named, Number), responses((status = 200, content_type = "application/octet-stream"), (status = 404)))]
-async fn peek(
-    admin: Admin,
-    Path(topic): Path<TopicPath>,
-    Path(named): Path<Named>,
-    Path(at): Path<Number>,
-) -> Result<impl IntoResponse, Refusal> {
-    let request = v1::PeekMessageRequest {
-        topic: topic.name(),
-        subscription: named.subscription,
-        position: at.number,
-    };
-    let peeked = admin.peek_message(request).await?;
-    let (id, entry) = (MessageId::from(peeked.id.unwrap_or_default()), Entry::parse(peeked.entry)?);
-    if entry.plain_size() > MAX_PEEKED_BYTES {
-        return Err(Error::invalid(format!(
-            "the entry has over {MAX_PEEKED_BYTES} bytes once decompressed"
-        ))
-        .into());
-    }
-    let message = blocking({
-        let entry = entry.clone();
-        move || entry.messages()
-    })
-    .await?
-    .into_iter()
-    .nth(id.batch_index as usize);
-    let message = message.ok_or_else(|| Error::corrupt(format!("{id} is not in its entry")))?;
-    let headers = [
-        ("x-pulsar-message-id", id.position.to_string()),
-        ("x-pulsar-publish-time", rfc3339(entry.publish_time())),
-        ("x-pulsar-property", ascii_json(&serde_json::json!(message.properties))),
-        ("x-content-type-options", "nosniff".to_owned()),
-    ];
-    Ok((headers, message.payload))
-}
-
-/// JSON that a header can carry, whatever text it holds.
-fn ascii_json(value: &serde_json::Value) -> String {
-    value.to_string().encode_utf16().fold(String::new(), |mut text, unit| {
-        match unit {
-            0x20..0x7f => text.push(unit as u8 as char),
-            _ => _ = write!(text, "\\u{unit:04x}"),
-        }
-        text
-    })
 }

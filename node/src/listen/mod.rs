@@ -1,8 +1,11 @@
 //! Accepts connections for every front end: it counts them, times their handshakes, and does TLS.
 
+mod backlog;
+mod metered;
 mod ports;
 mod stream;
 mod tls;
+mod version_1;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -18,8 +21,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_rustls::TlsAcceptor;
 
-pub use ports::{Credentials, Ports, describe, own_grpc_address};
+pub use metered::{Framing, metered};
+pub use ports::{Credentials, NODE_AGENT, Ports, describe, own_grpc_address};
 pub use stream::{Accepted, Socket};
+
+use crate::memory::{Account, Budget};
+use backlog::Backlog;
 
 const BACKLOG: u32 = 1024;
 /// After a failed accept, such as for lack of file descriptors.
@@ -29,20 +36,29 @@ const REFUSALS_AT_ONCE: usize = 64;
 const REFUSAL_TIME: Duration = Duration::from_secs(2);
 /// File descriptors that are left to the stores, the peers and the node's own connections.
 const RESERVED_FILES: usize = 512;
+/// Or the kernel would hold megabytes for each client that does not read, outside the budget.
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES: u32 = 128 << 10;
 const TLS_FIRST_BYTE: u8 = 0x16;
 
 /// Who is at the other end.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Remote {
     pub address: SocketAddr,
     /// The common name of its verified certificate.
     pub certified_role: Option<Arc<str>>,
     /// If set, this is the answer to whatever it asks.
     pub refusal: Option<Error>,
+    pub account: Account,
+    backlog: Backlog,
     is_welcome: Arc<AtomicBool>,
 }
 
 impl Remote {
+    pub fn of<B>(request: &hyper::Request<B>) -> &Self {
+        request.extensions().get().expect("every connection has one")
+    }
+
     /// Lets it stay beyond the time for a handshake. Call it once it has shown credentials.
     pub fn welcome(&self) {
         self.is_welcome.store(true, Ordering::Relaxed);
@@ -60,13 +76,20 @@ struct Admission {
     handshake: Duration,
     /// Credentials are needed here.
     is_guarded: bool,
+    budget: Arc<Budget>,
 }
 
 impl Admission {
-    fn new(limit: usize, name: &'static str, handshake: Duration, is_guarded: bool) -> Self {
+    fn new(
+        limit: usize,
+        name: &'static str,
+        handshake: Duration,
+        is_guarded: bool,
+        budget: Arc<Budget>,
+    ) -> Self {
         let (slots, refusals) =
             (Arc::new(Semaphore::new(limit)), Arc::new(Semaphore::new(REFUSALS_AT_ONCE)));
-        Self { limit, name, slots, refusals, handshake, is_guarded }
+        Self { limit, name, slots, refusals, handshake, is_guarded, budget }
     }
 
     fn admit(&self) -> Option<(OwnedSemaphorePermit, Option<Error>)> {
@@ -162,11 +185,11 @@ async fn accept(
         let Some((slot, refusal)) = admission.admit() else { continue };
         let deadline =
             Instant::now() + if refusal.is_some() { REFUSAL_TIME } else { admission.handshake };
-        let (remote, encryption, sender) = (
-            Remote { address, certified_role: None, refusal, is_welcome: Arc::default() },
-            encryption.clone(),
-            sender.clone(),
-        );
+        let account = admission.budget.open_account(address);
+        let (backlog, is_welcome) = (Backlog::new(&account), Arc::default());
+        let remote =
+            Remote { address, certified_role: None, refusal, account, backlog, is_welcome };
+        let (encryption, sender) = (encryption.clone(), sender.clone());
         tokio::spawn(async move {
             match timeout_at(deadline, shake_hands(socket, remote, encryption)).await {
                 Ok(Ok((socket, remote))) => {
@@ -189,6 +212,8 @@ async fn shake_hands(
     encryption: Encryption,
 ) -> io::Result<(Socket, Remote)> {
     socket.set_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES)?;
     let Some(tls) = encryption.tls else { return Ok((Box::new(socket), remote)) };
     let mut first = [0];
     socket.peek(&mut first).await?;

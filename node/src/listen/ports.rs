@@ -10,8 +10,12 @@ use tokio_rustls::TlsAcceptor;
 use super::tls::Tls;
 use super::{Admission, Encryption, Port, affordable_connections, open_files};
 use crate::auth::{Authenticator, MembershipProof};
+use crate::memory::{self, Budget, Memory};
 use crate::records::NodeInfo;
 use crate::settings::{Security, Settings, Topology};
+
+/// How a node names itself at another's client port.
+pub const NODE_AGENT: &str = "geminga-node";
 
 /// These have limits of their own, so that clients crowd out neither health checks nor other nodes.
 const MAX_PEER_CONNECTIONS: usize = 1024;
@@ -42,11 +46,12 @@ impl Credentials {
 
     pub fn peer_dialer(&self) -> Dialer {
         let bearer = self.proof.as_ref().map(MembershipProof::bearer).unwrap_or_default();
-        Dialer { tls: self.tls.as_ref().map(|tls| tls.to_peer.clone()), bearer }
+        Dialer { tls: self.tls.as_ref().map(|tls| tls.to_peer.clone()), bearer, agent: None }
     }
 
     pub fn grpc_dialer(&self) -> Dialer {
-        Dialer { tls: self.tls.as_ref().map(|tls| tls.to_grpc.clone()), ..Dialer::default() }
+        let tls = self.tls.as_ref().map(|tls| tls.to_grpc.clone());
+        Dialer { tls, agent: Some(NODE_AGENT), ..Dialer::default() }
     }
 
     /// Judges a call to the peer port by its `Authorization` header.
@@ -73,12 +78,22 @@ impl Ports {
         settings: &Settings,
         topology: &Topology,
         tls: Option<&Tls>,
+        memory: Memory,
+        budget: &Arc<Budget>,
     ) -> anyhow::Result<Self> {
         let (limits, has_plaintext) = (settings.limits, settings.security.has_plaintext());
-        let (connections, is_guarded) =
-            (affordable_connections(limits.connections), settings.security.authenticates());
-        let clients =
-            Admission::new(connections, "limits.max_connections", limits.handshake, is_guarded);
+        let admission = |limit, name| {
+            Admission::new(
+                limit,
+                name,
+                limits.handshake,
+                settings.security.authenticates(),
+                budget.clone(),
+            )
+        };
+        let (wanted, name) = (limits.connections, "limits.max_connections")
+            .min((memory.connections(), memory::SETTING));
+        let clients = admission(affordable_connections(wanted), name);
         let bind =
             |port, setting, admission: &Admission, tls: Option<&TlsAcceptor>, allows_plaintext| {
                 let encryption = Encryption { tls: tls.cloned(), allows_plaintext };
@@ -91,14 +106,17 @@ impl Ports {
             });
             plain.into_iter().chain(secure).collect::<anyhow::Result<_>>()
         };
-        let (web, peers) = (
-            Admission::new(
-                MAX_HTTP_CONNECTIONS.min(open_files() / 8),
-                "HTTP",
-                limits.handshake,
-                is_guarded,
-            ),
-            Admission::new(MAX_PEER_CONNECTIONS, "the peer port", limits.handshake, true),
+        let web = admission(
+            MAX_HTTP_CONNECTIONS.min(open_files() / 8).min(memory.connections() / 8),
+            "HTTP",
+        );
+        // Replication has bounds of its own, and no client must cause it to be shed.
+        let peers = Admission::new(
+            MAX_PEER_CONNECTIONS,
+            "the peer port",
+            limits.handshake,
+            true,
+            Budget::new(usize::MAX),
         );
         Ok(Self {
             grpc: bind(

@@ -30,6 +30,7 @@ pub struct Accepted {
     deadline: Option<Pin<Box<Sleep>>>,
     /// How much of the preface is still to come, if that is enough.
     unread_preface: Option<usize>,
+    has_backlog: bool,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -47,11 +48,20 @@ impl Accepted {
             remote,
             deadline: Some(Box::pin(sleep_until(deadline))),
             unread_preface,
+            has_backlog: false,
             _slot: slot,
         }
     }
 
-    fn check_deadline(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+    /// For a connection whose calls are [`metered`](super::metered()).
+    pub fn with_backlog(self) -> Self {
+        Self { has_backlog: true, ..self }
+    }
+
+    fn check_standing(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        if let Poll::Ready(error) = self.remote.account.poll_shed(cx) {
+            return Err(io::Error::other(error));
+        }
         self.deadline.take_if(|_| self.remote.is_welcome.load(Ordering::Relaxed));
         match self.deadline.as_mut().map(|deadline| deadline.poll_unpin(cx)) {
             Some(Poll::Ready(())) => Err(io::Error::new(
@@ -77,12 +87,15 @@ impl AsyncRead for Accepted {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.check_deadline(cx)?;
+        self.check_standing(cx)?;
         let before = buf.filled().len();
         ready!(Pin::new(&mut self.socket).poll_read(cx, buf))?;
+        let read = buf.filled().len() - before;
+        if self.has_backlog {
+            self.remote.backlog.on_read(read);
+        }
         if let Some(unread) = self.unread_preface {
-            self.unread_preface =
-                unread.checked_sub(buf.filled().len() - before).filter(|&it| it > 0);
+            self.unread_preface = unread.checked_sub(read).filter(|&it| it > 0);
             if self.unread_preface.is_none() {
                 self.remote.welcome();
             }
@@ -105,7 +118,7 @@ impl AsyncWrite for Accepted {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.check_deadline(cx)?;
+        self.check_standing(cx)?;
         Pin::new(&mut self.socket).poll_write_vectored(cx, bufs)
     }
 

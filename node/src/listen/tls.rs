@@ -13,6 +13,7 @@ use rustls::{ClientConfig, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tonic::transport::{ClientTlsConfig, Identity};
 
+use super::version_1::AlsoVersion1;
 use crate::auth::read_file;
 use crate::settings::Security;
 
@@ -45,6 +46,8 @@ impl Tls {
                 "cluster.ca_file and tls.client_ca_file share an authority, so any client could pose as a node",
             ));
         }
+        let clients: Arc<dyn ClientCertVerifier> =
+            Arc::new(AlsoVersion1::new(verifier(clients.clone(), false)?, clients));
         let acceptor = |verifier, protocols: &[&[u8]]| {
             let config = ServerConfig::builder_with_provider(default_provider().into())
                 .with_safe_default_protocol_versions()
@@ -63,8 +66,8 @@ impl Tls {
         let to_grpc = ClientTlsConfig::new().trust_anchors(roots.roots.clone());
         let dialling = ClientConfig::builder_with_provider(default_provider().into());
         Ok(Some(Self {
-            pulsar_and_http: acceptor(verifier(clients.clone(), false)?, &[])?,
-            grpc: acceptor(verifier(clients, false)?, &[b"h2"])?,
+            pulsar_and_http: acceptor(clients.clone(), &[])?,
+            grpc: acceptor(clients, &[b"h2"])?,
             peer: acceptor(verifier(members, true)?, &[b"h2"])?,
             to_pulsar: Arc::new(
                 dialling

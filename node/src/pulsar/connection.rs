@@ -6,23 +6,25 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use futures::FutureExt;
 use geminga_proto::entry::METADATA_ALLOWANCE;
 use geminga_proto::pulsar::{self, Command, Frame, Nothing};
 use geminga_proto::{Error, Result};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncRead;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::handshake::TOKEN_METHOD;
+use super::input::Input;
 use super::outbox::Outbox;
 use super::{consumer, lookup, producer, translate};
 use crate::auth::{Caller, RENEWAL_TIME};
 use crate::broker::Broker;
 use crate::listen::Accepted;
+use crate::memory::{Account, Charge};
 
 const PROTOCOL_VERSION: i32 = 21;
 
@@ -31,11 +33,14 @@ const RENEWAL_CHALLENGE: &[u8] = b"PulsarAuthRefresh";
 /// A silent client is pinged after this long, and dropped after as long again.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 /// The commands that may wait for their tasks. Reading pauses beyond it.
-const QUEUED_BYTES: usize = 8 << 20;
-const COMMAND_OVERHEAD: usize = 1024;
+const QUEUED_BYTES: usize = 1 << 20;
+const COMMAND_OVERHEAD: usize = 256;
+/// How much larger a command may be once it is decoded.
+const DECODED_FACTOR: usize = 16;
+/// A producer's or consumer's task, and its place in the segment.
+const ATTACHMENT_BYTES: usize = 8 << 10;
 /// Large acks and schemas must fit, however small messages are limited to be.
 const MIN_FRAME_LIMIT: usize = 5 << 20;
-pub const READ_BYTES: usize = 64 << 10;
 
 /// What a connection's tasks share.
 pub struct Client {
@@ -43,6 +48,7 @@ pub struct Client {
     /// Without its expiry, which ends the whole connection unless the token is renewed.
     pub caller: Caller,
     pub outbox: Outbox,
+    pub account: Account,
     pub peer: SocketAddr,
     pub version: String,
     protocol: i32,
@@ -75,22 +81,23 @@ impl Client {
 }
 
 /// A frame, holding its share of the connection's queue.
-pub type Queued = (Frame, OwnedSemaphorePermit);
+pub type Queued = (Frame, (OwnedSemaphorePermit, Charge));
 pub type Inbox = mpsc::UnboundedReceiver<Queued>;
 type Inboxes = HashMap<u64, mpsc::UnboundedSender<Queued>>;
 
 pub async fn serve(
     socket: Accepted,
-    input: BytesMut,
+    input: Input,
     connect: pulsar::Connect,
     caller: Caller,
     broker: Arc<Broker>,
 ) -> Result<()> {
     let (peer, may_renew) =
         (socket.remote.address, connect.features.is_some_and(|it| it.auth_refresh()));
+    let account = socket.remote.account.clone();
     let (reader, writer) = tokio::io::split(socket);
     let (renewals, renewed) = mpsc::channel(1);
-    let (outbox, write) = Outbox::new(writer);
+    let (outbox, write) = Outbox::new(writer, account.clone());
     let protocol = connect.protocol_version().min(PROTOCOL_VERSION);
     let connected = pulsar::Connected {
         server_version: format!("Geminga {}", env!("CARGO_PKG_VERSION")),
@@ -104,6 +111,7 @@ pub async fn serve(
             broker,
             caller: Caller { expires_at: None, ..caller.clone() },
             outbox,
+            account,
             peer,
             version: connect.client_version,
             protocol,
@@ -120,6 +128,7 @@ pub async fn serve(
         ended = connection.read(reader, input) => ended,
         ended = write => ended.map_err(broken),
         error = until_expiry(&client, caller, renewed, may_renew) => Err(error),
+        error = std::future::poll_fn(|cx| client.account.poll_shed(cx)) => Err(error),
     }
 }
 
@@ -160,23 +169,6 @@ pub fn broken(error: std::io::Error) -> Error {
     Error::unavailable(error.to_string())
 }
 
-/// `None` at the end of the stream. Cancel-safe. The buffer grows only as bytes really arrive.
-pub async fn read_frame(
-    socket: &mut (impl AsyncRead + Unpin),
-    input: &mut BytesMut,
-    limit: usize,
-) -> Result<Option<Frame>> {
-    loop {
-        if let Some(frame) = Frame::decode(input, limit)? {
-            return Ok(Some(frame));
-        }
-        input.reserve(READ_BYTES);
-        if socket.read_buf(input).await.map_err(broken)? == 0 {
-            return Ok(None);
-        }
-    }
-}
-
 struct Connection {
     client: Arc<Client>,
     producers: Inboxes,
@@ -188,18 +180,13 @@ struct Connection {
 }
 
 impl Connection {
-    async fn read(
-        &mut self,
-        mut socket: impl AsyncRead + Unpin,
-        mut input: BytesMut,
-    ) -> Result<()> {
+    async fn read(&mut self, mut socket: impl AsyncRead + Unpin, mut input: Input) -> Result<()> {
         let limit =
             self.client.broker.settings.max_message_size.max(MIN_FRAME_LIMIT) + METADATA_ALLOWANCE;
         let outbox = self.client.outbox.clone();
         let mut is_pinged = false;
         loop {
-            let frame = match timeout(KEEP_ALIVE, read_frame(&mut socket, &mut input, limit)).await
-            {
+            let frame = match timeout(KEEP_ALIVE, input.next_frame(&mut socket, limit)).await {
                 Ok(frame) => frame?,
                 Err(_) if is_pinged => {
                     return Err(Error::unavailable("the client has fallen silent"));
@@ -213,7 +200,9 @@ impl Connection {
             let Some(frame) = frame else { return Ok(()) };
             is_pinged = false;
 
-            let size = COMMAND_OVERHEAD + frame.command.encoded_len() + frame.entry.len();
+            let size =
+                COMMAND_OVERHEAD + DECODED_FACTOR * frame.command.encoded_len() + frame.entry.len();
+            let charge = self.client.account.charge(size);
             let mut room =
                 pin!(self.room.clone().acquire_many_owned(size.min(QUEUED_BYTES) as u32));
             let room = loop {
@@ -223,7 +212,7 @@ impl Connection {
                     Err(_) => outbox.send(Command::Pong(Nothing {})).await,
                 }
             };
-            self.route((frame, room));
+            self.route((frame, (room, charge)));
         }
     }
 
@@ -247,6 +236,7 @@ impl Connection {
         let Some((frame, room)) = undelivered else { return };
 
         let client = self.client.clone();
+        let attachment = || self.client.account.charge_standing(ATTACHMENT_BYTES + room.1.bytes());
         let open = |inboxes: &mut Inboxes, id| {
             let (sender, inbox) = mpsc::unbounded_channel();
             inboxes.insert(id, sender);
@@ -255,11 +245,13 @@ impl Connection {
         match frame.command {
             Command::Producer(request) => {
                 let inbox = open(&mut self.producers, request.producer_id);
-                self.tasks.spawn(producer::serve(client, request, inbox));
+                let charge = attachment();
+                self.tasks.spawn(producer::serve(client, request, inbox).map(|()| drop(charge)));
             }
             Command::Subscribe(request) => {
                 let inbox = open(&mut self.consumers, request.consumer_id);
-                self.tasks.spawn(consumer::serve(client, request, inbox));
+                let charge = attachment();
+                self.tasks.spawn(consumer::serve(client, request, inbox).map(|()| drop(charge)));
             }
             Command::AuthResponse(renewal) => {
                 _ = self

@@ -361,6 +361,7 @@ fn options(client: &Client, request: &pulsar::Subscribe) -> Result<ConsumerOptio
         read_compacted: request.read_compacted(),
         attachment: Attachment { instance: rand::random(), attempt: 0 },
         resume: None,
+        account: client.account.clone(),
         client: ClientInfo::new(
             request.consumer_id,
             Some(client.peer),

@@ -12,7 +12,8 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::connection::{self, READ_BYTES, broken, read_frame};
+use super::connection::{self, broken};
+use super::input::{Input, READ_BYTES};
 use super::translate;
 use crate::auth::Caller;
 use crate::broker::Broker;
@@ -26,10 +27,10 @@ pub async fn serve(
     broker: Arc<Broker>,
     to_owners: Option<TlsConnector>,
 ) -> Result<()> {
-    let mut input = BytesMut::new();
+    let mut input = Input::new(&socket.remote.account);
     let first = timeout(
         broker.settings.limits.handshake,
-        read_frame(&mut socket, &mut input, MAX_HANDSHAKE_BYTES),
+        input.next_frame(&mut socket, MAX_HANDSHAKE_BYTES),
     )
     .await;
     let connect = match first
@@ -49,7 +50,9 @@ pub async fn serve(
         return connection::serve(socket, input, connect, caller, broker).await;
     }
     match dial_member(&broker, target, to_owners).await {
-        Ok(owner) => relay(socket, owner, input, passed_on(connect, &caller, &broker)).await,
+        Ok(owner) => {
+            relay(socket, owner, input.into_rest(), passed_on(connect, &caller, &broker)).await
+        }
         Err(error) => refuse(socket, error).await,
     }
 }
@@ -124,11 +127,12 @@ async fn relay(
     bytes.unsplit(rest);
     owner.write_all(&bytes).await.map_err(broken)?;
     owner.flush().await.map_err(broken)?;
+    let _buffers = client.remote.account.charge(2 * READ_BYTES.end);
     let ((from_client, mut to_client), (from_owner, mut to_owner)) =
         (tokio::io::split(client), tokio::io::split(owner));
     let (mut from_client, mut from_owner) = (
-        BufReader::with_capacity(READ_BYTES, from_client),
-        BufReader::with_capacity(READ_BYTES, from_owner),
+        BufReader::with_capacity(READ_BYTES.end, from_client),
+        BufReader::with_capacity(READ_BYTES.end, from_owner),
     );
     // The protocol has no use for a connection that is half closed.
     let copied = tokio::select! {

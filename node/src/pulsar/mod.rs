@@ -3,6 +3,7 @@
 mod connection;
 mod consumer;
 mod handshake;
+mod input;
 mod lookup;
 mod outbox;
 mod producer;

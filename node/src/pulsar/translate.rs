@@ -31,7 +31,7 @@ pub fn code(error: &Error) -> Code {
         ErrorKind::InvalidArgument
         | ErrorKind::MessageTooLarge
         | ErrorKind::Unsupported
-        | ErrorKind::Migrated => Code::NotAllowed,
+        | ErrorKind::TopicMigrated => Code::NotAllowed,
         _ => Code::Unknown,
     }
 }
@@ -39,7 +39,7 @@ pub fn code(error: &Error) -> Code {
 pub fn producer_code(error: &Error) -> Code {
     match error.kind() {
         // The one code that stops a live producer in every client.
-        ErrorKind::Migrated => Code::TopicTerminated,
+        ErrorKind::TopicMigrated => Code::TopicTerminated,
         _ => code(error),
     }
 }

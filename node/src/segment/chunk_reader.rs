@@ -92,7 +92,7 @@ impl Unfolding {
                 (delivery.position, delivery.data) = reader.read(offset).await?;
                 delivery.offset = offset;
             }
-            Ok((Event::Entries(vec![delivery]), None))
+            Ok(Event::Entries(vec![delivery]).into())
         }
         .boxed()
     }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use geminga_proto::entry::MAX_BATCH_MESSAGES;
-use geminga_proto::transport::FRAME_TARGET_BYTES;
+use geminga_proto::transport::CLIENT_FRAME_TARGET_BYTES;
 use geminga_proto::unacked::Unacked;
 use geminga_proto::v1::{Progress, SubscriptionType};
 use geminga_proto::{Error, Position, Result, check_label};
@@ -18,6 +18,7 @@ use super::chunk_reader::{ChunkOf, ChunkReader, Unfolding};
 use super::dispatcher::{Allowance, Token};
 use super::handle::attached_in_time;
 use super::{Attachment, ClientInfo, SegmentHandle, Target};
+use crate::memory::{Account, Charge};
 use crate::records::Links;
 
 const MAX_STICKY_RANGES: usize = 1024;
@@ -35,11 +36,14 @@ pub struct ConsumerOptions {
     pub attachment: Attachment,
     pub resume: Option<Progress>,
     pub client: ClientInfo,
+    /// Of its connection.
+    pub account: Account,
 }
 
 impl ConsumerOptions {
     fn check(&self) -> Result<()> {
         check_label("subscription name", &self.subscription)?;
+        self.client.check()?;
         if !self.name.is_empty() {
             check_label("consumer name", &self.name)?;
         }
@@ -78,8 +82,19 @@ pub struct Delivery {
     pub chunk_of: Option<ChunkOf>,
 }
 
-/// With a reader if the last entry has early chunks.
-pub(super) type Fetched = (Event, Option<ChunkReader>);
+pub(super) struct Fetched {
+    pub event: Event,
+    /// If the last entry has early chunks.
+    pub reader: Option<ChunkReader>,
+    /// For as long as the front end is too busy to take it.
+    pub _charge: Option<Charge>,
+}
+
+impl From<Event> for Fetched {
+    fn from(event: Event) -> Self {
+        Self { event, reader: None, _charge: None }
+    }
+}
 
 pub enum Event {
     Entries(Vec<Delivery>),
@@ -206,7 +221,7 @@ impl Consumer {
                 fetched = fetched => fetched,
             };
             self.fetch = None;
-            let (mut event, reader) = fetched?;
+            let Fetched { mut event, reader, .. } = fetched?;
             self.unfolding.take_if(|unfolding| !unfolding.advance());
             if let Event::Entries(deliveries) = &mut event {
                 if let Some(reader) = reader {
@@ -226,7 +241,7 @@ impl Consumer {
     fn fetch_more(&self) -> BoxFuture<'static, Result<Fetched>> {
         let (name, token) = (self.subscription.clone(), self.token);
         let limit = Allowance {
-            bytes: self.allowance.bytes.min(FRAME_TARGET_BYTES as i64),
+            bytes: self.allowance.bytes.min(CLIENT_FRAME_TARGET_BYTES as i64),
             ..self.allowance
         };
         self.segment.ask(move |segment, reply| segment.fetch(&name, token, limit, reply)).boxed()

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use geminga_proto::transport::FRAME_TARGET_BYTES;
 use geminga_proto::unacked::Unacked;
 use geminga_proto::{Error, Result, unix_millis};
 use geminga_storage::LogView;
@@ -71,6 +72,10 @@ impl Source for InMemory<'_> {
 }
 
 impl Session {
+    fn drop_window(&mut self) {
+        (self.window, self.window_room) = Default::default();
+    }
+
     /// Ends the attachment of every consumer that is waiting for entries.
     fn fail_fetches(&mut self, error: &Error) {
         for (&token, consumer) in &mut self.consumers {
@@ -106,6 +111,16 @@ impl Segment {
             let first = self.data.log.view().end() - entries.len() as u64;
             self.broker.cache.insert(self.number, first, entries);
             self.dispatch_all();
+        }
+    }
+
+    /// So that stalled consumers do not keep the room for reading ahead from all others.
+    pub(super) fn give_up_windows_if_scarce(&mut self) {
+        if self.broker.read_ahead_bytes.available_permits() < 2 * FRAME_TARGET_BYTES {
+            self.subscriptions
+                .values_mut()
+                .filter_map(|it| it.session.as_mut())
+                .for_each(Session::drop_window);
         }
     }
 
@@ -159,8 +174,12 @@ impl Segment {
             for delivery in &mut deliveries {
                 delivery.redelivery_count =
                     redeliveries.get(&delivery.offset).copied().unwrap_or(0);
+                // Or a consumer that stalls would keep all of a read, and be charged for a slice.
+                if !session.window.is_empty() {
+                    delivery.data = Bytes::copy_from_slice(&delivery.data);
+                }
             }
-            self.traffic.count_out(&deliveries);
+            self.traffic.count_out(&self.broker.totals, &deliveries);
             traffic.count(&deliveries);
             let Some(consumer) = session.consumers.get_mut(&token) else { continue };
             consumer.unfolding =
@@ -171,21 +190,22 @@ impl Segment {
                 log: log.clone(),
                 compacted: compacted.cloned(),
             });
-            consumer.fetch.take().map(|reply| reply.send(Ok((Event::Entries(deliveries), reader))));
+            let bytes = deliveries.iter().map(|it| size_of_val(it) + it.data.len()).sum();
+            let _charge = Some(consumer.options.account.charge(bytes));
+            let fetched = Fetched { event: Event::Entries(deliveries), reader, _charge };
+            consumer.fetch.take().map(|reply| reply.send(Ok(fetched)));
         }
         self.next_due = self.next_due.into_iter().chain(session.dispatcher.next_due()).min();
         let is_idle = is_read && session.dispatcher.waiting() == 0;
-        if is_idle {
-            session.window = Window::default();
+        if is_idle || session.window_room.is_none() {
+            session.drop_window();
         }
         if self.record.is_sealed && if is_durable { cursor.floor() >= log.end() } else { is_idle } {
             for (&token, consumer) in
                 session.consumers.iter_mut().filter(|(_, it)| !it.knows_end && it.fetch.is_some())
             {
-                consumer.knows_end = consumer
-                    .fetch
-                    .take()
-                    .is_some_and(|reply| reply.send(Ok((end(), None))).is_ok());
+                consumer.knows_end =
+                    consumer.fetch.take().is_some_and(|reply| reply.send(Ok(end().into())).is_ok());
                 session
                     .dispatcher
                     .member(token)
@@ -224,7 +244,13 @@ impl Segment {
         match window {
             // The consumers may have been replaced by others since the read began.
             _ if session.read_compacted != is_compacted => {}
-            Ok(window) => session.window = window,
+            Ok(window) => {
+                session.drop_window();
+                let bytes: usize = window.iter().map(|it| size_of_val(it) + it.1.len()).sum();
+                session.window_room =
+                    self.broker.read_ahead_bytes.clone().try_acquire_many_owned(bytes as u32).ok();
+                session.window = window;
+            }
             // An entry that has been acked since may well have been deleted too, and compaction
             // may have replaced what was being read.
             Err(_)

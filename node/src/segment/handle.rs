@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use geminga_proto::entry::METADATA_ALLOWANCE;
 use geminga_proto::{Error, Result};
 use tokio::sync::{SetOnce, mpsc, oneshot};
 use tracing::Instrument;
@@ -17,6 +18,7 @@ use crate::broker::{Broker, SegmentKey};
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(15);
 
 const MAX_VERSION_CHARS: usize = 100;
+const MAX_PROPERTIES: usize = 1000;
 
 pub type Reply<T> = oneshot::Sender<Result<T>>;
 
@@ -54,6 +56,16 @@ impl ClientInfo {
             metadata,
             is_legacy: false,
         }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let size: usize = self.metadata.iter().map(|(name, value)| name.len() + value.len()).sum();
+        if self.metadata.len() > MAX_PROPERTIES || size > METADATA_ALLOWANCE {
+            return Err(Error::invalid(format!(
+                "a producer or consumer may have at most {MAX_PROPERTIES} properties, of {METADATA_ALLOWANCE} bytes in all"
+            )));
+        }
+        Ok(())
     }
 
     pub fn legacy(self) -> Self {

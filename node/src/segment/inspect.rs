@@ -17,7 +17,7 @@ use super::cursor::Cursor;
 use super::delivery::read_window;
 use super::dispatcher::Token;
 use super::measure::trimmed_meanwhile;
-use super::search::{Ruler, nth_unacked};
+use super::search::{Ruler, nth_stored, nth_unacked};
 use super::subscription::{Session, Subscription, no_such_subscription, type_name};
 use super::{Consumer, LATENCY_BUCKETS, Segment, SegmentHandle, chunk_reader, envelope};
 
@@ -104,15 +104,33 @@ impl SegmentHandle {
         Ok(Some((MessageId::new(self.key.id, position, index, size), entry.is_batch())))
     }
 
-    /// The backlog's message at `position`, from 1, and the entry that holds it.
-    pub async fn peek(&self, name: &str, position: u64) -> Result<(MessageId, Bytes)> {
-        let earlier =
+    /// The message at `position`, from 1, and the entry that holds it: of a subscription's backlog
+    /// or, with no name, of the log.
+    pub async fn peek(
+        &self,
+        name: &str,
+        position: u64,
+        from_latest: bool,
+    ) -> Result<(MessageId, Bytes)> {
+        let skipped =
             position.checked_sub(1).ok_or_else(|| Error::invalid("positions start at 1"))?;
-        let (log, early, cursor, _) = self.cursor_of(name).await?;
-        let found = nth_unacked(&log, &cursor, &early, earlier).await.map_err(trimmed_meanwhile)?;
-        let found = found.and_then(|found| Some((log.position(found.offset)?, found)));
+        let (log, found, place) = if name.is_empty() {
+            let log =
+                self.query(|it| it.require_storage().map(|()| it.data.log.view().clone())).await?;
+            let found = nth_stored(&log, skipped, from_latest).await;
+            (log, found, "topic")
+        } else if from_latest {
+            return Err(Error::invalid("a backlog is counted from its oldest message"));
+        } else {
+            let (log, early, cursor, _) = self.cursor_of(name).await?;
+            let found = nth_unacked(&log, &cursor, &early, skipped).await;
+            (log, found, "backlog")
+        };
+        let found = found
+            .map_err(trimmed_meanwhile)?
+            .and_then(|found| Some((log.position(found.offset)?, found)));
         let (at, found) = found.ok_or_else(|| {
-            Error::not_found(format!("the backlog has fewer than {position} messages"))
+            Error::not_found(format!("the {place} has fewer than {position} messages"))
         })?;
         let entry = match &found.links {
             Some(links) => chunk_reader::join(&log, found.offset, links, found.entry).await?,

@@ -1,4 +1,7 @@
 //! A loaded segment. One task owns it and runs every operation in turn, so none needs a lock.
+//!
+//! This and `broker` are one layer, the core: the broker loads segments, and they use its catalog
+//! and its cache. The front ends depend on the core, and never the other way.
 
 mod access;
 mod acks;
@@ -49,7 +52,7 @@ pub use inspect::Report;
 pub use policy::has_work;
 pub use producer::{Producer, ProducerOptions, Published, Receipt, Resume};
 pub use search::Target;
-pub use traffic::LATENCY_BUCKETS;
+pub use traffic::{LATENCY_BUCKETS, Totals};
 
 use crate::broker::{Broker, SegmentKey};
 use crate::records;
@@ -213,6 +216,7 @@ impl Segment {
             self.traffic.tick();
             self.tidy_chunks();
             self.subscriptions.values_mut().for_each(|subscription| subscription.traffic.tick());
+            self.give_up_windows_if_scarce();
             if self.is_in_use() {
                 self.active_at = unix_millis();
             }

@@ -99,6 +99,7 @@ impl SegmentHandle {
         on_queued: impl Future<Output = ()>,
     ) -> Result<(Producer, Attached)> {
         check_label("producer name", &options.name)?;
+        options.client.check()?;
         let _slot = self.broker.producer_slots.clone().try_acquire_owned().map_err(|_| {
             let limit = self.broker.settings.limits.producers;
             Error::busy(format!(
@@ -150,7 +151,12 @@ impl Producer {
         &mut self,
         entries: Vec<Bytes>,
     ) -> impl Future<Output = Result<Published>> + use<> {
-        let mut accepted = Vec::with_capacity(entries.len());
+        let weight: usize = entries.iter().map(|entry| ENTRY_OVERHEAD + entry.len()).sum();
+        let budget = self.segment.broker.unconfirmed_bytes.clone();
+        let permit = budget.acquire_many_owned(weight.min(UNCONFIRMED_BYTES) as u32).await.ok();
+
+        let mut accepted =
+            Vec::with_capacity(entries.len().min(UNCONFIRMED_BYTES / ENTRY_OVERHEAD));
         let mut entries = entries.into_iter();
         while let Some(bytes) = entries.next().filter(|_| self.refusal.is_none()) {
             match self.check(bytes) {
@@ -158,9 +164,7 @@ impl Producer {
                 Err(error) => self.refusal = Some(error),
             }
         }
-        let weight: usize = accepted.iter().map(|entry| ENTRY_OVERHEAD + entry.bytes().len()).sum();
-        let budget = self.segment.broker.unconfirmed_bytes.clone();
-        let permit = budget.acquire_many_owned(weight.min(UNCONFIRMED_BYTES) as u32).await.ok();
+
         let publish = Publish {
             name: self.name.clone(),
             token: self.token,
@@ -174,7 +178,7 @@ impl Producer {
 
     fn check(&self, bytes: Bytes) -> Result<Entry> {
         let limit = self.segment.broker.settings.max_message_size;
-        let entry = Entry::parse(bytes)?;
+        let entry = Entry::parse(bytes)?.without_properties();
         if entry.payload_size() > limit {
             return Err(entry::too_large(entry.payload_size(), limit));
         }

@@ -60,9 +60,11 @@ impl Segment {
                 position: offset.and_then(|offset| log.position(offset)),
             });
             _ = reply.send(Ok(Published { receipts: receipts.collect(), refusal }));
-            segment
-                .traffic
-                .count_write(extent.entries - segment.marks.covered.entries, started.elapsed());
+            segment.traffic.count_write(
+                &segment.broker.totals,
+                extent.entries - segment.marks.covered.entries,
+                started.elapsed(),
+            );
             if let Some((mark, publish_time)) = appended.last {
                 segment.marks.set(name, mark);
                 segment.last_publish.set(publish_time);
@@ -133,7 +135,11 @@ impl Segment {
         let (before, saved) =
             (std::mem::replace(&mut self.marks.covered, extent), self.marks.saved);
         self.chunks.confirm(extent.entries);
-        self.traffic.count_in(extent.messages - before.messages, extent.bytes - before.bytes);
+        self.traffic.count_in(
+            &self.broker.totals,
+            extent.messages - before.messages,
+            extent.bytes - before.bytes,
+        );
         if extent.entries - saved.entries >= REPLAY_ENTRIES
             || extent.bytes - saved.bytes >= REPLAY_BYTES
         {

@@ -232,6 +232,22 @@ pub struct Found {
     pub batch_size: u32,
 }
 
+/// The message that has `skipped` others before it or, with `from_latest`, after it.
+pub async fn nth_stored(log: &LogView, skipped: u64, from_latest: bool) -> Result<Option<Found>> {
+    let ruler = Ruler::new(log);
+    let (start, end) =
+        tokio::try_join!(ruler.extent_before(log.start()), ruler.extent_before(log.end()))?;
+    if skipped >= end.messages - start.messages {
+        return Ok(None);
+    }
+    let index = if from_latest { end.messages - 1 - skipped } else { start.messages + skipped };
+    let reaches = |it: Envelope, _| Ok(it.first_index + u64::from(it.message_count) > index);
+    let offset = first_where(log, log.start(), reaches).await?;
+    let (Envelope { first_index, message_count: batch_size, links, .. }, entry) =
+        envelope::unwrap(&log.read_one(offset).await?)?;
+    Ok(Some(Found { offset, entry, links, batch_index: (index - first_index) as u32, batch_size }))
+}
+
 /// The unacked message that has `earlier` unacked ones before it.
 pub async fn nth_unacked(
     log: &LogView,

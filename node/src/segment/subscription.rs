@@ -8,7 +8,7 @@ use std::time::Duration;
 use geminga_proto::v1::{Progress, SubscriptionType};
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, ErrorKind, Result, check_label, unix_millis};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::Instant;
 
 use super::consumer::{Fetched, Status};
@@ -22,6 +22,7 @@ use crate::records;
 
 /// A seek disconnects a reader, which then expects to find its cursor where it put it.
 const READER_LINGER: Duration = Duration::from_secs(60);
+const MAX_SUBSCRIPTIONS: usize = 100_000;
 
 pub struct Subscription {
     /// Tells it from an earlier namesake, for work that finishes later.
@@ -52,6 +53,8 @@ pub struct Session {
     pub consumers: HashMap<Token, AttachedConsumer>,
     pub read_compacted: bool,
     pub window: Window,
+    /// Without it, the window serves only those who are waiting when it is read.
+    pub window_room: Option<OwnedSemaphorePermit>,
     pub is_reading: bool,
     /// It waits for no earlier segment.
     pub is_released: bool,
@@ -215,6 +218,9 @@ impl SegmentHandle {
             }
             let is_new = !segment.subscriptions.contains_key(&name);
             if is_new {
+                if let Err(error) = segment.check_room_for_subscription() {
+                    return drop(reply.send(Err(error)));
+                }
                 segment.add_subscription(name.clone(), true, segment.cursor_at(start));
             }
             segment.when_created(&name, move |_| _ = reply.send(Ok(is_new)));
@@ -259,6 +265,9 @@ impl Segment {
             return Err(Error::unavailable("the consumer has heard from a later owner"));
         }
         if !self.subscriptions.contains_key(&name) {
+            if is_durable {
+                self.check_room_for_subscription()?;
+            }
             let cursor = match resume {
                 Some(_) if is_durable => return Err(no_such_subscription(&name)),
                 Some(resume) if options.kind == SubscriptionType::Exclusive => {
@@ -300,6 +309,7 @@ impl Segment {
             consumers: HashMap::new(),
             read_compacted: options.read_compacted,
             window: Window::default(),
+            window_room: None,
             is_reading: false,
             is_released: false,
         });
@@ -333,6 +343,15 @@ impl Segment {
             self.subscriptions.remove(name);
         }
         self.dispatch(name);
+    }
+
+    fn check_room_for_subscription(&self) -> Result<()> {
+        if self.subscriptions.len() >= MAX_SUBSCRIPTIONS {
+            return Err(Error::busy(format!(
+                "a topic may have at most {MAX_SUBSCRIPTIONS} subscriptions"
+            )));
+        }
+        self.broker.catalog.check_room()
     }
 
     /// The cursor exists at once, so that retention respects it while its key is being written.

@@ -1,5 +1,6 @@
-//! How much a segment has taken in and sent out since it was loaded.
+//! How much a segment has taken in and sent out since it was loaded, and all of them together.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::Delivery;
@@ -70,6 +71,34 @@ impl Outflow {
     }
 }
 
+/// Over all segments, since the node started.
+pub struct Totals {
+    pub messages_in: AtomicU64,
+    pub bytes_in: AtomicU64,
+    pub messages_out: AtomicU64,
+    pub bytes_out: AtomicU64,
+    /// Looked up once, as it is used for every write.
+    publish_seconds: metrics::Histogram,
+}
+
+impl Totals {
+    pub fn new() -> Self {
+        let [messages_in, bytes_in, messages_out, bytes_out] = Default::default();
+        let publish_seconds = metrics::histogram!("geminga_publish_seconds");
+        Self { messages_in, bytes_in, messages_out, bytes_out, publish_seconds }
+    }
+
+    pub fn record_metrics(&self) {
+        for (name, total) in [
+            ("geminga_messages_in_total", &self.messages_in),
+            ("geminga_bytes_in_total", &self.bytes_in),
+            ("geminga_messages_out_total", &self.messages_out),
+        ] {
+            metrics::counter!(name).absolute(total.load(Ordering::Relaxed));
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Traffic {
     pub messages_in: Meter,
@@ -79,21 +108,23 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn count_in(&mut self, messages: u64, bytes: u64) {
+    pub fn count_in(&mut self, totals: &Totals, messages: u64, bytes: u64) {
         self.messages_in.total += messages;
         self.bytes_in.total += bytes;
-        metrics::counter!("geminga_messages_in_total").increment(messages);
-        metrics::counter!("geminga_bytes_in_total").increment(bytes);
+        totals.messages_in.fetch_add(messages, Ordering::Relaxed);
+        totals.bytes_in.fetch_add(bytes, Ordering::Relaxed);
     }
 
-    pub fn count_write(&mut self, entries: u64, took: Duration) {
+    pub fn count_write(&mut self, totals: &Totals, entries: u64, took: Duration) {
         self.writes[LATENCY_BUCKETS.partition_point(|&(_, most)| most < took.as_micros())].total +=
             entries;
-        metrics::histogram!("geminga_publish_seconds").record(took);
+        totals.publish_seconds.record(took);
     }
 
-    pub fn count_out(&mut self, deliveries: &[Delivery]) {
-        metrics::counter!("geminga_messages_out_total").increment(self.out.count(deliveries));
+    pub fn count_out(&mut self, totals: &Totals, deliveries: &[Delivery]) {
+        let before = self.out.bytes.total;
+        totals.messages_out.fetch_add(self.out.count(deliveries), Ordering::Relaxed);
+        totals.bytes_out.fetch_add(self.out.bytes.total - before, Ordering::Relaxed);
     }
 
     pub fn writes_per_minute(&self) -> [f64; LATENCY_BUCKETS.len()] {

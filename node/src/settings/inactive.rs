@@ -6,7 +6,7 @@ use geminga_proto::v1::Policies;
 use geminga_proto::v1::policies::inactive_topics;
 use geminga_proto::{Error, Result};
 
-use super::ALIASES;
+use super::keys::ALIASES;
 
 /// What, beyond having no client, makes a topic inactive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

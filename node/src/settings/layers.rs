@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use geminga_proto::{Error, Result};
 
-use super::{ALIASES, KEYS, Settings};
+use super::Settings;
+use super::keys::{ALIASES, KEYS};
 
 const ENV_PREFIX: &str = "GEMINGA_";
 /// Client commands read these, and they may well be set where a node runs.

@@ -23,6 +23,7 @@ pub struct Security {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    pub memory_bytes: Option<usize>,
     pub connections: usize,
     pub producers: usize,
     pub consumers: usize,
@@ -32,6 +33,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
+            memory_bytes: None,
             connections: 20_000,
             producers: 100_000,
             consumers: 100_000,

@@ -8,7 +8,7 @@ use prost::Message as _;
 
 use super::{Compression, Message, frame};
 use crate::pulsar::{KeyValue, MessageMetadata, SingleMessageMetadata};
-use crate::{Error, Result};
+use crate::{Error, Result, bounded};
 
 /// Who packs an entry, and when.
 #[derive(Clone, Copy, Debug)]
@@ -150,8 +150,9 @@ pub(super) fn unpack(metadata: &MessageMetadata, payload: Bytes) -> Result<Vec<M
     (0..count as u64)
         .map(|index| {
             let size = rest.try_get_u32().map_err(|_| cut_short())?;
-            let description = SingleMessageMetadata::decode(take(&mut rest, size as usize)?)
-                .map_err(|error| Error::corrupt(format!("a batch is invalid: {error}")))?;
+            let description: SingleMessageMetadata =
+                bounded::decode(&take(&mut rest, size as usize)?[..])
+                    .map_err(|error| error.context("a batch is invalid"))?;
             let payload = take(&mut rest, description.payload_size as usize)?;
             assemble(metadata, description, index, payload)
         })

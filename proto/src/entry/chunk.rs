@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind, Result};
 /// The largest message, which is what the wire's size field holds.
 pub const MAX_WHOLE_MESSAGE_BYTES: usize = i32::MAX as usize;
 /// The most chunks that one message may have.
-pub const MAX_CHUNKS: u32 = 1 << 16;
+const MAX_CHUNKS: u32 = 1 << 16;
 
 /// One part of a message that its producer cut up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -22,6 +22,7 @@ pub enum Compression {
 }
 
 impl Compression {
+    #[doc(hidden)]
     pub const ALL: [Self; 5] = [Self::None, Self::Lz4, Self::Zlib, Self::Zstd, Self::Snappy];
 
     pub fn name(self) -> &'static str {

@@ -50,6 +50,7 @@ impl Message {
 
     /// Whether two messages may share an entry. The broker dispatches an entry whole, by its first
     /// message's key and delay.
+    #[doc(hidden)]
     pub fn batches_with(&self, other: &Self) -> bool {
         (&self.key, &self.ordering_key, self.deliver_at)
             == (&other.key, &other.ordering_key, other.deliver_at)
@@ -76,6 +77,7 @@ impl Message {
     }
 
     /// An upper bound on the bytes that the message adds to an entry, before compression.
+    #[doc(hidden)]
     pub fn encoded_size(&self) -> usize {
         const FIXED_FIELDS: usize = 56;
         const PER_PROPERTY: usize = 16;
@@ -92,6 +94,7 @@ impl Message {
     }
 }
 
+#[doc(hidden)]
 impl From<v1::Message> for Message {
     fn from(message: v1::Message) -> Self {
         let v1::Message {
@@ -117,6 +120,7 @@ impl From<v1::Message> for Message {
     }
 }
 
+#[doc(hidden)]
 impl From<Message> for v1::Message {
     fn from(message: Message) -> Self {
         let Message {

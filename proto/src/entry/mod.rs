@@ -11,14 +11,12 @@ use bytes::{Buf, BufMut, Bytes};
 use prost::Message as _;
 
 pub use batch::{Origin, pack};
-pub use chunk::{
-    Chunk, Joining, MAX_CHUNKS, MAX_WHOLE_MESSAGE_BYTES, Split, Tally, check_whole_size,
-};
+pub use chunk::{Chunk, Joining, MAX_WHOLE_MESSAGE_BYTES, Split, Tally, check_whole_size};
 pub use compression::Compression;
 pub use message::Message;
 
 use crate::pulsar::MessageMetadata;
-use crate::{Error, ErrorKind, Result, routing};
+use crate::{Error, ErrorKind, Result, bounded, routing};
 
 /// How far an entry may exceed the message size limit, for its metadata.
 pub const METADATA_ALLOWANCE: usize = 10 << 10;
@@ -50,8 +48,8 @@ impl Entry {
         let metadata_size = rest.get_u32() as usize;
         let metadata = (rest.get(..metadata_size))
             .ok_or_else(|| Error::corrupt("the entry is shorter than its metadata"))?;
-        let metadata = MessageMetadata::decode(metadata)
-            .map_err(|error| Error::corrupt(format!("the entry's metadata is invalid: {error}")))?;
+        let metadata: MessageMetadata = bounded::decode(metadata)
+            .map_err(|error| error.context("the entry's metadata is invalid"))?;
         if let Some(count) = metadata.num_messages_in_batch
             && !(1..=MAX_BATCH_MESSAGES as i32).contains(&count)
         {
@@ -71,6 +69,14 @@ impl Entry {
             metadata,
             payload_start: HEADER_BYTES + metadata_size,
         })
+    }
+
+    /// For a broker, which passes the bytes on, and need not hold them decoded as well.
+    pub fn without_properties(mut self) -> Self {
+        self.metadata.properties = Vec::new();
+        self.metadata.encryption_keys.truncate(1);
+        self.metadata.encryption_keys.shrink_to_fit();
+        self
     }
 
     /// The entry exactly as it was given.

@@ -24,9 +24,15 @@ pub struct Committer {
     journal: Journal,
     file_bytes: u64,
     buffer: Vec<u8>,
+    /// From this offset on, the current file holds nothing but other nodes' writes.
+    copies_from: u64,
 }
 
 impl Committer {
+    fn new(store: Store, journal: Journal, file_bytes: u64) -> Self {
+        Self { copies_from: journal.end().offset, store, journal, file_bytes, buffer: Vec::new() }
+    }
+
     /// Brings the index up to date with the journal. A file is ended once it has `file_bytes`.
     pub fn recover(store: Store, salts: Salts, file_bytes: u64) -> io::Result<Self> {
         let index = &*store.index;
@@ -38,7 +44,7 @@ impl Committer {
             |record, place, size| changes.apply(index, record, place, size),
         )?;
         index.write(changes, journal.synced_end())?;
-        Ok(Self { store, journal, file_bytes, buffer: Vec::new() })
+        Ok(Self::new(store, journal, file_bytes))
     }
 
     /// The same, with whatever can still be read of a damaged journal.
@@ -55,31 +61,47 @@ impl Committer {
         index.write(changes, journal.synced_end())?;
         // No later replay may start in front of the damage.
         index.flush(true)?;
-        Ok(Self { store, journal, file_bytes, buffer: Vec::new() })
+        Ok(Self::new(store, journal, file_bytes))
     }
 
-    /// Returns a reply for each request. After an error nothing may be answered, now or later.
+    #[cfg(any(test, fuzzing))]
     pub fn commit(
         &mut self,
         requests: impl IntoIterator<Item = Request>,
+    ) -> io::Result<Vec<Reply>> {
+        self.commit_both(requests, [])
+    }
+
+    /// Returns a reply for each request. After an error nothing may be answered, now or later.
+    ///
+    /// `copies` are other nodes' requests. Those nodes read their own bookies, so the copies go
+    /// last, in one stretch that the page cache need not keep.
+    pub fn commit_both(
+        &mut self,
+        own: impl IntoIterator<Item = Request>,
+        copies: impl IntoIterator<Item = Request>,
     ) -> io::Result<Vec<Reply>> {
         if self.journal.end().offset >= self.file_bytes {
             self.roll()?;
         }
         self.buffer.clear();
+        let start = self.journal.end();
         let mut group = Group {
             index: &*self.store.index,
-            start: self.journal.end(),
+            start,
             records: &mut self.buffer,
             changes: Changes::default(),
             open_runs: BTreeMap::new(),
         };
-        let replies = (requests.into_iter())
-            .map(|request| group.admit(request))
-            .collect::<io::Result<_>>()?;
-        let changes = group.finish()?;
+        let mut replies = group.admit_all(own)?;
+        if !group.records.is_empty() {
+            self.copies_from = start.offset + group.records.len() as u64;
+        }
+        replies.extend(group.admit_all(copies)?);
+        let changes = group.changes;
         if !self.buffer.is_empty() {
             self.journal.append_synced(&self.buffer)?;
+            self.journal.uncache(self.copies_from, start.offset);
             self.store.index.write(changes, self.journal.synced_end())?;
             metrics::counter!("geminga_bookie_written_bytes_total")
                 .increment(self.buffer.len() as u64);
@@ -90,6 +112,7 @@ impl Committer {
     /// Starts a new file, and a flush of the index, which keeps replay to about one file.
     pub fn roll(&mut self) -> io::Result<()> {
         self.journal.roll()?;
+        self.copies_from = 0;
         self.store.index.write(Changes::default(), self.journal.synced_end())?;
         self.store.index.flush(false)
     }
@@ -177,10 +200,11 @@ impl Group<'_> {
         self.changes.apply(self.index, record, place, (self.records.len() - before) as u32)
     }
 
-    fn finish(mut self) -> io::Result<Changes> {
+    fn admit_all(&mut self, requests: impl IntoIterator<Item = Request>) -> io::Result<Vec<Reply>> {
+        let replies = requests.into_iter().map(|it| self.admit(it)).collect::<io::Result<_>>()?;
         while let Some((_, (run, _))) = self.open_runs.pop_first() {
             self.push(&run)?;
         }
-        Ok(self.changes)
+        Ok(replies)
     }
 }

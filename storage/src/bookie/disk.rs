@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -34,6 +35,9 @@ pub trait DiskFile: Send {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+
+    /// A hint that these synced bytes will not be read soon.
+    fn uncache(&self, _range: Range<u64>) {}
 }
 
 pub struct Directory {
@@ -116,5 +120,11 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn uncache(&self, Range { start, end }: Range<u64>) {
+        use nix::fcntl::{PosixFadviseAdvice::POSIX_FADV_DONTNEED, posix_fadvise};
+        _ = posix_fadvise(self, start as _, (end - start) as _, POSIX_FADV_DONTNEED);
     }
 }

@@ -1,6 +1,7 @@
 //! The append-only files that all ledgers share, and their replay after a stop.
 //!
-//! A mark follows each sync. What replay does with a record that is not intact:
+//! A mark follows each sync, and the last file may end in zeros. What replay does with a record
+//! that is not intact:
 //!
 //! | where it is                                | meaning                 | action           |
 //! |--------------------------------------------|-------------------------|------------------|
@@ -16,6 +17,13 @@ use crate::pb::Place;
 
 const FIRST_RECORD: u64 = FILE_HEADER_BYTES as u64;
 const SEARCH_BLOCK_BYTES: u64 = 4 << 20;
+/// After this many small writes in a row, zeros are written ahead. Syncing over them changes none
+/// of the file's metadata, and so is quicker. Larger writes would lose more by being made twice.
+const TRICKLE_WRITES: u32 = 32;
+const SMALL_WRITE_BYTES: usize = 4096;
+static PADDING: [u8; 128 << 10] = [0; _];
+/// Copies leave the page cache once they fill a stretch of this size.
+const UNCACHED_BYTES: u64 = 256 << 10;
 
 /// Makes the salt for a new file.
 pub type Salts = Box<dyn FnMut() -> u64 + Send>;
@@ -27,9 +35,22 @@ pub struct Journal {
     header: FileHeader,
     file: Box<dyn DiskFile>,
     size: u64,
+    /// The file's length, if it ends in zeros.
+    padded_size: u64,
+    small_writes: u32,
 }
 
 impl Journal {
+    fn new(
+        disk: Arc<dyn Disk>,
+        salts: Salts,
+        header: FileHeader,
+        file: Box<dyn DiskFile>,
+        size: u64,
+    ) -> Self {
+        Self { disk, salts, header, file, size, padded_size: 0, small_writes: 0 }
+    }
+
     /// Hands `visit` each record from `checkpoint` on, with its place and size, and leaves all of
     /// them durable. Until this returns, a visited record may not be.
     pub fn replay(
@@ -51,7 +72,7 @@ impl Journal {
         if last == 0 && checkpoint.is_none() && noted.file == 0 {
             let header = FileHeader { id: 1, salt: salts(), previous_size: 0 };
             let file = create(&*disk, header)?;
-            return Ok(Self { disk, salts, header, file, size: FIRST_RECORD });
+            return Ok(Self::new(disk, salts, header, file, FIRST_RECORD));
         }
 
         let mut scan = Scan::open(&*disk, start)?;
@@ -68,7 +89,7 @@ impl Journal {
                     return Err(damage(&*disk, scan.place()));
                 }
                 let size = scan.settle_tail(&*disk, unmarked_from)?;
-                let mut journal = Self { disk, salts, header: scan.header, file: scan.file, size };
+                let mut journal = Self::new(disk, salts, scan.header, scan.file, size);
                 return journal.append_synced(&[]).map(|()| journal);
             }
             let next =
@@ -109,7 +130,8 @@ impl Journal {
         }
         let id = files.into_iter().fold(start.file.max(disk.noted_end().file), u64::max) + 1;
         let header = FileHeader { id, salt: salts(), previous_size: 0 };
-        Ok(Self { file: create(&*disk, header)?, disk, salts, header, size: FIRST_RECORD })
+        let file = create(&*disk, header)?;
+        Ok(Self::new(disk, salts, header, file, FIRST_RECORD))
     }
 
     /// Where the next record goes.
@@ -127,8 +149,23 @@ impl Journal {
     pub fn append_synced(&mut self, records: &[u8]) -> io::Result<()> {
         let mut append = || {
             self.file.write(self.size, records)?;
+            let end = self.size + records.len() as u64;
+            let is_small = records.len() <= SMALL_WRITE_BYTES;
+            self.small_writes = if is_small { self.small_writes.saturating_add(1) } else { 0 };
+            if self.small_writes > TRICKLE_WRITES
+                && end + RECORD_HEADER_BYTES as u64 > self.padded_size
+            {
+                match self.file.write(end, &PADDING) {
+                    Ok(()) => self.padded_size = end + PADDING.len() as u64,
+                    // The records did fit.
+                    Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+                        self.small_writes = 0
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
             self.file.sync()?;
-            self.size += records.len() as u64;
+            self.size = end;
             self.disk.note_synced(Place { file: self.header.id, offset: self.size })?;
             let mut mark = Vec::with_capacity(RECORD_HEADER_BYTES);
             self.header.mark(self.size).encode(&mut mark);
@@ -139,13 +176,23 @@ impl Journal {
         append().map_err(|error| in_file(&*self.disk, self.header.id, error))
     }
 
+    /// Lets the page cache drop the current file from `offset` on. It has already been told of
+    /// what lies before `told`.
+    pub fn uncache(&self, offset: u64, told: u64) {
+        let end = self.size - self.size % UNCACHED_BYTES;
+        if end > told && end >= offset + UNCACHED_BYTES {
+            self.file.uncache(offset..end);
+        }
+    }
+
     /// Ends the current file and starts the next.
     pub fn roll(&mut self) -> io::Result<()> {
-        self.file.sync().map_err(|error| in_file(&*self.disk, self.header.id, error))?;
+        let ended = self.file.truncate(self.size).and_then(|()| self.file.sync());
+        ended.map_err(|error| in_file(&*self.disk, self.header.id, error))?;
         self.header =
             FileHeader { id: self.header.id + 1, salt: (self.salts)(), previous_size: self.size };
         self.file = create(&*self.disk, self.header)?;
-        self.size = FIRST_RECORD;
+        (self.size, self.padded_size) = (FIRST_RECORD, 0);
         Ok(())
     }
 }
@@ -231,7 +278,14 @@ impl Scan {
         }
         if !self.is_at_end() {
             let (file, bytes) = (disk.name(self.header.id), self.size - self.offset);
-            tracing::warn!(file, bytes, "dropping a torn tail that was never synced");
+            let is_padding = bytes <= PADDING.len() as u64
+                && self
+                    .file
+                    .read(self.offset, bytes as usize)
+                    .is_ok_and(|tail| PADDING.starts_with(&tail));
+            if !is_padding {
+                tracing::warn!(file, bytes, "dropping a torn tail that was never synced");
+            }
             self.file.truncate(self.offset)?;
         }
         // After a failed sync, Linux may serve pages that it will never write. Writing them

@@ -2,7 +2,11 @@
 
 pub(crate) mod committer;
 pub(crate) mod disk;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fakes;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub(crate) mod index;
 mod journal;
 mod opening;
@@ -48,9 +52,15 @@ const CONCURRENT_READS: usize = 16;
 /// Further damaged ledgers are left to the next read or scrub.
 const MAX_SUSPECTS: usize = 10_000;
 
+#[derive(Clone, Copy)]
+pub(crate) enum Sender {
+    ThisNode,
+    Peer,
+}
+
 enum Job {
     /// The permit is the request's share of its sender's budget, which is what bounds the queue.
-    Write(Request, oneshot::Sender<Reply>, Option<OwnedSemaphorePermit>),
+    Write(Sender, Request, oneshot::Sender<Reply>, Option<OwnedSemaphorePermit>),
     Roll(oneshot::Sender<()>),
     Stop(io::Error),
 }
@@ -168,9 +178,10 @@ impl Bookie {
         self.shared.suspects.send_if_modified(|it| it.len() < MAX_SUSPECTS && it.insert(ledger));
     }
 
-    /// Queues a request at once. Requests are carried out in the order queued.
+    /// Queues a request at once. One sender's requests are carried out in the order queued.
     pub(crate) fn submit(
         &self,
+        from: Sender,
         request: Request,
         permit: Option<OwnedSemaphorePermit>,
     ) -> oneshot::Receiver<Reply> {
@@ -178,7 +189,7 @@ impl Bookie {
         if matches!(request.op, Op::Add { .. } | Op::Fence) && self.doubts(request.ledger) {
             _ = sender.send(Err(Refusal::Unreachable));
         } else {
-            _ = self.jobs.send(Job::Write(request, sender, permit));
+            _ = self.jobs.send(Job::Write(from, request, sender, permit));
         }
         reply
     }
@@ -251,7 +262,8 @@ impl Bookie {
             rolled.blocking_recv().map_err(stopped)?;
         }
         let commit = |moves: Vec<Request>| {
-            let replies: Vec<_> = moves.into_iter().map(|run| self.submit(run, None)).collect();
+            let replies: Vec<_> =
+                moves.into_iter().map(|run| self.submit(Sender::ThisNode, run, None)).collect();
             // A refusal means that the ledger has been deleted since, and needs no copy.
             replies
                 .into_iter()
@@ -282,22 +294,23 @@ fn commit_jobs(
 ) -> io::Result<()> {
     let mut unmeasured = 0;
     while let Some(first) = queue.blocking_recv() {
-        let (mut requests, mut waiters, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let (mut requests, mut waiters): ([Vec<_>; 2], [Vec<_>; 2]) = Default::default();
+        let mut bytes = 0;
         let mut next = Some(first);
         while let Some(job) = next {
             match job {
-                Job::Write(request, reply, permit) => {
+                Job::Write(from, request, reply, permit) => {
                     bytes += request.weight();
-                    requests.push(request);
-                    waiters.push((reply, permit));
+                    requests[from as usize].push(request);
+                    waiters[from as usize].push((reply, permit));
                 }
                 Job::Roll(done) => _ = done.send(shared.syncs.during(|| committer.roll())?),
                 Job::Stop(cause) => return Err(cause),
             }
             next = (bytes < GROUP_BYTES).then(|| queue.try_recv().ok()).flatten();
         }
-        let started = Instant::now();
-        let replies = shared.syncs.during(|| committer.commit(requests))?;
+        let (started, [own, copies]) = (Instant::now(), requests);
+        let replies = shared.syncs.during(|| committer.commit_both(own, copies))?;
         metrics::histogram!("geminga_bookie_commit_seconds").record(started.elapsed());
         // Before the answers, since they let producers send more.
         unmeasured += bytes;
@@ -305,7 +318,7 @@ fn commit_jobs(
             unmeasured = 0;
             shared.space.measure()?;
         }
-        for ((waiter, _permit), reply) in waiters.into_iter().zip(replies) {
+        for ((waiter, _permit), reply) in waiters.into_iter().flatten().zip(replies) {
             _ = waiter.send(reply);
         }
     }

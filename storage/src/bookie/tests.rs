@@ -5,7 +5,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::simulation::fakes::Machine;
+use crate::bookie::fakes::Machine;
 
 fn entries(ledger: LedgerId, range: Range<u64>) -> Vec<Bytes> {
     range.map(|entry| format!("{ledger}:{entry} ").repeat(entry as usize % 9).into()).collect()
@@ -254,6 +254,47 @@ fn whatever_was_answered_survives_crashes_and_compaction() {
     }
 }
 
+#[test]
+fn writes_over_padding_survive_power_loss_and_an_ended_file_has_none() {
+    let size = |machine: &Machine| machine.disk.0.lock().files[&1].written.len();
+    for seed in 0..40 {
+        let (rng, machine) = (&mut StdRng::seed_from_u64(seed), Machine::default());
+        let (mut committer, answered) = (machine.boot(1 << 20).unwrap(), 40 + seed);
+        for entry in 0..answered {
+            committer.commit([add(1, entry..entry + 1)]).unwrap();
+        }
+        assert!(size(&machine) > 128 << 10);
+        if seed % 4 == 0 {
+            committer.roll().unwrap();
+            assert!(size(&machine) < 16 << 10);
+        }
+        machine.disk.0.lock().is_dying = true;
+        committer.commit([add(1, answered..answered + 5)]).unwrap_err();
+        machine.lose_power(rng);
+        machine.boot(1 << 20).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let held = machine.store().read(1, 0..999).unwrap();
+        assert!(
+            [answered, answered + 5].iter().any(|&end| held == entries(1, 0..end)),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn copies_go_last_and_only_they_leave_the_page_cache() {
+    let large = |ledger, first| Request {
+        ledger,
+        op: Op::Add { first, entries: vec![vec![1; 1 << 20].into()] },
+    };
+    let machine = Machine::default();
+    let mut committer = machine.boot(1 << 30).unwrap();
+    let replies = committer.commit_both([large(1, 0), fence(3)], [add(3, 0..1), large(2, 0)]);
+    assert_eq!(replies.unwrap(), [Ok(1), Ok(0), Err(Refusal::Fenced), Ok(1)]);
+    committer.commit_both([large(1, 1)], []).unwrap();
+    let copy = machine.store().index.run_at(2, 0).unwrap().unwrap().place.unwrap().offset;
+    assert_eq!(machine.disk.0.lock().uncached, vec![copy..2 << 20; 1]);
+}
+
 async fn open(path: &Path) -> Bookie {
     Bookie::open(Arc::new(DataDir::open(path, 1).unwrap()), 0).await.unwrap()
 }
@@ -269,17 +310,23 @@ async fn deleting_a_ledger_returns_its_space_and_keeps_its_fence() {
     let bookie = open(dir.path()).await;
     for first in 0..10 {
         let op = Op::Add { first, entries: vec![vec![7; 1 << 20].into()] };
-        assert_eq!(bookie.submit(Request { ledger: 1, op }, None).await, Ok(Ok(first + 1)));
-        assert_eq!(bookie.submit(add(2, first..first + 1), None).await, Ok(Ok(first + 1)));
+        assert_eq!(
+            bookie.submit(Sender::ThisNode, Request { ledger: 1, op }, None).await,
+            Ok(Ok(first + 1))
+        );
+        assert_eq!(
+            bookie.submit(Sender::ThisNode, add(2, first..first + 1), None).await,
+            Ok(Ok(first + 1))
+        );
     }
     assert!(journal_bytes(dir.path()) > 10 << 20);
 
-    assert_eq!(bookie.submit(delete(1), None).await, Ok(Ok(0)));
+    assert_eq!(bookie.submit(Sender::ThisNode, delete(1), None).await, Ok(Ok(0)));
     bookie.compact().await.unwrap();
     assert!(journal_bytes(dir.path()) < 10 << 10);
     assert_eq!(bookie.read(2, 0..99).await, Ok(entries(2, 0..10)));
     assert_eq!(bookie.read(1, 0..1).await.unwrap_err().kind(), ErrorKind::NotFound);
-    assert_eq!(bookie.submit(add(1, 0..1), None).await, Ok(Err(Refusal::Fenced)));
+    assert_eq!(bookie.submit(Sender::ThisNode, add(1, 0..1), None).await, Ok(Err(Refusal::Fenced)));
 
     // The bookie's thread must have closed RocksDB before the process destroys its globals.
     let mut thread = bookie.failure.clone();
@@ -295,7 +342,7 @@ async fn a_failed_sync_stops_the_bookie_without_an_answer() {
     let data_dir = Arc::new(DataDir::open(dir.path(), 1).unwrap());
     let bookie = Bookie::start(data_dir, space, machine.store(), committer).unwrap();
     machine.disk.0.lock().syncs_until_failure = Some(0);
-    assert!(bookie.submit(add(1, 0..1), None).await.is_err());
+    assert!(bookie.submit(Sender::ThisNode, add(1, 0..1), None).await.is_err());
     assert!(bookie.failure().await.to_string().contains("injected sync failure"));
-    assert!(bookie.submit(fence(1), None).await.is_err());
+    assert!(bookie.submit(Sender::ThisNode, fence(1), None).await.is_err());
 }

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
 use super::{ROUND_PAUSE, Throttle, notes};
-use crate::bookie::{Checked, Op, Refusal, Request};
+use crate::bookie::{Checked, Op, Refusal, Request, Sender};
 use crate::{Ledger, Storage, pb};
 
 /// Enough to share Raft's syncs.
@@ -146,7 +146,7 @@ impl Mender<'_> {
         self.throttle.spend(bytes).await;
         match storage
             .bookie()
-            .submit(Request { ledger: ledger.id, op: op(first, entries) }, None)
+            .submit(Sender::ThisNode, Request { ledger: ledger.id, op: op(first, entries) }, None)
             .await
         {
             Ok(Ok(length)) => {

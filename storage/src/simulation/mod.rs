@@ -1,6 +1,5 @@
 //! Seeded simulation of the ledger protocol under delay, reordering, loss and crashes.
 
-pub mod fakes;
 mod world;
 
 use rand::rngs::StdRng;

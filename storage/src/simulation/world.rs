@@ -4,8 +4,8 @@
 use bytes::Bytes;
 use rand::rngs::StdRng;
 
-use super::fakes::Machine;
 use crate::bookie::committer::Committer;
+use crate::bookie::fakes::Machine;
 use crate::bookie::{Op, Refusal, Reply, Request};
 use crate::ledger::{Quorums, Recovery, Step, Writer};
 

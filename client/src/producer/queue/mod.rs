@@ -1,6 +1,8 @@
 //! A producer's messages from queueing to receipt: numbering, batching and resending. No I/O.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -45,7 +47,7 @@ pub struct Batching {
 }
 
 impl Batching {
-    const LINGER: Duration = Duration::from_millis(1);
+    const LEAST_LINGER: Duration = Duration::from_millis(1);
 
     pub fn new(enabled: bool, max_message_size: usize) -> Self {
         Self {
@@ -80,6 +82,7 @@ struct InFlight {
     repeats: Vec<(u64, Reply)>,
     memory: OwnedSemaphorePermit,
     since: Instant,
+    packed_at: Instant,
 }
 
 /// Messages are numbered and packed only while attached, when the broker's mark is known. So no
@@ -103,6 +106,11 @@ pub struct SendQueue {
     log_end: u64,
     /// When a chunk last got a receipt.
     progressed_at: Option<Instant>,
+    /// As long as the last receipt was held up, beyond the client's quickest. Under such load,
+    /// small entries would only queue up at the broker, and slow it further.
+    linger: Duration,
+    /// In microseconds, over all of the client's producers.
+    pub quickest_receipt: Arc<AtomicU64>,
     is_packing: bool,
     pub progress: ChunkProgress,
 }
@@ -123,6 +131,8 @@ impl SendQueue {
             failed_up_to: None,
             log_end: 0,
             progressed_at: None,
+            linger: Batching::LEAST_LINGER,
+            quickest_receipt: Arc::new(u64::MAX.into()),
             is_packing: true,
             progress: ChunkProgress::default(),
         }
@@ -152,7 +162,7 @@ impl SendQueue {
         self.waiting
             .front()
             .filter(|_| self.is_packing && self.sent == self.in_flight.len())
-            .map(|queued| queued.since + Batching::LINGER)
+            .map(|queued| queued.since + self.linger)
     }
 
     /// What the next attachment must ask about.
@@ -194,7 +204,7 @@ impl SendQueue {
             if now < self.linger_deadline()? && !is_full && !self.in_flight.is_empty() {
                 return None;
             }
-            self.pack_one(unix_millis);
+            self.pack_one(now, unix_millis);
         }
         let (entry, is_last) = match &mut self.in_flight[self.sent].body {
             Body::Entry(entry) => (entry.clone(), true),
@@ -211,7 +221,7 @@ impl SendQueue {
     }
 
     /// Packs the first waiting messages into an entry, or disposes of the first if it needs none.
-    fn pack_one(&mut self, publish_time: u64) {
+    fn pack_one(&mut self, now: Instant, publish_time: u64) {
         let mut last =
             self.in_flight.back().map(|entry| entry.last_sequence_id).or(self.last_stored);
         let (mut messages, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -280,6 +290,7 @@ impl SendQueue {
             repeats: Vec::new(),
             memory,
             since,
+            packed_at: now,
         });
     }
 
@@ -315,6 +326,9 @@ impl SendQueue {
             |entry: &mut InFlight| self.sent > 0 && entry.last_sequence_id == receipt.sequence_id;
         let entry = self.in_flight.pop_front_if(is_due).ok_or_else(unexpected_response)?;
         self.sent -= 1;
+        let took = entry.packed_at.elapsed().as_micros() as u64;
+        let held_up = took.saturating_sub(self.quickest_receipt.fetch_min(took, Ordering::Relaxed));
+        self.linger = Duration::from_micros(held_up).max(Batching::LEAST_LINGER);
         self.last_stored = Some(receipt.sequence_id);
         entry.succeed(self.segment, receipt.position.map(Position::from));
         Ok(())

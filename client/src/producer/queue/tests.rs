@@ -1,5 +1,3 @@
-use std::sync::Arc;
-
 use geminga_proto::entry::Entry;
 use tokio::sync::Semaphore;
 
@@ -45,7 +43,7 @@ impl Bench {
     }
 
     fn sent(&mut self) -> Vec<(u64, u64)> {
-        self.sent_after(Batching::LINGER)
+        self.sent_after(self.queue.linger)
     }
 }
 
@@ -68,6 +66,22 @@ fn messages_wait_for_company_only_behind_an_entry_in_flight() {
     bench.push(400, None);
     assert_eq!(bench.sent_after(Duration::ZERO), [(1, 2)]);
     assert_eq!(bench.sent(), [(3, 3)]);
+}
+
+#[test]
+fn messages_wait_longer_when_receipts_are_held_up_but_not_when_they_are_far() {
+    let second = Duration::from_secs(1);
+    for (quickest, waits) in [(0, true), (u64::MAX, false)] {
+        let mut bench = Bench { now: Instant::now() - second, ..Bench::new() };
+        bench.queue.quickest_receipt.store(quickest, Ordering::Relaxed);
+        for _ in 0..2 {
+            bench.push(10, None);
+            bench.sent();
+        }
+        bench.queue.on_receipt(receipt(0, 0)).unwrap();
+        bench.push(10, None);
+        assert_eq!(bench.sent_after(second / 2).is_empty(), waits);
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::chaos::history::{Call, Event, Failure, Index};
 
 /// Runs delete no topic, use no exclusive access, and always leave a good copy.
 const IMPOSSIBLE: [&str; 7] =
-    ["Corrupt", "Fenced", "Internal", "Migrated", "NotFound", "Terminated", "Unsupported"];
+    ["Corrupt", "Fenced", "Internal", "TopicMigrated", "NotFound", "Terminated", "Unsupported"];
 
 pub fn check(facts: &Facts, found: &mut Violations) {
     for (index, request) in &facts.requests {

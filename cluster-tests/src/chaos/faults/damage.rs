@@ -1,7 +1,6 @@
 //! Damage to one of a node's files.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rand::RngExt;
@@ -10,10 +9,8 @@ use rand::seq::IndexedRandom;
 
 /// Returns what it did.
 pub fn flip_a_bit(data_dir: &Path, rng: &mut StdRng) -> String {
-    let (path, file, offset) = choose(data_dir, rng);
-    let mut byte = [0];
-    file.read_exact_at(&mut byte, offset).unwrap();
-    file.write_all_at(&[byte[0] ^ (1 << rng.random_range(0..8))], offset).unwrap();
+    let (path, _, offset) = choose(data_dir, rng);
+    crate::flip_a_bit(&path, |_| offset, rng.random_range(0..8));
     format!("flipped a bit of byte {offset} of {}", path.display())
 }
 
@@ -33,7 +30,7 @@ fn choose(data_dir: &Path, rng: &mut StdRng) -> (PathBuf, File, u64) {
         .filter(|child| !child.file_name().to_string_lossy().starts_with("LOG"))
         .filter_map(|child| {
             let file = File::options().read(true).write(true).open(child.path()).ok()?;
-            let size = file.metadata().unwrap().len();
+            let size = crate::used_size(&child.path()).ok()?;
             (size > 0).then(|| (child.path(), file, size))
         })
         .collect();

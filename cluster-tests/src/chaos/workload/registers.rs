@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use geminga_client::{Error, ErrorKind};
 use geminga_proto::v1::admin_client::AdminClient;
-use geminga_proto::v1::policy_target::Target;
+use geminga_proto::v1::scope::Target;
 use geminga_proto::{build, v1};
 use parking_lot::Mutex;
 use rand::RngExt;
@@ -115,7 +115,7 @@ async fn on_namespace(
     namespace: String,
     op: Op,
 ) -> Result<Answer, Status> {
-    let target = v1::PolicyTarget { target: Some(Target::Namespace(namespace.clone())) };
+    let target = v1::Scope { target: Some(Target::Namespace(namespace.clone())) };
     let holding = |value| Some(v1::Policies::default().with_ttl(value));
     match op {
         Op::Create(value) => {

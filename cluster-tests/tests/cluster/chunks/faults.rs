@@ -187,7 +187,8 @@ async fn a_gibibyte_arrives_once_through_two_kills_in_flat_memory() {
     let (mut file, pool) = (std::fs::File::create(&sent).unwrap(), noise(0, 2 * MIB));
     let piece = |number: usize| &pool[number * 1000..][..MIB];
     (0..1024).for_each(|number| file.write_all(piece(number)).unwrap());
-    let at_start = cluster.nodes().map(|node| cluster.resident_kib(node) / 1024).min().unwrap();
+    let at_start =
+        cluster.nodes().map(|node| cluster.process(node).resident_kib() / 1024).min().unwrap();
     let assert_flat = |cluster: &Cluster| {
         let growth =
             cluster.nodes().map(|node| cluster.peak_memory(node) - at_start).max().unwrap();

@@ -75,7 +75,7 @@ async fn small_messages_batch_and_large_ones_chunk_in_order_and_count_once() {
     let mut modest = client
         .reader("t")
         .start_at(Place::Id(ids[5]))
-        .max_message_bytes(4000)
+        .max_assembled_bytes(4000)
         .subscribe()
         .await
         .unwrap();

@@ -1,7 +1,7 @@
 //! Flipped bits and truncated files on one node.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+
 use std::path::{Path, PathBuf};
 
 use geminga_client::ErrorKind;
@@ -17,15 +17,12 @@ fn largest_file(cluster: &Cluster, node: NodeId, store: &str, extension: &str) -
 }
 
 fn flip_a_bit(path: &Path) {
-    let file = File::options().read(true).write(true).open(path).unwrap();
-    let (mut byte, place) = ([0], file.metadata().unwrap().len() / 4);
-    file.read_exact_at(&mut byte, place).unwrap();
-    file.write_all_at(&[byte[0] ^ 4], place).unwrap();
+    geminga_cluster_tests::flip_a_bit(path, |size| size / 4, 2);
 }
 
 fn truncate(path: &Path) {
     let file = File::options().write(true).open(path).unwrap();
-    file.set_len(file.metadata().unwrap().len() / 2).unwrap();
+    file.set_len(used_size(path).unwrap() / 2).unwrap();
 }
 
 async fn recovery_waits_for_the_intact_copy(damage: fn(&Path)) {

@@ -267,7 +267,7 @@ async fn a_consumer_of_one_partition_is_told_of_the_migration_once_it_has_draine
     assert_in_order(&take_and_ack(&mut consumer, 3).await, 0);
     assert_eq!(
         in_time("the end", consumer.receive()).await.unwrap_err().kind(),
-        ErrorKind::Migrated
+        ErrorKind::TopicMigrated
     );
     let on_child = client.consumer("t-partition-1", "other").subscribe().await;
     assert_eq!(on_child.err().unwrap().kind(), ErrorKind::InvalidArgument);

@@ -89,7 +89,7 @@ async fn a_revocation_reaches_clients_that_are_attached() {
     let (producer, mut consumer) =
         (app.producer("t").create().await.unwrap(), subscribe(&app, "t", "sdk").await);
 
-    let dialer = Dialer { tls: None, bearer: Bearer::new(|| token("app")) };
+    let dialer = Dialer { bearer: Bearer::new(|| token("app")), ..Dialer::default() };
     let mut plain = MessagingClient::new(dialer.dial(&cluster.url(1)).unwrap());
     let subscription = Some(build!(v1::SubscriptionOptions { name: "plain".into() }));
     let open = subscribe_request::Open { topic: "t".into(), subscription, ..Default::default() };

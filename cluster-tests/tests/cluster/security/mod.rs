@@ -3,6 +3,7 @@
 mod grants;
 mod limits;
 mod members;
+mod memory;
 mod tls;
 mod tokens;
 mod walk;

@@ -159,3 +159,18 @@ async fn the_stock_client_uses_tls_with_a_certificate_or_renewed_tokens() {
     let mut script = python("secured.py");
     succeeded(run(script.arg(cluster.ip(1).to_string()).arg(cluster.dir()).arg(SECRET), b"").await);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_version_1_certificate_counts_only_from_a_trusted_authority_and_in_its_time() {
+    let secured = Secured::start().await;
+    let mut script = python("version_1.py");
+    std::fs::write(
+        secured.cluster.dir().join("clients.key"),
+        secured.clients.0.key().serialize_pem(),
+    )
+    .unwrap();
+    succeeded(
+        run(script.arg(secured.cluster.ip(1).to_string()).current_dir(secured.cluster.dir()), b"")
+            .await,
+    );
+}

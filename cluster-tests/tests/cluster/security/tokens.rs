@@ -146,9 +146,23 @@ async fn a_call_that_was_opened_in_time_gets_nothing_done_after_the_expiry() {
             v1::subscribe_request::Open { topic: "t".into(), subscription, ..Default::default() };
         v1::SubscribeRequest { request: Some(v1::subscribe_request::Request::Open(open)) }
     });
-    let channel = Dialer { tls: None, bearer }.dial(&cluster.url(1)).unwrap();
+    let channel = Dialer { bearer, ..Dialer::default() }.dial(&cluster.url(1)).unwrap();
     let refusal =
         v1::messaging_client::MessagingClient::new(channel).subscribe(late).await.unwrap_err();
     assert_eq!(refusal.code(), tonic::Code::Unauthenticated);
     assert_eq!(root.list_topics("public/default").await.unwrap(), []);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_console_asks_for_a_token() {
+    let mut cluster = locked(1);
+    start_with_app(&mut cluster).await;
+    let mut browser = crate::python("console.py");
+    browser.args([
+        &format!("http://{}:8080", cluster.ip(1)),
+        "locked",
+        &token("root"),
+        &token("app"),
+    ]);
+    crate::succeeded(browser.output().await.unwrap());
 }

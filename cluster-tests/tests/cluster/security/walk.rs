@@ -111,8 +111,9 @@ async fn call(
     request: &[u8],
 ) -> Option<ErrorKind> {
     let bearer = token.map(|token| Bearer::new(move || token.clone())).unwrap_or_default();
-    let mut grpc =
-        tonic::client::Grpc::new(Dialer { tls: None, bearer }.dial(&cluster.url(1)).unwrap());
+    let mut grpc = tonic::client::Grpc::new(
+        Dialer { bearer, ..Dialer::default() }.dial(&cluster.url(1)).unwrap(),
+    );
     grpc.ready().await.unwrap();
     let mut request = tonic::Request::new(futures::stream::iter([Encoded(request.to_vec())]));
     // It must gain nothing by posing as a node that forwards.
@@ -215,10 +216,10 @@ async fn every_route_is_closed() {
             statuses.contains(&403) && statuses.iter().all(|it| [400, 403, 412].contains(it));
         assert!(is_refused || path == "/admin/v2/clusters", "{method} {path}: {statuses:?}");
     }
-    for path in ["/openapi.json", "/no/such/route"] {
+    for path in ["/openapi.json", "/no/such/route", "/console/../metrics"] {
         assert_eq!(status(&cluster, None, "GET", path, "").await, 401);
     }
-    for path in ["/ready", "/admin/v2/brokers/health"] {
+    for path in ["/ready", "/admin/v2/brokers/health", "/", "/console/main.js"] {
         assert_eq!(status(&cluster, None, "GET", path, "").await, 200);
     }
     assert_eq!(status(&cluster, Some(&token("root")), "GET", "/metrics", "").await, 200);

@@ -1,5 +1,6 @@
 //! Admin calls about the nodes themselves.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -69,12 +70,16 @@ impl Admin {
 
     /// What only this node knows.
     fn own_share(&self) -> v1::ClusterStatus {
-        let disk = self.broker.storage.disk_usage();
+        let (disk, totals) = (self.broker.storage.disk_usage(), &self.broker.totals);
         let load = build!(Load {
             disk_free_bytes: disk.free_bytes,
             disk_total_bytes: disk.total_bytes,
             disk_full: disk.is_full,
             loaded_segments: self.broker.loaded.lock().len() as u64,
+            messages_in: totals.messages_in.load(Ordering::Relaxed),
+            bytes_in: totals.bytes_in.load(Ordering::Relaxed),
+            messages_out: totals.messages_out.load(Ordering::Relaxed),
+            bytes_out: totals.bytes_out.load(Ordering::Relaxed),
         });
         build!(v1::ClusterStatus {
             nodes: vec![build!(Node {

@@ -5,12 +5,13 @@ mod cluster;
 mod listing;
 mod owners;
 mod scalable;
+mod search;
 
 use std::sync::Arc;
 
 use geminga_proto::layout::MAX_ACTIVE_SEGMENTS;
 use geminga_proto::v1::policies::backlog_quota::Action;
-use geminga_proto::v1::policy_target::Target;
+use geminga_proto::v1::scope::Target;
 use geminga_proto::v1::{self, Empty, Policies, Policy};
 use geminga_proto::{Error, Namespace, Result, build, check_tenant};
 use geminga_storage::Ledger;
@@ -47,7 +48,7 @@ impl Admin {
         self.require(Need::Admin(namespace.parse::<Namespace>()?.tenant().to_owned())).await
     }
 
-    async fn administered(&self, target: Option<v1::PolicyTarget>) -> Result<Target> {
+    async fn administered(&self, target: Option<v1::Scope>) -> Result<Target> {
         let target = target.and_then(|it| it.target).ok_or_else(no_target)?;
         match &target {
             Target::Namespace(namespace) => self.require_admin_of(namespace).await?,
@@ -113,7 +114,7 @@ impl Admin {
         done(self.catalog().delete_namespace(&request.namespace.parse()?)).await
     }
 
-    pub async fn get_policies(&self, request: v1::PolicyTarget) -> Result<Policies> {
+    pub async fn get_policies(&self, request: v1::Scope) -> Result<Policies> {
         match self.administered(Some(request)).await? {
             Target::Namespace(namespace) => {
                 self.current_catalog().await?.namespace_policies(&namespace.parse()?)
@@ -144,7 +145,7 @@ impl Admin {
         }
     }
 
-    pub async fn get_grants(&self, request: v1::PolicyTarget) -> Result<v1::Grants> {
+    pub async fn get_grants(&self, request: v1::Scope) -> Result<v1::Grants> {
         let roles = match self.administered(Some(request)).await? {
             Target::Namespace(namespace) => {
                 self.current_catalog().await?.namespace_grants(&namespace.parse()?)?

@@ -384,7 +384,8 @@ impl Admin {
         self.require(Need::Consume(request.topic.parse()?)).await?;
         let keys = vec![self.topic(&request.topic).await?.only_segment()?];
         let mut each = on_owners!(self.peek_message(request), keys, PATIENCE, |segment| {
-            let (id, entry) = segment.peek(&request.subscription, request.position).await?;
+            let (id, entry) =
+                segment.peek(&request.subscription, request.position, request.from_latest).await?;
             Ok(v1::PeekedMessage { id: Some(id.into()), entry })
         });
         each.remove(0)

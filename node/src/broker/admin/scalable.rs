@@ -110,7 +110,7 @@ impl Admin {
         match clients.len() {
             0 => Ok(()),
             count => Err(Error::busy(format!(
-                "{} has {count} clients of Pulsar's protocol, which forcing would disconnect: {}",
+                "{} has clients of Pulsar's protocol, {count} in all, which forcing would disconnect: {}",
                 topic.name,
                 clients[..count.min(CLIENTS_NAMED)].join(", ")
             ))),

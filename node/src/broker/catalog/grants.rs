@@ -15,6 +15,16 @@ pub const PERMISSIONS_KEY: &str = "/permissions";
 const MAX_ROLES: usize = 1000;
 
 impl Catalog {
+    fn set(&self, grants: &mut BTreeMap<String, Grant>, role: &str, grant: Grant) -> Result<()> {
+        check_label("role", role)?;
+        if grant == Grant::default() {
+            grants.remove(role);
+        } else if grants.insert(role.to_owned(), grant).is_none() {
+            self.check_room()?;
+        }
+        check_roles(grants.keys())
+    }
+
     pub fn namespace_grants(&self, namespace: &Namespace) -> Result<BTreeMap<String, Grant>> {
         Ok(self.namespace(namespace)?.0.grants)
     }
@@ -27,7 +37,7 @@ impl Catalog {
     ) -> Result<()> {
         self.change(|| {
             let (mut record, stat) = self.namespace(namespace)?;
-            set(&mut record.grants, role, grant)?;
+            self.set(&mut record.grants, role, grant)?;
             Ok(replacing(namespace_key(namespace), stat.version, &record))
         })
         .await
@@ -37,7 +47,7 @@ impl Catalog {
         self.change(|| {
             let mut topic = self.existing(name)?;
             topic.require_whole()?;
-            set(&mut topic.record.grants, role, grant)?;
+            self.set(&mut topic.record.grants, role, grant)?;
             Ok(replacing(topic.key(), topic.stat.version, &topic.record))
         })
         .await
@@ -46,15 +56,6 @@ impl Catalog {
 
 fn replacing(key: String, version: u64, record: &impl Versioned) -> Txn {
     Txn::new().if_version(&key, version).put(key, record.to_stored()).put(PERMISSIONS_KEY, [])
-}
-
-fn set(grants: &mut BTreeMap<String, Grant>, role: &str, grant: Grant) -> Result<()> {
-    check_label("role", role)?;
-    match grant == Grant::default() {
-        true => grants.remove(role),
-        false => grants.insert(role.to_owned(), grant),
-    };
-    check_roles(grants.keys())
 }
 
 pub fn check_roles<'a>(mut roles: impl ExactSizeIterator<Item = &'a String>) -> Result<()> {

@@ -18,243 +18,27 @@ mod reaper;
 mod scalable;
 mod schemas;
 mod tenancy;
+mod topic;
 
 use std::collections::BTreeSet;
-use std::hash::{Hash, Hasher};
+
 use std::sync::Arc;
 
-use geminga_proto::v1::{Policies, ScalableLayout, SegmentInfo};
+use geminga_proto::v1::{Policies, ScalableLayout};
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName, unix_millis};
 use geminga_raft::{Metadata, Record, Stat, Txn};
 
 pub use grants::PERMISSIONS_KEY;
 pub use reaper::is_ledger_key;
+pub use topic::{SegmentKey, Topic};
+use topic::{topic_key, topics_prefix};
 
+use crate::memory::{self, Memory};
 use crate::records::{self, Summary};
 
 const MAX_PARTITIONS: u32 = 1024;
 const LOGS: [&str; 3] = ["data", "state", "compacted"];
-
-/// A whole topic or, if its name has a partition suffix, that one partition.
-#[derive(Clone, Debug)]
-pub struct Topic {
-    pub name: TopicName,
-    pub record: records::Topic,
-    pub stat: Stat,
-}
-
-/// One log and its cursors: the unit of ownership.
-#[derive(Clone, Debug)]
-pub struct SegmentKey {
-    /// With the partition suffix, unless the topic is plain. A migration changes it.
-    pub topic: TopicName,
-    pub topic_id: u64,
-    pub id: u64,
-}
-
-impl PartialEq for SegmentKey {
-    fn eq(&self, other: &Self) -> bool {
-        (self.topic_id, self.id) == (other.topic_id, other.id)
-    }
-}
-
-impl Eq for SegmentKey {}
-
-impl Hash for SegmentKey {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.topic_id, self.id).hash(state);
-    }
-}
-
-impl Topic {
-    /// Under the name that its kind calls for, or `None` if it has no such partition.
-    fn new(name: &TopicName, record: records::Topic, stat: Stat) -> Option<Self> {
-        let has = |index: u32| {
-            record
-                .layout
-                .as_ref()
-                .map_or(index < record.partitions, |it| it.segment(index.into()).is_ok())
-        };
-        let domain = if record.layout.is_some() { Domain::Scalable } else { stored_domain(name) };
-        name.partition().is_none_or(has).then(|| Self {
-            name: name.with_domain(domain),
-            record,
-            stat,
-        })
-    }
-
-    /// 0 for a plain or a scalable topic, and for one partition.
-    pub fn partitions(&self) -> u32 {
-        if self.name.partition().is_some() { 0 } else { self.record.partitions }
-    }
-
-    pub fn is_scalable(&self) -> bool {
-        self.record.layout.is_some()
-    }
-
-    /// Whether the name stands for just one log.
-    pub fn is_single(&self) -> bool {
-        self.name.partition().is_some() || (self.record.partitions == 0 && !self.is_scalable())
-    }
-
-    /// Those that the name stands for, by id.
-    pub fn segment_infos(&self) -> Vec<SegmentInfo> {
-        let partition = |id: u32| SegmentInfo::partition(id.into(), self.stat.ctime);
-        match (&self.record.layout, self.name.partition()) {
-            (Some(layout), Some(id)) => layout.segment(id.into()).into_iter().copied().collect(),
-            (Some(layout), None) => layout.segments.clone(),
-            (None, Some(id)) => vec![partition(id)],
-            (None, None) => (0..self.record.partitions.max(1)).map(partition).collect(),
-        }
-    }
-
-    pub fn segments(&self) -> Vec<SegmentKey> {
-        self.segment_infos().iter().map(|segment| self.segment_key(segment.id)).collect()
-    }
-
-    pub fn segment(&self, id: u64) -> Result<SegmentKey> {
-        let key = self
-            .segment_infos()
-            .iter()
-            .any(|segment| segment.id == id)
-            .then(|| self.segment_key(id));
-        key.ok_or_else(|| Error::not_found(format!("{} has no partition {id}", self.name)))
-    }
-
-    pub fn only_segment(&self) -> Result<SegmentKey> {
-        match (self.is_single(), self.is_scalable()) {
-            (true, _) => Ok(SegmentKey::new(self.name.clone(), self.stat.created)),
-            (_, false) => Err(Error::invalid(format!(
-                "{} is partitioned; name one of its partitions",
-                self.name
-            ))),
-            (_, true) => Err(Error::invalid(format!(
-                "{0} is scalable; name one of its segments, as {0}-partition-ID",
-                self.name
-            ))),
-        }
-    }
-
-    pub fn segment_key(&self, id: u64) -> SegmentKey {
-        let name = if self.is_single() {
-            self.name.clone()
-        } else {
-            self.name.with_partition(Some(id as u32))
-        };
-        SegmentKey::new(name, self.stat.created)
-    }
-
-    pub fn group_key(&self, subscription: &str) -> String {
-        format!("{}groups/{subscription}", self.parts_prefix())
-    }
-
-    pub fn key(&self) -> String {
-        topic_key(&self.name)
-    }
-
-    /// Where it sorts in a listing of its namespace.
-    pub fn page_token(&self) -> String {
-        format!("{}/{}", stored_domain(&self.name).scheme(), self.name.local())
-    }
-
-    fn parts_prefix(&self) -> String {
-        parts_prefix(&self.name, self.stat.created)
-    }
-
-    /// Adds the deletion of the whole topic to `txn`.
-    pub(super) fn deleted_in(&self, txn: Txn) -> Txn {
-        reaper::doom(
-            txn.if_created(self.key(), self.stat.created).delete(self.key()),
-            &self.parts_prefix(),
-        )
-    }
-
-    fn require_whole(&self) -> Result<()> {
-        match self.name.partition() {
-            None => Ok(()),
-            Some(_) => {
-                Err(Error::invalid(format!("{} is a partition; name the whole topic", self.name)))
-            }
-        }
-    }
-}
-
-impl SegmentKey {
-    pub fn new(topic: TopicName, topic_id: u64) -> Self {
-        Self { id: topic.partition().unwrap_or(0).into(), topic, topic_id }
-    }
-
-    pub fn name(&self) -> &TopicName {
-        &self.topic
-    }
-
-    pub fn partition(&self) -> Option<u32> {
-        self.topic.partition()
-    }
-
-    fn key(&self, part: &str) -> String {
-        format!("{}{}/{part}", parts_prefix(&self.topic, self.topic_id), self.id)
-    }
-
-    pub fn topic_key(&self) -> String {
-        topic_key(&self.topic)
-    }
-
-    /// While this exists, clients of Pulsar's protocol are held off.
-    pub fn migration_key(&self) -> String {
-        format!("{}migration", parts_prefix(&self.topic, self.topic_id))
-    }
-
-    pub fn owner_key(&self) -> String {
-        self.key("owner")
-    }
-
-    pub fn record_key(&self) -> String {
-        self.key("record")
-    }
-
-    pub fn summary_key(&self) -> String {
-        self.key("summary")
-    }
-
-    pub fn compaction_key(&self) -> String {
-        self.key("compaction")
-    }
-
-    pub fn subscriptions_prefix(&self) -> String {
-        self.key("subscriptions/")
-    }
-
-    pub fn data_log_prefix(&self) -> String {
-        self.key("data/")
-    }
-
-    pub fn state_log_prefix(&self) -> String {
-        self.key("state/")
-    }
-
-    pub fn compacted_log_prefix(&self) -> String {
-        self.key("compacted/")
-    }
-}
-
-fn topics_prefix(namespace: &Namespace) -> String {
-    format!("{namespace}/topics/")
-}
-
-fn stored_domain(name: &TopicName) -> Domain {
-    if name.domain() == Domain::Scalable { Domain::Persistent } else { name.domain() }
-}
-
-/// One key for a name, whatever its kind, so that of racing creations exactly one wins.
-fn topic_key(name: &TopicName) -> String {
-    format!("{}{}/{}", topics_prefix(name.namespace()), stored_domain(name).scheme(), name.local())
-}
-
-fn parts_prefix(name: &TopicName, topic_id: u64) -> String {
-    format!("{}/parts/{topic_id}/", name.namespace())
-}
 
 fn missing(what: impl std::fmt::Display) -> Error {
     Error::not_found(format!("{what} does not exist"))
@@ -265,9 +49,26 @@ fn exists(what: impl std::fmt::Display) -> Error {
 }
 
 #[derive(Clone)]
-pub struct Catalog(pub Metadata);
+pub struct Catalog(pub Metadata, pub(super) Memory);
 
 impl Catalog {
+    pub fn new(metadata: Metadata, memory: Memory) -> Self {
+        Self(metadata, memory)
+    }
+
+    /// Before a client adds to the metadata, which every node holds in memory. What exists already
+    /// goes on working beyond the limit.
+    pub fn check_room(&self) -> Result<()> {
+        let limit = self.1.metadata_bytes();
+        if self.0.bytes() < limit {
+            return Ok(());
+        }
+        Err(Error::busy(format!(
+            "the metadata has its limit of {limit} bytes ({}); delete topics, subscriptions or schemas",
+            memory::SETTING
+        )))
+    }
+
     pub fn read<R: Versioned>(&self, key: &str) -> Result<Option<(R, Stat)>> {
         self.0.get(key).map(|stored| Ok((R::from_stored(&stored.value)?, stored.stat))).transpose()
     }
@@ -350,6 +151,7 @@ impl Catalog {
     }
 
     pub async fn grow(&self, name: &TopicName, partitions: u32) -> Result<()> {
+        self.check_room()?;
         check_partitions(partitions)?;
         self.change(|| {
             let topic = self.existing(name)?;

@@ -63,6 +63,7 @@ impl Catalog {
                 Some(latest) => check_successor(self.rule(topic)?, latest, schema)?,
                 None => can_read(schema, schema)?,
             }
+            self.check_room()?;
             let key = format!("{}schemas/{:08x}", topic.parts_prefix(), versions.len());
             let txn = Txn::new()
                 .if_created(topic.key(), topic.stat.created)

@@ -108,6 +108,7 @@ impl Catalog {
         namespace: &Namespace,
         policies: Option<Policies>,
     ) -> Result<()> {
+        self.check_room()?;
         let (key, tenant) = (namespace_key(namespace), namespace.tenant());
         self.change(|| {
             let txn = Txn::new()
@@ -126,6 +127,7 @@ impl Catalog {
     /// Begins a transaction that creates a topic. It raises the namespace's version, so that a
     /// concurrent deletion of the namespace looks again.
     pub(super) fn adding_topic_to(&self, namespace: &Namespace) -> Result<Txn> {
+        self.check_room()?;
         let key = namespace_key(namespace);
         Ok(Txn::new().if_created(&key, self.namespace(namespace)?.1.created).touch(key))
     }

@@ -61,7 +61,7 @@ pub struct Flags {
     delete_inactive: Option<Deletion>,
     /// How long a topic must be unused to be inactive [default: the nodes' setting]
     #[arg(long, value_name = "N", requires = "delete_inactive")]
-    inactive_seconds: Option<u64>,
+    max_inactive_seconds: Option<u64>,
     /// Split a scalable topic's segment above this many messages a second
     #[arg(long, value_name = "RATE")]
     split_above: Option<u64>,
@@ -168,7 +168,7 @@ impl Flags {
                 Deletion::NoSubscriptions => Some(Mode::DeleteWhenNoSubscriptions),
                 Deletion::CaughtUp => Some(Mode::DeleteWhenSubscriptionsCaughtUp),
             };
-            policies = policies.with_inactive_topics(mode, self.inactive_seconds);
+            policies = policies.with_inactive_topics(mode, self.max_inactive_seconds);
         }
         policies =
             self.backlog_bytes.map_or(policies, |limit| policies.with_backlog_bytes(limit, action));

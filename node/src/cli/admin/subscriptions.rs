@@ -8,8 +8,9 @@ use geminga_client::admin::topic_stats::Subscription;
 use geminga_client::{Admin, Place};
 
 use super::AdminCommand;
-use crate::cli::consume::{self, parse_place};
+use crate::cli::consume;
 use crate::cli::output::{self, Format, table};
+use crate::cli::values::parse_place;
 
 #[derive(Args)]
 pub struct Named {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -38,16 +39,24 @@ impl Machine {
     /// As after kill -9: the index goes back to its last flush, and the page cache survives.
     pub fn kill(&self) {
         self.disk.0.lock().syncs_until_failure = None;
+        self.disk.0.lock().is_dying = false;
         let mut index = self.index.0.lock();
         index.written = index.flushed.clone();
     }
 
-    /// Also loses unsynced writes: all of them, or all but a torn prefix.
+    /// Also loses unsynced writes: any sectors that were overwritten, and of what was appended
+    /// all, or all but a torn prefix.
+    #[cfg_attr(fuzzing, allow(dead_code))]
     pub fn lose_power(&self, rng: &mut StdRng) {
         self.kill();
         self.disk.0.lock().noted_end = Place::default();
         for file in self.disk.0.lock().files.values_mut() {
             let synced = file.durable.len().min(file.written.len());
+            let overwritten = file.dirty_from.min(synced)..synced;
+            let sectors = file.durable[overwritten.clone()]
+                .chunks_mut(64)
+                .zip(file.written[overwritten].chunks(64));
+            sectors.filter(|_| rng.random()).for_each(|(old, new)| old.copy_from_slice(new));
             let kept =
                 if rng.random() { synced } else { rng.random_range(synced..=file.written.len()) };
             file.durable.extend_from_slice(&file.written[synced..kept]);
@@ -67,7 +76,10 @@ pub struct Platter {
     pub syncs_until_failure: Option<u32>,
     /// Plants a bug: syncs report success and do nothing.
     pub lies: bool,
+    /// Syncs fail before they have begun, as when the power goes.
+    pub is_dying: bool,
     pub noted_end: Place,
+    pub uncached: Vec<Range<u64>>,
 }
 
 #[derive(Default)]
@@ -152,10 +164,17 @@ impl DiskFile for Handle {
         })
     }
 
+    fn uncache(&self, range: Range<u64>) {
+        self.0.0.lock().uncached.push(range);
+    }
+
     /// Like Linux, a failed sync marks its pages clean, so a later one does not write them.
     fn sync(&self) -> io::Result<()> {
         let (fails, lies) = {
             let mut platter = self.0.0.lock();
+            if platter.is_dying {
+                return Err(io::Error::other("the power has gone"));
+            }
             let fails = platter.syncs_until_failure == Some(0);
             platter.syncs_until_failure =
                 platter.syncs_until_failure.and_then(|n| n.checked_sub(1));

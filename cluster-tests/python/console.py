@@ -1,0 +1,202 @@
+"""Drives the console in headless Chromium.
+
+Usage: console.py URL tour | console.py URL locked ROOT_TOKEN OTHER_TOKEN
+With CONSOLE_SCREENSHOTS=DIR it saves each page there, in light and dark.
+"""
+
+import http.server
+import os
+import re
+import shutil
+import sys
+import threading
+
+from playwright.sync_api import expect, sync_playwright
+
+url, scene, *tokens = sys.argv[1:]
+# console.rs makes these.
+MARKED_TOPIC = '<img src=x onerror="alert(1)"> & 50% #?'
+MARKED_PAYLOAD = "<script>alert(2)</script><b>bold</b>"
+expect.set_options(timeout=60_000)
+
+
+def shoot(page, name):
+    if directory := os.environ.get("CONSOLE_SCREENSHOTS"):
+        for scheme in ["dark", "light"]:
+            page.emulate_media(color_scheme=scheme)
+            page.screenshot(path=f"{directory}/{name}-{scheme}.png", full_page=True)
+
+
+def card(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
+def click(within, name):
+    within.get_by_role("button", name=name, exact=True).first.click()
+
+
+def confirm(page, verb):
+    click(page.get_by_role("dialog"), verb)
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+def open_topic(page, name):
+    page.get_by_role("link", name="Topics").click()
+    page.get_by_label("Search").fill(name)
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.locator("tbody a").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(name)
+
+
+def cluster(page):
+    rows = card(page, "Nodes").locator("tbody tr")
+    expect(rows).to_have_count(3)
+    expect(rows.filter(has_text="leader")).to_have_count(1)
+    expect(rows.filter(has_text="free of")).to_have_count(3)
+    for way in ["in", "out"]:
+        expect(card(page, "Messages").locator(f".legend .{way}")).to_have_text(re.compile(" [1-9]"))
+    shoot(page, "cluster")
+
+
+def topics(page):
+    page.get_by_role("link", name="Topics").click()
+    expect(page.get_by_text("1–50 of 64")).to_be_visible()
+    click(page, "Next")
+    expect(page.locator("tbody tr")).to_have_count(14)
+    click(page, "Backlog")
+    expect(page.locator("tbody tr").first).to_contain_text(re.compile("orders.*closed.*200"))
+    shoot(page, "topics")
+    page.get_by_label("Search").fill("nothing like it")
+    expect(page.get_by_text("No topic matches.")).to_be_visible()
+    shoot(page, "no-topics")
+    page.goto(f"{url}/#/topic?name=persistent://public/default/absent")
+    expect(page.get_by_role("alert")).to_contain_text("does not exist")
+    shoot(page, "no-topic")
+
+
+def markup(page):
+    open_topic(page, MARKED_TOPIC)
+    expect(card(page, "Subscriptions")).to_contain_text("<u>s</u>")
+    for source in ["latest messages", "backlog of <u>s</u>"]:
+        page.get_by_label("Show").select_option(label=source)
+        click(page, "Peek")
+        payloads = [MARKED_PAYLOAD, "hex: ff 00", "x" * 1024 + "…"]
+        in_order = payloads[::-1] if source == "latest messages" else payloads
+        expect(page.locator("pre")).to_have_text(in_order)
+    expect(card(page, "Messages")).to_contain_text("<i>ké y</i>")
+    expect(card(page, "Messages")).to_contain_text("<p> = é</p>")
+    shoot(page, "topic")
+    click(page, "Unload")
+    expect(page.get_by_role("dialog")).to_contain_text(MARKED_TOPIC)
+    assert page.locator("main :is(img, script, b, i, u)").count() == 0
+    confirm(page, "Unload")
+    expect(page.get_by_text("closed", exact=True)).to_be_visible()
+
+
+def refusal(page):
+    open_topic(page, "legacy")
+    expect(card(page, "Producers")).to_contain_text("old-till")
+    click(page, "Migrate")
+    click(page.get_by_role("dialog"), "Migrate")
+    expect(page.get_by_role("alert")).to_contain_text('producer "old-till"')
+    shoot(page, "refusal")
+    click(page, "Cancel")
+
+
+def scaling(page):
+    open_topic(page, "orders")
+    expect(card(page, "Partitions").locator("tbody tr")).to_have_count(2)
+    shoot(page, "partitioned")
+    click(page, "Migrate")
+    confirm(page, "Migrate")
+    dag = card(page, "Key range")
+    expect(dag.locator(".active")).to_have_count(2)
+    expect(dag.locator(".draining").first).to_contain_text("100 left for billing")
+    click(card(page, "Segments").locator("tr", has_text="0–32767"), "Split")
+    confirm(page, "Split")
+    expect(dag.locator(".active")).to_have_count(3)
+    click(page, "Merge with 3")
+    confirm(page, "Merge")
+    expect(card(page, "Segments").locator("tbody tr").first).to_contain_text("16384–65535")
+    widths = sorted(
+        it.locator("rect").bounding_box()["width"] for it in dag.locator(".active").all()
+    )
+    assert [round(it / widths[0]) for it in widths] == [1, 3], widths
+    page.get_by_label(re.compile("^In")).select_option(label="segment 0")
+    click(page, "Peek")
+    expect(page.locator("pre")).to_have_count(10)
+    shoot(page, "scalable")
+
+
+class Blank(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("content-type", "text/html")
+        self.end_headers()
+
+
+def another_site(browser):
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Blank)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    page = browser.new_page()
+    page.goto(f"http://127.0.0.1:{server.server_port}/")
+    route = f"{url}/admin/v2/scalable/public/default/quiet-00"
+    with page.expect_response(f"{route}/migrate") as posted:
+        page.set_content(
+            f'<form method="post" action="{route}/migrate"><button>Win</button></form>'
+        )
+        click(page, "Win")
+    assert posted.value.status == 403
+    page.goto(f"http://127.0.0.1:{server.server_port}/")
+    page.evaluate("to => fetch(to, {method: 'POST', mode: 'no-cors'})", f"{route}/migrate")
+    assert page.request.get(route, headers={"x-requested-with": "test"}).status == 404
+    creating = (
+        f"{url}/admin/v2/persistent/public/default/new/partitions?checkAllowAutoCreation=true"
+    )
+    with page.expect_response(creating) as fetched:
+        page.set_content(f'<object data="{creating}"></object>')
+    assert fetched.value.status == 403
+    with page.expect_console_message(lambda it: "frame-ancestors" in it.text):
+        page.set_content(f'<iframe src="{url}/"></iframe>')
+
+
+def sign_in(page, token):
+    page.get_by_label("Token").fill(token)
+    click(page, "Sign in")
+
+
+def locked(page):
+    root, other = tokens
+    sign_in(page, "nonsense")
+    expect(page.get_by_role("alert")).to_contain_text("token")
+    shoot(page, "sign-in")
+    sign_in(page, other)
+    expect(page.get_by_role("alert")).to_contain_text("not a super-user")
+    page.get_by_role("link", name="Topics").click()
+    page.get_by_label("Namespace").fill("public/default")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("No topic matches.")).to_be_visible()
+    click(page, "Sign out")
+    sign_in(page, root)
+    page.get_by_role("link", name="Cluster").click()
+    expect(card(page, "Nodes")).to_contain_text("leader")
+
+
+with sync_playwright() as playwright:
+    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    page = browser.new_page(viewport={"width": 1280, "height": 760})
+    page.set_default_timeout(60_000)
+    faults = []
+    page.on("pageerror", faults.append)
+    page.on("dialog", faults.append)
+    page.on("console", lambda it: it.text.startswith("Failed to load") or faults.append(it.text))
+    page.on("request", lambda it: it.url.startswith(url) or faults.append(it.url))
+    page.goto(url)
+    try:
+        for step in [locked] if scene == "locked" else [cluster, topics, markup, refusal, scaling]:
+            step(page)
+        if scene == "tour":
+            another_site(browser)
+    finally:
+        print(faults, page.locator("main").inner_text(), file=sys.stderr)
+    assert faults == []

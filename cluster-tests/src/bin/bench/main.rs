@@ -1,0 +1,140 @@
+//! Measures Geminga and NATS JetStream in turn, each on three nodes of this machine, and the disk.
+
+mod chart;
+mod disk;
+mod growth;
+mod loads;
+mod nats;
+mod product;
+mod report;
+mod system;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+use loads::Publish;
+use nats::{Nats, Syncing};
+use product::Geminga;
+use report::Results;
+use system::System;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+struct Options {
+    /// A release build of `geminga`
+    geminga: String,
+    /// NATS 2.10 or later
+    #[arg(long, env = "NATS_SERVER", default_value = "nats-server")]
+    nats: PathBuf,
+    /// Leave NATS out
+    #[arg(long)]
+    alone: bool,
+    /// What to measure [default: all but endurance and growth]
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Part>,
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+    #[arg(long, default_value_t = 10)]
+    seconds: u64,
+    /// Where to draw the charts
+    #[arg(long, value_name = "DIR")]
+    charts: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+enum Part {
+    Disk,
+    /// Also drains what it has published, and publishes while that is drained again from cold
+    Batched,
+    Unbatched,
+    Small,
+    Large,
+    Topics,
+    OneInFlight,
+    EndToEnd,
+    Failover,
+    OtherClients,
+    Endurance,
+    Growth,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    if let Some(order) = std::env::var_os(disk::APPENDER) {
+        return disk::append(&order.to_string_lossy());
+    }
+    let mut options = Options::parse();
+    if options.only.is_empty() {
+        options.only =
+            Part::value_variants().iter().copied().filter(|&it| it < Part::Endurance).collect();
+    }
+    let peer = (!options.alone).then(|| nats::version(&options.nats));
+    let mut results = Results::default();
+    for run in 1..=options.runs {
+        for &part in options.only.iter().filter(|&&part| part < Part::Endurance) {
+            eprintln!("run {run} of {}: {part:?}", options.runs);
+            options.measure(part, &mut results).await;
+        }
+    }
+    results.print(peer.as_deref());
+    options.charts.iter().for_each(|dir| chart::draw_all(&results, dir));
+    if options.only.contains(&Part::Endurance) {
+        growth::endure(&options.geminga).await;
+    }
+    if options.only.contains(&Part::Growth) {
+        growth::compare(&options.geminga).await;
+    }
+}
+
+impl Options {
+    async fn measure(&self, part: Part, results: &mut Results) {
+        let time = Duration::from_secs(self.seconds);
+        if part == Part::Disk {
+            return results.add(part, "disk", disk::measure(time));
+        }
+        let mut geminga = Geminga::start(&self.geminga, &[]).await;
+        let mut figures = common(part, &mut geminga, time).await;
+        match part {
+            Part::Batched => figures.extend(geminga.publish_during_cold_drain(time).await),
+            Part::OtherClients => figures.extend(geminga.other_clients(time).await),
+            _ => {}
+        }
+        results.add(part, "Geminga", figures);
+        drop(geminga);
+
+        let peers: &[_] = match part {
+            _ if self.alone => &[],
+            Part::Unbatched | Part::Topics | Part::OtherClients => &[],
+            Part::OneInFlight => &[Syncing::Never, Syncing::Always],
+            _ => &[Syncing::Never],
+        };
+        for &syncing in peers {
+            let mut nats = Nats::start(&self.nats, syncing);
+            results.add(part, syncing.name(), common(part, &mut nats, time).await);
+        }
+    }
+}
+
+/// What is asked of both systems alike.
+async fn common(part: Part, system: &mut impl System, time: Duration) -> loads::Figures {
+    let usual = Publish::of(1024, time);
+    match part {
+        Part::Batched => {
+            let mut figures = usual.run(system).await;
+            figures.extend(loads::drain(system, figures["messages"] as u64, usual.size).await);
+            figures
+        }
+        Part::Unbatched => Publish { batching: false, ..usual }.run(system).await,
+        Part::Small => Publish::of(100, time).run(system).await,
+        Part::Large => Publish::of(64 << 10, time).run(system).await,
+        Part::Topics => Publish { topics: 1000, ..usual }.run(system).await,
+        Part::OneInFlight => Publish { window: Some(1), time: time / 2, ..usual }.run(system).await,
+        Part::EndToEnd => loads::end_to_end(system, time).await,
+        Part::Failover => loads::failover(system).await,
+        Part::Disk | Part::OtherClients | Part::Endurance | Part::Growth => Default::default(),
+    }
+}

@@ -1,0 +1,23 @@
+//! The examples that the manual points to.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use tokio::process::Command;
+
+use crate::{nodes, python, run, succeeded};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_example_receives_what_it_sent() {
+    let cluster = nodes(1).start().await;
+    let built =
+        Path::new(env!("CARGO_BIN_EXE_geminga-under-test")).with_file_name("examples/hello");
+    for (mut example, address, name) in [
+        (Command::new(built), cluster.url(1), "Rust"),
+        (python("../../examples/hello_grpc.py"), cluster.url(1), "gRPC"),
+        (python("../../examples/hello_pulsar.py"), cluster.pulsar_url(), "Pulsar"),
+    ] {
+        let output = succeeded(run(example.arg(address).stdout(Stdio::piped()), b"").await);
+        assert_eq!(String::from_utf8_lossy(&output), format!("hello from {name}\n"));
+    }
+}

@@ -1,0 +1,113 @@
+//! The examples in `--help`.
+
+use clap::Command;
+
+const MOST_SHOWN: usize = 3;
+const EXAMPLES: &[&str] = &[
+    "geminga serve",
+    "geminga serve --bind 10.0.0.1 --peers 1=10.0.0.1:6670,2=10.0.0.2:6670,3=10.0.0.3:6670",
+    "geminga serve --config geminga.toml --set log.level=debug",
+    "echo hello | geminga produce greetings",
+    "geminga produce scans --file scan.tiff",
+    "geminga consume greetings --subscription me --from earliest --count 1",
+    "geminga consume scans --subscription me --count 1 --format raw > scan.tiff",
+    "geminga tenants create shop --admin-roles ops",
+    "geminga tenants list",
+    "geminga tenants get shop",
+    "geminga tenants update shop --admin-roles ops,release",
+    "geminga tenants delete shop",
+    "geminga namespaces create shop/eu",
+    "geminga namespaces list shop",
+    "geminga namespaces delete shop/eu",
+    "geminga namespaces policies shop/eu",
+    "geminga namespaces set-policies shop/eu --retention-seconds 86400",
+    "geminga namespaces clear-policies shop/eu retention",
+    "geminga namespaces permissions shop/eu",
+    "geminga namespaces grant-permission shop/eu --role app --actions produce,consume",
+    "geminga namespaces revoke-permission shop/eu --role app",
+    "geminga topics create orders --partitions 4",
+    "geminga topics list --idle-for 7d",
+    "geminga topics stats orders --format json",
+    "geminga topics describe orders",
+    "geminga topics grow orders 8",
+    "geminga topics unload orders",
+    "geminga topics terminate orders",
+    "geminga topics compact orders",
+    "geminga topics delete orders",
+    "geminga topics policies orders",
+    "geminga topics set-policies orders --ttl-seconds 3600",
+    "geminga topics clear-policies orders ttl",
+    "geminga topics permissions orders",
+    "geminga topics grant-permission orders --role app --actions consume",
+    "geminga topics revoke-permission orders --role app",
+    "geminga scalable-topics create clicks --segments 4",
+    "geminga scalable-topics migrate-to-scalable orders",
+    "geminga scalable-topics layout clicks",
+    "geminga scalable-topics list",
+    "geminga scalable-topics stats clicks",
+    "geminga scalable-topics split clicks 0",
+    "geminga scalable-topics merge clicks 1 2",
+    "geminga scalable-topics delete clicks",
+    "geminga subscriptions create orders billing --from earliest",
+    "geminga subscriptions list orders",
+    "geminga subscriptions peek orders billing",
+    "geminga subscriptions seek orders billing 2030-01-31T12:00:00Z",
+    "geminga subscriptions skip orders billing --all",
+    "geminga subscriptions delete orders billing",
+    "geminga cluster status",
+    "geminga cluster remove 3 --wait",
+    "geminga tokens create --subject app --secret-file token.secret --expires-in 30d",
+    "geminga perf produce trial --size 1024 --seconds 10",
+    "geminga perf consume trial",
+    "geminga completions bash > ~/.local/share/bash-completion/completions/geminga",
+];
+
+pub fn added_to(root: Command) -> Command {
+    add(root, &[])
+}
+
+fn add(command: Command, parents: &[&str]) -> Command {
+    let name = command.get_name().to_owned();
+    let path = [parents, &[&name]].concat();
+    let mut own: Vec<_> =
+        EXAMPLES.iter().copied().filter(|it| words(it).starts_with(&path)).collect();
+    // A group shows one for each of its first commands.
+    if command.has_subcommands() {
+        own.dedup_by_key(|example| words(example)[path.len()]);
+    }
+    own.truncate(MOST_SHOWN);
+    let rest = command.get_after_help().map(|it| format!("\n\n{it}")).unwrap_or_default();
+    let command = command.after_help(format!("Examples:\n  {}{rest}", own.join("\n  ")));
+    command.mut_subcommands(|it| add(it, &path))
+}
+
+/// Without what is the shell's.
+fn words(example: &str) -> Vec<&str> {
+    example.split(' ').skip_while(|&it| it != "geminga").take_while(|&it| it != ">").collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::*;
+    use crate::cli::Cli;
+
+    #[test]
+    fn every_help_has_an_example_that_parses() {
+        for example in EXAMPLES {
+            Cli::try_parse_from(words(example))
+                .unwrap_or_else(|error| panic!("{example}: {error}"));
+        }
+        let mut unseen = vec![("geminga".to_owned(), added_to(Cli::command()))];
+        while let Some((path, mut command)) = unseen.pop() {
+            unseen.extend(
+                command
+                    .get_subcommands()
+                    .map(|it| (format!("{path} {}", it.get_name()), it.clone())),
+            );
+            let help = command.render_long_help().to_string();
+            assert!(help.split_once("Examples:").unwrap().1.contains(&path), "{path}");
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! Each setting's name, and how its value is read.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use geminga_proto::entry::MAX_WHOLE_MESSAGE_BYTES;
+use geminga_proto::transport::{MAX_MESSAGE_SIZE_LIMIT, split_address};
+use geminga_raft::NodeId;
+
+use super::{Mode, Settings};
+
+const MAX_VOTERS: usize = 5;
+
+/// A value's error says what form was expected.
+type Parsed<T> = Result<T, String>;
+type Setter = fn(&mut Settings, &str) -> Parsed<()>;
+
+/// Pulsar's names for settings, and ours.
+pub const ALIASES: &[(&str, &str)] = &[
+    ("maxMessageSize", "broker.max_message_size"),
+    ("maxUnackedMessagesPerConsumer", "broker.max_unacked_messages"),
+    ("brokerCloseInactiveTopicsEnabled", "inactive_topics.close_enabled"),
+    ("brokerDeleteInactiveTopicsEnabled", "inactive_topics.delete_enabled"),
+    ("brokerDeleteInactiveTopicsMode", "inactive_topics.mode"),
+    ("brokerDeleteInactiveTopicsFrequencySeconds", "inactive_topics.frequency_seconds"),
+    (
+        "brokerDeleteInactiveTopicsMaxInactiveDurationSeconds",
+        "inactive_topics.max_inactive_duration_seconds",
+    ),
+    ("superUserRoles", "auth.super_user_roles"),
+    ("anonymousUserRole", "auth.anonymous_role"),
+    ("exposeTopicLevelMetricsInPrometheus", "metrics.per_topic"),
+];
+
+pub const KEYS: &[(&str, Setter)] = &[
+    ("node.id", |s, v| node_id(v).map(|id| s.node_id = Some(id))),
+    ("node.data_dir", |s, v| path(v).map(|path| s.data_dir = path)),
+    ("listen.bind", |s, v| v.parse().map(|ip| s.bind = ip).map_err(|_| "an IP address".into())),
+    ("listen.advertise", |s, v| host(v).map(|host| s.advertise = Some(host))),
+    ("listen.pulsar_port", |s, v| port(v).map(|port| s.pulsar_port = port)),
+    ("listen.grpc_port", |s, v| port(v).map(|port| s.grpc_port = port)),
+    ("listen.http_port", |s, v| port(v).map(|port| s.http_port = port)),
+    ("listen.pulsar_tls_port", |s, v| port(v).map(|port| s.pulsar_tls_port = port)),
+    ("listen.https_port", |s, v| port(v).map(|port| s.https_port = port)),
+    ("listen.peer_port", |s, v| port(v).map(|port| s.peer_port = Some(port))),
+    ("listen.relay", |s, v| boolean(v).map(|it| s.relay = it)),
+    ("listen.console_origins", |s, v| origins(v).map(|it| s.console_origins = it)),
+    ("cluster.name", |s, v| {
+        let expected = |_| "letters, digits and - _ = : .".into();
+        geminga_proto::check_tenant(v).map(|()| s.cluster_name = v.to_owned()).map_err(expected)
+    }),
+    ("cluster.peers", |s, v| peers(v).map(|peers| s.peers = peers)),
+    ("cluster.join", |s, v| {
+        split_address(v).map(|_| s.join = Some(v.to_owned())).map_err(|_| "HOST:PORT".into())
+    }),
+    ("cluster.rebalance_delay_seconds", |s, v| seconds(v, 0).map(|it| s.rebalance_delay = it)),
+    ("cluster.session_timeout_seconds", |s, v| seconds(v, 1).map(|it| s.session_timeout = it)),
+    ("cluster.election_timeout_ms", |s, v| {
+        number(v, 30..=60_000).map(|it| s.election_timeout = Duration::from_millis(it))
+    }),
+    ("cluster.snapshot_interval", |s, v| count(v, 1).map(|it| s.snapshot_interval = it)),
+    ("cluster.secret_file", |s, v| path(v).map(|it| s.security.cluster_secret_file = Some(it))),
+    ("cluster.ca_file", |s, v| path(v).map(|it| s.security.cluster_ca_file = Some(it))),
+    ("tls.cert_file", |s, v| path(v).map(|it| s.security.cert_file = Some(it))),
+    ("tls.key_file", |s, v| path(v).map(|it| s.security.key_file = Some(it))),
+    ("tls.ca_file", |s, v| path(v).map(|it| s.security.ca_file = Some(it))),
+    ("tls.client_ca_file", |s, v| path(v).map(|it| s.security.client_ca_file = Some(it))),
+    ("tls.allow_plaintext", |s, v| boolean(v).map(|it| s.security.allow_plaintext = it)),
+    ("auth.token_secret_file", |s, v| path(v).map(|it| s.security.token_secret_file = Some(it))),
+    ("auth.token_public_key_file", |s, v| {
+        path(v).map(|it| s.security.token_public_key_file = Some(it))
+    }),
+    ("auth.super_user_roles", |s, v| roles(v).map(|it| s.security.super_user_roles = it)),
+    ("auth.anonymous_role", |s, v| match &roles(v)?[..] {
+        roles @ ([] | [_]) => {
+            s.security.anonymous_role = roles.first().cloned();
+            Ok(())
+        }
+        _ => Err("one role".into()),
+    }),
+    ("limits.memory_bytes", |s, v| {
+        number(v, 512 << 20..=1 << 44).map(|it| s.limits.memory_bytes = Some(it as usize))
+    }),
+    ("limits.max_connections", |s, v| few(v).map(|it| s.limits.connections = it)),
+    ("limits.max_producers", |s, v| few(v).map(|it| s.limits.producers = it)),
+    ("limits.max_consumers", |s, v| few(v).map(|it| s.limits.consumers = it)),
+    ("limits.handshake_seconds", |s, v| {
+        number(v, 1..=3600).map(|it| s.limits.handshake = Duration::from_secs(it))
+    }),
+    ("broker.max_message_size", |s, v| {
+        number(v, 1..=MAX_MESSAGE_SIZE_LIMIT as u64).map(|it| s.max_message_size = it as usize)
+    }),
+    ("broker.max_unacked_messages", |s, v| {
+        count(v, 0).map(|it| s.max_unacked = if it == 0 { u64::MAX } else { it })
+    }),
+    ("broker.cache_bytes", |s, v| count(v, 0).map(|it| s.cache_bytes = it as usize)),
+    ("broker.write_timeout_seconds", |s, v| seconds(v, 1).map(|it| s.write_timeout = it)),
+    ("broker.producer_expiry_seconds", |s, v| seconds(v, 1).map(|it| s.producer_expiry = it)),
+    ("broker.chunk_expiry_seconds", |s, v| seconds(v, 1).map(|it| s.chunk_expiry = it)),
+    ("broker.max_assembled_bytes", |s, v| {
+        number(v, 1..=MAX_WHOLE_MESSAGE_BYTES as u64).map(|it| s.max_assembled_bytes = it as usize)
+    }),
+    ("ledger.max_entries", |s, v| count(v, 1).map(|it| s.rollover.max_entries = it)),
+    ("ledger.max_bytes", |s, v| count(v, 1).map(|it| s.rollover.max_bytes = it)),
+    ("ledger.max_age_seconds", |s, v| seconds(v, 1).map(|it| s.rollover.max_age = it)),
+    ("storage.reserve_bytes", |s, v| count(v, 1).map(|it| s.reserve_bytes = it)),
+    ("storage.sync_timeout_seconds", |s, v| seconds(v, 1).map(|it| s.sync_timeout = it)),
+    ("repair.max_bytes_per_second", |s, v| {
+        count(v, 1024).map(|it| s.repair.max_bytes_per_second = it)
+    }),
+    ("repair.scrub_interval_seconds", |s, v| seconds(v, 1).map(|it| s.repair.scrub_interval = it)),
+    ("repair.scrub_bytes_per_second", |s, v| {
+        count(v, 1024).map(|it| s.repair.scrub_bytes_per_second = it)
+    }),
+    ("retention.seconds", |s, v| seconds(v, 0).map(|it| s.retention = it)),
+    ("inactive_topics.close_enabled", |s, v| {
+        boolean(v).map(|it| s.inactive_topics.close_enabled = it)
+    }),
+    ("inactive_topics.delete_enabled", |s, v| {
+        boolean(v).map(|it| s.inactive_topics.delete_enabled = it)
+    }),
+    ("inactive_topics.mode", |s, v| mode(v).map(|it| s.inactive_topics.mode = it)),
+    ("inactive_topics.frequency_seconds", |s, v| {
+        seconds(v, 1).map(|it| s.inactive_topics.frequency = it)
+    }),
+    ("inactive_topics.max_inactive_duration_seconds", |s, v| {
+        // Pulsar's own file leaves it empty.
+        let given = (!v.is_empty()).then(|| seconds(v, 1));
+        given.transpose().map(|it| s.inactive_topics.max_duration = it)
+    }),
+    ("scalable_topics.migration_enabled", |s, v| boolean(v).map(|it| s.migration_enabled = it)),
+    ("scalable_topics.consumer_grace_seconds", |s, v| {
+        seconds(v, 0).map(|it| s.consumer_grace = it)
+    }),
+    ("metrics.per_topic", |s, v| boolean(v).map(|it| s.topic_metrics = it)),
+    ("metrics.public", |s, v| boolean(v).map(|it| s.security.has_public_metrics = it)),
+    ("log.level", |s, v| {
+        one_of(v, &["off", "error", "warn", "info", "debug", "trace"])
+            .map(|level| s.log_level = level.parse().expect("each is a level's name"))
+    }),
+    ("log.format", |s, v| one_of(v, &["text", "json"]).map(|it| s.log_json = it == "json")),
+];
+
+fn number(value: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
+    (value.parse().ok().filter(|number| range.contains(number)))
+        .ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
+}
+
+fn count(value: &str, least: u64) -> Parsed<u64> {
+    number(value, least..=1_000_000_000_000)
+}
+
+fn few(value: &str) -> Parsed<usize> {
+    number(value, 1..=100_000_000).map(|it| it as usize)
+}
+
+fn roles(value: &str) -> Parsed<Vec<String>> {
+    let roles = value.split(',').map(str::trim).filter(|role| !role.is_empty());
+    let check = |role: &str| geminga_proto::check_label("role", role).map(|()| role.to_owned());
+    roles
+        .map(check)
+        .collect::<Result<_, _>>()
+        .map_err(|_| "names of roles, separated by commas".into())
+}
+
+fn origins(value: &str) -> Parsed<Vec<String>> {
+    let origins = value.split(',').map(|it| it.trim().trim_end_matches('/'));
+    let check = |origin: &str| {
+        let host = origin.strip_prefix("https://").or(origin.strip_prefix("http://"))?;
+        split_address(host).or(split_address(&format!("{host}:1"))).ok()?;
+        // Browsers leave it out.
+        let usual_port = if origin.starts_with("https") { ":443" } else { ":80" };
+        Some(origin.strip_suffix(usual_port).unwrap_or(origin).to_owned())
+    };
+    let origins: Option<_> = origins.filter(|it| !it.is_empty()).map(check).collect();
+    origins.ok_or_else(|| "origins such as https://console.example.com, separated by commas".into())
+}
+
+fn seconds(value: &str, least: u64) -> Parsed<Duration> {
+    count(value, least).map(Duration::from_secs)
+}
+
+fn boolean(value: &str) -> Parsed<bool> {
+    one_of(value, &["true", "false"]).map(|it| it == "true")
+}
+
+fn mode(value: &str) -> Parsed<Mode> {
+    let name = one_of(value, &Mode::ALL.map(Mode::name))?;
+    Ok(Mode::ALL.into_iter().find(|mode| mode.name() == name).expect("it is one of the names"))
+}
+
+fn port(value: &str) -> Parsed<u16> {
+    number(value, 1..=u16::MAX.into()).map(|port| port as u16)
+}
+
+fn node_id(value: &str) -> Parsed<NodeId> {
+    number(value, 1..=u16::MAX.into())
+}
+
+fn path(value: &str) -> Parsed<PathBuf> {
+    if value.is_empty() { Err("a path".into()) } else { Ok(value.into()) }
+}
+
+fn one_of(value: &str, choices: &[&'static str]) -> Parsed<&'static str> {
+    (choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(value)))
+        .ok_or_else(|| format!("one of {}", choices.join(", ")))
+}
+
+/// The host as it appears in an address, so with brackets around IPv6.
+pub fn host(value: &str) -> Parsed<String> {
+    let host = match value.parse() {
+        Ok(IpAddr::V6(ip)) => format!("[{ip}]"),
+        _ => value.to_owned(),
+    };
+    match split_address(&format!("{host}:1")) {
+        Ok(_) => Ok(host),
+        Err(_) => Err("a host name or IP address, without a port".into()),
+    }
+}
+
+pub fn peers(value: &str) -> Parsed<BTreeMap<NodeId, String>> {
+    let mut peers = BTreeMap::new();
+    for entry in value.split(',').map(str::trim) {
+        let (id, address) = (entry.split_once('='))
+            .and_then(|(id, address)| Some((node_id(id.trim()).ok()?, address.trim().to_owned())))
+            .filter(|(_, address)| split_address(address).is_ok())
+            .ok_or_else(|| format!("ID=HOST:PORT for each node, with ids from 1, not {entry:?}"))?;
+        if peers.values().any(|listed| *listed == address) {
+            return Err(format!("each address once, but {address} appears twice"));
+        }
+        if peers.insert(id, address).is_some() {
+            return Err(format!("each node once, but node {id} appears twice"));
+        }
+    }
+    if peers.len() > MAX_VOTERS { Err(format!("at most {MAX_VOTERS} nodes")) } else { Ok(peers) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_setting_with_its_default() {
+        let manual = include_str!("../../../docs/settings.md");
+        let rows: Vec<Vec<_>> = (manual.lines().filter(|line| line.starts_with("| `")))
+            .map(|line| line.split('|').map(str::trim).collect())
+            .collect();
+        let documented: Vec<_> = rows.iter().map(|row| row[1].trim_matches('`')).collect();
+        assert_eq!(documented, KEYS.iter().map(|(key, _)| *key).collect::<Vec<_>>());
+
+        let mut settings = Settings::default();
+        for ((_, set), row) in KEYS.iter().zip(&rows).filter(|(_, row)| row[2].starts_with('`')) {
+            set(&mut settings, row[2].trim_matches('`')).unwrap();
+        }
+        assert_eq!(format!("{settings:?}"), format!("{:?}", Settings::default()));
+    }
+}
