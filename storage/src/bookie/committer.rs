@@ -195,8 +195,8 @@ impl Group<'_> {
 
     fn push(&mut self, record: &Record) -> io::Result<()> {
         let before = self.records.len();
-        record.encode(self.records);
         let place = Place { offset: self.start.offset + before as u64, ..self.start };
+        record.encode(place, self.records);
         self.changes.apply(self.index, record, place, (self.records.len() - before) as u32)
     }
 

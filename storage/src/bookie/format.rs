@@ -2,9 +2,12 @@
 //!
 //! ```text
 //! header  "GMGJRNL\n" | u32 version | u64 file id | u64 salt | u64 previous file's size | u32 CRC
-//! record  u32 CRC of the rest | u32 body size | u8 kind | u64 ledger | u64 first | u32 count | body
+//! record  u32 CRC | u32 body size | u8 kind | u64 ledger | u64 first | u32 count | body
 //! body    count times: u32 size | entry
 //! ```
+//!
+//! A record's CRC32C covers its file's id and its offset, as two u64, and then the rest of it. So a
+//! write that lands in the wrong place, or what a deleted file left on the disk, is not intact.
 
 use std::io;
 
@@ -13,6 +16,7 @@ use geminga_proto::versioned::check_version;
 
 use super::disk::FileId;
 use crate::LedgerId;
+use crate::pb::Place;
 
 pub const FILE_HEADER_BYTES: usize = 40;
 pub const RECORD_HEADER_BYTES: usize = 29;
@@ -64,7 +68,8 @@ impl FileHeader {
         (bytes.windows(RECORD_HEADER_BYTES).zip(offset..))
             .filter(|(window, _)| window[9..17] == salt)
             .find(|&(window, at)| {
-                Record::decode(Bytes::copy_from_slice(window)) == Some(self.mark(at))
+                let place = Place { file: self.id, offset: at };
+                Record::decode(Bytes::copy_from_slice(window), place) == Some(self.mark(at))
             })
             .map(|(_, at)| at)
     }
@@ -96,7 +101,7 @@ impl Record {
         RECORD_HEADER_BYTES as u64 + u64::from((&header[4..]).get_u32())
     }
 
-    pub fn encode(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, place: Place, out: &mut Vec<u8>) {
         let start = out.len();
         let body_size: usize = self.entries.iter().map(|entry| 4 + entry.len()).sum();
         out.reserve(RECORD_HEADER_BYTES + body_size);
@@ -110,19 +115,22 @@ impl Record {
             out.put_u32(entry.len() as u32);
             out.put_slice(entry);
         }
-        let checksum = crc32c::crc32c(&out[start + 4..]);
+        let checksum = record_checksum(place, &out[start + 4..]);
         out[start..start + 4].copy_from_slice(&checksum.to_be_bytes());
     }
 
     /// `None` unless `bytes` is exactly one intact record.
-    pub fn decode(mut bytes: Bytes) -> Option<Self> {
-        if bytes.len() < RECORD_HEADER_BYTES || bytes.get_u32() != crc32c::crc32c(&bytes) {
+    pub fn decode(mut bytes: Bytes, place: Place) -> Option<Self> {
+        if bytes.len() < RECORD_HEADER_BYTES || bytes.get_u32() != record_checksum(place, &bytes) {
             return None;
         }
-        let (_body_size, kind) = (bytes.get_u32(), bytes.get_u8());
+        let (body_size, kind) = (bytes.get_u32(), bytes.get_u8());
         let kinds = [Kind::Entries, Kind::Fence, Kind::Delete, Kind::Mark];
         let kind = kinds.into_iter().find(|&known| known as u8 == kind)?;
         let (ledger, first, count) = (bytes.get_u64(), bytes.get_u64(), bytes.get_u32());
+        if body_size as usize != bytes.len() {
+            return None;
+        }
         let entries = (0..count)
             .map(|_| {
                 let size = bytes.try_get_u32().ok()? as usize;
@@ -131,4 +139,9 @@ impl Record {
             .collect::<Option<_>>()?;
         bytes.is_empty().then_some(Self { kind, ledger, first, entries })
     }
+}
+
+pub fn record_checksum(place: Place, rest: &[u8]) -> u32 {
+    let place = [place.file, place.offset].map(u64::to_be_bytes);
+    crc32c::crc32c_append(crc32c::crc32c(place.as_flattened()), rest)
 }

@@ -2,9 +2,10 @@
 
 use bytes::Bytes;
 
-use super::format::{FileHeader, RECORD_HEADER_BYTES, Record};
+use super::format::{FileHeader, RECORD_HEADER_BYTES, Record, record_checksum};
 use super::request::{Op, Request};
 use crate::bookie::fakes::Machine;
+use crate::pb::Place;
 
 const LEDGERS: u64 = 3;
 const ENTRIES: u64 = 6;
@@ -20,10 +21,11 @@ fn parse(bytes: &[u8]) {
     if let Ok(Some(header)) = FileHeader::decode(bytes) {
         assert_eq!(FileHeader::decode(&header.encode()).unwrap(), Some(header));
     }
-    let checked = Bytes::from([&crc32c::crc32c(bytes).to_be_bytes(), bytes].concat());
-    if let Some(record) = Record::decode(checked.clone()) {
+    let place = Place { file: 1, offset: 40 };
+    let checked = Bytes::from([&record_checksum(place, bytes).to_be_bytes(), bytes].concat());
+    if let Some(record) = Record::decode(checked.clone(), place) {
         let mut written = Vec::new();
-        record.encode(&mut written);
+        record.encode(place, &mut written);
         assert!(written.len() >= RECORD_HEADER_BYTES && written == checked);
     }
 }
@@ -83,6 +85,19 @@ fn damage(script: &[u8]) {
 mod tests {
     use rand::rngs::StdRng;
     use rand::{RngExt, SeedableRng};
+
+    #[test]
+    fn a_record_that_misstates_its_size_is_refused() {
+        let mut fence = [0; super::RECORD_HEADER_BYTES - 4];
+        (fence[3], fence[4]) = (1, 2);
+        super::parse(&fence);
+    }
+
+    #[test]
+    fn copies_of_earlier_records_cannot_stand_in_for_later_ones() {
+        // Cuts a file where a record ends, and refills it from its own middle.
+        super::damage(&[51, 193, 190, 255, 63, 255, 255, 87, 239, 255]);
+    }
 
     #[test]
     fn damaged_journals() {

@@ -166,9 +166,10 @@ impl Journal {
             }
             self.file.sync()?;
             self.size = end;
-            self.disk.note_synced(Place { file: self.header.id, offset: self.size })?;
+            let place = Place { file: self.header.id, offset: end };
+            self.disk.note_synced(place)?;
             let mut mark = Vec::with_capacity(RECORD_HEADER_BYTES);
-            self.header.mark(self.size).encode(&mut mark);
+            self.header.mark(end).encode(place, &mut mark);
             self.file.write(self.size, &mark)?;
             self.size += mark.len() as u64;
             Ok(())
@@ -245,7 +246,7 @@ impl Scan {
             return Ok(None);
         }
         let place = self.place();
-        let record = Record::decode(self.file.read(self.offset, size as usize)?.into());
+        let record = Record::decode(self.file.read(self.offset, size as usize)?.into(), place);
         Ok(record.map(|record| {
             self.offset += size;
             (record, place, size as u32)

@@ -107,7 +107,7 @@ impl Store {
             bytes => bytes?,
         };
         let expected = (Kind::Entries, ledger, run.first, run.count as usize);
-        Record::decode(bytes.into())
+        Record::decode(bytes.into(), place)
             .filter(|record| {
                 (record.kind, record.ledger, record.first, record.entries.len()) == expected
             })
