@@ -49,6 +49,7 @@ impl Acked {
 /// Acks that are sent, and confirmed, together.
 pub struct AckGroup {
     pub acked: Acked,
+    pub is_awaited: bool,
     confirm: oneshot::Sender<Result<()>>,
     confirmation: Confirmation,
 }
@@ -56,7 +57,8 @@ pub struct AckGroup {
 impl Default for AckGroup {
     fn default() -> Self {
         let (confirm, confirmation) = oneshot::channel();
-        Self { acked: Acked::default(), confirm, confirmation: confirmation.shared() }
+        let confirmation = confirmation.shared();
+        Self { acked: Acked::default(), is_awaited: false, confirm, confirmation }
     }
 }
 

@@ -203,6 +203,14 @@ impl Feed {
         Ok(Some(state.acks.get_or_insert_default().add(id, cumulative)))
     }
 
+    /// Has the unsent acks go without waiting for more.
+    pub fn hurry_acks(&self) {
+        if let Some(group) = self.state.lock().acks.as_mut().filter(|group| !group.is_awaited) {
+            group.is_awaited = true;
+            self.changed.notify_one();
+        }
+    }
+
     pub fn nack(&self, position: Position) {
         self.on_settled(false);
         let mut state = self.state.lock();

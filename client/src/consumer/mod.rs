@@ -80,7 +80,7 @@ impl Received {
 
 /// Await it to know that an ack is synced on a quorum. Dropping it does not cancel the ack.
 pub struct PendingAck {
-    confirmation: Result<Option<Confirmation>>,
+    confirmation: Result<Option<(Confirmation, Arc<Feed>)>>,
     timeout: Duration,
 }
 
@@ -90,7 +90,8 @@ impl IntoFuture for PendingAck {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let Some(confirmation) = self.confirmation? else { return Ok(()) };
+            let Some((confirmation, feed)) = self.confirmation? else { return Ok(()) };
+            feed.hurry_acks();
             match tokio::time::timeout(self.timeout, confirmation).await {
                 Ok(outcome) => outcome.unwrap_or_else(|_| Err(closed())),
                 Err(_) => Err(timed_out("the ack was not confirmed", self.timeout, None)),
@@ -246,8 +247,12 @@ impl Consumer {
         self.pending(self.ack_in_feed(id, true))
     }
 
-    fn ack_in_feed(&self, id: MessageId, cumulative: bool) -> Result<Option<Confirmation>> {
-        match self.feed_of(id).and_then(|feed| feed.ack(id, cumulative)) {
+    fn ack_in_feed(
+        &self,
+        id: MessageId,
+        cumulative: bool,
+    ) -> Result<Option<(Confirmation, Arc<Feed>)>> {
+        match self.feed_of(id).and_then(|feed| Ok(feed.ack(id, cumulative)?.zip(Some(feed)))) {
             // A reader leaves a sealed segment as soon as it has fetched all of it.
             Err(_)
                 if self.config.options.temporary
@@ -265,7 +270,7 @@ impl Consumer {
         self.feed_of(id).map(|feed| feed.nack(id.position))
     }
 
-    fn pending(&self, confirmation: Result<Option<Confirmation>>) -> PendingAck {
+    fn pending(&self, confirmation: Result<Option<(Confirmation, Arc<Feed>)>>) -> PendingAck {
         PendingAck { confirmation, timeout: self.config.client.0.operation_timeout }
     }
 

@@ -28,6 +28,8 @@ const NACK_BYTES: usize = 64;
 const NACKS_PER_REQUEST: usize = 10_000;
 /// How long a segment that has gone to another consumer is held for the application's last acks.
 const HAND_OVER_TIME: Duration = Duration::from_secs(5);
+/// Each group costs a sync on every copy, so those that nobody awaits are this far apart.
+const ACK_INTERVAL: Duration = Duration::from_millis(10);
 
 type Stream = Attachment<v1::ConsumeRequest, v1::ConsumeResponse>;
 type DeadLetters = mpsc::UnboundedSender<(Arc<Feed>, u64, Entry)>;
@@ -64,6 +66,7 @@ pub struct Task {
     stream: Stream,
     /// The one group in flight, and how many of its requests are unconfirmed.
     sent_acks: Option<(AckGroup, usize)>,
+    next_acks_at: Instant,
     pauses: ExponentialBackoff,
     assembly: Assembly,
     gauge: Gauge,
@@ -115,6 +118,7 @@ impl Task {
             attach,
             stream,
             sent_acks: None,
+            next_acks_at: Instant::now(),
             pauses: backoff(),
         }
     }
@@ -204,7 +208,7 @@ impl Task {
             .or_else(|error| self.on_failure(error))
     }
 
-    /// Returns when the next nack or expiry falls due.
+    /// Returns when the next ack, nack or expiry falls due.
     fn send_ready_requests(&mut self) -> Option<Instant> {
         let feed = self.feed.clone();
         let mut state = feed.state.lock();
@@ -224,12 +228,14 @@ impl Task {
         if let Some(flow) = state.window.grant() {
             self.send(Request::Flow(flow));
         }
-        if let Some(group) = state.acks.take_if(|_| self.sent_acks.is_none()) {
+        let is_due = |group: &mut AckGroup| group.is_awaited || now >= self.next_acks_at;
+        if let Some(group) = state.acks.take_if(|it| self.sent_acks.is_none() && is_due(it)) {
+            self.next_acks_at = now + ACK_INTERVAL;
             self.send_acks(group);
         }
         // Acks go first, or the acked part of a nacked batch would come back too.
         if state.acks.is_some() {
-            return None;
+            return self.sent_acks.is_none().then_some(self.next_acks_at);
         }
         let due = std::iter::from_fn(|| state.nacks.pop_front_if(|(due, _)| *due <= now));
         let entries: Vec<_> =
