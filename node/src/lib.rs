@@ -18,6 +18,3 @@ mod settings;
 mod time;
 
 pub use cli::main;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -11,7 +11,7 @@ use std::path::Path;
 
 use geminga_proto::versioned::check_version;
 use prost::Message;
-use rocksdb::{DB, FlushOptions, Options, WriteBatch, WriteOptions};
+use rocksdb::{BlockBasedOptions, Cache, DB, FlushOptions, Options, WriteBatch, WriteOptions};
 
 use super::disk::FileId;
 use super::format::{Kind, Record};
@@ -121,6 +121,10 @@ impl RocksIndex {
         options.create_if_missing(true);
         options.set_write_buffer_size(16 << 20);
         options.set_keep_log_file_num(4);
+        // Small, as it mostly fills with blocks of tables that compaction has since replaced.
+        let mut tables = BlockBasedOptions::default();
+        tables.set_block_cache(&Cache::new_lru_cache(4 << 20));
+        options.set_block_based_table_factory(&tables);
         let index = Self(DB::open(&options, path).map_err(io::Error::other)?);
         match index.get(FORMAT_KEY)? {
             Some(format) => {

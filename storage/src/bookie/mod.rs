@@ -78,7 +78,7 @@ struct Shared {
     dir: Arc<DataDir>,
     space: Space,
     syncs: StallWatch,
-    reads: Semaphore,
+    reads: Arc<Semaphore>,
     /// Damage may have taken entries or fences of the ledgers up to this one.
     doubts_up_to: AtomicU64,
     /// Ledgers in which a read has met damage.
@@ -106,7 +106,7 @@ impl Bookie {
         committer: Committer,
     ) -> io::Result<Self> {
         let (syncs, doubts_up_to, suspects) = Default::default();
-        let reads = Semaphore::new(CONCURRENT_READS);
+        let reads = Arc::new(Semaphore::new(CONCURRENT_READS));
         let shared = Arc::new(Shared { dir, space, syncs, reads, doubts_up_to, suspects });
         let (jobs, queue) = mpsc::unbounded_channel();
         let (report, failure) = watch::channel(None);
@@ -235,8 +235,10 @@ impl Bookie {
         &self,
         work: impl FnOnce(&Self) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (_turn, bookie) = (self.shared.reads.acquire().await, self.clone());
+        let (turn, bookie) = (self.shared.reads.clone().acquire_owned().await, self.clone());
         let watched = move || {
+            // Held here, as the work goes on even if the caller gives up.
+            let _turn = turn;
             work(&bookie).inspect_err(|error| {
                 if opening::condemn_index(&bookie.shared.dir, error) {
                     let message = format!("{error}; the next start will rebuild the index");

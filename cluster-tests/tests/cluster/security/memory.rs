@@ -24,9 +24,10 @@ async fn node_with(mib: u64) -> Cluster {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_gibibyte_holds_a_crowd() {
     let cluster = node_with(1024).await;
-    let crowd = Crowd { idle: 5000, stalled: 100, producers: 50, time: Duration::from_secs(3) };
+    let crowd = Crowd { idle: 5000, stalled: 100, producers: 50, time: Duration::from_secs(20) };
     let outcome = crowd.press(&cluster).await;
-    assert!(outcome.peak_mib < 1024 && outcome.shed == 0, "{outcome:?}");
+    // Well short of the limit, as memory that creeps up would reach it in a longer run.
+    assert!(outcome.peak_mib < 700 && outcome.shed == 0, "{outcome:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
