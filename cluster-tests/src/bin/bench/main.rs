@@ -99,7 +99,10 @@ impl Options {
         let mut geminga = Geminga::start(&self.geminga, &[]).await;
         let mut figures = common(part, &mut geminga, time).await;
         match part {
-            Part::Batched => figures.extend(geminga.publish_during_cold_drain(time).await),
+            Part::Batched => {
+                let backlog = figures["messages"] as u64;
+                figures.extend(geminga.publish_during_cold_drain(backlog, time).await);
+            }
             Part::OtherClients => figures.extend(geminga.other_clients(time).await),
             _ => {}
         }

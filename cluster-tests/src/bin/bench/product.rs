@@ -43,8 +43,7 @@ impl Geminga {
     }
 
     /// Publishes for as long as another process drains the topic, none of which is in the page cache.
-    pub async fn publish_during_cold_drain(&self, time: Duration) -> Figures {
-        let backlog = self.client.admin().stats(TOPIC).await.unwrap().msg_in_counter;
+    pub async fn publish_during_cold_drain(&self, backlog: u64, time: Duration) -> Figures {
         for path in self
             .cluster
             .nodes()
@@ -72,6 +71,7 @@ impl Geminga {
             Publish::of(1024, time).through(&publishers, self.window(1024), |_| is_drained.get());
         let (drained, published) = tokio::join!(drain, publish);
         let drained: serde_json::Value = serde_json::from_slice(&drained.unwrap().stdout).unwrap();
+        assert!(drained["messages"].as_u64() > Some(0), "the drain got nothing: {drained}");
         Figures::from([
             ("rate beside drain", published["rate"]),
             ("cold drain", drained["messages_per_second"].as_f64().unwrap()),
