@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
@@ -22,6 +22,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::broker::{
     Broker, Catalog, close_idle_segments, is_ledger_key, rebalance, sweep_closed_segments,
+    watch_contact,
 };
 use crate::listen::{self, Credentials, Ports};
 use crate::memory::{Budget, Memory};
@@ -118,6 +119,7 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         servers.spawn(close_idle_segments(broker.clone()).map(Ok));
         servers.spawn(sweep_closed_segments(broker.clone()).map(Ok));
         servers.spawn(rebalance(broker.clone()).map(Ok));
+        servers.spawn(watch_contact(broker.clone()).map(Ok));
         servers.spawn(upkeep(broker.clone(), budget.clone(), health, node.metrics.clone()));
         _ = node.broker.set(broker);
         tracing::info!(
@@ -209,13 +211,8 @@ async fn upkeep(
     health: grpc::Health,
     metrics: PrometheusHandle,
 ) -> Result<()> {
-    let (mut was_ready, mut last_in_touch) = (None, Instant::now());
+    let mut was_ready = None;
     loop {
-        if broker.metadata.leader().is_some() {
-            last_in_touch = Instant::now();
-        }
-        let is_cut_off = last_in_touch.elapsed() > broker.settings.session_timeout;
-        broker.is_cut_off.send_if_modified(|was| std::mem::replace(was, is_cut_off) != is_cut_off);
         let is_ready = broker.readiness().is_ok();
         if was_ready.replace(is_ready) != Some(is_ready) {
             health.set(is_ready).await;

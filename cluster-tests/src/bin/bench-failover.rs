@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use geminga_client::{Client, Message, Producer};
-use geminga_cluster_tests::{Cluster, ClusterBuilder, NodeId, eventually};
+use geminga_cluster_tests::{Cluster, ClusterBuilder, Network, NodeId, eventually};
 
 const RUNS: usize = 10;
 const MANY_TOPICS: usize = 10_000;
@@ -20,6 +20,8 @@ enum Fault {
     Terminate,
     Kill,
     Pause,
+    /// From the other nodes, while clients still reach it.
+    Partition,
 }
 
 #[tokio::main]
@@ -36,8 +38,13 @@ async fn main() {
         ("loaded", "10,000 loaded", MANY_TOPICS, false),
         ("attached", "10,000, each with a producer", MANY_TOPICS, true),
     ] {
-        if is_wanted(part) {
-            measure(&binary, title, topics, stay_attached).await;
+        if !is_wanted(part) {
+            continue;
+        }
+        for fault in [Fault::Terminate, Fault::Kill, Fault::Pause, Fault::Partition] {
+            let worst = measure(&binary, fault, topics, stay_attached).await;
+            let [as_follower, as_leader] = worst.map(|gap| gap.as_millis());
+            println!("| {title} | {fault:?} | {as_follower} | {as_leader} |");
         }
     }
     if is_wanted("saturated") {
@@ -45,43 +52,46 @@ async fn main() {
     }
 }
 
-async fn measure(binary: &str, title: &str, topics: usize, stay_attached: bool) {
+/// The worst gap with the owner as a Raft follower, and as the leader.
+async fn measure(binary: &str, fault: Fault, topics: usize, stay_attached: bool) -> [Duration; 2] {
     // The probe is on a topic that is where it belongs, so rebalancing does not move it.
-    let mut cluster =
-        ClusterBuilder::new(binary, 3).set("cluster.rebalance_delay_seconds=0").start().await;
+    let builder = ClusterBuilder::new(binary, 3).set("cluster.rebalance_delay_seconds=0");
+    let (mut cluster, network) = match fault {
+        Fault::Partition => builder.start_with_network().await,
+        // The network's proxies would only slow these.
+        _ => (builder.start().await, Network::default()),
+    };
     let (client, mut names) =
         (cluster.client().await, (0..).map(|number| format!("probe-{number}")));
     let attached = if stay_attached { load(&client, topics).await } else { Vec::new() };
-    for fault in [Fault::Terminate, Fault::Kill, Fault::Pause] {
-        let mut worst = [Duration::ZERO; 2];
-        for run in 0..RUNS {
-            if stay_attached {
-                let sends = futures::stream::iter(&attached);
-                sends
-                    .for_each_concurrent(TOPICS_AT_ONCE, async |it| {
-                        _ = it.send(Message::new("")).await.unwrap()
-                    })
-                    .await;
-            } else {
-                drop(load(&client, topics).await);
-            }
-            evenly_loaded(&cluster, topics).await;
-            let (leads, leader) = (run % 2 == 1, cluster.leader().await);
-            let (producer, owner) = loop {
-                let topic = names.next().unwrap_or_default();
-                let producer = client.producer(&topic).create().await.unwrap();
-                let owner = cluster.owner(&topic).await;
-                if (owner == leader) == leads {
-                    break (producer, owner);
-                }
-            };
-            let gap = gap(&mut cluster, &producer, owner, fault).await;
-            eprintln!("{title}, {fault:?}, leader {leads}: {gap:?}");
-            worst[usize::from(leads)] = gap.max(worst[usize::from(leads)]);
-            cluster.start(owner).await;
+    let mut worst = [Duration::ZERO; 2];
+    for run in 0..RUNS {
+        if stay_attached {
+            let sends = futures::stream::iter(&attached);
+            sends
+                .for_each_concurrent(TOPICS_AT_ONCE, async |it| {
+                    _ = it.send(Message::new("")).await.unwrap()
+                })
+                .await;
+        } else {
+            drop(load(&client, topics).await);
         }
-        println!("| {title} | {fault:?} | {} | {} |", worst[0].as_millis(), worst[1].as_millis());
+        evenly_loaded(&cluster, topics).await;
+        let (leads, leader) = (run % 2 == 1, cluster.leader().await);
+        let (producer, owner) = loop {
+            let topic = names.next().unwrap_or_default();
+            let producer = client.producer(&topic).create().await.unwrap();
+            let owner = cluster.owner(&topic).await;
+            if (owner == leader) == leads {
+                break (producer, owner);
+            }
+        };
+        let gap = gap(&mut cluster, &network, &producer, owner, fault).await;
+        eprintln!("{fault:?}, leader {leads}: {gap:?}");
+        worst[usize::from(leads)] = gap.max(worst[usize::from(leads)]);
+        cluster.start(owner).await;
     }
+    worst
 }
 
 /// Leaves each topic loaded, with an open ledger.
@@ -105,7 +115,13 @@ async fn evenly_loaded(cluster: &Cluster, topics: usize) {
 }
 
 /// The longest wait for a receipt, with one message in flight. It leaves the owner stopped.
-async fn gap(cluster: &mut Cluster, producer: &Producer, owner: NodeId, fault: Fault) -> Duration {
+async fn gap(
+    cluster: &mut Cluster,
+    network: &Network,
+    producer: &Producer,
+    owner: NodeId,
+    fault: Fault,
+) -> Duration {
     let is_over = Cell::new(false);
     let publish = async {
         let mut longest = Duration::ZERO;
@@ -122,13 +138,15 @@ async fn gap(cluster: &mut Cluster, producer: &Producer, owner: NodeId, fault: F
             Fault::Terminate => assert!(cluster.terminate(owner).await.success()),
             Fault::Kill => cluster.kill(owner),
             Fault::Pause => cluster.pause(owner),
+            Fault::Partition => network.isolate(owner, cluster.others(owner)),
         }
         tokio::time::sleep(MARGIN).await;
         is_over.set(true);
     };
     let longest = tokio::join!(publish, strike).0;
-    if matches!(fault, Fault::Pause) {
+    if matches!(fault, Fault::Pause | Fault::Partition) {
         cluster.kill(owner);
+        network.heal();
     }
     longest
 }

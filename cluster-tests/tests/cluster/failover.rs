@@ -326,6 +326,28 @@ async fn an_owner_that_is_cut_off_sends_its_idle_consumers_away() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_partitioned_owner_gives_up_its_clients_and_refuses_lookups_until_it_is_back() {
+    let (cluster, network) = nodes(3).start_with_network().await;
+    let client = cluster.client().await;
+    let mut consumer = subscribe(&client, "t", "s").await;
+    let producer = patient_producer(&client, "t").await;
+    let owner = cluster.owner("t").await;
+    let mut stub = SegmentsClient::connect(format!("http://{}", cluster.url(owner))).await.unwrap();
+    let segment = v1::SegmentName { topic: "t".into(), ..Default::default() };
+    let lookup = v1::LocateRequest { segment: Some(segment) };
+
+    network.isolate(owner, cluster.others(owner));
+    in_time("a receipt", producer.send(Message::new("m"))).await.unwrap();
+    let received = in_time("the message", consumer.receive()).await.unwrap();
+    assert_eq!(received.message.payload, "m");
+    let refusal = stub.locate(lookup.clone()).await.unwrap_err();
+    assert!(refusal.message().contains("cut off"), "{refusal}");
+
+    network.heal();
+    eventually("a lookup", async || stub.locate(lookup.clone()).await.ok()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_member_that_returns_gets_copies_again() {
     let mut cluster = nodes(3).start().await;
     let client = cluster.client().await;

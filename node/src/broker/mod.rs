@@ -3,6 +3,7 @@
 mod admin;
 mod cache;
 mod catalog;
+mod contact;
 mod group;
 mod handover;
 mod lifecycle;
@@ -21,11 +22,12 @@ use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName, v1};
 use geminga_raft::{Metadata, NodeId, Session};
 use geminga_storage::Storage;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 
 pub use admin::{Admin, FORWARDED_HEADER};
 pub use cache::Cache;
 pub use catalog::{Catalog, SegmentKey, Topic, is_ledger_key};
+pub use contact::{Contact, watch_contact};
 pub use group::Membership;
 pub use handover::rebalance;
 pub use lifecycle::{close_idle_segments, sweep_closed_segments};
@@ -61,8 +63,7 @@ pub struct Broker {
     pub cache: Cache,
     pub totals: Totals,
     pub watchers: Watchers,
-    /// It has been out of touch with the Raft leader for as long as a session lasts.
-    pub is_cut_off: watch::Sender<bool>,
+    pub contact: Contact,
     pub unconfirmed_bytes: Arc<Semaphore>,
     /// For stored entries that have been read before their consumers ask for them.
     pub read_ahead_bytes: Arc<Semaphore>,
@@ -99,7 +100,7 @@ impl Broker {
             is_stopping: AtomicBool::new(false),
             next_number: AtomicU64::new(0),
             watchers: Watchers::default(),
-            is_cut_off: watch::Sender::new(false),
+            contact: Contact::default(),
             channels: Mutex::default(),
             producer_slots: Arc::new(Semaphore::new(settings.limits.producers)),
             consumer_slots: Arc::new(Semaphore::new(settings.limits.consumers)),
@@ -244,6 +245,7 @@ impl Broker {
     }
 
     pub async fn locate(&self, segment: &SegmentKey) -> Result<LiveNode> {
+        self.refuse_if_isolated()?;
         with_quorum(self.ownership.locate(segment)).await
     }
 
@@ -258,6 +260,7 @@ impl Broker {
         if self.is_stopping.load(Ordering::Relaxed) {
             return Err(Error::unavailable("the node is shutting down"));
         }
+        self.refuse_if_isolated()?;
         let limit = self.memory.loaded_segments();
         if loaded.len() >= limit {
             return Err(Error::busy(format!(

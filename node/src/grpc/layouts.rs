@@ -33,7 +33,7 @@ pub async fn watch(
     let name: TopicName = request.topic.parse()?;
     let need = if request.member.is_some() { Need::Consume } else { Need::Look };
     let permit = Permit::resumable(&broker, caller, need(name.clone())).await?;
-    let mut is_cut_off = broker.is_cut_off.subscribe();
+    let mut is_cut_off = broker.contact.is_cut_off.subscribe();
     if *is_cut_off.borrow_and_update() {
         return Err(cut_off().into());
     }

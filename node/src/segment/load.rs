@@ -96,7 +96,6 @@ impl Segment {
             was_used: false,
             last_measured: Default::default(),
             created_at,
-            last_in_touch: Instant::now(),
             ending: None,
             broker,
             key,

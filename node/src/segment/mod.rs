@@ -128,8 +128,6 @@ pub struct Segment {
     is_enforcing: bool,
     /// Requests wait for the policies' first verdict, as much may have expired while it was closed.
     is_starting: bool,
-    /// When this node was last seen to reach a Raft leader or a quorum of bookies.
-    last_in_touch: Instant,
     ending: Option<Ending>,
 }
 
@@ -202,12 +200,6 @@ impl Segment {
         if waits.into_iter().flatten().any(|since| since.elapsed() >= limit) {
             let message = format!("no quorum of nodes confirmed a write within {limit:?}");
             return self.fail(Error::unavailable(message));
-        }
-        // Cut off, it would never learn of its successor, and its consumers would wait for ever.
-        if self.broker.metadata.leader().is_some() || self.broker.storage.has_quorum() {
-            self.last_in_touch = Instant::now();
-        } else if self.last_in_touch.elapsed() > self.broker.settings.session_timeout {
-            return self.fail(Error::unavailable("the owner is cut off from the other nodes"));
         }
         if self.ending.is_none() {
             let idle_before = ago(self.broker.settings.producer_expiry);

@@ -96,6 +96,7 @@ async fn serve(broker: &Arc<Broker>, key: &SegmentKey, inbox: &mut Inbox) -> Res
         outcome = serve => outcome,
         // Only a courtesy to clients. Fences and conditions are what stop a deposed owner.
         _ = sessions.changed() => Err(expired()),
+        error = broker.isolation() => Err(error),
     }
 }
 

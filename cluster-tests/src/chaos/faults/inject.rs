@@ -58,15 +58,11 @@ impl Nodes {
             Fault::Kill => self.kill(node).await,
             Fault::Terminate => self.terminate(node).await?,
             Fault::Pause => self.pause(node),
-            Fault::Isolate => {
-                for (from, to) in others.into_iter().flat_map(both_ways) {
-                    self.network.cut(from, to);
-                }
-            }
+            Fault::Isolate => self.network.isolate(node, others),
             Fault::Sever => {
                 let other = *others.choose(rng).unwrap();
                 self.note(format!("from node {other}"));
-                both_ways(other).into_iter().for_each(|(from, to)| self.network.cut(from, to));
+                self.network.isolate(node, [other]);
             }
             Fault::OneWay => {
                 let direction = rng.random_range(0..2);

@@ -3,7 +3,6 @@
 mod damage;
 mod inject;
 mod membership;
-mod network;
 mod nodes;
 mod schedule;
 

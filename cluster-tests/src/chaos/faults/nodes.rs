@@ -8,11 +8,10 @@ use geminga_proto::v1::{Empty, TopicRequest};
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::network::Network;
 use crate::chaos::history::{Event, History};
 use crate::chaos::members::Members;
 use crate::chaos::{GaveUp, POLL_INTERVAL};
-use crate::{Cluster, Knob, NodeId, PATIENCE};
+use crate::{Cluster, Knob, Network, NodeId, PATIENCE};
 
 /// For a look at a node that may be cut off.
 const GLANCE: Duration = Duration::from_secs(2);

@@ -15,8 +15,8 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::NodeId;
 use crate::knobs::{PEER_PORT, REROUTED_PORT};
+use crate::{Cluster, ClusterBuilder, NodeId};
 
 const READ_BYTES: usize = 64 << 10;
 const READS_IN_FLIGHT: usize = 256;
@@ -34,6 +34,18 @@ struct Conditions {
 pub struct Network {
     conditions: watch::Sender<Conditions>,
     listeners: BTreeMap<NodeId, AbortOnDropHandle<()>>,
+}
+
+impl ClusterBuilder {
+    /// The cluster, with every node ready, and the network through which they reach each other.
+    pub async fn start_with_network(self) -> (Cluster, Network) {
+        let (mut cluster, mut network) = (self.reroute_peers().build(), Network::default());
+        for node in cluster.nodes() {
+            network.open(node, cluster.ip(node)).await;
+        }
+        cluster.start_all().await;
+        (cluster, network)
+    }
 }
 
 impl Network {
@@ -66,6 +78,14 @@ impl Network {
     /// In this direction only, whichever node made the connection.
     pub fn cut(&self, from: NodeId, to: NodeId) {
         self.conditions.send_modify(|it| _ = it.cut.insert((from, to)));
+    }
+
+    /// Nothing passes between the node and these others. Clients still reach it.
+    pub fn isolate(&self, node: NodeId, others: impl IntoIterator<Item = NodeId>) {
+        for other in others {
+            self.cut(node, other);
+            self.cut(other, node);
+        }
     }
 
     pub fn delay(&self, from: NodeId, to: NodeId, by: Duration) {
