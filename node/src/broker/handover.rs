@@ -50,8 +50,11 @@ pub async fn rebalance(broker: Arc<Broker>) {
     let (mut known, mut due) = (Vec::new(), None);
     loop {
         let nodes = broker.ownership.live_nodes().unwrap_or_default();
-        let takers: Vec<_> =
-            nodes.iter().filter(|it| it.takes_topics).map(|it| it.session).collect();
+        // A node is preferred for nothing until it is connected, so only then has it arrived.
+        let takers: Vec<_> = (nodes.iter())
+            .filter(|it| it.takes_topics && broker.storage.is_connected(it.session.node))
+            .map(|it| it.session)
+            .collect();
         if takers.iter().any(|session| !known.contains(session)) {
             due = Instant::now().checked_add(broker.settings.rebalance_delay);
         }

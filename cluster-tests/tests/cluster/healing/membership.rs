@@ -240,3 +240,27 @@ async fn ownership_evens_out_after_a_node_returns_or_joins() {
     cluster.join().await;
     evened_out(50).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_owner_that_reaches_a_returned_node_late_still_gives_it_its_share() {
+    let (mut cluster, network) =
+        nodes(3).set("cluster.rebalance_delay_seconds=1").start_with_network().await;
+    let leader = cluster.leader().await;
+    let [late, returning] = cluster.others(leader);
+    cluster.terminate(returning).await;
+    let (client, mut producers) = (Client::connect(&cluster.url(leader)).await.unwrap(), vec![]);
+    for number in 0..300 {
+        producers.push(client.producer(&format!("t{number}")).create().await.unwrap());
+    }
+    network.isolate(late, [returning]);
+    cluster.start(returning).await;
+    let given_up_by = async |node, least| {
+        let moved = async || cluster.metric(node, "geminga_rebalanced_total").await;
+        eventually("topics to move", async || (moved().await >= least).then_some(())).await;
+    };
+    given_up_by(leader, 20.0).await;
+    // Past the moment at which it would have acted on the new session alone.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    network.heal();
+    given_up_by(late, 20.0).await;
+}
