@@ -81,7 +81,7 @@ bench: setup
 	cargo build --locked --release --workspace --bins
 	target/release/bench target/release/geminga --charts docs/charts $(BENCH_FLAGS)
 
-# About twenty minutes, on an otherwise idle machine.
+# About half an hour, on an otherwise idle machine.
 bench-failover:
 	@scripts/setup
 	cargo build --locked --release --workspace --bins
