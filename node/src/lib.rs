@@ -15,6 +15,7 @@ mod records;
 mod segment;
 mod serve;
 mod settings;
+mod stable_hash;
 mod time;
 
 pub use cli::main;

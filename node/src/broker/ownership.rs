@@ -1,6 +1,5 @@
 //! Who serves each segment. An ownership record names a session, and lapses with it.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use tokio::net::TcpStream;
 
 use super::SegmentKey;
 use crate::records::{self, NodeInfo};
+use crate::stable_hash;
 
 const PROBE_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -105,15 +105,9 @@ impl Ownership {
         nodes: &'a [LiveNode],
     ) -> Option<&'a LiveNode> {
         let rank = |candidate: &&LiveNode| {
-            let mut hasher = DefaultHasher::new();
-            // Not by its scheme, which a migration changes.
-            (segment.topic.namespace(), segment.topic.local(), segment.id, candidate.session.node)
-                .hash(&mut hasher);
-            (
-                self.storage.is_connected(candidate.session.node),
-                candidate.takes_topics,
-                hasher.finish(),
-            )
+            let node = candidate.session.node;
+            let score = stable_hash::owner_score(&segment.topic, segment.id, node);
+            (self.storage.is_connected(node), candidate.takes_topics, score)
         };
         nodes.iter().max_by_key(rank)
     }

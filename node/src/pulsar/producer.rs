@@ -1,7 +1,5 @@
 //! One producer of a Pulsar connection.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -15,6 +13,7 @@ use super::lookup::register_schema;
 use super::translate::{self, UNSOLICITED, code, failure};
 use crate::broker::Need;
 use crate::segment::{Attachment, ClientInfo, Producer, ProducerOptions, Published, Target};
+use crate::stable_hash;
 
 const SENDS_PER_BATCH: usize = 1024;
 const BATCHES_IN_FLIGHT: usize = 1024;
@@ -117,12 +116,11 @@ async fn attach(
         name => name.to_owned(),
     };
     // A name that a broker made up is this client's alone, so its reconnect replaces the holder.
-    let mut instance = DefaultHasher::new();
     let is_made_up = request.producer_name().is_empty() || !request.is_users_name();
-    (&name, (!is_made_up).then(rand::random::<u64>)).hash(&mut instance);
+    let instance = if is_made_up { stable_hash::producer_instance(&name) } else { rand::random() };
     let options = ProducerOptions {
         name: name.as_str().into(),
-        attachment: Attachment { instance: instance.finish(), attempt: request.epoch() },
+        attachment: Attachment { instance, attempt: request.epoch() },
         resume: None,
         access,
         topic_epoch: request.topic_epoch,
