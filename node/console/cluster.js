@@ -32,7 +32,7 @@ export function clusterPage(left) {
         card("Messages", chart(rates(history, "messagesIn", "messagesOut"), rate, 1000)),
         card("Bytes", chart(rates(history, "bytesIn", "bytesOut"), byteRate, 1024)),
       ),
-      card("Nodes", nodes(cluster)),
+      card(`Nodes, at feature level ${cluster.featureLevel}`, nodes(cluster)),
     );
   }
 
@@ -85,11 +85,12 @@ function summary({ nodes, leader, answeredBy, underReplicatedLedgers: lacking },
 }
 
 /** @param {ClusterStatus} cluster */
-function nodes({ nodes, leader }) {
+function nodes({ nodes, leader, featureLevel }) {
   return table(
     [
       { title: "Node", cell: (it) => html("strong", {}, `${it.id}`) },
       { title: "State", cell: state },
+      { title: "Version", cell: (it) => version(it, nodes, featureLevel) },
       { title: "Raft", cell: (it) => (it.id === leader ? badge("leader", "accent") : it.role) },
       { title: "Disk", cell: (it) => (it.load ? disk(it.load) : "–") },
       { title: "Loaded", cell: (it) => count(it.load?.loadedSegments), isNumber: true },
@@ -105,6 +106,18 @@ function nodes({ nodes, leader }) {
 function state({ live, state }) {
   if (state === "active") return live ? badge("live", "good") : badge("down", "bad");
   return live ? badge(state, "warn") : badge(`${state}, down`, "bad");
+}
+
+/**
+ * Marks the nodes that keep the feature level below what another supports.
+ * @param {ClusterNode} node
+ * @param {ClusterNode[]} nodes
+ * @param {number} level
+ */
+function version(node, nodes, level) {
+  const newest = Math.max(...nodes.map((it) => it.supportedFeatureLevel));
+  const holds = level < newest && node.allowedFeatureLevel < newest;
+  return box("row", node.version || "–", holds && badge(`holds level ${level}`, "warn"));
 }
 
 /** @param {Load} load */

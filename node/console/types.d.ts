@@ -21,6 +21,9 @@ interface ClusterNode {
   pulsarAddress: string;
   grpcAddress: string;
   load: Load | null;
+  version: string;
+  supportedFeatureLevel: number;
+  allowedFeatureLevel: number;
 }
 
 interface ClusterStatus {
@@ -29,6 +32,7 @@ interface ClusterStatus {
   leader: number | null;
   nodes: ClusterNode[];
   underReplicatedLedgers: number;
+  featureLevel: number;
 }
 
 interface FoundTopic {

@@ -61,6 +61,7 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         session_timeout: settings.session_timeout,
         election_timeout: settings.election_timeout,
         snapshot_interval: settings.snapshot_interval,
+        max_level: settings.max_feature_level,
     };
     let (replica, bookie) = tokio::try_join!(
         Replica::open(dir.clone(), config),

@@ -13,8 +13,13 @@ pub trait Versioned: Message + Default {
     const VERSION: u8 = 1;
 
     fn to_stored(&self) -> Bytes {
+        self.to_stored_as(Self::VERSION)
+    }
+
+    /// For a record that stays in an older format until the cluster's feature level has risen.
+    fn to_stored_as(&self, version: u8) -> Bytes {
         let mut stored = Vec::with_capacity(1 + self.encoded_len());
-        stored.push(Self::VERSION);
+        stored.push(version);
         self.encode(&mut stored).expect("a Vec grows as needed");
         stored.into()
     }

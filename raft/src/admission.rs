@@ -4,7 +4,7 @@ use geminga_proto::transport::split_address;
 use geminga_proto::{Error, Result};
 
 use crate::replica::Shared;
-use crate::{MemberId, Metadata, NodeId, Roster, Seat, Standing, Txn, greeting, pb};
+use crate::{FeatureLevel, MemberId, Metadata, NodeId, Roster, Seat, Standing, Txn, greeting, pb};
 
 const MAX_NODES: usize = 128;
 /// Beyond this, the reservations of nodes that never came are dropped.
@@ -46,6 +46,7 @@ pub async fn admit(
         if roster.seat(member).is_some() || request.has_started {
             return Ok(pb::JoinReply { is_removed: !roster.is_current(member) });
         }
+        check_level(roster.level, request.level)?;
         if roster.seats.len() >= MAX_NODES {
             return Err(Error::invalid(format!("a cluster has at most {MAX_NODES} nodes")));
         }
@@ -70,6 +71,17 @@ pub async fn admit(
         if metadata.commit(txn.replace_roster(roster)).await?.is_ok() {
             tracing::info!(node = member.node, address, "admitted a node");
         }
+    }
+}
+
+/// `marked` is the level of the caller's directory, which it takes from a greeting.
+fn check_level(level: FeatureLevel, marked: u32) -> Result<()> {
+    match marked {
+        _ if FeatureLevel::new(marked) >= level => Ok(()),
+        0 => Err(Error::invalid(format!(
+            "the cluster is at feature level {level}, and this release lacks it; run a newer Geminga"
+        ))),
+        _ => Err(Error::unavailable(format!("the feature level has just risen to {level}"))),
     }
 }
 

@@ -15,7 +15,7 @@ use crate::consensus::{Consensus, raft_error};
 use crate::greeting::{self, Greetings};
 use crate::pb::raft_client::RaftClient;
 use crate::replica::Shared;
-use crate::{MemberId, Metadata, NodeId, Roster, Seat, Standing, blocking, pb};
+use crate::{FeatureLevel, MemberId, Metadata, NodeId, Roster, Seat, Standing, blocking, pb};
 
 const GREETING_INTERVAL: Duration = Duration::from_millis(100);
 const JOIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -100,11 +100,19 @@ async fn ask_for_seat(shared: &Shared, greetings: &Greetings) -> Result<pb::Join
             && !reply.members.contains(&me)
     };
     let mut outcome = Ok(pb::JoinReply::default());
-    for (address, _) in greetings.iter().filter(|(_, reply)| reply.as_ref().is_ok_and(lacks_me)) {
+    for (address, reply) in greetings {
+        let Some(reply) = reply.as_ref().ok().filter(|reply| lacks_me(reply)) else { continue };
+        // First, so that no older release can take over the seat.
+        let (dir, level) = (shared.dir.clone(), FeatureLevel::new(reply.level));
+        shared.config.max_level.check_allows(level)?;
+        if dir.level() < level {
+            blocking(move || dir.mark_level(level)).await?;
+        }
         let request = pb::JoinRequest {
             member: Some(me),
             address: shared.config.address.clone(),
             has_started: shared.dir.next_start().count > 1,
+            level: shared.dir.level().into(),
         };
         outcome = in_time(shared.network.client(address)?.join(request)).await;
         if !outcome.as_ref().is_err_and(Error::is_retryable) {

@@ -127,15 +127,33 @@ impl From<Entry> for pb::Entry {
     }
 }
 
+impl pb::Proposal {
+    /// Decoding drops an action that this release lacks. To store or apply the rest would make
+    /// this replica differ from the others.
+    pub fn check_actions(&self) -> io::Result<()> {
+        match self.txns.iter().flat_map(|txn| &txn.changes).find(|it| it.action.is_none()) {
+            Some(change) => Err(from_newer_release(&format!("a change to {:?}", change.key))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn from_newer_release(what: &str) -> io::Error {
+    io::Error::other(format!("{what} is of a kind that this release lacks; run a newer Geminga"))
+}
+
 impl pb::Entry {
     pub fn into_raft(self) -> io::Result<Entry> {
         let payload = match self.payload {
             Some(Payload::Blank(_)) => EntryPayload::Blank,
-            Some(Payload::Proposal(proposal)) => EntryPayload::Normal(proposal),
+            Some(Payload::Proposal(proposal)) => {
+                proposal.check_actions()?;
+                EntryPayload::Normal(proposal)
+            }
             Some(Payload::Membership(membership)) => {
                 EntryPayload::Membership(membership.to_raft()?)
             }
-            None => return Err(io::Error::other("a Raft entry is from a newer release")),
+            None => return Err(from_newer_release("a Raft entry")),
         };
         Ok(Entry { log_id: self.id.unwrap_or_default().into(), payload })
     }

@@ -9,15 +9,15 @@ use geminga_proto::{Error, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{MemberId, NodeId, Recipient, pb};
+use crate::{FeatureLevel, MemberId, NodeId, Recipient, pb};
 
-const FORMAT: u32 = 1;
 const IDENTITY: &str = "IDENTITY";
 const IDENTITY_DRAFT: &str = "IDENTITY.new";
 const LOCK: &str = "LOCK";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Identity {
+    /// The feature level that a release needs to open the directory.
     format: u32,
     node: NodeId,
     incarnation: u64,
@@ -70,7 +70,7 @@ impl DataDir {
         let identity = match fs::read(path.join(IDENTITY)) {
             Ok(stored) => decode(&stored)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => Identity {
-                format: FORMAT,
+                format: FeatureLevel::V1.into(),
                 node,
                 incarnation: rand::random(),
                 cluster: None,
@@ -181,6 +181,15 @@ impl DataDir {
         self.update(|identity| identity.has_stale_store = false)
     }
 
+    pub(crate) fn level(&self) -> FeatureLevel {
+        FeatureLevel::new(self.identity.lock().format)
+    }
+
+    /// Has releases that lack `level` refuse the directory. Blocks.
+    pub(crate) fn mark_level(&self, level: FeatureLevel) -> Result<()> {
+        self.update(|identity| identity.format = level.into())
+    }
+
     pub(crate) fn boots(&self) -> u64 {
         self.identity.lock().boots
     }
@@ -255,7 +264,7 @@ fn decode(stored: &[u8]) -> Result<Identity> {
     let text = str::from_utf8(stored).map_err(|_| damaged())?;
     let (json, checksum) = text.split_once('\n').ok_or_else(damaged)?;
     let Format { format } = serde_json::from_str(json).map_err(|_| damaged())?;
-    check_version("directory", format, FORMAT)?;
+    check_version("directory", format, FeatureLevel::NEWEST.into())?;
     if u32::from_str_radix(checksum.trim_end(), 16) != Ok(crc32c::crc32c(json.as_bytes())) {
         return Err(damaged());
     }
@@ -324,8 +333,8 @@ mod tests {
         let stored = fs::read_to_string(path.join(IDENTITY)).unwrap();
         fs::write(path.join(IDENTITY), stored.replace("\"boots\":1", "\"boots\":0")).unwrap();
         assert!(refusal(path, 1).contains("damaged"));
-        fs::write(path.join(IDENTITY), stored.replace("\"format\":1", "\"format\":2")).unwrap();
-        assert!(refusal(path, 1).contains("format version 2"));
+        fs::write(path.join(IDENTITY), stored.replace("\"format\":1", "\"format\":9")).unwrap();
+        assert!(refusal(path, 1).contains("format version 9"));
         fs::rename(path.join(IDENTITY), path.join("photo.jpg")).unwrap();
         assert!(refusal(path, 1).contains("not Geminga's"));
     }

@@ -32,6 +32,7 @@ pub fn answer(shared: &Shared, request: pb::HelloRequest) -> Result<pb::HelloRep
         peers: shared.config.peers.clone(),
         members: shared.applied.roster().current().map(|seat| seat.member.into()).collect(),
         callers_start: last_start(&shared.applied, caller)?,
+        level: shared.applied.roster().level.into(),
     })
 }
 

@@ -3,15 +3,18 @@
 //! Open a [`DataDir`] and a [`Replica`] on it, serve [`Replica::service`] on the peer port, then
 //! [`Replica::join`] the cluster to get a [`Metadata`] handle.
 //!
-//! It also owns who is in the cluster ([`Roster`], [`Session`]), and the guards that every user of
-//! the data directory shares: [`StallWatch`], [`SyncedNote`] and [`blocking`].
+//! It also owns who is in the cluster ([`Roster`], [`Session`]) and its [`FeatureLevel`], and the
+//! guards that every user of the data directory shares: [`StallWatch`], [`SyncedNote`] and
+//! [`blocking`].
 
 mod admission;
+mod bad_records;
 mod bootstrap;
 mod consensus;
 mod convert;
 mod data_dir;
 mod greeting;
+mod level;
 mod liveness;
 mod member;
 mod metadata;
@@ -30,8 +33,10 @@ mod txn;
 mod voters;
 mod watch;
 
+pub use bad_records::report_bad_record;
 pub use bootstrap::reserve_id;
 pub use data_dir::DataDir;
+pub use level::{FeatureLevel, Offer};
 pub use member::{MemberId, NodeId, Recipient};
 pub use metadata::Metadata;
 pub use replica::{Replica, ReplicaConfig};

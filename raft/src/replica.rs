@@ -14,13 +14,14 @@ use tokio::task::JoinSet;
 use tonic::service::Routes;
 
 use crate::consensus::{Consensus, Raft};
+use crate::level::Raiser;
 use crate::network::Network;
 use crate::pb::raft_server::RaftServer;
 use crate::service::RaftService;
 use crate::store::{self, Applied, LogStore, StateMachine};
 use crate::{
-    DataDir, Metadata, NodeId, StallWatch, blocking, bootstrap, greeting, is_damage, proposer,
-    reader, session, starts, voters,
+    DataDir, FeatureLevel, Metadata, NodeId, StallWatch, blocking, bootstrap, greeting, is_damage,
+    proposer, reader, session, starts, voters,
 };
 
 const STORE: &str = "metadata";
@@ -44,6 +45,8 @@ pub struct ReplicaConfig {
     /// Log entries between snapshots. As many again are kept behind a snapshot, for followers
     /// that lag only a little.
     pub snapshot_interval: u64,
+    /// The cluster's feature level does not rise past this while the node is a member.
+    pub max_level: FeatureLevel,
 }
 
 pub(crate) struct Shared {
@@ -57,6 +60,8 @@ pub(crate) struct Shared {
     pub metadata: OnceLock<Metadata>,
     /// The address of a member that expects this node, which knows no other, to be in its cluster.
     pub claimed_by: Mutex<Option<String>>,
+    /// Set once this node has left the cluster, or to the reason why it must not go on.
+    pub ended: SetOnce<Result<()>>,
 }
 
 pub struct Replica {
@@ -64,7 +69,6 @@ pub struct Replica {
     stores: Mutex<Option<(LogStore, StateMachine)>>,
     tasks: Mutex<JoinSet<()>>,
     syncs: StallWatch,
-    removed: Arc<SetOnce<Result<()>>>,
 }
 
 impl Replica {
@@ -80,7 +84,7 @@ impl Replica {
             config.peers.clone(),
             config.dialer.clone(),
         ));
-        let (consensus, metadata, claimed_by) = Default::default();
+        let (consensus, metadata, claimed_by, ended) = Default::default();
         Ok(Self {
             shared: Arc::new(Shared {
                 dir,
@@ -90,11 +94,11 @@ impl Replica {
                 consensus,
                 metadata,
                 claimed_by,
+                ended,
             }),
             stores: Mutex::new(Some((log, machine))),
             tasks: Mutex::default(),
             syncs,
-            removed: Arc::default(),
         })
     }
 
@@ -118,6 +122,7 @@ impl Replica {
         let (reads, queue) = mpsc::channel(reader::QUEUE_LENGTH);
         self.tasks.lock().spawn(reader::run(consensus.clone(), queue));
 
+        let is_founding = shared.dir.next_start().count == 1 && shared.config.join.is_none();
         let register = async {
             consensus.catch_up().await;
             let me = shared.dir.recipient().expect("a node that follows a leader has a cluster");
@@ -137,14 +142,23 @@ impl Replica {
         self.tasks.lock().spawn(session::expire_silent_sessions(metadata.clone(), timeout));
         self.tasks.lock().spawn(voters::follow_roster(metadata.clone()));
         let stay = bootstrap::stay_in_touch(self.shared.clone(), metadata.clone());
-        let removed = self.removed.clone();
-        self.tasks.lock().spawn(async move { drop(removed.set(stay.await)) });
-        Ok(shared.metadata.get_or_init(|| metadata).clone())
+        let staying = self.shared.clone();
+        self.tasks.lock().spawn(async move { drop(staying.ended.set(stay.await)) });
+        let metadata = shared.metadata.get_or_init(|| metadata).clone();
+
+        let raiser = Raiser { metadata: metadata.clone(), allowed: shared.config.max_level };
+        tokio::select! {
+            offered = raiser.take_steps() => offered?,
+            error = self.failure() => return Err(error),
+        }
+        self.tasks.lock().spawn(raiser.clone().run());
+        raiser.await_rise(is_founding).await;
+        Ok(metadata)
     }
 
     /// Returns once this node has left the cluster for good, or fails if it must not go on.
     pub async fn removal(&self) -> Result<()> {
-        self.removed.wait().await.clone()
+        self.shared.ended.wait().await.clone()
     }
 
     /// Returns if a sync takes `limit`.
@@ -199,7 +213,7 @@ impl Replica {
         }
     }
 
-    /// Updates the `geminga_raft_*` gauges.
+    /// Updates the `geminga_raft_*` gauges, and the feature level's.
     pub fn record_metrics(&self) {
         let Some(consensus) = self.shared.consensus.get() else { return };
         let raft = consensus.raft.metrics().borrow_watched().clone();
@@ -208,6 +222,8 @@ impl Replica {
             ("geminga_raft_is_leader", (raft.state == ServerState::Leader).into()),
             ("geminga_raft_applied_index", raft.last_applied.map_or(0, |id| id.index)),
             ("geminga_raft_purged_index", raft.purged.map_or(0, |id| id.index)),
+            ("geminga_feature_level", self.shared.applied.roster().level.number().into()),
+            ("geminga_supported_feature_level", FeatureLevel::NEWEST.number().into()),
         ] {
             metrics::gauge!(name).set(value as f64);
         }

@@ -8,12 +8,13 @@ use geminga_proto::{Error, Result};
 use tokio::sync::watch;
 
 pub use crate::pb::roster::seat::Standing;
-use crate::{MemberId, Metadata, NodeId, Record, Txn, pb};
+use crate::{FeatureLevel, MemberId, Metadata, NodeId, Record, Txn, pb};
 
 pub(crate) const KEY: &str = "/roster";
 
 impl Versioned for pb::Roster {
     const NAME: &'static str = "roster";
+    const VERSION: u8 = FeatureLevel::NEWEST.number();
 }
 
 /// One member. A node that was emptied has two seats until its former self's ledgers have moved.
@@ -36,6 +37,7 @@ pub struct Roster {
     /// Oldest first.
     pub seats: Vec<Seat>,
     pub(crate) reserved: BTreeMap<String, NodeId>,
+    pub(crate) level: FeatureLevel,
 }
 
 impl Seat {
@@ -113,6 +115,7 @@ impl Roster {
             version: record.stat.version,
             seats: stored.seats.into_iter().map(seat).collect::<Result<_>>()?,
             reserved: stored.reserved,
+            level: FeatureLevel::new(record.value[0].into()),
         })
     }
 }
@@ -133,7 +136,8 @@ impl Txn {
             doubts_up_to: seat.doubts_up_to,
             is_damaged: seat.is_damaged,
         });
-        txn.put(KEY, pb::Roster { seats: seats.collect(), reserved: roster.reserved }.to_stored())
+        let stored = pb::Roster { seats: seats.collect(), reserved: roster.reserved };
+        txn.put(KEY, stored.to_stored_as(roster.level.number()))
     }
 }
 

@@ -70,10 +70,15 @@ impl pb::raft_server::Raft for RaftService {
         let raft = &self.admit(request.metadata()).await?.raft;
         let request = request.into_inner();
         let entries = request.entries.into_iter().map(pb::Entry::into_raft);
+        let entries = entries.collect::<Result<_, _>>().map_err(|error| {
+            let error = Error::unsupported(format!("cannot follow the Raft leader: {error}"));
+            _ = self.0.ended.set(Err(error.clone()));
+            error
+        })?;
         let request = AppendEntriesRequest {
             vote: request.ballot.unwrap_or_default().into(),
             prev_log_id: request.previous.map(LogId::from),
-            entries: entries.collect::<Result<_, _>>().map_err(raft_status)?,
+            entries,
             leader_commit: request.committed.map(LogId::from),
         };
         let reply = match raft.append_entries(request).await.map_err(raft_status)? {
@@ -148,6 +153,7 @@ impl pb::raft_server::Raft for RaftService {
 
     async fn propose(&self, request: Request<pb::Proposal>) -> Answer<pb::ProposeReply> {
         let consensus = self.admit(request.metadata()).await?;
+        request.get_ref().check_actions().map_err(raft_status)?;
         Ok(Response::new(consensus.propose_as_leader(request.into_inner()).await?))
     }
 

@@ -11,7 +11,7 @@ impl Versioned for pb::Start {
     const NAME: &'static str = "node start";
 }
 
-fn start_key(member: MemberId) -> String {
+pub fn start_key(member: MemberId) -> String {
     format!("/starts/{member}")
 }
 

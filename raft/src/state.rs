@@ -88,10 +88,10 @@ impl State {
             self.bytes -= old.as_ref().map_or(0, |old| weight(&key, old));
             let (created, ctime) =
                 old.as_ref().map_or((version, time), |old| (old.stat.created, old.stat.ctime));
-            let value = match (action, old) {
-                (Some(Action::Put(value)), _) => Some(value.into()),
-                (Some(Action::Delete(_)), Some(_)) => None,
-                (Some(Action::Touch(_)) | None, Some(old)) => Some(old.value),
+            let value = match (action.expect("no entry with an unknown action is read"), old) {
+                (Action::Put(value), _) => Some(value.into()),
+                (Action::Delete(_), Some(_)) => None,
+                (Action::Touch(_), Some(old)) => Some(old.value),
                 (_, None) => continue,
             };
             let record = value

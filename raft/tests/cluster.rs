@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 use geminga_proto::transport;
-use geminga_raft::{DataDir, Event, Metadata, Replica, ReplicaConfig, Session, Txn};
+use geminga_raft::{DataDir, Event, FeatureLevel, Metadata, Replica, ReplicaConfig, Session, Txn};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
@@ -31,6 +31,7 @@ async fn start_three() -> Vec<Node> {
         session_timeout: Duration::from_secs(2),
         election_timeout: Duration::from_millis(300),
         snapshot_interval: 1000,
+        max_level: FeatureLevel::NEWEST,
     };
     join_all((1..).zip(listeners).map(async |(id, listener)| {
         let temp = tempfile::tempdir().unwrap();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use geminga_proto::entry::MAX_WHOLE_MESSAGE_BYTES;
 use geminga_proto::transport::{MAX_MESSAGE_SIZE_LIMIT, split_address};
-use geminga_raft::NodeId;
+use geminga_raft::{FeatureLevel, NodeId};
 
 use super::{Mode, Settings};
 
@@ -62,6 +62,10 @@ pub const KEYS: &[(&str, Setter)] = &[
         number(v, 30..=60_000).map(|it| s.election_timeout = Duration::from_millis(it))
     }),
     ("cluster.snapshot_interval", |s, v| count(v, 1).map(|it| s.snapshot_interval = it)),
+    ("cluster.max_feature_level", |s, v| {
+        let level = number(v, 1..=FeatureLevel::NEWEST.number().into());
+        level.map(|it| s.max_feature_level = FeatureLevel::new(it as u32))
+    }),
     ("cluster.secret_file", |s, v| path(v).map(|it| s.security.cluster_secret_file = Some(it))),
     ("cluster.ca_file", |s, v| path(v).map(|it| s.security.cluster_ca_file = Some(it))),
     ("tls.cert_file", |s, v| path(v).map(|it| s.security.cert_file = Some(it))),

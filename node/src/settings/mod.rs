@@ -12,7 +12,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use geminga_raft::NodeId;
+use geminga_raft::{FeatureLevel, NodeId};
 use geminga_storage::{RepairConfig, Rollover};
 use tracing::level_filters::LevelFilter;
 
@@ -48,6 +48,7 @@ pub struct Settings {
     pub session_timeout: Duration,
     pub election_timeout: Duration,
     pub snapshot_interval: u64,
+    pub max_feature_level: FeatureLevel,
     pub max_message_size: usize,
     pub cache_bytes: usize,
     pub write_timeout: Duration,
@@ -97,6 +98,7 @@ impl Default for Settings {
             session_timeout: Duration::from_secs(3),
             election_timeout: Duration::from_millis(300),
             snapshot_interval: 5000,
+            max_feature_level: FeatureLevel::NEWEST,
             max_message_size: 5 << 20,
             cache_bytes: 64 << 20,
             write_timeout: Duration::from_secs(30),

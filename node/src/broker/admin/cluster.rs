@@ -17,6 +17,8 @@ use crate::broker::{LiveNode, Need};
 
 /// The status is given without whatever takes longer.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// Every later release says what it is before it opens a session.
+const LAST_WITHOUT_LEVELS: &str = "0.1.0";
 
 impl Admin {
     pub async fn get_cluster_status(&self, _: Empty) -> Result<v1::ClusterStatus> {
@@ -37,8 +39,13 @@ impl Admin {
             let id = seat.member.node;
             let live = live_nodes.iter().find(|live| live.session.node == id);
             let info = live.map(|live| live.info.clone()).unwrap_or_default();
+            let offer = metadata.offer(seat.member);
+            let version = offer.as_ref().map(|offer| &*offer.version);
             build!(Node {
                 id: id,
+                version: version.or(live.and(Some(LAST_WITHOUT_LEVELS))).unwrap_or("").to_owned(),
+                supported_feature_level: offer.as_ref().map_or(1, |it| it.supported.into()),
+                allowed_feature_level: offer.as_ref().map_or(1, |it| it.allowed.into()),
                 peer_address: seat.address.clone(),
                 live: live.is_some(),
                 grpc_address: info.grpc_address.clone(),
@@ -59,6 +66,7 @@ impl Admin {
             cluster_id: metadata.me().cluster.clone(),
             answered_by: metadata.me().member.node,
             leader: metadata.leader(),
+            feature_level: metadata.level().into(),
             nodes: nodes,
             under_replicated_ledgers: shares
                 .iter()

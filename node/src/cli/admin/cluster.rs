@@ -16,7 +16,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Subcommand)]
 pub enum Cluster {
-    /// Show each node's role, disk and load, and how many ledgers lack a copy
+    /// Show each node's version, role, disk and load, the feature level, and how many ledgers lack a copy
     Status,
     /// Move a node's topics and ledgers to the others. One that is down is given up for lost
     Remove {
@@ -53,6 +53,7 @@ fn describe(status: &ClusterStatus) -> String {
         [
             node.id.to_string(),
             state,
+            describe_version(node),
             if status.leader == Some(node.id) { "leader".to_owned() } else { node.role.clone() },
             node.load.map_or("-".to_owned(), describe_disk),
             node.load.map_or("-".to_owned(), |load| load.loaded_segments.to_string()),
@@ -61,18 +62,30 @@ fn describe(status: &ClusterStatus) -> String {
             node.peer_address.clone(),
         ]
     };
-    let header = ["NODE", "STATE", "RAFT", "DISK", "SEGMENTS", "PULSAR", "GRPC", "PEER"];
+    let header = ["NODE", "STATE", "VERSION", "RAFT", "DISK", "SEGMENTS", "PULSAR", "GRPC", "PEER"];
     let warning = match status.leader {
         Some(_) => "",
         None => "\nThat node is not in touch with a Raft leader, so this may be out of date.",
     };
     format!(
-        "Cluster {}, as node {} sees it.{warning}\n\n{}\n\nUnder-replicated ledgers: {}",
+        "Cluster {}, as node {} sees it.{warning}\n\n{}\n\nFeature level: {}\nUnder-replicated ledgers: {}",
         status.cluster_id,
         status.answered_by,
         table(header, status.nodes.iter().map(row)),
+        status.feature_level.max(1),
         status.under_replicated_ledgers
     )
+}
+
+fn describe_version(node: &Node) -> String {
+    let (supported, allowed) = (node.supported_feature_level, node.allowed_feature_level);
+    match &*node.version {
+        "" => "-".to_owned(),
+        version if allowed < supported => {
+            format!("{version} (level {supported}, held at {allowed})")
+        }
+        version => format!("{version} (level {supported})"),
+    }
 }
 
 fn describe_disk(load: Load) -> String {
