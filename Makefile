@@ -1,4 +1,4 @@
-.PHONY: run dist test setup lint chaos chaos-binaries fuzz compose-test bench bench-memory bench-failover bench-topics bench-migration
+.PHONY: run dist test setup lint chaos chaos-binaries upgrade-test fuzz compose-test bench bench-memory bench-failover bench-topics bench-migration
 
 PROMTOOL = PATH="target/tools/usr/bin:$$PATH" promtool
 WEB = CONDA_PREFIX="$(CURDIR)/target/tools/web" PATH="$(CURDIR)/target/tools/web/bin:$$PATH"
@@ -55,6 +55,18 @@ chaos-binaries: setup
 	cargo build --locked --workspace --bins
 	mkdir -p $(CHAOS_DIR)
 	install target/debug/chaos target/debug/geminga target/debug/deps/libgeminga_disk_shim.so $(CHAOS_DIR)
+
+# The last release: its commit, and where it is built.
+RELEASE = 6fa4baf
+RELEASE_DIR = target/releases/$(RELEASE)
+UPGRADE_SEEDS ?= 2
+
+# A rolling upgrade from it under the chaos workload, and then its SDK against the new nodes.
+upgrade-test: $(if $(BINARIES),,chaos-binaries)
+	scripts/build-release $(RELEASE)
+	$(CHAOS_DIR)/chaos $(CHAOS_DIR)/geminga --upgrade-from $(RELEASE_DIR)/geminga \
+		--seeds $(UPGRADE_SEEDS) --first-seed $(FIRST_SEED)
+	$(RELEASE_DIR)/chaos $(CHAOS_DIR)/geminga --seeds 1 --minutes 1.5 --faults kill,terminate,pause,isolate
 
 FUZZ_SECONDS ?= 300
 FUZZ_TARGETS ?= frames entry name journal

@@ -29,7 +29,10 @@ pub struct ClusterBuilder {
 impl ClusterBuilder {
     /// `binary` is the `geminga` to run, unless `TEST_GEMINGA` names another.
     pub fn new(binary: &str, size: NodeId) -> Self {
-        let binary = std::env::var_os("TEST_GEMINGA").map_or(binary.into(), PathBuf::from);
+        Self::of(std::env::var_os("TEST_GEMINGA").map_or(binary.into(), PathBuf::from), size)
+    }
+
+    pub(crate) fn of(binary: PathBuf, size: NodeId) -> Self {
         let (settings, env, watch_syncs, reroute_peers, proxied) = Default::default();
         Self { binary, size, settings, env, watch_syncs, reroute_peers, proxied }
     }
@@ -75,6 +78,7 @@ impl ClusterBuilder {
         let mut cluster = Cluster {
             dir: tempfile::Builder::new().prefix("geminga-test-").tempdir().unwrap(),
             processes: BTreeMap::new(),
+            installed: BTreeMap::new(),
             failing_sync: None,
             proxy: Proxy::default(),
             claim,
@@ -103,6 +107,8 @@ pub struct Cluster {
     claim: (Ipv4Addr, TcpListener),
     dir: TempDir,
     processes: BTreeMap<NodeId, Child>,
+    /// The nodes with a binary and settings of their own.
+    installed: BTreeMap<NodeId, (PathBuf, Vec<String>)>,
     failing_sync: Option<String>,
     pub proxy: Proxy,
 }
@@ -199,7 +205,11 @@ impl Cluster {
 
     /// A `geminga` command that talks to this cluster.
     pub fn command(&self, args: &[&str]) -> tokio::process::Command {
-        let mut command = tokio::process::Command::new(&self.options.binary);
+        self.command_of(self.binary(), args)
+    }
+
+    pub(crate) fn command_of(&self, binary: &Path, args: &[&str]) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(binary);
         command.args(args).env("GEMINGA_URL", self.urls()).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -214,10 +224,22 @@ impl Cluster {
         self.options.settings.push(setting.to_owned());
     }
 
+    pub fn binary(&self) -> &Path {
+        &self.options.binary
+    }
+
+    /// From its next start, the node runs `binary`, with `settings` beside those of every node.
+    pub fn install(&mut self, node: NodeId, binary: &Path, settings: &[&str]) {
+        let settings = settings.iter().map(ToString::to_string).collect();
+        self.installed.insert(node, (binary.to_owned(), settings));
+    }
+
     /// Starts the process without waiting for it to be ready.
     pub fn spawn(&mut self, node: NodeId) {
         let log = File::options().create(true).append(true).open(self.log_path(node)).unwrap();
-        let mut command = Command::new(&self.options.binary);
+        let (binary, own_settings) = (self.installed.get(&node))
+            .map_or((self.binary(), &[][..]), |(binary, settings)| (binary, settings));
+        let mut command = Command::new(binary);
         command.arg("serve").arg("--data-dir").arg(self.data_dir(node));
         command.args(["--bind", &self.ip(node).to_string(), "--node-id", &node.to_string()]);
         command.args(["--advertise", &self.advertised_ip(node).to_string()]);
@@ -227,7 +249,8 @@ impl Cluster {
             let member = self.running().next().unwrap_or(1);
             command.args(["--join", &format!("{}:6670", self.ip(member))]);
         }
-        command.args(self.options.settings.iter().flat_map(|setting| ["--set", setting]));
+        let settings = self.options.settings.iter().chain(own_settings);
+        command.args(settings.flat_map(|setting| ["--set", setting]));
         if self.options.watch_syncs {
             fs::create_dir_all(self.notes_dir()).unwrap();
             command.env("LD_PRELOAD", disk::shim_path()).env("SHIM_NOTES", self.notes_dir());

@@ -102,16 +102,15 @@ async fn ask_for_seat(shared: &Shared, greetings: &Greetings) -> Result<pb::Join
     let mut outcome = Ok(pb::JoinReply::default());
     for (address, reply) in greetings {
         let Some(reply) = reply.as_ref().ok().filter(|reply| lacks_me(reply)) else { continue };
-        // First, so that no older release can take over the seat.
-        let (dir, level) = (shared.dir.clone(), FeatureLevel::new(reply.level));
-        shared.config.max_level.check_allows(level)?;
-        if dir.level() < level {
-            blocking(move || dir.mark_level(level)).await?;
+        // One that has been a member gets no new seat, and only asks whether it was removed.
+        let has_started = shared.dir.next_start().count > 1;
+        if !has_started {
+            adopt_level(shared, FeatureLevel::new(reply.level)).await?;
         }
         let request = pb::JoinRequest {
             member: Some(me),
             address: shared.config.address.clone(),
-            has_started: shared.dir.next_start().count > 1,
+            has_started,
             level: shared.dir.level().into(),
         };
         outcome = in_time(shared.network.client(address)?.join(request)).await;
@@ -120,6 +119,13 @@ async fn ask_for_seat(shared: &Shared, greetings: &Greetings) -> Result<pb::Join
         }
     }
     outcome
+}
+
+/// Before asking for a seat, so that no older release can take the seat over.
+async fn adopt_level(shared: &Shared, level: FeatureLevel) -> Result<()> {
+    shared.config.max_level.check_allows(level)?;
+    let dir = shared.dir.clone();
+    if dir.level() < level { blocking(move || dir.mark_level(level)).await } else { Ok(()) }
 }
 
 fn removed(shared: &Shared) -> Error {

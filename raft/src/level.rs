@@ -112,23 +112,17 @@ impl Metadata {
 
     /// `None` if the member runs a release without levels, or is still starting.
     pub fn offer(&self, member: MemberId) -> Option<Offer> {
-        self.stored_offer(member).map(|(offer, _)| offer)
-    }
-
-    /// With its key's version.
-    fn stored_offer(&self, member: MemberId) -> Option<(Offer, u64)> {
         let record = self.get(&offer_key(member.node))?;
         if record.stat.version < self.get(&start_key(member))?.stat.version {
             return None;
         }
         let stored = pb::Offer::from_stored(&record.value).ok()?;
-        let offer = Offer {
+        Some(Offer {
             version: stored.version,
             supported: FeatureLevel::new(stored.supported),
             allowed: FeatureLevel::new(stored.allowed),
             pledged: FeatureLevel::new(stored.pledged),
-        };
-        Some((offer, record.stat.version))
+        })
     }
 }
 
@@ -290,8 +284,11 @@ impl Raiser {
             View { level: roster.level, allowed: self.allowed, marked, own: None, others: vec![] };
         let mut unchanged = Txn::new();
         for member in roster.current().map(|seat| seat.member) {
-            let (offer, version) = self.metadata.stored_offer(member).unzip();
-            unchanged = unchanged.if_version(offer_key(member.node), version.unwrap_or(0));
+            // Before the offer is read, so that a change in between fails the conditions.
+            for key in [offer_key(member.node), start_key(member)] {
+                unchanged = unchanged.if_unchanged(&key, self.metadata.get(&key).as_ref());
+            }
+            let offer = self.metadata.offer(member);
             match member == self.metadata.me().member {
                 true => view.own = offer,
                 false => view.others.push(offer),

@@ -139,3 +139,38 @@ async fn a_silent_session_expires_and_fails_its_conditions() {
     let reopened = current.wait_for(|id| id.is_some_and(|id| id != kept_id)).await.unwrap();
     assert_eq!(reopened.unwrap().node, 2);
 }
+
+/// A field of a message, as a newer release might send it.
+fn field(number: u32, content: &[u8]) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    prost::encoding::bytes::encode(number, &content.to_vec(), &mut encoded);
+    encoded
+}
+
+#[derive(prost::Message)]
+struct Append {
+    #[prost(bytes, tag = "3")]
+    entry: Vec<u8>,
+}
+
+#[tokio::test]
+async fn an_action_from_a_newer_release_stops_the_node_by_name() {
+    let nodes = start_three().await;
+    let Node { replica, metadata, .. } = &nodes[1];
+    let stat = metadata.commit(Txn::new().put("k", "v")).await.unwrap().unwrap();
+
+    let change = [field(1, b"k"), field(99, b"")].concat();
+    let entry = field(3, &field(5, &field(2, &change)));
+    let member = metadata.me().member;
+    let channel = metadata.dialer().dial(&metadata.peer_address(member).unwrap()).unwrap();
+    let mut client = tonic::client::Grpc::new(channel);
+    client.ready().await.unwrap();
+    let path = "/geminga.raft.Raft/Append".try_into().unwrap();
+    let codec = tonic_prost::ProstCodec::<Append, ()>::default();
+    client.unary(metadata.me().request(Append { entry }), path, codec).await.unwrap_err();
+
+    let error = tokio::time::timeout(Duration::from_secs(60), replica.removal()).await;
+    let error = error.unwrap().unwrap_err().to_string();
+    assert!(error.contains(r#"a change to "k" is of a kind that this release lacks"#), "{error}");
+    assert_eq!(metadata.get("k").unwrap().stat, stat);
+}

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use geminga_cluster_tests::ClusterBuilder;
-use geminga_cluster_tests::chaos::{self, Fault, History, Plan};
+use geminga_cluster_tests::chaos::{self, Fault, History, Plan, upgrade};
 
 #[derive(Parser)]
 struct Options {
@@ -26,6 +26,9 @@ struct Options {
     /// Keeps the history, logs and data of seeds that pass too
     #[arg(long)]
     keep: bool,
+    /// Starts with this earlier release, and upgrades the nodes one by one
+    #[arg(long, value_name = "BINARY", conflicts_with_all = ["minutes", "faults"])]
+    upgrade_from: Option<PathBuf>,
     /// Checks a kept history.jsonl, and runs nothing
     #[arg(long, value_name = "HISTORY")]
     check: Option<PathBuf>,
@@ -50,14 +53,18 @@ fn main() -> std::io::Result<ExitCode> {
 }
 
 fn run_seeds(options: &Options) -> bool {
-    let Options { binary, minutes, seeds, first_seed, faults, keep, .. } = options;
+    let Options { binary, minutes, seeds, first_seed, faults, keep, upgrade_from, .. } = options;
+    let binary = binary.as_deref().unwrap();
     let duration = Duration::from_secs_f64(minutes * 60.0) / *seeds;
     let faults = if faults.is_empty() { &Fault::ALL[..] } else { faults };
     let passes = |seed| {
-        let nodes = ClusterBuilder::new(binary.as_deref().unwrap(), 3);
         let plan = Plan { seed, duration, faults: faults.to_vec(), keep: *keep };
         // A runtime for each, so that no task outlives its run.
-        let report = tokio::runtime::Runtime::new().unwrap().block_on(chaos::run(nodes, &plan));
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let report = match upgrade_from.clone() {
+            Some(released) => runtime.block_on(upgrade::run(released, binary.into(), seed, *keep)),
+            None => runtime.block_on(chaos::run(ClusterBuilder::new(binary, 3), &plan)),
+        };
         print!("{report}");
         report.has_passed()
     };
@@ -71,7 +78,11 @@ fn run_seeds(options: &Options) -> bool {
     println!("{} of {seeds} seeds passed, in {minutes:.1} minutes", *seeds as usize - failed.len());
     for seed in &failed {
         let minutes = duration.as_secs_f64() / 60.0;
-        println!("seed {seed} failed: make chaos FIRST_SEED={seed} SEEDS=1 MINUTES={minutes}");
+        let rerun = match upgrade_from {
+            Some(_) => "upgrade-test UPGRADE_SEEDS=1".to_owned(),
+            None => format!("chaos SEEDS=1 MINUTES={minutes}"),
+        };
+        println!("seed {seed} failed: make {rerun} FIRST_SEED={seed}");
     }
     failed.is_empty()
 }

@@ -10,6 +10,7 @@ mod payload;
 mod report;
 mod run;
 mod stage;
+pub mod upgrade;
 mod workload;
 
 use std::time::Duration;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures::future::try_join_all;
 
 use super::clients::Clients;
-use super::faults::{Fault, Schedule};
+use super::faults::{Fault, Schedule, Strike};
 use super::history::Event;
 use super::report::{self, Report};
 use super::workload::Workload;
@@ -38,6 +38,16 @@ pub struct Plan {
 
 /// `cluster` has three nodes.
 pub async fn run(cluster: ClusterBuilder, plan: &Plan) -> Report {
+    run_script(cluster, plan, async |stage, slowest| inject_faults(stage, plan, slowest).await)
+        .await
+}
+
+/// `script` does what it likes to the nodes, and notes their slowest recovery.
+pub(super) async fn run_script(
+    cluster: ClusterBuilder,
+    plan: &Plan,
+    script: impl AsyncFnOnce(&mut Stage, &mut Duration) -> Result<(), GaveUp>,
+) -> Report {
     let cluster = cluster.set(&format!("broker.max_message_size={MAX_MESSAGE_SIZE}"));
     let mut stage =
         Stage::start(SETTINGS.iter().fold(cluster, |cluster, it| cluster.set(it))).await;
@@ -46,7 +56,12 @@ pub async fn run(cluster: ClusterBuilder, plan: &Plan) -> Report {
     let (start, mut slowest_recovery) = (Instant::now(), Duration::ZERO);
     let mut workload = Workload::start(&stage.clients, plan.seed).await;
 
-    let faults = inject_faults(&mut stage, plan, &mut slowest_recovery).await;
+    let faults = async {
+        stage.nodes.supervising(audit::probe(&stage.clients, &Workload::topics())).await?;
+        script(&mut stage, &mut slowest_recovery).await?;
+        stage.nodes.until_repaired().await
+    };
+    let faults = faults.await;
     let ending = stage.nodes.supervising(finish(&stage.clients, &mut workload)).await;
     for GaveUp(what) in faults.err().into_iter().chain(ending) {
         stage.clients.history.record(Event::GaveUp(what));
@@ -77,27 +92,35 @@ async fn inject_faults(
     plan: &Plan,
     slowest_recovery: &mut Duration,
 ) -> Result<(), GaveUp> {
-    let (Stage { nodes, clients }, topics) = (stage, Workload::topics());
     let (start, mut schedule) = (Instant::now(), Schedule::new(plan.seed, &plan.faults));
-    nodes.supervising(audit::probe(clients, &topics)).await?;
     while start.elapsed() < plan.duration || !schedule.has_dealt_every_fault() {
-        let round = schedule.next_round();
-        let destroys_data = round.iter().any(|strike| strike.fault.destroys_data());
-        if destroys_data {
-            nodes.until_repaired().await?;
-        }
-        for strike in round {
-            nodes.strike(strike, &topics).await?;
-        }
-        let healed = Instant::now();
-        nodes.heal().await?;
-        nodes.supervising(audit::probe(clients, &topics)).await?;
-        *slowest_recovery = healed.elapsed().max(*slowest_recovery);
-        if destroys_data {
-            nodes.until_repaired().await?;
-        }
+        strike(stage, schedule.next_round(), slowest_recovery).await?;
     }
-    nodes.until_repaired().await
+    Ok(())
+}
+
+/// Injects a round of faults, heals them, and waits until every topic takes a message.
+pub(super) async fn strike(
+    stage: &mut Stage,
+    round: Vec<Strike>,
+    slowest_recovery: &mut Duration,
+) -> Result<(), GaveUp> {
+    let (Stage { nodes, clients }, topics) = (stage, Workload::topics());
+    let destroys_data = round.iter().any(|strike| strike.fault.destroys_data());
+    if destroys_data {
+        nodes.until_repaired().await?;
+    }
+    for strike in round {
+        nodes.strike(strike, &topics).await?;
+    }
+    let healed = Instant::now();
+    nodes.heal().await?;
+    nodes.supervising(audit::probe(clients, &topics)).await?;
+    *slowest_recovery = healed.elapsed().max(*slowest_recovery);
+    if destroys_data {
+        nodes.until_repaired().await?;
+    }
+    Ok(())
 }
 
 /// Goes on after a vain wait, so that the history shows all that is wrong.

@@ -6,6 +6,7 @@ mod console;
 mod disks;
 mod examples;
 mod failover;
+mod feature_level;
 mod grpc;
 mod healing;
 mod inactive;

@@ -40,7 +40,7 @@ impl Nodes {
     }
 
     /// With the time, by which to find it in the nodes' logs.
-    pub(super) fn note(&self, what: String) {
+    pub fn note(&self, what: String) {
         let time = humantime::format_rfc3339_millis(std::time::SystemTime::now());
         self.history.record(Event::Fault(format!("{time} {what}")));
     }
@@ -89,6 +89,18 @@ impl Nodes {
         }
         self.network.close(node).await;
         exit.map(drop)
+    }
+
+    /// Starts a node that is down. It must exit, and give `cause`.
+    pub async fn expect_refusal(&mut self, node: NodeId, cause: &str) -> Result<(), GaveUp> {
+        self.start(node).await;
+        let what = format!("node {node} to refuse to run");
+        let status = self.until(&what, async |this| this.cluster.exited(node)).await?;
+        if status.success() || !self.last_words(node).contains(cause) {
+            self.record_crash(node, &format!("{status} without saying {cause:?}"));
+        }
+        self.network.close(node).await;
+        Ok(())
     }
 
     pub(super) async fn lose_power(&mut self) {
@@ -142,7 +154,7 @@ impl Nodes {
         Ok(())
     }
 
-    pub(super) async fn status(&self, witness: NodeId) -> Option<ClusterStatus> {
+    pub async fn status(&self, witness: NodeId) -> Option<ClusterStatus> {
         let mut admin = self.members.admins().remove(&witness)?;
         Some(timeout(GLANCE, admin.get_cluster_status(Empty {})).await.ok()?.ok()?.into_inner())
     }
@@ -155,7 +167,7 @@ impl Nodes {
         topic.segments.iter().rev().find_map(|segment| segment.owner)
     }
 
-    pub(super) async fn until<T>(
+    pub(crate) async fn until<T>(
         &mut self,
         what: &str,
         mut probe: impl AsyncFnMut(&mut Self) -> Option<T>,
@@ -170,7 +182,7 @@ impl Nodes {
         Err(GaveUp::on(what))
     }
 
-    pub(super) async fn hold(&mut self, time: Duration) {
+    pub async fn hold(&mut self, time: Duration) {
         self.supervising(sleep(time)).await;
     }
 
@@ -206,8 +218,11 @@ impl Nodes {
     }
 
     fn record_crash(&self, node: NodeId, how: &str) {
-        let log = self.cluster.log(node);
-        let last_words = log.lines().last().unwrap_or_default();
+        let last_words = self.last_words(node);
         self.history.record(Event::Crashed(format!("node {node}, {how}: {last_words}")));
+    }
+
+    fn last_words(&self, node: NodeId) -> String {
+        self.cluster.log(node).lines().last().unwrap_or_default().to_owned()
     }
 }
