@@ -11,6 +11,7 @@ mod network;
 mod process;
 mod proxy;
 mod small_disk;
+mod store;
 mod tap;
 mod workload;
 
@@ -25,6 +26,7 @@ pub use network::Network;
 pub use process::Process;
 pub use proxy::Proxy;
 pub use small_disk::SmallDisk;
+pub use store::Records;
 pub use tap::{GrpcTap, PulsarTap, Stall, Trap};
 pub use workload::{assert_stored_once, drain, send_numbered, subscribe};
 

@@ -46,6 +46,10 @@ impl Namespace {
         Ok(Self(format!("{tenant}/{namespace}")))
     }
 
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub fn tenant(&self) -> &str {
         self.0.split('/').next().unwrap_or_default()
     }
@@ -119,6 +123,12 @@ impl TopicName {
         Self { domain, ..self.clone() }
     }
 
+    /// Whether `-partition-` is within the topic's own name, as in `t-partition-1-s-DLQ`.
+    #[doc(hidden)]
+    pub fn has_inner_partition_infix(&self) -> bool {
+        self.local.contains(PARTITION_INFIX)
+    }
+
     fn parse(text: &str) -> Result<Self> {
         let (domain, path) = match text.split_once("://") {
             None => (None, text),
@@ -137,25 +147,28 @@ impl TopicName {
                 ));
             }
         };
-        // From the right, since a name may end in what the infix starts with.
-        let (local, partition) = match local.rsplit_once(PARTITION_INFIX) {
+        let (local, partition) = match split_partition(local) {
             None => (local, None),
-            Some((local, index)) => {
-                let number = index.parse::<u32>().ok().filter(|number| number.to_string() == index);
-                // Clients cut a name at the first infix, so any other use of it would break them.
-                let number = number.filter(|_| !local.contains(PARTITION_INFIX));
-                let reserved = || {
-                    Error::invalid(format!(
-                        "{PARTITION_INFIX} may only precede a partition's number"
-                    ))
-                };
-                (local, Some(number.ok_or_else(reserved)?))
+            Some((whole, _)) if split_partition(whole).is_some() => {
+                return Err(Error::invalid("a partition has no partitions of its own"));
+            }
+            Some((whole, digits)) => {
+                // Clients would take `-partition-01` for partition 1, so no topic may have it.
+                let number = digits.parse::<u32>().ok().filter(|it| it.to_string() == digits);
+                let unfit = || Error::invalid(format!("{digits} is not a partition's number"));
+                (whole, Some(number.ok_or_else(unfit)?))
             }
         };
         check_label("name", local)?;
         let domain = domain.unwrap_or(Domain::Persistent);
         Ok(Self { domain, namespace, local: local.to_owned(), partition })
     }
+}
+
+/// A name is a partition's only if it ends in `-partition-<digits>`. Gives the rest, and those.
+fn split_partition(local: &str) -> Option<(&str, &str)> {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_digit());
+    local.rsplit_once(PARTITION_INFIX).filter(|(_, end)| is_number(end))
 }
 
 impl FromStr for TopicName {
@@ -230,15 +243,30 @@ mod tests {
             ("a b/c/t", "the tenant contains ' '"),
             ("t\r", "control character"),
             ("t ", "white space"),
-            ("t-partition-log", "may only precede"),
-            ("t-partition-01", "may only precede"),
-            ("t-partition-1-partition-2", "may only precede"),
+            ("t-partition-01", "01 is not a partition's number"),
+            ("t-partition-4294967296", "is not a partition's number"),
+            ("t-partition-1-partition-2", "no partitions of its own"),
             ("..", "may not be"),
             (&"é".repeat(128), "longer than 255 bytes"),
         ] {
             let message = text.parse::<TopicName>().unwrap_err().to_string();
             assert!(message.starts_with("invalid topic name"), "{message}");
             assert!(message.contains(cause), "{message}");
+        }
+    }
+
+    #[test]
+    fn only_the_end_of_a_name_makes_it_a_partitions() {
+        for (text, local, partition) in [
+            ("orders-partition-1-s-DLQ", "orders-partition-1-s-DLQ", None),
+            ("orders-partition-1-s-RETRY-partition-3", "orders-partition-1-s-RETRY", Some(3)),
+            ("t-partition-log", "t-partition-log", None),
+            ("t-partition-", "t-partition-", None),
+            ("t-partition-+1", "t-partition-+1", None),
+            ("t-partition-partition-0", "t-partition", Some(0)),
+        ] {
+            let name = text.parse::<TopicName>().unwrap();
+            assert_eq!((name.local(), name.partition()), (local, partition));
         }
     }
 

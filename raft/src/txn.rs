@@ -1,6 +1,8 @@
 //! What is read from the store, and the one way to write to it.
 
 use bytes::Bytes;
+use geminga_proto::transport::FRAME_TARGET_BYTES;
+use prost::Message;
 
 use crate::pb::{self, change::Action};
 
@@ -36,8 +38,23 @@ pub struct Conflict {
 pub struct Txn(pub(crate) pb::Txn);
 
 impl Txn {
+    /// A larger one is refused.
+    pub const MAX_BYTES: usize = FRAME_TARGET_BYTES;
+
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Its size, which takes a look at every key.
+    pub fn bytes(&self) -> usize {
+        self.0.encoded_len()
+    }
+
+    /// Adds the conditions and changes of `other`. The sizes add up.
+    pub fn and(mut self, other: Self) -> Self {
+        self.0.conditions.extend(other.0.conditions);
+        self.0.changes.extend(other.0.changes);
+        self
     }
 
     pub fn if_version(mut self, key: impl Into<String>, version: u64) -> Self {

@@ -1,4 +1,5 @@
 mod bad_input;
+mod catalog;
 mod chaos;
 mod chunks;
 mod cli;

@@ -116,3 +116,61 @@ async fn any_node_administers_tenants_namespaces_topics_and_subscriptions() {
     );
     assert!(document["components"]["schemas"]["TopicStats"]["properties"]["msgRateIn"].is_object());
 }
+
+#[tokio::test]
+async fn the_route_of_another_kind_of_topic_changes_nothing() {
+    let script = r#"
+        PUT tenants/a {"allowedClusters":["standalone"]} -> 204
+        PUT $N -> 204
+        PUT $T/plain -> 204
+        PUT $T/parted/partitions 2 -> 204
+        PUT non-persistent/a/b/parted/partitions 2 -> 204
+        PUT scalable/a/b/scaled -> 204
+        DELETE $T/parted -> 409
+        DELETE $T/parted?force=true -> 409
+        DELETE non-persistent/a/b/parted -> 409
+        DELETE $T/scaled -> 409
+        DELETE $T/parted-partition-0 -> 412
+        DELETE $T/plain/partitions -> 409
+        DELETE $T/scaled/partitions -> 409
+        POST $T/plain/partitions 3 -> 409
+        DELETE scalable/a/b/parted -> 404
+        DELETE $T/plain -> 204
+        DELETE $T/parted/partitions -> 204
+        DELETE non-persistent/a/b/parted/partitions -> 204
+        DELETE scalable/a/b/scaled -> 204
+        DELETE $T/parted/partitions -> 404"#;
+    run_script(&nodes(1).start().await, script).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn force_deletes_a_namespace_or_a_tenant_with_all_that_it_holds() {
+    let cluster = nodes(1).start().await;
+    let setup = r#"
+        PUT tenants/a {"allowedClusters":["standalone"]} -> 204
+        PUT $N -> 204
+        PUT namespaces/a/bb -> 204
+        PUT persistent/a/bb/kept -> 204
+        PUT $T/parted/partitions 2 -> 204
+        PUT scalable/a/b/scaled -> 204"#;
+    run_script(&cluster, setup).await;
+    let client = cluster.client().await;
+    let (admin, names) = (client.admin(), Vec::from_iter((0..300).map(|it| format!("a/b/{it}"))));
+    futures::future::try_join_all(names.iter().map(|it| admin.create_topic(it))).await.unwrap();
+    let mut consumer = subscribe(&client, "a/b/0", "s").await;
+    let deletions = r#"
+        DELETE $N?force=false -> 409
+        DELETE $N?force=true -> 204
+        DELETE $N?force=true -> 404
+        GET persistent/a/bb -> 200 =["persistent://a/bb/kept"]
+        PUT $N -> 204
+        GET $T -> 200 =[]
+        GET scalable/a/b -> 200 =[]
+        DELETE tenants/a -> 409
+        DELETE tenants/a?force=true -> 204
+        GET tenants -> 200 =["public"]"#;
+    run_script(&cluster, deletions).await;
+    let end = in_time("the end", consumer.receive()).await.unwrap_err();
+    assert_eq!(end.kind(), geminga_client::ErrorKind::NotFound);
+    cluster.until_no_key(1, "the data to go", |key| key.contains("/parts/")).await;
+}

@@ -49,7 +49,7 @@ impl Broker {
 pub async fn rebalance(broker: Arc<Broker>) {
     let (mut known, mut due) = (Vec::new(), None);
     loop {
-        let nodes = broker.ownership.live_nodes().unwrap_or_default();
+        let nodes = broker.ownership.live_nodes();
         // A node is preferred for nothing until it is connected, so only then has it arrived.
         let takers: Vec<_> = (nodes.iter())
             .filter(|it| it.takes_topics && broker.storage.is_connected(it.session.node))
@@ -73,7 +73,7 @@ async fn unload_misplaced(broker: &Arc<Broker>) {
     let me = broker.metadata.me().member.node;
     let mut segments = broker.loaded_segments();
     while broker.readiness().is_ok() {
-        let nodes = broker.ownership.live_nodes().unwrap_or_default();
+        let nodes = broker.ownership.live_nodes();
         let misplaced = segments.by_ref().filter(|segment| {
             let preferred = broker.ownership.preferred(&segment.key, &nodes);
             preferred.is_some_and(|node| node.takes_topics && node.session.node != me)

@@ -3,13 +3,15 @@
 use std::io;
 use std::time::Duration;
 
+use bytes::Bytes;
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Result};
-use geminga_raft::{Metadata, NodeId, Record, Seat, SessionId, Txn};
+use geminga_raft::{Metadata, NodeId, Record, Seat, SessionId, Txn, report_bad_record};
 use geminga_storage::Storage;
 use tokio::net::TcpStream;
 
 use super::SegmentKey;
+use super::catalog::Key;
 use crate::records::{self, NodeInfo};
 use crate::stable_hash;
 
@@ -38,20 +40,21 @@ pub struct Ownership {
     pub storage: Storage,
 }
 
-/// It counts if it is newer than the node's session.
-fn stopping_key(node: NodeId) -> String {
-    format!("/stopping/{node}")
-}
-
 impl Ownership {
-    pub fn live_nodes(&self) -> Result<Vec<LiveNode>> {
-        (self.metadata.live_sessions().into_iter())
-            .map(|(session, data)| self.describe(session, &data))
-            .collect()
+    /// A node whose record cannot be read is left out, as nobody could reach it.
+    pub fn live_nodes(&self) -> Vec<LiveNode> {
+        let describe = |(session, data): (SessionId, Bytes)| match self.describe(session, &data) {
+            Ok(node) => Some(node),
+            Err(error) => {
+                report_bad_record("ownership", &format!("node {}'s session", session.node), &error);
+                None
+            }
+        };
+        self.metadata.live_sessions().into_iter().filter_map(describe).collect()
     }
 
     fn describe(&self, session: SessionId, data: &[u8]) -> Result<LiveNode> {
-        let notice = self.metadata.get(&stopping_key(session.node));
+        let notice = self.metadata.get(&Key::Stopping(session.node).to_string());
         let takes_topics = notice.is_none_or(|notice| notice.stat.version < session.version)
             && self.metadata.roster().node(session.node).is_some_and(Seat::is_active);
         Ok(LiveNode { session, info: NodeInfo::from_stored(data)?, takes_topics })
@@ -59,7 +62,7 @@ impl Ownership {
 
     /// Has segments without an owner go to other nodes, for the rest of this node's session.
     pub async fn announce_stop(&self) -> Result<()> {
-        let key = stopping_key(self.metadata.me().member.node);
+        let key = Key::Stopping(self.metadata.me().member.node);
         self.metadata.commit(Txn::new().put(key, [])).await.map(drop)
     }
 
@@ -82,7 +85,7 @@ impl Ownership {
         loop {
             let node = match self.owner(segment)? {
                 Some(owner) => owner,
-                None => (self.preferred(segment, &self.live_nodes()?).cloned())
+                None => (self.preferred(segment, &self.live_nodes()).cloned())
                     .ok_or_else(|| Error::unavailable("no node holds a session"))?,
             };
             if !self.refuses_connections(node.session.node).await {

@@ -6,7 +6,7 @@ use geminga_proto::v1::Grant;
 use geminga_proto::{Error, ErrorKind, Namespace, Result, TopicName};
 
 use super::Broker;
-use super::catalog::PERMISSIONS_KEY;
+use super::catalog::Key;
 use crate::auth::Caller;
 
 /// A super-user meets any need, and a tenant's admin any within the tenant.
@@ -60,7 +60,7 @@ impl Broker {
             if caller.role.is_none() {
                 return std::future::pending().await;
             }
-            let mut changes = self.watchers.watch(PERMISSIONS_KEY.to_owned());
+            let mut changes = self.watchers.watch(Key::Permissions.into());
             loop {
                 match self.check(caller, need) {
                     Ok(()) => changes.changed().await,

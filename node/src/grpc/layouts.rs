@@ -16,7 +16,7 @@ const GROUP_INTERVAL: Duration = Duration::from_millis(500);
 
 pub async fn locate(broker: &Broker, key: &SegmentKey) -> Result<v1::LocateResponse> {
     let (owner, relayed) = (broker.locate(key).await?.info.grpc_address, broker.settings.relay);
-    let nodes = broker.ownership.live_nodes()?.into_iter().filter(|_| !relayed);
+    let nodes = broker.ownership.live_nodes().into_iter().filter(|_| !relayed);
     Ok(v1::LocateResponse {
         owner,
         relayed,

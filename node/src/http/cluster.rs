@@ -75,15 +75,8 @@ async fn health(State(node): State<Node>) -> Result<&'static str, Refusal> {
 async fn list_brokers(admin: Admin, Path(cluster): Path<String>) -> Reply<Vec<String>> {
     admin.require(Need::SuperUser).await?;
     check_clusters(&admin, &[cluster]).map_err(|error| Error::not_found(error.to_string()))?;
-    Ok(Json(
-        admin
-            .broker
-            .ownership
-            .live_nodes()?
-            .iter()
-            .map(|it| it.info.any_http_address().to_owned())
-            .collect(),
-    ))
+    let nodes = admin.get_cluster_status(Empty {}).await?.nodes;
+    Ok(Json(nodes.into_iter().filter(|it| it.live).map(|it| it.http_address).collect()))
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -136,7 +129,15 @@ async fn update_tenant(
     done(admin.update_tenant(info.into_request(&admin, tenant)?).await)
 }
 
-#[utoipa::path(delete, path = "/tenants/{tenant}", responses((status = 204), (status = 404), (status = 409)))]
-async fn delete_tenant(admin: Admin, Path(tenant): Path<String>) -> Done {
-    done(admin.delete_tenant(v1::TenantRequest { tenant }).await)
+/// With `force`, its namespaces and their topics are deleted too.
+#[utoipa::path(delete, path = "/tenants/{tenant}", params(Force), responses((status = 204), (status = 404), (status = 409)))]
+async fn delete_tenant(
+    admin: Admin,
+    Path(tenant): Path<String>,
+    Query(Force { force }): Query<Force>,
+) -> Done {
+    done(match force {
+        true => admin.delete_tenant_by_force(v1::TenantRequest { tenant }).await,
+        false => admin.delete_tenant(v1::TenantRequest { tenant }).await,
+    })
 }

@@ -16,6 +16,7 @@ use super::cluster::check_clusters;
 use super::grants::grant_of;
 use super::policies::{InactiveTopicPolicies, Quota, QuotaType, RetentionPolicies};
 use super::reply::{Body, Done, Reply, done};
+use super::topics::Force;
 use crate::broker::{Admin, Need, with_quorum};
 
 pub fn routes() -> OpenApiRouter<Node> {
@@ -123,9 +124,18 @@ async fn create_namespace(
     done(Ok(created))
 }
 
-#[utoipa::path(delete, path = "/namespaces/{tenant}/{namespace}", params(Ns), responses((status = 204), (status = 404), (status = 409)))]
-async fn delete_namespace(admin: Admin, Path(ns): Path<Ns>) -> Done {
-    done(admin.delete_namespace(v1::NamespaceRequest { namespace: ns.name() }).await)
+/// With `force`, its topics are deleted too, even if clients are attached.
+#[utoipa::path(delete, path = "/namespaces/{tenant}/{namespace}", params(Ns, Force), responses((status = 204), (status = 404), (status = 409)))]
+async fn delete_namespace(
+    admin: Admin,
+    Path(ns): Path<Ns>,
+    Query(Force { force }): Query<Force>,
+) -> Done {
+    let request = v1::NamespaceRequest { namespace: ns.name() };
+    done(match force {
+        true => admin.delete_namespace_by_force(request).await,
+        false => admin.delete_namespace(request).await,
+    })
 }
 
 #[derive(Deserialize, IntoParams)]

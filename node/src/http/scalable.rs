@@ -176,8 +176,9 @@ async fn delete_scalable(
     Path(named): Path<Named>,
     Query(Force { force }): Query<Force>,
 ) -> Done {
-    named.layout(&admin).await?;
-    done(admin.delete_topic(v1::DeleteTopicRequest { topic: named.name(), force }).await)
+    let topic = admin.administered_topic(&named.name()).await?;
+    topic.layout()?;
+    done(admin.delete_found_topic(&topic, force).await)
 }
 
 #[derive(Serialize, ToSchema)]

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use geminga_proto::v1::{self, CompactionStatus, InternalStats, TopicStats};
-use geminga_proto::{Error, Result, TopicName};
+use geminga_proto::{Domain, Error, Result, TopicName};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -14,7 +14,7 @@ use utoipa_axum::routes;
 
 use super::Node;
 use super::reply::{Body, Done, Refusal, Reply, done};
-use crate::broker::{Admin, Need, with_quorum};
+use crate::broker::{Admin, Need, Topic, with_quorum};
 use crate::records::url;
 
 pub fn routes() -> OpenApiRouter<Node> {
@@ -108,13 +108,29 @@ async fn create_topic(admin: Admin, Path(path): Path<TopicPath>) -> Done {
     done(admin.create_topic(v1::PartitionsRequest { topic: path.name(), partitions: 0 }).await)
 }
 
-#[utoipa::path(delete, path = "/{domain}/{tenant}/{namespace}/{topic}", params(TopicPath, Force), responses((status = 204), (status = 404), (status = 412)))]
+/// Each kind of topic has its own route for a change, so that a mistaken name does no harm.
+fn wrong_route(topic: &Topic) -> Refusal {
+    let (kind, route) = match (topic.is_single(), topic.is_scalable()) {
+        (true, _) => ("not partitioned", "without /partitions"),
+        (_, false) => ("partitioned", "with /partitions"),
+        (_, true) => ("scalable", "under /admin/v2/scalable"),
+    };
+    Refusal(StatusCode::CONFLICT, format!("{} is {kind}; its route is the one {route}", topic.name))
+}
+
+/// Not for a partitioned or a scalable topic.
+#[utoipa::path(delete, path = "/{domain}/{tenant}/{namespace}/{topic}", params(TopicPath, Force), responses((status = 204), (status = 404), (status = 409), (status = 412)))]
 async fn delete_topic(
     admin: Admin,
     Path(path): Path<TopicPath>,
     Query(Force { force }): Query<Force>,
 ) -> Done {
-    done(admin.delete_topic(v1::DeleteTopicRequest { topic: path.name(), force }).await)
+    let topic = admin.administered_topic(&path.name()).await?;
+    let is_named_as_scalable = topic.is_scalable() && path.parse()?.domain() == Domain::Scalable;
+    if !topic.is_single() && !is_named_as_scalable {
+        return Err(wrong_route(&topic));
+    }
+    done(admin.delete_found_topic(&topic, force).await)
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -173,13 +189,19 @@ async fn create_partitions(
     done(admin.create_topic(count.into_request(&path)?).await)
 }
 
-#[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/partitions", params(TopicPath), request_body = Partitions, responses((status = 204), (status = 404), (status = 412)))]
+#[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/partitions", params(TopicPath), request_body = Partitions, responses((status = 204), (status = 404), (status = 409), (status = 412)))]
 async fn add_partitions(
     admin: Admin,
     Path(path): Path<TopicPath>,
     Body(count): Body<Partitions>,
 ) -> Done {
+    partitioned_topic_to_change(&admin, &path).await?;
     done(admin.grow_topic(count.into_request(&path)?).await)
+}
+
+async fn partitioned_topic_to_change(admin: &Admin, path: &TopicPath) -> Result<Topic, Refusal> {
+    let topic = admin.administered_topic(&path.name()).await?;
+    if topic.partitions() == 0 { Err(wrong_route(&topic)) } else { Ok(topic) }
 }
 
 async fn require_partitioned(admin: &Admin, path: &TopicPath) -> Result<()> {
@@ -189,14 +211,14 @@ async fn require_partitioned(admin: &Admin, path: &TopicPath) -> Result<()> {
     }
 }
 
-#[utoipa::path(delete, path = "/{domain}/{tenant}/{namespace}/{topic}/partitions", params(TopicPath, Force), responses((status = 204), (status = 404), (status = 412)))]
+#[utoipa::path(delete, path = "/{domain}/{tenant}/{namespace}/{topic}/partitions", params(TopicPath, Force), responses((status = 204), (status = 404), (status = 409), (status = 412)))]
 async fn delete_partitions(
     admin: Admin,
     Path(path): Path<TopicPath>,
-    Query(force): Query<Force>,
+    Query(Force { force }): Query<Force>,
 ) -> Done {
-    require_partitioned(&admin, &path).await?;
-    delete_topic(admin, Path(path), Query(force)).await
+    let topic = partitioned_topic_to_change(&admin, &path).await?;
+    done(admin.delete_found_topic(&topic, force).await)
 }
 
 #[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/stats", params(TopicPath), responses((status = 200, body = TopicStats), (status = 404)))]

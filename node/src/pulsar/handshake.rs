@@ -78,11 +78,8 @@ async fn refuse(mut socket: Accepted, error: Error) -> Result<()> {
 
 /// `listen.relay`: connects to another node, which must be a live member.
 async fn dial_member(broker: &Broker, target: &str, tls: Option<TlsConnector>) -> Result<Socket> {
-    let member = broker
-        .ownership
-        .live_nodes()?
-        .into_iter()
-        .find(|node| node.info.has_pulsar_address(target));
+    let member =
+        broker.ownership.live_nodes().into_iter().find(|node| node.info.has_pulsar_address(target));
     let info = (member.filter(|_| broker.settings.relay))
         .ok_or_else(|| {
             Error::unavailable(

@@ -228,7 +228,7 @@ impl Segment {
                 / traffic.messages_in.total.max(1) as f64,
             deduplication_status: deduplication_status(&self.policies),
             topic_creation_time_stamp: self.created_at,
-            owner_broker: self.broker.info.http_address.clone(),
+            owner_broker: self.broker.info.any_http_address().to_owned(),
             publishers: self.producers.values().map(describe_producer).collect(),
             subscriptions: self
                 .subscriptions
@@ -273,7 +273,7 @@ fn describe_subscription(subscription: &Subscription) -> SubscriptionStats {
         stats.msg_delayed = dispatcher.delayed_count() as u64;
         stats.unacked_messages = dispatcher.members().iter().map(|member| member.unacked).sum();
         stats.active_consumer_name =
-            dispatcher.active().map(|token| consumers[&token].options.name.clone());
+            dispatcher.active().map(|token| shown_name(&consumers[&token].options));
         stats.consumers = dispatcher
             .members()
             .iter()
@@ -283,12 +283,20 @@ fn describe_subscription(subscription: &Subscription) -> SubscriptionStats {
     stats
 }
 
+/// A consumer of the SDK that has no name is told apart by its instance, on every partition alike.
+fn shown_name(options: &super::ConsumerOptions) -> String {
+    match options.name.is_empty() && !options.client.is_legacy {
+        true => format!("{:016x}", options.attachment.instance),
+        false => options.name.clone(),
+    }
+}
+
 fn describe_consumer(session: &Session, token: Token) -> Option<ConsumerStats> {
     let member = session.dispatcher.members().iter().find(|member| member.token == token)?;
     let consumer = session.consumers.get(&token)?;
     let client = &consumer.options.client;
     Some(build!(ConsumerStats {
-        consumer_name: member.name.clone(),
+        consumer_name: shown_name(&consumer.options),
         available_permits: consumer.status.borrow().permits.load(Ordering::Relaxed),
         unacked_messages: member.unacked,
         blocked_consumer_on_unacked_msgs: session.dispatcher.is_blocked(member),

@@ -63,7 +63,10 @@ pub async fn run(mut own: SegmentHandle, queue: mpsc::UnboundedReceiver<Request>
         let closing = match serve(&end.broker, &end.key, &mut inbox).await {
             Ok(closing) => closing,
             Err(error) => {
-                tracing::warn!(%error, "not serving");
+                match end.broker.catalog.is_gone(&end.key) {
+                    true => tracing::debug!("deleted"),
+                    false => tracing::warn!(%error, "not serving"),
+                }
                 return end.cause = error;
             }
         };

@@ -28,10 +28,12 @@ impl Admin {
             return Ok(self.own_share());
         }
         // Shares first: a ledger leaves its writer's count only once it is in the metadata's.
-        let live_nodes = broker.ownership.live_nodes()?;
+        let mut live_nodes = broker.ownership.live_nodes();
         let shares = join_all(live_nodes.iter().map(|node| self.share_of(node))).await;
-        if metadata.leader().is_some() {
-            _ = timeout(PATIENCE, metadata.catch_up()).await;
+        if metadata.leader().is_none() || timeout(PATIENCE, metadata.catch_up()).await.is_err() {
+            // No session can end without a quorum, so only an answer shows that a node is live.
+            let mut answers = shares.iter().map(Option::is_some);
+            live_nodes.retain(|_| answers.next() == Some(true));
         }
         let on_record = broker.storage.under_replicated_on_record().await?;
         let shares: Vec<_> = shares.into_iter().flatten().collect();

@@ -3,17 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::future::join_all;
-use futures::{StreamExt, TryStreamExt};
 use geminga_proto::v1::{self, TopicSummary};
 use geminga_proto::{Result, build};
+use geminga_raft::report_bad_record;
 use tokio::time::{sleep, timeout};
 
 use super::Admin;
 use super::owners::{forwarded, stub};
+use crate::broker::catalog::{is_bad_record, or_report};
 use crate::broker::{LiveNode, Need, SegmentKey, Topic, with_quorum};
 use crate::segment::{ClosedSegment, SegmentHandle};
 
+const JOB: &str = "listing";
 const SEGMENTS_PER_PAGE: usize = 5000;
 const READS_AT_ONCE: usize = 64;
 /// If an owner takes longer, its segments' logs are read instead.
@@ -44,10 +47,10 @@ impl Admin {
         let topics = match self.is_forwarded {
             true => self.loaded_among(&keys).await,
             false => {
-                let loaded = self.ask_owners(&request, &keys).await?;
+                let loaded = self.ask_owners(&request, &keys).await;
                 let summaries: Vec<_> =
                     page.iter().map(|topic| self.summarise(topic, &loaded)).collect();
-                futures::stream::iter(summaries).buffered(READS_AT_ONCE).try_collect().await?
+                futures::stream::iter(summaries).buffered(READS_AT_ONCE).collect().await
             }
         };
         Ok(v1::ListTopicsResponse { topics, next_page_token })
@@ -73,11 +76,10 @@ impl Admin {
         &self,
         request: &v1::ListTopicsRequest,
         keys: &[SegmentKey],
-    ) -> Result<HashMap<String, u64>> {
+    ) -> HashMap<String, u64> {
         let mut owners = BTreeMap::new();
         for key in keys {
-            owners
-                .extend(self.broker.ownership.owner(key)?.map(|owner| (owner.session.node, owner)));
+            owners.extend(self.owner_of(key).map(|owner| (owner.session.node, owner)));
         }
         let ask = async |owner: LiveNode| match self.broker.channel_to(owner, &self.caller).ok()? {
             Some(channel) => Some(
@@ -93,14 +95,14 @@ impl Admin {
         let asked: Vec<_> =
             owners.into_values().map(|owner| timeout(OWNER_PATIENCE, ask(owner))).collect();
         let answers = join_all(asked).await.into_iter().flatten().flatten();
-        Ok(answers.flatten().filter_map(|it| Some((it.name, it.last_publish_time?))).collect())
+        answers.flatten().filter_map(|it| Some((it.name, it.last_publish_time?))).collect()
     }
 
-    async fn summarise(
-        &self,
-        topic: &Topic,
-        loaded: &HashMap<String, u64>,
-    ) -> Result<TopicSummary> {
+    fn owner_of(&self, key: &SegmentKey) -> Option<LiveNode> {
+        or_report(JOB, &key.owner_key(), self.broker.ownership.owner(key))?
+    }
+
+    async fn summarise(&self, topic: &Topic, loaded: &HashMap<String, u64>) -> TopicSummary {
         let mut summary = build!(TopicSummary {
             name: topic.name.to_string(),
             partitions: topic.partitions(),
@@ -110,11 +112,19 @@ impl Admin {
         for key in topic.segments() {
             let time = match loaded.get(&key.name().to_string()) {
                 Some(&time) => Some(time),
-                None => Box::pin(ClosedSegment::last_publish_time(&self.broker, &key)).await.ok(),
+                None => {
+                    match Box::pin(ClosedSegment::last_publish_time(&self.broker, &key)).await {
+                        Err(error) if is_bad_record(&error) => {
+                            report_bad_record(JOB, &key.prefix(), &error);
+                            None
+                        }
+                        read => read.ok(),
+                    }
+                }
             };
             summary.last_publish_time = summary.last_publish_time.zip(time).map(|(a, b)| a.max(b));
-            summary.loaded |= self.broker.ownership.owner(&key)?.is_some();
+            summary.loaded |= self.owner_of(&key).is_some();
         }
-        Ok(summary)
+        summary
     }
 }

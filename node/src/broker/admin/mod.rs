@@ -13,7 +13,7 @@ use geminga_proto::layout::MAX_ACTIVE_SEGMENTS;
 use geminga_proto::v1::policies::backlog_quota::Action;
 use geminga_proto::v1::scope::Target;
 use geminga_proto::v1::{self, Empty, Policies, Policy};
-use geminga_proto::{Error, Namespace, Result, build, check_tenant};
+use geminga_proto::{Error, ErrorKind, Namespace, Result, build, check_tenant};
 use geminga_storage::Ledger;
 
 pub use owners::FORWARDED_HEADER;
@@ -71,6 +71,12 @@ impl Admin {
         with_quorum(self.catalog().current(&name.parse()?)).await
     }
 
+    /// For a caller who is about to change it.
+    pub async fn administered_topic(&self, name: &str) -> Result<Topic> {
+        self.require(Need::admin_of(name.parse()?)).await?;
+        self.topic(name).await
+    }
+
     pub async fn list_tenants(&self, _: Empty) -> Result<v1::Names> {
         self.require(Need::SuperUser).await?;
         Ok(v1::Names { names: self.current_catalog().await?.tenants() })
@@ -97,6 +103,18 @@ impl Admin {
         done(self.catalog().delete_tenant(&request.tenant)).await
     }
 
+    /// With its namespaces and their topics.
+    pub async fn delete_tenant_by_force(&self, request: v1::TenantRequest) -> Result<Empty> {
+        self.require(Need::SuperUser).await?;
+        for namespace in self.current_catalog().await?.namespaces(&request.tenant)? {
+            match self.catalog().delete_namespace(&namespace.parse()?, true).await {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        self.delete_tenant(request).await
+    }
+
     pub async fn list_namespaces(&self, request: v1::TenantRequest) -> Result<v1::Names> {
         check_tenant(&request.tenant)?;
         self.require(Need::Admin(request.tenant.clone())).await?;
@@ -111,7 +129,13 @@ impl Admin {
 
     pub async fn delete_namespace(&self, request: v1::NamespaceRequest) -> Result<Empty> {
         self.require_admin_of(&request.namespace).await?;
-        done(self.catalog().delete_namespace(&request.namespace.parse()?)).await
+        self.catalog().delete_namespace(&request.namespace.parse()?, false).await.map(|()| Empty {})
+    }
+
+    /// With its topics.
+    pub async fn delete_namespace_by_force(&self, request: v1::NamespaceRequest) -> Result<Empty> {
+        self.require_admin_of(&request.namespace).await?;
+        self.catalog().delete_namespace(&request.namespace.parse()?, true).await.map(|()| Empty {})
     }
 
     pub async fn get_policies(&self, request: v1::Scope) -> Result<Policies> {
@@ -174,7 +198,7 @@ impl Admin {
 
     pub async fn grow_topic(&self, request: v1::PartitionsRequest) -> Result<Empty> {
         self.require(Need::admin_of(request.topic.parse()?)).await?;
-        done(self.catalog().grow(&request.topic.parse()?, request.partitions)).await
+        self.catalog().grow(&request.topic.parse()?, request.partitions).await.map(|()| Empty {})
     }
 
     pub async fn get_topic(&self, request: v1::TopicRequest) -> Result<v1::Topic> {

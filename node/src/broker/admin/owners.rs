@@ -162,15 +162,18 @@ impl Admin {
     }
 
     pub async fn delete_topic(&self, request: v1::DeleteTopicRequest) -> Result<Empty> {
-        self.require(Need::admin_of(request.topic.parse()?)).await?;
-        let topic = self.topic(&request.topic).await?;
-        let (loaded, named) = (self.loaded(&topic), v1::TopicRequest { topic: request.topic });
-        if !request.force {
+        let topic = self.administered_topic(&request.topic).await?;
+        self.delete_found_topic(&topic, request.force).await
+    }
+
+    /// What [`Self::administered_topic`] gave, and not a later topic of its name.
+    pub async fn delete_found_topic(&self, topic: &Topic, force: bool) -> Result<Empty> {
+        if !force {
             let has_consumers = |stats: &TopicStats| {
                 stats.subscriptions.values().any(|it| !it.consumers.is_empty())
             };
             if self
-                .stats_of(loaded, &named)
+                .stats_of(self.loaded(topic), &v1::TopicRequest::default())
                 .await?
                 .iter()
                 .any(|it| !it.publishers.is_empty() || has_consumers(it))
@@ -181,7 +184,7 @@ impl Admin {
                 )));
             }
         }
-        done(self.catalog().delete(&topic)).await
+        done(self.catalog().delete(topic)).await
     }
 
     /// Of a scalable topic, only a segment that is sealed already; that is how owners are told.

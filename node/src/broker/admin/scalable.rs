@@ -63,7 +63,7 @@ impl Admin {
         name: &TopicName,
         change: impl Fn(&mut ScalableLayout) -> Result<()>,
     ) -> Result<ScalableLayout> {
-        self.finish(with_quorum(self.catalog().change_layout(name, change)).await?).await
+        self.finish(self.catalog().change_layout(name, change).await?).await
     }
 
     pub async fn migrate_to_scalable(&self, request: v1::MigrateRequest) -> Result<ScalableLayout> {
@@ -79,7 +79,7 @@ impl Admin {
             if !request.force {
                 self.require_no_legacy_clients(&topic).await?;
             }
-            with_quorum(self.catalog().migrate(&topic.name, intent)).await
+            self.catalog().migrate(&topic.name, intent).await
         };
         match migrate.await {
             Ok(topic) => self.finish(topic).await,
@@ -132,10 +132,13 @@ impl Admin {
         let mut seals = Vec::new();
         for segment in topic.segment_infos().iter().filter(|it| !it.is_active() && is_chosen(it)) {
             let key = topic.segment_key(segment.id);
-            if self.catalog().sealed_since(&key)?.is_none() {
-                seals.push(self.terminate_segments(vec![key]));
-            }
+            seals.push(async move {
+                match self.catalog().sealed_since(&key)? {
+                    Some(_) => Ok(()),
+                    None => Box::pin(self.terminate_segments(vec![key])).await.map(drop),
+                }
+            });
         }
-        join_all(seals).await.into_iter().try_for_each(|outcome| outcome.map(drop))
+        join_all(seals).await.into_iter().collect()
     }
 }

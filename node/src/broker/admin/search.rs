@@ -17,13 +17,13 @@ use tokio::time::{sleep, timeout};
 
 use super::Admin;
 use super::owners::{forwarded, stub};
+use crate::broker::catalog::or_report;
 use crate::broker::{Broker, LiveNode, Need, SegmentKey, Topic};
 use crate::segment::SegmentHandle;
 
+const JOB: &str = "search";
 const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 1000;
-/// The metadata is locked for this many topics at a time.
-const TOPICS_PER_READ: usize = 1000;
 const REPORTS_AT_ONCE: usize = 256;
 /// An owner answers with what it has by then, and is waited for twice as long.
 const REPORTING_TIME: Duration = Duration::from_secs(2);
@@ -102,8 +102,8 @@ impl Admin {
         }
         let broker = self.broker.clone();
         let describe_page =
-            move || page.iter().map(|it| describe(&broker, it, &reports)).collect::<Result<_>>();
-        let topics = blocking(describe_page).await?;
+            move || page.iter().map(|it| describe(&broker, it, &reports)).collect::<Vec<_>>();
+        let topics = blocking(describe_page).await;
         Ok(build!(FoundTopics { topics, total }))
     }
 
@@ -120,7 +120,7 @@ impl Admin {
             ),
             None => Some(self.report_loaded(filter.clone()).await),
         };
-        let nodes = self.broker.ownership.live_nodes()?.into_iter();
+        let nodes = self.broker.ownership.live_nodes().into_iter();
         let asked: Vec<_> = nodes.map(|node| timeout(2 * REPORTING_TIME, ask(node))).collect();
         let answers = join_all(asked).await.into_iter().flatten().flatten().flatten();
         Ok(answers.map(|it| (it.name.clone(), it)).collect())
@@ -163,31 +163,22 @@ fn rank(
     descending: bool,
     reports: &Reports,
 ) -> Result<Vec<TopicName>> {
-    let key = |topic: &Topic| -> Result<_> {
-        Ok(match order {
-            Order::Name => None,
-            Order::CreationTime => Some(topic.stat.ctime),
-            Order::LastPublishTime => describe(broker, topic, reports)?.last_publish_time,
-            Order::Backlog => describe(broker, topic, reports)?.backlog,
-            Order::StorageSize => describe(broker, topic, reports)?.storage_size,
-            Order::Loaded => Some(describe(broker, topic, reports)?.loaded.into()),
-        })
+    let key = |topic: &Topic| match order {
+        Order::Name => None,
+        Order::CreationTime => Some(topic.stat.ctime),
+        Order::LastPublishTime => describe(broker, topic, reports).last_publish_time,
+        Order::Backlog => describe(broker, topic, reports).backlog,
+        Order::StorageSize => describe(broker, topic, reports).storage_size,
+        Order::Loaded => Some(describe(broker, topic, reports).loaded.into()),
     };
-    let (catalog, mut found) = (&broker.catalog, Vec::new());
-    let mut next = match &filter.namespace {
-        Some(only) => catalog.namespace_policies(only).map(|_| Some(only.clone()))?,
-        None => catalog.next_namespace(None)?,
+    let catalog = &broker.catalog;
+    let namespaces = match &filter.namespace {
+        Some(only) => catalog.namespace_stat(only).map(|_| vec![only.clone()])?,
+        None => catalog.all_namespaces(JOB).collect(),
     };
-    while let Some(namespace) = next {
-        let mut page = catalog.cached_page(&namespace, "", TOPICS_PER_READ)?;
-        while let Some(after) = page.last().map(Topic::page_token) {
-            for topic in page.into_iter().filter(|it| filter.admits(&it.name)) {
-                found.push((key(&topic)?, topic.name));
-            }
-            page = catalog.cached_page(&namespace, &after, TOPICS_PER_READ)?;
-        }
-        next = catalog.next_namespace(Some(&namespace))?.filter(|_| filter.namespace.is_none());
-    }
+    let topics = namespaces.iter().flat_map(|namespace| catalog.cached_topics(JOB, namespace, ""));
+    let mut found: Vec<_> =
+        topics.filter(|it| filter.admits(&it.name)).map(|it| (key(&it), it.name)).collect();
     found.sort_by(|(a_key, a), (b_key, b)| {
         a_key.cmp(b_key).then_with(|| (a.namespace(), a.local()).cmp(&(b.namespace(), b.local())))
     });
@@ -197,7 +188,7 @@ fn rank(
     Ok(found.into_iter().map(|(_, name)| name).collect())
 }
 
-fn describe(broker: &Broker, topic: &Topic, reports: &Reports) -> Result<Found> {
+fn describe(broker: &Broker, topic: &Topic, reports: &Reports) -> Found {
     let mut total = build!(Found {
         name: topic.name.to_string(),
         partitions: topic.partitions(),
@@ -208,9 +199,11 @@ fn describe(broker: &Broker, topic: &Topic, reports: &Reports) -> Result<Found> 
     });
     for key in topic.segments() {
         let part = match broker.metadata.get(&key.owner_key()) {
-            None => describe_closed(broker, &key)?,
+            None => or_report(JOB, &key.summary_key(), describe_closed(broker, &key))
+                .unwrap_or_default(),
             Some(_) => {
-                total.loaded |= broker.ownership.owner(&key)?.is_some();
+                let owner = or_report(JOB, &key.owner_key(), broker.ownership.owner(&key));
+                total.loaded |= owner.flatten().is_some();
                 reports.get(&key.name().to_string()).cloned().unwrap_or_default()
             }
         };
@@ -219,7 +212,7 @@ fn describe(broker: &Broker, topic: &Topic, reports: &Reports) -> Result<Found> 
         total.backlog = total.backlog.zip(part.backlog).map(|(a, b)| a + b);
         total.storage_size = total.storage_size.zip(part.storage_size).map(|(a, b)| a + b);
     }
-    Ok(total)
+    total
 }
 
 fn describe_closed(broker: &Broker, key: &SegmentKey) -> Result<Found> {

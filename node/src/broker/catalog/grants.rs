@@ -7,11 +7,9 @@ use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Namespace, Result, TopicName, check_label};
 use geminga_raft::Txn;
 
-use super::Catalog;
 use super::tenancy::namespace_key;
+use super::{Catalog, Key};
 
-/// Written along with anything that may take a permission away, so that clients need watch only this.
-pub const PERMISSIONS_KEY: &str = "/permissions";
 const MAX_ROLES: usize = 1000;
 
 impl Catalog {
@@ -55,7 +53,7 @@ impl Catalog {
 }
 
 fn replacing(key: String, version: u64, record: &impl Versioned) -> Txn {
-    Txn::new().if_version(&key, version).put(key, record.to_stored()).put(PERMISSIONS_KEY, [])
+    Txn::new().if_version(&key, version).put(key, record.to_stored()).put(Key::Permissions, [])
 }
 
 pub fn check_roles<'a>(mut roles: impl ExactSizeIterator<Item = &'a String>) -> Result<()> {

@@ -1,44 +1,31 @@
 //! Tenants, namespaces, topics and schemas in the metadata.
-//!
-//! ```text
-//! /tenants/TENANT
-//! /namespaces/TENANT/NS
-//! TENANT/NS/topics/SCHEME/NAME
-//! TENANT/NS/parts/ID/schemas/VERSION, groups/SUBSCRIPTION, migration
-//! TENANT/NS/parts/ID/SEGMENT/owner, record, summary, compaction, subscriptions/NAME
-//! TENANT/NS/parts/ID/SEGMENT/data/..., state/..., compacted/...      three logs
-//! /doomed/TENANT/NS/parts/ID/                                        parts that await removal
-//! ```
-//!
-//! `ID` is the revision that created the topic, so a later namesake inherits nothing. A scalable
-//! topic has the `persistent` key of its name, so a migration changes one record.
 
 mod grants;
+mod keys;
 mod reaper;
+mod reshape;
 mod scalable;
 mod schemas;
 mod tenancy;
 mod topic;
+mod walk;
 
 use std::collections::BTreeSet;
-
-use std::sync::Arc;
 
 use geminga_proto::v1::{Policies, ScalableLayout};
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName, unix_millis};
-use geminga_raft::{Metadata, Record, Stat, Txn};
+use geminga_raft::{FeatureLevel, Metadata, Record, Stat, Txn};
 
-pub use grants::PERMISSIONS_KEY;
-pub use reaper::is_ledger_key;
+use keys::Prefix;
+pub use keys::{Key, group_passes_for_a_ledger, is_ledger_key};
 pub use topic::{SegmentKey, Topic};
-use topic::{topic_key, topics_prefix};
+pub use walk::{is_bad_record, or_report};
 
 use crate::memory::{self, Memory};
 use crate::records::{self, Summary};
 
 const MAX_PARTITIONS: u32 = 1024;
-const LOGS: [&str; 3] = ["data", "state", "compacted"];
 
 fn missing(what: impl std::fmt::Display) -> Error {
     Error::not_found(format!("{what} does not exist"))
@@ -70,7 +57,8 @@ impl Catalog {
     }
 
     pub fn read<R: Versioned>(&self, key: &str) -> Result<Option<(R, Stat)>> {
-        self.0.get(key).map(|stored| Ok((R::from_stored(&stored.value)?, stored.stat))).transpose()
+        let read = self.0.get(key).map(|stored| Ok((R::from_stored(&stored.value)?, stored.stat)));
+        read.transpose().map_err(|error: Error| error.context(key))
     }
 
     /// What follows `prefix` in each key that starts with it.
@@ -87,7 +75,7 @@ impl Catalog {
 
     /// The topic as the local replica has it.
     pub fn cached(&self, name: &TopicName) -> Result<Option<Topic>> {
-        let found = self.read::<records::Topic>(&topic_key(name))?;
+        let found = self.read::<records::Topic>(&Key::topic(name).to_string())?;
         Ok(found.and_then(|(record, stat)| Topic::new(name, record, stat)))
     }
 
@@ -139,7 +127,11 @@ impl Catalog {
                 "cannot create {name}: such names are kept for partitions"
             )));
         }
-        let (key, record) = (topic_key(name), record.to_stored());
+        if name.has_inner_partition_infix() {
+            // An older node could neither serve the topic nor list its namespace.
+            self.0.require_level(FeatureLevel::V2, "a topic with -partition- inside its name")?;
+        }
+        let (key, record) = (Key::topic(name).to_string(), record.to_stored());
         self.change(|| match self.cached(name)? {
             Some(_) => Err(exists(name)),
             None => Ok(self
@@ -153,39 +145,16 @@ impl Catalog {
     pub async fn grow(&self, name: &TopicName, partitions: u32) -> Result<()> {
         self.check_room()?;
         check_partitions(partitions)?;
-        self.change(|| {
-            let topic = self.existing(name)?;
+        let grown = |topic: &Topic| {
             let had = topic.partitions();
             if had == 0 || partitions < had {
                 return Err(Error::invalid(format!(
                     "{name} has {had} partitions, and only a partitioned topic can gain more"
                 )));
             }
-            Ok(self.reshaped(&topic, records::Topic { partitions, ..topic.record.clone() }))
-        })
-        .await
-    }
-
-    /// The transaction that replaces a whole topic's record. New segments get its subscriptions
-    /// there too, so that none misses a message. It checks the topic's version, which every change
-    /// of those raises.
-    fn reshaped(&self, topic: &Topic, record: records::Topic) -> Txn {
-        let mut txn = Txn::new()
-            .if_version(topic.key(), topic.stat.version)
-            .put(topic.key(), record.to_stored());
-        let (subscriptions, newest) =
-            (self.subscriptions(topic), topic.segment_infos().last().map(|it| it.id));
-        for key in (Topic { record, ..topic.clone() })
-            .segments()
-            .iter()
-            .filter(|key| Some(key.id) > newest)
-        {
-            for (subscription, ordinal) in subscriptions.iter().zip(0..) {
-                let record = records::Subscription { ordinal, ..Default::default() };
-                txn = txn.put(key.subscriptions_prefix() + subscription, record.to_stored());
-            }
-        }
-        txn
+            Ok((records::Topic { partitions, ..topic.record.clone() }, Txn::new()))
+        };
+        self.reshape(name, grown).await.map(drop)
     }
 
     /// The durable subscriptions of any of its segments.
@@ -233,6 +202,11 @@ impl Catalog {
         topic.ok_or_else(|| Error::not_found("the topic was deleted"))
     }
 
+    /// Whether the topic has been deleted, or the segment pruned, by the local replica.
+    pub fn is_gone(&self, key: &SegmentKey) -> bool {
+        self.topic_of(key).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    }
+
     /// The topic's over its namespace's, by the local replica. Fails once the topic is deleted.
     pub fn policies_in_force(&self, key: &SegmentKey) -> Result<Policies> {
         self.policies_of(&self.topic_of(key)?)
@@ -263,28 +237,25 @@ impl Catalog {
         limit: usize,
     ) -> Result<Vec<Topic>> {
         self.0.catch_up().await;
-        self.namespace_policies(namespace)?;
-        self.cached_page(namespace, after, limit)
+        self.namespace_stat(namespace)?;
+        Ok(self.cached_topics("listing", namespace, after).take(limit).collect())
     }
 
-    /// The same, by the local replica.
-    pub fn cached_page(
+    /// The same, by the local replica. Those that cannot be read are reported as `job`'s.
+    pub fn cached_topics(
         &self,
+        job: &'static str,
         namespace: &Namespace,
         after: &str,
-        limit: usize,
-    ) -> Result<Vec<Topic>> {
-        let (prefix, infix) = (topics_prefix(namespace), format!("://{namespace}/"));
-        let decode = |(key, stored): (Arc<str>, Record)| {
-            let name = key[prefix.len()..].replacen('/', &infix, 1).parse()?;
+    ) -> impl Iterator<Item = Topic> + use<> {
+        let decode = |key: &str, stored: Record| {
+            let name = Key::topic_name(key)?;
             Topic::new(&name, Versioned::from_stored(&stored.value)?, stored.stat)
                 .ok_or_else(|| missing(name))
         };
-        self.0
-            .list_page(&prefix, &format!("{prefix}{after}"), limit)
-            .into_iter()
-            .map(decode)
-            .collect()
+        let prefix = Prefix::Topics(namespace.as_str()).to_string();
+        (self.walk(prefix.clone()).after(&(prefix + after)))
+            .filter_map(move |(key, stored)| or_report(job, &key, decode(&key, stored)))
     }
 
     /// The full name of every plain topic and every partition, as Pulsar lists them.

@@ -3,24 +3,30 @@
 use std::time::Duration;
 
 use geminga_proto::Result;
-use geminga_raft::Txn;
+use geminga_raft::{Record, Txn, report_bad_record};
 use geminga_storage::Ledger;
 
-use super::{Catalog, LOGS};
+use super::keys::{Home, Key, Prefix, is_ledger_key};
+use super::{Catalog, or_report};
 
-const DOOMED: &str = "/doomed/";
-const KEYS_PER_STEP: usize = 500;
+const JOB: &str = "reaper";
+/// A step takes the keys of as many topics as fit, which is some hundreds of small ones.
+const BYTES_PER_STEP: usize = Txn::MAX_BYTES / 4;
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// Adds the note that has every key under `prefix` removed.
-pub fn doom(txn: Txn, prefix: &str) -> Txn {
-    txn.put(format!("{DOOMED}{prefix}"), [])
+/// Adds the note that has all of a topic's parts removed, or those of one segment.
+pub fn doom(txn: Txn, home: Home, segment: Option<u64>) -> Txn {
+    txn.put(Key::Doomed(home, segment), [])
 }
 
-pub fn is_ledger_key(key: &str) -> bool {
-    let parts: Vec<_> = key.splitn(7, '/').collect();
-    matches!(parts[..], [tenant, _namespace, "parts", _topic, _segment, log, key_in_log]
-        if !tenant.is_empty() && LOGS.contains(&log) && Ledger::has_key(key_in_log))
+/// Adds the deletion of the topic whose record is at `key`.
+pub fn delete_topic(txn: Txn, key: &str, home: Home) -> Txn {
+    doom(txn.if_created(key, home.topic_id).delete(key), home, None)
+}
+
+fn removal(key: &str, record: &Record) -> Result<Txn> {
+    let txn = Txn::new().delete(key);
+    if is_ledger_key(key) { Ledger::discard_with_key(txn, key, record) } else { Ok(txn) }
 }
 
 impl Catalog {
@@ -28,35 +34,49 @@ impl Catalog {
         loop {
             tokio::time::sleep(INTERVAL).await;
             // Any node could. One is enough.
-            if self.0.leader() != Some(self.0.me().member.node) {
-                continue;
-            }
-            for prefix in self.names_under(DOOMED) {
-                if let Err(error) = self.reap(&prefix).await {
-                    tracing::error!(prefix, %error, "cannot remove a deleted topic's data");
+            while self.0.leader() == Some(self.0.me().member.node) {
+                match self.reap().await {
+                    Ok(false) => continue,
+                    Ok(true) => {}
+                    Err(error) => tracing::error!(%error, "cannot remove deleted topics' data"),
                 }
+                break;
             }
         }
     }
 
-    async fn reap(&self, prefix: &str) -> Result<()> {
-        loop {
-            let keys = self.0.list_page(prefix, "", KEYS_PER_STEP);
-            if keys.is_empty() {
-                return self
-                    .0
-                    .commit(Txn::new().delete(format!("{DOOMED}{prefix}")))
-                    .await
-                    .map(drop);
-            }
-            let mut txn = Txn::new();
-            for (key, record) in &keys {
-                txn = txn.delete(&**key);
-                if is_ledger_key(key) {
-                    txn = Ledger::discard_with_key(txn, key, record)?;
+    /// Goes through the notes once. It stops with `false` if repair has changed a ledger meanwhile,
+    /// since a later step would remove the note of keys that are still there.
+    async fn reap(&self) -> Result<bool> {
+        let (mut step, mut bytes) = (Txn::new(), 0);
+        for (note, _) in self.walk(Prefix::Doomed.to_string()) {
+            let Some(Key::Doomed(home, segment)) = Key::parse(&note) else {
+                report_bad_record(JOB, &note, &"it names no topic");
+                continue;
+            };
+            let mut parts = self.walk(Prefix::Parts(home, segment).to_string());
+            let mut last = Some(Txn::new().delete(&*note));
+            loop {
+                let change = match parts.next() {
+                    Some((key, record)) => or_report(JOB, &key, removal(&key, &record)),
+                    None if last.is_none() => break,
+                    None => last.take(),
+                };
+                let Some(change) = change else {
+                    // The note stays, so that the record is not forgotten.
+                    last = None;
+                    continue;
+                };
+                bytes += change.bytes();
+                step = step.and(change);
+                if bytes >= BYTES_PER_STEP {
+                    if self.0.commit(std::mem::take(&mut step)).await?.is_err() {
+                        return Ok(false);
+                    }
+                    bytes = 0;
                 }
             }
-            _ = self.0.commit(txn).await?;
         }
+        Ok(bytes == 0 || self.0.commit(step).await?.is_ok())
     }
 }

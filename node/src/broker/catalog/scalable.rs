@@ -8,7 +8,7 @@ use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName, unix_millis};
 use geminga_raft::Txn;
 use geminga_storage::Ledger;
 
-use super::{Catalog, SegmentKey, Topic, reaper};
+use super::{Catalog, SegmentKey, Topic, or_report, reaper};
 use crate::records;
 use crate::time::ago;
 
@@ -22,10 +22,6 @@ impl Topic {
             Error::not_found(format!("{} is a regular topic, not a scalable one", self.name))
         })
     }
-
-    fn migration_key(&self) -> String {
-        self.segment_key(0).migration_key()
-    }
 }
 
 impl Catalog {
@@ -35,15 +31,12 @@ impl Catalog {
         name: &TopicName,
         change: impl Fn(&mut ScalableLayout) -> Result<()>,
     ) -> Result<Topic> {
-        self.change(|| {
-            let topic = self.existing(name)?;
+        let changed = |topic: &Topic| {
             let mut layout = topic.layout()?.clone();
             change(&mut layout)?;
-            Ok(self
-                .reshaped(&topic, records::Topic { layout: Some(layout), ..topic.record.clone() }))
-        })
-        .await?;
-        self.existing(name)
+            Ok((records::Topic { layout: Some(layout), ..topic.record.clone() }, Txn::new()))
+        };
+        self.reshape(name, changed).await
     }
 
     /// Whether the segment's owner has closed its log for good, and since when.
@@ -53,9 +46,9 @@ impl Catalog {
     }
 
     pub fn is_drained(&self, key: &SegmentKey, subscription: &str) -> bool {
-        let record =
-            self.read::<records::Subscription>(&(key.subscriptions_prefix() + subscription));
-        record.ok().flatten().is_some_and(|(record, _)| record.is_drained)
+        let key = key.subscription_key(subscription);
+        let record = or_report("groups", &key, self.read::<records::Subscription>(&key));
+        record.flatten().is_some_and(|(record, _)| record.is_drained)
     }
 
     /// The transaction that removes a sealed segment, if retention has emptied it, it follows no
@@ -88,7 +81,8 @@ impl Catalog {
             Txn::new().if_version(topic.key(), topic.stat.version).if_absent(key.compaction_key());
         Ok(Some(reaper::doom(
             txn.put(topic.key(), record.to_stored()).delete(key.owner_key()),
-            &key.key(""),
+            key.home(),
+            Some(key.id),
         )))
     }
 
@@ -97,7 +91,8 @@ impl Catalog {
     pub async fn declare_migration(&self, name: &TopicName) -> Result<(Topic, u64)> {
         self.0.catch_up().await;
         loop {
-            let topic = self.migratable(name)?;
+            let topic = self.existing(name)?;
+            check_migratable(&topic)?;
             let key = topic.migration_key();
             let txn = Txn::new()
                 .if_created(topic.key(), topic.stat.created)
@@ -108,21 +103,6 @@ impl Catalog {
             }
             self.clear_lapsed_migration(&topic).await?;
             tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    }
-
-    fn migratable(&self, name: &TopicName) -> Result<Topic> {
-        let topic = self.existing(name)?;
-        topic.require_whole()?;
-        match topic.name.domain() {
-            Domain::Scalable => Err(Error::new(
-                ErrorKind::AlreadyExists,
-                format!("{} is scalable already", topic.name),
-            )),
-            Domain::NonPersistent => {
-                Err(Error::invalid("a non-persistent topic cannot be migrated"))
-            }
-            _ => Ok(topic),
         }
     }
 
@@ -144,17 +124,19 @@ impl Catalog {
 
     /// The one compare-and-swap. It holds only if the intent has stood all along.
     pub async fn migrate(&self, name: &TopicName, intent: u64) -> Result<Topic> {
-        loop {
-            let topic = self.migratable(name)?;
+        let migrated = |topic: &Topic| {
+            check_migratable(topic)?;
             let (key, Topic { record, stat, .. }) = (topic.migration_key(), topic.clone());
+            if self.0.get(&key).is_none_or(|stored| stored.stat.version != intent) {
+                return Err(Error::unavailable("the migration took too long"));
+            }
             let layout = ScalableLayout::migrated(
                 topic.name.to_string(),
                 record.partitions,
                 stat.ctime,
                 unix_millis(),
             );
-            let mut txn = self
-                .reshaped(&topic, records::Topic { partitions: 0, layout: Some(layout), ..record });
+            let mut txn = Txn::new().if_version(&key, intent).delete(&key);
             for segment in topic.segments() {
                 txn = txn
                     .if_unchanged(segment.record_key(), self.0.get(&segment.record_key()).as_ref());
@@ -165,13 +147,19 @@ impl Catalog {
                     ));
                 }
             }
-            match self.0.commit(txn.if_version(&key, intent).delete(&key)).await? {
-                Ok(_) => return self.existing(name),
-                Err(conflict) if conflict.key == key => {
-                    return Err(Error::unavailable("the migration took too long"));
-                }
-                Err(_) => {}
-            }
+            Ok((records::Topic { partitions: 0, layout: Some(layout), ..record }, txn))
+        };
+        self.reshape(name, migrated).await
+    }
+}
+
+fn check_migratable(topic: &Topic) -> Result<()> {
+    topic.require_whole()?;
+    match topic.name.domain() {
+        Domain::Scalable => {
+            Err(Error::new(ErrorKind::AlreadyExists, format!("{} is scalable already", topic.name)))
         }
+        Domain::NonPersistent => Err(Error::invalid("a non-persistent topic cannot be migrated")),
+        _ => Ok(()),
     }
 }

@@ -19,7 +19,7 @@ const OPAQUE: [i32; 2] = [15, 20];
 impl Catalog {
     /// Oldest first. A version's number is its index.
     fn schemas(&self, topic: &Topic) -> Result<Vec<Schema>> {
-        let stored = self.0.list(&format!("{}schemas/", topic.parts_prefix()));
+        let stored = self.0.list(&topic.schemas_prefix());
         stored.iter().map(|(_, record)| Schema::from_stored(&record.value)).collect()
     }
 
@@ -64,7 +64,7 @@ impl Catalog {
                 None => can_read(schema, schema)?,
             }
             self.check_room()?;
-            let key = format!("{}schemas/{:08x}", topic.parts_prefix(), versions.len());
+            let key = topic.schema_key(versions.len() as u64);
             let txn = Txn::new()
                 .if_created(topic.key(), topic.stat.created)
                 .if_absent(&key)

@@ -5,21 +5,21 @@ use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, ErrorKind, Namespace, Result, check_tenant};
 use geminga_raft::{Stat, Txn};
 
-use super::grants::{PERMISSIONS_KEY, check_roles};
-use super::{Catalog, exists, missing, topics_prefix};
+use super::grants::check_roles;
+use super::keys::{Home, Key, Prefix};
+use super::{Catalog, exists, missing, or_report, reaper};
+use crate::broker::with_quorum;
 use crate::records;
 
-const TENANTS: &str = "/tenants/";
-const NAMESPACES: &str = "/namespaces/";
-/// Present once `public/default` has been made, so that deleting that lasts.
-const INITIALISED: &str = "/initialised";
+/// That many deletions fit in a transaction, with the longest names.
+const DELETIONS_PER_STEP: usize = 256;
 
 fn tenant_key(tenant: &str) -> String {
-    format!("{TENANTS}{tenant}")
+    Key::Tenant(tenant).into()
 }
 
 pub(super) fn namespace_key(namespace: &Namespace) -> String {
-    format!("{NAMESPACES}{namespace}")
+    Key::Namespace(namespace.as_str()).into()
 }
 
 fn not_empty(what: String, holds: &str) -> Error {
@@ -29,18 +29,18 @@ fn not_empty(what: String, holds: &str) -> Error {
 impl Catalog {
     /// Creates `public/default` in a new cluster.
     pub async fn initialise(&self) -> Result<()> {
-        if self.0.get(INITIALISED).is_some() {
+        if self.0.get(&Key::Initialised.to_string()).is_some() {
             return Ok(());
         }
         let namespace = Namespace::default();
-        let txn = (Txn::new().if_absent(INITIALISED).put(INITIALISED, []))
+        let txn = (Txn::new().if_absent(Key::Initialised).put(Key::Initialised, []))
             .put(tenant_key(namespace.tenant()), records::Tenant::default().to_stored())
             .put(namespace_key(&namespace), records::Namespace::default().to_stored());
         self.0.commit(txn).await.map(drop)
     }
 
     pub fn tenants(&self) -> Vec<String> {
-        self.names_under(TENANTS)
+        self.names_under(&tenant_key(""))
     }
 
     pub fn tenant(&self, tenant: &str) -> Result<(records::Tenant, Stat)> {
@@ -64,7 +64,7 @@ impl Catalog {
             Ok(Txn::new()
                 .if_created(&key, self.tenant(tenant)?.1.created)
                 .put(&key, record.to_stored())
-                .put(PERMISSIONS_KEY, []))
+                .put(Key::Permissions, []))
         })
         .await
     }
@@ -84,14 +84,22 @@ impl Catalog {
 
     pub fn namespaces(&self, tenant: &str) -> Result<Vec<String>> {
         self.tenant(tenant)?;
-        let names = self.names_under(&format!("{NAMESPACES}{tenant}/"));
+        let names = self.names_under(&Prefix::NamespacesOf(tenant).to_string());
         Ok(names.into_iter().map(|name| format!("{tenant}/{name}")).collect())
     }
 
-    /// Of all tenants, the namespace that sorts next after `after` or, with `None`, first.
-    pub fn next_namespace(&self, after: Option<&Namespace>) -> Result<Option<Namespace>> {
-        let page = self.0.list_page(NAMESPACES, &after.map(namespace_key).unwrap_or_default(), 1);
-        page.first().map(|(key, _)| key[NAMESPACES.len()..].parse()).transpose()
+    /// Those of all tenants, in order. Any that cannot be read are reported as `job`'s.
+    pub fn all_namespaces(&self, job: &'static str) -> impl Iterator<Item = Namespace> + use<> {
+        self.walk(Key::Namespace("").into()).filter_map(move |(key, _)| match Key::parse(&key)? {
+            Key::Namespace(name) => or_report(job, &key, name.parse()),
+            _ => None,
+        })
+    }
+
+    /// Fails if it does not exist, but not if its record is bad.
+    pub fn namespace_stat(&self, namespace: &Namespace) -> Result<Stat> {
+        let stored = self.0.get(&namespace_key(namespace));
+        stored.map(|it| it.stat).ok_or_else(|| missing(format_args!("namespace {namespace}")))
     }
 
     pub(super) fn namespace(&self, namespace: &Namespace) -> Result<(records::Namespace, Stat)> {
@@ -132,16 +140,32 @@ impl Catalog {
         Ok(Txn::new().if_created(&key, self.namespace(namespace)?.1.created).touch(key))
     }
 
-    pub async fn delete_namespace(&self, namespace: &Namespace) -> Result<()> {
-        let key = namespace_key(namespace);
-        self.change(|| {
-            let version = self.namespace(namespace)?.1.version;
-            match self.0.list_page(&topics_prefix(namespace), "", 1).is_empty() {
-                true => Ok(Txn::new().if_version(&key, version).delete(&key)),
-                false => Err(not_empty(format!("namespace {namespace}"), "topics")),
+    /// With `force`, its topics go too, whoever is attached to them. It needs only their keys, so
+    /// it also removes those whose records are bad.
+    pub async fn delete_namespace(&self, namespace: &Namespace, force: bool) -> Result<()> {
+        let (key, prefix) = (namespace_key(namespace), Prefix::Topics(namespace.as_str()));
+        let step = || {
+            let version = self.namespace_stat(namespace)?.version;
+            let topics = self.0.list_page(&prefix.to_string(), "", DELETIONS_PER_STEP);
+            if !force && !topics.is_empty() {
+                return Err(not_empty(format!("namespace {namespace}"), "topics"));
             }
-        })
-        .await
+            let is_last = topics.len() < DELETIONS_PER_STEP;
+            let txn = topics.iter().fold(Txn::new(), |txn, (key, topic)| {
+                let home = Home { namespace: namespace.as_str(), topic_id: topic.stat.created };
+                reaper::delete_topic(txn, key, home)
+            });
+            Ok(if is_last { txn.if_version(&key, version).delete(&key) } else { txn })
+        };
+        let id = with_quorum(async {
+            self.0.catch_up().await;
+            self.namespace_stat(namespace).map(|stat| stat.created)
+        });
+        let id = id.await?;
+        while self.namespace_stat(namespace).is_ok_and(|stat| stat.created == id) {
+            with_quorum(self.change(&step)).await?;
+        }
+        Ok(())
     }
 
     pub async fn update_namespace_policies(

@@ -1,9 +1,9 @@
-//! A topic and its segments, and the keys that they have in the metadata.
+//! A topic and its segments.
 
 use std::hash::{Hash, Hasher};
 
 use geminga_proto::v1::SegmentInfo;
-use geminga_proto::{Domain, Error, Namespace, Result, TopicName};
+use geminga_proto::{Domain, Error, Result, TopicName};
 use geminga_raft::{Stat, Txn};
 
 use super::reaper;
@@ -118,29 +118,14 @@ impl Topic {
         SegmentKey::new(name, self.stat.created)
     }
 
-    pub fn group_key(&self, subscription: &str) -> String {
-        format!("{}groups/{subscription}", self.parts_prefix())
-    }
-
-    pub fn key(&self) -> String {
-        topic_key(&self.name)
-    }
-
-    /// Where it sorts in a listing of its namespace.
-    pub fn page_token(&self) -> String {
-        format!("{}/{}", stored_domain(&self.name).scheme(), self.name.local())
-    }
-
-    pub(super) fn parts_prefix(&self) -> String {
-        parts_prefix(&self.name, self.stat.created)
+    /// The highest id of its segments. Later ones get the ids that follow.
+    pub fn newest_segment(&self) -> u64 {
+        self.segment_infos().last().map_or(0, |segment| segment.id)
     }
 
     /// Adds the deletion of the whole topic to `txn`.
     pub(in crate::broker) fn deleted_in(&self, txn: Txn) -> Txn {
-        reaper::doom(
-            txn.if_created(self.key(), self.stat.created).delete(self.key()),
-            &self.parts_prefix(),
-        )
+        reaper::delete_topic(txn, &self.key(), self.home())
     }
 
     pub(super) fn require_whole(&self) -> Result<()> {
@@ -165,66 +150,8 @@ impl SegmentKey {
     pub fn partition(&self) -> Option<u32> {
         self.topic.partition()
     }
-
-    pub(super) fn key(&self, part: &str) -> String {
-        format!("{}{}/{part}", parts_prefix(&self.topic, self.topic_id), self.id)
-    }
-
-    pub fn topic_key(&self) -> String {
-        topic_key(&self.topic)
-    }
-
-    /// While this exists, clients of Pulsar's protocol are held off.
-    pub fn migration_key(&self) -> String {
-        format!("{}migration", parts_prefix(&self.topic, self.topic_id))
-    }
-
-    pub fn owner_key(&self) -> String {
-        self.key("owner")
-    }
-
-    pub fn record_key(&self) -> String {
-        self.key("record")
-    }
-
-    pub fn summary_key(&self) -> String {
-        self.key("summary")
-    }
-
-    pub fn compaction_key(&self) -> String {
-        self.key("compaction")
-    }
-
-    pub fn subscriptions_prefix(&self) -> String {
-        self.key("subscriptions/")
-    }
-
-    pub fn data_log_prefix(&self) -> String {
-        self.key("data/")
-    }
-
-    pub fn state_log_prefix(&self) -> String {
-        self.key("state/")
-    }
-
-    pub fn compacted_log_prefix(&self) -> String {
-        self.key("compacted/")
-    }
 }
 
-pub(super) fn topics_prefix(namespace: &Namespace) -> String {
-    format!("{namespace}/topics/")
-}
-
-fn stored_domain(name: &TopicName) -> Domain {
+pub(super) fn stored_domain(name: &TopicName) -> Domain {
     if name.domain() == Domain::Scalable { Domain::Persistent } else { name.domain() }
-}
-
-/// One key for a name, whatever its kind, so that of racing creations exactly one wins.
-pub(super) fn topic_key(name: &TopicName) -> String {
-    format!("{}{}/{}", topics_prefix(name.namespace()), stored_domain(name).scheme(), name.local())
-}
-
-fn parts_prefix(name: &TopicName, topic_id: u64) -> String {
-    format!("{}/parts/{topic_id}/", name.namespace())
 }

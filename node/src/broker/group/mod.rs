@@ -3,18 +3,20 @@
 //! elected or fail over. That a segment has one consumer at a time is up to its owner.
 
 mod assignment;
+mod record;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, ErrorKind, Result, check_label, unix_millis, v1};
-use geminga_raft::{SessionId, Txn};
+use geminga_raft::FeatureLevel;
 
-use super::{Admin, Broker, Topic, with_quorum};
+pub use record::forget_lapsed_members;
+
+use super::catalog::group_passes_for_a_ledger;
+use super::{Admin, Broker, Topic};
 use crate::records::group::Member;
 use crate::records::{Group, Owner};
-use crate::time::ago;
 
 const MAX_MEMBERS: usize = 1024;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -62,8 +64,14 @@ impl Membership {
 
     /// Creates the subscription first, on every segment, as consumers attach only to their own.
     pub async fn join(self, start: Option<v1::Place>) -> Result<Presence> {
+        let metadata = &self.broker.metadata;
+        // It would stop repair on an older node. A group that is there already does no more harm.
+        if group_passes_for_a_ledger(&self.subscription) && metadata.get(&self.key()).is_none() {
+            let what = format!("a stream subscription named {:?}", self.subscription);
+            metadata.require_level(FeatureLevel::V2, &what)?;
+        }
         let has_it = |key: &super::SegmentKey| {
-            self.broker.metadata.get(&(key.subscriptions_prefix() + &self.subscription)).is_some()
+            metadata.get(&key.subscription_key(&self.subscription)).is_some()
         };
         if !self.topic.segments().iter().all(has_it) {
             let request = v1::PlaceRequest {
@@ -81,9 +89,7 @@ impl Membership {
         let this = &presence.0;
         let join = |group: &mut Group| match group.members.get(&this.name) {
             Some(other)
-                if other.instance != this.instance
-                    && other.absent_since.is_none()
-                    && this.is_hosted(other) =>
+                if other.instance != this.instance && record::is_present(&this.broker, other) =>
             {
                 Err(Error::busy(format!(
                     "another consumer of {:?} is named {:?}",
@@ -122,55 +128,8 @@ impl Membership {
         })
     }
 
-    fn is_live(&self, Owner { node, session }: Owner) -> bool {
-        self.broker.metadata.session_data(SessionId { node, version: session }).is_some()
-    }
-
-    fn is_hosted(&self, member: &Member) -> bool {
-        member.host.is_some_and(|host| self.is_live(host))
-    }
-
-    /// Applies `change`, rebalances, and stores the outcome if it differs.
     async fn update(&self, change: impl Fn(&mut Group) -> Result<()>) -> Result<(Topic, Group)> {
-        let (Broker { metadata, catalog, settings, .. }, key) = (&*self.broker, self.key());
-        loop {
-            let stored = metadata.get(&key);
-            // Read second, so that it is no older than the topic that the record was made for.
-            let topic = self.broker.find_topic(&self.topic.name, self.topic.stat.created).await?;
-            let before = stored
-                .as_ref()
-                .map(|it| Group::from_stored(&it.value))
-                .transpose()?
-                .unwrap_or_default();
-            let mut group = before.clone();
-            change(&mut group)?;
-            let (active, mut sealed): (Vec<_>, Vec<_>) =
-                topic.segment_infos().into_iter().partition(|it| it.is_active());
-            sealed.retain(|it| !catalog.is_drained(&topic.segment_key(it.id), &self.subscription));
-            let [active, sealed] =
-                [active, sealed].map(|class| Vec::from_iter(class.iter().map(|it| it.id)));
-            assignment::rebalance(
-                &mut group,
-                [&active, &sealed],
-                |host| self.is_live(host),
-                unix_millis(),
-                ago(settings.consumer_grace),
-            );
-            if group == before {
-                return Ok((topic, group));
-            }
-            let txn = Txn::new()
-                .if_created(topic.key(), topic.stat.created)
-                .if_unchanged(&key, stored.as_ref());
-            let txn = if group.members.is_empty() {
-                txn.delete(&key)
-            } else {
-                txn.put(&key, group.to_stored())
-            };
-            if with_quorum(metadata.commit(txn)).await?.is_ok() {
-                return Ok((topic, group));
-            }
-        }
+        record::update(&self.broker, &self.topic, &self.subscription, change).await
     }
 }
 

@@ -8,6 +8,7 @@ use geminga_proto::v1::policies::AutoScale;
 use geminga_proto::v1::{self, SegmentInfo};
 use geminga_proto::{Error, Result, unix_millis};
 
+use crate::broker::catalog::{is_bad_record, or_report};
 use crate::broker::{Admin, Broker, Topic, with_quorum};
 use crate::time::ago;
 
@@ -18,17 +19,31 @@ enum Step {
 }
 
 pub async fn tend(broker: &Arc<Broker>, topic: &Topic) -> Result<()> {
-    let (admin, layout) = (Admin::new(broker.clone()), topic.layout()?);
-    admin.seal_segments(topic, |_| true).await?;
-    for segment in layout.segments.iter().filter(|segment| !segment.is_active()) {
+    let admin = Admin::new(broker.clone());
+    // One segment's trouble holds up none of the others.
+    let sealed = admin.seal_segments(topic, |_| true).await;
+    prune(broker, topic).await?;
+    scale(&admin, topic).await.and(sealed)
+}
+
+async fn prune(broker: &Broker, topic: &Topic) -> Result<()> {
+    for segment in topic.layout()?.segments.iter().filter(|segment| !segment.is_active()) {
+        let key = topic.segment_key(segment.id);
         // Until then, a producer may yet ask it which of its sends were stored.
-        if let Some(txn) = broker
-            .catalog
-            .pruning(&topic.segment_key(segment.id), broker.settings.producer_expiry)?
-        {
+        let pruning = broker.catalog.pruning(&key, broker.settings.producer_expiry);
+        let pruning = match pruning {
+            Err(error) if !is_bad_record(&error) => return Err(error),
+            read => or_report("scaling", &key.prefix(), read).flatten(),
+        };
+        if let Some(txn) = pruning {
             _ = with_quorum(broker.metadata.commit(txn)).await?;
         }
     }
+    Ok(())
+}
+
+async fn scale(admin: &Admin, topic: &Topic) -> Result<()> {
+    let (broker, layout) = (&admin.broker, topic.layout()?);
     let Some(policy) = broker.catalog.policies_of(topic)?.auto_scale else { return Ok(()) };
     let active = layout.active();
     if active

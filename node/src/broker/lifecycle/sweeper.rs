@@ -6,15 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use geminga_proto::v1::{Policies, ScalableLayout};
+use geminga_proto::v1::Policies;
 use geminga_proto::{Error, Namespace, Result};
-use geminga_raft::SessionId;
+use geminga_raft::{SessionId, report_bad_record};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{PATIENCE, deletion, scaling};
-use crate::broker::{Broker, LiveNode, SegmentKey};
+use crate::broker::catalog::{Key, is_bad_record};
+use crate::broker::group::forget_lapsed_members;
+use crate::broker::{Broker, LiveNode, SegmentKey, Topic};
 use crate::segment::has_work;
 
+const JOB: &str = "sweeper";
 /// A pause follows each page, which keeps the walk to 400 segments a second.
 const PAGE: usize = 200;
 const PAGE_PAUSE: Duration = Duration::from_millis(500);
@@ -32,7 +35,7 @@ enum Chore {
     /// Loading recovers it and applies its policies, and closing measures it.
     Visit,
     Delete,
-    /// Of the whole scalable topic, whose newest segment this is.
+    /// Of the whole topic, whose newest segment this is.
     Tend,
 }
 
@@ -57,47 +60,52 @@ pub async fn sweep_closed_segments(broker: Arc<Broker>) {
     loop {
         sleep(PASS_PAUSE).await;
         sweeper.failed.retain(|_, at| at.elapsed() < RETRY_PAUSE);
-        let mut last = None;
-        while let Ok(Some(namespace)) = sweeper.broker.catalog.next_namespace(last.as_ref()) {
-            if let Err(error) = sweeper.sweep(&namespace).await {
-                tracing::debug!(%namespace, %error, "cannot sweep a namespace");
+        for namespace in sweeper.broker.catalog.all_namespaces(JOB) {
+            if let Err(error) = sweeper.sweep(&namespace).await
+                && is_bad_record(&error)
+            {
+                report_bad_record(JOB, &Key::Namespace(namespace.as_str()).to_string(), &error);
             }
-            last = Some(namespace);
         }
     }
 }
 
+/// Whether its layout may have to change.
+fn needs_scaling(topic: &Topic, policies: &Policies) -> bool {
+    topic.record.layout.as_ref().is_some_and(|layout| {
+        policies.auto_scale.is_some() || layout.segments.iter().any(|it| !it.is_active())
+    })
+}
+
 impl Sweeper {
     async fn sweep(&mut self, namespace: &Namespace) -> Result<()> {
-        let mut after = String::new();
+        self.pace(1).await;
+        let catalog = self.broker.catalog.clone();
+        let mut topics = catalog.cached_topics(JOB, namespace, "");
         loop {
-            self.pace(1).await;
-            let topics = self.broker.catalog.cached_page(namespace, &after, PAGE)?;
-            let Some(last) = topics.last() else { return Ok(()) };
-            after = last.page_token();
-            let inherited = self.broker.catalog.namespace_policies(namespace)?;
-            let (mut page, mut scalable) = (Vec::new(), Vec::new());
-            for (index, topic) in topics.iter().enumerate() {
+            // Nothing is done to topics whose policies are not known.
+            let inherited = catalog.namespace_policies(namespace)?;
+            let (mut page, mut to_tend) = (Vec::new(), Vec::new());
+            while page.len() < PAGE
+                && let Some(topic) = topics.next()
+            {
                 let policies = topic.record.policies.unwrap_or_default().or(inherited);
                 page.extend(topic.segments().into_iter().map(|key| (key, policies)));
-                let needs_tending = |layout: &&ScalableLayout| {
-                    policies.auto_scale.is_some()
-                        || layout.segments.iter().any(|it| !it.is_active())
-                };
-                scalable.extend(
-                    topic
-                        .record
-                        .layout
-                        .as_ref()
-                        .filter(needs_tending)
-                        .and_then(|_| topic.segments().pop()),
-                );
-                if page.len() >= PAGE || index + 1 == topics.len() {
-                    self.sweep_page(std::mem::take(&mut page), std::mem::take(&mut scalable))
-                        .await?;
+                if needs_scaling(&topic, &policies) || self.has_groups_or_staging(&topic) {
+                    to_tend.push(topic.segment_key(topic.newest_segment()));
                 }
             }
+            if page.is_empty() {
+                return Ok(());
+            }
+            self.sweep_page(page, to_tend).await;
         }
+    }
+
+    fn has_groups_or_staging(&self, topic: &Topic) -> bool {
+        let metadata = &self.broker.metadata;
+        !metadata.list_page(&topic.groups_prefix(), "", 1).is_empty()
+            || metadata.get(&topic.staging_key()).is_some()
     }
 
     async fn pace(&mut self, seen: usize) {
@@ -108,47 +116,49 @@ impl Sweeper {
         }
     }
 
-    async fn sweep_page(
-        &mut self,
-        page: Vec<(SegmentKey, Policies)>,
-        scalable: Vec<SegmentKey>,
-    ) -> Result<()> {
+    async fn sweep_page(&mut self, page: Vec<(SegmentKey, Policies)>, to_tend: Vec<SegmentKey>) {
         self.pace(page.len()).await;
-        let nodes = self.broker.ownership.live_nodes()?;
+        let nodes = self.broker.ownership.live_nodes();
         if !nodes.iter().map(|node| &node.session).eq(&self.sessions) {
             self.sessions = nodes.iter().map(|node| node.session).collect();
             self.settled_since = Instant::now();
         }
         if self.broker.readiness().is_err() {
             self.settled_since = Instant::now();
-            return Ok(());
+            return;
         }
         let mut chores = Vec::new();
         for (key, policies) in page {
-            // An error means that the topic is gone, or its records are not for this release.
-            if let Ok(Some(chore)) = self.chore_for(&key, &policies, &nodes)
-                && !self.failed.contains_key(&key)
-            {
-                chores.push(attend(self.broker.clone(), key, chore));
+            match self.chore_for(&key, &policies, &nodes) {
+                Ok(Some(chore)) if !self.failed.contains_key(&key) => {
+                    chores.push(attend(self.broker.clone(), key, chore))
+                }
+                Err(error) if is_bad_record(&error) => {
+                    report_bad_record(JOB, &key.prefix(), &error)
+                }
+                // Any other error means that the topic is gone.
+                _ => {}
             }
         }
         let me = self.broker.metadata.me().member.node;
         let is_mine = |key: &SegmentKey| {
             self.broker.ownership.preferred(key, &nodes).is_some_and(|it| it.session.node == me)
         };
-        let mine =
-            scalable.into_iter().filter(|key| is_mine(key) && !self.failed.contains_key(key));
+        let mine = to_tend.into_iter().filter(|key| is_mine(key) && !self.failed.contains_key(key));
         chores.extend(mine.map(|key| attend(self.broker.clone(), key, Chore::Tend)));
         let mut outcomes = futures::stream::iter(chores).buffer_unordered(CHORES_AT_ONCE);
         while let Some((key, outcome)) = outcomes.next().await {
-            if let Err(error) = outcome
-                && self.failed.len() < MAX_FAILED
-            {
-                tracing::warn!(topic = %key.name(), %error, "cannot see to an unused topic");
-                self.failed.insert(key, Instant::now());
+            let Err(error) = outcome else { continue };
+            if self.broker.catalog.is_gone(&key) || self.failed.len() >= MAX_FAILED {
+                continue;
             }
+            if is_bad_record(&error) {
+                report_bad_record(JOB, &key.prefix(), &error);
+            } else {
+                tracing::warn!(topic = %key.name(), %error, "cannot see to an unused topic");
+            }
+            self.failed.insert(key, Instant::now());
         }
-        Ok(())
     }
 
     /// What this node has to do for a segment: it sees to those that it would own.
@@ -185,10 +195,20 @@ impl Sweeper {
     }
 }
 
+/// Each part is done, whatever becomes of the others.
+async fn tend(broker: &Arc<Broker>, topic: &Topic) -> Result<()> {
+    let forgotten = forget_lapsed_members(broker, topic).await;
+    let cleared = broker.catalog.clear_staging(topic).await;
+    if topic.is_scalable() {
+        scaling::tend(broker, topic).await?;
+    }
+    forgotten.and(cleared)
+}
+
 async fn attend(broker: Arc<Broker>, key: SegmentKey, chore: Chore) -> (SegmentKey, Result<()>) {
     let work = async {
         match chore {
-            Chore::Tend => scaling::tend(&broker, &broker.catalog.topic_of(&key)?).await,
+            Chore::Tend => tend(&broker, &broker.catalog.topic_of(&key)?).await,
             Chore::Delete => deletion::delete(&broker, &key).await,
             Chore::Visit => {
                 metrics::counter!("geminga_sweeper_visits_total").increment(1);

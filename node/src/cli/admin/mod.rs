@@ -4,6 +4,7 @@ mod cluster;
 mod grants;
 mod policies;
 mod scalable;
+mod stats;
 mod subscriptions;
 mod topics;
 

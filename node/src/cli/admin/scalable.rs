@@ -7,7 +7,8 @@ use geminga_client::admin::{ScalableLayout, SegmentInfo};
 use geminga_proto::layout::SLOTS;
 
 use super::AdminCommand;
-use super::topics::{describe_list, describe_stats};
+use super::stats::print_stats;
+use super::topics::describe_list;
 use crate::cli::output::{Format, table};
 
 const BAR_CELLS: u32 = 32;
@@ -71,7 +72,7 @@ impl AdminCommand for ScalableTopics {
             }
             Self::Stats { topic } => {
                 admin.scalable_layout(&topic).await?;
-                return format.print(&admin.stats(&topic).await?, describe_stats).await;
+                return print_stats(admin, &topic, format).await;
             }
             Self::Delete { topic, force } => {
                 admin.scalable_layout(&topic).await?;

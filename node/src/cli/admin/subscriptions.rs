@@ -1,15 +1,13 @@
 //! `geminga subscriptions`.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use geminga_client::admin::topic_stats::Subscription;
 use geminga_client::{Admin, Place};
 
 use super::AdminCommand;
+use super::stats::print_subscriptions;
 use crate::cli::consume;
-use crate::cli::output::{self, Format, table};
+use crate::cli::output::{self, Format};
 use crate::cli::values::parse_place;
 
 #[derive(Args)]
@@ -72,11 +70,7 @@ impl AdminCommand for Subscriptions {
             Self::Create { named, from } => {
                 Ok(admin.create_subscription(&named.topic, &named.subscription, from).await?)
             }
-            Self::List { topic } => {
-                format
-                    .print(&admin.stats(&topic).await?.subscriptions, describe_subscriptions)
-                    .await
-            }
+            Self::List { topic } => print_subscriptions(admin, &topic, format).await,
             Self::Seek { named, place } => {
                 Ok(admin.seek(&named.topic, &named.subscription, place).await?)
             }
@@ -101,14 +95,4 @@ impl AdminCommand for Subscriptions {
             }
         }
     }
-}
-
-pub fn describe_subscriptions(subscriptions: &BTreeMap<String, Subscription>) -> String {
-    let rows = subscriptions.iter().map(|(name, it)| {
-        let counts =
-            [it.consumers.len() as u64, it.msg_backlog, it.unacked_messages, it.msg_delayed];
-        let [consumers, backlog, unacked, delayed] = counts.map(|count| count.to_string());
-        [name.clone(), it.r#type.clone(), consumers, backlog, unacked, delayed]
-    });
-    table(["SUBSCRIPTION", "TYPE", "CONSUMERS", "BACKLOG", "UNACKED", "DELAYED"], rows)
 }

@@ -5,15 +5,14 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use geminga_client::Admin;
-use geminga_client::admin::{Scope, Topic, TopicStats, TopicSummary};
+use geminga_client::admin::{Scope, Topic, TopicSummary};
 use geminga_proto::unix_millis;
 
 use super::AdminCommand;
 use super::grants::GrantCommand;
 use super::policies::PolicyCommand;
-use super::subscriptions::describe_subscriptions;
+use super::stats::print_stats;
 use crate::cli::output::{Format, table};
-use crate::time::rfc3339;
 
 #[derive(Subcommand)]
 pub enum Topics {
@@ -71,9 +70,7 @@ impl AdminCommand for Topics {
             Self::Describe { topic } => {
                 format.print(&admin.topic(&topic).await?, describe_topic).await
             }
-            Self::Stats { topic } => {
-                format.print(&admin.stats(&topic).await?, describe_stats).await
-            }
+            Self::Stats { topic } => print_stats(admin, &topic, format).await,
             Self::Grow { topic, partitions } => Ok(admin.grow_topic(&topic, partitions).await?),
             Self::Unload { topic } => Ok(admin.unload_topic(&topic).await?),
             Self::Terminate { topic } => Ok(admin.terminate_topic(&topic).await.map(drop)?),
@@ -146,25 +143,4 @@ fn describe_topic(topic: &Topic) -> String {
         ]
     });
     format!("{}\n\n{}", topic.name, table(["SEGMENT", "OWNER", "LEDGERS", "SUBSCRIPTIONS"], rows))
-}
-
-pub fn describe_stats(stats: &TopicStats) -> String {
-    let [rate_in, rate_out] =
-        [stats.msg_rate_in, stats.msg_rate_out].map(|rate| format!("{rate:.1}"));
-    let row = [
-        rate_in,
-        rate_out,
-        stats.storage_size.to_string(),
-        stats.backlog_size.to_string(),
-        stats.publishers.len().to_string(),
-        rfc3339(stats.topic_creation_time_stamp),
-        Some(stats.last_publish_time_stamp)
-            .filter(|&time| time > 0)
-            .map_or("never".to_owned(), rfc3339),
-    ];
-    let totals = table(
-        ["IN/S", "OUT/S", "STORED BYTES", "BACKLOG BYTES", "PRODUCERS", "CREATED", "LAST PUBLISH"],
-        [row],
-    );
-    format!("{totals}\n\n{}", describe_subscriptions(&stats.subscriptions))
 }
