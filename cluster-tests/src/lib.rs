@@ -3,6 +3,7 @@
 mod bare;
 pub mod chaos;
 mod cluster;
+mod costs;
 mod crowd;
 mod disk;
 mod knobs;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 pub use bare::Bare;
 pub use cluster::{Cluster, ClusterBuilder, NodeId};
+pub use costs::{KeyCrowd, ScatteredBacklog, read_for_each_delayed};
 pub use crowd::{Crowd, Outcome};
 pub use disk::{files_under, flip_a_bit, used_size};
 pub use knobs::{Knob, Knobs};

@@ -17,6 +17,11 @@ impl Process {
         self.field("io", "write_bytes:")
     }
 
+    /// What it has read from files, whether or not the page cache had it.
+    pub fn read_bytes(self) -> u64 {
+        self.field("io", "rchar:")
+    }
+
     pub fn cpu_seconds(self) -> f64 {
         const TICKS_PER_SECOND: f64 = 100.0;
         let stat = self.file("stat");

@@ -67,7 +67,6 @@ async fn relay(mut client: TcpStream, mut node: TcpStream, trap: &Trap) -> io::R
                 return Ok(());
             }
             to_client.write_all(&bytes).await?;
-            // A chunk that only resets the client is no valid entry, and is not counted.
             if Entry::parse(frame.entry).is_ok() && !trap.survives_delivery().await {
                 return Ok(());
             }

@@ -96,10 +96,8 @@ struct Task<'a> {
     read_compacted: bool,
     /// The C++ client drops a reader's start entry without returning its permit, so it is free.
     free_entry: Option<Position>,
-    /// The client may hold part of a chunked message below this offset, and not cope with that.
-    stale_below: u64,
-    /// Above every chunked message that it has been sent any of.
-    chunked_below: u64,
+    /// New each time that a chunked message is begun.
+    sending: u64,
     /// Acks and redeliveries that await their sync, each with the answer then owed.
     pending: FuturesOrdered<BoxFuture<'static, Option<Command>>>,
 }
@@ -117,8 +115,6 @@ impl<'a> Task<'a> {
         let is_shared = options.kind.is_shared();
         let (mut consumer, _) =
             broker.segment(&topic.only_segment()?)?.attach_consumer(options).await?;
-        let stale_below =
-            if client.keeps_stale_chunks() { consumer.segment.log_end().await? } else { 0 };
         // This protocol counts only messages.
         consumer.grant(0, u64::MAX);
         Ok(Self {
@@ -129,8 +125,7 @@ impl<'a> Task<'a> {
             is_shared,
             read_compacted: request.read_compacted(),
             free_entry: request.start_message_id.as_ref().and_then(translate::position),
-            stale_below,
-            chunked_below: 0,
+            sending: 0,
             pending: FuturesOrdered::new(),
         })
     }
@@ -192,39 +187,36 @@ impl<'a> Task<'a> {
                 self.say(self.client.understands_end_of_topic().then_some(end)).await;
             }
             Event::Entries(deliveries) => {
-                let mut frames = Vec::with_capacity(deliveries.len());
-                deliveries.into_iter().for_each(|delivery| self.add_frames(delivery, &mut frames));
+                let frames: Vec<_> = deliveries.into_iter().map(|it| self.frame(it)).collect();
                 self.client.outbox.send_all(frames).await;
             }
         }
     }
 
-    fn add_frames(&mut self, mut delivery: Delivery, frames: &mut Vec<Frame>) {
+    fn frame(&mut self, mut delivery: Delivery) -> Frame {
         let is_early_chunk =
             delivery.chunk_of.is_some_and(|message| message.offset != delivery.offset);
         if !is_early_chunk && self.free_entry.take() == Some(delivery.position) {
             self.consumer.grant(delivery.cost.into(), 0);
         }
-        if let Some(message) = delivery.chunk_of {
-            self.chunked_below = self.chunked_below.max(message.offset + 1);
-            if message.is_start
-                && message.offset < self.stale_below
-                && let Ok(entry) = Entry::parse(delivery.data.clone())
-            {
-                let mut reset = delivery.clone();
-                (reset.position, reset.data) = (message.position, entry.resetting_chunk());
-                frames.push(self.frame(reset));
-                self.consumer.spend_permit();
+        match delivery.chunk_of {
+            // Such a client drops a message if it still holds part of it from an earlier sending, so
+            // each sending has a uuid of its own. It acks a part that is left over by its chunks'
+            // ids, so those must not be the message's.
+            Some(message) if self.client.keeps_stale_chunks() => {
+                if message.is_start {
+                    self.sending = rand::random();
+                }
+                if let Ok(chunk) = Entry::parse(delivery.data.clone()) {
+                    delivery.data = chunk.with_uuid_suffix(self.sending);
+                }
             }
             // Ids must not go backwards: Java's client drops those below its cumulative ack.
-            if message.is_interleaved && !self.is_shared {
+            Some(message) if message.is_interleaved && !self.is_shared => {
                 delivery.position = message.position;
             }
+            _ => {}
         }
-        frames.push(self.frame(delivery));
-    }
-
-    fn frame(&self, delivery: Delivery) -> Frame {
         let command = Command::Delivery(pulsar::Delivery {
             consumer_id: self.id,
             message_id: translate::message_id(
@@ -262,10 +254,6 @@ impl<'a> Task<'a> {
             Command::Redeliver(request) => {
                 self.epoch = request.consumer_epoch.or(self.epoch);
                 let is_selective = self.is_shared && !request.message_ids.is_empty();
-                if !is_selective && self.client.keeps_stale_chunks() {
-                    // That cuts short any message under way.
-                    self.stale_below = self.stale_below.max(self.chunked_below);
-                }
                 let entries = is_selective
                     .then(|| request.message_ids.iter().filter_map(translate::position).collect());
                 self.pending.push_back(self.consumer.redeliver(entries).map(|_| None).boxed());
@@ -412,7 +400,7 @@ fn last_message_id(
 fn stats(consumer: &Consumer, request_id: u64) -> impl Future<Output = Command> + use<> {
     consumer.stats().map(move |outcome| match outcome {
         Err(error) => stats_failure(request_id, consumer_code(&error), &error),
-        Ok((own, subscription)) => Command::ConsumerStatsResponse(pulsar::ConsumerStatsResponse {
+        Ok((own, kind, backlog)) => Command::ConsumerStatsResponse(pulsar::ConsumerStatsResponse {
             request_id,
             consumer_name: Some(own.consumer_name),
             available_permits: Some(own.available_permits.max(0) as u64),
@@ -420,8 +408,8 @@ fn stats(consumer: &Consumer, request_id: u64) -> impl Future<Output = Command> 
             is_blocked: Some(own.blocked_consumer_on_unacked_msgs),
             address: Some(own.address),
             connected_since: Some(own.connected_since),
-            r#type: Some(subscription.r#type),
-            backlog: Some(subscription.msg_backlog),
+            r#type: Some(kind.to_owned()),
+            backlog: Some(backlog),
             ..Default::default()
         }),
     })

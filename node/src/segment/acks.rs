@@ -204,14 +204,10 @@ impl Segment {
             return drop(reply.send(Err(Error::unavailable("the consumer is no longer attached"))));
         };
         let Some(session) = &mut subscription.session else { return };
-        let pauses = u32::from(offsets.is_none());
-        if offsets.is_none() {
+        let is_paused = offsets.is_none();
+        if is_paused {
             session.dispatcher.redeliver_all(token);
-            session
-                .dispatcher
-                .member(token)
-                .into_iter()
-                .for_each(|member| (member.allowance, member.pauses) = (None, member.pauses + 1));
+            session.dispatcher.pause(token);
         }
         let mut offsets = session.dispatcher.redeliverable(token, offsets);
         offsets.retain(|&offset| !subscription.cursor.is_acked(offset));
@@ -229,11 +225,9 @@ impl Segment {
                 segment.subscriptions.get_mut(&name).and_then(|it| it.session.as_mut())
             {
                 session.dispatcher.redeliver(token, offsets);
-                session
-                    .dispatcher
-                    .member(token)
-                    .into_iter()
-                    .for_each(|member| member.pauses -= pauses);
+                if is_paused {
+                    session.dispatcher.resume(token);
+                }
             }
             segment.dispatch(&name);
             _ = reply.send(Ok(()));

@@ -247,11 +247,6 @@ impl Consumer {
         self.segment.ask(move |segment, reply| segment.fetch(&name, token, limit, reply)).boxed()
     }
 
-    /// For an entry that the front end sends of its own accord.
-    pub fn spend_permit(&mut self) {
-        self.allowance.messages -= 1;
-    }
-
     /// Queues the ack now. The future resolves once it is synced on a quorum.
     pub fn ack(&self, mut ack: Ack) -> impl Future<Output = Result<()>> + use<> {
         ack.half_sent = self.unfolding.as_ref().map(|it| it.last.position);

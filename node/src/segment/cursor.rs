@@ -42,7 +42,13 @@ impl Cursor {
     }
 
     pub fn next_unacked(&self, from: u64) -> u64 {
-        (from.max(self.floor)..).find(|&offset| !self.entries.contains(offset)).unwrap_or(u64::MAX)
+        let mut offset = from.max(self.floor);
+        while self.entries.contains(offset)
+            && let Some(acked) = self.acked_ranges_from(offset).next()
+        {
+            offset = acked.end;
+        }
+        offset
     }
 
     /// How many of an entry's `size` messages are unacked.
@@ -70,11 +76,22 @@ impl Cursor {
 
     /// The runs of acked entries above the floor.
     pub fn acked_ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        let mut offsets = self.entries.iter().peekable();
-        std::iter::from_fn(move || {
-            let start = offsets.next()?;
-            Some(start..(start + 1..).find(|next| offsets.next_if_eq(next).is_none())?)
+        self.acked_ranges_from(0)
+    }
+
+    /// The same, from `from` on. It takes each run whole, not an entry at a time.
+    pub fn acked_ranges_from(&self, from: u64) -> impl Iterator<Item = Range<u64>> {
+        let parts = self.entries.bitmaps().map(|(high, bitmap)| (u64::from(high) << 32, bitmap));
+        parts.filter(move |(base, _)| base >> 32 >= from >> 32).flat_map(move |(base, bitmap)| {
+            let mut offsets = bitmap.range(from.saturating_sub(base) as u32..);
+            let runs = std::iter::from_fn(move || offsets.next_range());
+            runs.map(move |run| base + u64::from(*run.start())..base + u64::from(*run.end()) + 1)
         })
+    }
+
+    /// The batches from `from` on of which only part is acked.
+    pub fn partly_acked_from(&self, from: u64) -> impl Iterator<Item = u64> {
+        self.batches.range(from..).map(|(&offset, _)| offset)
     }
 
     /// Acks all of an entry but `unacked`.
@@ -195,8 +212,24 @@ mod tests {
                 prop_assert_eq!(cursor.is_acked(offset) || in_batch, model.contains(&(offset, index)));
             }
             prop_assert!(!cursor.is_acked(cursor.floor));
+            for from in 0..13 {
+                let next = (from..).find(|&offset| !cursor.is_acked(offset));
+                prop_assert_eq!(Some(cursor.next_unacked(from)), next);
+            }
             prop_assert_eq!(&restored(deltas), &cursor);
             prop_assert_eq!(&restored(cursor.to_records(1, 0)), &cursor);
+        }
+    }
+
+    #[test]
+    fn runs_of_acks_are_passed_wherever_they_lie() {
+        for run in [5..70_000, 65_536..131_072, (1 << 32) - 9..(1 << 32) + 9] {
+            let mut cursor = Cursor::default();
+            run.clone().for_each(|offset| cursor.ack(offset, Unacked::default()));
+            for from in [run.start, run.start + 1, run.end - 1, run.end] {
+                assert_eq!(cursor.next_unacked(from), run.end);
+                assert!(cursor.acked_ranges_from(from).flatten().eq(from..run.end));
+            }
         }
     }
 

@@ -53,10 +53,6 @@ impl SegmentHandle {
         Ok(report)
     }
 
-    pub async fn log_end(&self) -> Result<u64> {
-        self.look(|segment| segment.data.log.view().end()).await
-    }
-
     pub async fn last_publish_time(&self) -> Result<u64> {
         let (last_publish, log) =
             self.look(|it| (it.last_publish.clone(), it.data.log.view().clone())).await?;
@@ -157,21 +153,22 @@ impl SegmentHandle {
 }
 
 impl Consumer {
-    /// This consumer's stats, and its subscription's.
+    /// This consumer's stats, and its subscription's type and backlog.
     pub fn stats(
         &self,
-    ) -> impl Future<Output = Result<(ConsumerStats, SubscriptionStats)>> + use<> {
+    ) -> impl Future<Output = Result<(ConsumerStats, &'static str, u64)>> + use<> {
         let (handle, name, token) = (self.segment.clone(), self.subscription.clone(), self.token);
         async move {
-            let subscription =
-                handle.report().await?.stats.subscriptions.remove(&*name).unwrap_or_default();
+            let subscription = name.clone();
             let look = move |segment: &mut Segment| {
-                let session = segment.subscriptions.get(&name).and_then(|it| it.session.as_ref());
-                session
-                    .and_then(|session| describe_consumer(session, token))
-                    .ok_or_else(|| Error::unavailable("the consumer is detached"))
+                let session = segment.subscriptions.get(&subscription)?.session.as_ref()?;
+                let kind = type_name(session.dispatcher.kind);
+                Some((describe_consumer(session, token)?, kind, segment.measure()))
             };
-            Ok((handle.query(look).await?, subscription))
+            let found = handle.look(look).await?;
+            let (own, kind, measured) =
+                found.ok_or_else(|| Error::unavailable("the consumer is detached"))?;
+            Ok((own, kind, measured.await?.backlogs.get(&name).copied().unwrap_or(0)))
         }
     }
 }
@@ -271,14 +268,11 @@ fn describe_subscription(subscription: &Subscription) -> SubscriptionStats {
     if let Some(session @ Session { dispatcher, consumers, .. }) = &subscription.session {
         stats.r#type = type_name(dispatcher.kind).to_owned();
         stats.msg_delayed = dispatcher.delayed_count() as u64;
-        stats.unacked_messages = dispatcher.members().iter().map(|member| member.unacked).sum();
+        stats.unacked_messages = dispatcher.members().map(|member| member.unacked).sum();
         stats.active_consumer_name =
             dispatcher.active().map(|token| shown_name(&consumers[&token].options));
-        stats.consumers = dispatcher
-            .members()
-            .iter()
-            .filter_map(|it| describe_consumer(session, it.token))
-            .collect();
+        stats.consumers =
+            dispatcher.members().filter_map(|it| describe_consumer(session, it.token)).collect();
     }
     stats
 }
@@ -292,7 +286,7 @@ fn shown_name(options: &super::ConsumerOptions) -> String {
 }
 
 fn describe_consumer(session: &Session, token: Token) -> Option<ConsumerStats> {
-    let member = session.dispatcher.members().iter().find(|member| member.token == token)?;
+    let member = session.dispatcher.member(token)?;
     let consumer = session.consumers.get(&token)?;
     let client = &consumer.options.client;
     Some(build!(ConsumerStats {

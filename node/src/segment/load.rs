@@ -83,6 +83,7 @@ impl Segment {
             over_quota: None,
             compaction: Compaction::new(compacted),
             traffic: Default::default(),
+            attended: Default::default(),
             next_due: None,
             background: FuturesUnordered::new(),
             metadata_writes: 0,

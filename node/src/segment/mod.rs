@@ -32,7 +32,7 @@ mod subscription;
 mod task;
 mod traffic;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -116,6 +116,8 @@ pub struct Segment {
     over_quota: Option<Error>,
 
     subscriptions: HashMap<Arc<str>, Subscription>,
+    /// Those with consumers, so that a publish costs nothing for the others.
+    attended: BTreeSet<Arc<str>>,
     /// A new subscription's generation.
     first_generation: u64,
     /// When the next delayed entry falls due, by the wall clock.

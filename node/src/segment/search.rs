@@ -9,6 +9,7 @@ use geminga_storage::LogView;
 
 use super::chunks::EarlyChunks;
 use super::cursor::Cursor;
+use super::dispatcher::MAX_WANTED;
 use super::marks::Extent;
 use super::subscription::no_such_subscription;
 use super::{Segment, SegmentHandle, envelope};
@@ -157,13 +158,6 @@ impl<'a> Ruler<'a> {
         Ok(to.bytes - from.bytes)
     }
 
-    /// Of the messages from `offset` on.
-    pub async fn message_bytes_from(self, offset: u64) -> Result<u64> {
-        let (from, to) =
-            tokio::try_join!(self.extent_before(offset), self.extent_before(self.log.end()))?;
-        Ok(to.message_bytes() - from.message_bytes())
-    }
-
     /// How much the segment had stored before `offset`, or before its oldest entry if that is later.
     pub async fn extent_before(self, offset: u64) -> Result<Extent> {
         let log = self.log;
@@ -184,44 +178,48 @@ impl<'a> Ruler<'a> {
             None => Ok(Extent::default()),
         }
     }
+}
 
-    /// How many messages a cursor has not acked.
-    pub async fn count_backlog(self, cursor: &Cursor, early: &EarlyChunks) -> Result<u64> {
-        let log = self.log;
-        let first = cursor.floor().max(log.start());
-        if first >= log.end() {
-            return Ok(0);
+/// Reads entries that may lie far apart, each for about its own size.
+pub struct Scattered<'a> {
+    log: &'a LogView,
+    /// In order.
+    offsets: &'a [u64],
+    /// The last read, and the offset of its first entry.
+    entries: Vec<Bytes>,
+    first: u64,
+}
+
+impl<'a> Scattered<'a> {
+    /// Reading across a gap of this size is cheaper than another read.
+    const BRIDGED_BYTES: usize = 4 << 10;
+
+    pub fn new(log: &'a LogView, offsets: &'a [u64]) -> Self {
+        Self { log, offsets, entries: Vec::new(), first: 0 }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<(u64, Bytes)>> {
+        let Some((&offset, later)) = self.offsets.split_first() else { return Ok(None) };
+        if offset >= self.first + self.entries.len() as u64 {
+            // The last entry that was read is the best guess at the size of those in a gap.
+            let gap = self.entries.last().map_or(0, |it| Self::BRIDGED_BYTES / it.len().max(1));
+            let pairs = self.offsets.windows(2).take(MAX_WANTED);
+            let near = pairs.take_while(|pair| pair[1] - pair[0] <= gap as u64 + 1);
+            let last = near.last().map_or(offset, |pair| pair[1]);
+            (self.first, self.entries) = (offset, self.log.read(offset..last + 1).await?);
         }
-        let holes_end = cursor.last_touched().map_or(first, |last| first.max(last + 1));
-        let (start, middle, end) = tokio::try_join!(
-            self.extent_before(first),
-            self.extent_before(holes_end),
-            self.extent_before(log.end())
-        )?;
-        let mut backlog = end.messages - middle.messages;
-        let entries = holes_end - first - early.count_in(first..holes_end);
-        if middle.messages - start.messages == entries {
-            // One message to an entry, so nothing needs reading.
-            return Ok(backlog + entries - cursor.acked_entries_from(first));
-        }
-        let mut offset = next_unacked(cursor, early, first);
-        while offset < holes_end {
-            for stored in log.read(offset..holes_end).await? {
-                backlog += u64::from(
-                    cursor.unacked_count(offset, envelope::unwrap(&stored)?.0.message_count),
-                );
-                offset += 1;
-            }
-            offset = next_unacked(cursor, early, offset);
-        }
-        Ok(backlog)
+        self.offsets = later;
+        let stored = self.entries.get((offset - self.first) as usize).cloned();
+        Ok(Some((offset, stored.ok_or_else(|| Error::internal("a read returned nothing"))?)))
     }
 }
 
 fn next_unacked(cursor: &Cursor, early: &EarlyChunks, from: u64) -> u64 {
-    (from.max(cursor.floor())..)
-        .find(|&offset| !cursor.is_acked(offset) && !early.contains(offset))
-        .unwrap_or(u64::MAX)
+    let mut offset = cursor.next_unacked(from);
+    while early.contains(offset) {
+        offset = cursor.next_unacked(offset + 1);
+    }
+    offset
 }
 
 pub struct Found {

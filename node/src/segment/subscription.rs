@@ -1,6 +1,6 @@
 //! A segment's subscriptions: creating and deleting them, and who may attach.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +8,13 @@ use std::time::Duration;
 use geminga_proto::v1::{Progress, SubscriptionType};
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, ErrorKind, Result, check_label, unix_millis};
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::consumer::{Fetched, Status};
 use super::cursor::Cursor;
-use super::delivery::Window;
-use super::dispatcher::{Dispatcher, Member, Token};
+use super::delivery::Held;
+use super::dispatcher::{Dispatcher, Member, Token, UnackedLimit};
 use super::handle::Reply;
 use super::traffic::Outflow;
 use super::{ConsumerOptions, Job, Segment, SegmentHandle, Target};
@@ -23,6 +23,8 @@ use crate::records;
 /// A seek disconnects a reader, which then expects to find its cursor where it put it.
 const READER_LINGER: Duration = Duration::from_secs(60);
 const MAX_SUBSCRIPTIONS: usize = 100_000;
+/// The most unacked messages that are kept in mind for one consumer of a non-persistent topic.
+const MAX_VOLATILE_UNACKED: u64 = 50_000;
 
 pub struct Subscription {
     /// Tells it from an earlier namesake, for work that finishes later.
@@ -51,10 +53,15 @@ pub enum Storage {
 pub struct Session {
     pub dispatcher: Dispatcher,
     pub consumers: HashMap<Token, AttachedConsumer>,
+    /// The same, by their attachments' instances.
+    instances: HashMap<u64, Token>,
+    /// Those that have asked for entries, and not been told that the segment has ended.
+    pub to_tell_of_end: BTreeSet<Token>,
     pub read_compacted: bool,
-    pub window: Window,
-    /// Without it, the window serves only those who are waiting when it is read.
-    pub window_room: Option<OwnedSemaphorePermit>,
+    /// The log's next entries.
+    pub ahead: Held,
+    /// Entries that have waited. They are kept apart, so that neither read undoes the other.
+    pub recalled: Held,
     pub is_reading: bool,
     /// It waits for no earlier segment.
     pub is_released: bool,
@@ -136,8 +143,11 @@ impl Subscription {
     fn remove_consumer(&mut self, token: Token) -> Option<AttachedConsumer> {
         let session = self.session.as_mut()?;
         let consumer = session.consumers.remove(&token)?;
+        session.instances.remove(&consumer.options.attachment.instance);
+        session.to_tell_of_end.remove(&token);
+        let was_active = session.dispatcher.active();
         session.dispatcher.leave(token);
-        session.announce_roles();
+        session.announce_roles([was_active, session.dispatcher.active()]);
         self.session.take_if(|session| session.consumers.is_empty());
         Some(consumer)
     }
@@ -146,12 +156,8 @@ impl Subscription {
 impl Session {
     fn check_newcomer(&self, new: &ConsumerOptions) -> Result<()> {
         let name = &new.subscription;
-        let others = || self.consumers.values().map(|consumer| &consumer.options);
-        let overlaps = |a: &RangeInclusive<i64>| {
-            others()
-                .flat_map(|other| &other.sticky_ranges)
-                .any(|b| a.start() <= b.end() && b.start() <= a.end())
-        };
+        // All members agree on it.
+        let is_sticky = self.dispatcher.members().next().map(|it| !it.sticky_ranges.is_empty());
         if self.dispatcher.kind != new.kind {
             Err(Error::busy(format!(
                 "subscription {name:?} has {} consumers",
@@ -159,15 +165,13 @@ impl Session {
             )))
         } else if matches!(new.kind, SubscriptionType::Exclusive | SubscriptionType::Stream) {
             Err(Error::busy(format!("subscription {name:?} already has a consumer")))
-        } else if others().any(|other| other.attachment.instance == new.attachment.instance) {
+        } else if self.instances.contains_key(&new.attachment.instance) {
             Err(Error::unavailable("the consumer has attached again since"))
         } else if self.read_compacted != new.read_compacted {
             Err(Error::busy(format!("the consumers of {name:?} differ on reading compacted")))
-        } else if others()
-            .any(|other| other.sticky_ranges.is_empty() != new.sticky_ranges.is_empty())
-        {
+        } else if is_sticky == Some(new.sticky_ranges.is_empty()) {
             Err(Error::busy(format!("the consumers of {name:?} differ on using sticky ranges")))
-        } else if new.sticky_ranges.iter().any(overlaps) {
+        } else if new.sticky_ranges.iter().any(|it| self.dispatcher.is_taken(&slots(it))) {
             Err(Error::new(
                 ErrorKind::AlreadyExists,
                 format!("another consumer of {name:?} has some of those slots"),
@@ -177,16 +181,24 @@ impl Session {
         }
     }
 
-    fn announce_roles(&self) {
-        for (&token, consumer) in
-            self.consumers.iter().filter(|_| self.dispatcher.kind == SubscriptionType::Failover)
-        {
+    /// Tells those of these Failover consumers whose role has changed.
+    fn announce_roles(&self, tokens: impl IntoIterator<Item = Option<Token>>) {
+        if self.dispatcher.kind != SubscriptionType::Failover {
+            return;
+        }
+        for token in tokens.into_iter().flatten() {
+            let Some(consumer) = self.consumers.get(&token) else { continue };
             let role = Some(self.dispatcher.active() == Some(token));
             consumer
                 .status
                 .send_if_modified(|status| std::mem::replace(&mut status.is_active, role) != role);
         }
     }
+}
+
+/// Of a sticky range that has been checked.
+fn slots(range: &RangeInclusive<i64>) -> RangeInclusive<u16> {
+    *range.start() as u16..=*range.end() as u16
 }
 
 /// As Pulsar spells it.
@@ -281,17 +293,26 @@ impl Segment {
         }
 
         let (partition, max_unacked) = (self.key.partition(), self.broker.settings.max_unacked);
+        // Pulsar's clients send no acks on a non-persistent topic.
+        let is_silent = self.is_volatile && options.client.is_legacy;
+        let limit = match self.is_volatile {
+            true => UnackedLimit::Forgets(max_unacked.min(MAX_VOLATILE_UNACKED)),
+            false => UnackedLimit::Stops(max_unacked),
+        };
         let subscription = self.subscriptions.get_mut(&name).expect("it was just added");
         if subscription.is_durable() != is_durable {
             return Err(Error::invalid(format!(
                 "subscription {name:?} cannot be both durable and a reader's"
             )));
         }
-        let consumers = subscription.session.iter().flat_map(|session| &session.consumers);
-        let replaced = consumers
-            .filter(|(_, it)| options.attachment.replaces(it.options.attachment))
-            .map(|(&token, _)| token)
-            .next();
+        let instance = options.attachment.instance;
+        let replaced = subscription.session.as_ref().and_then(|session| {
+            let token = *session.instances.get(&instance)?;
+            options
+                .attachment
+                .replaces(session.consumers[&token].options.attachment)
+                .then_some(token)
+        });
         if let Some(old) = replaced.and_then(|token| subscription.remove_consumer(token)) {
             old.status.send_modify(|it| {
                 it.evicted = Some(Error::unavailable("the consumer has attached again"))
@@ -305,41 +326,48 @@ impl Segment {
         });
         let offset = subscription.cursor.floor().max(resume.map_or(0, |resume| resume.offset));
         let session = subscription.session.get_or_insert_with(|| Session {
-            dispatcher: Dispatcher::new(options.kind, partition, max_unacked, offset),
+            dispatcher: Dispatcher::new(options.kind, partition, limit, offset),
             consumers: HashMap::new(),
             read_compacted: options.read_compacted,
-            window: Window::default(),
-            window_room: None,
+            instances: HashMap::new(),
+            to_tell_of_end: BTreeSet::new(),
+            ahead: Held::default(),
+            recalled: Held::default(),
             is_reading: false,
             is_released: false,
         });
+        let was_active = session.dispatcher.active();
+        session.instances.insert(instance, token);
         session.dispatcher.join(geminga_proto::build!(Member {
             token,
-            seed: options.attachment.instance,
+            instance,
+            is_silent,
             name: options.name.clone(),
             priority: options.priority,
-            sticky_ranges: options
-                .sticky_ranges
-                .iter()
-                .map(|it| *it.start() as u16..=*it.end() as u16)
-                .collect(),
+            sticky_ranges: options.sticky_ranges.iter().map(slots).collect(),
         }));
         session.consumers.insert(
             token,
             AttachedConsumer { options, status, fetch: None, unfolding: None, knows_end: false },
         );
-        session.announce_roles();
+        session.announce_roles([was_active, session.dispatcher.active(), Some(token)]);
+        self.attended.insert(name.clone());
         self.dispatch(&name);
         Ok(Progress { generation, offset })
     }
 
     pub(super) fn detach_consumer(&mut self, name: &Arc<str>, token: Token) {
-        let Some(subscription) = self.subscriptions.get_mut(name) else { return };
-        if subscription.remove_consumer(token).is_none() {
+        let removed = self.subscriptions.get_mut(name).and_then(|it| it.remove_consumer(token));
+        // A consumer that was evicted comes here too, once its front end lets go of it.
+        let subscription = self.subscriptions.get(name);
+        if subscription.is_none_or(|it| it.session.is_none()) {
+            self.attended.remove(name);
+        }
+        if removed.is_none() {
             return;
         }
         self.active_at = unix_millis();
-        if subscription.session.is_none() && !subscription.is_durable() {
+        if subscription.is_some_and(|it| it.session.is_none() && !it.is_durable()) {
             self.subscriptions.remove(name);
         }
         self.dispatch(name);

@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes};
 
 use super::batch::{compress, describe_alone};
-use super::{CHECKED_FROM, Compression, Entry, Message, Origin, frame};
+use super::{CHECKED_FROM, Compression, Entry, HEADER_BYTES, Message, Origin, frame};
 use crate::pulsar::MessageMetadata;
 use crate::{Error, ErrorKind, Result};
 
@@ -216,16 +216,25 @@ impl Joining {
     }
 }
 
+/// The one field of the metadata. Appended to it, it overrides the earlier value.
+#[derive(prost::Message)]
+struct UuidField {
+    #[prost(string, tag = "26")]
+    uuid: String,
+}
+
 impl Entry {
-    /// An empty chunk of the same message, numbered -1. It makes Pulsar's C++ client, up to 4.2.0,
-    /// forget any part of that message which it holds.
-    pub fn resetting_chunk(&self) -> Bytes {
-        let metadata = MessageMetadata {
-            chunk_id: Some(-1),
-            encryption_keys: Vec::new(),
-            ..self.metadata.clone()
-        };
-        frame(&metadata, 0, |_| {})
+    /// This chunk under a longer uuid. All else is kept, even fields that are not known here.
+    pub fn with_uuid_suffix(&self, suffix: u64) -> Bytes {
+        let field = UuidField { uuid: format!("{}-{suffix:x}", self.metadata.uuid()) };
+        let field = prost::Message::encode_to_vec(&field);
+        let (head, payload) = self.bytes.split_at(self.payload_start);
+        let mut bytes = [head, &field, payload].concat();
+        let metadata_size = (head.len() - HEADER_BYTES + field.len()) as u32;
+        bytes[CHECKED_FROM..HEADER_BYTES].copy_from_slice(&metadata_size.to_be_bytes());
+        let checksum = crc32c::crc32c(&bytes[CHECKED_FROM..]);
+        bytes[2..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
+        bytes.into()
     }
 }
 
@@ -239,6 +248,19 @@ mod tests {
         let mut split = Split::new(message, compression, size).unwrap();
         split.stamp(ORIGIN, 3);
         (0..split.count()).map(|index| Entry::parse(split.chunk(index)).unwrap()).collect()
+    }
+
+    #[test]
+    fn a_chunk_under_a_longer_uuid_keeps_all_else() {
+        let chunk = chunks_of(&Message::new("abcdef"), Compression::None, 3).remove(1);
+        let renamed = Entry::parse(chunk.with_uuid_suffix(0xbeef)).unwrap();
+        let uuid = Some("p-3-beef".to_owned());
+        assert_eq!(renamed.metadata, MessageMetadata { uuid, ..chunk.metadata.clone() });
+        assert!(
+            renamed.bytes[HEADER_BYTES..]
+                .starts_with(&chunk.bytes[HEADER_BYTES..chunk.payload_start])
+        );
+        assert_eq!(&renamed.bytes[renamed.payload_start..], b"def");
     }
 
     fn altered(entry: &Entry, change: impl FnOnce(&mut MessageMetadata)) -> Result<Entry> {

@@ -1,6 +1,7 @@
 //! Measures Geminga and NATS JetStream in turn, each on three nodes of this machine, and the disk.
 
 mod chart;
+mod costs;
 mod disk;
 mod growth;
 mod loads;
@@ -33,9 +34,12 @@ struct Options {
     /// Leave NATS out
     #[arg(long)]
     alone: bool,
-    /// What to measure [default: all but endurance and growth]
+    /// What to measure [default: all but endurance, growth and costs]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
+    /// Which of the costs to measure [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = costs::names())]
+    cases: Vec<String>,
     #[arg(long, default_value_t = 3)]
     runs: usize,
     #[arg(long, default_value_t = 10)]
@@ -59,7 +63,10 @@ enum Part {
     Failover,
     OtherClients,
     Endurance,
+    /// Includes the costs
     Growth,
+    /// What single operations cost at ten times their usual size
+    Costs,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -87,6 +94,9 @@ async fn main() {
     }
     if options.only.contains(&Part::Growth) {
         growth::compare(&options.geminga).await;
+    }
+    if options.only.iter().any(|&part| part >= Part::Growth) {
+        costs::compare(&options.geminga, &options.cases).await;
     }
 }
 
@@ -138,6 +148,8 @@ async fn common(part: Part, system: &mut impl System, time: Duration) -> loads::
         Part::OneInFlight => Publish { window: Some(1), time: time / 2, ..usual }.run(system).await,
         Part::EndToEnd => loads::end_to_end(system, time).await,
         Part::Failover => loads::failover(system).await,
-        Part::Disk | Part::OtherClients | Part::Endurance | Part::Growth => Default::default(),
+        Part::Disk | Part::OtherClients | Part::Endurance | Part::Growth | Part::Costs => {
+            Default::default()
+        }
     }
 }

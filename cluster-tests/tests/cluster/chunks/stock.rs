@@ -1,5 +1,8 @@
 //! With the stock Python client.
 
+use geminga_client::SubscriptionType;
+use geminga_proto::entry::Entry;
+
 use super::*;
 use crate::{nodes, take};
 
@@ -115,6 +118,65 @@ async fn every_subscription_type_gets_interleaved_messages_once_and_in_order() {
         }
         until_no_backlog(&cluster.client().await.admin(), "t", kind).await;
         assert_eq!(consumer.kill().await, [].into());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn messages_that_wait_in_the_client_for_longer_than_its_ack_timeout_come_once() {
+    let cluster = nodes(1).start().await;
+    let payloads = Vec::from_iter((0..4).map(|seed| noise(seed, 300)));
+    let stock = Stock::new(&cluster, &payloads);
+    interleave(&cluster, "t", &payloads[..3]).await;
+    let mut consumers = ["Shared", "Exclusive"].map(|kind| stock.consume("t", kind, kind, "late"));
+    for number in 0..4 {
+        if number == 3 {
+            let producer = chunking(&cluster.client().await, "t").await;
+            producer.send(Message::new(payloads[3].clone())).await.unwrap();
+        }
+        for consumer in &mut consumers {
+            assert_eq!(consumer.next().await, Some(number));
+        }
+    }
+}
+
+/// The C++ client acks chunks that it cannot use, and those of a message that it gives up on.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cpp_client_that_acks_all_but_last_chunks_loses_no_message() {
+    let cluster = nodes(1).start().await;
+    interleave(&cluster, "t", &[noise(0, 300), noise(1, 300)]).await;
+    let admin = cluster.client().await.admin();
+    for kind in [SubscriptionType::Shared, SubscriptionType::Exclusive] {
+        let (mut client, subscription) = (Bare::open(&cluster).await, format!("{kind:?}"));
+        let connect = pulsar::Connect {
+            client_version: "Pulsar-CPP-v4.0.0-pre".into(),
+            protocol_version: Some(20),
+            ..Default::default()
+        };
+        let subscribe = pulsar::Subscribe {
+            topic: "t".into(),
+            subscription: subscription.clone(),
+            r#type: kind as i32,
+            initial_position: Some(1),
+            ..Default::default()
+        };
+        for request in [Command::Connect(connect), Command::Subscribe(subscribe)] {
+            client.send(request).await;
+            client.next().await.unwrap();
+        }
+        client.send(Command::Flow(pulsar::Flow { consumer_id: 0, permits: 100 })).await;
+        let (mut message_ids, mut whole) = (Vec::new(), 0);
+        while whole < 2 {
+            let Frame { command, entry } = client.next_frame().await.unwrap();
+            let Command::Delivery(delivery) = command else { continue };
+            match Entry::parse(entry).is_ok_and(|chunk| chunk.completes_message()) {
+                true => whole += 1,
+                false => message_ids.push(delivery.message_id),
+            }
+        }
+        let ack = pulsar::Ack { message_ids, request_id: Some(1), ..Default::default() };
+        client.send(Command::Ack(ack)).await;
+        assert!(matches!(client.next().await, Some(Command::AckResponse(_))));
+        assert_eq!(backlog(&admin, "t", &subscription).await, 2, "{kind:?}");
     }
 }
 

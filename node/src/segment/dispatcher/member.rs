@@ -1,9 +1,9 @@
-//! A consumer as the dispatcher sees it, and how one is chosen.
+//! A subscription's consumers as the dispatcher sees them, and which of them have room.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use super::{Delivery, Queue, Route};
+use super::{Delivery, Route, count_step};
 
 /// Names one attachment.
 pub type Token = u64;
@@ -29,71 +29,153 @@ impl Allowance {
 #[derive(Default)]
 pub struct Member {
     pub token: Token,
-    /// Decides its share of the key slots, and stays the same when the consumer reconnects.
-    pub seed: u64,
     pub name: String,
+    /// Tells it from its namesakes. The SDK keeps it when it reconnects.
+    pub instance: u64,
     pub priority: i32,
     pub sticky_ranges: Vec<RangeInclusive<u16>>,
-    /// Set while the consumer waits for entries.
-    pub allowance: Option<Allowance>,
-    /// While above 0 it is sent nothing, as what it has handed back must come first.
-    pub pauses: u32,
+    /// Its client may never ack. So no key waits for it, and nobody inherits what it was sent.
+    pub is_silent: bool,
     /// Shared and Key_Shared: the messages sent and not yet acked.
     pub unacked: u64,
+    /// Set while the consumer waits for entries.
+    pub(super) allowance: Option<Allowance>,
+    /// While above 0 it is sent nothing, as what it has handed back must come first.
+    pub(super) pauses: u32,
+    pub(super) is_standby: bool,
+    /// Each entry's route, and how many of its messages were unacked.
     pub(super) outstanding: BTreeMap<u64, (Route, u32)>,
-    pub(super) queue: Queue,
     batch: Vec<Delivery>,
 }
 
 impl Member {
-    pub(super) fn push(&mut self, delivery: Delivery) {
-        if let Some(allowance) = &mut self.allowance {
-            allowance.spend(&delivery);
-            // A chunked message ends its batch, so that others can have what follows meanwhile.
-            if delivery.links.is_some() {
-                allowance.bytes = 0;
+    fn has_room(&self, max_unacked: u64) -> bool {
+        !self.is_standby
+            && self.pauses == 0
+            && self.unacked < max_unacked
+            && self.allowance.is_some_and(|it| !it.is_spent())
+    }
+
+    /// How many more messages it has asked for.
+    pub(super) fn permits(&self) -> usize {
+        self.allowance.map_or(0, |it| it.messages.max(0) as usize)
+    }
+}
+
+/// Every change to a member goes through here, so that no question takes a look at them all.
+#[derive(Default)]
+pub struct Members {
+    pub max_unacked: u64,
+    all: BTreeMap<Token, Member>,
+    /// By priority.
+    with_room: BTreeSet<(i32, Token)>,
+    /// Those that have gained room since the dispatcher last served them.
+    pub stirred: BTreeSet<Token>,
+    with_batch: Vec<Token>,
+    /// Who has each outstanding entry.
+    sent_to: BTreeMap<u64, Token>,
+    turn: Token,
+}
+
+impl Members {
+    pub fn get(&self, token: Token) -> Option<&Member> {
+        self.all.get(&token)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Member> {
+        self.all.values()
+    }
+
+    pub fn add(&mut self, member: Member) {
+        self.all.insert(member.token, member);
+    }
+
+    pub fn remove(&mut self, token: Token) -> Option<Member> {
+        let member = self.all.remove(&token)?;
+        self.with_room.remove(&(member.priority, token));
+        self.stirred.remove(&token);
+        member.outstanding.keys().for_each(|offset| _ = self.sent_to.remove(offset));
+        Some(member)
+    }
+
+    pub fn change<T>(&mut self, token: Token, change: impl FnOnce(&mut Member) -> T) -> Option<T> {
+        count_step();
+        let member = self.all.get_mut(&token)?;
+        let had_room = member.has_room(self.max_unacked);
+        let outcome = change(member);
+        match (had_room, member.has_room(self.max_unacked)) {
+            (false, true) => {
+                self.with_room.insert((member.priority, token));
+                self.stirred.insert(token);
             }
+            (true, false) => _ = self.with_room.remove(&(member.priority, token)),
+            _ => {}
         }
-        self.batch.push(delivery);
+        Some(outcome)
     }
 
-    pub(super) fn take_batch(&mut self) -> Option<(Token, Vec<Delivery>)> {
-        self.allowance.take_if(|_| !self.batch.is_empty())?;
-        Some((self.token, std::mem::take(&mut self.batch)))
+    pub fn has_room(&self, token: Token) -> bool {
+        count_step();
+        self.get(token).is_some_and(|member| member.has_room(self.max_unacked))
     }
 
-    /// Takes an entry off those outstanding.
-    pub(super) fn settle(&mut self, offset: u64) -> Option<Route> {
-        let (route, cost) = self.outstanding.remove(&offset)?;
-        self.unacked -= u64::from(cost);
-        Some(route)
+    pub fn with_room(&self) -> impl Iterator<Item = &Member> {
+        self.with_room.iter().map(|(_, token)| &self.all[token])
     }
-}
 
-/// Of the members with the best priority: the longest attached or, for a partition, one chosen by
-/// name order, so that the partitions are shared out.
-pub fn choose_active(members: &[Member], partition: Option<u32>) -> Option<Token> {
-    let best = members.iter().map(|member| member.priority).min()?;
-    let mut candidates: Vec<_> = members.iter().filter(|member| member.priority == best).collect();
-    if partition.is_some() {
-        candidates.sort_by_key(|member| (&member.name, member.seed));
+    /// Round-robin among the members with room and the best priority.
+    pub fn next_in_turn(&self) -> Option<Token> {
+        let &(best, first) = self.with_room.first()?;
+        let later = self.with_room.range((best, self.turn)..=(best, Token::MAX)).next();
+        Some(later.map_or(first, |&(_, token)| token))
     }
-    Some(candidates[partition.unwrap_or(0) as usize % candidates.len()].token)
-}
 
-/// By sticky range, or else by rendezvous hashing, which moves only the slots that it must when
-/// a member joins or leaves.
-pub fn choose_owner(members: &[Member], slot: u16) -> Option<usize> {
-    if !members.first()?.sticky_ranges.is_empty() {
-        return members
-            .iter()
-            .position(|member| member.sticky_ranges.iter().any(|range| range.contains(&slot)));
+    /// Adds to a member's batch. With a route, the entry is outstanding until it is settled.
+    pub fn push(&mut self, token: Token, delivery: Delivery, route: Option<Route>) {
+        if route.is_some() {
+            self.sent_to.insert(delivery.offset, token);
+        }
+        let begins_batch = self.change(token, |member| {
+            if let Some(route) = route {
+                member.outstanding.insert(delivery.offset, (route, delivery.cost));
+                member.unacked += u64::from(delivery.cost);
+            }
+            if let Some(allowance) = &mut member.allowance {
+                allowance.spend(&delivery);
+                // A chunked message ends its batch, so that others can have what follows meanwhile.
+                if delivery.links.is_some() {
+                    allowance.bytes = 0;
+                }
+            }
+            member.batch.push(delivery);
+            member.batch.len() == 1
+        });
+        self.with_batch.extend((begins_batch == Some(true)).then_some(token));
+        self.turn = token.wrapping_add(1);
     }
-    let weight = |member: &Member| {
-        let mut input = [0; 10];
-        input[..8].copy_from_slice(&member.seed.to_le_bytes());
-        input[8..].copy_from_slice(&slot.to_le_bytes());
-        geminga_proto::routing::key_slot(&input)
-    };
-    (0..members.len()).max_by_key(|&index| weight(&members[index]))
+
+    /// Each batch uses up its member's allowance.
+    pub fn take_batches(&mut self) -> Vec<(Token, Vec<Delivery>)> {
+        let take = |member: &mut Member| {
+            member.allowance = None;
+            (member.token, std::mem::take(&mut member.batch))
+        };
+        let tokens = std::mem::take(&mut self.with_batch);
+        tokens.into_iter().filter_map(|token| self.change(token, take)).collect()
+    }
+
+    pub fn oldest_outstanding(&self) -> Option<u64> {
+        self.sent_to.keys().next().copied()
+    }
+
+    /// Takes an entry off those outstanding. Returns its route, and who had it.
+    pub fn settle(&mut self, offset: u64) -> Option<(Route, &Member)> {
+        let token = self.sent_to.remove(&offset)?;
+        let route = self.change(token, |member| {
+            let (route, cost) = member.outstanding.remove(&offset)?;
+            member.unacked -= u64::from(cost);
+            Some(route)
+        })??;
+        Some((route, self.get(token)?))
+    }
 }

@@ -3,18 +3,24 @@
 //! Entries are taken from the log in order, once. One that cannot be sent at once waits, by its
 //! offset alone, in exactly one place:
 //!
-//! | where            | because                                                        |
-//! |------------------|----------------------------------------------------------------|
-//! | `common`         | any consumer may have it, but none has room                    |
-//! | a member's queue | its key is that member's, which has no room                    |
-//! | `blocked`        | its key is still outstanding at another member, or is nobody's |
-//! | `delayed`        | its time has not come                                          |
+//! | where                  | because                                                       |
+//! |------------------------|---------------------------------------------------------------|
+//! | `common`, `fallen_due` | any consumer may have it, but none has room                   |
+//! | `keys`                 | its key is nobody's, at another member, or its owner is full  |
+//! | `delayed`              | its time has not come                                         |
+//!
+//! An operation costs what it changes: none goes through all members, or all that waits.
 
+mod delays;
+mod keys;
 mod member;
+mod shares;
+mod succession;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use geminga_proto::unacked::Unacked;
@@ -26,9 +32,15 @@ pub use member::{Allowance, Member, Token};
 use super::Delivery;
 use super::cursor::Cursor;
 use crate::records::Envelope;
+use delays::Delays;
+use keys::Keys;
+use member::Members;
+use succession::Succession;
 
 /// The log is read no further while this many entries wait.
 const MAX_WAITING: usize = 1_000_000;
+/// The most entries that are asked for in one read.
+pub const MAX_WANTED: usize = 1024;
 
 /// An entry, ready to send.
 pub struct Item {
@@ -50,64 +62,67 @@ pub trait Source {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Route {
+pub enum Route {
     Anyone,
     /// To the slot's owner, once no other member has any of that slot outstanding.
     Key(u16),
 }
 
-impl Route {
-    fn slot(self) -> Option<u16> {
-        match self {
-            Self::Anyone => None,
-            Self::Key(slot) => Some(slot),
-        }
-    }
+/// What becomes of a Shared or Key_Shared consumer that has this many messages unacked.
+#[derive(Clone, Copy)]
+pub enum UnackedLimit {
+    /// It is sent no more.
+    Stops(u64),
+    /// Its oldest count as acked.
+    Forgets(u64),
 }
-
-type Queue = BTreeMap<u64, Route>;
 
 pub struct Dispatcher {
     pub kind: SubscriptionType,
-    /// Of a partition, its index, which spreads Failover consumers over the partitions.
-    partition: Option<u32>,
-    max_unacked: u64,
-    members: Vec<Member>,
+    forgets_at: Option<u64>,
+    members: Members,
     /// The first offset not yet taken from the log.
     next: u64,
-    common: Queue,
-    blocked: HashMap<u16, Queue>,
-    blocked_count: usize,
-    delayed: BTreeMap<(u64, u64), Route>,
-    /// Who has each slot outstanding, and how many entries of it.
-    holders: HashMap<u16, (Token, u32)>,
+    common: BTreeSet<u64>,
+    /// Delayed entries for anyone, whose time has come. They take the place of `common` once that
+    /// is empty. Among it, each could hold up those that have just been read.
+    fallen_due: BTreeSet<u64>,
+    keys: Keys,
+    delayed: Delays,
+    /// Members whose next keyed entry has to be read first.
+    starved: BTreeSet<Token>,
+    succession: Succession,
     /// Exclusive and Failover: the one member that is served.
     active: Option<Token>,
-    turn: usize,
-    /// Batches with nothing left to send: all that compaction kept of them is acked.
+    /// Entries for the cursor to take as acked, though no ack will come: those forgotten, and
+    /// batches of which all that compaction kept is acked.
     pub spent: Vec<u64>,
 }
 
 impl Dispatcher {
+    /// A partition's index spreads Failover consumers over the partitions.
     pub fn new(
         kind: SubscriptionType,
         partition: Option<u32>,
-        max_unacked: u64,
+        limit: UnackedLimit,
         start: u64,
     ) -> Self {
+        let (max_unacked, forgets_at) = match limit {
+            UnackedLimit::Stops(count) => (count, None),
+            UnackedLimit::Forgets(count) => (u64::MAX, Some(count)),
+        };
         Self {
             kind,
-            partition,
-            max_unacked,
-            members: Vec::new(),
+            forgets_at,
+            members: geminga_proto::build!(Members { max_unacked }),
             next: start,
-            common: Queue::new(),
-            blocked: HashMap::new(),
-            blocked_count: 0,
-            delayed: BTreeMap::new(),
-            holders: HashMap::new(),
+            common: BTreeSet::new(),
+            fallen_due: BTreeSet::new(),
+            keys: Keys::default(),
+            delayed: Delays::default(),
+            starved: BTreeSet::new(),
+            succession: Succession::new(partition),
             active: None,
-            turn: 0,
             spent: Vec::new(),
         }
     }
@@ -116,12 +131,12 @@ impl Dispatcher {
         self.kind.is_shared()
     }
 
-    pub fn members(&self) -> &[Member] {
-        &self.members
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter()
     }
 
-    pub fn member(&mut self, token: Token) -> Option<&mut Member> {
-        self.members.iter_mut().find(|member| member.token == token)
+    pub fn member(&self, token: Token) -> Option<&Member> {
+        self.members.get(token)
     }
 
     pub fn active(&self) -> Option<Token> {
@@ -133,55 +148,90 @@ impl Dispatcher {
     }
 
     pub fn delayed_count(&self) -> usize {
-        self.delayed.len()
+        self.delayed.count()
     }
 
     /// When the next delayed entry falls due.
     pub fn next_due(&self) -> Option<u64> {
-        self.delayed.first_key_value().map(|(&(time, _), _)| time)
+        self.delayed.next_due()
     }
 
     pub fn waiting(&self) -> usize {
-        let queued: usize = self.members.iter().map(|member| member.queue.len()).sum();
-        self.common.len() + self.blocked_count + self.delayed.len() + queued
+        self.common.len() + self.fallen_due.len() + self.keys.waiting() + self.delayed.count()
     }
 
     pub fn is_blocked(&self, member: &Member) -> bool {
-        member.unacked >= self.max_unacked
+        member.unacked >= self.members.max_unacked
     }
 
-    pub fn join(&mut self, member: Member) {
-        self.members.push(member);
-        self.reassign(Queue::new());
+    /// Whether a member's sticky ranges have any of these slots.
+    pub fn is_taken(&self, slots: &RangeInclusive<u16>) -> bool {
+        self.keys.shares.sticky_owner(slots).is_some()
+    }
+
+    /// `None` says that the consumer no longer waits for entries.
+    pub fn allow(&mut self, token: Token, allowance: Option<Allowance>) {
+        self.members.change(token, |member| member.allowance = allowance);
+    }
+
+    /// Takes back the member's allowance, and sends it nothing until it is resumed as often.
+    pub fn pause(&mut self, token: Token) {
+        self.members.change(token, |it| (it.allowance, it.pauses) = (None, it.pauses + 1));
+    }
+
+    pub fn resume(&mut self, token: Token) {
+        self.members.change(token, |member| member.pauses -= 1);
+    }
+
+    pub fn join(&mut self, mut member: Member) {
+        match self.kind {
+            SubscriptionType::Shared => {}
+            SubscriptionType::KeyShared => self.keys.join(&member),
+            _ => {
+                member.is_standby = true;
+                self.succession.add(&member);
+            }
+        }
+        self.members.add(member);
+        self.elect();
     }
 
     /// What the member had outstanding goes to the others.
     pub fn leave(&mut self, token: Token) {
-        let Some(index) = self.members.iter().position(|member| member.token == token) else {
-            return;
-        };
-        let Member { mut queue, outstanding, .. } = self.members.remove(index);
-        self.holders.retain(|_, (holder, _)| *holder != token);
-        queue.extend(outstanding.into_iter().map(|(offset, (route, _))| (offset, route)));
-        self.reassign(queue);
+        if let Some(member) = self.members.get(token).filter(|_| !self.kind.is_shared()) {
+            self.succession.remove(member);
+            self.elect();
+        }
+        let Some(member) = self.members.remove(token) else { return };
+        self.starved.remove(&token);
+        self.keys.leave(&member);
+        if member.is_silent {
+            return self.spent.extend(member.outstanding.into_keys());
+        }
+        for (offset, (route, _)) in member.outstanding {
+            self.enqueue(offset, route);
+            if let Route::Key(slot) = route {
+                self.keys.release(slot);
+            }
+        }
     }
 
-    fn reassign(&mut self, mut entries: Queue) {
-        if !self.is_shared() {
-            let chosen = member::choose_active(&self.members, self.partition);
-            if std::mem::replace(&mut self.active, chosen)
-                .is_some_and(|before| Some(before) != chosen)
-            {
-                self.rewind();
-            }
+    fn elect(&mut self) {
+        let chosen = self.succession.choose();
+        let before = std::mem::replace(&mut self.active, chosen);
+        if before == chosen {
             return;
         }
-        entries.extend(self.blocked.drain().flat_map(|(_, queue)| queue));
-        self.blocked_count = 0;
-        for member in &mut self.members {
-            entries.append(&mut member.queue);
+        let mut set_role = |token: Option<Token>, is_standby| {
+            self.members.change(token?, |member| {
+                member.is_standby = is_standby;
+                member.is_silent
+            })
+        };
+        set_role(chosen, false);
+        if set_role(before, true).is_some_and(|was_silent| !was_silent) {
+            self.rewind();
         }
-        entries.into_iter().for_each(|(offset, route)| self.enqueue(offset, route));
     }
 
     /// Exclusive and Failover: starts again from the first unacked entry.
@@ -192,31 +242,42 @@ impl Dispatcher {
 
     /// Notes that an entry is wholly acked.
     pub fn on_ack(&mut self, offset: u64) {
-        if let Some(route) = self.members.iter_mut().find_map(|member| member.settle(offset)) {
-            self.release(route);
+        if self.settle(offset).is_none() {
+            self.delayed.remove(offset);
         }
     }
 
     /// Forgets every entry below `floor`, which was acked wholesale.
     pub fn on_ack_below(&mut self, floor: u64) {
-        if !self.is_shared() {
-            return;
+        self.stop_waiting_below(floor);
+        while let Some(offset) = self.members.oldest_outstanding().filter(|&it| it < floor) {
+            self.settle(offset);
         }
-        let outstanding = self.members.iter().flat_map(|member| member.outstanding.range(..floor));
-        let acked: Vec<_> = outstanding.map(|(&offset, _)| offset).collect();
-        acked.into_iter().for_each(|offset| self.on_ack(offset));
-        self.common = self.common.split_off(&floor);
-        self.delayed.retain(|&(_, offset), _| offset >= floor);
-        self.blocked.values_mut().for_each(|queue| *queue = queue.split_off(&floor));
-        self.members.iter_mut().for_each(|member| member.queue = member.queue.split_off(&floor));
-        self.reassign(Queue::new());
+    }
+
+    /// Forgets the entries below `floor` that have yet to be sent.
+    pub fn stop_waiting_below(&mut self, floor: u64) {
+        for queue in [&mut self.common, &mut self.fallen_due] {
+            while queue.first().is_some_and(|&offset| offset < floor) {
+                queue.pop_first();
+            }
+        }
+        self.keys.remove_below(floor);
+        self.delayed.remove_below(floor);
+    }
+
+    /// Takes an entry off those outstanding, which may let its key move.
+    fn settle(&mut self, offset: u64) -> Option<Route> {
+        let (route, member) = self.members.settle(offset)?;
+        if let (Route::Key(slot), false) = (route, member.is_silent) {
+            self.keys.release(slot);
+        }
+        Some(route)
     }
 
     /// Of `offsets`, or with `None` of all, those that the member may ask to have sent again.
     pub fn redeliverable(&self, token: Token, offsets: Option<Vec<u64>>) -> Vec<u64> {
-        let Some(member) = self.members.iter().find(|member| member.token == token) else {
-            return Vec::new();
-        };
+        let Some(member) = self.members.get(token) else { return Vec::new() };
         let mut offsets = offsets.unwrap_or_else(|| member.outstanding.keys().copied().collect());
         offsets.retain(|offset| match self.is_shared() {
             true => member.outstanding.contains_key(offset),
@@ -229,12 +290,8 @@ impl Dispatcher {
 
     pub fn redeliver(&mut self, token: Token, offsets: Vec<u64>) {
         for offset in self.redeliverable(token, Some(offsets)) {
-            let route = self
-                .member(token)
-                .and_then(|member| member.settle(offset))
-                .unwrap_or(Route::Anyone);
+            let route = self.settle(offset).unwrap_or(Route::Anyone);
             self.enqueue(offset, route);
-            self.release(route);
         }
     }
 
@@ -245,110 +302,124 @@ impl Dispatcher {
         }
     }
 
-    fn release(&mut self, route: Route) {
-        let Some(slot) = route.slot() else { return };
-        let Some((_, count)) = self.holders.get_mut(&slot) else { return };
-        *count -= 1;
-        if *count == 0 {
-            self.holders.remove(&slot);
-            let unblocked = self.blocked.remove(&slot).unwrap_or_default();
-            self.blocked_count -= unblocked.len();
-            unblocked.into_iter().for_each(|(offset, route)| self.enqueue(offset, route));
-        }
-    }
-
     fn route_of(&self, envelope: &Envelope) -> Route {
         let slot = envelope.key_slot.filter(|_| self.kind == SubscriptionType::KeyShared);
         slot.map_or(Route::Anyone, |slot| Route::Key(slot as u16))
     }
 
-    /// The member that a keyed entry may go to now.
-    fn recipient(&self, route: Route) -> Option<usize> {
-        let slot = route.slot()?;
-        let owner = member::choose_owner(&self.members, slot);
-        let Some(&(holder, _)) = self.holders.get(&slot) else { return owner };
-        let holder = self.members.iter().position(|member| member.token == holder);
-        holder.filter(|_| holder == owner)
-    }
-
     fn enqueue(&mut self, offset: u64, route: Route) {
-        let queue = match (route.slot(), self.recipient(route)) {
-            (None, _) => &mut self.common,
-            (_, Some(index)) => &mut self.members[index].queue,
-            (Some(slot), None) => {
-                self.blocked_count += 1;
-                self.blocked.entry(slot).or_default()
+        match route {
+            Route::Anyone => _ = self.common.insert(offset),
+            Route::Key(slot) => self.keys.insert(offset, slot),
+        }
+    }
+
+    /// Has the next dispatch look again for the entries that were not in memory.
+    pub fn retry_starved(&mut self) {
+        self.members.stirred.extend(std::mem::take(&mut self.starved));
+    }
+
+    /// The entries, in order, that have waited and could be sent if they were read.
+    pub fn wanted(&self, cursor: &Cursor, source: &impl Source) -> Vec<u64> {
+        let mut wanted = Vec::new();
+        let mut common = self.common.iter();
+        for member in self.members.with_room() {
+            let count = member.permits().min(MAX_WANTED - wanted.len()).min(common.len());
+            if count == 0 {
+                break;
             }
-        };
-        queue.insert(offset, route);
+            wanted.extend(common.by_ref().take(count));
+        }
+        // Oldest first, so that each has its turn.
+        let starved = self.starved.iter().filter(|&&token| self.members.has_room(token));
+        let starved = starved.filter_map(|&it| Some((self.keys.next_for(it)?, it)));
+        for (_, token) in BTreeSet::from_iter(starved) {
+            let permits = self.members.get(token).map_or(0, Member::permits);
+            let count = permits.min(MAX_WANTED - wanted.len());
+            wanted.extend(self.keys.upcoming_for(token, count));
+        }
+        wanted.retain(|&offset| is_owed(offset, cursor, source));
+        wanted.sort_unstable();
+        wanted
     }
 
-    fn has_room(&self, index: usize) -> bool {
-        let member = &self.members[index];
-        let is_served = self.active.is_none_or(|active| active == member.token);
-        is_served
-            && member.pauses == 0
-            && !self.is_blocked(member)
-            && member.allowance.is_some_and(|it| !it.is_spent())
-    }
-
-    /// Round-robin among the members with room and the best priority.
-    fn next_in_turn(&self) -> Option<usize> {
-        let count = self.members.len();
-        (0..count)
-            .map(|step| (self.turn + step) % count)
-            .filter(|&index| self.has_room(index))
-            .min_by_key(|&index| self.members[index].priority)
-    }
-
-    /// Adds to the members' batches all that it can. Returns an offset to read if that would let
-    /// it send more.
+    /// Adds to the members' batches all that it can. Returns the log's next entry, if reading that
+    /// would let it send more. See also [`Self::wanted`].
     pub fn dispatch(
         &mut self,
         cursor: &Cursor,
         source: &impl Source,
         now: u64,
     ) -> Result<Option<u64>> {
-        while let Some(due) = self.delayed.first_entry().filter(|entry| entry.key().0 <= now) {
-            let ((_, offset), route) = due.remove_entry();
-            self.enqueue(offset, route);
-        }
-        let mut missing = None;
-        for index in 0..self.members.len() {
-            while let Some((&offset, &route)) =
-                self.members[index].queue.first_key_value().filter(|_| self.has_room(index))
-            {
-                if !self.send_waiting(index, offset, route, cursor, source)? {
-                    missing = missing.or(Some(offset));
-                    break;
-                }
-                self.members[index].queue.pop_first();
+        while let Some((offset, route)) = self.delayed.take_due(now) {
+            match route {
+                Route::Anyone => _ = self.fallen_due.insert(offset),
+                Route::Key(slot) => self.keys.insert(offset, slot),
             }
         }
-        while let (Some((&offset, &route)), Some(index)) =
-            (self.common.first_key_value(), self.next_in_turn())
+        loop {
+            while let Some(token) =
+                self.members.stirred.pop_first().or_else(|| self.keys.stirred.pop_first())
+            {
+                self.send_keyed(token, cursor, source)?;
+            }
+            let onward = match self.send_common(cursor, source)? {
+                true => self.take_from_log(cursor, source, now)?,
+                false => None,
+            };
+            // A send that makes a member forget an entry can free its key for another.
+            if self.keys.stirred.is_empty() {
+                return Ok(onward);
+            }
+        }
+    }
+
+    fn send_keyed(&mut self, token: Token, cursor: &Cursor, source: &impl Source) -> Result<()> {
+        while self.members.has_room(token)
+            && let Some((offset, slot)) = self.keys.next_for(token)
         {
-            if !self.send_waiting(index, offset, route, cursor, source)? {
-                return Ok(missing.or(Some(offset)));
+            if !self.send_waiting(token, offset, Route::Key(slot), cursor, source)? {
+                self.starved.insert(token);
+                break;
+            }
+            self.keys.remove(offset, slot);
+        }
+        Ok(())
+    }
+
+    fn next_common(&mut self) -> Option<u64> {
+        if self.common.is_empty() {
+            std::mem::swap(&mut self.common, &mut self.fallen_due);
+        }
+        self.common.first().copied()
+    }
+
+    /// Returns false if an entry has to be read first.
+    fn send_common(&mut self, cursor: &Cursor, source: &impl Source) -> Result<bool> {
+        while let Some(offset) = self.next_common()
+            && let Some(token) = self.members.next_in_turn()
+        {
+            if !self.send_waiting(token, offset, Route::Anyone, cursor, source)? {
+                return Ok(false);
             }
             self.common.pop_first();
         }
-        Ok(missing.or(self.take_from_log(cursor, source, now)?))
+        Ok(true)
     }
 
     /// Returns false if the entry has to be read first.
     fn send_waiting(
         &mut self,
-        index: usize,
+        token: Token,
         offset: u64,
         route: Route,
         cursor: &Cursor,
         source: &impl Source,
     ) -> Result<bool> {
-        if cursor.is_acked(offset) || source.next_present(offset) != offset {
+        if !is_owed(offset, cursor, source) {
             return Ok(true);
         }
-        Ok(source.get(offset)?.map(|item| self.send(index, offset, route, item, cursor)).is_some())
+        Ok(source.get(offset)?.map(|item| self.send(token, offset, route, item, cursor)).is_some())
     }
 
     fn take_from_log(
@@ -357,40 +428,33 @@ impl Dispatcher {
         source: &impl Source,
         now: u64,
     ) -> Result<Option<u64>> {
-        let mut waiting = self.waiting();
-        while let Some(in_turn) = self.next_in_turn().filter(|_| waiting < MAX_WAITING) {
-            let offset = source.next_present(cursor.next_unacked(self.next));
+        while self.waiting() < MAX_WAITING
+            && let Some(in_turn) = self.members.next_in_turn()
+        {
+            let offset = next_owed(self.next, cursor, source);
             if offset >= source.end() {
                 break;
-            } else if cursor.is_acked(offset) {
-                self.next = offset;
-                continue;
             }
             let Some(item) = source.get(offset)? else { return Ok(Some(offset)) };
             self.next = offset + 1;
             let route = self.route_of(&item.envelope);
             let is_free =
-                |&index: &usize| self.has_room(index) && self.members[index].queue.is_empty();
-            let recipient = if route == Route::Anyone {
-                Some(in_turn)
-            } else {
-                self.recipient(route).filter(is_free)
+                |&it: &Token| self.members.has_room(it) && self.keys.next_for(it).is_none();
+            let recipient = match route {
+                Route::Anyone => Some(in_turn),
+                Route::Key(slot) => self.keys.recipient(slot).filter(is_free),
             };
             match (item.envelope.deliver_at.filter(|&due| due > now && self.is_shared()), recipient)
             {
-                (Some(due), _) => _ = self.delayed.insert((due, offset), route),
+                (Some(due), _) => self.delayed.insert(offset, due, route),
                 (None, None) => self.enqueue(offset, route),
-                (None, Some(index)) => {
-                    self.send(index, offset, route, item, cursor);
-                    continue;
-                }
+                (None, Some(token)) => self.send(token, offset, route, item, cursor),
             }
-            waiting += 1;
         }
         Ok(None)
     }
 
-    fn send(&mut self, index: usize, offset: u64, route: Route, item: Item, cursor: &Cursor) {
+    fn send(&mut self, token: Token, offset: u64, route: Route, item: Item, cursor: &Cursor) {
         let Item { position, envelope, data, kept } = item;
         let unacked = match cursor.unacked_in(offset).cloned() {
             None => kept,
@@ -404,16 +468,12 @@ impl Dispatcher {
             }
         };
         let cost = if unacked.is_empty() { envelope.message_count } else { unacked.count() };
-        let is_shared = self.is_shared();
-        let member = &mut self.members[index];
-        if is_shared {
-            member.outstanding.insert(offset, (route, cost));
-            member.unacked += u64::from(cost);
+        if let Route::Key(slot) = route
+            && self.members.get(token).is_some_and(|member| !member.is_silent)
+        {
+            self.keys.hold(slot, token);
         }
-        if let Some(slot) = route.slot() {
-            self.holders.entry(slot).or_insert((member.token, 0)).1 += 1;
-        }
-        member.push(Delivery {
+        let delivery = Delivery {
             position,
             offset,
             data,
@@ -422,12 +482,39 @@ impl Dispatcher {
             redelivery_count: 0,
             links: envelope.links,
             chunk_of: None,
-        });
-        self.turn = index + 1;
+        };
+        self.members.push(token, delivery, self.kind.is_shared().then_some(route));
+        while let Some(limit) = self.forgets_at
+            && let Some(member) = self.members.get(token).filter(|it| it.unacked > limit)
+            && let Some((&oldest, _)) = member.outstanding.first_key_value()
+        {
+            self.settle(oldest);
+            self.spent.push(oldest);
+        }
     }
 
     /// The batches that [`Self::dispatch`] has made. Each uses up its member's allowance.
-    pub fn take_batches(&mut self) -> impl Iterator<Item = (Token, Vec<Delivery>)> {
-        self.members.iter_mut().filter_map(Member::take_batch)
+    pub fn take_batches(&mut self) -> Vec<(Token, Vec<Delivery>)> {
+        self.members.take_batches()
     }
+}
+
+fn is_owed(offset: u64, cursor: &Cursor, source: &impl Source) -> bool {
+    !cursor.is_acked(offset) && source.next_present(offset) == offset
+}
+
+/// The first message from `offset` on that is not acked. It may be past the log's end.
+pub fn next_owed(mut offset: u64, cursor: &Cursor, source: &impl Source) -> u64 {
+    loop {
+        offset = source.next_present(cursor.next_unacked(offset));
+        if offset >= source.end() || !cursor.is_acked(offset) {
+            return offset;
+        }
+    }
+}
+
+/// Tests count these, to see how an operation's cost grows.
+fn count_step() {
+    #[cfg(test)]
+    tests::STEPS.set(tests::STEPS.get() + 1);
 }

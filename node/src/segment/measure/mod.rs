@@ -1,5 +1,7 @@
 //! Sizes and backlogs, which take reading the log. They are kept until something moves.
 
+mod survey;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -7,20 +9,21 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use geminga_proto::{Error, Result};
 use geminga_storage::LogView;
-use parking_lot::Mutex;
+use tokio::sync::Mutex;
 
+use super::Segment;
 use super::chunks::{Chunks, EarlyChunks};
 use super::cursor::Cursor;
-
 use super::search::Ruler;
 use super::subscription::Subscription;
-use super::{Segment, envelope};
 use crate::records::summary::{Measures, Spare};
+use survey::{Readings, Survey};
 
 /// Beyond this many subscriptions, a closed segment's backlogs are counted anew on each request.
 const MAX_SAVED_BACKLOGS: usize = 1000;
 
-pub type LastMeasured = Arc<Mutex<Option<Arc<Measured>>>>;
+/// Locked while a measure is taken, so that callers who come together read nothing twice.
+pub type LastMeasured = Arc<Mutex<(Option<Arc<Measured>>, Readings)>>;
 
 /// All that the measures depend on.
 #[derive(Default, PartialEq)]
@@ -81,23 +84,29 @@ impl Positions {
     }
 
     pub async fn measure(self, ruler: Ruler<'_>, early: &EarlyChunks) -> Result<Measured> {
-        let log = ruler.log;
+        self.measure_by(Survey::new(ruler, early, &mut Readings::default())).await
+    }
+
+    async fn measure_by(self, mut survey: Survey<'_>) -> Result<Measured> {
         let mut backlogs = BTreeMap::new();
         for (name, (_, cursor)) in &self.cursors {
-            backlogs.insert(name.clone(), ruler.count_backlog(cursor, early).await?);
+            backlogs.insert(name.clone(), survey.count_backlog(cursor).await?);
         }
-        let unacked_from = self.unacked_from;
-        let oldest_unacked_time = match unacked_from < self.end {
-            true => Some(envelope::unwrap(&log.read_one(unacked_from).await?)?.0.broker_time),
+        let oldest_unacked_time = match self.unacked_from < self.end {
+            true => Some(survey.broker_time(self.unacked_from).await?),
             false => None,
         };
+        let stored = survey.extent_before(self.stored_from).await?;
+        let unacked = survey.extent_before(self.unacked_from).await?;
+        let end = survey.extent_before(self.end).await?;
         let acked_bytes = match self.spare_end {
-            Some(end) => Some(ruler.bytes_between(end - 1, unacked_from).await?),
+            Some(end) => Some(unacked.bytes - survey.extent_before(end - 1).await?.bytes),
             None => None,
         };
+        survey.finish();
         Ok(Measured {
-            storage_size: ruler.bytes_between(self.stored_from, self.end).await?,
-            backlog_size: ruler.message_bytes_from(unacked_from).await?,
+            storage_size: end.bytes - stored.bytes,
+            backlog_size: end.message_bytes() - unacked.message_bytes(),
             positions: self,
             backlogs,
             oldest_unacked_time,
@@ -139,12 +148,13 @@ impl Segment {
         let early = self.chunks.early.clone();
         let measure = async move {
             last_publish.time(&log).await?;
-            if let Some(measured) = kept.lock().clone().filter(|it| it.positions == positions) {
+            let mut kept = kept.lock().await;
+            let (last, readings) = &mut *kept;
+            if let Some(measured) = last.clone().filter(|it| it.positions == positions) {
                 return Ok(measured);
             }
-            let measured = Arc::new(positions.measure(Ruler { log: &log, known }, &early).await?);
-            *kept.lock() = Some(measured.clone());
-            Ok(measured)
+            let survey = Survey::new(Ruler { log: &log, known }, &early, readings);
+            Ok(last.insert(Arc::new(positions.measure_by(survey).await?)).clone())
         };
         measure.map(|outcome| outcome.map_err(trimmed_meanwhile)).boxed()
     }

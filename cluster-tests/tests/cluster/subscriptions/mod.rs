@@ -1,5 +1,8 @@
 //! Subscription types, acks, redelivery and seeks, through the SDK.
 
+mod costs;
+mod shares;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
