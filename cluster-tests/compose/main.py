@@ -12,7 +12,7 @@ from pathlib import Path
 import images
 import scenarios
 from commands import ROOT, Failure
-from stack import Stack, find_compose
+from stack import Stack, find_compose, has_engine
 
 LIMIT_SECONDS = 600
 
@@ -29,7 +29,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     compose = find_compose()
-    if compose is None:
+    if compose is None or not has_engine():
         print("The compose test did not run: it needs Linux, a Docker engine and Compose.")
         sys.exit(0 if arguments.if_available else 1)
     if not arguments.binary.is_file():

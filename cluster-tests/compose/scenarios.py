@@ -8,7 +8,7 @@ from pathlib import Path
 import images
 import monitoring
 from commands import eventually, expect, get, run
-from stack import NODES, Stack
+from stack import NODES, Nodes, Stack
 from traffic import TOPIC, Traffic
 
 STARTED = time.monotonic()
@@ -30,7 +30,7 @@ def no_node_is_root(stack: Stack) -> None:
 def verify(traffic: Traffic, when: str, without: str | None = None) -> None:
     nodes = [node for node in NODES if node != without]
     count = traffic.verify(nodes)
-    passed(f"{when}: four clients read all {count} receipted messages")
+    passed(f"{when}: {len(traffic.kinds)} clients read all {count} receipted messages")
 
 
 def publishes_on_loopback_alone(stack: Stack) -> None:
@@ -101,7 +101,7 @@ def down_and_up(stack: Stack, traffic: Traffic) -> None:
     verify(traffic, "down, then up")
 
 
-def an_idle_topic_is_closed(stack: Stack) -> None:
+def an_idle_topic_is_closed(stack: Nodes) -> None:
     def is_closed() -> bool:
         scraped = "\n".join(get(stack.url(node, "metrics")) for node in NODES)
         closed = re.search(r"(?m)^geminga_idle_closes_total [1-9]", scraped)

@@ -5,6 +5,7 @@ import os
 import random
 import re
 import shutil
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,38 @@ PORTS = {"pulsar": 6650, "grpc": 6660, "http": 8080}
 
 
 def find_compose() -> list[str] | None:
-    """The Compose command, if there is one and an engine that runs this host's binaries."""
-    if not shutil.which("docker") or os.uname().sysname != "Linux":
-        return None
-    if not run("docker", "ps", check=False):
-        return None
-    if run("docker", "compose", "version", "--short", check=False):
+    """Docker's plugin, or else a program of its own, such as the one from `make setup`."""
+    if shutil.which("docker") and run("docker", "compose", "version", "--short", check=False):
         return ["docker", "compose"]
-    return ["docker-compose"] if shutil.which("docker-compose") else None
+    search_path = f"{os.environ['PATH']}:{ROOT / 'target/tools/compose/bin'}"
+    program = shutil.which("docker-compose", path=search_path)
+    return [program] if program else None
 
 
-class Stack:
+def has_engine() -> bool:
+    """Whether there is one that runs this host's binaries."""
+    is_possible = shutil.which("docker") and os.uname().sysname == "Linux"
+    return bool(is_possible and run("docker", "ps", check=False))
+
+
+class Nodes(ABC):
+    """The file's three nodes as the host sees them, however they are run."""
+
+    logs: Path
+
+    @abstractmethod
+    def published(self, service: str, port: int) -> str:
+        """Where the host reaches a container's port."""
+
+    def url(self, node: str, path: str) -> str:
+        return f"http://{self.published(node, PORTS['http'])}/{path}"
+
+    def owner_host(self, topic: str) -> str:
+        found = get_json(self.url(NODES[0], f"lookup/v2/topic/persistent/public/default/{topic}"))
+        return re.sub(r"^pulsar://|:\d+$", "", found["brokerUrl"])
+
+
+class Stack(Nodes):
     def __init__(self, command: list[str], logs: Path) -> None:
         self.logs = logs
         # In place of any .env of the user's.
@@ -83,16 +105,11 @@ class Stack:
             eventually(f"{node} to answer the host", lambda node=node: get(self.url(node, "ready")))
 
     def published(self, service: str, port: int) -> str:
-        """Where the host reaches a container's port."""
         [binding] = self.inspect(service)["HostConfig"]["PortBindings"][f"{port}/tcp"]
         return f"{binding['HostIp']}:{binding['HostPort']}"
 
-    def url(self, node: str, path: str) -> str:
-        return f"http://{self.published(node, PORTS['http'])}/{path}"
-
     def owner(self, topic: str) -> str:
-        found = get_json(self.url(NODES[0], f"lookup/v2/topic/persistent/public/default/{topic}"))
-        owner = re.sub(r"^pulsar://|:\d+$", "", found["brokerUrl"])
+        owner = self.owner_host(topic)
         expect(owner in NODES, f"{topic} is owned by {owner}")
         return owner
 

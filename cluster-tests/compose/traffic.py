@@ -1,4 +1,4 @@
-"""Four clients on one topic: each protocol, from the host and from a container."""
+"""Clients on one topic: each protocol, from the host and, with an engine, from a container."""
 
 import itertools
 import os
@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from commands import PATIENCE_SECONDS, ROOT, eventually, expect
-from stack import NODES, PORTS, Stack
+from stack import NODES, PORTS, Nodes, Stack
 
 TOPIC = "traffic"
-CLIENTS = list(itertools.product(["host", "container"], ["pulsar", "grpc"]))
 RECEIPTS_AT_EACH_STEP = 10
 
 
@@ -36,17 +35,21 @@ class Client:
 
 
 class Traffic:
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Nodes) -> None:
         self.stack = stack
+        places = ["host", "container"] if isinstance(stack, Stack) else ["host"]
+        self.kinds = list(itertools.product(places, ["pulsar", "grpc"]))
         self.senders: list[Client] = []
-        self.started = itertools.count()
+        # Of all clients so far. Each puts its own in a payload.
+        self.names: list[str] = []
 
     @contextmanager
     def clients(self, action: str, nodes: list[str]) -> Iterator[list[Client]]:
         clients = []
         try:
-            for place, protocol in CLIENTS:
-                name = f"{next(self.started):02}-{action}-{place}-{protocol}"
+            for place, protocol in self.kinds:
+                name = f"{len(self.names):02}-{action}-{place}-{protocol}"
+                self.names.append(name)
                 port = PORTS[protocol]
                 if place == "host":
                     python, addresses = [], [self.stack.published(it, port) for it in nodes]
@@ -64,6 +67,7 @@ class Traffic:
 
     def in_container(self) -> list[str]:
         """The container borrows this host's Python, and has only the project's network."""
+        assert isinstance(self.stack, Stack)
         shared = {"/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix}
         shared |= {str(ROOT / "proto"), str(ROOT / "cluster-tests")}
         volumes = [f"--volume={path}:{path}:ro" for path in sorted(shared) if os.path.isdir(path)]
@@ -73,7 +77,7 @@ class Traffic:
 
     @contextmanager
     def flowing(self) -> Iterator[None]:
-        """All four clients send for as long as this lasts."""
+        """All the clients send for as long as this lasts."""
         with self.clients("send", NODES) as senders:
             self.senders += senders
             self.until_more_receipts()
@@ -82,7 +86,7 @@ class Traffic:
                 sender.finish()
 
     def until_more_receipts(self) -> None:
-        running = self.senders[-len(CLIENTS) :]
+        running = self.senders[-len(self.kinds) :]
         goals = [len(sender.messages()) + RECEIPTS_AT_EACH_STEP for sender in running]
         for sender, goal in zip(running, goals, strict=True):
             eventually(

@@ -3,6 +3,7 @@ mod catalog;
 mod chaos;
 mod chunks;
 mod cli;
+mod compose;
 mod console;
 mod disks;
 mod examples;
