@@ -81,9 +81,11 @@ impl ClientBuilder {
     /// Fails at once, naming each cause, if no node accepts a connection.
     pub async fn connect(self) -> Result<Client> {
         let tls = OptionFuture::from(self.tls.clone().map(Tls::load)).await.transpose()?;
-        let nodes =
-            Nodes::connect(&self.urls, Dialer { tls, bearer: self.bearer.clone(), agent: None })
-                .await?;
+        let nodes = Nodes::connect(
+            &self.urls,
+            Dialer { tls, bearer: self.bearer.clone(), ..Dialer::default() },
+        )
+        .await?;
         self.build(nodes)
     }
 

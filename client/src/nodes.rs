@@ -61,7 +61,7 @@ impl Nodes {
     }
 
     pub fn lazy(address: &str, dialer: Dialer) -> Result<Self> {
-        let known = vec![(address.to_owned(), dialer.endpoint(address)?.connect_lazy())];
+        let known = vec![(address.to_owned(), dialer.channel(address)?)];
         Ok(Self { known: Arc::new(known.into()), dialer, given: 1, turn: 0.into() })
     }
 
@@ -71,7 +71,7 @@ impl Nodes {
         if let Some((_, channel)) = known.iter().find(|(known, _)| known == address) {
             return Ok(self.dialer.bearer.on(channel.clone()));
         }
-        let channel = self.dialer.endpoint(address)?.connect_lazy();
+        let channel = self.dialer.channel(address)?;
         if known.len() >= self.given + MAX_LEARNED_NODES {
             known.remove(self.given);
         }

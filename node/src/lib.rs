@@ -16,6 +16,7 @@ mod segment;
 mod serve;
 mod settings;
 mod stable_hash;
+mod text;
 mod time;
 
 pub use cli::main;

@@ -1,19 +1,20 @@
 //! A node's life: binding, opening its stores, joining, serving, and handing over.
 
 use std::io::IsTerminal;
-
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
+use futures::future::try_join;
 use geminga_client::Client;
 use geminga_proto::transport::Dialer;
 use geminga_proto::versioned::Versioned;
 use geminga_raft::{DataDir, Replica, ReplicaConfig, Session, blocking, reserve_id};
 use geminga_storage::{Bookie, BookieService, Storage, make_room_to_start};
 use metrics_exporter_prometheus::PrometheusHandle;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -33,14 +34,18 @@ use crate::{grpc, http, pulsar};
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(9);
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
 
-pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
+pub async fn serve(settings: Settings, topology: Topology, hangups: Signal) -> Result<()> {
     start_logging(&settings);
     let metrics = http::install_recorder()?;
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // No step of the start is waited for: what survives kill -9 survives that too.
+    let mut stop = pin!(stop_signal()?);
 
     let security = settings.security.clone();
-    let credentials = Arc::new(blocking(move || Credentials::load(&security)).await?);
+    let credentials = tokio::select! {
+        loaded = blocking(move || Credentials::load(&security)) => Arc::new(loaded?),
+        () = &mut stop => return Ok(()),
+    };
+    tokio::spawn(credentials.clone().reload_on(hangups, topology.clone()));
     warn_if_exposed(&settings);
     let memory = blocking(move || Memory::new(settings.limits.memory_bytes)).await;
     let budget = Budget::new(memory.in_flight_bytes());
@@ -49,8 +54,7 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
     let dialer = credentials.peer_dialer();
     let dir = tokio::select! {
         dir = open_data_dir(&settings, &topology, &dialer) => Arc::new(dir?),
-        _ = terminate.recv() => return Ok(()),
-        _ = interrupt.recv() => return Ok(()),
+        () = &mut stop => return Ok(()),
     };
     settings.security.check(dir.has_peers())?;
     let config = ReplicaConfig {
@@ -63,10 +67,14 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         snapshot_interval: settings.snapshot_interval,
         max_level: settings.max_feature_level,
     };
-    let (replica, bookie) = tokio::try_join!(
+    let stores = try_join(
         Replica::open(dir.clone(), config),
-        Bookie::open(dir.clone(), settings.reserve_bytes)
-    )?;
+        Bookie::open(dir.clone(), settings.reserve_bytes),
+    );
+    let (replica, bookie) = tokio::select! {
+        stores = stores => stores?,
+        () = &mut stop => return Ok(()),
+    };
     let bookie_service = BookieService::new(bookie.clone());
     let node = http::Node {
         replica: Arc::new(replica),
@@ -112,8 +120,7 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
         let (routes, health) = grpc::routes(broker.clone(), client)?;
         servers.spawn(grpc::serve_clients(grpc_listener, routes, broker.clone()));
         for listener in pulsar_listeners {
-            let to_owners = credentials.tls.as_ref().map(|tls| tls.to_pulsar.clone());
-            servers.spawn(pulsar::serve(listener, broker.clone(), to_owners).map(Ok));
+            servers.spawn(pulsar::serve(listener, broker.clone(), credentials.tls.clone()).map(Ok));
         }
         servers.spawn(catalog.reap_deleted_topics().map(Ok));
         servers.spawn(broker.watchers.clone().notify(broker.metadata.clone()).map(Ok));
@@ -149,8 +156,7 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
             tracing::info!("this node has left the cluster; its data directory can be deleted");
             return Ok(());
         }
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
 
     tracing::info!("shutting down");
@@ -167,6 +173,17 @@ pub async fn serve(settings: Settings, topology: Topology) -> Result<()> {
     }
     replica.shut_down().await;
     Ok(())
+}
+
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 /// A node that joins without an id takes its directory's, or else asks the cluster for one.

@@ -22,7 +22,7 @@ pub const CLIENT_FRAME_TARGET_BYTES: usize = 120 << 10;
 /// Room for the largest entry behind an almost full frame of small ones.
 pub const MAX_FRAME_BYTES: usize = MAX_MESSAGE_SIZE_LIMIT + 8 * FRAME_TARGET_BYTES;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const STREAM_WINDOW: u32 = 8 << 20;
 pub const CONNECTION_WINDOW: u32 = 16 << 20;
 /// How far a client may send ahead of a node that is busy.
@@ -83,10 +83,15 @@ impl Interceptor for Bearer {
     }
 }
 
+/// Makes a channel that opens its connections in a way of its own, when it is used.
+pub type Connector = Arc<dyn Fn(Endpoint) -> tonic::transport::Channel + Send + Sync>;
+
 /// How to reach nodes. The default is without TLS or a token.
 #[derive(Clone, Default)]
 pub struct Dialer {
     pub tls: Option<ClientTlsConfig>,
+    /// A node's TLS, which unlike `tls` follows a change of certificates.
+    pub connector: Option<Connector>,
     pub bearer: Bearer,
     /// What the `User-Agent` header starts with.
     pub agent: Option<&'static str>,
@@ -94,17 +99,28 @@ pub struct Dialer {
 
 impl fmt::Debug for Dialer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, {:?}", if self.tls.is_some() { "TLS" } else { "no TLS" }, self.bearer)
+        let has_tls = self.tls.is_some() || self.connector.is_some();
+        write!(f, "{}, {:?}", if has_tls { "TLS" } else { "no TLS" }, self.bearer)
     }
 }
 
 impl Dialer {
     /// It connects, and reconnects, when used.
     pub fn dial(&self, address: &str) -> Result<Channel> {
-        Ok(self.bearer.on(self.endpoint(address)?.connect_lazy()))
+        Ok(self.bearer.on(self.channel(address)?))
     }
 
-    /// How to dial `HOST:PORT`. A server that stays silent is given up on within four seconds.
+    /// The same, without the token.
+    pub fn channel(&self, address: &str) -> Result<tonic::transport::Channel> {
+        let endpoint = self.endpoint(address)?;
+        Ok(match &self.connector {
+            Some(connector) => connector(endpoint),
+            None => endpoint.connect_lazy(),
+        })
+    }
+
+    /// How to dial `HOST:PORT`, leaving `connector` aside. A server that stays silent is given up
+    /// on within four seconds.
     pub fn endpoint(&self, address: &str) -> Result<Endpoint> {
         let (host, _) = split_address(address)?;
         let invalid = |error| {

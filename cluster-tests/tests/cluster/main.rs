@@ -22,6 +22,7 @@ mod rest;
 mod scalable;
 mod security;
 mod slow_disks;
+mod starting;
 mod subscriptions;
 mod timestamps;
 mod topics;

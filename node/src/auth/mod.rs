@@ -11,6 +11,7 @@ use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Result, unix_millis};
 use geminga_raft::{Metadata, NodeId};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header};
+use parking_lot::RwLock;
 
 pub use secret::{MembershipProof, read_file};
 pub use tokens::{RENEWAL_TIME, Signer, allow_renewal};
@@ -58,7 +59,7 @@ impl Caller {
 
 pub struct Authenticator {
     is_on: bool,
-    verifier: Verifier,
+    verifier: RwLock<Verifier>,
     anonymous_role: Option<Arc<str>>,
     pub delegation_key: [u8; 32],
     /// Where the other nodes' delegation keys are. Set once this node has joined.
@@ -70,11 +71,18 @@ impl Authenticator {
     pub fn load(settings: &Security) -> Result<Self> {
         Ok(Self {
             is_on: settings.authenticates(),
-            verifier: Verifier::load(settings)?,
+            verifier: Verifier::load(settings)?.into(),
             anonymous_role: settings.anonymous_role.as_deref().map(Arc::from),
             delegation_key: rand::random(),
             metadata: OnceLock::new(),
         })
+    }
+
+    /// Reads the keys that verify tokens again. Whoever is already identified stays so. Blocks.
+    pub fn reload(&self, settings: &Security) -> Result<()> {
+        let verifier = Verifier::load(settings)?;
+        *self.verifier.write() = verifier;
+        Ok(())
     }
 
     /// A token counts before a certificate. One that is wrong never falls back to anything else.
@@ -102,7 +110,7 @@ impl Authenticator {
             Some((node, key_id)) => {
                 (self.verify_delegation(token, node.parse().unwrap_or(0), key_id)?, true)
             }
-            None => (self.verifier.verify(token, header.alg)?, false),
+            None => (self.verifier.read().verify(token, header.alg)?, false),
         };
         let expires_at = claims.exp.map(|seconds| (seconds * 1e3) as u64);
         Ok(Caller { role: claims.sub.map(Arc::from), expires_at, is_trusted })

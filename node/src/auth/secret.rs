@@ -9,13 +9,19 @@ use geminga_proto::transport::Bearer;
 use geminga_proto::{Error, Result};
 
 use super::bearer_token;
+use crate::text;
 
 /// A shorter one could be guessed from a token.
 const ADVISED_BYTES: usize = 32;
 const MEMBERSHIP: &[u8] = b"geminga cluster membership";
 
-/// `what` is the setting or flag that names the file. Blocks.
+/// A token, a certificate or a key, in UTF-8 if it is text. `what` is the setting or flag that
+/// names the file. Blocks.
 pub fn read_file(what: &str, path: &Path) -> Result<Vec<u8>> {
+    read_bytes(what, path).map(|bytes| text::to_utf8(&bytes))
+}
+
+fn read_bytes(what: &str, path: &Path) -> Result<Vec<u8>> {
     // Pulsar's settings may hold the key itself in this form, and it must not be echoed.
     if path.to_string_lossy().starts_with("data:") {
         return Err(Error::invalid(format!("{what} must name a file, not hold a key")));
@@ -27,7 +33,8 @@ pub fn read_file(what: &str, path: &Path) -> Result<Vec<u8>> {
 /// The secret, and the file's bytes as they are. Text loses its line ending and any byte order
 /// mark, but a binary key may well end in a line feed's byte. Blocks.
 pub fn read_secret(what: &str, path: &Path) -> Result<(Vec<u8>, Vec<u8>)> {
-    let whole = read_file(what, path)?;
+    // Not decoded, since random bytes may also begin as UTF-16 does.
+    let whole = read_bytes(what, path)?;
     let secret = match str::from_utf8(&whole) {
         Ok(text) => text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into(),
         Err(_) => whole.clone(),
@@ -58,6 +65,10 @@ impl MembershipProof {
     /// Blocks.
     pub fn load(path: &Path) -> Result<Self> {
         Ok(Self(Key::new(HMAC_SHA256, &read_secret("cluster.secret_file", path)?.0)))
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        hmac::verify(&self.0, MEMBERSHIP, hmac::sign(&other.0, MEMBERSHIP).as_ref()).is_ok()
     }
 
     pub fn bearer(&self) -> Bearer {

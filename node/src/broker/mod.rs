@@ -236,7 +236,7 @@ impl Broker {
         }
         let mut channels = self.channels.lock();
         if channels.get(&session.node).is_none_or(|(address, _)| *address != info.grpc_address) {
-            let channel = self.dialer.endpoint(&info.grpc_address)?.connect_lazy();
+            let channel = self.dialer.channel(&info.grpc_address)?;
             channels.insert(session.node, (info.grpc_address, channel));
         }
         Ok(channels

@@ -9,6 +9,7 @@ use geminga_proto::{Error, Result};
 use geminga_raft::{Metadata, NodeId, Record, Seat, SessionId, Txn, report_bad_record};
 use geminga_storage::Storage;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 
 use super::SegmentKey;
 use super::catalog::Key;
@@ -16,6 +17,8 @@ use crate::records::{self, NodeInfo};
 use crate::stable_hash;
 
 const PROBE_TIMEOUT: Duration = Duration::from_millis(100);
+/// Each probe takes a file, and every look-up of a silent node's topics makes one.
+static PROBES: Semaphore = Semaphore::const_new(8);
 
 /// A node that holds a session.
 #[derive(Clone, Debug)]
@@ -123,7 +126,11 @@ impl Ownership {
         let Some(address) = seat.and_then(|member| self.metadata.peer_address(member)) else {
             return false;
         };
-        let probe = tokio::time::timeout(PROBE_TIMEOUT, TcpStream::connect(address)).await;
+        let connect = async {
+            let _turn = PROBES.acquire().await;
+            TcpStream::connect(address).await.map(drop)
+        };
+        let probe = tokio::time::timeout(PROBE_TIMEOUT, connect).await;
         matches!(probe, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
     }
 

@@ -42,7 +42,7 @@ impl Connection {
             let text = String::from_utf8(read("--token-file", path).await?);
             let text =
                 text.map_err(|_| Error::invalid("--token-file: it must be saved as UTF-8"))?;
-            builder = builder.token(text.trim_start_matches('\u{feff}'));
+            builder = builder.token(text);
         } else if let Some(token) = self.token.as_ref().filter(|token| !token.is_empty()) {
             builder = builder.token(token);
         }

@@ -4,6 +4,7 @@ mod admin;
 mod connection;
 mod consume;
 mod examples;
+mod input;
 mod output;
 mod perf;
 mod produce;
@@ -85,10 +86,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     };
     let runtime = runtime.enable_all().build()?;
     let outcome = match command {
-        Command::Serve(serve) => {
-            let (settings, topology) = serve.resolve()?;
-            runtime.block_on(crate::serve::serve(settings, topology))
-        }
+        Command::Serve(serve) => runtime.block_on(serve.run()),
         Command::Produce(produce) => runtime.block_on(produce.run()),
         Command::Consume(consume) => runtime.block_on(consume.run()),
         Command::Tenants(tenants) => runtime.block_on(tenants.run()),

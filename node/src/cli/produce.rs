@@ -10,12 +10,13 @@ use clap::Args;
 use geminga_client::{Compression, Message, PendingReceipt, Producer};
 use geminga_proto::entry::{MAX_WHOLE_MESSAGE_BYTES, METADATA_ALLOWANCE, check_whole_size};
 use geminga_proto::{Error, ErrorKind, TopicName};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio::sync::mpsc;
 
-use super::Connection;
 use super::progress::with_bar;
 use super::values::compression_parser;
+use super::{Connection, input};
+use crate::text::Mark;
 
 /// Marks a message whose line ended in CRLF, so that `consume` can give the same bytes back.
 pub const CRLF_PROPERTY: (&str, &str) = ("line-ending", "crlf");
@@ -33,6 +34,9 @@ pub struct Produce {
     /// Take what precedes the first SEP of a line as its key; a line without SEP has no key
     #[arg(long, value_name = "SEP", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     key_separator: Option<String>,
+    /// Take standard input's bytes as they are, even if they start with a byte-order mark
+    #[arg(long, conflicts_with = "file")]
+    binary: bool,
     #[arg(long, value_name = "C", default_value = "none", value_parser = compression_parser())]
     compression: Compression,
     #[command(flatten)]
@@ -66,7 +70,9 @@ impl Produce {
     async fn send_lines(&self, producer: &Producer) -> Result<u64> {
         let (pending, mut queued) = mpsc::channel::<Result<PendingReceipt>>(LINES_IN_FLIGHT);
         let read = async move {
-            let mut input = BufReader::with_capacity(256 << 10, tokio::io::stdin());
+            // A mark is no part of a key. In a payload it stays, so that `consume` gives it back.
+            let mark = if self.key_separator.is_some() { Mark::Drop } else { Mark::Keep };
+            let mut input = input::stdin((!self.binary).then_some(mark));
             // Room for a key too. A longer line is refused without being held in memory.
             let limit = producer.max_message_size() + METADATA_ALLOWANCE;
             let mut enqueue_next = async || {

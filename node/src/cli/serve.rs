@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use geminga_proto::{Error, Result};
+use geminga_raft::blocking;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::settings::{Settings, Sources, Topology};
 
@@ -36,7 +38,15 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub fn resolve(self) -> Result<(Settings, Topology)> {
+    pub async fn run(self) -> anyhow::Result<()> {
+        // Before anything that takes time, since by default it ends the process.
+        let hangups = signal(SignalKind::hangup())?;
+        let (settings, topology) = blocking(move || self.resolve()).await?;
+        crate::serve::serve(settings, topology, hangups).await
+    }
+
+    /// Blocks.
+    fn resolve(self) -> Result<(Settings, Topology)> {
         let shorthands = [
             ("--data-dir", "node.data_dir", self.data_dir),
             ("--bind", "listen.bind", self.bind),

@@ -34,20 +34,23 @@ pub async fn serve_clients(
         .layer(from_fn(move |request, next| metered(framing, request, next)));
     let connections = ReceiverStream::new(listener).map(Accepted::with_backlog);
     serve(transport::server_for_clients(), connections, routes.into(), move |request, remote| {
-        if !request.uri().path().starts_with(HEALTH_PREFIX) {
-            let caller =
-                auth.identify_by_header(authorization(request), remote.certified_role.as_ref());
-            let is_sdk = request.uri().path().starts_with(SEGMENTS_PREFIX);
-            let caller = if is_sdk { caller.map_err(allow_renewal) } else { caller }?;
-            remote.welcome();
-            let agent = request.headers().get(USER_AGENT);
-            if caller.is_trusted
-                && agent.is_some_and(|it| it.as_bytes().starts_with(NODE_AGENT.as_bytes()))
-            {
-                remote.account.mark_shared();
-            }
-            request.extensions_mut().insert(caller);
+        remote.check_tls()?;
+        if request.uri().path().starts_with(HEALTH_PREFIX) {
+            return Ok(());
         }
+        let caller =
+            auth.identify_by_header(authorization(request), remote.certified_role.as_ref());
+        let agent = request.headers().get(USER_AGENT);
+        if caller.as_ref().is_ok_and(|it| it.is_trusted)
+            && agent.is_some_and(|it| it.as_bytes().starts_with(NODE_AGENT.as_bytes()))
+        {
+            remote.count_as_node();
+        }
+        remote.check()?;
+        let is_sdk = request.uri().path().starts_with(SEGMENTS_PREFIX);
+        let caller = if is_sdk { caller.map_err(allow_renewal) } else { caller }?;
+        remote.welcome();
+        request.extensions_mut().insert(caller);
         Ok(())
     })
     .await
@@ -59,6 +62,7 @@ pub async fn serve_peers(
     credentials: Arc<Credentials>,
 ) -> anyhow::Result<()> {
     serve(transport::server(), ReceiverStream::new(listener), routes, move |request, remote| {
+        remote.check()?;
         credentials.admit_peer(authorization(request)).map(|()| remote.welcome())
     })
     .await
@@ -80,8 +84,7 @@ async fn serve(
         let is_page = request.headers().contains_key(ORIGIN);
         let refusal =
             is_page.then(|| Error::new(ErrorKind::PermissionDenied, "web pages may not use gRPC"));
-        let admitted =
-            refusal.or(remote.refusal.clone()).map_or_else(|| admit(&mut request, &remote), Err);
+        let admitted = refusal.map_or_else(|| admit(&mut request, &remote), Err);
         async move {
             match admitted {
                 Ok(()) => next.run(request).await,

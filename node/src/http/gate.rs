@@ -6,7 +6,6 @@ use axum::http::Method;
 use axum::http::header::AUTHORIZATION;
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::Response;
-use geminga_proto::Error;
 use geminga_proto::transport::split_address;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -52,16 +51,18 @@ async fn gate(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    remote.refusal.clone().map_or(Ok::<_, Error>(()), Err)?;
+    if OPEN_PATHS.contains(&request.uri().path()) {
+        remote.check_tls()?;
+        return Ok(next.run(request).await);
+    }
+    remote.check()?;
     if matches!(*request.method(), Method::GET | Method::HEAD)
         && let Some(file) = console::file(request.uri().path())
     {
         return Ok(file);
     }
     let is_metrics = request.uri().path() == "/metrics";
-    if OPEN_PATHS.contains(&request.uri().path())
-        || (is_metrics && node.settings.security.has_public_metrics)
-    {
+    if is_metrics && node.settings.security.has_public_metrics {
         return Ok(next.run(request).await);
     }
     let advertised = node.broker.get().and_then(|it| split_address(&it.info.grpc_address).ok());

@@ -13,6 +13,8 @@ use geminga_proto::{Error, ErrorKind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::text;
+
 const BODY_TIME: Duration = Duration::from_secs(30);
 
 pub type Reply<T> = Result<Json<T>, Refusal>;
@@ -74,6 +76,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
             .await
             .map_err(late)?
             .map_err(|it| Refusal(it.status(), it.body_text()))?;
+        let bytes = text::to_utf8(&bytes);
         serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes }).map(Self).map_err(
             |error| Refusal(StatusCode::BAD_REQUEST, format!("the body is invalid: {error}")),
         )

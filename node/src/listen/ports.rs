@@ -1,69 +1,21 @@
-//! The node's ports, and the credentials with which it accepts and makes connections.
+//! The node's ports, and the limits of each.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use geminga_proto::transport::Dialer;
-use geminga_proto::{Error, Result};
-use tokio_rustls::TlsAcceptor;
+use tokio::sync::Semaphore;
 
-use super::tls::Tls;
-use super::{Admission, Encryption, Port, affordable_connections, open_files};
-use crate::auth::{Authenticator, MembershipProof};
+use super::files::FileShares;
+use super::{Admission, Certificates, Encryption, PickAcceptor, Port};
+use crate::auth::Authenticator;
 use crate::memory::{self, Budget, Memory};
 use crate::records::NodeInfo;
-use crate::settings::{Security, Settings, Topology};
+use crate::settings::{Settings, Topology};
 
-/// How a node names itself at another's client port.
-pub const NODE_AGENT: &str = "geminga-node";
-
-/// These have limits of their own, so that clients crowd out neither health checks nor other nodes.
-const MAX_PEER_CONNECTIONS: usize = 1024;
-const MAX_HTTP_CONNECTIONS: usize = 4096;
-
-pub struct Credentials {
-    pub auth: Arc<Authenticator>,
-    pub tls: Option<Tls>,
-    proof: Option<MembershipProof>,
-    /// A lone node that authenticates its clients must not leave them its peer port.
-    is_closed_to_peers: bool,
-}
-
-impl Credentials {
-    /// Blocks.
-    pub fn load(settings: &Security) -> Result<Self> {
-        Ok(Self {
-            auth: Arc::new(Authenticator::load(settings)?),
-            tls: Tls::load(settings)?,
-            proof: settings
-                .cluster_secret_file
-                .as_deref()
-                .map(MembershipProof::load)
-                .transpose()?,
-            is_closed_to_peers: settings.authenticates() && !settings.proves_membership(),
-        })
-    }
-
-    pub fn peer_dialer(&self) -> Dialer {
-        let bearer = self.proof.as_ref().map(MembershipProof::bearer).unwrap_or_default();
-        Dialer { tls: self.tls.as_ref().map(|tls| tls.to_peer.clone()), bearer, agent: None }
-    }
-
-    pub fn grpc_dialer(&self) -> Dialer {
-        let tls = self.tls.as_ref().map(|tls| tls.to_grpc.clone());
-        Dialer { tls, agent: Some(NODE_AGENT), ..Dialer::default() }
-    }
-
-    /// Judges a call to the peer port by its `Authorization` header.
-    pub fn admit_peer(&self, header: Option<&[u8]>) -> Result<()> {
-        if self.is_closed_to_peers {
-            return Err(Error::unauthenticated(
-                "it has authentication on, and needs cluster.secret_file to have peers",
-            ));
-        }
-        self.proof.as_ref().map_or(Ok(()), |proof| proof.check(header))
-    }
-}
+/// Connections that carry streams may stall this many times as long as HTTP's: by default the
+/// minute after which a silent Pulsar client is dropped too.
+const STREAM_STALL_FACTOR: u32 = 6;
+const OPEN_FILES: &str = "the limit on open files";
 
 pub struct Ports {
     pub grpc: Port,
@@ -77,54 +29,32 @@ impl Ports {
     pub fn bind(
         settings: &Settings,
         topology: &Topology,
-        tls: Option<&Tls>,
+        tls: Option<&Arc<Certificates>>,
         memory: Memory,
         budget: &Arc<Budget>,
     ) -> anyhow::Result<Self> {
-        let (limits, has_plaintext) = (settings.limits, settings.security.has_plaintext());
-        let admission = |limit, name| {
-            Admission::new(
-                limit,
-                name,
-                limits.handshake,
-                settings.security.authenticates(),
-                budget.clone(),
-            )
+        let has_plaintext = settings.security.has_plaintext();
+        let [clients, web, peers] = admissions(settings, memory, budget)?;
+        let secure = |acceptor: PickAcceptor, allows_plaintext| Encryption {
+            certificates: tls.cloned(),
+            acceptor,
+            allows_plaintext,
         };
-        let (wanted, name) = (limits.connections, "limits.max_connections")
-            .min((memory.connections(), memory::SETTING));
-        let clients = admission(affordable_connections(wanted), name);
-        let bind =
-            |port, setting, admission: &Admission, tls: Option<&TlsAcceptor>, allows_plaintext| {
-                let encryption = Encryption { tls: tls.cloned(), allows_plaintext };
-                Port::bind(settings.bind, port, setting, encryption, admission.clone())
-            };
-        let pair = |admission: &Admission, (plain, plain_setting), (secure, secure_setting)| {
-            let plain = has_plaintext.then(|| bind(plain, plain_setting, admission, None, true));
-            let secure = tls.map(|tls| {
-                bind(secure, secure_setting, admission, Some(&tls.pulsar_and_http), false)
-            });
-            plain.into_iter().chain(secure).collect::<anyhow::Result<_>>()
+        let bind = |(port, setting), admission: &Admission, encryption| {
+            Port::bind(settings.bind, port, setting, encryption, admission.clone())
         };
-        let web = admission(
-            MAX_HTTP_CONNECTIONS.min(open_files() / 8).min(memory.connections() / 8),
-            "HTTP",
-        );
-        // Replication has bounds of its own, and no client must cause it to be shed.
-        let peers = Admission::new(
-            MAX_PEER_CONNECTIONS,
-            "the peer port",
-            limits.handshake,
-            true,
-            Budget::new(usize::MAX),
-        );
+        let pair = |admission: &Admission, plain_port, tls_port| {
+            let encryption = secure(|tls| &tls.pulsar_and_http, false);
+            let unencrypted = Encryption { certificates: None, ..encryption.clone() };
+            let plain = has_plaintext.then(|| bind(plain_port, admission, unencrypted));
+            let encrypted = tls.map(|_| bind(tls_port, admission, encryption));
+            plain.into_iter().chain(encrypted).collect::<anyhow::Result<_>>()
+        };
         Ok(Self {
             grpc: bind(
-                settings.grpc_port,
-                "listen.grpc_port",
+                (settings.grpc_port, "listen.grpc_port"),
                 &clients,
-                tls.map(|it| &it.grpc),
-                has_plaintext,
+                secure(|tls| &tls.grpc, has_plaintext),
             )?,
             pulsar: pair(
                 &clients,
@@ -132,11 +62,9 @@ impl Ports {
                 (settings.pulsar_tls_port, "listen.pulsar_tls_port"),
             )?,
             peer: bind(
-                topology.peer_port,
-                "listen.peer_port",
+                (topology.peer_port, "listen.peer_port"),
                 &peers,
-                tls.map(|it| &it.peer),
-                false,
+                secure(|tls| &tls.peer, false),
             )?,
             http: pair(
                 &web,
@@ -145,6 +73,45 @@ impl Ports {
             )?,
         })
     }
+}
+
+/// For clients, HTTP and peers.
+fn admissions(
+    settings: &Settings,
+    memory: Memory,
+    budget: &Arc<Budget>,
+) -> anyhow::Result<[Admission; 3]> {
+    let (limits, files) = (settings.limits, geminga_raft::raise_open_files());
+    let shares = FileShares::of(files, settings.relay)?;
+    let wanted =
+        (limits.connections, "limits.max_connections").min((memory.connections(), memory::SETTING));
+    if shares.clients < wanted.0 {
+        tracing::warn!("a limit of {files} open files allows only {} connections", shares.clients);
+    }
+    let node_slots = Arc::new(Semaphore::new(shares.peers));
+    let admission = |(limit, name)| Admission {
+        limit,
+        name,
+        slots: Arc::new(Semaphore::new(limit)),
+        refusals: Arc::new(Semaphore::new(shares.refusals)),
+        node_slots: node_slots.clone(),
+        handshake: limits.handshake,
+        stall: STREAM_STALL_FACTOR * limits.handshake,
+        is_guarded: settings.security.authenticates(),
+        budget: budget.clone(),
+    };
+    let web = admission((shares.http.min(memory.connections() / 8), "HTTP"));
+    Ok([
+        admission(wanted.min((shares.clients, OPEN_FILES))),
+        Admission { stall: limits.handshake, ..web },
+        Admission {
+            slots: node_slots.clone(),
+            is_guarded: true,
+            // Replication has bounds of its own, and no client must cause it to be shed.
+            budget: Budget::new(usize::MAX),
+            ..admission((shares.peers, "the peer port"))
+        },
+    ])
 }
 
 /// What this node tells the others of itself.

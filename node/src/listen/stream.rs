@@ -7,7 +7,6 @@ use std::task::{Context, Poll, ready};
 
 use futures::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tonic::transport::server::Connected;
 
@@ -31,31 +30,24 @@ pub struct Accepted {
     /// How much of the preface is still to come, if that is enough.
     unread_preface: Option<usize>,
     has_backlog: bool,
-    _slot: OwnedSemaphorePermit,
 }
 
 impl Accepted {
-    pub(super) fn new(
-        socket: Socket,
-        remote: Remote,
-        deadline: Instant,
-        is_guarded: bool,
-        slot: OwnedSemaphorePermit,
-    ) -> Self {
-        let unread_preface = (!is_guarded && remote.refusal.is_none()).then_some(PREFACE_BYTES);
+    pub(super) fn new(socket: Socket, remote: Remote, deadline: Instant, is_guarded: bool) -> Self {
+        let unread_preface = (!is_guarded && remote.check().is_ok()).then_some(PREFACE_BYTES);
         Self {
             socket,
             remote,
             deadline: Some(Box::pin(sleep_until(deadline))),
             unread_preface,
             has_backlog: false,
-            _slot: slot,
         }
     }
 
     /// For a connection whose calls are [`metered`](super::metered()).
-    pub fn with_backlog(self) -> Self {
-        Self { has_backlog: true, ..self }
+    pub fn with_backlog(mut self) -> Self {
+        self.has_backlog = true;
+        self
     }
 
     fn check_standing(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
@@ -70,6 +62,12 @@ impl Accepted {
             )),
             _ => Ok(()),
         }
+    }
+}
+
+impl Drop for Accepted {
+    fn drop(&mut self) {
+        self.remote.place.vacate();
     }
 }
 
@@ -127,6 +125,7 @@ impl AsyncWrite for Accepted {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.check_standing(cx)?;
         Pin::new(&mut self.socket).poll_flush(cx)
     }
 

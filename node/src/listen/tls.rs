@@ -4,14 +4,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use geminga_proto::{Error, Result, check_label, tls};
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
-use rustls::{ClientConfig, ServerConfig};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use tonic::transport::{ClientTlsConfig, Identity};
 
 use super::version_1::AlsoVersion1;
 use crate::auth::read_file;
@@ -22,9 +23,13 @@ pub struct Tls {
     pub grpc: TlsAcceptor,
     pub peer: TlsAcceptor,
     /// For other nodes' client ports, where a certificate would be taken for the caller's.
-    pub to_grpc: ClientTlsConfig,
+    pub to_grpc: TlsConnector,
     pub to_pulsar: TlsConnector,
-    pub to_peer: ClientTlsConfig,
+    pub to_peer: TlsConnector,
+    chain: Vec<CertificateDer<'static>>,
+    /// How nodes judge each other's certificates: when they dial, and at the peer port.
+    roots: Arc<RootCertStore>,
+    members: Arc<dyn ClientCertVerifier>,
 }
 
 impl Tls {
@@ -63,24 +68,60 @@ impl Tls {
         let mut servers = authorities("tls.ca_file", &settings.ca_file)?;
         servers.extend(members.clone());
         let roots = if servers.is_empty() { tls::system_roots() } else { tls::roots(servers)? };
-        let to_grpc = ClientTlsConfig::new().trust_anchors(roots.roots.clone());
-        let dialling = ClientConfig::builder_with_provider(default_provider().into());
+        let (roots, members) = (Arc::new(roots), verifier(members, true)?);
+        let dialling = ClientConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(invalid)?
+            .with_root_certificates(roots.clone());
+        let anonymous = dialling.clone().with_no_client_auth();
+        let for_grpc = |mut config: ClientConfig| {
+            config.alpn_protocols = vec![b"h2".to_vec()];
+            TlsConnector::from(Arc::new(config))
+        };
         Ok(Some(Self {
             pulsar_and_http: acceptor(clients.clone(), &[])?,
             grpc: acceptor(clients, &[b"h2"])?,
-            peer: acceptor(verifier(members, true)?, &[b"h2"])?,
-            to_pulsar: Arc::new(
-                dialling
-                    .with_safe_default_protocol_versions()
-                    .map_err(invalid)?
-                    .with_root_certificates(roots)
-                    .with_no_client_auth(),
-            )
-            .into(),
-            to_peer: to_grpc.clone().identity(Identity::from_pem(cert_pem, key_pem)),
-            to_grpc,
+            peer: acceptor(members.clone(), &[b"h2"])?,
+            to_grpc: for_grpc(anonymous.clone()),
+            to_pulsar: Arc::new(anonymous).into(),
+            to_peer: for_grpc(dialling.with_client_auth_cert(chain.clone(), key).map_err(invalid)?),
+            chain,
+            roots,
+            members,
         }))
     }
+
+    /// Refuses files that are well formed, but would cut off a node that `old` lets work.
+    pub fn check_replaces(&self, old: &Self, hosts: &[String]) -> Result<()> {
+        let (_, parsed) = x509_parser::parse_x509_certificate(&self.chain[0]).map_err(invalid)?;
+        if parsed.validity().not_after.timestamp() < UnixTime::now().as_secs() as i64 {
+            return Err(Error::invalid("tls.cert_file: the certificate has expired"));
+        }
+        let check = |tls: &Self| hosts.iter().try_for_each(|host| tls.check_as_node(host));
+        check(self).or_else(|error| match check(old) {
+            Ok(()) => Err(error.context("tls.cert_file: the nodes would refuse the certificate")),
+            // Such as a lone node, whose authority only its clients know.
+            Err(_) => Ok(()),
+        })
+    }
+
+    fn check_as_node(&self, host: &str) -> Result<()> {
+        let (own, issuers, now) = (&self.chain[0], &self.chain[1..], UnixTime::now());
+        WebPkiServerVerifier::builder_with_provider(self.roots.clone(), default_provider().into())
+            .build()
+            .map_err(invalid)?
+            .verify_server_cert(own, issuers, &server_name(host)?, &[], now)
+            .map_err(invalid)?;
+        if self.members.offer_client_auth() {
+            self.members.verify_client_cert(own, issuers, now).map_err(invalid)?;
+        }
+        Ok(())
+    }
+}
+
+/// An IPv6 host may have its brackets.
+pub fn server_name(host: &str) -> Result<ServerName<'static>> {
+    ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(invalid)
 }
 
 fn authorities(setting: &str, path: &Option<PathBuf>) -> Result<Vec<CertificateDer<'static>>> {

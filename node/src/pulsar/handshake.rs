@@ -6,7 +6,6 @@ use bytes::BytesMut;
 use geminga_proto::pulsar::{self, Command, Frame};
 use geminga_proto::transport::split_address;
 use geminga_proto::{Error, Result};
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -17,7 +16,7 @@ use super::input::{Input, READ_BYTES};
 use super::translate;
 use crate::auth::Caller;
 use crate::broker::Broker;
-use crate::listen::{Accepted, Socket};
+use crate::listen::{Accepted, Socket, server_name};
 
 const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
 pub const TOKEN_METHOD: &str = "token";
@@ -58,7 +57,7 @@ pub async fn serve(
 }
 
 fn identify(socket: &Accepted, connect: &pulsar::Connect, broker: &Broker) -> Result<Caller> {
-    socket.remote.refusal.clone().map_or(Ok(()), Err)?;
+    socket.remote.check()?;
     let token = match connect.auth_method() {
         TOKEN_METHOD => Some(connect.auth_data()),
         "" | "none" | "tls" => None,
@@ -93,9 +92,7 @@ async fn dial_member(broker: &Broker, target: &str, tls: Option<TlsConnector>) -
         let socket = TcpStream::connect(address).await.map_err(broken)?;
         socket.set_nodelay(true).map_err(broken)?;
         let Some(tls) = tls else { return Ok(Box::new(socket) as Socket) };
-        let name =
-            ServerName::try_from(split_address(address)?.0.trim_matches(['[', ']']).to_owned());
-        let name = name.map_err(|error| Error::unavailable(error.to_string()))?;
+        let name = server_name(split_address(address)?.0)?;
         Ok(Box::new(Box::pin(tls.connect(name, socket)).await.map_err(broken)?) as Socket)
     };
     let dialled = timeout(broker.settings.limits.handshake, dial).await;

@@ -12,19 +12,19 @@ mod translate;
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
-use tokio_rustls::TlsConnector;
 
 use crate::broker::Broker;
-use crate::listen::Accepted;
+use crate::listen::{Accepted, Certificates};
 
-/// `to_owners` is for relaying, if this node has TLS.
+/// `certificates` are for relaying, if this node has TLS.
 pub async fn serve(
     mut listener: mpsc::Receiver<Accepted>,
     broker: Arc<Broker>,
-    to_owners: Option<TlsConnector>,
+    certificates: Option<Arc<Certificates>>,
 ) {
     while let Some(socket) = listener.recv().await {
-        let (peer, broker, to_owners) = (socket.remote.address, broker.clone(), to_owners.clone());
+        let (peer, broker) = (socket.remote.address, broker.clone());
+        let to_owners = certificates.as_ref().map(|it| it.current().to_pulsar.clone());
         tokio::spawn(async move {
             if let Err(error) = handshake::serve(socket, broker, to_owners).await {
                 tracing::info!(%peer, %error, "closed a Pulsar connection");

@@ -132,7 +132,9 @@ impl ClosedSegment {
             storage_size,
             backlog_size,
             subscriptions: backlogs.into_iter().map(describe).collect(),
-            deduplication_status: deduplication_status(&broker.catalog.policies_in_force(key)?),
+            deduplication_status: deduplication_status(
+                &broker.catalog.policies_in_force(key)?.or(broker.settings.default_policies)
+            ),
             topic_creation_time_stamp: broker.catalog.topic_of(key)?.stat.ctime,
             last_publish_time_stamp: Self::last_publish_time(broker, key).await?,
         }))

@@ -41,7 +41,7 @@ impl Segment {
             with_quorum(broker.ownership.claim(&key, session)).await?;
         // Without its policies a topic does not load, so it never runs on the defaults.
         let topic = broker.catalog.topic_of(&key)?;
-        let policies = broker.catalog.policies_of(&topic)?;
+        let policies = broker.catalog.policies_of(&topic)?.or(broker.settings.default_policies);
         seal_predecessors(&broker, &topic, key.id)
             .await
             .map_err(|error| Error::unavailable(error.to_string()))?;

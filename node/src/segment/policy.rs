@@ -38,8 +38,9 @@ impl Segment {
     /// Fails once the topic has been deleted.
     pub(super) fn refresh_policies(&mut self) -> Result<()> {
         let topic = self.broker.catalog.topic_of(&self.key)?;
-        (self.policies, self.lineage) =
-            (self.broker.catalog.policies_of(&topic)?, Lineage::of(&topic, self.key.id));
+        let policies = self.broker.catalog.policies_of(&topic)?;
+        self.policies = policies.or(self.broker.settings.default_policies);
+        self.lineage = Lineage::of(&topic, self.key.id);
         self.follow_layout();
         Ok(())
     }

@@ -6,7 +6,7 @@ use geminga_proto::v1::Policies;
 use geminga_proto::v1::policies::inactive_topics;
 use geminga_proto::{Error, Result};
 
-use super::keys::ALIASES;
+use super::pulsar_names::ALIASES;
 
 /// What, beyond having no client, makes a topic inactive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +96,6 @@ impl InactiveTopics {
 /// The user may have written either.
 fn both_names(field: &str) -> String {
     let key = format!("inactive_topics.{field}");
-    let alias = ALIASES.iter().find(|(_, ours)| *ours == key).map_or("", |(alias, _)| alias);
+    let alias = ALIASES.iter().find(|(_, ours, _)| *ours == key).map_or("", |(alias, ..)| alias);
     format!("{key} ({alias})")
 }

@@ -13,27 +13,12 @@ use geminga_raft::{FeatureLevel, NodeId};
 use super::{Mode, Settings};
 
 const MAX_VOTERS: usize = 5;
+pub const MAX_COUNT: u64 = 1_000_000_000_000;
+pub const MAX_FEW: u64 = 100_000_000;
 
 /// A value's error says what form was expected.
-type Parsed<T> = Result<T, String>;
+pub type Parsed<T> = Result<T, String>;
 type Setter = fn(&mut Settings, &str) -> Parsed<()>;
-
-/// Pulsar's names for settings, and ours.
-pub const ALIASES: &[(&str, &str)] = &[
-    ("maxMessageSize", "broker.max_message_size"),
-    ("maxUnackedMessagesPerConsumer", "broker.max_unacked_messages"),
-    ("brokerCloseInactiveTopicsEnabled", "inactive_topics.close_enabled"),
-    ("brokerDeleteInactiveTopicsEnabled", "inactive_topics.delete_enabled"),
-    ("brokerDeleteInactiveTopicsMode", "inactive_topics.mode"),
-    ("brokerDeleteInactiveTopicsFrequencySeconds", "inactive_topics.frequency_seconds"),
-    (
-        "brokerDeleteInactiveTopicsMaxInactiveDurationSeconds",
-        "inactive_topics.max_inactive_duration_seconds",
-    ),
-    ("superUserRoles", "auth.super_user_roles"),
-    ("anonymousUserRole", "auth.anonymous_role"),
-    ("exposeTopicLevelMetricsInPrometheus", "metrics.per_topic"),
-];
 
 pub const KEYS: &[(&str, Setter)] = &[
     ("node.id", |s, v| node_id(v).map(|id| s.node_id = Some(id))),
@@ -102,6 +87,9 @@ pub const KEYS: &[(&str, Setter)] = &[
     }),
     ("broker.cache_bytes", |s, v| count(v, 0).map(|it| s.cache_bytes = it as usize)),
     ("broker.write_timeout_seconds", |s, v| seconds(v, 1).map(|it| s.write_timeout = it)),
+    ("broker.deduplication_enabled", |s, v| {
+        boolean(v).map(|it| s.default_policies.deduplication = Some(it))
+    }),
     ("broker.producer_expiry_seconds", |s, v| seconds(v, 1).map(|it| s.producer_expiry = it)),
     ("broker.chunk_expiry_seconds", |s, v| seconds(v, 1).map(|it| s.chunk_expiry = it)),
     ("broker.max_assembled_bytes", |s, v| {
@@ -148,17 +136,17 @@ pub const KEYS: &[(&str, Setter)] = &[
     ("log.format", |s, v| one_of(v, &["text", "json"]).map(|it| s.log_json = it == "json")),
 ];
 
-fn number(value: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
+pub fn number(value: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
     (value.parse().ok().filter(|number| range.contains(number)))
         .ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
 }
 
 fn count(value: &str, least: u64) -> Parsed<u64> {
-    number(value, least..=1_000_000_000_000)
+    number(value, least..=MAX_COUNT)
 }
 
 fn few(value: &str) -> Parsed<usize> {
-    number(value, 1..=100_000_000).map(|it| it as usize)
+    number(value, 1..=MAX_FEW).map(|it| it as usize)
 }
 
 fn roles(value: &str) -> Parsed<Vec<String>> {
@@ -187,7 +175,7 @@ fn seconds(value: &str, least: u64) -> Parsed<Duration> {
     count(value, least).map(Duration::from_secs)
 }
 
-fn boolean(value: &str) -> Parsed<bool> {
+pub fn boolean(value: &str) -> Parsed<bool> {
     one_of(value, &["true", "false"]).map(|it| it == "true")
 }
 

@@ -4,8 +4,11 @@ use std::path::{Path, PathBuf};
 
 use geminga_proto::{Error, Result};
 
-use super::Settings;
-use super::keys::{ALIASES, KEYS};
+use super::keys::KEYS;
+use super::kubernetes::is_service_variable;
+use super::pulsar_names::{ALIASES, Form};
+use super::{Settings, suggestions};
+use crate::text;
 
 const ENV_PREFIX: &str = "GEMINGA_";
 /// Client commands read these, and they may well be set where a node runs.
@@ -27,7 +30,10 @@ impl Sources {
             apply_file(&mut settings, path).map_err(|error| error.context(path.display()))?;
         }
         for (variable, value) in &self.environment {
-            if variable.starts_with(ENV_PREFIX) && !CLIENT_VARIABLES.contains(&variable.as_str()) {
+            if variable.starts_with(ENV_PREFIX)
+                && !CLIENT_VARIABLES.contains(&variable.as_str())
+                && !is_service_variable(variable, value, &self.environment)
+            {
                 let spell =
                     |key: &str| format!("{ENV_PREFIX}{}", key.to_uppercase().replace('.', "_"));
                 apply(&mut settings, variable, value, spell)
@@ -45,7 +51,8 @@ impl Sources {
 
 fn apply_file(settings: &mut Settings, path: &Path) -> Result<()> {
     let bytes = std::fs::read(path).map_err(|error| Error::invalid(error.to_string()))?;
-    let text = str::from_utf8(&bytes).map_err(|_| Error::invalid("it must be saved as UTF-8"))?;
+    let text = String::from_utf8(text::to_utf8(&bytes))
+        .map_err(|_| Error::invalid("it must be saved as UTF-8"))?;
 
     let table = text.parse::<toml::Table>().map_err(|error| Error::invalid(error.to_string()))?;
     apply_table(settings, "", table)
@@ -73,20 +80,24 @@ fn apply(
     value: &str,
     spell: impl Fn(&str) -> String,
 ) -> Result<()> {
-    let spellings = || {
-        let own = KEYS.iter().map(|&(key, _)| (key, key));
-        own.chain(ALIASES.iter().copied()).map(|(name, key)| (spell(name), key))
+    let own = KEYS.iter().map(|&(key, _)| (key, key, Form::Same));
+    let names = own.chain(ALIASES.iter().copied());
+    let Some((_, key, form)) = names.clone().find(|(known, ..)| spell(known) == name) else {
+        let typed = name.strip_prefix(ENV_PREFIX).unwrap_or(name);
+        let advice = match suggestions::nearest(typed, names.map(|(name, key, _)| (name, key))) {
+            Some(nearest) => format!("did you mean {}?", spell(nearest)),
+            None => "docs/settings.md lists them all".to_owned(),
+        };
+        return Err(Error::invalid(format!("unknown setting {name:?}; {advice}")));
     };
-    let known = spellings().find(|(spelling, _)| spelling == name);
-    let Some((_, set)) = known.and_then(|(_, key)| KEYS.iter().find(|(known, _)| *known == key))
-    else {
-        let likeness = |spelling: &String| (strsim::sorensen_dice(spelling, name) * 1e6) as u32;
-        let nearest =
-            spellings().map(|(spelling, _)| spelling).max_by_key(likeness).unwrap_or_default();
-        return Err(Error::invalid(format!("unknown setting {name:?}; did you mean {nearest}?")));
-    };
-    set(settings, value)
-        .map_err(|expected| Error::invalid(format!("{name} is {value:?}, but expected {expected}")))
+    let (_, set) = KEYS.iter().find(|(known, _)| *known == key).expect("every alias has a key");
+    let outcome = form.convert(value).and_then(|it| it.map_or(Ok(()), |it| set(settings, &it)));
+    outcome.map_err(|expected| {
+        Error::invalid(match form.may_be_secret() {
+            true => format!("{name} must name {expected}"),
+            false => format!("{name} is {value:?}, but expected {expected}"),
+        })
+    })
 }
 
 #[cfg(test)]
@@ -156,5 +167,72 @@ mod tests {
             let message = outcome.unwrap_err().to_string();
             assert!(message.contains(expected), "{message}");
         }
+    }
+
+    #[test]
+    fn a_services_variables_are_no_settings_but_slips_are_still_caught() {
+        for service in ["GEMINGA", "GEMINGA_1", "GEMINGA_BROKER", "GEMINGA_LISTEN_HTTP"] {
+            let variables = [
+                ("SERVICE_HOST", "10.0.0.1"),
+                ("SERVICE_PORT", "6650"),
+                ("SERVICE_PORT_PULSAR_TLS", "6651"),
+                ("PORT", "tcp://10.0.0.1:6650"),
+                ("PORT_6650_TCP", "tcp://10.0.0.1:6650"),
+                ("PORT_6650_TCP_PROTO", "tcp"),
+                ("PORT_53_UDP_PORT", "53"),
+                ("PORT_9_SCTP_ADDR", "fd00::1"),
+            ]
+            .map(|(name, value)| (format!("{service}_{name}"), value));
+            let variables = variables.each_ref().map(|(name, value)| (name.as_str(), *value));
+            assert_eq!(resolve("", &variables, &[]).unwrap().http_port, 8080);
+            for slip in ["GEMINGA_LISTEN_GRCP_PORT", "GEMINGA_PORT", "GEMINGA_WEB_SERVICE_PORT"] {
+                let error = resolve("", &[&variables[..], &[(slip, "1")]].concat(), &[]);
+                assert!(error.unwrap_err().to_string().contains(slip));
+            }
+        }
+    }
+
+    #[test]
+    fn only_a_near_and_harmless_setting_is_suggested() {
+        for (typed, suggested) in [
+            ("brokerDeduplicationEnable", Some("brokerDeduplicationEnabled")),
+            ("listen.grcp_port", Some("listen.grpc_port")),
+            ("bind", Some("listen.bind")),
+            ("brokerDeleteInactivePartitionedTopicMetadataEnabled", None),
+            ("brokerDeleteInactiveTopicEnabled", None),
+            ("inactive_topics.delete_enable", None),
+            ("retentionCheckIntervalInSeconds", None),
+            ("defaultRetentionSizeInMB", None),
+            ("zookeeperServers", None),
+        ] {
+            let message = resolve("", &[], &[(typed, "1")]).unwrap_err().to_string();
+            let advice = message.split_once("did you mean ").map(|it| it.1.trim_end_matches('?'));
+            assert_eq!(advice, suggested, "{typed}");
+        }
+    }
+
+    #[test]
+    fn pulsars_values_are_converted() {
+        let pairs = [
+            (("advertisedAddress", ""), ("log.level", "info")),
+            (("webServicePort", "81"), ("listen.http_port", "81")),
+            (("managedLedgerCacheSizeMB", "2"), ("broker.cache_bytes", "2097152")),
+            (("managedLedgerMaxLedgerRolloverTimeMinutes", "2"), ("ledger.max_age_seconds", "120")),
+            (("defaultRetentionTimeInMinutes", "-1"), ("retention.seconds", "1000000000000")),
+            (("defaultRetentionTimeInMinutes", "3"), ("retention.seconds", "180")),
+            (
+                ("metadataStoreSessionTimeoutMillis", "4500"),
+                ("cluster.session_timeout_seconds", "5"),
+            ),
+            (("brokerMaxConnections", "0"), ("limits.max_connections", "100000000")),
+            (("authenticateMetricsEndpoint", "false"), ("metrics.public", "true")),
+            (("tokenSecretKey", "file:///a/b"), ("auth.token_secret_file", "/a/b")),
+        ];
+        for (theirs, ours) in pairs {
+            let [theirs, ours] = [theirs, ours].map(|it| resolve("", &[], &[it]).unwrap());
+            assert_eq!(format!("{theirs:?}"), format!("{ours:?}"));
+        }
+        let error = resolve("", &[], &[("tokenSecretKey", "data:;base64,c2VjcmV0")]).unwrap_err();
+        assert!(!error.to_string().contains("c2VjcmV0"), "{error}");
     }
 }

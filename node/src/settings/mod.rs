@@ -2,8 +2,11 @@
 
 mod inactive;
 mod keys;
+mod kubernetes;
 mod layers;
+mod pulsar_names;
 mod security;
+mod suggestions;
 mod topology;
 
 use std::collections::BTreeMap;
@@ -12,6 +15,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use geminga_proto::v1::Policies;
 use geminga_raft::{FeatureLevel, NodeId};
 use geminga_storage::{RepairConfig, Rollover};
 use tracing::level_filters::LevelFilter;
@@ -52,6 +56,8 @@ pub struct Settings {
     pub max_message_size: usize,
     pub cache_bytes: usize,
     pub write_timeout: Duration,
+    /// For what neither a topic nor its namespace sets.
+    pub default_policies: Policies,
     pub producer_expiry: Duration,
     pub chunk_expiry: Duration,
     pub max_assembled_bytes: usize,
@@ -102,6 +108,7 @@ impl Default for Settings {
             max_message_size: 5 << 20,
             cache_bytes: 64 << 20,
             write_timeout: Duration::from_secs(30),
+            default_policies: Policies::default().with_deduplication(false),
             producer_expiry: Duration::from_secs(6 * HOUR),
             chunk_expiry: Duration::from_secs(HOUR),
             max_assembled_bytes: 512 << 20,

@@ -51,10 +51,12 @@ impl Security {
         !self.has_tls() || self.allow_plaintext
     }
 
+    pub fn has_token_keys(&self) -> bool {
+        self.token_secret_file.is_some() || self.token_public_key_file.is_some()
+    }
+
     pub fn authenticates(&self) -> bool {
-        self.token_secret_file.is_some()
-            || self.token_public_key_file.is_some()
-            || self.client_ca_file.is_some()
+        self.has_token_keys() || self.client_ca_file.is_some()
     }
 
     pub fn proves_membership(&self) -> bool {

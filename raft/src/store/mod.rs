@@ -62,6 +62,7 @@ pub fn open(
     options.set_write_buffer_size(8 << 20);
     options.set_max_total_wal_size(32 << 20);
     options.set_keep_log_file_num(4);
+    crate::keep_to_file_share(&mut options);
     options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
     // Stops recovery at a log that lost its tail, rather than going on with the next.
     let options =

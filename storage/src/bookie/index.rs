@@ -121,6 +121,7 @@ impl RocksIndex {
         options.create_if_missing(true);
         options.set_write_buffer_size(16 << 20);
         options.set_keep_log_file_num(4);
+        geminga_raft::keep_to_file_share(&mut options);
         // Small, as it mostly fills with blocks of tables that compaction has since replaced.
         let mut tables = BlockBasedOptions::default();
         tables.set_block_cache(&Cache::new_lru_cache(4 << 20));

@@ -1,9 +1,12 @@
 //! TLS, tokens, permissions and limits.
 
+mod encodings;
 mod grants;
 mod limits;
 mod members;
 mod memory;
+mod reload;
+mod sockets;
 mod tls;
 mod tokens;
 mod walk;

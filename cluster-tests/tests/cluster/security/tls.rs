@@ -10,20 +10,27 @@ use super::members::serve_second;
 use super::{SECRET, set_file, token};
 use crate::{assert_fails, nodes, python, run, succeeded, take};
 
-struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
-    fn new(name: &str) -> Self {
+    pub fn new(name: &str) -> Self {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, name);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
     /// A certificate and its key.
-    fn issue(&self, name: &str, hosts: Vec<String>) -> (String, String) {
-        let (mut params, key) =
-            (CertificateParams::new(hosts).unwrap(), KeyPair::generate().unwrap());
+    pub fn issue(&self, name: &str, hosts: Vec<String>) -> (String, String) {
+        self.sign(name, CertificateParams::new(hosts).unwrap())
+    }
+
+    pub fn sign(&self, name: &str, mut params: CertificateParams) -> (String, String) {
+        let key = KeyPair::generate().unwrap();
         params.distinguished_name.push(DnType::CommonName, name);
         (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
