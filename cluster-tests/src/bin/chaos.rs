@@ -58,7 +58,8 @@ fn run_seeds(options: &Options) -> bool {
     let duration = Duration::from_secs_f64(minutes * 60.0) / *seeds;
     let faults = if faults.is_empty() { &Fault::ALL[..] } else { faults };
     let passes = |seed| {
-        let plan = Plan { seed, duration, faults: faults.to_vec(), keep: *keep };
+        let plan =
+            Plan { seed, duration, faults: faults.to_vec(), changes_topics: true, keep: *keep };
         // A runtime for each, so that no task outlives its run.
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let report = match upgrade_from.clone() {

@@ -75,6 +75,14 @@ pub enum Call {
         session: Index,
         tags: Vec<Tag>,
     },
+    /// By force, and of the first topic of that name. The audit is of the second.
+    Delete {
+        topic: String,
+    },
+    /// Adds partitions.
+    Grow {
+        topic: String,
+    },
     Register {
         name: String,
         node: u64,

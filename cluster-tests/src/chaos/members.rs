@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use geminga_proto::transport;
 use geminga_proto::v1::admin_client::AdminClient;
+use geminga_proto::v1::messaging_client::MessagingClient;
 use parking_lot::Mutex;
 use tonic::transport::Channel;
 
@@ -34,6 +35,11 @@ impl Members {
     pub fn admins(&self) -> BTreeMap<NodeId, AdminClient<Channel>> {
         let members = self.0.lock();
         members.iter().map(|(&node, (_, it))| (node, AdminClient::new(it.clone()))).collect()
+    }
+
+    pub fn messaging(&self) -> BTreeMap<NodeId, MessagingClient<Channel>> {
+        let members = self.0.lock();
+        members.iter().map(|(&node, (_, it))| (node, MessagingClient::new(it.clone()))).collect()
     }
 
     /// Pulsar's client backs off further at each address that is dead, so only members are named.

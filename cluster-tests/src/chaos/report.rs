@@ -47,7 +47,11 @@ impl fmt::Display for Report {
 }
 
 /// How often each thing that a run is meant to exercise succeeded.
-pub fn count(events: &[Event], node_logs: &str) -> BTreeMap<&'static str, usize> {
+pub fn count(
+    events: &[Event],
+    node_logs: &str,
+    changes_topics: bool,
+) -> BTreeMap<&'static str, usize> {
     let mut counts = BTreeMap::from(
         [
             "SDK receipts",
@@ -94,5 +98,36 @@ pub fn count(events: &[Event], node_logs: &str) -> BTreeMap<&'static str, usize>
     }
     counts.insert("idle closes", node_logs.matches("closed idle=true").count());
     counts.insert("recovered ledgers", node_logs.matches("recovered a ledger").count());
+    if changes_topics {
+        let (recreated, grown) = count_changed_topics(events, &calls);
+        counts.extend([("re-created topics", recreated), ("grown topics", grown)]);
+    }
     counts
+}
+
+/// Those that took a message that was sent after the change, and were then read.
+fn count_changed_topics(events: &[Event], calls: &HashMap<Index, &Call>) -> (usize, usize) {
+    let (mut changes, mut served) = (HashMap::new(), HashMap::new());
+    let (mut recreated, mut grown) = (0, 0);
+    for (index, event) in events.iter().enumerate() {
+        match event {
+            Event::Ended { call, outcome: Ok(_) } => match calls[call] {
+                change @ (Call::Delete { topic } | Call::Grow { topic }) => {
+                    changes.insert(topic, (index, change));
+                }
+                Call::Send { topic, .. } => {
+                    let earlier = changes.get(topic).filter(|(ended, _)| ended < call);
+                    served.extend(earlier.map(|&(_, change)| (topic, change)));
+                }
+                _ => {}
+            },
+            Event::Audited { topic, .. } => match served.get(topic) {
+                Some(Call::Delete { .. }) => recreated += 1,
+                Some(_) => grown += 1,
+                None => {}
+            },
+            _ => {}
+        }
+    }
+    (recreated, grown)
 }

@@ -32,6 +32,8 @@ pub struct Plan {
     /// Faults go on for this long, and until each has been used.
     pub duration: Duration,
     pub faults: Vec<Fault>,
+    /// Topics are also deleted and created again, and grown. Only feature level 2 survives that.
+    pub changes_topics: bool,
     /// The history, logs and data stay even if the run passes.
     pub keep: bool,
 }
@@ -54,7 +56,7 @@ pub(super) async fn run_script(
     // Said now, in case the run is interrupted or the harness panics.
     eprintln!("seed {} is running in {}", plan.seed, stage.clients.dir.display());
     let (start, mut slowest_recovery) = (Instant::now(), Duration::ZERO);
-    let mut workload = Workload::start(&stage.clients, plan.seed).await;
+    let mut workload = Workload::start(&stage.clients, plan.seed, plan.changes_topics).await;
 
     let faults = async {
         stage.nodes.supervising(audit::probe(&stage.clients, &Workload::topics())).await?;
@@ -76,7 +78,7 @@ pub(super) async fn run_script(
         seed: plan.seed,
         took: start.elapsed(),
         violations: stage.check(),
-        counts: report::count(&stage.clients.history.events(), &logs),
+        counts: report::count(&stage.clients.history.events(), &logs, plan.changes_topics),
         slowest_recovery,
         kept_in: None,
     };
@@ -126,6 +128,13 @@ pub(super) async fn strike(
 /// Goes on after a vain wait, so that the history shows all that is wrong.
 async fn finish(clients: &Clients, workload: &mut Workload) -> Vec<GaveUp> {
     let mut waits = vec![workload.stop_writing().await];
+    for topic in workload.changed.topics() {
+        waits.push(audit::read_log(clients, &topic).await.map(drop));
+        // Each of the others would take as long to give up on.
+        if waits.last().is_some_and(Result::is_err) {
+            break;
+        }
+    }
     let topics = Workload::topics();
     let read = try_join_all(
         topics.iter().map(async |topic| Ok((topic, audit::read_log(clients, topic).await?))),

@@ -15,6 +15,7 @@ async fn every_promise_holds_through_every_fault() {
         seed: 0,
         duration: Duration::from_secs(100),
         faults: Fault::ALL.to_vec(),
+        changes_topics: true,
         keep: false,
     };
     let report = chaos::run(nodes(3), &plan).await;

@@ -15,11 +15,15 @@ use super::history::{Answer, Call, Event, Failure, Id, Index, Sighting, Tag};
 pub enum Violation {
     /// A message was receipted or delivered, and is not in the log.
     Lost,
+    /// A message was receipted as a duplicate, and is not in the log.
+    FalseDuplicate,
+    /// A message was sent after its topic's deletion, and receipted, and the new topic lacks it.
+    StaleReceipt,
     /// A message has had two ids.
     Moved,
     /// Two messages were receipted with one id, as by two owners at once.
     IdReused,
-    /// The log has a message that was never sent, or whose send was refused.
+    /// The log has a message that was never sent, was refused, or was deleted with its topic.
     Phantom,
     Duplicated,
     /// The log's order contradicts that of the sends.
@@ -81,6 +85,14 @@ struct Facts<'a> {
     requests: BTreeMap<Index, Request<'a>>,
     logs: BTreeMap<&'a str, &'a [Sighting]>,
     stored: HashMap<(&'a str, Tag), Id>,
+    deletions: HashMap<&'a str, Deletion>,
+}
+
+#[derive(Clone, Copy)]
+struct Deletion {
+    began: Index,
+    /// Without this, it may take effect at any time.
+    confirmed: Option<Index>,
 }
 
 struct Request<'a> {
@@ -90,8 +102,8 @@ struct Request<'a> {
 
 impl<'a> Facts<'a> {
     fn of(events: &'a [Event]) -> Self {
-        let (requests, logs, stored) = Default::default();
-        let mut facts = Self { events, requests, logs, stored };
+        let (requests, logs, stored, deletions) = Default::default();
+        let mut facts = Self { events, requests, logs, stored, deletions };
         for (index, event) in events.iter().enumerate() {
             match event {
                 Event::Began(call) => _ = facts.requests.insert(index, Request { call, end: None }),
@@ -103,6 +115,12 @@ impl<'a> Facts<'a> {
                     facts.stored.extend(log.iter().rev().map(|it| ((&**topic, it.tag), it.id)));
                 }
                 _ => {}
+            }
+        }
+        for (&began, request) in &facts.requests {
+            if let Call::Delete { topic } = request.call {
+                let confirmed = request.end.filter(|(_, it)| it.is_ok()).map(|(index, _)| index);
+                facts.deletions.insert(topic, Deletion { began, confirmed });
             }
         }
         facts

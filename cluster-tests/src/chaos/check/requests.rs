@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Facts, Violation, Violations};
+use super::{Facts, Request, Violation, Violations};
 use crate::chaos::history::{Call, Event, Failure, Index};
 
-/// Runs delete no topic, use no exclusive access, and always leave a good copy.
+/// Runs use no exclusive access, and always leave a good copy. See also [`finds_topic_deleted`].
 const IMPOSSIBLE: [&str; 7] =
     ["Corrupt", "Fenced", "Internal", "TopicMigrated", "NotFound", "Terminated", "Unsupported"];
 
@@ -14,7 +14,8 @@ pub fn check(facts: &Facts, found: &mut Violations) {
         match request.end {
             None => found.add(Violation::Unanswered, format!("event {index}: {:?}", request.call)),
             Some((_, Err(Failure { kind, cause })))
-                if cause.is_empty() || IMPOSSIBLE.contains(&&**kind) =>
+                if cause.is_empty()
+                    || (IMPOSSIBLE.contains(&&**kind) && !finds_topic_deleted(facts, request)) =>
             {
                 found.add(
                     Violation::Unexplained,
@@ -53,6 +54,14 @@ pub fn check(facts: &Facts, found: &mut Violations) {
     for topic in topics.iter().filter(|&topic| !facts.logs.contains_key(topic)) {
         found.add(Violation::Stalled, format!("{topic} could not be read at the end"));
     }
+}
+
+fn finds_topic_deleted(facts: &Facts, request: &Request) -> bool {
+    let (Call::Send { topic, .. }, Some((ended, Err(failure)))) = (request.call, request.end)
+    else {
+        return false;
+    };
+    failure.kind == "NotFound" && facts.deletions.get(&**topic).is_some_and(|it| it.began < ended)
 }
 
 /// The topics that took a message between that healing and the next fault.

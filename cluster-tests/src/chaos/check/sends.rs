@@ -1,9 +1,10 @@
 //! The final logs against the sends and their receipts.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use super::{Facts, Violation, Violations};
-use crate::chaos::history::{Answer, Call, Index, Sighting, Tag};
+use crate::chaos::history::{Answer, Call, Id, Index, Sighting, Tag};
 
 /// The errors that say that a message was not stored.
 const REFUSALS: [&str; 4] = ["Abandoned", "DiskFull", "InvalidArgument", "MessageTooLarge"];
@@ -21,7 +22,7 @@ pub fn check(facts: &Facts, found: &mut Violations) {
         let receipted = match request.end {
             Some((_, Err(failure))) if REFUSALS.contains(&&*failure.kind) => continue,
             Some((index, &Ok(Answer::Receipt(id)))) => {
-                facts.check_kept(topic, tag, id, index, found);
+                check_receipt(facts, topic, tag, id, began..index, found);
                 if let Some(other) = id.and_then(|id| holders.insert((topic, id), tag)) {
                     found.add(
                         Violation::IdReused,
@@ -37,6 +38,30 @@ pub fn check(facts: &Facts, found: &mut Violations) {
     for (topic, log) in &facts.logs {
         check_log(topic, log, &sends, found);
     }
+}
+
+/// `during` is from the send to its receipt.
+fn check_receipt(
+    facts: &Facts,
+    topic: &str,
+    tag: Tag,
+    id: Option<Id>,
+    during: Range<Index>,
+    found: &mut Violations,
+) {
+    let is_stored = facts.stored.contains_key(&(topic, tag));
+    let is_missing = !is_stored && facts.logs.contains_key(topic);
+    let deletion = facts.deletions.get(topic).map(|it| (it.began, it.confirmed));
+    let violation = match deletion {
+        Some((began, Some(_))) if is_stored && during.end < began => Violation::Phantom,
+        Some((_, Some(confirmed))) if is_missing && confirmed < during.start => {
+            Violation::StaleReceipt
+        }
+        Some(_) if is_missing => return,
+        None if is_missing && id.is_none() => Violation::FalseDuplicate,
+        _ => return facts.check_kept(topic, tag, id, during.end, found),
+    };
+    found.add(violation, format!("{tag:?} of {topic} had {id:?} at event {}", during.end));
 }
 
 fn check_log(

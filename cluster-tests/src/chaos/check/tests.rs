@@ -107,6 +107,62 @@ fn a_delivered_message_must_stay_even_if_it_had_no_receipt() {
 }
 
 #[test]
+fn a_message_that_is_receipted_as_a_duplicate_must_be_stored() {
+    let mut script = Script::sent(&[0]);
+    script.call(Call::Grow { topic: "t".into() }, Ok(Answer::Done));
+    script.send_with(tag(1), Ok(Answer::Receipt(None)));
+    script.holding(&[0, 1]).shows(&[]);
+    script.holding(&[0]).shows(&[FalseDuplicate]);
+}
+
+#[test]
+fn a_deletion_takes_what_came_before_it_and_nothing_that_came_after() {
+    for (outcome, without_later, with_earlier) in
+        [(Ok(Answer::Done), &[StaleReceipt][..], &[Phantom][..]), (failed("Timeout"), &[], &[])]
+    {
+        let mut script = Script::sent(&[0]);
+        let call = script.push(Event::Began(Call::Delete { topic: "t".into() }));
+        script.send(1);
+        script.push(Event::Ended { call, outcome });
+        script.send(2);
+        script.holding(&[2]).shows(&[]);
+        script.holding(&[1, 2]).shows(&[]);
+        script.holding(&[]).shows(without_later);
+        script.holding(&[0, 2]).shows(with_earlier);
+    }
+}
+
+#[test]
+fn a_send_may_find_its_topic_gone_only_after_a_deletion() {
+    let mut script = Script::default();
+    let mut early = script.clone();
+    early.send_with(tag(0), failed("NotFound"));
+    for script in [&mut script, &mut early] {
+        script.call(Call::Delete { topic: "t".into() }, Ok(Answer::Done));
+        script.send_with(tag(1), failed("NotFound"));
+    }
+    script.shows(&[]);
+    early.shows(&[Unexplained]);
+}
+
+#[test]
+fn a_changed_topic_counts_as_exercised_once_it_has_taken_a_message_and_been_read() {
+    let (delete, grow) = (Call::Delete { topic: "t".into() }, Call::Grow { topic: "t".into() });
+    for (change, what) in [(delete, "re-created topics"), (grow, "grown topics")] {
+        let count = |script: &Script, changes_topics| {
+            crate::chaos::report::count(&script.0, "", changes_topics).get(what).copied()
+        };
+        let mut script = Script::sent(&[0]);
+        script.call(change, Ok(Answer::Done));
+        assert_eq!(count(&script.holding(&[]), true), Some(0));
+        script.send(1);
+        assert_eq!(count(&script, true), Some(0));
+        assert_eq!(count(&script.holding(&[1]), true), Some(1));
+        assert_eq!(count(&script, false), None);
+    }
+}
+
+#[test]
 fn two_receipts_may_not_share_an_id() {
     let mut script = Script::sent(&[0]);
     script.send_with(tag(1), Ok(Answer::Receipt(Some(stored(0).id))));

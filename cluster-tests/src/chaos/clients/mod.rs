@@ -1,6 +1,7 @@
 //! Clients that record what they ask and see.
 
 mod consumer;
+mod plain;
 mod producer;
 mod stock;
 
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 
 pub use consumer::{Consumer, Delivery, Subscription};
 use geminga_client::Client;
+pub use plain::publish_through;
 pub use producer::{Producer, Style};
 
 use super::history::History;

@@ -65,6 +65,28 @@ impl Producer {
                 .map_err(Failure::from),
             Library::Stock => start_stock(clients, name, topic, style).await,
         };
+        Self::begun(history, topic, name, inner)
+    }
+
+    /// Of the SDK, under the same name each time, for [`Self::send_with_id`].
+    pub async fn create_named(
+        clients: &Clients,
+        topic: &str,
+        send_timeout: Duration,
+    ) -> Result<Self, Failure> {
+        let history = clients.history.clone();
+        let name = history.begin(Call::Other(format!("create a named Sdk producer of {topic}")));
+        let builder = clients.sdk.producer(topic).name("named").send_timeout(Some(send_timeout));
+        let inner = builder.create().await.map(Inner::Sdk).map_err(Failure::from);
+        Self::begun(history, topic, name, inner)
+    }
+
+    fn begun(
+        history: History,
+        topic: &str,
+        name: Index,
+        inner: Result<Inner, Failure>,
+    ) -> Result<Self, Failure> {
         history.end(name, inner.as_ref().map(|_| Answer::Done).map_err(Failure::clone));
         let room = Arc::new(Semaphore::new(MAX_UNANSWERED as usize));
         Ok(Self { inner: inner?, history, topic: topic.to_owned(), name, sent: 0, room })
@@ -72,12 +94,28 @@ impl Producer {
 
     /// Queues a message. The task says whether it was receipted.
     pub async fn send(&mut self, key: u8, size: usize) -> JoinHandle<bool> {
+        self.send_as(key, size, None).await
+    }
+
+    /// The message goes where its sequence id does. Only the history gives it a key, its own.
+    pub async fn send_with_id(&mut self, sequence_id: u64) -> JoinHandle<bool> {
+        self.send_as(sequence_id as u8, 0, Some(sequence_id)).await
+    }
+
+    async fn send_as(
+        &mut self,
+        key: u8,
+        size: usize,
+        sequence_id: Option<u64>,
+    ) -> JoinHandle<bool> {
         let room = self.room.clone().acquire_owned().await.unwrap();
         let tag = Tag { producer: self.name, key, number: self.sent };
         self.sent += 1;
         let call = self.history.begin(Call::Send { topic: self.topic.clone(), tag });
-        let (receipt, history) =
-            (self.enqueue(call, key, payload::make(tag, size)).await, self.history.clone());
+        let (receipt, history) = (
+            self.enqueue(call, key, sequence_id, payload::make(tag, size)).await,
+            self.history.clone(),
+        );
         tokio::spawn(async move {
             let outcome = async { receipt?.await.map(Answer::Receipt) }.await;
             let is_receipted = outcome.is_ok();
@@ -91,12 +129,16 @@ impl Producer {
         &mut self,
         call: Index,
         key: u8,
+        sequence_id: Option<u64>,
         payload: String,
     ) -> Result<BoxFuture<'static, Result<Option<Id>, Failure>>, Failure> {
         match &mut self.inner {
             Inner::Sdk(producer) => {
-                let receipt =
-                    producer.enqueue(Message::new(payload).with_key(format!("key-{key}"))).await?;
+                let message = match sequence_id {
+                    Some(id) => Message::new(payload).with_sequence_id(id),
+                    None => Message::new(payload).with_key(format!("key-{key}")),
+                };
+                let receipt = producer.enqueue(message).await?;
                 Ok(async { Ok(receipt.await?.id.map(Id::from)) }.boxed())
             }
             Inner::Stock(stock, awaited) => {

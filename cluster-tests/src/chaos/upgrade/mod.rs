@@ -35,7 +35,13 @@ struct Upgrade<'a> {
 /// Starts three nodes of `released`, and ends with three of `new`.
 pub async fn run(released: PathBuf, new: PathBuf, seed: u64, keep: bool) -> Report {
     // The workload's migrations come within this time.
-    let plan = Plan { seed, duration: Duration::from_secs(80), faults: FAULTS.into(), keep };
+    let plan = Plan {
+        seed,
+        duration: Duration::from_secs(80),
+        faults: FAULTS.into(),
+        changes_topics: false,
+        keep,
+    };
     let cluster = ClusterBuilder::of(released.clone(), 3);
     run::run_script(cluster, &plan, async |stage, slowest_recovery| {
         let (start, schedule) = (Instant::now(), Schedule::new(seed, &plan.faults));

@@ -1,6 +1,7 @@
 //! The topics of a run, and the clients that use them until they are told to stop.
 
 mod admin;
+mod changing;
 mod consuming;
 mod producing;
 mod registers;
@@ -133,6 +134,7 @@ impl Role {
 
 pub struct Workload {
     pub subscriptions: Vec<Arc<Subscription>>,
+    pub changed: changing::Changed,
     writers: JoinSet<()>,
     consumers: JoinSet<()>,
     winding_down: CancellationToken,
@@ -144,13 +146,14 @@ impl Workload {
         TOPICS.iter().map(|topic| topic.name.to_owned()).collect()
     }
 
-    pub async fn start(clients: &Clients, seed: u64) -> Self {
+    pub async fn start(clients: &Clients, seed: u64, changes_topics: bool) -> Self {
         let admin = clients.sdk.admin();
         let deduplicate = Policies::default().with_deduplication(true);
         admin.set_policies(Scope::Namespace("public/default"), deduplicate).await.unwrap();
 
-        let (subscriptions, writers, consumers, winding_down, stopped) = Default::default();
-        let mut this = Self { subscriptions, writers, consumers, winding_down, stopped };
+        let (subscriptions, changed, writers, consumers, winding_down, stopped) =
+            Default::default();
+        let mut this = Self { subscriptions, changed, writers, consumers, winding_down, stopped };
         let (mut seeds, start) = (StdRng::seed_from_u64(!seed), Instant::now());
         let mut role = |shape| Role {
             clients: clients.clone(),
@@ -197,6 +200,11 @@ impl Workload {
         let registers = registers::Registers::default();
         for _ in 0..3 {
             this.writers.spawn(registers.clone().run(role(None)));
+        }
+        if changes_topics {
+            for change in [changing::Change::Recreate, changing::Change::Grow] {
+                this.writers.spawn(this.changed.clone().run(role(None), change));
+            }
         }
         this
     }
