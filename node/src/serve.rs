@@ -101,7 +101,10 @@ pub async fn serve(settings: Settings, topology: Topology, hangups: Signal) -> R
         let info = listen::describe(&settings, &topology, &credentials.auth);
         let grpc_listener = ports.grpc.listen()?;
         let own_address = listen::own_grpc_address(&settings, &info);
-        let client = Client::builder(&own_address).connect_lazily(credentials.grpc_dialer())?;
+        // The `Messaging` service limits its memory, by topic.
+        let client = Client::builder(&own_address)
+            .memory_limit(i32::MAX as usize)
+            .connect_lazily(credentials.grpc_dialer())?;
         let pulsar_listeners: Vec<_> =
             ports.pulsar.into_iter().map(|port| port.listen()).collect::<Result<_>>()?;
         let catalog = Catalog::new(metadata.clone(), memory);

@@ -101,6 +101,15 @@ impl Metadata {
     /// If the future is dropped the transaction may still commit, but not after any that this
     /// node submits later.
     pub async fn commit(&self, txn: Txn) -> Result<Result<Stat, Conflict>> {
+        self.submit(txn).await?.await
+    }
+
+    /// The first half of [`Self::commit`]. Once it returns, the transaction is ahead of any that
+    /// this node submits later. The future that it returns gives the outcome.
+    pub async fn submit(
+        &self,
+        txn: Txn,
+    ) -> Result<impl Future<Output = Result<Result<Stat, Conflict>>> + use<>> {
         let size = txn.0.encoded_len();
         if size > FRAME_TARGET_BYTES {
             return Err(Error::invalid(format!(
@@ -110,6 +119,6 @@ impl Metadata {
         let stopped = || Error::unavailable("the metadata store has stopped");
         let (reply, outcome) = oneshot::channel();
         self.writes.send(Write { txn: txn.0, reply }).await.map_err(|_| stopped())?;
-        outcome.await.map_err(|_| stopped())?
+        Ok(async move { outcome.await.map_err(|_| stopped())? })
     }
 }

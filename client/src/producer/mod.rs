@@ -21,9 +21,10 @@ use tokio::time::Instant;
 use crate::client::timed_out;
 use crate::layout::LayoutSession;
 use crate::{AccessMode, ChunkProgress, Client};
-use queue::{Batching, Queued};
+use queue::{Batching, Queued, Reply};
 use router::{Follower, Router, no_active_segment};
 pub use routes::KeyHash;
+use routes::Routes;
 use task::{Config, Task};
 
 const ATTACHMENTS_AT_ONCE: usize = 64;
@@ -160,6 +161,9 @@ impl ProducerBuilder {
 
         let max_message_size = layout.layout.max_message_size as usize;
         let batching = Batching::new(batching, max_message_size);
+        let routes = Routes::new(&layout.layout, key_hash);
+        let is_one_partition = again.topic.parse::<TopicName>()?.partition().is_some();
+        let topic_id = layout.layout.topic_id;
         let config = Config {
             client: client.clone(),
             name: name.clone(),
@@ -169,6 +173,8 @@ impl ProducerBuilder {
             batching,
             send_timeout,
             progress: progress.clone(),
+            routing: if is_one_partition { Default::default() } else { routes.describe() },
+            fenced: Arc::default(),
         };
         // Sealed segments are asked too, as they know which of a restarted application's resends are repeats.
         let segments: Vec<_> = layout
@@ -207,6 +213,7 @@ impl ProducerBuilder {
             .zip(first.iter().map(|task| task.queue.last_stored()))
             .collect();
         let last_sequence_id = safe_sequence_id(&marks);
+        let highest_mark = marks.iter().filter_map(|(_, mark)| *mark).max();
         let sealed_marks = marks
             .iter()
             .filter(|(it, _)| !it.is_active())
@@ -218,13 +225,14 @@ impl ProducerBuilder {
             .filter(|(_, it)| it.is_active())
             .map(|(task, _)| task)
             .collect();
-        let follower = Follower::new(config, key_hash, layout, active, sealed_marks);
+        let follower = Follower::new(config, routes, layout, active, sealed_marks, highest_mark);
         let (router, (close, closed)) = (follower.router.clone(), oneshot::channel());
         let task = tokio::spawn(follower.run(closed));
         let chunking = chunking_enabled.then_some(compression);
         Ok(Producer {
             client,
             name,
+            topic_id,
             last_sequence_id,
             max_message_size,
             chunking,
@@ -242,6 +250,7 @@ impl ProducerBuilder {
 pub struct Producer {
     client: Client,
     name: String,
+    topic_id: u64,
     last_sequence_id: Option<u64>,
     max_message_size: usize,
     /// If it is enabled, how large messages are compressed.
@@ -255,6 +264,12 @@ pub struct Producer {
 impl Producer {
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Tells its topic from an earlier or later one of the same name.
+    #[doc(hidden)]
+    pub fn topic_id(&self) -> u64 {
+        self.topic_id
     }
 
     /// The last sequence id that was stored under this name when the producer was created. Of
@@ -279,7 +294,17 @@ impl Producer {
 
     /// Queues a message behind those already queued, waiting only while the client's memory limit
     /// is reached. Use it to keep many messages in flight.
-    pub async fn enqueue(&self, mut message: Message) -> Result<PendingReceipt> {
+    pub async fn enqueue(&self, message: Message) -> Result<PendingReceipt> {
+        self.enqueue_keeping(message, None).await
+    }
+
+    /// For a node, which counts memory itself: `kept` is dropped once the message has its outcome.
+    #[doc(hidden)]
+    pub async fn enqueue_keeping(
+        &self,
+        mut message: Message,
+        kept: Option<Box<dyn Send + Sync>>,
+    ) -> Result<PendingReceipt> {
         self.check(&message)?;
         let size = message.encoded_size();
         let share = (size + MESSAGE_OVERHEAD).min(self.client.0.memory_limit) as u32;
@@ -288,7 +313,8 @@ impl Producer {
             Some(compression) => Some(self.split(&mut message, compression).await?),
             None => None,
         };
-        let (reply, receipt) = oneshot::channel();
+        let (sender, receipt) = oneshot::channel();
+        let reply = Reply { sender, _kept: kept };
         let memory = memory.map_err(|_| closed())?;
         let queued =
             Queued { message, split, size, reply, memory, since: Instant::now(), order: 0 };

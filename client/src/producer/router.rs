@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use geminga_proto::v1::SegmentInfo;
+use geminga_proto::v1::{self, SegmentInfo};
 use geminga_proto::{Error, ErrorKind, Result};
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::queue::Queued;
-use super::routes::{KeyHash, Routes};
+use super::routes::Routes;
 use super::task::{Config, Remains, Task};
 use super::{Receipt, closed};
 use crate::client::timed_out;
@@ -30,6 +30,8 @@ pub struct Router {
     sealed_marks: RwLock<Vec<(SegmentInfo, u64)>>,
     turn: AtomicUsize,
     next_order: AtomicU64,
+    /// Above every sequence id that the application has used under this name.
+    used_below: AtomicU64,
 }
 
 pub fn no_active_segment() -> Error {
@@ -50,9 +52,20 @@ impl Router {
         None
     }
 
+    /// Under the lock, so that no id is routed the old way without being counted.
+    fn switch_to(&self, layout: &v1::Layout, inboxes: Vec<Inbox>) -> Routes {
+        let mut table = self.table.write();
+        let routes = table.0.followed_by(layout, self.used_below.load(Ordering::Relaxed));
+        *table = (routes.clone(), inboxes);
+        routes
+    }
+
     pub fn send(&self, queued: Queued) -> Result<()> {
         let (routes, inboxes) = &*self.table.read();
         let Some(mut queued) = self.unless_repeat(routes, queued) else { return Ok(()) };
+        if let Some(id) = queued.message.sequence_id {
+            self.used_below.fetch_max(id.saturating_add(1), Ordering::Relaxed);
+        }
         queued.order = self.next_order.fetch_add(1, Ordering::Relaxed);
         let index = routes
             .index_of(&queued.message)
@@ -80,7 +93,6 @@ type Ended = Vec<(SegmentInfo, Remains)>;
 pub struct Follower {
     pub router: Arc<Router>,
     config: Config,
-    key_hash: KeyHash,
     layout: LayoutSession,
     running: HashMap<u64, Running>,
 }
@@ -89,12 +101,12 @@ impl Follower {
     /// `attached` has a task for each active segment, in the layout's order.
     pub fn new(
         config: Config,
-        key_hash: KeyHash,
+        routes: Routes,
         layout: LayoutSession,
         attached: Vec<Task>,
         sealed_marks: Vec<(SegmentInfo, u64)>,
+        highest_mark: Option<u64>,
     ) -> Self {
-        let routes = Routes::new(&layout.layout, key_hash);
         let start = |(task, &segment): (Task, &SegmentInfo)| {
             let ((inbox, messages), retire) = (mpsc::unbounded_channel(), CancellationToken::new());
             (
@@ -116,16 +128,20 @@ impl Follower {
             sealed_marks: sealed_marks.into(),
             turn: usize::from(rand::random::<u16>()).into(),
             next_order: 0.into(),
+            used_below: highest_mark.map_or(0, |id| id.saturating_add(1)).into(),
         };
-        Self { router: Arc::new(router), config, key_hash, layout, running }
+        Self { router: Arc::new(router), config, layout, running }
     }
 
     /// Follows the layout until `close`, then waits until every message has its outcome.
     pub async fn run(mut self, mut close: oneshot::Receiver<()>) -> Result<()> {
         loop {
             tokio::select! {
-                // If the topic is gone, its segments' streams say so.
-                Ok(()) = self.layout.changed() => self.reroute(Vec::new()).await,
+                changed = self.layout.changed() => match changed {
+                    Ok(()) => self.reroute(Vec::new()).await,
+                    // The topic is gone, with all that it had. Its segments' streams fail the sends.
+                    Err(_) => self.router.sealed_marks.write().clear(),
+                },
                 _ = &mut close => break,
             }
         }
@@ -146,14 +162,14 @@ impl Follower {
     }
 
     async fn reroute(&mut self, mut ended: Ended) {
-        let routes = Routes::new(&self.layout.layout, self.key_hash);
+        let active = Routes::active_of(&self.layout.layout);
         let retired: Vec<_> = self
             .running
-            .extract_if(|id, _| routes.active.iter().all(|it| it.id != *id))
+            .extract_if(|id, _| active.iter().all(|it| it.id != *id))
             .map(|(_, it)| it)
             .collect();
         let mut starts = HashMap::new();
-        for segment in &routes.active {
+        for segment in &active {
             if !self.running.contains_key(&segment.id) {
                 let (start, inheritance) = oneshot::channel();
                 starts.insert(segment.id, (start, Inheritance::default()));
@@ -161,8 +177,8 @@ impl Follower {
             }
         }
         let inboxes =
-            routes.active.iter().map(|segment| self.running[&segment.id].inbox.clone()).collect();
-        *self.router.table.write() = (Routes::new(&self.layout.layout, self.key_hash), inboxes);
+            active.iter().map(|segment| self.running[&segment.id].inbox.clone()).collect();
+        let routes = self.router.switch_to(&self.layout.layout, inboxes);
         retired.iter().for_each(|running| running.retire.cancel());
         ended.extend(settle(retired).await.0);
 

@@ -3,7 +3,7 @@
 use geminga_proto::entry::Message;
 use geminga_proto::routing::{java_partition, key_partition, range_slot};
 use geminga_proto::v1::layout::Routing;
-use geminga_proto::v1::{self, SegmentInfo};
+use geminga_proto::v1::{self, SegmentInfo, produce_request};
 
 /// How a key chooses its partition of a regular topic. Scalable topics always use murmur3.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,12 +15,17 @@ pub enum KeyHash {
     JavaString,
 }
 
+#[derive(Clone)]
 pub struct Routes {
     /// Partitions by number, or ranges by slot.
     pub active: Vec<SegmentInfo>,
     is_ranged: bool,
     key_hash: KeyHash,
-    former_partitions: usize,
+    /// Of a scalable topic, how many it had before it was migrated.
+    partitions: usize,
+    /// Oldest first: the sequence ids below the first number went by that many partitions. Their
+    /// resends must too, since only the partition that they went to can tell if it has them.
+    before_growths: Vec<(u64, usize)>,
 }
 
 /// A resend must reach the segment that knows its id, so an id stands in for a missing key.
@@ -33,16 +38,38 @@ fn slot(message: &Message) -> Option<u32> {
 }
 
 impl Routes {
-    pub fn new(layout: &v1::Layout, key_hash: KeyHash) -> Self {
+    pub fn active_of(layout: &v1::Layout) -> Vec<SegmentInfo> {
         let mut active: Vec<_> =
             layout.segments.iter().copied().filter(SegmentInfo::is_active).collect();
         active.sort_by_key(|segment| segment.first_slot);
-        Self {
-            active,
-            is_ranged: layout.routing() == Routing::Range,
-            key_hash,
-            former_partitions: layout.former_partitions as usize,
+        active
+    }
+
+    pub fn new(layout: &v1::Layout, key_hash: KeyHash) -> Self {
+        let active = Self::active_of(layout);
+        let is_ranged = layout.routing() == Routing::Range;
+        let partitions = if is_ranged { layout.former_partitions as usize } else { active.len() };
+        Self { active, is_ranged, key_hash, partitions, before_growths: Vec::new() }
+    }
+
+    /// The routes of a later layout, when the application has used the ids below `used_below`.
+    pub fn followed_by(&self, layout: &v1::Layout, used_below: u64) -> Self {
+        let mut next = Self {
+            before_growths: self.before_growths.clone(),
+            ..Self::new(layout, self.key_hash)
+        };
+        if next.partitions != self.partitions {
+            next.before_growths.push((used_below, self.partitions));
         }
+        next
+    }
+
+    pub fn describe(&self) -> produce_request::Routing {
+        let key_hash = match self.key_hash {
+            KeyHash::Murmur3 => produce_request::routing::KeyHash::Murmur3,
+            KeyHash::JavaString => produce_request::routing::KeyHash::JavaString,
+        };
+        produce_request::Routing { partitions: self.partitions as u32, key_hash: key_hash.into() }
     }
 
     /// An index into `active`, unless the message may go anywhere.
@@ -52,11 +79,14 @@ impl Routes {
             _ if self.is_ranged => {
                 slot(message).map(|slot| self.active.partition_point(|it| it.last_slot < slot))
             }
-            count => self.partition_of(message, count),
+            _ => self.partition_of(message),
         }
     }
 
-    fn partition_of(&self, message: &Message, count: usize) -> Option<usize> {
+    fn partition_of(&self, message: &Message) -> Option<usize> {
+        let is_earlier = |below: u64| message.sequence_id.is_some_and(|id| id < below);
+        let earlier = self.before_growths.iter().find(|(below, _)| is_earlier(*below));
+        let count = earlier.map_or(self.partitions, |&(_, partitions)| partitions);
         match (&message.key, self.key_hash) {
             (Some(key), KeyHash::Murmur3) => Some(key_partition(key, count)),
             (Some(key), KeyHash::JavaString) => Some(java_partition(key, count)),
@@ -66,8 +96,8 @@ impl Routes {
 
     /// Whether the message would have gone to `sealed` while that was active.
     pub fn went_to(&self, sealed: &SegmentInfo, message: &Message) -> bool {
-        match sealed.id < self.former_partitions as u64 {
-            true => self.partition_of(message, self.former_partitions) == Some(sealed.id as usize),
+        match sealed.id < self.partitions as u64 {
+            true => self.partition_of(message) == Some(sealed.id as usize),
             false => slot(message).is_some_and(|slot| sealed.has_slot(slot)),
         }
     }

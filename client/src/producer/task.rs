@@ -1,11 +1,12 @@
 //! Connects a producer's queue for one segment to its owner, again after every failure.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use backon::ExponentialBackoff;
 use geminga_proto::entry::Compression;
 use geminga_proto::transport::CLIENT_FRAME_TARGET_BYTES;
-use geminga_proto::v1::produce_request::{Attach, Entries, Request};
+use geminga_proto::v1::produce_request::{Attach, Entries, Request, Routing};
 use geminga_proto::v1::produce_response::Response;
 use geminga_proto::{Error, ErrorKind, Result, unix_millis, v1};
 use tokio::sync::mpsc;
@@ -33,6 +34,10 @@ pub struct Config {
     pub batching: Batching,
     pub send_timeout: Option<Duration>,
     pub progress: ChunkProgress,
+    /// As at the producer's creation, since its marks cover messages that were routed then.
+    pub routing: Routing,
+    /// Once it is fenced anywhere, it takes no new segment from the producer that fenced it.
+    pub fenced: Arc<OnceLock<Error>>,
 }
 
 /// What a task leaves to the segments that follow its own.
@@ -79,6 +84,7 @@ impl Task {
             producer_name: config.name.clone(),
             attachment: Some(v1::Attachment { instance: config.instance, attempt: 0 }),
             access_mode: config.access_mode.into(),
+            routing: Some(config.routing),
             ..Attach::default()
         };
         Self {
@@ -87,7 +93,7 @@ impl Task {
             is_sealed: false,
             pauses: backoff(),
             last_error: None,
-            failure: None,
+            failure: config.fenced.get().cloned(),
             config,
             attach,
             queue,
@@ -257,6 +263,9 @@ impl Task {
         tracing::debug!(segment = ?self.attach.segment, %error, "the producer is reconnecting");
         if matches!(error.kind(), ErrorKind::Fenced | ErrorKind::Terminated | ErrorKind::NotFound) {
             self.failure = Some(error.clone());
+        }
+        if error.kind() == ErrorKind::Fenced {
+            _ = self.config.fenced.set(error.clone());
         }
         // A name that is busy now was ours a moment ago, and may be again.
         if !error.is_retryable() && error.kind() != ErrorKind::Busy {

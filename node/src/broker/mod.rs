@@ -4,11 +4,14 @@ mod admin;
 mod cache;
 mod catalog;
 mod contact;
+mod fair_budget;
 mod group;
 mod handover;
 mod lifecycle;
 mod ownership;
 mod permissions;
+mod removal;
+mod slots;
 mod watchers;
 
 use std::collections::HashMap;
@@ -28,11 +31,13 @@ pub use admin::{Admin, FORWARDED_HEADER};
 pub use cache::Cache;
 pub use catalog::{Catalog, SegmentKey, Topic, is_ledger_key};
 pub use contact::{Contact, watch_contact};
+pub use fair_budget::{FairBudget, Taken, TopicShare};
 pub use group::Membership;
 pub use handover::rebalance;
 pub use lifecycle::{close_idle_segments, sweep_closed_segments};
 pub use ownership::{Claim, LiveNode, Ownership};
 pub use permissions::Need;
+pub use slots::{Slot, Slots};
 pub use watchers::Watchers;
 
 use crate::auth::{Authenticator, Caller};
@@ -51,8 +56,8 @@ pub struct Broker {
     pub auth: Arc<Authenticator>,
     /// For other nodes' client ports.
     pub dialer: Dialer,
-    pub producer_slots: Arc<Semaphore>,
-    pub consumer_slots: Arc<Semaphore>,
+    pub producer_slots: Slots,
+    pub consumer_slots: Slots,
     /// This node's addresses.
     pub info: NodeInfo,
     pub metadata: Metadata,
@@ -64,7 +69,7 @@ pub struct Broker {
     pub totals: Totals,
     pub watchers: Watchers,
     pub contact: Contact,
-    pub unconfirmed_bytes: Arc<Semaphore>,
+    pub unconfirmed_bytes: FairBudget,
     /// For stored entries that have been read before their consumers ask for them.
     pub read_ahead_bytes: Arc<Semaphore>,
     pub memory: Memory,
@@ -95,15 +100,15 @@ impl Broker {
             ownership: Ownership { metadata: metadata.clone(), storage: storage.clone() },
             cache: Cache::new(settings.cache_bytes),
             totals: Totals::new(),
-            unconfirmed_bytes: Arc::new(Semaphore::new(UNCONFIRMED_BYTES)),
+            unconfirmed_bytes: FairBudget::new(UNCONFIRMED_BYTES),
             loaded: Mutex::default(),
             is_stopping: AtomicBool::new(false),
             next_number: AtomicU64::new(0),
             watchers: Watchers::default(),
             contact: Contact::default(),
             channels: Mutex::default(),
-            producer_slots: Arc::new(Semaphore::new(settings.limits.producers)),
-            consumer_slots: Arc::new(Semaphore::new(settings.limits.consumers)),
+            producer_slots: Slots::new("producers", settings.limits.producers),
+            consumer_slots: Slots::new("consumers", settings.limits.consumers),
             auth,
             dialer,
             info,
@@ -313,7 +318,7 @@ impl Broker {
         metrics::gauge!("geminga_disk_full").set(u8::from(disk.is_full));
         metrics::gauge!("geminga_ready").set(u8::from(self.readiness().is_ok()));
         let loaded = self.loaded.lock().len();
-        let unconfirmed = UNCONFIRMED_BYTES - self.unconfirmed_bytes.available_permits();
+        let unconfirmed = self.unconfirmed_bytes.used();
         metrics::gauge!("geminga_loaded_topics").set(loaded as f64);
         metrics::gauge!("geminga_cache_bytes").set(self.cache.bytes() as f64);
         metrics::gauge!("geminga_unconfirmed_bytes").set(unconfirmed as f64);

@@ -18,13 +18,15 @@ use tonic::{Request, Response, Streaming};
 
 use super::gate::{account_of, caller_of};
 use super::parts::{Budget, PART_BYTES};
-use super::producer_pool::ProducerPool;
+use super::producer_pool::{Key, ProducerPool};
 use super::{Answer, Outbox, Permit, Responses, known, out_of_turn, respond};
 use crate::auth::Caller;
-use crate::broker::{Broker, Need};
+use crate::broker::{Broker, FairBudget, Need, TopicShare};
 use crate::memory::Account;
 
 const MESSAGES_IN_FLIGHT: usize = 10_000;
+/// The messages that may await their receipts, over all calls.
+const UNRECEIPTED_BYTES: usize = 32 << 20;
 /// The memory that one stream's unconfirmed acks may take, and the most for one request.
 const ACK_BYTES: usize = 8 << 20;
 /// Keeps the receipts within the 4 MiB that gRPC clients accept by default.
@@ -41,9 +43,11 @@ pub struct Service {
     client: Client,
     producers: ProducerPool,
     budget: Budget,
+    unreceipted_bytes: FairBudget,
 }
 
 impl Service {
+    /// `client` must have no memory limit of its own, which one held topic would reach for all.
     pub fn new(client: Client, broker: Arc<Broker>) -> Self {
         let producers =
             ProducerPool::new(broker.settings.inactive_topics.duration(&Default::default()));
@@ -51,6 +55,7 @@ impl Service {
             client,
             producers,
             budget: Budget::new(broker.settings.max_assembled_bytes, broker.memory),
+            unreceipted_bytes: FairBudget::new(UNRECEIPTED_BYTES),
             broker,
         }
     }
@@ -67,12 +72,14 @@ impl Service {
         topic: &TopicName,
         messages: &[Message],
     ) -> Result<Vec<v1::Receipt>> {
-        let key = (caller.role.clone(), topic.clone());
+        let topic_id = self.broker.open_topic(topic).await?.stat.created;
+        let key = Key { role: caller.role.clone(), topic: topic.clone(), topic_id };
+        let share = self.unreceipted_bytes.share_of(topic_id);
         let producer = self.producers.get(&key, || self.client_for(caller)).await?;
         messages.iter().try_for_each(|message| producer.check(message))?;
         let mut pending = Vec::with_capacity(messages.len());
         for message in messages {
-            pending.push(producer.enqueue(message.clone()).await?);
+            pending.push(enqueue(&producer, &share, message.clone()).await?);
         }
         let mut receipts = Vec::with_capacity(pending.len());
         for outcome in pending {
@@ -112,6 +119,7 @@ impl v1::messaging_server::Messaging for Service {
         let receipts = match self.publish_pooled(&caller, &topic, &messages).await {
             // The pooled producer's topic was deleted, with anything that this call had stored.
             Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.broker.catch_up().await?;
                 self.publish_pooled(&caller, &topic, &messages).await?
             }
             outcome => outcome?,
@@ -138,9 +146,10 @@ impl v1::messaging_server::Messaging for Service {
             .access_mode(known("access mode", open.access_mode)?);
         let builder = open.producer_name.into_iter().fold(builder, |it, name| it.name(name));
         let producer = permit.during(builder.create()).await?;
-        let budget = self.budget.clone();
+        let (budget, share) =
+            (self.budget.clone(), self.unreceipted_bytes.share_of(producer.topic_id()));
         respond(permit.with_grace(RECEIPTS_TIME), account, |outbox| async move {
-            let outcome = publish_stream(&producer, &permit, budget, requests, outbox).await;
+            let outcome = publish_stream(&producer, &permit, budget, share, requests, outbox).await;
             // Closed before the stream ends, so that the client can reuse the name at once.
             outcome.and(producer.close().await)
         })
@@ -213,10 +222,21 @@ fn receipt(receipt: Receipt) -> v1::Receipt {
     v1::Receipt { id: receipt.id.map(Into::into), sequence_id: receipt.sequence_id }
 }
 
+/// The message counts against its topic until it has an outcome, even if its call is cancelled.
+async fn enqueue(
+    producer: &Producer,
+    share: &TopicShare,
+    message: Message,
+) -> Result<PendingReceipt> {
+    let taken = share.take(ITEM_BYTES + message.encoded_size()).await;
+    producer.enqueue_keeping(message, Some(Box::new(taken))).await
+}
+
 async fn publish_stream(
     producer: &Producer,
     permit: &Permit,
     budget: Budget,
+    share: TopicShare,
     mut requests: Streaming<v1::PublishStreamRequest>,
     outbox: Outbox<v1::PublishStreamResponse>,
 ) -> Result<()> {
@@ -255,7 +275,7 @@ async fn publish_stream(
                 _ => return Err(out_of_turn("open")),
             };
             let charge = account.charge((1 + message.properties.len()) * ITEM_BYTES);
-            _ = pending.send((producer.enqueue(message).await?, (held, charge))).await;
+            _ = pending.send((enqueue(producer, &share, message).await?, (held, charge))).await;
         }
         Ok(())
     };

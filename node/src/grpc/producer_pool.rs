@@ -14,8 +14,14 @@ use tokio::time::Instant;
 const MAX_TOPICS: usize = 10_000;
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
-/// A role and a topic.
-pub type Key = (Option<Arc<str>>, TopicName);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub role: Option<Arc<str>>,
+    pub topic: TopicName,
+    /// A producer belongs to one incarnation of its topic, and must not serve a later namesake.
+    pub topic_id: u64,
+}
+
 type Slots = Mutex<HashMap<Key, (Arc<OnceCell<Arc<Producer>>>, Instant)>>;
 
 pub struct ProducerPool {
@@ -52,7 +58,7 @@ impl ProducerPool {
             slot
         };
         slot.get_or_try_init(|| async {
-            client().producer(&key.1.to_string()).create().await.map(Arc::new)
+            client().producer(&key.topic.to_string()).create().await.map(Arc::new)
         })
         .await
         .cloned()

@@ -23,9 +23,10 @@ use crate::auth::{Caller, allow_renewal};
 use crate::broker::{Broker, Membership, Need, SegmentKey};
 use crate::listen::Remote;
 use crate::memory::Account;
+use crate::records::KeyHash;
 use crate::segment::{
     Ack, Attachment, ClientInfo, Consumer, ConsumerOptions, Delivery, Event, Producer,
-    ProducerOptions, Published, Receipt, Resume,
+    ProducerOptions, Published, Receipt, Resume, Routing,
 };
 
 /// Requests of one stream that may await their quorum.
@@ -139,6 +140,7 @@ impl v1::segments_server::Segments for Service {
                 .map(|it| Resume { sequence_id: it.sequence_id, log_end: it.log_end }),
             access: known("access mode", attach.access_mode)?,
             topic_epoch: attach.topic_epoch,
+            routing: routing(attach.routing)?,
             always_deduplicate: true,
             client: origin.info,
         };
@@ -207,6 +209,22 @@ fn attachment(attachment: Option<v1::Attachment>) -> Result<Attachment> {
     let v1::Attachment { instance, attempt } =
         attachment.ok_or_else(|| Error::invalid("`attach` needs an `attachment`"))?;
     Ok(Attachment { instance, attempt })
+}
+
+fn routing(declared: Option<produce_request::Routing>) -> Result<Routing> {
+    use produce_request::routing::KeyHash as Declared;
+
+    let Some(produce_request::Routing { partitions, key_hash }) = declared else {
+        return Ok(Routing::Undeclared);
+    };
+    let key_hash = match known("key hash", key_hash)? {
+        Declared::Murmur3 => KeyHash::Murmur3,
+        Declared::JavaString => KeyHash::JavaString,
+    };
+    Ok(match partitions {
+        0 => Routing::ClientsOwn,
+        _ => Routing::Declared { partitions, key_hash },
+    })
 }
 
 fn receipt(receipt: Receipt) -> produce_response::Receipt {

@@ -12,7 +12,9 @@ use super::connection::{Client, Inbox, answer_unattached, finish};
 use super::lookup::register_schema;
 use super::translate::{self, UNSOLICITED, code, failure};
 use crate::broker::Need;
-use crate::segment::{Attachment, ClientInfo, Producer, ProducerOptions, Published, Target};
+use crate::segment::{
+    Attachment, ClientInfo, Producer, ProducerOptions, Published, Routing, Target,
+};
 use crate::stable_hash;
 
 const SENDS_PER_BATCH: usize = 1024;
@@ -124,6 +126,7 @@ async fn attach(
         resume: None,
         access,
         topic_epoch: request.topic_epoch,
+        routing: Routing::ClientsOwn,
         always_deduplicate: false,
         client: ClientInfo::new(
             request.producer_id,

@@ -6,14 +6,12 @@ use std::sync::Arc;
 use geminga_proto::v1::AccessMode;
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, ErrorKind, Result, unix_millis};
-use geminga_storage::LogView;
 use tokio::sync::{SetOnce, oneshot};
 
-use super::chunks::EarlyChunks;
 use super::handle::Reply;
-use super::marks::Mark;
-use super::producer::Attached;
-use super::{ProducerOptions, Resume, Segment, SegmentHandle};
+use super::resuming::Welcome;
+use super::route::Route;
+use super::{ProducerOptions, Segment, SegmentHandle};
 use crate::records;
 
 const MAX_WAITING_PRODUCERS: usize = 1000;
@@ -28,6 +26,7 @@ pub struct AttachedProducer {
     pub resending_below: Option<u64>,
     /// The chunked messages, few at most, whose first chunk was dropped as a duplicate.
     pub repeating: VecDeque<u64>,
+    pub route: Route,
 }
 
 /// A producer that has asked to attach.
@@ -35,7 +34,7 @@ pub struct Candidate {
     pub producer: AttachedProducer,
     /// Told if it has to wait for exclusive access.
     pub queued: Option<oneshot::Sender<()>>,
-    pub reply: Reply<(Attached, Option<Mark>, LogView, EarlyChunks)>,
+    pub reply: Reply<Welcome>,
 }
 
 fn fenced() -> Error {
@@ -172,54 +171,18 @@ impl Segment {
         self.producers.insert(name.clone(), producer);
         // What the name's last holder sent must be decided before the mark can be told.
         let answer = move |segment: &mut Self| {
-            segment.data.when_confirmed(move |segment| {
-                _ = reply.send(segment.describe_attachment(&name, token))
-            });
+            segment.data.when_confirmed(move |segment| segment.welcome(name, token, reply));
         };
         if !starts_epoch {
             return answer(self);
         }
-        self.record.topic_epoch = Some(self.record.topic_epoch.map_or(0, |epoch| epoch + 1));
+        self.record.topic_epoch = Some(self.topic_epoch() + 1);
         self.save_record(self.record, answer);
     }
 
-    fn describe_attachment(
-        &mut self,
-        name: &str,
-        token: u64,
-    ) -> Result<(Attached, Option<Mark>, LogView, EarlyChunks)> {
-        let producer = self.producers.get_mut(name).filter(|producer| producer.token == token);
-        let producer =
-            producer.ok_or_else(|| Error::unavailable("the producer was detached meanwhile"))?;
-        producer.accepted = self.marks.get(name).map(|mark| mark.sequence_id);
-        producer.resending_below = Some(self.marks.covered.entries);
-        Ok(self.describe_mark(&self.producers[name].options))
-    }
-
-    fn describe_mark(
-        &self,
-        options: &ProducerOptions,
-    ) -> (Attached, Option<Mark>, LogView, EarlyChunks) {
-        let (name, mark) = (&*options.name, self.marks.get(&options.name));
-        let is_unknown = |resume: Resume| {
-            !self.marks.can_vouch(name, options.attachment.instance, resume.log_end)
-        };
-        let attached = Attached {
-            is_sealed: self.record.is_sealed,
-            last_sequence_id: mark
-                .map(|mark| mark.sequence_id)
-                .filter(|_| options.deduplicates(&self.policies)),
-            missed: Vec::new(),
-            outcome_unknown: options.resume.is_some_and(is_unknown),
-            log_end: self.marks.covered.entries,
-            topic_epoch: self.record.topic_epoch.filter(|_| options.access != AccessMode::Shared),
-        };
-        (
-            attached,
-            mark.filter(|_| !self.is_volatile),
-            self.data.log.view().clone(),
-            self.chunks.early.clone(),
-        )
+    /// Every producer is told it, Shared ones too, and is fenced if it returns with an earlier one.
+    pub(super) fn topic_epoch(&self) -> u64 {
+        self.record.topic_epoch.unwrap_or(0)
     }
 
     pub(super) fn detach_producer(&mut self, name: &str, token: u64) {

@@ -12,12 +12,13 @@ use geminga_proto::transport::CLIENT_FRAME_TARGET_BYTES;
 use geminga_proto::unacked::Unacked;
 use geminga_proto::v1::{Progress, SubscriptionType};
 use geminga_proto::{Error, Position, Result, check_label};
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
 
 use super::chunk_reader::{ChunkOf, ChunkReader, Unfolding};
 use super::dispatcher::{Allowance, Token};
 use super::handle::attached_in_time;
 use super::{Attachment, ClientInfo, SegmentHandle, Target};
+use crate::broker::Slot;
 use crate::memory::{Account, Charge};
 use crate::records::Links;
 
@@ -141,7 +142,7 @@ pub struct Consumer {
     status: watch::Receiver<Status>,
     fetch: Option<BoxFuture<'static, Result<Fetched>>>,
     unfolding: Option<Box<Unfolding>>,
-    _slot: OwnedSemaphorePermit,
+    _slot: Slot,
 }
 
 impl SegmentHandle {
@@ -150,12 +151,7 @@ impl SegmentHandle {
         mut options: ConsumerOptions,
     ) -> Result<(Consumer, Progress)> {
         options.check()?;
-        let _slot = self.broker.consumer_slots.clone().try_acquire_owned().map_err(|_| {
-            let limit = self.broker.settings.limits.consumers;
-            Error::busy(format!(
-                "the node has its limit of {limit} consumers (limits.max_consumers)"
-            ))
-        })?;
+        let _slot = self.broker.consumer_slots.take(self.key.topic_id, &options.client.address)?;
         let (status_sender, status) = watch::channel(Status::default());
         let token = self.broker.unique_number();
         // Made first, so that it detaches even if this future is dropped.

@@ -7,6 +7,8 @@ use geminga_proto::v1::SubscriptionType;
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Result};
 
+use super::cursor::Cursor;
+use super::route::Partitioning;
 use super::subscription::Subscription;
 use super::{ClientInfo, Segment};
 use crate::broker::{Admin, Broker, SegmentKey, Topic, migrated};
@@ -19,20 +21,23 @@ pub struct Lineage {
     /// It has successors.
     pub is_sealed: bool,
     predecessors: Vec<SegmentKey>,
+    pub partitioning: Option<Partitioning>,
 }
 
 impl Lineage {
     pub fn of(topic: &Topic, id: u64) -> Self {
+        let partitioning = Partitioning::of(topic, id);
         let Some((layout, own)) =
             topic.record.layout.as_ref().and_then(|it| Some((it, it.segment(id).ok()?)))
         else {
-            return Self::default();
+            return Self { partitioning, ..Self::default() };
         };
         let predecessors = layout.segments.iter().filter(|earlier| earlier.precedes(own));
         Self {
             is_scalable: true,
             is_sealed: !own.is_active(),
             predecessors: predecessors.map(|it| topic.segment_key(it.id)).collect(),
+            partitioning,
         }
     }
 }
@@ -95,6 +100,23 @@ impl Segment {
         let log = self.data.log.view();
         self.chunks.early.skip(subscription.cursor.next_unacked(log.start())..log.end())
             >= log.end()
+            && !self.has_compacted_backlog(&subscription.cursor)
+    }
+
+    /// Whether messages are unacked that only the compacted copy still has. A subscription that
+    /// does not read compacted passes them as soon as it has a consumer.
+    fn has_compacted_backlog(&self, cursor: &Cursor) -> bool {
+        let Some(compacted) = &self.compaction.current else { return false };
+        let end = compacted.horizon.min(self.data.log.view().start());
+        let mut offset = cursor.floor();
+        while offset < end {
+            let kept = compacted.next_kept(offset);
+            if kept < end && !cursor.is_acked(kept) {
+                return true;
+            }
+            offset = cursor.next_unacked(kept);
+        }
+        false
     }
 
     pub(super) fn note_all_drained(&mut self) {
@@ -122,8 +144,12 @@ impl Segment {
         {
             return;
         }
+        // Dispatch passes what it cannot deliver in memory only, which a reload would undo.
+        if is_drained && self.compaction.current.is_some() {
+            self.save(self.subscriptions[&*name].to_records());
+        }
         self.state.when_confirmed(move |segment| {
-            let key = segment.key.subscriptions_prefix() + &name;
+            let key = segment.key.subscription_key(&name);
             let is_there = segment.subscriptions.get(&*name).is_some_and(|it| it.number == number);
             if let (true, Ok(Some((record, _)))) =
                 (is_there, segment.broker.catalog.read::<records::Subscription>(&key))

@@ -19,6 +19,7 @@ use super::cursor::Cursor;
 use super::last_publish::LastPublish;
 use super::lineage::{Lineage, seal_predecessors};
 use super::marks::{Extent, Mark, Marks};
+use super::route::Route;
 use super::state::Snapshots;
 use super::subscription::{Storage, Subscription};
 use super::{Segment, envelope};
@@ -87,6 +88,7 @@ impl Segment {
             next_due: None,
             background: FuturesUnordered::new(),
             metadata_writes: 0,
+            last_write_submitted: None,
             is_enforcing: false,
             is_starting: false,
             lineage: Lineage::of(&topic, key.id),
@@ -203,9 +205,10 @@ async fn replay_tail(
         entry.chunk().into_iter().for_each(|chunk| chunks.replay(offset, chunk, &entry, &envelope));
         if entry.completes_message() {
             let (sequence_id, instance) = (entry.last_sequence_id(), envelope.producer_instance);
+            let route = Route { growths: envelope.growths, key_hash: envelope.key_hash() };
             marks.set(
                 entry.producer_name().into(),
-                Mark { sequence_id, offset, instance, broker_time: *broker_time },
+                Mark { sequence_id, offset, instance, broker_time: *broker_time, route },
             );
         }
         Ok(())

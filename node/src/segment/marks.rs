@@ -4,10 +4,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::route::Route;
 use crate::records::{Envelope, Producers, producers};
 
 /// Beyond this many names, the longest idle are forgotten early.
 const MAX_MARKS: usize = 10_000;
+/// Saved as a mark's time, this removes it. Older releases take it for a mark that has expired.
+const FORGOTTEN: u64 = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mark {
@@ -16,6 +19,7 @@ pub struct Mark {
     pub offset: u64,
     pub instance: u64,
     pub broker_time: u64,
+    pub route: Route,
 }
 
 /// A length of the data log.
@@ -92,19 +96,42 @@ impl Marks {
         }
     }
 
-    /// Forgets the names that are not attached and were last used before `time`.
-    pub fn expire(&mut self, mut time: u64, is_attached: impl Fn(&str) -> bool) {
+    /// The names that are not attached and were last used before `time`, or are one too many.
+    pub fn idle(&self, mut time: u64, is_attached: impl Fn(&str) -> bool) -> Vec<Arc<str>> {
         if let Some(excess) = self.marks.len().checked_sub(MAX_MARKS + 1) {
             let mut times: Vec<_> = self.marks.values().map(|mark| mark.broker_time).collect();
             time = time.max(*times.select_nth_unstable(excess).1 + 1);
         }
-        // An unsaved mark stays, or a reload would bring back its older, saved self.
-        let is_idle = |name: &Arc<str>, mark: &mut Mark| {
-            mark.broker_time < time && !is_attached(name) && !self.unsaved.contains(name)
-        };
-        for (_, mark) in self.marks.extract_if(is_idle) {
+        let idle = self.marks.iter().filter(|(name, mark)| {
+            mark.broker_time != FORGOTTEN && mark.broker_time < time && !is_attached(name)
+        });
+        idle.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Has the next record remove these marks. Once that is durable, pass the result to
+    /// [`Self::finish_forgetting`].
+    pub fn start_forgetting(&mut self, names: Vec<Arc<str>>) -> Vec<(Arc<str>, Mark)> {
+        let doom = |name: Arc<str>| {
+            let mark = self.marks.get_mut(&name)?;
+            mark.broker_time = FORGOTTEN;
             self.forgotten_below = self.forgotten_below.max(mark.offset + 1);
+            self.unsaved.insert(name.clone());
+            Some((name, *mark))
+        };
+        names.into_iter().filter_map(doom).collect()
+    }
+
+    /// A name that has been used meanwhile keeps its new mark.
+    pub fn finish_forgetting(&mut self, doomed: Vec<(Arc<str>, Mark)>) {
+        for (name, mark) in doomed {
+            if self.get(&name) == Some(mark) {
+                self.marks.remove(&name);
+            }
         }
+    }
+
+    pub fn has_unsaved(&self) -> bool {
+        self.saved != self.covered || !self.unsaved.is_empty()
     }
 
     /// A record of the marks that changed since the last, or of all.
@@ -114,8 +141,16 @@ impl Marks {
             names = self.marks.keys().cloned().collect();
         }
         let marks = names.iter().map(|name| {
-            let Mark { sequence_id, offset, instance, broker_time } = self.marks[name];
-            producers::Mark { name: name.to_string(), sequence_id, offset, instance, broker_time }
+            let Mark { sequence_id, offset, instance, broker_time, route } = self.marks[name];
+            producers::Mark {
+                name: name.to_string(),
+                sequence_id,
+                offset,
+                instance,
+                broker_time,
+                growths: route.growths,
+                key_hash: route.key_hash.into(),
+            }
         });
         self.saved = self.covered;
         Producers {
@@ -129,8 +164,14 @@ impl Marks {
     }
 
     pub fn restore(&mut self, record: Producers) {
-        for producers::Mark { name, sequence_id, offset, instance, broker_time } in record.marks {
-            self.marks.insert(name.into(), Mark { sequence_id, offset, instance, broker_time });
+        for stored in record.marks {
+            let route = Route { growths: stored.growths, key_hash: stored.key_hash() };
+            let producers::Mark { name, sequence_id, offset, instance, broker_time, .. } = stored;
+            let mark = Mark { sequence_id, offset, instance, broker_time, route };
+            match broker_time {
+                FORGOTTEN => self.marks.remove(&*name),
+                _ => self.marks.insert(name.into(), mark),
+            };
         }
         self.covered = Extent {
             entries: record.covered_entries,
@@ -148,7 +189,16 @@ mod tests {
     use super::*;
 
     fn mark(offset: u64) -> Mark {
-        Mark { sequence_id: offset * 10, offset, instance: 7, broker_time: offset }
+        let route = Route { growths: 2, key_hash: crate::records::KeyHash::JavaString };
+        Mark { sequence_id: offset * 10, offset, instance: 7, broker_time: 1 + offset, route }
+    }
+
+    /// Returns the record that says so.
+    fn expire(marks: &mut Marks, time: u64, is_attached: bool) -> Producers {
+        let doomed = marks.start_forgetting(marks.idle(time, |_| is_attached));
+        let record = marks.save(false);
+        marks.finish_forgetting(doomed);
+        record
     }
 
     #[test]
@@ -175,9 +225,9 @@ mod tests {
         assert!(!marks.can_vouch("p", 8, 5), "a namesake has written since");
 
         marks.save(false);
-        marks.expire(100, |_| true);
+        expire(&mut marks, 100, true);
         assert!(marks.can_vouch("p", 7, 0), "an attached name is kept");
-        marks.expire(100, |_| false);
+        expire(&mut marks, 100, false);
         let mut restored = Marks::default();
         restored.restore(marks.save(true));
         assert!(!restored.can_vouch("p", 7, 5));
@@ -192,9 +242,23 @@ mod tests {
         restored.restore(marks.save(false));
         marks.set("p".into(), mark(2));
         marks.covered.entries = 3;
-        marks.expire(100, |_| false);
+        restored.restore(expire(&mut marks, 100, false));
+        assert_eq!((marks.get("p"), restored.get("p")), (None, None));
+    }
+
+    #[test]
+    fn a_mark_that_is_being_forgotten_is_not_revived_by_a_snapshot_but_by_a_new_message() {
+        let (mut marks, mut restored) = (Marks::default(), Marks::default());
+        ["idle", "back"].into_iter().for_each(|name| marks.set(name.into(), mark(1)));
         restored.restore(marks.save(false));
-        assert_ne!(restored.get("p"), Some(mark(1)));
+        let doomed = marks.start_forgetting(marks.idle(100, |_| false));
+        restored.restore(marks.save(false));
+        marks.set("back".into(), mark(2));
+        restored.restore(marks.save(true));
+        marks.finish_forgetting(doomed);
+        for table in [marks, restored] {
+            assert_eq!((table.get("idle"), table.get("back")), (None, Some(mark(2))));
+        }
     }
 
     #[test]
@@ -202,7 +266,7 @@ mod tests {
         let mut marks = Marks::default();
         (0..MAX_MARKS as u64 + 50).for_each(|n| marks.set(n.to_string().into(), mark(n)));
         marks.save(false);
-        marks.expire(0, |_| false);
+        expire(&mut marks, 0, false);
         assert_eq!(
             (marks.marks.len(), marks.get("49"), marks.get("50")),
             (MAX_MARKS, None, Some(mark(50)))

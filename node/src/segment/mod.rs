@@ -26,6 +26,8 @@ mod measure;
 mod policy;
 mod producer;
 mod publish;
+mod resuming;
+mod route;
 mod search;
 mod state;
 mod subscription;
@@ -36,13 +38,13 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use geminga_proto::v1::Policies;
 use geminga_proto::{Error, Result, unix_millis};
 use geminga_raft::{Stat, Txn};
-
+use tokio::sync::oneshot;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
 pub use closed::{ClosedSegment, Inspection};
@@ -51,6 +53,7 @@ pub use handle::{Attachment, ClientInfo, SegmentHandle, WeakHandle};
 pub use inspect::Report;
 pub use policy::has_work;
 pub use producer::{Producer, ProducerOptions, Published, Receipt, Resume};
+pub use route::Routing;
 pub use search::Target;
 pub use traffic::{LATENCY_BUCKETS, Totals};
 
@@ -127,6 +130,8 @@ pub struct Segment {
     /// Reads and metadata writes in progress: about one for each subscription and attachment.
     background: FuturesUnordered<BoxFuture<'static, Job>>,
     metadata_writes: usize,
+    /// Ends once the latest of them has its place in the order.
+    last_write_submitted: Option<oneshot::Receiver<()>>,
     is_enforcing: bool,
     /// Requests wait for the policies' first verdict, as much may have expired while it was closed.
     is_starting: bool,
@@ -204,8 +209,7 @@ impl Segment {
             return self.fail(Error::unavailable(message));
         }
         if self.ending.is_none() {
-            let idle_before = ago(self.broker.settings.producer_expiry);
-            self.marks.expire(idle_before, |name| self.producers.contains_key(name));
+            self.expire_marks();
             self.subscriptions.retain(|_, subscription| !subscription.is_abandoned());
             self.traffic.tick();
             self.tidy_chunks();
@@ -240,11 +244,20 @@ impl Segment {
         if self.is_volatile { Ok(()) } else { self.broker.storage.check_room() }
     }
 
-    /// Commits a transaction that starts with the guard. If that fails, so does the segment.
+    /// Commits a transaction that starts with the guard, after those issued before it. If that
+    /// fails, so does the segment.
     fn write_metadata(&mut self, txn: Txn, then: impl FnOnce(&mut Self, Stat) + Send + 'static) {
         let metadata = self.broker.metadata.clone();
         self.metadata_writes += 1;
-        self.in_background(async move { metadata.commit(txn).await }, |segment, outcome| {
+        let (submitted, next) = oneshot::channel();
+        let previous = self.last_write_submitted.replace(next);
+        let commit = async move {
+            OptionFuture::from(previous).await;
+            let outcome = metadata.submit(txn).await?;
+            drop(submitted);
+            outcome.await
+        };
+        self.in_background(commit, |segment, outcome| {
             segment.metadata_writes -= 1;
             match outcome {
                 Ok(Ok(stat)) => then(segment, stat),

@@ -11,7 +11,7 @@ use geminga_proto::{
     Domain, Error, ErrorKind, Position, Result, TopicName, check_label, unix_millis,
 };
 use geminga_storage::LogView;
-use tokio::sync::{OwnedSemaphorePermit, SetOnce, oneshot};
+use tokio::sync::{SetOnce, oneshot};
 
 use super::access::{AttachedProducer, Candidate};
 use super::chunks::EarlyChunks;
@@ -19,9 +19,10 @@ use super::handle::attached_in_time;
 use super::marks::Mark;
 use super::measure::trimmed_meanwhile;
 use super::publish::Publish;
+use super::route::Routing;
 use super::{Attachment, ClientInfo, SegmentHandle, envelope};
 use crate::auth::RENEWAL_TIME;
-use crate::broker::UNCONFIRMED_BYTES;
+use crate::broker::{Slot, TopicShare, UNCONFIRMED_BYTES};
 
 /// What an entry costs beyond its own bytes while it awaits its quorum.
 const ENTRY_OVERHEAD: usize = 384;
@@ -34,8 +35,9 @@ pub struct ProducerOptions {
     pub attachment: Attachment,
     pub resume: Option<Resume>,
     pub access: AccessMode,
-    /// From its last exclusive attachment.
+    /// From its last attachment.
     pub topic_epoch: Option<u64>,
+    pub routing: Routing,
     /// Rather than only when the topic's policy says so.
     pub always_deduplicate: bool,
     pub client: ClientInfo,
@@ -86,7 +88,8 @@ pub struct Producer {
     evicted: Arc<SetOnce<Error>>,
     /// Once one send is refused so are all later ones, or the mark would pass an unstored send.
     refusal: Option<Error>,
-    _slot: OwnedSemaphorePermit,
+    _slot: Slot,
+    unconfirmed_bytes: TopicShare,
     /// From then on it keeps its place for a moment when dropped, as its client is about to return.
     pub token_expires_at: Option<u64>,
 }
@@ -100,12 +103,7 @@ impl SegmentHandle {
     ) -> Result<(Producer, Attached)> {
         check_label("producer name", &options.name)?;
         options.client.check()?;
-        let _slot = self.broker.producer_slots.clone().try_acquire_owned().map_err(|_| {
-            let limit = self.broker.settings.limits.producers;
-            Error::busy(format!(
-                "the node has its limit of {limit} producers (limits.max_producers)"
-            ))
-        })?;
+        let _slot = self.broker.producer_slots.take(self.key.topic_id, &options.client.address)?;
         let (resume, token, evicted) =
             (options.resume, self.broker.unique_number(), Arc::<SetOnce<Error>>::default());
         // Made first, so that it detaches even if this future is dropped.
@@ -116,6 +114,7 @@ impl SegmentHandle {
             evicted: evicted.clone(),
             refusal: None,
             _slot,
+            unconfirmed_bytes: self.broker.unconfirmed_bytes.share_of(self.key.topic_id),
             token_expires_at: None,
         };
         let (queued, is_queued) = oneshot::channel();
@@ -127,6 +126,7 @@ impl SegmentHandle {
                 accepted: None,
                 resending_below: None,
                 repeating: Default::default(),
+                route: Default::default(),
             };
             segment.attach_producer(Candidate { producer, queued: Some(queued), reply });
         }));
@@ -145,15 +145,14 @@ impl SegmentHandle {
 }
 
 impl Producer {
-    /// Queues entries, waiting while the node has too much unconfirmed. The future that it
-    /// returns gives their receipts.
+    /// Queues entries, waiting while the topic or the node has too much unconfirmed. The future
+    /// that it returns gives their receipts.
     pub async fn publish(
         &mut self,
         entries: Vec<Bytes>,
     ) -> impl Future<Output = Result<Published>> + use<> {
         let weight: usize = entries.iter().map(|entry| ENTRY_OVERHEAD + entry.len()).sum();
-        let budget = self.segment.broker.unconfirmed_bytes.clone();
-        let permit = budget.acquire_many_owned(weight.min(UNCONFIRMED_BYTES) as u32).await.ok();
+        let budget = self.unconfirmed_bytes.take(weight).await;
 
         let mut accepted =
             Vec::with_capacity(entries.len().min(UNCONFIRMED_BYTES / ENTRY_OVERHEAD));
@@ -170,7 +169,7 @@ impl Producer {
             token: self.token,
             evicted: self.evicted.clone(),
             entries: accepted,
-            budget: permit,
+            budget,
             refusal: self.refusal.clone(),
         };
         self.segment.ask(|segment, reply| segment.publish(publish, reply))

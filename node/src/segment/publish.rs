@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use geminga_proto::entry::Entry;
 use geminga_proto::{Error, Result, unix_millis};
-use tokio::sync::{OwnedSemaphorePermit, SetOnce};
+use tokio::sync::SetOnce;
 
 use super::access::AttachedProducer;
 use super::chunks::Chunks;
 use super::handle::Reply;
 use super::marks::{Extent, Mark};
 use super::{Published, Receipt, Segment, envelope};
+use crate::broker::Taken;
 use crate::records::Envelope;
 
 /// The marks are saved before a reload would have to replay more than this.
@@ -28,7 +29,7 @@ pub struct Publish {
     pub entries: Vec<Entry>,
     /// Why the entry after those was refused, if it was.
     pub refusal: Option<Error>,
-    pub budget: Option<OwnedSemaphorePermit>,
+    pub budget: Taken,
 }
 
 #[derive(Default)]
@@ -75,7 +76,7 @@ impl Segment {
 
     /// A refusal detaches the producer, so that its mark never passes an unstored send.
     fn append(&mut self, publish: &Publish, appended: &mut Appended) -> Result<()> {
-        let room = self.require_room();
+        let (room, exists) = (self.require_room(), self.require_topic());
         let Some(producer) =
             self.producers.get_mut(&publish.name).filter(|it| it.token == publish.token)
         else {
@@ -87,9 +88,10 @@ impl Segment {
         };
         self.broker_time = self.broker_time.max(unix_millis());
         let (broker_time, instance) = (self.broker_time, producer.options.attachment.instance);
-        let deduplicates = producer.options.deduplicates(&self.policies);
+        let (deduplicates, route) = (producer.options.deduplicates(&self.policies), producer.route);
         appended.offsets.reserve(publish.entries.len());
         let append_one = |entry: &Entry| {
+            exists.clone()?;
             let sequence_id = entry.last_sequence_id();
             if let Novelty::Repeat(offset) = producer.judge(entry, deduplicates, &self.chunks)? {
                 appended.offsets.push((sequence_id, offset));
@@ -106,6 +108,8 @@ impl Segment {
                 incomplete_bytes,
                 message_count: if entry.completes_message() { entry.message_count() } else { 0 },
                 producer_instance: instance,
+                growths: route.growths,
+                key_hash: route.key_hash.into(),
                 key_slot: entry.key_slot().map(u32::from),
                 deliver_at: entry.deliver_at(),
                 links: links.transpose()?.flatten(),
@@ -119,7 +123,7 @@ impl Segment {
                     sequence_id.max(producer.accepted.filter(|_| deduplicates).unwrap_or(0));
                 producer.accepted = Some(sequence_id);
                 appended.last = Some((
-                    Mark { sequence_id, offset, instance, broker_time },
+                    Mark { sequence_id, offset, instance, broker_time, route },
                     entry.publish_time(),
                 ));
             }
@@ -129,6 +133,14 @@ impl Segment {
             _ = publish.evicted.set(refusal.clone());
             self.detach_producer(&publish.name, publish.token);
         })
+    }
+
+    /// A deletion fences the open ledger too, but duplicates and non-persistent topics need none.
+    fn require_topic(&self) -> Result<()> {
+        match self.broker.metadata.get(&self.key.topic_key()) {
+            Some(topic) if topic.stat.created == self.key.topic_id => Ok(()),
+            _ => Err(Error::not_found(format!("{} was deleted", self.key.name()))),
+        }
     }
 
     fn advance_marks(&mut self, extent: Extent) {
@@ -152,15 +164,13 @@ impl AttachedProducer {
     fn judge(&mut self, entry: &Entry, deduplicates: bool, chunks: &Chunks) -> Result<Novelty> {
         let is_duplicate = deduplicates && Some(entry.first_sequence_id()) <= self.accepted;
         let Some(chunk) = entry.chunk() else {
-            // Dropping such an entry as a duplicate would take its new messages with it. Pulsar's
-            // clients expect just that, so only the SDK is refused.
-            if is_duplicate
-                && self.options.always_deduplicate
-                && Some(entry.last_sequence_id()) > self.accepted
-            {
+            let has_new = Some(entry.last_sequence_id()) > self.accepted;
+            // Dropping such a batch would take its new messages with it. Pulsar's clients could
+            // only send it again, so theirs is stored whole.
+            if is_duplicate && has_new && self.options.always_deduplicate {
                 return Err(Error::invalid("a batch repeats some sequence ids but not all"));
             }
-            return Ok(if is_duplicate { Novelty::Repeat(None) } else { Novelty::New });
+            return Ok(if is_duplicate && !has_new { Novelty::Repeat(None) } else { Novelty::New });
         };
         let completed = || self.resending_below.and_then(|end| chunks.find_in_whole(chunk, end));
         if let Some(offset) = chunks.find_in_open(chunk).or_else(completed) {

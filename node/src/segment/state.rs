@@ -28,7 +28,7 @@ impl Segment {
     }
 
     pub(super) fn save_marks(&mut self) {
-        if self.marks.saved != self.marks.covered {
+        if self.marks.has_unsaved() {
             let records = self.producer_records(false);
             self.save(records);
         }

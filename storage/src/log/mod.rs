@@ -84,7 +84,8 @@ impl Log {
         let trimmed_to = chain::stored_start(storage.metadata(), &chain.prefix)?;
         let end =
             ledgers.last().and_then(|last| last.end_if_closed_by(u64::MAX)).unwrap_or(trimmed_to);
-        let view = LogView { storage, ledgers: Arc::new(ledgers), trimmed_to, end };
+        let prefix = chain.prefix.as_str().into();
+        let view = LogView { storage, prefix, ledgers: Arc::new(ledgers), trimmed_to, end };
         Ok(Self::new(chain, rollover, view, Tail::Closed))
     }
 
@@ -93,6 +94,7 @@ impl Log {
         let chain = Chain { storage: storage.clone(), prefix: String::new(), guard: Txn::new() };
         let view = LogView {
             storage,
+            prefix: Arc::default(),
             ledgers: Arc::new(vec![Ledger::volatile(ledger)]),
             trimmed_to: 0,
             end: 0,

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use super::Ledger;
 use super::chain::End;
 use crate::Storage;
-use crate::bookie::{Op, Reply, Request};
+use crate::bookie::{Op, Refusal, Reply, Request};
 use crate::ledger::{Recovery, Step};
 
 /// An attempt in which nothing happens for this long is abandoned.
@@ -24,6 +24,23 @@ enum Event {
     Fenced(usize, Reply),
     Restored(usize, Reply),
     ReadFailed(usize),
+}
+
+impl Ledger {
+    /// Returns once its writer can confirm no more entries. It stays open.
+    pub async fn fence(&self, storage: &Storage) -> Result<()> {
+        let needed = self.recovery_quorums(&storage.metadata().roster()).fence;
+        let fence_at = |member| async move {
+            let request = || Request { ledger: self.id, op: Op::Fence };
+            while storage.send(member, request()).await == Err(Refusal::Unreachable) {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        };
+        let fences: FuturesUnordered<_> = self.ensemble.iter().copied().map(fence_at).collect();
+        timeout(PATIENCE, fences.take(needed).count()).await.map(drop).map_err(|_| {
+            Error::unavailable(format!("too few bookies answer for ledger {}", self.id))
+        })
+    }
 }
 
 /// Fences the ledger, and returns a length that covers every confirmed entry and that an ack

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use geminga_proto::{Error, ErrorKind, Position, Result};
@@ -10,11 +11,14 @@ use super::Ledger;
 use super::chain::stored_start;
 use crate::{LedgerId, Storage};
 
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// A log's confirmed entries at one moment. Cheap to clone. Entries are numbered by offset: from
 /// 0, without gaps, across ledgers and owners.
 #[derive(Clone)]
 pub struct LogView {
     pub(super) storage: Storage,
+    pub(super) prefix: Arc<str>,
     pub(super) ledgers: Arc<Vec<Ledger>>,
     /// The entries below this count as trimmed, even where their ledger is kept.
     pub(super) trimmed_to: u64,
@@ -35,7 +39,7 @@ impl LogView {
                 open.first_offset + storage.length(&open.ensemble, open.id, needed).await?
             }
         };
-        Ok(Self { storage, ledgers: Arc::new(ledgers), trimmed_to, end })
+        Ok(Self { storage, prefix: prefix.into(), ledgers: Arc::new(ledgers), trimmed_to, end })
     }
 
     /// When the ledger that holds `offset` was closed, if it has been.
@@ -98,7 +102,8 @@ impl LogView {
         entry.ok_or_else(|| Error::internal("a read returned nothing"))
     }
 
-    /// At least one entry from the start of `range`, and about a frame's worth at most.
+    /// At least one entry from the start of `range`, and about a frame's worth at most. It fails
+    /// as `Corrupt` only for damage, and as `Unavailable` if the view is out of date.
     pub async fn read(&self, range: Range<u64>) -> Result<Vec<Bytes>> {
         let ledger = self.ledger_holding(range.start).ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format!("offset {} is not in the log", range.start))
@@ -106,7 +111,20 @@ impl LogView {
         let end = range.end.min(self.end_of(ledger));
         let entries = range.start - ledger.first_offset..end - ledger.first_offset;
         let sources = self.storage.peers().sources(&ledger.ensemble);
-        self.storage.read(&sources, ledger.id, entries).await
+        match self.storage.read(&sources, ledger.id, entries).await {
+            Err(error) if !error.is_retryable() && !self.is_current(ledger).await => {
+                Err(Error::unavailable(format!("the log has changed meanwhile: {error}")))
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Whether the ledger is known to be neither deleted nor moved since the view was made.
+    async fn is_current(&self, ledger: &Ledger) -> bool {
+        let metadata = self.storage.metadata();
+        let is_same = |now: &Ledger| now.id == ledger.id && now.ensemble == ledger.ensemble;
+        tokio::time::timeout(CATCH_UP_TIMEOUT, metadata.catch_up()).await.is_ok()
+            && Ledger::list(metadata, &self.prefix).map_or(true, |all| all.iter().any(is_same))
     }
 
     /// Calls `visit` with every entry in `range` and its offset, in order.

@@ -17,7 +17,19 @@ use super::Receipt;
 use crate::ChunkProgress;
 use crate::attachment::unexpected_response;
 
-type Reply = oneshot::Sender<Result<Receipt>>;
+/// Where a message's outcome goes.
+pub struct Reply {
+    pub sender: oneshot::Sender<Result<Receipt>>,
+    /// The caller's, to be dropped with the outcome.
+    pub _kept: Option<Box<dyn Send + Sync>>,
+}
+
+impl Reply {
+    /// Returns whether anybody awaits it.
+    pub fn send(self, outcome: Result<Receipt>) -> bool {
+        self.sender.send(outcome).is_ok()
+    }
+}
 
 pub struct Queued {
     pub message: Message,

@@ -20,13 +20,13 @@ impl Bench {
     fn push(&mut self, size: usize, sequence_id: Option<u64>) -> Outcome {
         let mut message = Message::new(vec![0; size]);
         message.sequence_id = sequence_id;
-        let (reply, outcome) = oneshot::channel();
+        let (sender, outcome) = oneshot::channel();
         let memory = self.memory.clone().try_acquire_owned().unwrap();
         self.queue.push(Queued {
             message,
             split: None,
             size,
-            reply,
+            reply: Reply { sender, _kept: None },
             memory,
             since: self.now,
             order: 0,

@@ -297,3 +297,63 @@ async fn a_producers_own_sequence_ids_keep_their_meaning_across_a_split() {
     assert_eq!(stored.len(), 4);
     assert_in_order(&stored, 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_parents_compacted_copy_is_read_before_its_children() {
+    let cluster = nodes(1).start().await;
+    let client = cluster.client().await;
+    let admin = client.admin();
+    admin.create_scalable_topic("t", 1).await.unwrap();
+    let producer = client.producer("t").create().await.unwrap();
+    send_rounds(&producer, 1, 0..2).await;
+    admin.compact_topic("t").await.unwrap();
+    eventually("compaction", async || {
+        (admin.compaction_status("t").await.unwrap().status == "SUCCESS").then_some(())
+    })
+    .await;
+    crate::retain_for(&admin, "t", 0).await;
+    admin.unload_topic("t").await.unwrap();
+    eventually("the trim", async || {
+        admin.topic("t").await.unwrap().segments[0].ledgers.is_empty().then_some(())
+    })
+    .await;
+    for name in ["compacted", "whole"] {
+        admin.create_subscription("t", name, Place::Earliest).await.unwrap();
+    }
+    admin.split_segment("t", 0).await.unwrap();
+    send_rounds(&producer, 1, 2..3).await;
+
+    // This one is owed nothing of the parent.
+    let mut whole = consumer(&client, "t", "whole", SubscriptionType::Exclusive).await;
+    assert_eq!(parse(&take(&mut whole, 1).await[0]), (0, 2));
+
+    let compacted = client.consumer("t", "compacted").read_compacted(true);
+    let mut compacted = compacted.subscribe().await.unwrap();
+    let older = take(&mut compacted, 1).await.remove(0);
+    assert_eq!(parse(&older), (0, 1));
+    // A correct node sends nothing until the ack, so there is only so long to wait.
+    assert!(tokio::time::timeout(Duration::from_secs(1), compacted.receive()).await.is_err());
+    compacted.ack(older.id);
+    assert_eq!(parse(&take(&mut compacted, 1).await[0]), (0, 2));
+}
+
+/// The steps are the manual's.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_migration_keeps_key_order_whichever_hash_the_old_producers_used() {
+    let mut cluster = nodes(1).start().await;
+    let (client, url) = (cluster.client().await, cluster.pulsar_url());
+    client.admin().create_partitioned_topic("t", 4).await.unwrap();
+    let mut consumer = consumer(&client, "t", "s", SubscriptionType::Exclusive).await;
+    crate::pulsar::stock(&mut cluster, &url, &["keyed_backlog"]).await;
+    client.admin().migrate_to_scalable("t", false).await.unwrap();
+    send_rounds(&client.producer("t").create().await.unwrap(), 1000, 1..2).await;
+
+    let received = take_and_ack(&mut consumer, 2000).await;
+    assert_in_order(&received, 0);
+    for hash in [geminga_proto::routing::key_partition, geminga_proto::routing::java_partition] {
+        let is_elsewhere =
+            |it: &Received| hash(it.message.key.as_ref().unwrap(), 4) as u64 != it.id.segment;
+        assert!(received[..1000].iter().any(is_elsewhere), "the SDK has the old producer's hash");
+    }
+    assert_in_order(&read_all(&client, "t").await, 0);
+}

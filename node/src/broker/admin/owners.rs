@@ -184,7 +184,7 @@ impl Admin {
                 )));
             }
         }
-        done(self.catalog().delete(topic)).await
+        self.broker.delete_topic(topic).await.map(|()| Empty {})
     }
 
     /// Of a scalable topic, only a segment that is sealed already; that is how owners are told.

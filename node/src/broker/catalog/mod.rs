@@ -152,7 +152,10 @@ impl Catalog {
                     "{name} has {had} partitions, and only a partitioned topic can gain more"
                 )));
             }
-            Ok((records::Topic { partitions, ..topic.record.clone() }, Txn::new()))
+            // An older node would drop the count when it next wrote the record.
+            let is_counted = partitions > had && self.0.has_level(FeatureLevel::V2);
+            let growths = topic.record.growths + u32::from(is_counted);
+            Ok((records::Topic { partitions, growths, ..topic.record.clone() }, Txn::new()))
         };
         self.reshape(name, grown).await.map(drop)
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use geminga_proto::{Error, Result};
+use geminga_proto::{Error, ErrorKind, Result};
 use geminga_storage::LogView;
 use tokio::sync::Mutex;
 
@@ -160,7 +160,10 @@ impl Segment {
     }
 }
 
-/// Retention may delete what a view still lists. Asking again gives a fresh view.
+/// An offset may be trimmed before it is read. Asking again starts from what the log has then.
 pub fn trimmed_meanwhile(error: Error) -> Error {
-    Error::unavailable(error.to_string())
+    match error.kind() {
+        ErrorKind::NotFound => Error::unavailable(error.to_string()),
+        _ => error,
+    }
 }

@@ -1,0 +1,114 @@
+//! When a mark proves that a message is stored. No I/O.
+//!
+//! A partition's mark says that the name's messages up to that id are here, of those that were
+//! routed here. Once the topic has grown, or under another hash, other messages come here, and the
+//! mark says nothing of them. So each mark carries the route by which its messages came.
+
+use crate::broker::Topic;
+use crate::records::KeyHash;
+
+/// How a producer chooses its partition, as far as it says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routing {
+    /// The SDK, with the number of partitions when the producer was created.
+    Declared { partitions: u32, key_hash: KeyHash },
+    /// Pulsar's clients, and producers of one named partition.
+    ClientsOwn,
+    /// An SDK that does not say, and may have been created before a growth.
+    Undeclared,
+}
+
+/// What a mark remembers of its producer's routing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Route {
+    /// How often the topic had grown when the producer was created, or less if that is in doubt.
+    pub growths: u32,
+    pub key_hash: KeyHash,
+}
+
+/// Of a segment that is a partition, or was one before a migration.
+#[derive(Clone, Copy, Debug)]
+pub struct Partitioning {
+    partitions: u32,
+    growths: u32,
+}
+
+impl Routing {
+    fn key_hash(self) -> KeyHash {
+        match self {
+            Self::Declared { key_hash, .. } => key_hash,
+            Self::ClientsOwn => KeyHash::ClientsOwn,
+            Self::Undeclared => KeyHash::Unknown,
+        }
+    }
+
+    /// Marks that older releases stored name no hash.
+    pub fn hashes_like(self, route: Route) -> bool {
+        let hashes = [self.key_hash(), route.key_hash];
+        hashes[0] == hashes[1] || hashes.contains(&KeyHash::Unknown)
+    }
+}
+
+impl Partitioning {
+    pub fn of(topic: &Topic, segment: u64) -> Option<Self> {
+        let origin = topic.record.layout.as_ref().and_then(|it| it.migrated_from.as_ref());
+        let partitions = origin.map_or(topic.record.partitions, |origin| origin.partitions);
+        (segment < partitions.into()).then_some(Self { partitions, growths: topic.record.growths })
+    }
+
+    fn is_followed_by(self, routing: Routing) -> bool {
+        match routing {
+            Routing::Declared { partitions, .. } => partitions == self.partitions,
+            Routing::ClientsOwn => true,
+            Routing::Undeclared => self.growths == 0,
+        }
+    }
+
+    pub fn route_of(self, routing: Routing) -> Route {
+        let growths = if self.is_followed_by(routing) { self.growths } else { 0 };
+        Route { growths, key_hash: routing.key_hash() }
+    }
+
+    /// Whether a new producer sends each message where the one that left the mark did.
+    pub fn is_same_route(self, routing: Routing, marked: Route) -> bool {
+        self.is_followed_by(routing)
+            && marked.growths == self.growths
+            && routing.hashes_like(marked)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NEW: Partitioning = Partitioning { partitions: 2, growths: 0 };
+    const GROWN: Partitioning = Partitioning { partitions: 7, growths: 1 };
+
+    fn sdk(partitions: u32) -> Routing {
+        Routing::Declared { partitions, key_hash: KeyHash::Murmur3 }
+    }
+
+    #[test]
+    fn a_mark_holds_only_for_a_producer_that_routes_the_same_way() {
+        let java = Routing::Declared { partitions: 2, key_hash: KeyHash::JavaString };
+        let (own, undeclared) = (Routing::ClientsOwn, Routing::Undeclared);
+        for (then, writer, now, reader, holds) in [
+            (NEW, sdk(2), NEW, sdk(2), true),
+            (NEW, undeclared, NEW, undeclared, true),
+            (NEW, undeclared, NEW, java, true),
+            (GROWN, sdk(7), GROWN, sdk(7), true),
+            (GROWN, own, GROWN, own, true),
+            (NEW, sdk(2), GROWN, sdk(7), false),
+            (NEW, own, GROWN, own, false),
+            (GROWN, sdk(2), GROWN, sdk(7), false),
+            (GROWN, sdk(7), GROWN, sdk(2), false),
+            (GROWN, undeclared, GROWN, undeclared, false),
+            (GROWN, undeclared, GROWN, sdk(7), false),
+            (NEW, sdk(2), NEW, java, false),
+            (NEW, own, NEW, sdk(2), false),
+        ] {
+            let outcome = now.is_same_route(reader, then.route_of(writer));
+            assert_eq!(outcome, holds, "{writer:?} on {then:?}, then {reader:?} on {now:?}");
+        }
+    }
+}
