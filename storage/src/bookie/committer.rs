@@ -14,8 +14,9 @@ use super::store::Store;
 use crate::LedgerId;
 use crate::pb::Place;
 
-/// A record stops taking entries at this size, since reading one entry reads its whole record.
+/// A record stops taking entries at either size, since reading one entry reads its whole record.
 const RUN_BYTES: usize = 128 << 10;
+const RUN_ENTRIES: usize = 16;
 /// A salvage may go through the whole journal, so it writes the index as it goes.
 const SALVAGED_RUNS_PER_WRITE: usize = 50_000;
 
@@ -182,7 +183,7 @@ impl Group<'_> {
             state.length += 1;
             *bytes += entry.len();
             run.entries.push(entry);
-            if *bytes >= RUN_BYTES {
+            if *bytes >= RUN_BYTES || run.entries.len() >= RUN_ENTRIES {
                 self.end_run(ledger)?;
             }
         }

@@ -25,3 +25,9 @@ async fn a_repeated_scrape_reads_none_of_a_scattered_backlog() {
         assert!(repeated < first / 100, "{repeated} bytes, after {first} at first");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_delayed_message_that_falls_due_out_of_order_costs_a_small_read() {
+    let read = read_for_each_delayed(&nodes(1).start().await, 300, 4).await;
+    assert!(read < 8 << 10, "{read} bytes for each");
+}
