@@ -83,6 +83,8 @@ pub struct Dispatcher {
     members: Members,
     /// The first offset not yet taken from the log.
     next: u64,
+    /// No rewind goes below this, as a member that sends no acks has had those entries.
+    rewind_to: u64,
     common: BTreeSet<u64>,
     /// Delayed entries for anyone, whose time has come. They take the place of `common` once that
     /// is empty. Among it, each could hold up those that have just been read.
@@ -116,6 +118,7 @@ impl Dispatcher {
             forgets_at,
             members: geminga_proto::build!(Members { max_unacked }),
             next: start,
+            rewind_to: 0,
             common: BTreeSet::new(),
             fallen_due: BTreeSet::new(),
             keys: Keys::default(),
@@ -229,14 +232,16 @@ impl Dispatcher {
             })
         };
         set_role(chosen, false);
-        if set_role(before, true).is_some_and(|was_silent| !was_silent) {
-            self.rewind();
+        let Some(was_silent) = set_role(before, true) else { return };
+        if was_silent {
+            self.rewind_to = self.next;
         }
+        self.rewind();
     }
 
     /// Exclusive and Failover: starts again from the first unacked entry.
     fn rewind(&mut self) {
-        self.next = 0;
+        self.next = self.rewind_to;
         self.common.clear();
     }
 

@@ -138,6 +138,19 @@ fn a_standby_takes_over_from_the_first_unacked_entry() {
 }
 
 #[test]
+fn no_later_standby_gets_what_a_silent_member_was_sent() {
+    let mut bench = Bench::new(SubscriptionType::Failover, (0..4).map(keyed));
+    bench.dispatcher.join(build!(Member { token: 1, is_silent: true }));
+    bench.join(2, &[]);
+    bench.join(3, &[]);
+    assert_eq!(bench.fetch(&[(1, 2)]), [[0, 1]]);
+    bench.dispatcher.leave(1);
+    assert_eq!(bench.fetch(&[(2, 9)]), [[2, 3]]);
+    bench.dispatcher.leave(2);
+    assert_eq!(bench.fetch(&[(3, 9)]), [[2, 3]]);
+}
+
+#[test]
 fn delays_hold_on_shared_subscriptions_only() {
     let entries = [Envelope { deliver_at: Some(50), ..keyed(0) }, keyed(0)];
     let (mut shared, mut exclusive) = (
