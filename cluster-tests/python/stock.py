@@ -132,6 +132,17 @@ def refused(client):
         producer.send(b"0")
 
 
+def fenced(client):
+    shared = client.create_producer("t")
+    client.create_producer("t", access_mode=pulsar.ProducerAccessMode.ExclusiveWithFencing).close()
+    try:
+        shared.send(b"0")
+    except pulsar.PulsarException as error:
+        assert "Fenced" in str(error), error
+        return
+    raise AssertionError("a send was accepted")
+
+
 def round_trip(client):
     for topic in map(str, range(9)):
         consumer = client.subscribe(topic, "stock")

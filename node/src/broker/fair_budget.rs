@@ -1,7 +1,7 @@
 //! Bytes that topics wait for, shared so that a topic which is stuck cannot hold up the others.
 //!
-//! A topic gets at most half of them, and busy topics together three quarters. The rest is for
-//! each topic's first few messages in flight.
+//! There are three pools. Half of the bytes are for busy topics, of which one gets two thirds at most.
+//! A sixth is for each topic's first few small messages, and a third for each one's first large message.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -9,19 +9,24 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// A topic's small allowance is the budget divided by this. A larger message takes all of that.
-const SMALL_PARTS: usize = 128;
+/// A topic's allowance for small messages is the budget divided by this.
+const SMALL_PARTS: usize = 192;
 
 #[derive(Clone)]
 pub struct FairBudget(Arc<Common>);
 
 struct Common {
     total: usize,
-    all: Arc<Semaphore>,
-    /// For what topics hold beyond their small allowances.
-    bulk: Arc<Semaphore>,
+    pools: Pools,
     /// By topic id.
     topics: Mutex<HashMap<u64, Weak<Allowances>>>,
+}
+
+/// In bytes, except that a topic's `first_large` is one message.
+struct Pools {
+    first_small: Arc<Semaphore>,
+    first_large: Arc<Semaphore>,
+    bulk: Arc<Semaphore>,
 }
 
 /// One topic's way into the budget.
@@ -31,40 +36,49 @@ pub struct TopicShare(Arc<Allowances>);
 struct Allowances {
     common: Arc<Common>,
     topic_id: u64,
-    small: Arc<Semaphore>,
-    large: Arc<Semaphore>,
+    own: Pools,
 }
 
 /// Gives its bytes back when dropped.
 pub struct Taken {
-    _permits: [Option<OwnedSemaphorePermit>; 3],
+    _permits: [Option<OwnedSemaphorePermit>; 2],
     _share: TopicShare,
 }
 
-fn semaphore(permits: usize) -> Arc<Semaphore> {
-    Arc::new(Semaphore::new(permits))
+impl Pools {
+    fn new(permits: [usize; 3]) -> Self {
+        let [first_small, first_large, bulk] = permits.map(|it| Arc::new(Semaphore::new(it)));
+        Self { first_small, first_large, bulk }
+    }
 }
 
-async fn take(from: &Arc<Semaphore>, permits: usize) -> Option<OwnedSemaphorePermit> {
-    from.clone().acquire_many_owned(permits as u32).await.ok()
+/// The topic's own first, so that it waits for the common pool with no more than its allowance.
+async fn take_both(
+    (own, own_permits): (&Arc<Semaphore>, usize),
+    (common, bytes): (&Arc<Semaphore>, usize),
+) -> [Option<OwnedSemaphorePermit>; 2] {
+    let own = own.clone().acquire_many_owned(own_permits as u32).await.ok();
+    [own, common.clone().acquire_many_owned(bytes as u32).await.ok()]
 }
 
 impl FairBudget {
     pub fn new(total: usize) -> Self {
-        let (all, bulk) = (semaphore(total), semaphore(total / 4 * 3));
-        Self(Arc::new(Common { total, all, bulk, topics: Mutex::default() }))
+        let (small, large) = (total / 6, total / 3);
+        let pools = Pools::new([small, large, total - small - large]);
+        Self(Arc::new(Common { total, pools, topics: Mutex::default() }))
     }
 
     pub fn used(&self) -> usize {
-        self.0.total - self.0.all.available_permits()
+        let Pools { first_small, first_large, bulk } = &self.0.pools;
+        let free = [first_small, first_large, bulk].map(|pool| pool.available_permits());
+        self.0.total - free.iter().sum::<usize>()
     }
 
     pub fn share_of(&self, topic_id: u64) -> TopicShare {
         let mut topics = self.0.topics.lock();
         TopicShare(topics.get(&topic_id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let (small, large) =
-                (semaphore(self.0.total / SMALL_PARTS), semaphore(self.0.total / 2));
-            let new = Arc::new(Allowances { common: self.0.clone(), topic_id, small, large });
+            let own = Pools::new([self.0.total / SMALL_PARTS, 1, self.0.total / 3]);
+            let new = Arc::new(Allowances { common: self.0.clone(), topic_id, own });
             topics.insert(topic_id, Arc::downgrade(&new));
             new
         }))
@@ -72,16 +86,20 @@ impl FairBudget {
 }
 
 impl TopicShare {
-    /// Waits for room. A huge message counts as a quarter of the budget.
+    /// Waits for room. A huge message counts as a sixth of the budget.
     pub async fn take(&self, bytes: usize) -> Taken {
-        let Allowances { common, small, large, .. } = &*self.0;
-        let bytes = bytes.min(common.total / 4);
-        let (own, bulk) = tokio::select! {
-            biased;
-            own = take(small, bytes.min(common.total / SMALL_PARTS)) => (own, None),
-            both = async { (take(large, bytes).await, take(&common.bulk, bytes).await) } => both,
+        let Allowances { common, own, .. } = &*self.0;
+        let (bytes, pools) = (bytes.min(common.total / 6), &common.pools);
+        let first = match bytes <= common.total / SMALL_PARTS {
+            true => take_both((&own.first_small, bytes), (&pools.first_small, bytes)),
+            false => take_both((&own.first_large, 1), (&pools.first_large, bytes)),
         };
-        Taken { _permits: [own, bulk, take(&common.all, bytes).await], _share: self.clone() }
+        let _permits = tokio::select! {
+            biased;
+            permits = first => permits,
+            permits = take_both((&own.bulk, bytes), (&pools.bulk, bytes)) => permits,
+        };
+        Taken { _permits, _share: self.clone() }
     }
 }
 
@@ -101,7 +119,7 @@ mod tests {
 
     use super::*;
 
-    const TOTAL: usize = 1280;
+    const TOTAL: usize = 1920;
 
     fn take_all(budget: &FairBudget, topic_id: u64, bytes: usize) -> Vec<Taken> {
         std::iter::from_fn(|| budget.share_of(topic_id).take(bytes).now_or_never()).collect()
@@ -121,7 +139,17 @@ mod tests {
     fn huge_messages_of_one_topic_leave_room_too() {
         let budget = FairBudget::new(TOTAL);
         let _stuck = take_all(&budget, 0, 2 * TOTAL);
-        assert_eq!(take_all(&budget, 1, 2 * TOTAL).len(), 1);
+        assert_eq!(take_all(&budget, 1, 2 * TOTAL).len(), 2);
+    }
+
+    #[test]
+    fn large_messages_of_any_number_of_stuck_topics_leave_room_for_small_ones() {
+        let budget = FairBudget::new(TOTAL);
+        let _stuck: Vec<_> = (0..20).map(|topic| take_all(&budget, topic, 200)).collect();
+        let shares: Vec<_> = (0..20).map(|topic| budget.share_of(topic)).collect();
+        let mut waiting: Vec<_> = shares.iter().map(|share| share.take(200).boxed()).collect();
+        assert!(waiting.iter_mut().all(|it| it.now_or_never().is_none()));
+        assert_eq!(take_all(&budget, 20, 5).len(), 2);
     }
 
     #[test]

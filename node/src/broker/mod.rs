@@ -47,7 +47,7 @@ use crate::segment::{SegmentHandle, Totals, WeakHandle};
 use crate::settings::Settings;
 
 /// The bytes of entries that may await their quorum, over all segments. Producers wait beyond it.
-pub const UNCONFIRMED_BYTES: usize = 32 << 20;
+pub const UNCONFIRMED_BYTES: usize = 48 << 20;
 /// How long a request may wait for the metadata store.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
 

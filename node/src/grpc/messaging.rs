@@ -26,7 +26,7 @@ use crate::memory::Account;
 
 const MESSAGES_IN_FLIGHT: usize = 10_000;
 /// The messages that may await their receipts, over all calls.
-const UNRECEIPTED_BYTES: usize = 32 << 20;
+const UNRECEIPTED_BYTES: usize = 48 << 20;
 /// The memory that one stream's unconfirmed acks may take, and the most for one request.
 const ACK_BYTES: usize = 8 << 20;
 /// Keeps the receipts within the 4 MiB that gRPC clients accept by default.

@@ -15,6 +15,8 @@ use super::{ProducerOptions, Segment, SegmentHandle};
 use crate::records;
 
 const MAX_WAITING_PRODUCERS: usize = 1000;
+/// The topic epoch rises by one for each exclusive producer, and by this for one that fences.
+const FENCING_STEP: u64 = 1 << 32;
 
 pub struct AttachedProducer {
     pub token: u64,
@@ -110,7 +112,9 @@ impl Segment {
         if new.client.is_legacy {
             self.require_room()?;
         }
-        if new.topic_epoch.is_some() && new.topic_epoch < self.record.topic_epoch {
+        // A Shared producer has lost nothing to one that only found the topic free.
+        let step = if new.access == AccessMode::Shared { FENCING_STEP } else { 1 };
+        if new.topic_epoch.is_some_and(|told| told / step < self.topic_epoch() / step) {
             return Err(fenced());
         }
         let is_replaced = |old: &AttachedProducer| {
@@ -168,6 +172,7 @@ impl Segment {
         let (name, token) = (name.clone(), producer.token);
         let starts_epoch = *access != AccessMode::Shared
             && (topic_epoch.is_none() || *topic_epoch != self.record.topic_epoch);
+        let step = if *access == AccessMode::ExclusiveWithFencing { FENCING_STEP } else { 1 };
         self.producers.insert(name.clone(), producer);
         // What the name's last holder sent must be decided before the mark can be told.
         let answer = move |segment: &mut Self| {
@@ -176,11 +181,11 @@ impl Segment {
         if !starts_epoch {
             return answer(self);
         }
-        self.record.topic_epoch = Some(self.topic_epoch() + 1);
+        self.record.topic_epoch = Some(self.topic_epoch() + step);
         self.save_record(self.record, answer);
     }
 
-    /// Every producer is told it, Shared ones too, and is fenced if it returns with an earlier one.
+    /// Every producer is told it, Shared ones too, and shows it when it reconnects.
     pub(super) fn topic_epoch(&self) -> u64 {
         self.record.topic_epoch.unwrap_or(0)
     }

@@ -5,14 +5,13 @@
 use std::sync::Arc;
 
 use geminga_proto::{Error, Result};
-use geminga_raft::FeatureLevel;
 use geminga_storage::LogView;
 
 use super::chunks::EarlyChunks;
 use super::handle::Reply;
 use super::marks::Mark;
 use super::producer::Attached;
-use super::route::{Route, Routing};
+use super::route::Route;
 use super::{ProducerOptions, Resume, Segment};
 use crate::records::KeyHash;
 use crate::time::ago;
@@ -21,11 +20,12 @@ use crate::time::ago;
 pub type Welcome = (Attached, Option<Mark>, LogView, EarlyChunks);
 
 impl ProducerOptions {
-    /// Pulsar's protocol tells a named producer that reconnects from a new one only by its attempt.
+    /// In Pulsar's protocol a named producer has no instance. One that has been attached before
+    /// shows it by the topic epoch that it was told; its attempts count refusals too.
     fn has_made(&self, mark: Mark) -> bool {
-        let is_reconnecting = self.client.is_legacy && self.attachment.attempt > 0;
-        mark.instance == self.attachment.instance
-            || (is_reconnecting && Routing::ClientsOwn.hashes_like(mark.route))
+        let is_reconnecting = self.client.is_legacy && self.topic_epoch.is_some();
+        let may_be_pulsars = matches!(mark.route.key_hash, KeyHash::ClientsOwn | KeyHash::Unknown);
+        mark.instance == self.attachment.instance || (is_reconnecting && may_be_pulsars)
     }
 }
 
@@ -81,24 +81,20 @@ impl Segment {
 
     /// The name's mark, if it says anything of this producer's messages.
     fn mark_for(&self, options: &ProducerOptions) -> Option<Mark> {
-        let partitioning = self.lineage.partitioning;
+        let (partitioning, level) = (self.lineage.partitioning, self.broker.metadata.level());
         self.marks.get(&options.name).filter(|&mark| {
             options.has_made(mark)
-                || partitioning.is_none_or(|it| it.is_same_route(options.routing, mark.route))
+                || partitioning
+                    .is_none_or(|it| it.is_same_route(options.routing, level, mark.route))
         })
     }
 
     fn route_of(&self, options: &ProducerOptions) -> Route {
         let Some(partitioning) = self.lineage.partitioning else { return Route::default() };
-        let mut route = partitioning.route_of(options.routing);
-        if let Some(own) = self.marks.get(&options.name).filter(|&it| options.has_made(it)) {
-            route.growths = route.growths.min(own.route.growths);
-        }
-        // Below that level no growth is counted either, so entries are as older releases know them.
-        if !self.broker.metadata.has_level(FeatureLevel::V2) {
-            route.key_hash = KeyHash::Unknown;
-        }
-        route
+        let route = partitioning.route_of(options.routing, self.broker.metadata.level());
+        // Its mark also covers what it sent before, perhaps another way.
+        let own = self.marks.get(&options.name).filter(|&mark| options.has_made(mark));
+        if own.is_none_or(|own| own.route == route) { route } else { Route::default() }
     }
 
     fn start_producer(&mut self, name: &str, token: u64) -> Result<Welcome> {

@@ -4,6 +4,8 @@
 //! routed here. Once the topic has grown, or under another hash, other messages come here, and the
 //! mark says nothing of them. So each mark carries the route by which its messages came.
 
+use geminga_raft::FeatureLevel;
+
 use crate::broker::Topic;
 use crate::records::KeyHash;
 
@@ -18,10 +20,11 @@ pub enum Routing {
     Undeclared,
 }
 
-/// What a mark remembers of its producer's routing.
+/// What a mark remembers of its producer's routing. The default means that it is not known, which
+/// only an SDK that does not say its own takes for the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Route {
-    /// How often the topic had grown when the producer was created, or less if that is in doubt.
+    /// How often the topic had grown when the producer was created.
     pub growths: u32,
     pub key_hash: KeyHash,
 }
@@ -41,12 +44,6 @@ impl Routing {
             Self::Undeclared => KeyHash::Unknown,
         }
     }
-
-    /// Marks that older releases stored name no hash.
-    pub fn hashes_like(self, route: Route) -> bool {
-        let hashes = [self.key_hash(), route.key_hash];
-        hashes[0] == hashes[1] || hashes.contains(&KeyHash::Unknown)
-    }
 }
 
 impl Partitioning {
@@ -64,21 +61,24 @@ impl Partitioning {
         }
     }
 
-    pub fn route_of(self, routing: Routing) -> Route {
-        let growths = if self.is_followed_by(routing) { self.growths } else { 0 };
-        Route { growths, key_hash: routing.key_hash() }
+    /// Below feature level 2 no route is stored, and no growth counted.
+    pub fn route_of(self, routing: Routing, level: FeatureLevel) -> Route {
+        match self.is_followed_by(routing) && level >= FeatureLevel::V2 {
+            true => Route { growths: self.growths, key_hash: routing.key_hash() },
+            false => Route::default(),
+        }
     }
 
     /// Whether a new producer sends each message where the one that left the mark did.
-    pub fn is_same_route(self, routing: Routing, marked: Route) -> bool {
-        self.is_followed_by(routing)
-            && marked.growths == self.growths
-            && routing.hashes_like(marked)
+    pub fn is_same_route(self, routing: Routing, level: FeatureLevel, marked: Route) -> bool {
+        self.is_followed_by(routing) && self.route_of(routing, level) == marked
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use geminga_raft::FeatureLevel::{V1, V2};
+
     use super::*;
 
     const NEW: Partitioning = Partitioning { partitions: 2, growths: 0 };
@@ -95,7 +95,8 @@ mod tests {
         for (then, writer, now, reader, holds) in [
             (NEW, sdk(2), NEW, sdk(2), true),
             (NEW, undeclared, NEW, undeclared, true),
-            (NEW, undeclared, NEW, java, true),
+            (NEW, undeclared, NEW, java, false),
+            (NEW, own, NEW, undeclared, false),
             (GROWN, sdk(7), GROWN, sdk(7), true),
             (GROWN, own, GROWN, own, true),
             (NEW, sdk(2), GROWN, sdk(7), false),
@@ -107,8 +108,15 @@ mod tests {
             (NEW, sdk(2), NEW, java, false),
             (NEW, own, NEW, sdk(2), false),
         ] {
-            let outcome = now.is_same_route(reader, then.route_of(writer));
+            let outcome = now.is_same_route(reader, V2, then.route_of(writer, V2));
             assert_eq!(outcome, holds, "{writer:?} on {then:?}, then {reader:?} on {now:?}");
         }
+    }
+
+    #[test]
+    fn a_mark_from_level_1_holds_only_at_that_level() {
+        let marked = NEW.route_of(sdk(2), V1);
+        assert_eq!(marked, Route::default());
+        assert_eq!([V1, V2].map(|level| NEW.is_same_route(sdk(2), level, marked)), [true, false]);
     }
 }

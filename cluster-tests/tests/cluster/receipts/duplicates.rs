@@ -1,5 +1,6 @@
 //! A message is dropped as a duplicate only on proof that it is stored.
 
+use futures::TryStreamExt;
 use geminga_client::KeyHash;
 use geminga_client::admin::{Policies, Scope};
 use geminga_proto::v1::segments_client::SegmentsClient;
@@ -88,24 +89,30 @@ async fn an_sdk_that_does_not_say_how_it_routes_inherits_no_id_after_a_growth() 
     let cluster = nodes(1).start().await;
     let admin = cluster.client().await.admin();
     admin.create_partitioned_topic("t", 2).await.unwrap();
-    PlainProducer::send_once(&cluster, "t", [6, 8]).await;
-    let last_sequence_id = async |attempt| {
+    // Each instance sends id 8 and leaves.
+    let last_sequence_id = async |instance| {
         let attach = produce_request::Request::Attach(produce_request::Attach {
             segment: Some(v1::SegmentName { topic: "t".into(), segment: 0, topic_id: 0 }),
             producer_name: "p".into(),
-            attachment: Some(v1::Attachment { instance: 1, attempt }),
+            attachment: Some(v1::Attachment { instance, attempt: 0 }),
             ..Default::default()
         });
-        let requests = futures::stream::iter([v1::ProduceRequest { request: Some(attach) }]);
+        let origin = Origin { producer_name: "p", publish_time: 0 };
+        let entries = vec![pack(origin, Compression::None, &[numbered(8)])];
+        let requests =
+            [attach, produce_request::Request::Entries(produce_request::Entries { entries })];
+        let requests =
+            futures::stream::iter(requests.map(|it| v1::ProduceRequest { request: Some(it) }));
         let responses = SegmentsClient::new(channel(&cluster, 1)).produce(requests).await;
-        match responses.unwrap().into_inner().message().await.unwrap().unwrap().response {
+        let responses: Vec<_> = responses.unwrap().into_inner().try_collect().await.unwrap();
+        match &responses[0].response {
             Some(produce_response::Response::Attached(attached)) => attached.last_sequence_id,
             other => panic!("{other:?}"),
         }
     };
-    assert_eq!(last_sequence_id(0).await, Some(8));
+    assert_eq!([last_sequence_id(1).await, last_sequence_id(2).await], [None, Some(8)]);
     admin.grow_topic("t", 7).await.unwrap();
-    assert_eq!(last_sequence_id(1).await, None);
+    assert_eq!([last_sequence_id(3).await, last_sequence_id(4).await], [None, None]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -170,4 +177,43 @@ async fn turning_deduplication_on_holds_no_producer_to_an_id_that_it_was_not_tol
     producer.send(&[0]).await;
     producer.send(&[0]).await;
     assert_eq!(stored(&client, "t").await, [0, 5]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_pulsar_producer_whose_first_attempt_failed_is_not_taken_for_the_old_one() {
+    let cluster = nodes(1).start().await;
+    let client = cluster.client().await;
+    deduplicate(&client).await;
+    client.admin().create_partitioned_topic("t", 2).await.unwrap();
+    let mut first = pulsar_producer(&cluster, "t-partition-0").await;
+    first.send(&[8]).await;
+    client.admin().grow_topic("t", 7).await.unwrap();
+
+    let request = pulsar::Producer { epoch: None, topic_epoch: None, ..first.request.clone() };
+    let mut second = PulsarProducer { bare: Bare::connect(&cluster).await, request };
+    second.attach().await.unwrap_err();
+    first.close().await;
+    second.attach().await.unwrap();
+    second.send(&[7]).await;
+    assert_eq!(stored(&client, "t").await, [7, 8]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn ids_from_before_a_growth_at_level_1_are_no_proof_at_level_2() {
+    let mut cluster = nodes(1).set("cluster.max_feature_level=1").start().await;
+    let client = cluster.client().await;
+    client.admin().create_partitioned_topic("t", 2).await.unwrap();
+    for _ in 0..2 {
+        PlainProducer::send_once(&cluster, "t", [6, 8]).await;
+    }
+    client.admin().grow_topic("t", 7).await.unwrap();
+    cluster.kill(1);
+    cluster.set("cluster.max_feature_level=2");
+    cluster.start(1).await;
+    eventually("level 2", async || {
+        (client.admin().cluster_status().await.ok()?.feature_level == 2).then_some(())
+    })
+    .await;
+    PlainProducer::send_once(&cluster, "t", [7]).await;
+    assert_eq!(stored(&client, "t").await, [6, 7, 8]);
 }

@@ -44,3 +44,23 @@ async fn a_fenced_producer_takes_no_new_segment_from_the_holder() {
     assert_eq!(refusal().await, ErrorKind::Fenced);
     assert_eq!(stored(&client, "t").await, [0, 1]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shared_producer_outlasts_an_exclusive_one_that_only_found_the_topic_free() {
+    let cluster = nodes(1).start().await;
+    let mut shared = PulsarProducer::create(&cluster, "t", "shared", AccessMode::Shared).await;
+    cluster.client().await.admin().unload_topic("t").await.unwrap();
+    shared.until_evicted().await;
+    let passing = PulsarProducer::create(&cluster, "t", "passing", AccessMode::Exclusive).await;
+    assert_eq!(shared.attach().await.unwrap_err().error, Code::ProducerBusy as i32);
+    passing.close().await;
+    shared.attach().await.unwrap();
+}
+
+/// The node also tells a reconnect from a new producer by the epoch that this shows it to pass on.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fenced_shared_producer_of_the_stock_client_stays_fenced() {
+    let mut cluster = nodes(1).start().await;
+    let url = cluster.pulsar_url();
+    crate::pulsar::stock(&mut cluster, &url, &["fenced"]).await;
+}
