@@ -9,7 +9,7 @@ use geminga_proto::{Error, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{FeatureLevel, MemberId, NodeId, Recipient, pb};
+use crate::{Ballast, FeatureLevel, MemberId, NodeId, Recipient, pb};
 
 const IDENTITY: &str = "IDENTITY";
 const IDENTITY_DRAFT: &str = "IDENTITY.new";
@@ -242,7 +242,8 @@ impl DataDir {
             fs::rename(&draft, self.path.join(IDENTITY))?;
             File::open(&self.path)?.sync_all()
         };
-        save().map_err(|error| io_error(error).context("cannot save the node's identity"))?;
+        let saved = Ballast::of(&self.path).until_it_fits(save);
+        saved.map_err(|error| io_error(error).context("cannot save the node's identity"))?;
         *self.identity.lock() = identity;
         Ok(())
     }

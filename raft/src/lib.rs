@@ -4,11 +4,12 @@
 //! [`Replica::join`] the cluster to get a [`Metadata`] handle.
 //!
 //! It also owns who is in the cluster ([`Roster`], [`Session`]) and its [`FeatureLevel`], and the
-//! guards that every user of the data directory shares: [`StallWatch`], [`SyncedNote`] and
-//! [`blocking`].
+//! guards that every user of the data directory shares: [`StallWatch`], [`SyncedNote`], [`Ballast`]
+//! and [`blocking`].
 
 mod admission;
 mod bad_records;
+mod ballast;
 mod bootstrap;
 mod consensus;
 mod convert;
@@ -35,6 +36,7 @@ mod voters;
 mod watch;
 
 pub use bad_records::report_bad_record;
+pub use ballast::Ballast;
 pub use bootstrap::reserve_id;
 pub use data_dir::DataDir;
 pub use level::{FeatureLevel, Offer};

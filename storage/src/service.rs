@@ -134,13 +134,14 @@ async fn submit_writes(
 
 impl From<Request> for pb::writes::Write {
     fn from(Request { ledger, op }: Request) -> Self {
+        let can_wait = matches!(op, Op::Add { can_wait: true, .. });
         let (kind, first, entries) = match op {
-            Op::Add { first, entries } => (Kind::Add, first, entries),
+            Op::Add { first, entries, .. } => (Kind::Add, first, entries),
             Op::Restore { first, entries } => (Kind::Restore, first, entries),
             Op::Fence => (Kind::Fence, 0, Vec::new()),
             Op::Delete | Op::Move { .. } => unreachable!("a bookie asks these only of itself"),
         };
-        Self { kind: kind.into(), ledger, first, entries }
+        Self { kind: kind.into(), ledger, first, entries, can_wait }
     }
 }
 
@@ -149,9 +150,9 @@ impl TryFrom<pb::writes::Write> for Request {
 
     fn try_from(write: pb::writes::Write) -> Result<Self> {
         let kind = write.kind();
-        let pb::writes::Write { ledger, first, entries, .. } = write;
+        let pb::writes::Write { ledger, first, entries, can_wait, .. } = write;
         let op = match kind {
-            Kind::Add => Op::Add { first, entries },
+            Kind::Add => Op::Add { first, entries, can_wait },
             Kind::Restore => Op::Restore { first, entries },
             Kind::Fence => Op::Fence,
             Kind::Unknown => {

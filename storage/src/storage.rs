@@ -66,7 +66,13 @@ impl Storage {
             }
         };
         let collect = garbage::collect(self.metadata(), self.bookie());
-        tokio::join!(follow_roster, tend, collect, repair::run(&self, config));
+        let forget = async {
+            loop {
+                garbage::forget_old_fences(self.metadata(), self.bookie()).await;
+                tokio::time::sleep(config.scrub_interval.min(garbage::MAX_FENCE_INTERVAL)).await;
+            }
+        };
+        tokio::join!(follow_roster, tend, collect, forget, repair::run(&self, config));
     }
 
     /// Whether this node has a working stream to the node's bookie.

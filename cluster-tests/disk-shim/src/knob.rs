@@ -10,6 +10,8 @@ pub enum Knob {
     SkipJournalSyncs,
     /// Every filesystem says that it has one block free.
     FullDisk,
+    /// Writes to the files that `SHIM_NO_SPACE` picks fail, until the node has spent its ballast.
+    NoSpace,
     /// Added to the wall clock.
     ClockOffsetMillis,
 }

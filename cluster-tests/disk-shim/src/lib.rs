@@ -6,6 +6,7 @@
 //! - `SHIM_FAIL=N:TEXT`: the Nth sync of a file whose path contains TEXT loses the unsynced bytes
 //!   and fails with EIO. Later syncs succeed, as they do on Linux.
 //! - `SHIM_KNOBS=FILE`: slow and hung syncs, a full disk and a skewed clock; see `knob.rs`.
+//! - `SHIM_NO_SPACE=TEXT`: a knob makes writes fail with ENOSPC where the path contains TEXT.
 //! - `SHIM_REROUTE=IP`: connections to a peer port come from that address, and go to a proxy.
 
 mod clock;
@@ -14,6 +15,7 @@ mod knobs;
 mod reroute;
 mod space;
 mod syncs;
+mod writes;
 
 /// libc's own function of that name and type.
 macro_rules! real {

@@ -75,7 +75,7 @@ impl Segment {
             // A seek's generation, and that of a later load, then differ from any earlier one.
             first_generation: if is_volatile { revision << 24 } else { 0 },
             data: AwaitedLog::new(data),
-            state: AwaitedLog::new(state),
+            state: AwaitedLog::new(state.urgent()),
             snapshots: Snapshots::default(),
             appended: marks.covered,
             producers: HashMap::new(),

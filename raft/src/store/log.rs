@@ -12,7 +12,7 @@ use prost::Message;
 use rocksdb::{Direction, IteratorMode, WriteBatch};
 use tokio::sync::mpsc;
 
-use super::{Db, LOG, META, Shared};
+use super::{Db, LOG, META, Open, Shared};
 use crate::convert::{Entry, LogId, Types, Vote};
 use crate::pb;
 
@@ -50,9 +50,10 @@ impl LogStore {
     pub(super) fn new(db: Db) -> io::Result<Self> {
         // Reading every row checks its checksum now, before this node votes on the strength of it.
         for family in [META, LOG] {
-            for row in db.rocks().iterator_cf(db.family(family), IteratorMode::Start) {
-                row.map_err(io::Error::other)?;
-            }
+            db.rocks().with(|open| {
+                let mut rows = open.iterator_cf(open.family(family), IteratorMode::Start);
+                rows.try_for_each(|row| row.map(drop)).map_err(io::Error::other)
+            })?;
         }
         let vote = db.get::<pb::Ballot>(META, VOTE)?.map(Vote::from);
         let (unsynced, waiting) = mpsc::channel(MAX_UNSYNCED_APPENDS);
@@ -82,13 +83,12 @@ fn sync_log(db: Weak<Shared>, mut waiting: mpsc::Receiver<IOFlushed<Types>>) {
 impl LogReader {
     /// Reads `start..end`, stopping after the entry that brings the total to `max_bytes`.
     async fn read(&self, start: u64, end: u64, max_bytes: usize) -> io::Result<Vec<Entry>> {
-        let read = move |db: &Db| {
+        let read = move |open: &Open| {
             let first = start.to_be_bytes();
             let mut entries = Vec::new();
             let mut bytes = 0;
-            let rows = db
-                .rocks()
-                .iterator_cf(db.family(LOG), IteratorMode::From(&first, Direction::Forward));
+            let rows =
+                open.iterator_cf(open.family(LOG), IteratorMode::From(&first, Direction::Forward));
             for row in rows {
                 let (index, stored) = row.map_err(io::Error::other)?;
                 if *index >= end.to_be_bytes()[..] || bytes >= max_bytes {
@@ -99,7 +99,7 @@ impl LogReader {
             }
             Ok(entries)
         };
-        self.db.run(read).await
+        self.db.run(move |db| db.rocks().with(read)).await
     }
 }
 
@@ -136,8 +136,12 @@ impl RaftLogStorage<Types> for LogStore {
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let read = |db: &Db| {
             let purged = db.get::<pb::LogId>(META, PURGED)?;
-            let last = match db.rocks().iterator_cf(db.family(LOG), IteratorMode::End).next() {
-                Some(row) => pb::Entry::decode(&*row.map_err(io::Error::other)?.1)?.id,
+            let last_row = db.rocks().with(|open| {
+                let mut rows = open.iterator_cf(open.family(LOG), IteratorMode::End);
+                rows.next().transpose().map_err(io::Error::other)
+            })?;
+            let last = match last_row {
+                Some((_, stored)) => pb::Entry::decode(&*stored)?.id,
                 None => purged,
             };
             Ok(LogState {
@@ -163,29 +167,32 @@ impl RaftLogStorage<Types> for LogStore {
         I: IntoIterator<Item = Entry> + Send,
         I::IntoIter: Send,
     {
-        let mut batch = WriteBatch::default();
-        for entry in entries {
-            let index = entry.log_id.index.to_be_bytes();
-            batch.put_cf(self.reader.db.family(LOG), index, pb::Entry::from(entry).encode_to_vec());
-        }
-        self.reader.db.run(|db| db.write(batch, false)).await?;
+        let rows: Vec<_> = (entries.into_iter())
+            .map(|entry| (entry.log_id.index.to_be_bytes(), pb::Entry::from(entry).encode_to_vec()))
+            .collect();
+        let fill = move |open: &Open, batch: &mut WriteBatch| {
+            rows.iter().for_each(|(index, stored)| batch.put_cf(open.family(LOG), index, stored));
+        };
+        self.reader.db.write(fill).await?;
         (self.unsynced.send(flushed).await)
             .map_err(|_| io::Error::other("the Raft log's thread has ended"))
     }
 
     async fn truncate_after(&mut self, kept: Option<LogId>) -> io::Result<()> {
         let first_removed = kept.map_or(0, |id| id.index + 1);
-        let mut batch = WriteBatch::default();
-        let log = self.reader.db.family(LOG);
-        batch.delete_range_cf(log, first_removed.to_be_bytes(), u64::MAX.to_be_bytes());
-        self.reader.db.run(|db| db.write(batch, true)).await
+        let fill = move |open: &Open, batch: &mut WriteBatch| {
+            let log = open.family(LOG);
+            batch.delete_range_cf(log, first_removed.to_be_bytes(), u64::MAX.to_be_bytes());
+        };
+        self.reader.db.run(move |db| db.write_synced(fill)).await
     }
 
     async fn purge(&mut self, upto: LogId) -> io::Result<()> {
-        let db = &self.reader.db;
-        let mut batch = WriteBatch::default();
-        batch.put_cf(db.family(META), PURGED, pb::LogId::from(upto).encode_to_vec());
-        batch.delete_range_cf(db.family(LOG), 0u64.to_be_bytes(), (upto.index + 1).to_be_bytes());
-        db.run(|db| db.write(batch, false)).await
+        let fill = move |open: &Open, batch: &mut WriteBatch| {
+            batch.put_cf(open.family(META), PURGED, pb::LogId::from(upto).encode_to_vec());
+            let first_kept = (upto.index + 1).to_be_bytes();
+            batch.delete_range_cf(open.family(LOG), 0u64.to_be_bytes(), first_kept);
+        };
+        self.reader.db.write(fill).await
     }
 }

@@ -13,10 +13,11 @@ use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
 use parking_lot::RwLock;
 use prost::Message;
 use rocksdb::{IteratorMode, WriteBatch};
+use tokio::runtime::Handle;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Db, META, STATE};
+use super::{Db, META, Open, STATE};
 use crate::convert::{LogId, SnapshotMeta, Types};
 use crate::pb::snapshot_part::Row;
 use crate::state::{Effects, PROGRESS_ROW, State};
@@ -76,10 +77,12 @@ pub struct StateMachine {
 impl StateMachine {
     pub(super) fn load(db: Db) -> io::Result<Self> {
         let mut state = State::default();
-        for row in db.rocks().iterator_cf(db.family(STATE), IteratorMode::Start) {
-            let (key, stored) = row.map_err(io::Error::other)?;
-            state.restore(&key, &stored)?;
-        }
+        db.rocks().with(|open| {
+            open.iterator_cf(open.family(STATE), IteratorMode::Start).try_for_each(|row| {
+                let (key, stored) = row.map_err(io::Error::other)?;
+                state.restore(&key, &stored)
+            })
+        })?;
         let roster = Roster::decode(state.get(roster::KEY)).map_err(io::Error::other)?;
         let applied = Applied {
             roster: watch::Sender::new(Arc::new(roster)),
@@ -96,18 +99,29 @@ impl StateMachine {
         let (part_sender, parts) = mpsc::channel(1);
         let db = self.db.clone();
         tokio::task::spawn_blocking(move || {
-            let view = db.rocks().snapshot();
-            let read_meta = || {
-                let stored =
-                    view.get_cf(db.family(STATE), PROGRESS_ROW).map_err(io::Error::other)?;
-                pb::Progress::decode(&*stored.unwrap_or_default())?.to_snapshot_meta()
-            };
-            _ = meta_sender.send(read_meta());
-            let mut rows = view.iterator_cf(db.family(STATE), IteratorMode::Start).peekable();
-            while rows.peek().is_some() {
-                if part_sender.blocking_send(next_part(&mut rows)).is_err() {
-                    return;
+            let send_rows = |open: &Open| {
+                let view = open.snapshot();
+                let read_meta = || {
+                    let stored =
+                        view.get_cf(open.family(STATE), PROGRESS_ROW).map_err(io::Error::other)?;
+                    pb::Progress::decode(&*stored.unwrap_or_default())?.to_snapshot_meta()
+                };
+                _ = meta_sender.send(read_meta());
+                let mut rows = view.iterator_cf(open.family(STATE), IteratorMode::Start).peekable();
+                while rows.peek().is_some() {
+                    let part = next_part(&mut rows);
+                    Handle::current().block_on(async {
+                        tokio::select! {
+                            sent = part_sender.send(part) => sent.map_err(io::Error::other),
+                            () = db.rocks().wants_reopening() => Err(io::ErrorKind::StorageFull.into()),
+                        }
+                    })?;
                 }
+                Ok(())
+            };
+            // A stream that just ended would pass for a whole snapshot.
+            if let Err(error) = db.rocks().with(send_rows) {
+                _ = part_sender.blocking_send(Err(error));
             }
         });
         let meta = meta.await.map_err(io::Error::other)??;
@@ -180,14 +194,16 @@ impl RaftStateMachine<Types> for StateMachine {
         for (responder, outcome) in answers {
             responder.send(outcome);
         }
-        let mut batch = WriteBatch::default();
-        for (row, stored) in effects.rows {
-            match stored {
-                Some(stored) => batch.put_cf(self.db.family(STATE), row, stored),
-                None => batch.delete_cf(self.db.family(STATE), row),
+        let rows = effects.rows;
+        let fill = move |open: &Open, batch: &mut WriteBatch| {
+            for (row, stored) in &rows {
+                match stored {
+                    Some(stored) => batch.put_cf(open.family(STATE), row, stored),
+                    None => batch.delete_cf(open.family(STATE), row),
+                }
             }
-        }
-        self.db.run(|db| db.write(batch, false)).await
+        };
+        self.db.write(fill).await
     }
 
     async fn get_snapshot_builder(&mut self) -> Self {
@@ -199,14 +215,14 @@ impl RaftStateMachine<Types> for StateMachine {
         let applied = self.applied.clone();
         let install = move |db: &Db| {
             let mut state = State::default();
-            let mut batch = WriteBatch::default();
-            batch.delete_range_cf(db.family(STATE), [0], [u8::MAX]);
-            for Row { key, value } in rows {
-                state.restore(&key, &value)?;
-                batch.put_cf(db.family(STATE), key, value);
-            }
-            batch.put_cf(db.family(META), HAS_SNAPSHOT, true.encode_to_vec());
-            db.write(batch, true)?;
+            rows.iter().try_for_each(|Row { key, value }| state.restore(key, value))?;
+            db.write_synced(|open, batch| {
+                batch.delete_range_cf(open.family(STATE), [0], [u8::MAX]);
+                for Row { key, value } in &rows {
+                    batch.put_cf(open.family(STATE), key, value);
+                }
+                batch.put_cf(open.family(META), HAS_SNAPSHOT, true.encode_to_vec());
+            })?;
             // Bound to a name, so that it is freed after the lock is released.
             let _replaced = std::mem::replace(&mut *applied.state.write(), state);
             Ok(())

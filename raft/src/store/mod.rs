@@ -5,6 +5,7 @@
 
 mod log;
 mod machine;
+mod rocks;
 mod synced;
 
 use std::io;
@@ -14,13 +15,14 @@ use std::sync::Arc;
 use geminga_proto::versioned::check_version;
 use parking_lot::Mutex;
 use prost::Message;
-use rocksdb::{ColumnFamily, DB, DBRecoveryMode, Options, WriteBatch};
+use rocksdb::WriteBatch;
 
 pub use log::LogStore;
 pub use machine::{Applied, Rows, StateMachine};
 pub use synced::SyncedNote;
 
 use crate::{StallWatch, blocking};
+use rocks::{Open, Rocks};
 
 const FORMAT: u32 = 1;
 /// Entries by big-endian index.
@@ -30,14 +32,11 @@ const STATE: &str = "state";
 /// The format, the vote, the purge point and whether a snapshot exists.
 const META: &str = "default";
 
-/// Left by damage that only a compaction reads, such as in purged entries. Opening would miss it.
-const DAMAGE_MARKER: &str = "DAMAGED";
-
 #[derive(Clone)]
 struct Db(Arc<Shared>);
 
 struct Shared {
-    rocks: DB,
+    rocks: Rocks,
     /// `None` once a sync has failed. A later one could report success for pages that the kernel
     /// has already given up on.
     synced: Mutex<Option<SyncedNote>>,
@@ -50,27 +49,9 @@ pub fn open(
     may_be_new: bool,
     syncs: StallWatch,
 ) -> io::Result<(LogStore, StateMachine)> {
-    if path.join(DAMAGE_MARKER).exists() {
-        return Err(io::Error::new(
-            io::ErrorKind::InvalidData,
-            "it was found damaged while running",
-        ));
-    }
-    let mut options = Options::default();
-    options.create_if_missing(true);
-    options.create_missing_column_families(true);
-    options.set_write_buffer_size(8 << 20);
-    options.set_max_total_wal_size(32 << 20);
-    options.set_keep_log_file_num(4);
-    crate::keep_to_file_share(&mut options);
-    options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
-    // Stops recovery at a log that lost its tail, rather than going on with the next.
-    let options =
-        options.get_options_from_string("track_and_verify_wals=true").map_err(io::Error::other)?;
-    let families = [META, LOG, STATE].map(|name| (name, options.clone()));
-    let rocks = DB::open_cf_with_opts(&options, path, families).map_err(io::Error::other)?;
+    let rocks = Rocks::open(path)?;
     let synced = SyncedNote::open(&path.join("SYNCED"))?;
-    synced.check(rocks.latest_sequence_number())?;
+    rocks.with(|open| synced.check(open.latest_sequence_number()))?;
     let db = Db(Arc::new(Shared { rocks, synced: Mutex::new(Some(synced)), syncs }));
 
     match db.get::<u32>(META, b"format")? {
@@ -99,50 +80,40 @@ pub fn is_damage(error: &io::Error) -> bool {
 }
 
 impl Db {
-    fn rocks(&self) -> &DB {
+    fn rocks(&self) -> &Rocks {
         &self.0.rocks
     }
 
-    fn family(&self, name: &str) -> &ColumnFamily {
-        self.rocks().cf_handle(name).expect("every family is created at opening")
-    }
-
     fn get<M: Message + Default>(&self, family: &str, key: &[u8]) -> io::Result<Option<M>> {
-        let stored =
-            self.rocks().get_pinned_cf(self.family(family), key).map_err(io::Error::other)?;
-        Ok(stored.map(|stored| M::decode(&*stored)).transpose()?)
+        self.rocks().with(|open| {
+            let stored = open.get_pinned_cf(open.family(family), key).map_err(io::Error::other)?;
+            Ok(stored.map(|stored| M::decode(&*stored)).transpose()?)
+        })
     }
 
     fn put_synced(&self, family: &str, key: &[u8], value: &impl Message) -> io::Result<()> {
-        let mut batch = WriteBatch::default();
-        batch.put_cf(self.family(family), key, value.encode_to_vec());
-        self.write(batch, true)
+        self.write_synced(|open, batch| {
+            batch.put_cf(open.family(family), key, value.encode_to_vec())
+        })
     }
 
-    fn write(&self, batch: WriteBatch, sync: bool) -> io::Result<()> {
-        self.rocks().write(batch).map_err(|error| self.failure(error))?;
-        if sync { self.sync() } else { Ok(()) }
+    fn write_synced(&self, fill: impl Fn(&Open, &mut WriteBatch)) -> io::Result<()> {
+        self.rocks().write(fill).and_then(|()| self.sync())
     }
 
-    /// After a compaction has met damage, RocksDB fails every write with it.
-    fn failure(&self, error: rocksdb::Error) -> io::Error {
-        if error.kind() == rocksdb::ErrorKind::Corruption {
-            // If this is lost, the next run meets the damage again.
-            _ = std::fs::File::create(self.rocks().path().join(DAMAGE_MARKER));
-        }
-        io::Error::other(error)
+    /// Writes off the async runtime, without a sync.
+    async fn write(
+        &self,
+        fill: impl Fn(&Open, &mut WriteBatch) + Send + 'static,
+    ) -> io::Result<()> {
+        self.run(|db| db.rocks().write(fill)).await
     }
 
     /// Makes every write so far durable.
     fn sync(&self) -> io::Result<()> {
         let mut synced = self.0.synced.lock();
         let mut note = synced.take().ok_or_else(|| io::Error::other("an earlier sync failed"))?;
-        let sequence = self.rocks().latest_sequence_number();
-        self.0
-            .syncs
-            .during(|| self.rocks().flush_wal(true))
-            .map_err(|error| self.failure(error))?;
-        note.advance(sequence)?;
+        note.advance(self.0.syncs.during(|| self.rocks().sync())?)?;
         *synced = Some(note);
         Ok(())
     }
@@ -159,8 +130,11 @@ impl Db {
 
 #[cfg(test)]
 mod tests {
+    use futures::TryStreamExt;
     use openraft::StorageError;
+    use openraft::storage::RaftSnapshotBuilder;
     use openraft::testing::log::{StoreBuilder, Suite};
+    use rocksdb::{DB, Options};
     use tempfile::TempDir;
 
     use super::*;
@@ -197,7 +171,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (log, machine) = open(dir.path()).unwrap();
         machine.db.put_synced(META, b"synced", &vec![1; 1000]).unwrap();
-        machine.db.rocks().put(b"unsynced", vec![2; 100_000]).unwrap();
+        machine.db.rocks().write(|_, batch| batch.put(b"unsynced", vec![2; 100_000])).unwrap();
         drop((log, machine));
         let mut files = std::fs::read_dir(dir.path()).unwrap().map(|file| file.unwrap().path());
         let wal = files.find(|path| path.extension().is_some_and(|it| it == "log")).unwrap();
@@ -215,6 +189,21 @@ mod tests {
         assert!(error.to_string().contains("synced data is damaged"), "{error}");
     }
 
+    #[tokio::test]
+    async fn a_snapshot_that_nobody_reads_gives_way_to_a_reopening_and_ends_in_an_error() {
+        let dir = tempfile::tempdir().unwrap();
+        let (_log, mut machine) = open(&dir.path().join("store")).unwrap();
+        let row = vec![1; 1 << 20];
+        for key in 0..5 {
+            machine.db.put_synced(STATE, &[key], &row).unwrap();
+        }
+        let snapshot = machine.build_snapshot().await.unwrap();
+        machine.db.rocks().pretend_to_be_stuck();
+        machine.db.put_synced(META, b"later", &true).unwrap();
+        assert!(snapshot.snapshot.try_concat().await.is_err());
+        assert!(machine.db.get(STATE, &[4]).unwrap() == Some(row));
+    }
+
     #[test]
     fn a_newer_format_is_refused() {
         let dir = tempfile::tempdir().unwrap();
@@ -230,15 +219,19 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         {
             let (_log, StateMachine { db, .. }) = open(dir.path()).unwrap();
-            let mut batch = WriteBatch::default();
-            for index in 0..1000u64 {
-                batch.put_cf(db.family(LOG), index.to_be_bytes(), rand::random::<[u8; 200]>());
-            }
-            db.write(batch, true).unwrap();
-            db.rocks().flush_cf(db.family(LOG)).unwrap();
-            let mut purge = WriteBatch::default();
-            purge.delete_range_cf(db.family(LOG), 0u64.to_be_bytes(), 900u64.to_be_bytes());
-            db.write(purge, true).unwrap();
+            let fill = |open: &Open, batch: &mut WriteBatch| {
+                for index in 0..1000u64 {
+                    batch.put_cf(
+                        open.family(LOG),
+                        index.to_be_bytes(),
+                        rand::random::<[u8; 200]>(),
+                    );
+                }
+            };
+            db.write_synced(fill).unwrap();
+            db.rocks().with(|it| it.flush_cf(it.family(LOG)).map_err(io::Error::other)).unwrap();
+            let (from, to) = (0u64.to_be_bytes(), 900u64.to_be_bytes());
+            db.write_synced(|it, batch| batch.delete_range_cf(it.family(LOG), from, to)).unwrap();
         }
         let files = std::fs::read_dir(dir.path()).unwrap().map(|file| file.unwrap().path());
         let tables = files.filter(|path| path.extension().is_some_and(|it| it == "sst"));
@@ -248,7 +241,11 @@ mod tests {
         std::fs::write(&table, bytes).unwrap();
         {
             let (_log, StateMachine { db, .. }) = open(dir.path()).unwrap();
-            db.rocks().compact_range_cf(db.family(LOG), None::<&[u8]>, None::<&[u8]>);
+            let compact = |open: &Open| {
+                open.compact_range_cf(open.family(LOG), None::<&[u8]>, None::<&[u8]>);
+                Ok(())
+            };
+            db.rocks().with(compact).unwrap();
             assert!(db.put_synced(META, b"any", &true).is_err());
         }
         assert!(open(dir.path()).is_err_and(|error| is_damage(&error)));

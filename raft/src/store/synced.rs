@@ -42,7 +42,11 @@ impl SyncedNote {
     pub fn advance(&mut self, sequence: u64) -> io::Result<()> {
         self.sequence = sequence;
         let sequence = sequence.to_be_bytes();
-        self.file
-            .write_all_at(&[&sequence[..], &crc32c::crc32c(&sequence).to_be_bytes()].concat(), 0)
+        let note = [&sequence[..], &crc32c::crc32c(&sequence).to_be_bytes()].concat();
+        match self.file.write_all_at(&note, 0) {
+            // The older note stands.
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(()),
+            written => written,
+        }
     }
 }

@@ -70,10 +70,13 @@ impl Committer {
         &mut self,
         requests: impl IntoIterator<Item = Request>,
     ) -> io::Result<Vec<Reply>> {
-        self.commit_both(requests, [])
+        self.commit_both(requests, [], u64::MAX)?.ok_or(io::ErrorKind::StorageFull.into())
     }
 
-    /// Returns a reply for each request. After an error nothing may be answered, now or later.
+    /// Returns a reply for each request, or `None` if the disk had no space and nothing has
+    /// changed. After an error nothing may be answered, now or later.
+    ///
+    /// Entries that can wait are refused beyond `room` bytes.
     ///
     /// `copies` are other nodes' requests. Those nodes read their own bookies, so the copies go
     /// last, in one stretch that the page cache need not keep.
@@ -81,7 +84,8 @@ impl Committer {
         &mut self,
         own: impl IntoIterator<Item = Request>,
         copies: impl IntoIterator<Item = Request>,
-    ) -> io::Result<Vec<Reply>> {
+        room: u64,
+    ) -> io::Result<Option<Vec<Reply>>> {
         if self.journal.end().offset >= self.file_bytes {
             self.roll()?;
         }
@@ -90,24 +94,34 @@ impl Committer {
         let mut group = Group {
             index: &*self.store.index,
             start,
+            room,
             records: &mut self.buffer,
             changes: Changes::default(),
             open_runs: BTreeMap::new(),
         };
         let mut replies = group.admit_all(own)?;
-        if !group.records.is_empty() {
-            self.copies_from = start.offset + group.records.len() as u64;
-        }
+        let own_bytes = group.records.len() as u64;
         replies.extend(group.admit_all(copies)?);
         let changes = group.changes;
         if !self.buffer.is_empty() {
-            self.journal.append_synced(&self.buffer)?;
+            if !self.journal.append_synced(&self.buffer)? {
+                return Ok(None);
+            }
+            if own_bytes > 0 {
+                self.copies_from = start.offset + own_bytes;
+            }
             self.journal.uncache(self.copies_from, start.offset);
             self.store.index.write(changes, self.journal.synced_end())?;
             metrics::counter!("geminga_bookie_written_bytes_total")
                 .increment(self.buffer.len() as u64);
         }
-        Ok(replies)
+        Ok(Some(replies))
+    }
+
+    /// See [`super::fences`].
+    pub fn raise_floor(&mut self, floor: LedgerId) -> io::Result<()> {
+        let index = &self.store.index;
+        if floor > index.floor()? { index.set_floor(floor) } else { Ok(()) }
     }
 
     /// Starts a new file, and a flush of the index, which keeps replay to about one file.
@@ -127,6 +141,8 @@ fn ignores_fences() -> bool {
 struct Group<'a> {
     index: &'a dyn Index,
     start: Place,
+    /// What is left for entries that can wait.
+    room: u64,
     records: &'a mut Vec<u8>,
     changes: Changes,
     /// Each ledger's entries that are not yet in a record, and their size. Gathering them lets
@@ -135,7 +151,8 @@ struct Group<'a> {
 }
 
 impl Group<'_> {
-    fn admit(&mut self, Request { ledger, op }: Request) -> io::Result<Reply> {
+    fn admit(&mut self, request: Request) -> io::Result<Reply> {
+        let (bytes, Request { ledger, op }) = (request.weight() as u64, request);
         let state = self.changes.ledger(self.index, ledger)?;
         let (length, fenced, deleted) = (state.length, state.fenced, state.deleted);
         match op {
@@ -145,7 +162,18 @@ impl Group<'_> {
             _ if deleted => return Ok(Err(Refusal::Deleted)),
             Op::Add { first, .. } if first != length => return Ok(Err(Refusal::OutOfOrder)),
             Op::Restore { first, .. } if first > length => return Ok(Err(Refusal::OutOfOrder)),
-            Op::Add { entries, .. } => self.extend(ledger, entries)?,
+            // It may have been deleted here, and its fence forgotten.
+            Op::Add { .. } if length == 0 && ledger < self.index.floor()? => {
+                return Ok(Err(Refusal::Unreachable));
+            }
+            Op::Move { .. } if length == 0 => return Ok(Err(Refusal::Deleted)),
+            Op::Add { can_wait: true, .. } if bytes > self.room => {
+                return Ok(Err(Refusal::Unreachable));
+            }
+            Op::Add { entries, .. } => {
+                self.room = self.room.saturating_sub(bytes);
+                self.extend(ledger, entries)?;
+            }
             Op::Fence => self.fence(ledger, fenced)?,
             Op::Restore { first, entries } => {
                 self.fence(ledger, fenced)?;

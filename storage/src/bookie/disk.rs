@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use geminga_raft::SyncedNote;
+use geminga_raft::{Ballast, SyncedNote};
 use parking_lot::Mutex;
 
 use crate::pb::Place;
@@ -32,6 +32,9 @@ pub trait Disk: Send + Sync {
 pub trait DiskFile: Send {
     fn size(&self) -> io::Result<u64>;
     fn read(&self, offset: u64, size: usize) -> io::Result<Vec<u8>>;
+    /// On a full disk it fails at once, perhaps having written part.
+    fn try_write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// On a full disk it spends the ballast, and waits a while for space.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
@@ -43,12 +46,26 @@ pub trait DiskFile: Send {
 pub struct Directory {
     path: PathBuf,
     synced: Mutex<SyncedNote>,
+    ballast: Ballast,
+}
+
+struct JournalFile {
+    file: File,
+    ballast: Ballast,
 }
 
 impl Directory {
     pub fn open(path: &Path) -> io::Result<Self> {
         let synced = SyncedNote::open(&path.with_file_name("JOURNAL_SYNCED"))?;
-        Ok(Self { path: path.to_owned(), synced: Mutex::new(synced) })
+        Ok(Self {
+            path: path.to_owned(),
+            synced: Mutex::new(synced),
+            ballast: Ballast::beside(path),
+        })
+    }
+
+    fn wrap(&self, file: File) -> Box<dyn DiskFile> {
+        Box::new(JournalFile { file, ballast: self.ballast.clone() })
     }
 
     fn path(&self, id: FileId) -> PathBuf {
@@ -69,13 +86,13 @@ impl Disk for Directory {
     }
 
     fn create(&self, id: FileId) -> io::Result<Box<dyn DiskFile>> {
-        let file = File::create(self.path(id))?;
+        let file = self.ballast.until_it_fits(|| File::create(self.path(id)))?;
         File::open(&self.path)?.sync_all()?;
-        Ok(Box::new(file))
+        Ok(self.wrap(file))
     }
 
     fn open(&self, id: FileId) -> io::Result<Box<dyn DiskFile>> {
-        Ok(Box::new(File::options().read(true).write(true).open(self.path(id))?))
+        Ok(self.wrap(File::options().read(true).write(true).open(self.path(id))?))
     }
 
     fn remove(&self, id: FileId) -> io::Result<()> {
@@ -96,35 +113,39 @@ impl Disk for Directory {
     }
 }
 
-impl DiskFile for File {
+impl DiskFile for JournalFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     fn read(&self, offset: u64, size: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; size];
-        self.read_exact_at(&mut bytes, offset).map(|()| bytes).map_err(|error| {
+        self.file.read_exact_at(&mut bytes, offset).map(|()| bytes).map_err(|error| {
             // A bad sector is damage like any other.
             let is_bad = error.raw_os_error() == Some(nix::errno::Errno::EIO as i32);
             if is_bad { io::Error::new(io::ErrorKind::InvalidData, error) } else { error }
         })
     }
 
+    fn try_write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, offset)
+    }
+
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.write_all_at(bytes, offset)
+        self.ballast.until_it_fits(|| self.try_write(offset, bytes))
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.set_len(size)
+        self.file.set_len(size)
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.sync_data()
+        self.file.sync_data()
     }
 
     #[cfg(target_os = "linux")]
     fn uncache(&self, Range { start, end }: Range<u64>) {
         use nix::fcntl::{PosixFadviseAdvice::POSIX_FADV_DONTNEED, posix_fadvise};
-        _ = posix_fadvise(self, start as _, (end - start) as _, POSIX_FADV_DONTNEED);
+        _ = posix_fadvise(&self.file, start as _, (end - start) as _, POSIX_FADV_DONTNEED);
     }
 }

@@ -12,7 +12,7 @@ use rand::rngs::StdRng;
 use crate::LedgerId;
 use crate::bookie::committer::Committer;
 use crate::bookie::disk::{Disk, DiskFile, FileId};
-use crate::bookie::index::{Changes, Index};
+use crate::bookie::index::{Changes, Index, LedgerRow};
 use crate::bookie::store::Store;
 use crate::pb::{LedgerState, Place, Run};
 
@@ -78,6 +78,8 @@ pub struct Platter {
     pub lies: bool,
     /// Syncs fail before they have begun, as when the power goes.
     pub is_dying: bool,
+    /// The next write that may fail for lack of space does, after this many bytes.
+    pub fills_after: Option<usize>,
     pub noted_end: Place,
     pub uncached: Vec<Range<u64>>,
 }
@@ -148,6 +150,12 @@ impl DiskFile for Handle {
             .ok_or(io::ErrorKind::UnexpectedEof.into())
     }
 
+    fn try_write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let fitting = self.0.0.lock().fills_after.take().filter(|&it| it < bytes.len());
+        self.write(offset, &bytes[..fitting.unwrap_or(bytes.len())])?;
+        fitting.map_or(Ok(()), |_| Err(io::ErrorKind::StorageFull.into()))
+    }
+
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.with(|file| {
             let (start, end) = (offset as usize, offset as usize + bytes.len());
@@ -189,7 +197,11 @@ impl DiskFile for Handle {
             }
             file.dirty_from = file.written.len();
         })?;
-        if fails { Err(io::Error::other("injected sync failure")) } else { Ok(()) }
+        if fails {
+            Err(io::Error::new(io::ErrorKind::StorageFull, "injected sync failure"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -205,6 +217,7 @@ struct Versions {
 #[derive(Clone, Default)]
 struct Rows {
     checkpoint: Option<Place>,
+    floor: LedgerId,
     ledgers: BTreeMap<LedgerId, LedgerState>,
     runs: BTreeMap<(LedgerId, u64), Run>,
     live_bytes: BTreeMap<FileId, u64>,
@@ -234,11 +247,30 @@ impl Index for FakeIndex {
             .map(|(_, run)| *run))
     }
 
-    fn ledgers_in(&self, file: FileId) -> io::Result<Vec<LedgerId>> {
+    fn ledgers_from(&self, first: LedgerId, limit: usize) -> io::Result<Vec<LedgerRow>> {
         let index = self.0.lock();
-        let held =
-            index.written.ledgers.iter().filter(|(_, it)| it.bytes_by_file.contains_key(&file));
-        Ok(held.map(|(&ledger, _)| ledger).collect())
+        let rows = index.written.ledgers.range(first..).take(limit);
+        Ok(rows.map(|(&ledger, state)| (ledger, Ok(state.clone()))).collect())
+    }
+
+    fn run(&self, ledger: LedgerId, first: u64) -> io::Result<Option<Run>> {
+        Ok(self.0.lock().written.runs.get(&(ledger, first)).copied())
+    }
+
+    fn floor(&self) -> io::Result<LedgerId> {
+        Ok(self.0.lock().written.floor)
+    }
+
+    fn set_floor(&self, floor: LedgerId) -> io::Result<()> {
+        self.0.lock().written.floor = floor;
+        Ok(())
+    }
+
+    fn age_fences(&self, recent: &[LedgerId], old: &[LedgerId]) -> io::Result<()> {
+        let ledgers = &mut self.0.lock().written.ledgers;
+        ledgers.extend(recent.iter().map(|&ledger| (ledger, LedgerState::tombstone(true))));
+        ledgers.retain(|ledger, _| !old.contains(ledger));
+        Ok(())
     }
 
     fn live_bytes(&self, file: FileId) -> io::Result<u64> {
@@ -247,12 +279,12 @@ impl Index for FakeIndex {
 
     fn write(&self, changes: Changes, checkpoint: Place) -> io::Result<()> {
         let rows = &mut self.0.lock().written;
-        rows.runs.extend(changes.runs.into_iter().map(|(ledger, run)| ((ledger, run.first), run)));
-        for (id, state) in changes.ledgers {
+        rows.runs.extend(changes.runs.iter().map(|&(ledger, run)| ((ledger, run.first), run)));
+        for (id, state) in changes.known_ledgers() {
             if state.deleted {
                 rows.runs.retain(|&(ledger, _), _| ledger != id);
             }
-            rows.ledgers.insert(id, state);
+            rows.ledgers.insert(id, state.clone());
         }
         rows.live_bytes.extend(changes.live_bytes);
         rows.checkpoint = Some(checkpoint);

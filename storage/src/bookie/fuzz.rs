@@ -40,8 +40,10 @@ fn damage(script: &[u8]) {
     let machine = Machine::default();
     let mut committer = machine.boot(FILE_BYTES).unwrap();
     for first in 0..ENTRIES {
-        let add =
-            |ledger| Request { ledger, op: Op::Add { first, entries: vec![entry(ledger, first)] } };
+        let add = |ledger| Request {
+            ledger,
+            op: Op::Add { first, entries: vec![entry(ledger, first)], can_wait: false },
+        };
         committer.commit((0..LEDGERS).map(add)).unwrap();
     }
     machine.kill();

@@ -90,7 +90,7 @@ impl Journal {
                 }
                 let size = scan.settle_tail(&*disk, unmarked_from)?;
                 let mut journal = Self::new(disk, salts, scan.header, scan.file, size);
-                return journal.append_synced(&[]).map(|()| journal);
+                return journal.append_synced(&[]).map(|_| journal);
             }
             let next =
                 Scan::open(&*disk, Place { file: scan.header.id + 1, offset: FIRST_RECORD })?;
@@ -145,17 +145,24 @@ impl Journal {
         Place { file: self.header.id, offset }
     }
 
-    /// Adds encoded records and syncs them. After an error the journal must not be used again.
-    pub fn append_synced(&mut self, records: &[u8]) -> io::Result<()> {
+    /// Adds encoded records and syncs them. Returns false, having added none, if the disk has no
+    /// space for them. After an error the journal must not be used again.
+    pub fn append_synced(&mut self, records: &[u8]) -> io::Result<bool> {
         let mut append = || {
-            self.file.write(self.size, records)?;
+            match self.file.try_write(self.size, records) {
+                // Whole records may have got there, and a replay must not find them behind others.
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+                    return self.cut_tail().map(|()| false);
+                }
+                written => written?,
+            }
             let end = self.size + records.len() as u64;
             let is_small = records.len() <= SMALL_WRITE_BYTES;
             self.small_writes = if is_small { self.small_writes.saturating_add(1) } else { 0 };
             if self.small_writes > TRICKLE_WRITES
                 && end + RECORD_HEADER_BYTES as u64 > self.padded_size
             {
-                match self.file.write(end, &PADDING) {
+                match self.file.try_write(end, &PADDING) {
                     Ok(()) => self.padded_size = end + PADDING.len() as u64,
                     // The records did fit.
                     Err(error) if error.kind() == io::ErrorKind::StorageFull => {
@@ -172,7 +179,7 @@ impl Journal {
             self.header.mark(end).encode(place, &mut mark);
             self.file.write(self.size, &mark)?;
             self.size += mark.len() as u64;
-            Ok(())
+            Ok(true)
         };
         append().map_err(|error| in_file(&*self.disk, self.header.id, error))
     }
@@ -188,13 +195,18 @@ impl Journal {
 
     /// Ends the current file and starts the next.
     pub fn roll(&mut self) -> io::Result<()> {
-        let ended = self.file.truncate(self.size).and_then(|()| self.file.sync());
-        ended.map_err(|error| in_file(&*self.disk, self.header.id, error))?;
+        self.cut_tail().map_err(|error| in_file(&*self.disk, self.header.id, error))?;
         self.header =
             FileHeader { id: self.header.id + 1, salt: (self.salts)(), previous_size: self.size };
         self.file = create(&*self.disk, self.header)?;
-        (self.size, self.padded_size) = (FIRST_RECORD, 0);
+        self.size = FIRST_RECORD;
         Ok(())
+    }
+
+    /// Durably drops whatever follows the last record.
+    fn cut_tail(&mut self) -> io::Result<()> {
+        self.padded_size = 0;
+        self.file.truncate(self.size).and_then(|()| self.file.sync())
     }
 }
 

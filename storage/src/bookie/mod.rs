@@ -1,9 +1,11 @@
 //! This node's ledger storage: payloads written once to journal files, and an index in RocksDB.
 
 pub(crate) mod committer;
+mod compaction;
 pub(crate) mod disk;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fakes;
+mod fences;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -11,6 +13,7 @@ pub(crate) mod index;
 mod journal;
 mod opening;
 mod request;
+mod rocks_index;
 mod space;
 pub(crate) mod store;
 #[cfg(test)]
@@ -42,11 +45,6 @@ use store::{Store, is_unreadable};
 const FILE_BYTES: Range<u64> = 4 << 20..128 << 20;
 /// A group stops growing here, which bounds the write buffer and the wait for one sync.
 const GROUP_BYTES: usize = 8 << 20;
-/// The current file is ended early, to be compacted, once it is this long and mostly dead.
-const EARLY_ROLL_BYTES: u64 = 4 << 20;
-/// A file is compacted once less of it than this is live. A full disk is worth more copying.
-const LIVE_PERCENT: u64 = 50;
-const LIVE_PERCENT_WHEN_FULL: u64 = 90;
 const BYTES_BETWEEN_MEASURES: usize = 1 << 20;
 const CONCURRENT_READS: usize = 16;
 /// Further damaged ledgers are left to the next read or scrub.
@@ -62,6 +60,7 @@ enum Job {
     /// The permit is the request's share of its sender's budget, which is what bounds the queue.
     Write(Sender, Request, oneshot::Sender<Reply>, Option<OwnedSemaphorePermit>),
     Roll(oneshot::Sender<()>),
+    RaiseFloor(LedgerId, oneshot::Sender<()>),
     Stop(io::Error),
 }
 
@@ -215,6 +214,11 @@ impl Bookie {
         self.look(move |bookie| bookie.store.check(ledger, range)).await
     }
 
+    /// Makes the index durable, so that no start replays what the journal holds so far.
+    pub(crate) async fn checkpoint(&self) -> Result<()> {
+        self.look(|bookie| bookie.store.index.flush(true)).await
+    }
+
     /// How many entries it holds, whether or not it once held more.
     pub(crate) async fn held(&self, ledger: LedgerId) -> Result<u64> {
         self.look(move |bookie| Ok(bookie.store.index.ledger(ledger)?.length)).await
@@ -249,43 +253,18 @@ impl Bookie {
         blocking(watched).await.map_err(storage_error)
     }
 
-    /// Rewrites and removes the files that are mostly dead.
-    pub(crate) async fn compact(&self) -> Result<()> {
-        self.look(Self::compact_blocking).await
+    /// Drops the last handle, and waits until RocksDB is closed, as it must be before the process
+    /// destroys its globals.
+    #[cfg(test)]
+    pub(crate) async fn close(self) {
+        let mut thread = self.failure.clone();
+        drop(self);
+        assert!(thread.changed().await.is_err());
     }
+}
 
-    fn compact_blocking(&self) -> io::Result<()> {
-        let stopped = |_| io::Error::other("the bookie has stopped");
-        let percent = if self.disk_usage().is_full { LIVE_PERCENT_WHEN_FULL } else { LIVE_PERCENT };
-        let current = self.store.index.checkpoint()?.unwrap_or_default().file;
-        if self.store.is_worth_compacting(current, percent, EARLY_ROLL_BYTES)? {
-            let (sender, rolled) = oneshot::channel();
-            _ = self.jobs.send(Job::Roll(sender));
-            rolled.blocking_recv().map_err(stopped)?;
-        }
-        let commit = |moves: Vec<Request>| {
-            let replies: Vec<_> =
-                moves.into_iter().map(|run| self.submit(Sender::ThisNode, run, None)).collect();
-            // A refusal means that the ledger has been deleted since, and needs no copy.
-            replies
-                .into_iter()
-                .try_for_each(|reply| reply.blocking_recv().map(drop).map_err(stopped))
-        };
-        let mut files = Vec::new();
-        for file in self.store.ended_files()? {
-            if self.store.is_worth_compacting(file, percent, 0)? {
-                files.push((self.store.index.live_bytes(file)?, file));
-            }
-        }
-        // The emptiest first, as each makes room for the next one's copy.
-        files.sort_unstable();
-        for (live_bytes, file) in files {
-            if live_bytes <= self.shared.space.measure()?.free_bytes / 2 {
-                self.store.compact(file, commit)?.into_iter().for_each(|it| self.suspect(it));
-            }
-        }
-        Ok(())
-    }
+fn stopped(_: oneshot::error::RecvError) -> io::Error {
+    io::Error::other("the bookie has stopped")
 }
 
 /// Group commit without a timer: whatever queued during one sync shares the next.
@@ -307,12 +286,13 @@ fn commit_jobs(
                     waiters[from as usize].push((reply, permit));
                 }
                 Job::Roll(done) => _ = done.send(shared.syncs.during(|| committer.roll())?),
+                Job::RaiseFloor(floor, done) => _ = done.send(committer.raise_floor(floor)?),
                 Job::Stop(cause) => return Err(cause),
             }
             next = (bytes < GROUP_BYTES).then(|| queue.try_recv().ok()).flatten();
         }
-        let (started, [own, copies]) = (Instant::now(), requests);
-        let replies = shared.syncs.during(|| committer.commit_both(own, copies))?;
+        let started = Instant::now();
+        let replies = shared.syncs.during(|| commit(&mut committer, &requests, &shared.space))?;
         metrics::histogram!("geminga_bookie_commit_seconds").record(started.elapsed());
         // Before the answers, since they let producers send more.
         unmeasured += bytes;
@@ -325,4 +305,20 @@ fn commit_jobs(
         }
     }
     Ok(())
+}
+
+/// A group that does not fit is judged anew, against the space that the ballast gives.
+fn commit(
+    committer: &mut Committer,
+    [own, copies]: &[Vec<Request>; 2],
+    space: &Space,
+) -> io::Result<Vec<Reply>> {
+    let mut is_short = space.usage.borrow().is_full;
+    // Only a group that left no trace is tried again. Other failures pass as the inner result.
+    space.ballast.until_it_fits(|| {
+        let room = if is_short { space.measure()?.room() } else { u64::MAX };
+        is_short = true;
+        let outcome = committer.commit_both(own.iter().cloned(), copies.iter().cloned(), room);
+        outcome.transpose().ok_or(io::ErrorKind::StorageFull.into())
+    })?
 }

@@ -10,7 +10,7 @@ use geminga_raft::{DataDir, is_damage};
 
 use super::committer::Committer;
 use super::disk::Directory;
-use super::index::RocksIndex;
+use super::rocks_index::RocksIndex;
 use super::store::Store;
 
 const JOURNAL: &str = "journal";

@@ -12,8 +12,8 @@ pub struct Request {
 
 #[derive(Clone, Debug)]
 pub enum Op {
-    /// The writer's next entries.
-    Add { first: u64, entries: Vec<Bytes> },
+    /// The writer's next entries. Those that can wait are refused the last of the disk.
+    Add { first: u64, entries: Vec<Bytes>, can_wait: bool },
     /// Shuts the writer out for good.
     Fence,
     /// Recovery's copies. They pass the fence, and may overlap what the bookie holds.
@@ -33,7 +33,7 @@ pub enum Refusal {
     /// The entries do not continue what the bookie holds.
     OutOfOrder,
     Deleted,
-    /// No answer: the bookie is down, cut off or too far behind, or damage has left it unsure of
+    /// No answer: the bookie is down, cut off, too far behind or out of space, or is unsure of
     /// the ledger. It may have done the write.
     Unreachable,
 }
@@ -43,12 +43,19 @@ impl Request {
     pub fn weight(&self) -> usize {
         const PER_REQUEST: usize = 256;
         const PER_ENTRY: usize = size_of::<Bytes>();
-        let entries = match &self.op {
+        PER_REQUEST + PER_ENTRY * self.entries().len() + self.entry_bytes() as usize
+    }
+
+    pub fn entry_bytes(&self) -> u64 {
+        self.entries().iter().map(|entry| entry.len() as u64).sum()
+    }
+
+    fn entries(&self) -> &[Bytes] {
+        match &self.op {
             Op::Add { entries, .. } | Op::Restore { entries, .. } | Op::Move { entries, .. } => {
-                &entries[..]
+                entries
             }
             Op::Fence | Op::Delete => &[],
-        };
-        PER_REQUEST + entries.iter().map(|entry| PER_ENTRY + entry.len()).sum::<usize>()
+        }
     }
 }

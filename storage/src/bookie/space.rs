@@ -5,11 +5,13 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use geminga_raft::Ballast;
 use tokio::sync::watch;
 
-/// A file that holds space, which the node gives itself if something else fills the disk.
-const BALLAST: &str = "BALLAST";
-const BALLAST_BYTES: u64 = 16 << 20;
+/// So that a disk with nothing free but a spent ballast counts as full.
+const MIN_RESERVE_BYTES: u64 = 2 * Ballast::BYTES;
+/// Even messages that were accepted before the disk filled may not take this last space.
+const LAST_BYTES: u64 = Ballast::BYTES / 4 * 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DiskUsage {
@@ -19,9 +21,18 @@ pub struct DiskUsage {
     pub is_full: bool,
 }
 
+impl DiskUsage {
+    /// How much may go to entries that can wait.
+    pub(super) fn room(self) -> u64 {
+        let last = LAST_BYTES.min(self.total_bytes / 8);
+        if self.is_full { self.free_bytes.saturating_sub(last) } else { u64::MAX }
+    }
+}
+
 pub struct Space {
     dir: PathBuf,
     reserve: u64,
+    pub ballast: Ballast,
     /// Tells only of changes to `is_full`.
     pub usage: watch::Sender<DiskUsage>,
 }
@@ -29,7 +40,8 @@ pub struct Space {
 impl Space {
     /// Blocks.
     pub fn new(dir: &Path, reserve: u64) -> io::Result<Self> {
-        let space = Self { dir: dir.to_owned(), reserve, usage: watch::Sender::default() };
+        let (reserve, ballast) = (reserve.max(MIN_RESERVE_BYTES), Ballast::of(dir));
+        let space = Self { dir: dir.to_owned(), reserve, ballast, usage: watch::Sender::default() };
         space.measure().map(|_| space)
     }
 
@@ -55,11 +67,14 @@ impl Space {
     /// Measures, and drops or restores the ballast. Blocks.
     pub fn tend(&self) -> io::Result<()> {
         let DiskUsage { free_bytes, is_full, .. } = self.measure()?;
-        let path = self.dir.join(BALLAST);
-        if !is_full && free_bytes > 4 * BALLAST_BYTES && !path.exists() {
+        let path = self.ballast.path();
+        // The disk may have filled while the last one was being made.
+        let is_whole = path.metadata().is_ok_and(|file| file.len() == Ballast::BYTES);
+        if !is_full && free_bytes > 4 * Ballast::BYTES && !is_whole {
             let file = fs::File::create(path)?;
             #[cfg(target_os = "linux")]
-            nix::fcntl::posix_fallocate(&file, 0, BALLAST_BYTES as _)?;
+            nix::fcntl::posix_fallocate(&file, 0, Ballast::BYTES as _)?;
+            file.set_len(Ballast::BYTES)?;
             return file.sync_all();
         }
         make_room_to_start(&self.dir);
@@ -69,8 +84,8 @@ impl Space {
 
 /// Frees the ballast if the data directory's disk is as good as out of space. Blocks.
 pub fn make_room_to_start(dir: &Path) {
-    if free_and_total(dir).is_ok_and(|(free, _)| free < BALLAST_BYTES / 2) {
-        _ = fs::remove_file(dir.join(BALLAST));
+    if free_and_total(dir).is_ok_and(|(free, _)| free < Ballast::BYTES / 2) {
+        Ballast::of(dir).spend();
     }
 }
 

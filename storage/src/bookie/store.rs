@@ -18,6 +18,7 @@ use crate::pb::Run;
 
 /// Compaction copies this much per sync, so that publishing never waits long behind it.
 const MOVE_GROUP_BYTES: usize = 2 << 20;
+pub const LEDGERS_PER_PAGE: usize = 1000;
 
 /// What reading a stretch of a ledger found.
 #[derive(Debug, PartialEq, Eq)]
@@ -180,7 +181,7 @@ impl Store {
             if record.kind == Kind::Entries
                 && self
                     .index
-                    .run_at(record.ledger, record.first)?
+                    .run(record.ledger, record.first)?
                     .is_some_and(|run| run.place == Some(place))
             {
                 visit(record)?;
@@ -197,7 +198,7 @@ impl Store {
         mut visit: impl FnMut(Record) -> io::Result<()>,
     ) -> io::Result<Vec<LedgerId>> {
         let mut damaged = Vec::new();
-        for ledger in self.index.ledgers_in(file)? {
+        for ledger in self.ledgers_in(file)? {
             let mut below = Some(u64::MAX);
             while let Some(run) =
                 below.map(|it| self.index.run_at(ledger, it)).transpose()?.flatten()
@@ -214,6 +215,18 @@ impl Store {
         }
         damaged.dedup();
         Ok(damaged)
+    }
+
+    /// The ledgers that have entries in a file. It looks at every ledger.
+    fn ledgers_in(&self, file: FileId) -> io::Result<Vec<LedgerId>> {
+        let (mut ledgers, mut next) = (Vec::new(), Some(0));
+        while let Some(first) = next.take() {
+            for (ledger, state) in self.index.ledgers_from(first, LEDGERS_PER_PAGE)? {
+                next = Some(ledger + 1);
+                ledgers.extend(state?.bytes_by_file.contains_key(&file).then_some(ledger));
+            }
+        }
+        Ok(ledgers)
     }
 }
 

@@ -64,6 +64,11 @@ impl Writer {
         self.members[member].stored >= self.confirmed
     }
 
+    /// Whether it is known to hold any entry.
+    pub fn holds_any(&self, member: usize) -> bool {
+        self.members[member].stored > 0
+    }
+
     pub fn follows(&self, member: usize) -> bool {
         self.members[member].follows
     }

@@ -94,6 +94,10 @@ impl Ledger {
 
     pub(crate) fn decode(record: &Record) -> Result<Self> {
         let stored = pb::LedgerRecord::from_stored(&record.value)?;
+        // Almost any bytes decode, and this would pass for a ledger that names nobody.
+        if stored.ensemble.is_empty() {
+            return Err(Error::corrupt("a stored ledger record has no members"));
+        }
         Ok(Self {
             id: record.stat.created,
             first_offset: stored.first_offset,

@@ -51,6 +51,8 @@ pub struct Log {
     trim: Option<BoxFuture<'static, Result<()>>>,
     recheck: Option<Pin<Box<Sleep>>>,
     closing: bool,
+    /// Its entries give way when a disk is out of space.
+    can_wait: bool,
 }
 
 enum Tail {
@@ -112,7 +114,14 @@ impl Log {
             trim: None,
             recheck: None,
             closing: false,
+            can_wait: true,
         }
+    }
+
+    /// Lets it use the last of a full disk. That is for small records, such as acks, on which
+    /// freeing space depends.
+    pub fn urgent(self) -> Self {
+        Self { can_wait: false, ..self }
     }
 
     pub fn view(&self) -> &LogView {
@@ -245,7 +254,9 @@ impl Log {
 
         let in_flight = (open.writer.sent() - open.writer.confirmed()) as usize;
         let is_useless = !open.writer.has_quorum() || (self.closing && !has_entries);
-        let is_due = open.is_due(&self.rollover) || open.has_better_place(storage);
+        let is_due = open.is_due(&self.rollover)
+            || open.has_better_place(storage)
+            || (self.can_wait && open.is_on_a_full_disk(storage));
         if (is_useless || is_due) && may_roll() {
             // Waiting for the entries in flight saves writing them twice.
             return if is_useless || in_flight == 0 { self.start_roll() } else { Next::Recheck };
@@ -257,18 +268,28 @@ impl Log {
             return Next::AwaitReplies;
         }
         let room = if is_due { u64::MAX } else { self.rollover.max_entries - open.writer.sent() };
-        open.send(&self.chain, self.unconfirmed.range(in_flight..).take(room as usize));
+        let queued = self.unconfirmed.range(in_flight..).take(room as usize);
+        open.send(&self.chain, queued, self.can_wait);
         Next::PollAgain
     }
 
     fn start_roll(&mut self) -> Next {
+        let has_entries = !self.unconfirmed.is_empty();
+        let is_refused = matches!(&self.tail, Tail::Open(open) if !open.writer.has_quorum());
+        // A new ledger would be refused too. The close makes sure that the entries are not stored.
+        let room = match self.can_wait && has_entries && is_refused {
+            true => self.view.storage.check_room(),
+            false => Ok(()),
+        };
         let close = match std::mem::replace(&mut self.tail, Tail::Closed) {
             Tail::Open(open) => Some(open.close()),
             _ => None,
         };
-        let open = (!self.unconfirmed.is_empty()).then_some(self.view.end);
+        let open = (has_entries && room.is_ok()).then_some(self.view.end);
         let chain = self.chain.clone();
-        self.tail = Tail::Rolling(async move { chain.roll(close, open).await }.boxed());
+        self.tail = Tail::Rolling(
+            async move { chain.roll(close, open).await.and_then(|it| room.map(|()| it)) }.boxed(),
+        );
         Next::PollAgain
     }
 

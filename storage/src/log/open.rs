@@ -16,8 +16,8 @@ use crate::Storage;
 use crate::bookie::{Op, Reply, Request};
 use crate::ledger::Writer;
 
-/// A ledger younger than this is not replaced just to take a member back, in case it flaps.
-const MIN_AGE_TO_REJOIN: Duration = Duration::from_secs(1);
+/// A ledger younger than this is not replaced because of a member's state, in case that flaps.
+const MIN_AGE: Duration = Duration::from_secs(1);
 
 pub struct OpenLedger {
     pub ledger: Ledger,
@@ -48,12 +48,20 @@ impl OpenLedger {
             let following =
                 self.writer.followers().filter(|&it| peers.is_fit(ensemble[it])).count();
             let fit = peers.roster.active().filter(|&member| peers.is_fit(member)).count();
-            following < fit.min(ensemble.len()) && self.opened_at.elapsed() >= MIN_AGE_TO_REJOIN
+            following < fit.min(ensemble.len()) && self.opened_at.elapsed() >= MIN_AGE
         };
         let is_short = |(index, &member)| !self.writer.follows(index) || peers.is_full(member);
         !self.ledger.is_well_placed(&peers.roster)
             || ensemble.iter().any(is_doubted)
             || (ensemble.iter().enumerate().any(is_short) && can_gain_a_copy())
+    }
+
+    /// Whether it has entries on a full disk. Only a closed ledger can be deleted, and with sends
+    /// refused it would never grow to be due.
+    pub fn is_on_a_full_disk(&self, storage: &Storage) -> bool {
+        let peers = storage.peers();
+        let fills = |(index, &member)| self.writer.holds_any(index) && peers.is_full(member);
+        self.ledger.ensemble.iter().enumerate().any(fills) && self.opened_at.elapsed() >= MIN_AGE
     }
 
     pub(super) fn take_replies(&mut self, chain: &Chain, cx: &mut Context<'_>) {
@@ -86,7 +94,12 @@ impl OpenLedger {
     }
 
     /// Sends the first frame's worth of `queued` to every member that follows.
-    pub(super) fn send<'a>(&mut self, chain: &Chain, queued: impl Iterator<Item = &'a Bytes>) {
+    pub(super) fn send<'a>(
+        &mut self,
+        chain: &Chain,
+        queued: impl Iterator<Item = &'a Bytes>,
+        can_wait: bool,
+    ) {
         self.spare_the_full(chain);
         let (mut entries, mut bytes) = (Vec::new(), 0);
         for entry in queued {
@@ -98,7 +111,7 @@ impl OpenLedger {
         }
         self.bytes += bytes as u64;
         let first = self.writer.send(entries.len() as u64);
-        let request = Request { ledger: self.ledger.id, op: Op::Add { first, entries } };
+        let request = Request { ledger: self.ledger.id, op: Op::Add { first, entries, can_wait } };
         for index in self.writer.followers() {
             let reply = chain.storage.send(self.ledger.ensemble[index], request.clone());
             self.replies.push(reply.map(move |reply| (index, reply)).boxed());

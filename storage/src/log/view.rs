@@ -83,7 +83,7 @@ impl LogView {
 
     /// The first entry at or after a position, which need not exist; else the end.
     pub fn seek(&self, position: Position) -> u64 {
-        match self.ledgers.iter().find(|ledger| ledger.id >= position.ledger) {
+        match self.ledgers.get(self.ledgers.partition_point(|ledger| ledger.id < position.ledger)) {
             Some(ledger) if ledger.id > position.ledger => ledger.first_offset,
             Some(ledger) => {
                 self.end_of(ledger).min(ledger.first_offset.saturating_add(position.entry))

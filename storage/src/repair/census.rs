@@ -59,9 +59,12 @@ impl Storage {
         }
         let live: Vec<_> = roster.active().filter(|&it| metadata.is_live(it)).collect();
         let (mut count, mut is_settled) = (0, live.len() == roster.seats.len());
-        let mut walk = Walk::new(self, "");
-        while let Some(page) = walk.next_page().await? {
-            for (_, ledger) in page {
+        let mut walk = Walk::new(self, "census", "");
+        while let Some(page) = walk.next_page().await {
+            // A count of 0 says that a node may be taken down, which nobody can know of these.
+            count += page.unreadable.len() as u64;
+            is_settled &= page.unreadable.is_empty();
+            for (_, ledger) in page.ledgers {
                 let is_sound = |member: &&MemberId| {
                     let seat = roster.seat(**member).filter(|_| live.contains(member));
                     seat.is_some_and(|seat| !seat.has_yet_to_list(ledger.id))

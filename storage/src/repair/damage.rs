@@ -6,9 +6,9 @@ use geminga_proto::Result;
 use geminga_raft::{Metadata, Txn};
 use tokio::time::sleep;
 
-use super::walk::Walk;
+use super::walk::{Page, Walk};
 use super::{Note, ROUND_PAUSE};
-use crate::{Bookie, Ledger, Storage};
+use crate::{Bookie, LedgerId, Storage};
 
 /// Makes a salvaged bookie doubt every ledger so far, for good: it may have lost fences, even of
 /// ledgers that are deleted. Their owners then close those that are open.
@@ -26,18 +26,17 @@ pub async fn declare_damage(metadata: &Metadata, bookie: &Bookie) -> Result<()> 
 
 pub async fn note_doubted_ledgers(storage: &Storage) {
     let metadata = storage.metadata();
-    let is_doubted = |ledger: &Ledger| storage.bookie().doubts(ledger.id);
     // After the first pass: those that were still open.
     let mut awaited = None::<BTreeSet<_>>;
     while metadata.roster().seat(metadata.me().member).is_some_and(|seat| seat.is_damaged) {
         let mut open = BTreeSet::new();
-        let is_due = |ledger: &Ledger| {
+        let is_due = |id, is_open| {
             let is_wanted =
-                is_doubted(ledger) && awaited.as_ref().is_none_or(|it| it.contains(&ledger.id));
-            if is_wanted && ledger.length().is_none() {
-                open.insert(ledger.id);
+                storage.bookie().doubts(id) && awaited.as_ref().is_none_or(|it| it.contains(&id));
+            if is_wanted && is_open {
+                open.insert(id);
             }
-            is_wanted && ledger.length().is_some()
+            is_wanted && !is_open
         };
         let outcome = match note_own_ledgers(storage, is_due).await {
             Ok(()) if open.is_empty() => {
@@ -55,24 +54,28 @@ pub async fn note_doubted_ledgers(storage: &Storage) {
 pub async fn note_suspects(storage: &Storage) {
     loop {
         let suspects = storage.bookie().take_suspects().await;
-        if let Err(error) = note_own_ledgers(storage, |ledger| suspects.contains(&ledger.id)).await
-        {
+        if let Err(error) = note_own_ledgers(storage, |id, _| suspects.contains(&id)).await {
             tracing::error!(%error, "cannot note damaged ledgers");
         }
         sleep(5 * ROUND_PAUSE).await;
     }
 }
 
+/// `is_due` is also told whether the ledger is open. One whose record is bad may be this node's.
 async fn note_own_ledgers(
     storage: &Storage,
-    mut is_due: impl FnMut(&Ledger) -> bool,
+    mut is_due: impl FnMut(LedgerId, bool) -> bool,
 ) -> Result<()> {
     let me = storage.metadata().me().member;
-    let mut walk = Walk::new(storage, "");
-    while let Some(mut page) = walk.next_page().await? {
-        page.retain(|(_, ledger)| ledger.ensemble.contains(&me) && is_due(ledger));
-        let notes =
-            page.iter().map(|(key, ledger)| Note::verify(me, ledger.id).put(Txn::new(), key));
+    let mut walk = Walk::new(storage, "damage", "");
+    while let Some(Page { ledgers, unreadable: mut due }) = walk.next_page().await {
+        due.retain(|&(_, id)| is_due(id, false));
+        for (key, ledger) in ledgers {
+            if ledger.ensemble.contains(&me) && is_due(ledger.id, ledger.length().is_none()) {
+                due.push((key, ledger.id));
+            }
+        }
+        let notes = due.iter().map(|(key, id)| Note::verify(me, *id).put(Txn::new(), key));
         let commits: Vec<_> = notes.map(|txn| storage.metadata().commit(txn)).collect();
         futures::future::try_join_all(commits).await?;
     }

@@ -7,15 +7,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Result};
 use geminga_raft::{Record, Txn};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
-use super::{ROUND_PAUSE, Throttle, notes};
+use super::notes::{self, Subject};
+use super::{ROUND_PAUSE, Throttle};
 use crate::bookie::{Checked, Op, Refusal, Request, Sender};
-use crate::{Ledger, Storage, pb};
+use crate::{Ledger, Storage};
 
 /// Enough to share Raft's syncs.
 const NOTES_AT_ONCE: usize = 256;
@@ -69,22 +69,19 @@ impl Mender<'_> {
 
     async fn attend(&self, key: &str, note: &Record) -> Result<()> {
         let metadata = self.storage.metadata();
-        let (id, verifies) =
-            notes::parse(key).ok_or_else(|| Error::corrupt(format!("{key} names no ledger")))?;
-        let record = metadata.get(&pb::RepairNote::from_stored(&note.value)?.ledger_key);
-        let ledger = record.as_ref().map(Ledger::decode).transpose()?;
-        // Otherwise it has been deleted, or has moved on.
-        if let Some(ledger) =
-            ledger.filter(|it| it.id == id && it.ensemble.contains(&metadata.me().member))
-        {
-            let held = self.storage.bookie().held(id).await?;
-            let length = ledger.length().unwrap_or(held);
-            if verifies {
-                self.verify(&ledger, held.min(length)).await?;
+        match Subject::of(metadata, metadata.me().member, key, note) {
+            Subject::Copy { ledger, verifies } => {
+                let held = self.storage.bookie().held(ledger.id).await?;
+                let length = ledger.length().unwrap_or(held);
+                if verifies {
+                    self.verify(&ledger, held.min(length)).await?;
+                }
+                self.fill(&ledger, held..length).await?;
             }
-            self.fill(&ledger, held..length).await?;
+            Subject::Gone => {}
+            Subject::Unknown => return Ok(()),
         }
-        metadata.commit(Txn::new().if_version(key, note.stat.version).delete(key)).await.map(drop)
+        metadata.commit(notes::remove(Txn::new(), key, note)).await.map(drop)
     }
 
     async fn verify(&self, ledger: &Ledger, length: u64) -> Result<()> {
@@ -114,7 +111,8 @@ impl Mender<'_> {
                 }
             }
         }
-        Ok(())
+        // A replay that met the damage would skip the intact records beside it too.
+        if last_replaced.is_some() { self.storage.bookie().checkpoint().await } else { Ok(()) }
     }
 
     async fn fill(&self, ledger: &Ledger, mut missing: Range<u64>) -> Result<()> {

@@ -3,6 +3,7 @@
 //! Whoever learns that a copy may be short or damaged leaves a [`Note`] for its member, in the
 //! same transaction as any change that makes it so. Each member works through its own notes.
 
+mod absent;
 mod census;
 mod damage;
 mod mender;
@@ -37,6 +38,7 @@ pub struct RepairConfig {
 pub async fn run(storage: &Storage, config: RepairConfig) {
     tokio::join!(
         planner::follow_roster(storage),
+        absent::tidy_notes(storage.metadata()),
         mender::work_through_notes(storage, Throttle::new(config.max_bytes_per_second)),
         damage::note_doubted_ledgers(storage),
         damage::note_suspects(storage),

@@ -1,9 +1,10 @@
 //! Notes in the metadata, each of which says that one member's copy of a ledger needs attention.
 
+use geminga_proto::Error;
 use geminga_proto::versioned::Versioned;
-use geminga_raft::{MemberId, Metadata, Txn};
+use geminga_raft::{MemberId, Metadata, Record, Txn, report_bad_record};
 
-use crate::{LedgerId, pb};
+use crate::{Ledger, LedgerId, pb};
 
 const PREFIX: &str = "/repair/";
 
@@ -30,7 +31,54 @@ pub fn parse(key: &str) -> Option<(LedgerId, bool)> {
     Some((parts.next()?.parse().ok()?, verifies))
 }
 
+/// Adds the removal of a note, unless it has been left again since it was read.
+pub fn remove(txn: Txn, key: &str, note: &Record) -> Txn {
+    txn.if_version(key, note.stat.version).delete(key)
+}
+
+/// What a stored note is about.
+pub enum Subject {
+    Copy {
+        ledger: Ledger,
+        verifies: bool,
+    },
+    /// The ledger has been deleted, or has moved on.
+    Gone,
+    /// The note or its ledger's record is bad, and has been reported. The note must stay, as it
+    /// keeps the other copies from being dropped.
+    Unknown,
+}
+
+impl Subject {
+    pub fn of(metadata: &Metadata, member: MemberId, key: &str, note: &Record) -> Self {
+        let unknown = |key: &str, error: Error| {
+            report_bad_record("repair_notes", key, &error);
+            Self::Unknown
+        };
+        let Some((id, verifies)) = parse(key) else {
+            return unknown(key, Error::corrupt("it names no ledger"));
+        };
+        let ledger_key = match pb::RepairNote::from_stored(&note.value) {
+            Ok(stored) if !stored.ledger_key.is_empty() => stored.ledger_key,
+            Ok(_) => return unknown(key, Error::corrupt("it lacks its ledger's key")),
+            Err(error) => return unknown(key, error),
+        };
+        let record = metadata.get(&ledger_key).filter(|record| record.stat.created == id);
+        match record.as_ref().map(Ledger::decode) {
+            Some(Ok(ledger)) if ledger.ensemble.contains(&member) => {
+                Self::Copy { ledger, verifies }
+            }
+            Some(Ok(_)) | None => Self::Gone,
+            Some(Err(error)) => unknown(&ledger_key, error),
+        }
+    }
+}
+
 impl Note {
+    pub fn has_key(key: &str) -> bool {
+        key.starts_with(PREFIX)
+    }
+
     pub fn fill(member: MemberId, ledger: LedgerId) -> Self {
         Self { member, ledger, verifies: false }
     }

@@ -42,10 +42,14 @@ pub async fn follow_roster(storage: &Storage) {
 async fn pass(storage: &Storage, peers: &Peers, walked: &mut Duration) -> Result<bool> {
     let (metadata, roster) = (storage.metadata(), &*peers.roster);
     let (mut is_settled, mut still_named) = (true, BTreeSet::new());
-    let (mut walk, mut resumed) = (Walk::new(storage, ""), Instant::now());
-    while let Some(page) = walk.next_page().await? {
+    let (mut walk, mut resumed) = (Walk::new(storage, "planner", ""), Instant::now());
+    let mut has_read_all = true;
+    while let Some(page) = walk.next_page().await {
+        has_read_all &= page.unreadable.is_empty();
         let mut commits = Vec::new();
-        for (key, ledger) in page.into_iter().filter(|(_, ledger)| !ledger.is_well_placed(roster)) {
+        for (key, ledger) in
+            page.ledgers.into_iter().filter(|(_, ledger)| !ledger.is_well_placed(roster))
+        {
             is_settled = false;
             still_named.extend(ledger.ensemble.iter().copied());
             commits
@@ -68,6 +72,8 @@ async fn pass(storage: &Storage, peers: &Peers, walked: &mut Duration) -> Result
         roster.seats.iter().filter(|seat| seat.is_departing()).map(|seat| seat.member);
     if let Some(member) =
         departing.find(|&it| is_oldest(it) && !still_named.contains(&it) && !metadata.is_voter(it))
+        // A record that was skipped may name it.
+        && has_read_all
     {
         retire(metadata, roster, member).await?;
     }

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use geminga_proto::versioned::Versioned;
-use geminga_proto::{Result, unix_millis};
-use geminga_raft::{Metadata, NodeId, Txn};
+use geminga_proto::{Error, Result, unix_millis};
+use geminga_raft::{Metadata, NodeId, Txn, report_bad_record};
 use tokio::time::{Instant, sleep};
 
-use super::walk::Walk;
+use super::walk::{Page, Walk};
 use super::{Note, Throttle};
 use crate::bookie::Checked;
 use crate::{Ledger, Storage, pb};
 
+const JOB: &str = "scrub";
 /// How much of a pass a restart may have to repeat, and how often the clock is looked at.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 /// What a ledger counts for at least, since even a tiny one takes a seek.
@@ -39,16 +40,25 @@ pub async fn run(storage: &Storage, interval: Duration, throttle: Throttle) {
 async fn step(storage: &Storage, interval: Duration, throttle: &Throttle) -> Result<Duration> {
     let (metadata, me) = (storage.metadata(), storage.metadata().me().member);
     if let Some(record) = metadata.get(&key(me.node)) {
-        let after = pb::ScrubProgress::from_stored(&record.value)?.after;
+        let progress = pb::ScrubProgress::from_stored(&record.value)
+            .inspect_err(|error| report_bad_record(JOB, &key(me.node), error));
         let rested = Duration::from_millis(unix_millis().abs_diff(record.stat.mtime));
-        if after.is_empty() && rested < interval {
+        if progress.as_ref().is_ok_and(|it| it.after.is_empty()) && rested < interval {
             return Ok(interval - rested);
         }
-        let (mut walk, mut saved_at) = (Walk::new(storage, &after), Instant::now());
-        while let Some(page) = walk.next_page().await? {
-            for (key, ledger) in page.iter().filter(|(_, ledger)| ledger.ensemble.contains(&me)) {
+        // If nobody knows how far it had come, it starts again.
+        let after = progress.unwrap_or_default().after;
+        let (mut walk, mut saved_at) = (Walk::new(storage, JOB, &after), Instant::now());
+        while let Some(Page { ledgers, .. }) = walk.next_page().await {
+            for (key, ledger) in ledgers.iter().filter(|(_, it)| it.ensemble.contains(&me)) {
+                let doubt = |error: Error| {
+                    report_bad_record(JOB, key, &error);
+                    false
+                };
                 if !Note::is_pending(metadata, me, ledger.id)
-                    && !is_intact(storage, ledger, throttle).await?
+                    && !is_intact(storage, ledger, throttle).await.unwrap_or_else(doubt)
+                    // It may have been deleted since the page was read.
+                    && metadata.get(key).is_some_and(|record| record.stat.created == ledger.id)
                 {
                     _ = metadata.commit(Note::verify(me, ledger.id).put(Txn::new(), key)).await?;
                 }

@@ -70,7 +70,11 @@ impl World {
     pub fn write(&mut self, count: u64) {
         let Some(writer) = &mut self.writer else { return };
         let first = writer.send(count);
-        let op = Op::Add { first, entries: (first..first + count).map(payload).collect() };
+        let op = Op::Add {
+            first,
+            entries: (first..first + count).map(payload).collect(),
+            can_wait: false,
+        };
         self.network
             .extend(writer.followers().map(|to| Message::Request(Sender::Writer, to, op.clone())));
     }

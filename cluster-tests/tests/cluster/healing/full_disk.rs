@@ -1,20 +1,20 @@
 //! Nodes on small filesystems.
 
-use std::io::Write;
-
+use geminga_client::admin::{Policies, Scope};
 use geminga_client::{Client, ErrorKind, Message, Producer};
 use geminga_cluster_tests::*;
 use geminga_proto::pulsar::{self, Code, Command};
+use rustix::fs::FallocateFlags;
 
 use crate::{nodes, take};
 
 const MESSAGE_BYTES: usize = 256 << 10;
 
-fn payload(number: usize) -> Message {
+pub fn payload(number: usize) -> Message {
     Message::new(vec![number as u8; MESSAGE_BYTES])
 }
 
-async fn until_it_takes_sends(producer: &Producer) {
+pub async fn until_it_takes_sends(producer: &Producer) {
     eventually("sends to resume", async || match producer.send(payload(0)).await {
         Err(error) if error.kind() == ErrorKind::DiskFull => None,
         outcome => Some(outcome.unwrap()),
@@ -31,15 +31,28 @@ async fn full_nodes(client: &Client) -> Vec<NodeId> {
         .collect()
 }
 
-/// Takes all but `spare` bytes of what is free.
-fn fill(disk: &SmallDisk, spare: u64) -> std::path::PathBuf {
+/// Takes all but `spare` bytes of what is free, at once.
+pub fn fill(disk: &SmallDisk, spare: u64) -> std::path::PathBuf {
     let path = disk.root().join("filler");
-    let mut file = std::fs::File::create(&path).unwrap();
-    let stats = rustix::fs::statvfs(&path).unwrap();
-    let bytes = (stats.f_bavail * stats.f_frsize).saturating_sub(spare);
-    std::io::copy(&mut std::io::Read::take(std::io::repeat(0), bytes), &mut file).unwrap();
-    file.flush().unwrap();
-    path
+    let file = std::fs::File::create(&path).unwrap();
+    // In steps, since one that no longer fits takes nothing.
+    loop {
+        let stats = rustix::fs::statvfs(&path).unwrap();
+        let bytes = (stats.f_bavail * stats.f_frsize).saturating_sub(spare);
+        let size = file.metadata().unwrap().len();
+        if bytes == 0 {
+            return path;
+        }
+        match rustix::fs::fallocate(&file, FallocateFlags::empty(), size, bytes.min(4 << 20)) {
+            Ok(()) | Err(rustix::io::Errno::NOSPC) => {}
+            Err(error) => panic!("cannot fill the disk: {error}"),
+        }
+    }
+}
+
+pub fn journal_bytes(cluster: &Cluster, node: NodeId) -> u64 {
+    let files = files_under(&cluster.data_dir(node).join("journal"));
+    files.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -135,4 +148,43 @@ async fn one_full_node_of_three_is_left_out_and_two_stop_sends() {
     assert!(
         cluster.metric(1, "geminga_repaired_bytes_total").await >= (160 * MESSAGE_BYTES) as f64
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn shorter_retention_frees_what_open_ledgers_hold_on_a_full_disk() {
+    let mut cluster = nodes(1).build();
+    let _disk = SmallDisk::mount(128, &cluster.data_dir(1));
+    cluster.start(1).await;
+    let (client, topics) = (cluster.client().await, ["by-time", "by-size", "acked"]);
+    let (mut consumer, _idle) =
+        (subscribe(&client, "acked", "s").await, subscribe(&client, "kept", "idle").await);
+    let mut kept = Vec::new();
+    super::send_more(&client, "kept", &mut kept, 10).await;
+    let producers = topics.map(|topic| client.producer(topic).create());
+    let producers = futures::future::try_join_all(producers).await.unwrap();
+    let mut sent = 0;
+    let refusal = loop {
+        match producers[sent % 3].send(payload(sent)).await {
+            Ok(_) => sent += 1,
+            Err(error) => break error,
+        }
+    };
+    assert_eq!(refusal.kind(), ErrorKind::DiskFull);
+
+    let last = take(&mut consumer, sent / 3).await.pop().unwrap();
+    consumer.ack_cumulative(last.id).await.unwrap();
+    for topic in ["by-time", "acked", "kept"] {
+        crate::retain_for(&client.admin(), topic, 0).await;
+    }
+    let nothing = Policies::default().with_retention(None, Some(0));
+    client.admin().set_policies(Scope::Topic("by-size"), nothing).await.unwrap();
+    eventually("the space to return", async || {
+        (journal_bytes(&cluster, 1) < 8 << 20).then_some(())
+    })
+    .await;
+    for producer in &producers {
+        until_it_takes_sends(producer).await;
+    }
+    super::assert_intact(&cluster, "kept", &kept).await;
+    assert!(!cluster.log(1).contains("not serving"), "a topic was dropped");
 }

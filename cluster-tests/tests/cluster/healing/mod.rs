@@ -1,8 +1,11 @@
 //! Getting back to full strength: repair, changes of membership, damage and full disks.
 
+mod bad_records;
 mod damage;
 mod full_disk;
+mod leftovers;
 mod membership;
+mod no_space;
 mod wipes;
 
 use std::path::Path;
@@ -38,6 +41,13 @@ async fn assert_holds_all(cluster: &mut Cluster, node: NodeId, topic: &str, sent
     cluster.start_all().await;
     cluster.healed().await;
     assert_intact(cluster, topic, sent).await;
+}
+
+/// A counter that a node lists only once it has counted something.
+async fn count(cluster: &Cluster, node: NodeId, series: &str) -> f64 {
+    let (_, body) = eventually("/metrics", async || cluster.http_get(node, "/metrics").await).await;
+    let value = body.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    value.map_or(0.0, |value| value.parse().unwrap())
 }
 
 fn copy_tree(from: &Path, to: &Path) {

@@ -1,13 +1,15 @@
 //! Operations that must cost what they change, not what exists. Each is measured at its usual
 //! size and at ten times that, on nodes of its own.
 
+mod deletion;
 mod dispatch;
 
 use futures::future::LocalBoxFuture;
 
 use crate::loads::Figures;
 
-const CASES: &[Case] = &[dispatch::KEY_SHARED, dispatch::SCRAPES, dispatch::DELAYS];
+const CASES: &[Case] =
+    &[deletion::PARTITIONS, dispatch::KEY_SHARED, dispatch::SCRAPES, dispatch::DELAYS];
 
 pub struct Case {
     /// For `--cases`.

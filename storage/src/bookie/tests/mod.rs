@@ -1,3 +1,6 @@
+mod deletion;
+mod full_disk;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -12,7 +15,10 @@ fn entries(ledger: LedgerId, range: Range<u64>) -> Vec<Bytes> {
 }
 
 fn add(ledger: LedgerId, range: Range<u64>) -> Request {
-    Request { ledger, op: Op::Add { first: range.start, entries: entries(ledger, range) } }
+    Request {
+        ledger,
+        op: Op::Add { first: range.start, entries: entries(ledger, range), can_wait: false },
+    }
 }
 
 fn restore(ledger: LedgerId, range: Range<u64>) -> Request {
@@ -284,13 +290,14 @@ fn writes_over_padding_survive_power_loss_and_an_ended_file_has_none() {
 fn copies_go_last_and_only_they_leave_the_page_cache() {
     let large = |ledger, first| Request {
         ledger,
-        op: Op::Add { first, entries: vec![vec![1; 1 << 20].into()] },
+        op: Op::Add { first, entries: vec![vec![1; 1 << 20].into()], can_wait: false },
     };
     let machine = Machine::default();
     let mut committer = machine.boot(1 << 30).unwrap();
-    let replies = committer.commit_both([large(1, 0), fence(3)], [add(3, 0..1), large(2, 0)]);
-    assert_eq!(replies.unwrap(), [Ok(1), Ok(0), Err(Refusal::Fenced), Ok(1)]);
-    committer.commit_both([large(1, 1)], []).unwrap();
+    let replies =
+        committer.commit_both([large(1, 0), fence(3)], [add(3, 0..1), large(2, 0)], u64::MAX);
+    assert_eq!(replies.unwrap().unwrap(), [Ok(1), Ok(0), Err(Refusal::Fenced), Ok(1)]);
+    committer.commit([large(1, 1)]).unwrap();
     let copy = machine.store().index.run_at(2, 0).unwrap().unwrap().place.unwrap().offset;
     assert_eq!(machine.disk.0.lock().uncached, vec![copy..2 << 20; 1]);
 }
@@ -309,7 +316,7 @@ async fn deleting_a_ledger_returns_its_space_and_keeps_its_fence() {
     let dir = tempfile::tempdir().unwrap();
     let bookie = open(dir.path()).await;
     for first in 0..10 {
-        let op = Op::Add { first, entries: vec![vec![7; 1 << 20].into()] };
+        let op = Op::Add { first, entries: vec![vec![7; 1 << 20].into()], can_wait: false };
         assert_eq!(
             bookie.submit(Sender::ThisNode, Request { ledger: 1, op }, None).await,
             Ok(Ok(first + 1))
@@ -327,11 +334,7 @@ async fn deleting_a_ledger_returns_its_space_and_keeps_its_fence() {
     assert_eq!(bookie.read(2, 0..99).await, Ok(entries(2, 0..10)));
     assert_eq!(bookie.read(1, 0..1).await.unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!(bookie.submit(Sender::ThisNode, add(1, 0..1), None).await, Ok(Err(Refusal::Fenced)));
-
-    // The bookie's thread must have closed RocksDB before the process destroys its globals.
-    let mut thread = bookie.failure.clone();
-    drop(bookie);
-    assert!(thread.changed().await.is_err());
+    bookie.close().await;
 }
 
 #[tokio::test]

@@ -1,0 +1,82 @@
+//! Chooses the journal files that are worth compacting, and has their live runs written again.
+
+use std::io;
+
+use geminga_proto::Result;
+use geminga_raft::report_bad_record;
+use tokio::sync::oneshot;
+
+use super::disk::FileId;
+use super::{Bookie, Job, Request, Sender, stopped};
+
+/// The current file is ended early, to be compacted, once it is this long and mostly dead.
+const EARLY_ROLL_BYTES: u64 = 4 << 20;
+/// A file is compacted once less of it than this is live. A full disk is worth more copying.
+const LIVE_PERCENT: u64 = 50;
+const LIVE_PERCENT_WHEN_FULL: u64 = 90;
+
+impl Bookie {
+    /// Rewrites and removes the files that are mostly dead. One that fails holds up no other.
+    pub(crate) async fn compact(&self) -> Result<()> {
+        self.look(Self::compact_blocking).await
+    }
+
+    fn compact_blocking(&self) -> io::Result<()> {
+        let percent = if self.disk_usage().is_full { LIVE_PERCENT_WHEN_FULL } else { LIVE_PERCENT };
+        let mut failure = None;
+        let mut skip = |file, error: io::Error| {
+            report_bad_record("garbage", &self.store.disk.name(file), &error);
+            failure.get_or_insert(error);
+        };
+        let current = self.store.index.checkpoint()?.unwrap_or_default().file;
+        match self.store.is_worth_compacting(current, percent, EARLY_ROLL_BYTES) {
+            Ok(true) => {
+                let (sender, rolled) = oneshot::channel();
+                _ = self.jobs.send(Job::Roll(sender));
+                rolled.blocking_recv().map_err(stopped)?;
+            }
+            Ok(false) => {}
+            Err(error) => skip(current, error),
+        }
+        let mut files = Vec::new();
+        for file in self.store.ended_files()? {
+            match self.store.is_worth_compacting(file, percent, 0) {
+                Ok(true) => files.push((self.store.index.live_bytes(file)?, file)),
+                Ok(false) => {}
+                Err(error) => skip(file, error),
+            }
+        }
+        // The emptiest first, as each makes room for the next one's copy.
+        files.sort_unstable();
+        for (live_bytes, file) in files {
+            match self.compact_file(file, live_bytes) {
+                Ok(()) => {}
+                Err(error) if error.kind() == io::ErrorKind::StorageFull => break,
+                Err(error) => skip(file, error),
+            }
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Gives up if the disk is, or becomes, too full for what is left to copy.
+    fn compact_file(&self, file: FileId, live_bytes: u64) -> io::Result<()> {
+        let require_room = |bytes| match bytes <= self.shared.space.measure()?.free_bytes / 2 {
+            true => Ok(()),
+            false => Err(io::Error::from(io::ErrorKind::StorageFull)),
+        };
+        require_room(live_bytes)?;
+        let mut left = live_bytes;
+        let commit = |moves: Vec<Request>| {
+            let bytes = moves.iter().map(Request::entry_bytes).sum();
+            require_room(left.max(bytes))?;
+            left = left.saturating_sub(bytes);
+            let replies: Vec<_> =
+                moves.into_iter().map(|run| self.submit(Sender::ThisNode, run, None)).collect();
+            // A refusal means that the ledger has been deleted since, and needs no copy.
+            (replies.into_iter())
+                .try_for_each(|reply| reply.blocking_recv().map(drop).map_err(stopped))
+        };
+        self.store.compact(file, commit)?.into_iter().for_each(|ledger| self.suspect(ledger));
+        Ok(())
+    }
+}
