@@ -291,11 +291,16 @@ impl Admin {
     pub(crate) async fn last_message_ids(
         &self,
         topic: &str,
+        subscription: &str,
         compacted: bool,
     ) -> Result<Vec<MessageId>> {
         call!(
             self.get_last_message_ids,
-            v1::LastMessageIdsRequest { topic: topic.into(), compacted }
+            v1::LastMessageIdsRequest {
+                topic: topic.into(),
+                compacted,
+                subscription: subscription.into()
+            }
         )
         .map(ids)
     }

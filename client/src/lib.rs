@@ -41,9 +41,9 @@ mod tls;
 pub use admin::Admin;
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
-#[doc(hidden)]
-pub use consumer::Gauge;
 pub use consumer::{Checkpoint, Consumer, ConsumerBuilder, PendingAck, Received};
+#[doc(hidden)]
+pub use consumer::{Gauge, Runner};
 pub use geminga_proto::entry::{Compression, Message};
 pub use geminga_proto::routing::key_slot;
 pub use geminga_proto::v1::{AccessMode, SubscriptionType};

@@ -21,7 +21,7 @@ use std::time::Duration;
 pub use bare::Bare;
 pub use cluster::{Cluster, ClusterBuilder, NodeId};
 pub use costs::{KeyCrowd, ScatteredBacklog, read_for_each_delayed};
-pub use crowd::{Crowd, Outcome};
+pub use crowd::{Crowd, Outcome, heavy};
 pub use disk::{files_under, flip_a_bit, used_size};
 pub use knobs::{Knob, Knobs};
 pub use network::Network;

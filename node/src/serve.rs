@@ -119,7 +119,7 @@ pub async fn serve(settings: Settings, topology: Topology, hangups: Signal) -> R
             catalog.clone(),
             storage,
             session,
-        ));
+        )?);
         let (routes, health) = grpc::routes(broker.clone(), client)?;
         servers.spawn(grpc::serve_clients(grpc_listener, routes, broker.clone()));
         for listener in pulsar_listeners {

@@ -17,6 +17,7 @@ use super::dead_letter::{DeadLetter, move_dead_letters};
 use super::follower::Follower;
 use super::gauge::{Gauge, Gauges};
 use super::task::Config;
+use super::unpacking::{Runner, Unpacker};
 use super::{Checkpoint, Consumer};
 use crate::layout::LayoutSession;
 use crate::{Client, Place};
@@ -33,6 +34,7 @@ pub struct ConsumerBuilder {
     chunks: Limits,
     checkpoint: Option<Checkpoint>,
     gauges: Gauges,
+    runner: Option<Runner>,
 }
 
 impl ConsumerBuilder {
@@ -47,6 +49,7 @@ impl ConsumerBuilder {
             chunks: Limits::default(),
             checkpoint: None,
             gauges: Gauges::default(),
+            runner: None,
         }
     }
 
@@ -159,6 +162,12 @@ impl ConsumerBuilder {
         self
     }
 
+    #[doc(hidden)]
+    pub fn unpacking_with(mut self, runner: Runner) -> Self {
+        self.runner = Some(runner);
+        self
+    }
+
     /// Fails as `Busy` if the subscription is Exclusive and has a consumer, or has another type.
     pub async fn subscribe(self) -> Result<Consumer> {
         let topic: TopicName = self.topic.parse()?;
@@ -211,6 +220,7 @@ impl ConsumerBuilder {
             chunks,
             checkpoint,
             gauges,
+            runner,
             ..
         } = self;
         let is_shared = options.r#type().is_shared();
@@ -247,7 +257,7 @@ impl ConsumerBuilder {
             is_partial,
             progress: Default::default(),
             chunks,
-            gauges,
+            unpacker: Unpacker { max_bytes: chunks.max_bytes, gauges, runner },
             nack_delay,
             is_shared,
             options,

@@ -33,20 +33,23 @@ pub async fn move_dead_letters(
     while let Some((feed, epoch, entry)) = doomed.recv().await {
         let position = entry.position.unwrap_or_default().into();
         let moved = async {
-            let messages = feed.take(epoch, entry).await?;
+            let mut part = feed.take(epoch, entry).await?;
             let producer = match &mut producer {
                 Some(producer) => producer,
                 none => none.insert(
                     client.producer(&to.to_string()).chunking_enabled(true).create().await?,
                 ),
             };
-            for received in messages {
+            while let Some(received) = part.messages.pop_front() {
                 let mut message = (received.message)
                     .with_property("REAL_TOPIC", from.to_string())
                     .with_property("ORIGIN_MESSAGE_ID", received.id.to_string());
                 (message.sequence_id, message.deliver_at) = (None, None);
                 producer.send(message).await?;
                 drop(feed.ack(received.id, false)?);
+                if let Some(rest) = part.rest.take_if(|_| part.messages.is_empty()) {
+                    part = rest().await?;
+                }
             }
             Result::<()>::Ok(())
         };

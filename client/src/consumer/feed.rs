@@ -4,37 +4,15 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::{Either, Map, Ready, ready};
-use geminga_proto::entry::Entry;
 use geminga_proto::unacked::Unacked;
 use geminga_proto::{Error, MessageId, Position, Result, v1};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, watch};
-use tokio::task::{JoinError, spawn_blocking};
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::Received;
 use super::acks::{AckGroup, Acked, Confirmation};
-use super::assembly::too_large;
+use super::unpacking::{Unpacker, Unpacking, Wanted};
 use super::window::{Amount, Window};
-
-/// A larger entry is decompressed off the async runtime.
-const INLINE_BYTES: usize = 8 << 20;
-/// Few at a time, as a small entry can take much memory before anybody has counted it.
-static LARGE_UNPACKINGS: Semaphore = Semaphore::const_new(2);
-
-type Messages = Result<Vec<Received>>;
-/// Resolves to an entry's unacked messages.
-pub type Unpacking = Either<
-    Ready<Messages>,
-    Map<AbortOnDropHandle<Messages>, fn(Result<Messages, JoinError>) -> Messages>,
->;
-
-fn unless_cancelled(outcome: Result<Messages, JoinError>) -> Messages {
-    outcome.unwrap_or_else(|_| Err(super::closed()))
-}
 
 pub struct Feed {
     pub segment: u64,
@@ -48,7 +26,7 @@ pub struct Feed {
     /// Where the last seek that this consumer has seen put it.
     pub seeks: watch::Sender<u64>,
     nack_delay: Duration,
-    max_assembled_bytes: usize,
+    unpacker: Unpacker,
 }
 
 pub struct State {
@@ -91,12 +69,7 @@ pub fn amount(entry: &v1::consume_response::Entry) -> Amount {
 }
 
 impl Feed {
-    pub fn new(
-        segment: u64,
-        window: Amount,
-        nack_delay: Duration,
-        max_assembled_bytes: usize,
-    ) -> Self {
+    pub fn new(segment: u64, window: Amount, nack_delay: Duration, unpacker: Unpacker) -> Self {
         let state = State {
             window: Window::new(window),
             acks: None,
@@ -119,7 +92,7 @@ impl Feed {
             in_hand: 0.into(),
             seeks: watch::Sender::new(0),
             nack_delay,
-            max_assembled_bytes,
+            unpacker,
         }
     }
 
@@ -148,38 +121,22 @@ impl Feed {
         state.window.on_taken(amount(&delivered));
         self.changed.notify_one();
         if !self.is_current(epoch) {
-            return Either::Left(ready(Ok(Vec::new())));
+            return self.unpacker.nothing();
         }
         state.taken = state.taken.max(Some(position));
         let is_repeat = Some(position) <= state.taken_before_restart;
         let late_acks: Vec<_> =
             state.late_acks.iter().filter(|_| is_repeat).map(|it| it.of_entry(position)).collect();
         drop(state);
-        let (segment, limit) = (self.segment, self.max_assembled_bytes);
-        let entry = Entry::parse(delivered.data);
-        let size = entry.as_ref().map_or(0, Entry::plain_size);
-        let unpack = move || {
-            let entry = if size > limit { Err(too_large(size, limit)) } else { entry };
-            let mut messages = (entry.and_then(|entry| {
-                Received::all_in(&entry, segment, position, delivered.redelivery_count)
-            }))
-            .map_err(|error| error.context(format_args!("entry {segment}:{position}")))?;
-            let unacked = Unacked::from_words(delivered.unacked);
-            messages
-                .retain(|received| unacked.is_empty() || unacked.contains(received.id.batch_index));
-            messages.retain(|received| !late_acks.iter().any(|acks| acks.covers(received.id)));
-            Ok(messages)
+        let wanted = Wanted {
+            segment: self.segment,
+            position,
+            redelivery_count: delivered.redelivery_count,
+            unacked: Unacked::from_words(delivered.unacked),
+            late_acks,
+            first_index: 0,
         };
-        match size {
-            0..=INLINE_BYTES => Either::Left(ready(unpack())),
-            _ => {
-                let in_turn = tokio::spawn(async move {
-                    let turn = LARGE_UNPACKINGS.acquire().await;
-                    unless_cancelled(spawn_blocking(move || (unpack(), turn).0).await)
-                });
-                Either::Right(AbortOnDropHandle::new(in_turn).map(unless_cancelled as fn(_) -> _))
-            }
-        }
+        self.unpacker.unpack(delivered.data, wanted)
     }
 
     /// `None` if there is nothing to wait for.

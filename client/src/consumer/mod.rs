@@ -9,9 +9,10 @@ mod feed;
 mod follower;
 mod gauge;
 mod task;
+mod unpacking;
 mod window;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -27,12 +28,14 @@ use tokio_util::task::AbortOnDropHandle;
 pub use builder::ConsumerBuilder;
 pub use checkpoint::Checkpoint;
 pub use gauge::Gauge;
+pub use unpacking::Runner;
 
 use crate::client::timed_out;
 use crate::{ChunkProgress, Place};
 use acks::Confirmation;
-use feed::{Feed, Unpacking};
+use feed::Feed;
 use task::Config;
+use unpacking::{Unpacked, Unpacking};
 
 /// By segment id.
 type Feeds = Arc<RwLock<BTreeMap<u64, Arc<Feed>>>>;
@@ -60,21 +63,31 @@ pub struct Received {
 }
 
 impl Received {
+    pub(crate) fn each_in(
+        entry: &Entry,
+        segment: u64,
+        position: Position,
+        redelivery_count: u32,
+    ) -> Result<impl Iterator<Item = Result<Self>>> {
+        let producer_name = Arc::<str>::from(entry.producer_name());
+        Ok(entry.each_message()?.zip(0..).map(move |(message, index)| {
+            Ok(Self {
+                id: MessageId::new(segment, position, index, entry.message_count()),
+                message: message?,
+                producer_name: producer_name.clone(),
+                publish_time: entry.publish_time(),
+                redelivery_count,
+            })
+        }))
+    }
+
     pub(crate) fn all_in(
         entry: &Entry,
         segment: u64,
         position: Position,
         redelivery_count: u32,
     ) -> Result<Vec<Self>> {
-        let producer_name = Arc::<str>::from(entry.producer_name());
-        let received = |(message, index)| Self {
-            id: MessageId::new(segment, position, index, entry.message_count()),
-            message,
-            producer_name: producer_name.clone(),
-            publish_time: entry.publish_time(),
-            redelivery_count,
-        };
-        Ok(entry.messages()?.into_iter().zip(0..).map(received).collect())
+        Self::each_in(entry, segment, position, redelivery_count)?.collect()
     }
 }
 
@@ -110,8 +123,7 @@ pub struct Consumer {
     /// The entry being unpacked, with its feed and that feed's epoch.
     unpacking: Option<(Arc<Feed>, u64, Unpacking)>,
     /// What is left of the last entry taken, with its feed and that feed's epoch.
-    unpacked: Option<(Arc<Feed>, u64, VecDeque<Received>)>,
-    unpacked_gauge: Gauge,
+    unpacked: Option<(Arc<Feed>, u64, Unpacked)>,
     /// The terminated segments that have nothing more, each as of an epoch.
     drained: BTreeMap<u64, u64>,
     failure: Option<Error>,
@@ -136,7 +148,6 @@ impl Consumer {
     ) -> Self {
         let (unpacking, unpacked, drained, failure) = Default::default();
         Self {
-            unpacked_gauge: config.gauges.make(),
             topic,
             config,
             feeds,
@@ -159,11 +170,11 @@ impl Consumer {
     /// terminated topic it fails as `Terminated` once everything is acked, or for a reader, read.
     pub async fn receive(&mut self) -> Result<Received> {
         loop {
-            if let Some((feed, epoch, messages)) = &mut self.unpacked
+            if let Some((feed, epoch, Unpacked { messages, gauge, rest })) = &mut self.unpacked
                 && let Some(received) = messages.pop_front().filter(|_| feed.is_current(*epoch))
             {
                 if messages.is_empty() {
-                    (self.unpacked_gauge)(0);
+                    gauge(0);
                 }
                 let MessageId { segment, batch_index, .. } = received.id;
                 // A checkpoint may lie inside a batch.
@@ -176,7 +187,7 @@ impl Consumer {
                             segment,
                             self.offset,
                             batch_index,
-                            messages.is_empty(),
+                            messages.is_empty() && rest.is_none(),
                         );
                     }
                     feed.in_hand.fetch_add(1, Ordering::Relaxed);
@@ -184,13 +195,13 @@ impl Consumer {
                 }
                 continue;
             }
-            self.unpacked = None;
+            if let Some((feed, epoch, Unpacked { rest: Some(rest), .. })) = self.unpacked.take()
+                && feed.is_current(epoch)
+            {
+                self.unpacking = Some((feed, epoch, rest()));
+            }
             if let Some((feed, epoch, unpacking)) = &mut self.unpacking {
-                let messages = unpacking.await;
-                let sizes =
-                    messages.iter().flatten().map(|it| size_of_val(it) + it.message.encoded_size());
-                (self.unpacked_gauge)(sizes.sum());
-                let unpacked = messages.map(|messages| (feed.clone(), *epoch, messages.into()));
+                let unpacked = unpacking.await.map(|it| (feed.clone(), *epoch, it));
                 self.unpacking = None;
                 self.unpacked = Some(unpacked?);
                 continue;
@@ -327,11 +338,9 @@ impl Consumer {
     /// The last message of each partition that has any. A reader has caught up once it has
     /// received them.
     pub async fn last_message_ids(&self) -> Result<Vec<MessageId>> {
-        self.config
-            .client
-            .admin()
-            .last_message_ids(&self.topic.to_string(), self.config.options.read_compacted)
-            .await
+        let v1::SubscriptionOptions { name, read_compacted, .. } = &self.config.options;
+        let admin = self.config.client.admin();
+        admin.last_message_ids(&self.topic.to_string(), name, *read_compacted).await
     }
 
     pub fn chunk_progress(&self) -> ChunkProgress {

@@ -16,7 +16,8 @@ use super::Arrival;
 use super::acks::AckGroup;
 use super::assembly::{Assembly, Limits, Outcome};
 use super::feed::{Feed, State, amount};
-use super::gauge::{Gauge, Gauges};
+use super::gauge::Gauge;
+use super::unpacking::Unpacker;
 use super::window::{Amount, REFUSAL};
 use crate::attachment::{Attachment, unexpected_response};
 use crate::client::{Location, backoff, timed_out, until};
@@ -46,7 +47,7 @@ pub struct Config {
     pub window: Amount,
     pub nack_delay: Duration,
     pub chunks: Limits,
-    pub gauges: Gauges,
+    pub unpacker: Unpacker,
     pub progress: ChunkProgress,
     pub arrivals: mpsc::UnboundedSender<Arrival>,
     /// Where entries go that have been redelivered more often than this.
@@ -97,7 +98,7 @@ impl Task {
             segment.segment,
             config.window,
             config.nack_delay,
-            config.chunks.max_bytes,
+            config.unpacker.clone(),
         ));
         let attach = Attach {
             segment: Some(segment),
@@ -108,7 +109,7 @@ impl Task {
         let stream = open(&config.client, &attach, location, Duration::ZERO);
         let assembly = Assembly::new(config.chunks, config.progress.clone());
         Self {
-            gauge: config.gauges.make(),
+            gauge: config.unpacker.gauges.make(),
             largest_response: 0,
             config,
             feed,

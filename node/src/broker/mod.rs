@@ -8,9 +8,11 @@ mod fair_budget;
 mod group;
 mod handover;
 mod lifecycle;
+mod namespace_lists;
 mod ownership;
 mod permissions;
 mod removal;
+mod schemas;
 mod slots;
 mod watchers;
 
@@ -41,7 +43,7 @@ pub use slots::{Slot, Slots};
 pub use watchers::Watchers;
 
 use crate::auth::{Authenticator, Caller};
-use crate::memory::{self, Memory};
+use crate::memory::{self, Memory, Workers};
 use crate::records::NodeInfo;
 use crate::segment::{SegmentHandle, Totals, WeakHandle};
 use crate::settings::Settings;
@@ -73,6 +75,8 @@ pub struct Broker {
     /// For stored entries that have been read before their consumers ask for them.
     pub read_ahead_bytes: Arc<Semaphore>,
     pub memory: Memory,
+    pub workers: Workers,
+    schema_fingerprints: schemas::Fingerprints,
     loaded: Mutex<HashMap<SegmentKey, WeakHandle>>,
     /// It loads no more segments.
     is_stopping: AtomicBool,
@@ -91,11 +95,13 @@ impl Broker {
         catalog: Catalog,
         storage: Storage,
         session: Session,
-    ) -> Self {
+    ) -> std::io::Result<Self> {
         let Catalog(metadata, memory) = catalog.clone();
-        Self {
+        Ok(Self {
             catalog,
             memory,
+            workers: Workers::start(memory)?,
+            schema_fingerprints: Default::default(),
             read_ahead_bytes: Arc::new(Semaphore::new(memory.read_ahead_bytes())),
             ownership: Ownership { metadata: metadata.clone(), storage: storage.clone() },
             cache: Cache::new(settings.cache_bytes),
@@ -116,7 +122,7 @@ impl Broker {
             metadata,
             storage,
             session,
-        }
+        })
     }
 
     /// Says why the node cannot serve, if it cannot.
@@ -308,6 +314,7 @@ impl Broker {
 
     pub async fn record_metrics(&self) {
         self.totals.record_metrics();
+        self.workers.record_metrics();
         if let Ok(count) = self.storage.under_replicated_on_record().await {
             let count = count + self.storage.under_replicated_here();
             metrics::gauge!("geminga_under_replicated_ledgers").set(count as f64);

@@ -170,6 +170,7 @@ impl v1::messaging_server::Messaging for Service {
         let mut consumer = consumer_for(&self.client_for(&permit.caller), &open)?
             .max_assembled_bytes(self.budget.limit)
             .metered(gauges(account.clone()))
+            .unpacking_with(self.broker.workers.runner_for(&open.topic.parse()?))
             .subscribe()
             .await?;
         respond(permit, account, |outbox| async move {

@@ -5,17 +5,21 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use futures::StreamExt;
+use geminga_proto::Error;
 use geminga_proto::v1::TopicStats;
 use geminga_proto::v1::topic_stats::Subscription;
-use geminga_raft::blocking;
 use metrics_exporter_prometheus::{BuildError, Matcher, PrometheusBuilder, PrometheusHandle};
 
-use super::Node;
+use super::{Node, PIECE_BYTES};
 use crate::broker::Broker;
+use crate::listen::Remote;
+use crate::memory::{Account, Charge, Payer};
 use crate::segment::{LATENCY_BUCKETS, Report, SegmentHandle};
 
 const SECONDS_BUCKETS: &[f64] =
@@ -43,6 +47,12 @@ const NODE_SERIES: &[(&str, &str)] = &[
     ("connections_refused_total", "Connections that were over a limit."),
     ("connections_shed_total", "Connections closed for holding too much in flight."),
     ("in_flight_bytes", "What clients' connections hold, of a quarter of the node's memory."),
+    (
+        "work_bytes",
+        "What large jobs in the pool of workers hold, of an eighth of the node's memory.",
+    ),
+    ("work_jobs_total", "Jobs that the pool of workers has run."),
+    ("compactions_running", "Compactions that have their turn."),
     ("rebalanced_total", "Topics and partitions unloaded for another node to own."),
     (
         "under_replicated_ledgers",
@@ -58,6 +68,7 @@ const NODE_SERIES: &[(&str, &str)] = &[
     ("bookie_reads_total", "Reads of stored entries."),
     ("bookie_read_errors_total", "Reads that found a damaged copy."),
     ("bookie_deleted_ledgers_total", "Ledgers deleted from this node."),
+    ("bookie_forgotten_ledgers_total", "Deleted ledgers whose fences were dropped."),
     ("raft_term", "The current Raft term."),
     ("raft_is_leader", "1 if this node leads Raft."),
     ("raft_applied_index", "The last Raft entry applied."),
@@ -140,21 +151,53 @@ pub fn install_recorder() -> Result<PrometheusHandle, BuildError> {
     Ok(handle)
 }
 
-pub async fn scrape(State(node): State<Node>) -> impl IntoResponse {
+/// The figures are gathered first, since each family's samples must come together. Their text, which
+/// repeats every label on each line, is made only as the client takes it.
+pub async fn scrape(
+    State(node): State<Node>,
+    Extension(remote): Extension<Remote>,
+) -> impl IntoResponse {
     node.replica.record_metrics();
     if let Some(broker) = node.broker.get() {
         broker.record_metrics().await;
     }
-    let mut text = node.metrics.render();
-    if let Some(broker) = node.broker.get().filter(|broker| broker.settings.topic_metrics) {
-        let reports = gather(broker).await;
-        text = blocking(move || write_topics(text, &reports)).await;
-    }
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], text)
+    let own = node.metrics.render();
+    let topics = match node.broker.get().filter(|broker| broker.settings.topic_metrics) {
+        Some(broker) => gather(broker, &remote.account).await,
+        None => Vec::new(),
+    };
+    let pieces = std::iter::once(own).chain(in_pieces(lines(topics)));
+    let body = futures::stream::iter(pieces).then(|piece| async {
+        tokio::task::yield_now().await;
+        Ok::<_, Error>(piece)
+    });
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], Body::from_stream(body))
 }
 
-/// Each loaded segment's labels and report.
-async fn gather(broker: &Arc<Broker>) -> Vec<(String, Report)> {
+/// What is kept of a loaded segment's report, in the order of the series above.
+struct Figures {
+    labels: String,
+    /// Its own series, then its latency buckets.
+    values: Vec<f64>,
+    subscriptions: Vec<(String, [f64; SUBSCRIPTION_SERIES.len()])>,
+    _charge: Charge,
+}
+
+impl Figures {
+    fn new(labels: String, Report { stats, write_latencies }: Report, account: &Account) -> Self {
+        let values = TOPIC_SERIES.iter().map(|(.., value)| value(&stats)).chain(write_latencies);
+        let values = Vec::from_iter(values);
+        let subscriptions = Vec::from_iter(stats.subscriptions.into_iter().map(|(name, it)| {
+            (name, std::array::from_fn(|index| SUBSCRIPTION_SERIES[index].2(&it)))
+        }));
+        let bytes = subscriptions.iter().map(|it| size_of_val(it) + it.0.len()).sum::<usize>();
+        let _charge = account.charge(bytes + labels.len() + size_of_val(&*values));
+        Self { labels, values, subscriptions, _charge }
+    }
+}
+
+async fn gather(broker: &Arc<Broker>, account: &Account) -> Vec<Figures> {
+    let _turn = broker.workers.begin_scan(&Payer::operators("metrics")).await;
     let cluster = &broker.settings.cluster_name;
     let report = |segment: SegmentHandle| async move {
         let name = segment.key.name();
@@ -163,7 +206,7 @@ async fn gather(broker: &Arc<Broker>) -> Vec<(String, Report)> {
             name.namespace(),
             escape(&name.to_string())
         );
-        Some((labels, segment.report().await.ok()?))
+        Some(Figures::new(labels, segment.report().await.ok()?, account))
     };
     let reports = futures::stream::iter(broker.loaded_segments())
         .map(report)
@@ -175,61 +218,65 @@ async fn gather(broker: &Arc<Broker>) -> Vec<(String, Report)> {
         .await
 }
 
-fn write_topics(mut text: String, reports: &[(String, Report)]) -> String {
-    for (name, help, value) in TOPIC_SERIES {
-        write_family(
-            &mut text,
+fn lines(topics: Vec<Figures>) -> impl Iterator<Item = String> {
+    let topics = Vec::from_iter(topics.into_iter().map(Arc::new));
+    let latencies = LATENCY_BUCKETS.iter().map(|(bucket, _)| {
+        let help = "Entries a minute that took this many milliseconds.";
+        (format!("pulsar_storage_write_latency_{bucket}"), help)
+    });
+    let own = TOPIC_SERIES.iter().map(|&(name, help, _)| (name.to_owned(), help)).chain(latencies);
+    let all = topics.clone();
+    let of_topics = own.enumerate().flat_map(move |(index, (name, help))| {
+        family(
             name,
             help,
-            reports.iter().map(|(labels, it)| (labels, value(&it.stats))),
-        );
-    }
-    for (index, (bucket, _)) in LATENCY_BUCKETS.iter().enumerate() {
-        let name = format!("pulsar_storage_write_latency_{bucket}");
-        let samples = reports.iter().map(|(labels, it)| (labels, it.write_latencies[index]));
-        write_family(
-            &mut text,
-            &name,
-            "Entries a minute that took this many milliseconds.",
-            samples,
-        );
-    }
-    let subscriptions: Vec<_> = (reports.iter())
-        .flat_map(|(labels, report)| report.stats.subscriptions.iter().map(move |it| (labels, it)))
-        .map(|(labels, (name, stats))| {
-            (format!(r#"{labels},subscription="{}""#, escape(name)), stats)
-        })
-        .collect();
-    for (name, help, value) in SUBSCRIPTION_SERIES {
-        write_family(
-            &mut text,
-            name,
-            help,
-            subscriptions.iter().map(|(labels, it)| (labels, value(it))),
-        );
-    }
-    text
+            all.clone().into_iter().map(move |it| (it.labels.clone(), it.values[index])),
+        )
+    });
+    let of_subscriptions =
+        SUBSCRIPTION_SERIES.iter().enumerate().flat_map(move |(index, &(name, help, _))| {
+            let samples = topics.clone().into_iter().flat_map(move |topic| {
+                (0..topic.subscriptions.len()).map(move |number| {
+                    let (name, values) = &topic.subscriptions[number];
+                    (format!(r#"{},subscription="{}""#, topic.labels, escape(name)), values[index])
+                })
+            });
+            family(name.to_owned(), help, samples)
+        });
+    of_topics.chain(of_subscriptions)
 }
 
-fn write_family<'a>(
-    text: &mut String,
-    name: &str,
-    help: &str,
-    samples: impl ExactSizeIterator<Item = (&'a String, f64)>,
-) {
+/// `samples` are labels and values. Without any, the family is left out.
+fn family(
+    name: String,
+    help: &'static str,
+    samples: impl Iterator<Item = (String, f64)>,
+) -> impl Iterator<Item = String> {
     let kind = match name.rsplit('_').next() {
         Some("total") => "counter",
         // Pulsar's names, but Prometheus keeps that suffix for histograms.
         Some("count") => "untyped",
         _ => "gauge",
     };
-    if samples.len() > 0 {
-        _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
-    }
-    for (labels, value) in samples {
+    let mut head = Some(format!("# HELP {name} {help}\n# TYPE {name} {kind}\n"));
+    samples.map(move |(labels, value)| {
+        let mut line = head.take().unwrap_or_default();
         // A rate that has died away would otherwise run to hundreds of digits.
-        _ = writeln!(text, "{name}{{{labels}}} {}", (value * 1e3).round() / 1e3);
-    }
+        _ = writeln!(line, "{name}{{{labels}}} {}", (value * 1e3).round() / 1e3);
+        line
+    })
+}
+
+fn in_pieces(mut lines: impl Iterator<Item = String>) -> impl Iterator<Item = String> {
+    std::iter::from_fn(move || {
+        let mut piece = lines.next()?;
+        while piece.len() < PIECE_BYTES
+            && let Some(line) = lines.next()
+        {
+            piece += &line;
+        }
+        Some(piece)
+    })
 }
 
 /// Names hold no control characters, so no line feed.

@@ -39,6 +39,9 @@ use crate::broker::{Admin, Broker};
 use crate::settings::Settings;
 use reply::Refusal;
 
+/// A large response is sent in pieces of this size, as its connection is charged for a few of them.
+const PIECE_BYTES: usize = 64 << 10;
+
 #[derive(Clone)]
 pub struct Node {
     pub replica: Arc<Replica>,

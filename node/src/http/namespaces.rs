@@ -17,7 +17,7 @@ use super::grants::grant_of;
 use super::policies::{InactiveTopicPolicies, Quota, QuotaType, RetentionPolicies};
 use super::reply::{Body, Done, Reply, done};
 use super::topics::Force;
-use crate::broker::{Admin, Need, with_quorum};
+use crate::broker::{Admin, Need};
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
@@ -160,5 +160,5 @@ async fn list_namespace_topics(
             return Err(Error::invalid("mode must be PERSISTENT, NON_PERSISTENT or ALL").into());
         }
     };
-    Ok(Json(with_quorum(admin.broker.catalog.list_segments(&ns.name().parse()?, domains)).await?))
+    Ok(Json(admin.broker.list_segments(&ns.name().parse()?, domains).await?))
 }

@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 use super::Node;
 use super::reply::{Body, Done, Refusal, Reply, done};
 use super::topics::Force;
-use crate::broker::{Admin, Need, with_quorum};
+use crate::broker::{Admin, Need, Topic};
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
@@ -128,14 +128,7 @@ async fn list_scalable(
 ) -> Reply<Vec<String>> {
     let namespace: Namespace = format!("{tenant}/{namespace}").parse()?;
     admin.require(Need::List(namespace.clone())).await?;
-    let topics = with_quorum(admin.broker.catalog.list(&namespace, "", usize::MAX)).await?;
-    Ok(Json(
-        topics
-            .iter()
-            .filter(|topic| topic.is_scalable())
-            .map(|topic| topic.name.to_string())
-            .collect(),
-    ))
+    Ok(Json(admin.broker.list_topics_where(&namespace, Topic::is_scalable).await?))
 }
 
 #[utoipa::path(get, path = "/scalable/{tenant}/{namespace}/{topic}", params(Named), responses((status = 200, body = ScalableMetadata), (status = 404)))]

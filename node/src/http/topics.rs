@@ -14,7 +14,7 @@ use utoipa_axum::routes;
 
 use super::Node;
 use super::reply::{Body, Done, Refusal, Reply, done};
-use crate::broker::{Admin, Need, Topic, with_quorum};
+use crate::broker::{Admin, Need, Topic};
 use crate::records::url;
 
 pub fn routes() -> OpenApiRouter<Node> {
@@ -81,9 +81,7 @@ async fn list_topics(
 ) -> Reply<Vec<String>> {
     let any = TopicPath { domain, tenant, namespace, topic: "any".into() }.parse()?;
     admin.require(Need::List(any.namespace().clone())).await?;
-    Ok(Json(
-        with_quorum(admin.broker.catalog.list_segments(any.namespace(), &[any.domain()])).await?,
-    ))
+    Ok(Json(admin.broker.list_segments(any.namespace(), &[any.domain()]).await?))
 }
 
 /// With `partitioned` as the topic, lists the namespace's partitioned topics.
@@ -97,10 +95,9 @@ async fn list_partitioned_topics(admin: Admin, Path(path): Path<TopicPath>) -> R
     }
     let any = path.parse()?;
     admin.require(Need::List(any.namespace().clone())).await?;
-    let topics = with_quorum(admin.broker.catalog.list(any.namespace(), "", usize::MAX)).await?;
-    let listed =
-        topics.iter().filter(|topic| topic.partitions() > 0 && topic.name.domain() == any.domain());
-    Ok(Json(listed.map(|topic| topic.name.to_string()).collect()))
+    let domain = any.domain();
+    let is_listed = move |topic: &Topic| topic.partitions() > 0 && topic.name.domain() == domain;
+    Ok(Json(admin.broker.list_topics_where(any.namespace(), is_listed).await?))
 }
 
 #[utoipa::path(put, path = "/{domain}/{tenant}/{namespace}/{topic}", params(TopicPath), responses((status = 204), (status = 404), (status = 409)))]

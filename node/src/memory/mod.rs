@@ -2,8 +2,12 @@
 
 mod budget;
 mod machine;
+mod share;
+mod workers;
 
 pub use budget::{Account, Budget, Charge};
+pub use share::Payer;
+pub use workers::Workers;
 
 /// Names the limit in refusals.
 pub const SETTING: &str = "limits.memory_bytes";
@@ -11,7 +15,8 @@ pub const SETTING: &str = "limits.memory_bytes";
 const CONNECTION_BYTES: usize = 24 << 10;
 const SEGMENT_BYTES: usize = 20 << 10;
 
-/// The shares add up to about two thirds. The rest is for the cache, the stores and replication.
+/// The shares add up to about five sixths, and are seldom all full. The rest is for the cache, the
+/// stores and replication.
 #[derive(Clone, Copy, Debug)]
 pub struct Memory(usize);
 
@@ -31,6 +36,15 @@ impl Memory {
 
     pub fn metadata_bytes(self) -> usize {
         self.0 / 8
+    }
+
+    /// For the workers' jobs. It is also the most that one entry may hold once decompressed.
+    pub fn work_bytes(self) -> usize {
+        self.0 / 8
+    }
+
+    pub fn compaction_bytes(self) -> usize {
+        self.0 / 16
     }
 
     pub fn read_ahead_bytes(self) -> usize {

@@ -12,7 +12,7 @@ use geminga_proto::{Error, ErrorKind, Position, Result, TopicName, unix_millis};
 
 use super::connection::{Client, Inbox, finish};
 use super::translate::{self, UNSOLICITED, consumer_code, failure, success};
-use crate::broker::{Need, with_quorum};
+use crate::broker::Need;
 use crate::segment::{
     Ack, Attachment, ClientInfo, Consumer, ConsumerOptions, Delivery, Event, Target,
 };
@@ -110,7 +110,7 @@ impl<'a> Task<'a> {
         broker.authorize(&client.caller, &Need::Consume(name.clone())).await?;
         let topic = broker.open_legacy_topic(&name, request.create_topic()).await?;
         if let Some(schema) = translate::schema(request.schema.as_ref()) {
-            with_quorum(broker.catalog.check_reader_schema(&topic, &schema)).await?;
+            broker.check_reader_schema(&topic, &schema).await?;
         }
         let is_shared = options.kind.is_shared();
         let (mut consumer, _) =
@@ -385,7 +385,7 @@ fn last_message_id(
     let (segment, subscription) = (consumer.segment.clone(), consumer.subscription.clone());
     async move {
         let partition = segment.key.partition();
-        let found = segment.last_message(read_compacted).await?;
+        let found = segment.last_message(read_compacted.then_some(&*subscription)).await?;
         let mut last = translate::message_id(found.map(|(id, _)| id.position), partition);
         last.batch_index =
             found.filter(|(_, is_batch)| *is_batch).map(|(id, _)| id.batch_index as i32);

@@ -151,8 +151,7 @@ async fn list_topics(
         2 => &[Domain::Persistent, Domain::NonPersistent],
         other => return Err(Error::unsupported(format!("listing mode {other} is not supported"))),
     };
-    let topics =
-        with_quorum(broker.catalog.list_segments(&request.namespace.parse()?, domains)).await?;
+    let topics = broker.list_segments(&request.namespace.parse()?, domains).await?;
     match topics.iter().map(String::len).sum() {
         0..MAX_MESSAGE_SIZE_LIMIT => Ok(topics),
         _ => Err(Error::invalid("the namespace has too many topics to list in one frame")),
@@ -166,7 +165,6 @@ pub async fn register_schema(
     schema: Option<&pulsar::Schema>,
 ) -> Result<Vec<u8>> {
     let Some(schema) = translate::schema(schema) else { return Ok(Vec::new()) };
-    let register =
-        async { broker.catalog.register_schema(&broker.catalog.find(topic).await?, &schema).await };
-    with_quorum(register).await.map(translate::schema_version)
+    let topic = with_quorum(broker.catalog.find(topic)).await?;
+    broker.register_schema(&topic, &schema).await.map(translate::schema_version)
 }

@@ -140,12 +140,8 @@ impl Segment {
                 continue;
             }
             // The consumer never saw the rest of a compacted batch.
-            if let Some(kept) = self
-                .compaction
-                .current
-                .as_ref()
-                .filter(|_| session.read_compacted)
-                .and_then(|it| it.kept_of(offset))
+            if let Some(kept) =
+                self.compaction.seen_by(session).as_ref().and_then(|it| it.kept_of(offset))
             {
                 unacked.intersect(kept);
             }

@@ -154,6 +154,8 @@ impl Source for InMemory<'_> {
         };
         let position = self.log.position(offset).or_else(|| compacted?.position(offset));
         let (Some((stored, kept)), Some(position)) = (found, position) else { return Ok(None) };
+        // The read may have been made for other consumers, or of an earlier copy.
+        let kept = compacted.map_or(kept, |it| it.kept_of(offset).cloned().unwrap_or_default());
         let (envelope, data) = envelope::unwrap(&stored)?;
         Ok(Some(Item { position, envelope, data, kept }))
     }
@@ -233,7 +235,8 @@ impl Segment {
             return;
         };
         let log = self.data.log.view();
-        let compacted = self.compaction.current.as_ref().filter(|_| session.read_compacted);
+        let compacted = self.compaction.seen_by(session);
+        let compacted = compacted.as_ref();
         let source = InMemory {
             log,
             cache: &self.broker.cache,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
+use geminga_proto::transport::MAX_MESSAGE_SIZE_LIMIT;
 use geminga_proto::v1::topic_stats::{
     Consumer as ConsumerStats, Publisher, Subscription as SubscriptionStats,
 };
@@ -20,6 +21,7 @@ use super::measure::trimmed_meanwhile;
 use super::search::{Ruler, nth_stored, nth_unacked};
 use super::subscription::{Session, Subscription, no_such_subscription, type_name};
 use super::{Consumer, LATENCY_BUCKETS, Segment, SegmentHandle, chunk_reader, envelope};
+use crate::memory::Payer;
 
 const RANGES_SHOWN: usize = 100;
 
@@ -71,10 +73,16 @@ impl SegmentHandle {
         measure_ledgers(stats, Ruler { log: &log, known }).await
     }
 
-    /// The last message that a reader would get, and whether its entry is a batch.
-    pub async fn last_message(&self, read_compacted: bool) -> Result<Option<(MessageId, bool)>> {
+    /// The last message that a reader would get, and whether its entry is a batch. A compacted
+    /// reader gives its subscription's name.
+    pub async fn last_message(
+        &self,
+        compacted_for: Option<&str>,
+    ) -> Result<Option<(MessageId, bool)>> {
+        let name = compacted_for.map(str::to_owned);
         let look = move |segment: &mut Segment| {
-            let compacted = segment.compaction.current.clone().filter(|_| read_compacted);
+            let compacted = name
+                .and_then(|name| segment.compaction.awaited_by(segment.subscriptions.get(&*name)));
             let log = segment.data.log.view();
             let last = segment
                 .chunks
@@ -110,6 +118,8 @@ impl SegmentHandle {
     ) -> Result<(MessageId, Bytes)> {
         let skipped =
             position.checked_sub(1).ok_or_else(|| Error::invalid("positions start at 1"))?;
+        let (workers, payer) = (&self.broker.workers, Payer::from(&self.key.topic));
+        let _turn = workers.begin_scan(&payer).await;
         let (log, found, place) = if name.is_empty() {
             let log =
                 self.query(|it| it.require_storage().map(|()| it.data.log.view().clone())).await?;
@@ -129,7 +139,11 @@ impl SegmentHandle {
             Error::not_found(format!("the {place} has fewer than {position} messages"))
         })?;
         let entry = match &found.links {
-            Some(links) => chunk_reader::join(&log, found.offset, links, found.entry).await?,
+            Some(links) => {
+                let _room =
+                    workers.reserve(&payer, MAX_MESSAGE_SIZE_LIMIT.min(links.bytes as usize)).await;
+                chunk_reader::join(&log, found.offset, links, found.entry).await?
+            }
             None => found.entry,
         };
         Ok((MessageId::new(self.key.id, at, found.batch_index, found.batch_size), entry))

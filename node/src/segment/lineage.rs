@@ -20,11 +20,17 @@ pub struct Lineage {
     is_scalable: bool,
     /// It has successors.
     pub is_sealed: bool,
+    /// A split, a merge or a migration made it, even if its predecessors have been pruned since.
+    pub is_successor: bool,
     predecessors: Vec<SegmentKey>,
     pub partitioning: Option<Partitioning>,
 }
 
 impl Lineage {
+    pub fn has_predecessors(&self) -> bool {
+        !self.predecessors.is_empty()
+    }
+
     pub fn of(topic: &Topic, id: u64) -> Self {
         let partitioning = Partitioning::of(topic, id);
         let Some((layout, own)) =
@@ -36,6 +42,7 @@ impl Lineage {
         Self {
             is_scalable: true,
             is_sealed: !own.is_active(),
+            is_successor: own.created_epoch > 0,
             predecessors: predecessors.map(|it| topic.segment_key(it.id)).collect(),
             partitioning,
         }

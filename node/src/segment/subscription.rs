@@ -58,6 +58,8 @@ pub struct Session {
     /// Those that have asked for entries, and not been told that the segment has ended.
     pub to_tell_of_end: BTreeSet<Token>,
     pub read_compacted: bool,
+    /// Its consumers never saw the values that the deletions before this offset are for.
+    pub hides_deletions_below: u64,
     /// The log's next entries.
     pub ahead: Held,
     /// Entries that have waited. They are kept apart, so that neither read undoes the other.
@@ -299,6 +301,7 @@ impl Segment {
             true => UnackedLimit::Forgets(max_unacked.min(MAX_VOLATILE_UNACKED)),
             false => UnackedLimit::Stops(max_unacked),
         };
+        let hides_deletions_below = self.deletions_needless_below(&options);
         let subscription = self.subscriptions.get_mut(&name).expect("it was just added");
         if subscription.is_durable() != is_durable {
             return Err(Error::invalid(format!(
@@ -329,6 +332,7 @@ impl Segment {
             dispatcher: Dispatcher::new(options.kind, partition, limit, offset),
             consumers: HashMap::new(),
             read_compacted: options.read_compacted,
+            hides_deletions_below,
             instances: HashMap::new(),
             to_tell_of_end: BTreeSet::new(),
             ahead: Held::default(),

@@ -92,6 +92,9 @@ pub const KEYS: &[(&str, Setter)] = &[
     }),
     ("broker.producer_expiry_seconds", |s, v| seconds(v, 1).map(|it| s.producer_expiry = it)),
     ("broker.chunk_expiry_seconds", |s, v| seconds(v, 1).map(|it| s.chunk_expiry = it)),
+    ("broker.tombstone_retention_seconds", |s, v| {
+        seconds(v, 1).map(|it| s.tombstone_retention = it)
+    }),
     ("broker.max_assembled_bytes", |s, v| {
         number(v, 1..=MAX_WHOLE_MESSAGE_BYTES as u64).map(|it| s.max_assembled_bytes = it as usize)
     }),

@@ -60,6 +60,7 @@ pub struct Settings {
     pub default_policies: Policies,
     pub producer_expiry: Duration,
     pub chunk_expiry: Duration,
+    pub tombstone_retention: Duration,
     pub max_assembled_bytes: usize,
     pub rollover: Rollover,
     pub retention: Duration,
@@ -111,6 +112,7 @@ impl Default for Settings {
             default_policies: Policies::default().with_deduplication(false),
             producer_expiry: Duration::from_secs(6 * HOUR),
             chunk_expiry: Duration::from_secs(HOUR),
+            tombstone_retention: Duration::from_secs(7 * 24 * HOUR),
             max_assembled_bytes: 512 << 20,
             rollover: Rollover {
                 max_entries: 1_000_000,

@@ -127,36 +127,45 @@ pub(super) fn decode_key(key: &str, is_base64: bool) -> Result<Bytes> {
     key.map(Bytes::from).map_err(|_| Error::corrupt("a key is marked as base64 but is not"))
 }
 
-pub(super) fn unpack(metadata: &MessageMetadata, payload: Bytes) -> Result<Vec<Message>> {
+/// Nothing that follows an error has any meaning.
+pub(super) fn unpack(
+    metadata: &MessageMetadata,
+    payload: Bytes,
+) -> Result<impl Iterator<Item = Result<Message>>> {
     let mut rest = decompress(metadata, payload)?;
-    let Some(count) = metadata.num_messages_in_batch else {
-        let description = SingleMessageMetadata {
-            properties: metadata.properties.clone(),
-            partition_key: metadata.partition_key.clone(),
-            partition_key_b64_encoded: metadata.partition_key_b64_encoded,
-            event_time: metadata.event_time,
-            ordering_key: metadata.ordering_key.clone(),
-            null_value: metadata.null_value,
-            ..SingleMessageMetadata::default()
+    let count = metadata.num_messages_in_batch;
+    Ok((0..count.unwrap_or(1) as u64).map(move |index| {
+        let (description, payload) = match count {
+            Some(count) => take_from_batch(&mut rest, count)?,
+            None => (describe_only_message(metadata), std::mem::take(&mut rest)),
         };
-        return Ok(vec![assemble(metadata, description, 0, rest)?]);
-    };
+        assemble(metadata, description, index, payload)
+    }))
+}
 
+fn describe_only_message(metadata: &MessageMetadata) -> SingleMessageMetadata {
+    SingleMessageMetadata {
+        properties: metadata.properties.clone(),
+        partition_key: metadata.partition_key.clone(),
+        partition_key_b64_encoded: metadata.partition_key_b64_encoded,
+        event_time: metadata.event_time,
+        ordering_key: metadata.ordering_key.clone(),
+        null_value: metadata.null_value,
+        ..SingleMessageMetadata::default()
+    }
+}
+
+fn take_from_batch(rest: &mut Bytes, count: i32) -> Result<(SingleMessageMetadata, Bytes)> {
     let cut_short = || Error::corrupt(format!("a batch ends before its {count} messages do"));
     let take = |rest: &mut Bytes, size: usize| match size <= rest.len() {
         true => Ok(rest.split_to(size)),
         false => Err(cut_short()),
     };
-    (0..count as u64)
-        .map(|index| {
-            let size = rest.try_get_u32().map_err(|_| cut_short())?;
-            let description: SingleMessageMetadata =
-                bounded::decode(&take(&mut rest, size as usize)?[..])
-                    .map_err(|error| error.context("a batch is invalid"))?;
-            let payload = take(&mut rest, description.payload_size as usize)?;
-            assemble(metadata, description, index, payload)
-        })
-        .collect()
+    let size = rest.try_get_u32().map_err(|_| cut_short())?;
+    let description: SingleMessageMetadata = bounded::decode(&take(rest, size as usize)?[..])
+        .map_err(|error| error.context("a batch is invalid"))?;
+    let payload = take(rest, description.payload_size as usize)?;
+    Ok((description, payload))
 }
 
 fn assemble(

@@ -157,7 +157,21 @@ impl Entry {
 
     /// Decompresses the payload and splits a batch. The messages share one buffer.
     pub fn messages(&self) -> Result<Vec<Message>> {
+        self.each_message()?.collect()
+    }
+
+    /// The same one by one, up to the first error. Decoded, a batch can take many times its size.
+    #[doc(hidden)]
+    pub fn each_message(&self) -> Result<impl Iterator<Item = Result<Message>>> {
         batch::unpack(&self.metadata, self.bytes.slice(self.payload_start..))
+    }
+
+    /// About the most memory that [`Self::each_message`] takes, known without decompressing.
+    #[doc(hidden)]
+    pub fn unpacking_bytes(&self) -> usize {
+        // The payload, and either the decoder's window or one message's key and properties.
+        let is_as_sent = self.metadata.compression() == 0 && !self.is_batch();
+        if is_as_sent { self.payload_start } else { self.payload_start + 2 * self.plain_size() }
     }
 }
 

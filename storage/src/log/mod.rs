@@ -2,6 +2,7 @@
 //! polls [`Log::progress`].
 
 mod chain;
+mod discard;
 mod open;
 mod recover;
 mod view;

@@ -201,7 +201,7 @@ impl Admin {
         let request = v1::TopicRequest::default();
         all_ids(on_owners!(self.terminate_topic(request), keys, PATIENCE, |segment| {
             segment.terminate().await?;
-            last_id(&segment, false).await
+            last_id(&segment, None).await
         }))
     }
 
@@ -213,7 +213,7 @@ impl Admin {
         let keys = self.topic(&request.topic).await?.segments();
         all_ids(on_owners!(self.get_last_message_ids(request), keys, PATIENCE, |segment| last_id(
             &segment,
-            request.compacted
+            request.compacted.then_some(&*request.subscription)
         )
         .await))
     }
@@ -403,8 +403,8 @@ fn segment_of(request: &v1::PlaceRequest) -> Option<u64> {
     }
 }
 
-async fn last_id(segment: &SegmentHandle, read_compacted: bool) -> Result<v1::MessageIds> {
-    let last = segment.last_message(read_compacted).await?;
+async fn last_id(segment: &SegmentHandle, compacted_for: Option<&str>) -> Result<v1::MessageIds> {
+    let last = segment.last_message(compacted_for).await?;
     Ok(v1::MessageIds { ids: last.into_iter().map(|(id, _)| id.into()).collect() })
 }
 

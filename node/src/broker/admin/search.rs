@@ -11,14 +11,13 @@ use geminga_proto::v1::found_topics::Found;
 use geminga_proto::v1::search_topics_request::Order;
 use geminga_proto::v1::{FoundTopics, SearchTopicsRequest};
 use geminga_proto::{Error, Namespace, Result, TopicName, build};
-use geminga_raft::blocking;
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::Admin;
 use super::owners::{forwarded, stub};
 use crate::broker::catalog::or_report;
 use crate::broker::{Broker, LiveNode, Need, SegmentKey, Topic};
+use crate::memory::Payer;
 use crate::segment::SegmentHandle;
 
 const JOB: &str = "search";
@@ -27,9 +26,6 @@ const MAX_LIMIT: usize = 1000;
 const REPORTS_AT_ONCE: usize = 256;
 /// An owner answers with what it has by then, and is waited for twice as long.
 const REPORTING_TIME: Duration = Duration::from_secs(2);
-
-/// Each holds the name of every topic that matches.
-static SCANS: Semaphore = Semaphore::const_new(2);
 
 /// The loaded segments' figures, by name.
 type Reports = HashMap<String, Found>;
@@ -57,6 +53,10 @@ impl Filter {
         })
     }
 
+    fn payer(&self) -> Payer {
+        self.namespace.as_ref().map_or_else(|| Payer::operators("search"), Payer::from)
+    }
+
     fn admits(&self, name: &TopicName) -> bool {
         let path = || format!("{}/{}", name.namespace(), name.local()).to_lowercase();
         self.namespace.as_ref().is_none_or(|it| it == name.namespace())
@@ -80,13 +80,13 @@ impl Admin {
         let needs_all = !matches!(order, Order::Name | Order::CreationTime | Order::Loaded);
         let mut reports =
             Arc::new(if needs_all { self.ask_all(&request).await? } else { Reports::new() });
-        let turn = SCANS.acquire().await;
+        let (workers, payer) = (&self.broker.workers, filter.payer());
         let (broker, known, descending) =
             (self.broker.clone(), reports.clone(), request.descending);
         let limit = if request.limit == 0 { DEFAULT_LIMIT } else { request.limit as usize };
         let offset = request.offset as usize;
         let find_page = move || -> Result<_> {
-            let (_turn, ranked) = (turn, rank(&broker, &filter, order, descending, &known)?);
+            let ranked = rank(&broker, &filter, order, descending, &known)?;
             let page = ranked.iter().skip(offset).take(limit);
             let page = page.filter_map(|name| broker.catalog.cached(name).transpose());
             let page: Vec<_> = page.collect::<Result<_>>()?;
@@ -95,15 +95,17 @@ impl Admin {
             let names = Vec::from_iter(owned.map(|it| it.name.to_string()));
             Ok((ranked.len() as u64, page, names))
         };
-        let (total, page, names) = blocking(find_page).await?;
+        // It holds the name of every topic that matches.
+        let bytes = self.broker.metadata.bytes() / 4;
+        let (total, page, names) = workers.run(&payer, bytes, find_page).await?;
 
         if !needs_all && !names.is_empty() {
             reports = Arc::new(self.ask_all(&SearchTopicsRequest { names, ..request }).await?);
         }
         let broker = self.broker.clone();
         let describe_page =
-            move || page.iter().map(|it| describe(&broker, it, &reports)).collect::<Vec<_>>();
-        let topics = blocking(describe_page).await;
+            move || Ok(page.iter().map(|it| describe(&broker, it, &reports)).collect());
+        let topics = workers.run(&payer, 0, describe_page).await?;
         Ok(build!(FoundTopics { topics, total }))
     }
 
@@ -127,7 +129,8 @@ impl Admin {
     }
 
     async fn report_loaded(&self, filter: Filter) -> Vec<Found> {
-        let broker = self.broker.clone();
+        let (broker, payer) = (self.broker.clone(), filter.payer());
+        let _turn = self.broker.workers.begin_scan(&payer).await;
         let find = move || {
             // A segment that was loaded before a migration still has its old name.
             let named = |segment: SegmentHandle| {
@@ -138,7 +141,7 @@ impl Admin {
                     .filter(|it| filter.admits(&it.name))?;
                 Some((topic.segment_key(segment.key.id).name().to_string(), segment))
             };
-            Vec::from_iter(broker.loaded_segments().filter_map(named))
+            Ok(Vec::from_iter(broker.loaded_segments().filter_map(named)))
         };
         let report = |(name, segment): (String, SegmentHandle)| async move {
             let stats = segment.report().await.ok()?.stats;
@@ -149,7 +152,7 @@ impl Admin {
                 storage_size: Some(stats.storage_size),
             }))
         };
-        let matching = blocking(find).await;
+        let matching = self.broker.workers.run(&payer, 0, find).await.unwrap_or_default();
         let reports = futures::stream::iter(matching).map(report).buffer_unordered(REPORTS_AT_ONCE);
         reports.take_until(sleep(REPORTING_TIME)).filter_map(std::future::ready).collect().await
     }

@@ -260,17 +260,6 @@ impl Catalog {
         (self.walk(prefix.clone()).after(&(prefix + after)))
             .filter_map(move |(key, stored)| or_report(job, &key, decode(&key, stored)))
     }
-
-    /// The full name of every plain topic and every partition, as Pulsar lists them.
-    pub async fn list_segments(
-        &self,
-        namespace: &Namespace,
-        domains: &[Domain],
-    ) -> Result<Vec<String>> {
-        let topics = self.list(namespace, "", usize::MAX).await?;
-        let listed = topics.iter().filter(|topic| domains.contains(&topic.name.domain()));
-        Ok(listed.flat_map(Topic::segments).map(|key| key.name().to_string()).collect())
-    }
 }
 
 fn check_partitions(count: u32) -> Result<()> {

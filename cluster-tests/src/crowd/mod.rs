@@ -1,5 +1,7 @@
 //! One node under a crowd: idle connections, consumers that never read, and producers at full speed.
 
+pub mod heavy;
+
 use std::any::Any;
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -42,6 +44,15 @@ pub struct Outcome {
 impl Crowd {
     /// Panics unless the node stays ready, and every receipted message is received once, in order.
     pub async fn press(&self, cluster: &Cluster) -> Outcome {
+        self.press_beside(cluster, async |_| ()).await.0
+    }
+
+    /// The same, while `other` runs. That is told when the producers stop.
+    pub async fn press_beside<T>(
+        &self,
+        cluster: &Cluster,
+        other: impl AsyncFnOnce(Instant) -> T,
+    ) -> (Outcome, T) {
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
         fill_backlog(&cluster.client().await).await;
@@ -76,17 +87,18 @@ impl Crowd {
                 tokio::time::sleep(Duration::from_millis(250)).await;
             }
         };
-        let counts = tokio::select! {
-            counts = join_all(flows) => counts,
+        let (counts, other) = tokio::select! {
+            both = futures::future::join(join_all(flows), other(end)) => both,
             never = watch => never,
         };
-        Outcome {
+        let outcome = Outcome {
             mib_stored: (counts.into_iter().map(Result::unwrap).sum::<usize>() * MESSAGE_BYTES)
                 >> 20,
             peak_mib: cluster.peak_memory(1),
             peak_in_flight_mib: peak_in_flight.get() >> 20,
             shed: cluster.metric(1, "geminga_connections_shed_total").await as u64,
-        }
+        };
+        (outcome, other)
     }
 }
 
