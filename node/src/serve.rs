@@ -23,7 +23,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::broker::{
     Broker, Catalog, close_idle_segments, is_ledger_key, rebalance, sweep_closed_segments,
-    watch_contact,
+    trim_heap_after_closes, watch_contact,
 };
 use crate::listen::{self, Credentials, Ports};
 use crate::memory::{Budget, Memory};
@@ -129,6 +129,7 @@ pub async fn serve(settings: Settings, topology: Topology, hangups: Signal) -> R
         servers.spawn(broker.watchers.clone().notify(broker.metadata.clone()).map(Ok));
         servers.spawn(close_idle_segments(broker.clone()).map(Ok));
         servers.spawn(sweep_closed_segments(broker.clone()).map(Ok));
+        servers.spawn(trim_heap_after_closes(broker.clone()).map(Ok));
         servers.spawn(rebalance(broker.clone()).map(Ok));
         servers.spawn(watch_contact(broker.clone()).map(Ok));
         servers.spawn(upkeep(broker.clone(), budget.clone(), health, node.metrics.clone()));

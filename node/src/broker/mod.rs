@@ -36,7 +36,7 @@ pub use contact::{Contact, watch_contact};
 pub use fair_budget::{FairBudget, Taken, TopicShare};
 pub use group::Membership;
 pub use handover::rebalance;
-pub use lifecycle::{close_idle_segments, sweep_closed_segments};
+pub use lifecycle::{close_idle_segments, sweep_closed_segments, trim_heap_after_closes};
 pub use ownership::{Claim, LiveNode, Ownership};
 pub use permissions::Need;
 pub use slots::{Slot, Slots};

@@ -33,6 +33,26 @@ async fn deleted_topics_are_cleared_many_to_a_commit_and_quietly() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn memory_comes_back_once_many_topics_are_deleted() {
+    let cluster = nodes(1).start().await;
+    let client = cluster.client().await;
+    let admin = client.admin();
+    let resident = || cluster.process(1).resident_kib();
+    let topics = || futures::stream::iter(0..1500).map(|number| format!("t{number}"));
+    let at_start = resident();
+    let attach = async |topic: String| client.producer(&topic).create().await.unwrap();
+    let producers: Vec<_> = topics().map(attach).buffer_unordered(50).collect().await;
+    let peak = resident();
+
+    topics().for_each_concurrent(50, async |it| admin.delete_topic(&it, true).await.unwrap()).await;
+    drop(producers);
+    // The stores' write buffers keep some.
+    let goal = peak - (peak - at_start) / 4;
+    let what = format!("{peak} KiB to fall to {goal}, from a start at {at_start}");
+    eventually(&what, async || (resident() <= goal).then_some(())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_groups_record_goes_once_its_last_member_has_lapsed() {
     let mut cluster = nodes(1).set("scalable_topics.consumer_grace_seconds=1").start().await;
     let client = cluster.client().await;

@@ -121,6 +121,16 @@ async fn a_certificate_is_a_role_and_nothing_gets_in_without_tls() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn stats_name_the_owner_by_its_https_address() {
+    let secured = Secured::start().await;
+    let root = secured.connect(&secured.clients, "root").await.unwrap();
+    let _attached = root.producer("t").create().await.unwrap();
+    let owner = root.admin().topic("t").await.unwrap().segments[0].owner.unwrap();
+    let address = format!("{}:8443", secured.cluster.ip(owner));
+    assert_eq!(root.admin().stats("t").await.unwrap().owner_broker, address);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_clients_certificate_does_not_make_a_node() {
     let secured = Secured::start().await;
     let (cluster, join) = (&secured.cluster, format!("{}:6670", secured.cluster.ip(1)));

@@ -4,6 +4,7 @@
 mod deletion;
 mod scaling;
 mod sweeper;
+mod trimming;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use futures::StreamExt;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 pub use sweeper::sweep_closed_segments;
+pub use trimming::trim_heap_after_closes;
 
 use super::Broker;
 

@@ -1,6 +1,7 @@
 //! Operations that must cost what they change, not what exists. Each is measured at its usual
 //! size and at ten times that, on nodes of its own.
 
+mod clearing;
 mod deletion;
 mod dispatch;
 
@@ -8,8 +9,13 @@ use futures::future::LocalBoxFuture;
 
 use crate::loads::Figures;
 
-const CASES: &[Case] =
-    &[deletion::PARTITIONS, dispatch::KEY_SHARED, dispatch::SCRAPES, dispatch::DELAYS];
+const CASES: &[Case] = &[
+    dispatch::KEY_SHARED,
+    deletion::PARTITIONS,
+    clearing::TOPICS,
+    dispatch::SCRAPES,
+    dispatch::DELAYS,
+];
 
 pub struct Case {
     /// For `--cases`.
