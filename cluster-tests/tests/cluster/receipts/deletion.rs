@@ -46,6 +46,24 @@ async fn an_attached_producer_gets_no_receipt_once_its_topic_is_deleted() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_owner_that_has_not_heard_of_the_deletion_gives_no_receipt() {
+    delete_behind_the_owners_back(async |cluster, node, topic| {
+        let request = v1::DeleteTopicRequest { topic, force: true };
+        AdminClient::new(channel(cluster, node)).delete_topic(request).await.unwrap();
+    })
+    .await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_owner_that_has_not_heard_of_its_namespaces_deletion_gives_no_receipt() {
+    delete_behind_the_owners_back(async |cluster, node, _| {
+        let path = "/admin/v2/namespaces/public/default?force=true";
+        assert_eq!(cluster.http(node, "DELETE", path, "").await.unwrap().0, 204);
+    })
+    .await
+}
+
+/// `delete` is given a node to ask, and the topic.
+async fn delete_behind_the_owners_back(delete: impl AsyncFnOnce(&Cluster, NodeId, String)) {
     let (cluster, network) =
         nodes(3).set("cluster.session_timeout_seconds=30").start_with_network().await;
     let (client, leader) = (cluster.client().await, cluster.leader().await);
@@ -62,7 +80,6 @@ async fn an_owner_that_has_not_heard_of_the_deletion_gives_no_receipt() {
 
     // The owner and the third node are still a quorum of bookies.
     network.isolate(owner, [leader]);
-    let request = v1::DeleteTopicRequest { topic, force: true };
-    AdminClient::new(channel(&cluster, leader)).delete_topic(request).await.unwrap();
+    delete(&cluster, leader, topic).await;
     producer.send(Message::new("1")).await.unwrap_err();
 }

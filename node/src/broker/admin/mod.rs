@@ -107,7 +107,7 @@ impl Admin {
     pub async fn delete_tenant_by_force(&self, request: v1::TenantRequest) -> Result<Empty> {
         self.require(Need::SuperUser).await?;
         for namespace in self.current_catalog().await?.namespaces(&request.tenant)? {
-            match self.catalog().delete_namespace(&namespace.parse()?, true).await {
+            match self.broker.delete_namespace_with_topics(&namespace.parse()?).await {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 _ => {}
             }
@@ -129,13 +129,16 @@ impl Admin {
 
     pub async fn delete_namespace(&self, request: v1::NamespaceRequest) -> Result<Empty> {
         self.require_admin_of(&request.namespace).await?;
-        self.catalog().delete_namespace(&request.namespace.parse()?, false).await.map(|()| Empty {})
+        self.catalog().delete_namespace(&request.namespace.parse()?, None).await.map(|()| Empty {})
     }
 
     /// With its topics.
     pub async fn delete_namespace_by_force(&self, request: v1::NamespaceRequest) -> Result<Empty> {
         self.require_admin_of(&request.namespace).await?;
-        self.catalog().delete_namespace(&request.namespace.parse()?, true).await.map(|()| Empty {})
+        self.broker
+            .delete_namespace_with_topics(&request.namespace.parse()?)
+            .await
+            .map(|()| Empty {})
     }
 
     pub async fn get_policies(&self, request: v1::Scope) -> Result<Policies> {

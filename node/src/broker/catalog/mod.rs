@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 use geminga_proto::v1::{Policies, ScalableLayout};
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName, unix_millis};
-use geminga_raft::{FeatureLevel, Metadata, Record, Stat, Txn};
+use geminga_raft::{FeatureLevel, Metadata, Stat, Txn};
 
 use keys::Prefix;
 pub use keys::{Key, group_passes_for_a_ledger, is_ledger_key};
@@ -251,14 +251,9 @@ impl Catalog {
         namespace: &Namespace,
         after: &str,
     ) -> impl Iterator<Item = Topic> + use<> {
-        let decode = |key: &str, stored: Record| {
-            let name = Key::topic_name(key)?;
-            Topic::new(&name, Versioned::from_stored(&stored.value)?, stored.stat)
-                .ok_or_else(|| missing(name))
-        };
         let prefix = Prefix::Topics(namespace.as_str()).to_string();
         (self.walk(prefix.clone()).after(&(prefix + after)))
-            .filter_map(move |(key, stored)| or_report(job, &key, decode(&key, stored)))
+            .filter_map(move |(key, stored)| or_report(job, &key, Topic::decode(&key, &stored)))
     }
 }
 

@@ -7,7 +7,7 @@ use geminga_raft::{Stat, Txn};
 
 use super::grants::check_roles;
 use super::keys::{Home, Key, Prefix};
-use super::{Catalog, exists, missing, or_report, reaper};
+use super::{Catalog, Topic, exists, missing, or_report, reaper};
 use crate::broker::with_quorum;
 use crate::records;
 
@@ -140,15 +140,21 @@ impl Catalog {
         Ok(Txn::new().if_created(&key, self.namespace(namespace)?.1.created).touch(key))
     }
 
-    /// With `force`, its topics go too, whoever is attached to them. It needs only their keys, so
-    /// it also removes those whose records are bad.
-    pub async fn delete_namespace(&self, namespace: &Namespace, force: bool) -> Result<()> {
+    /// With `force`, its topics go too, even those whose records are bad. It is told of each of the
+    /// others beforehand, perhaps more than once.
+    pub async fn delete_namespace(
+        &self,
+        namespace: &Namespace,
+        force: Option<&(dyn Fn(Topic) + Sync)>,
+    ) -> Result<()> {
         let (key, prefix) = (namespace_key(namespace), Prefix::Topics(namespace.as_str()));
         let step = || {
             let version = self.namespace_stat(namespace)?.version;
             let topics = self.0.list_page(&prefix.to_string(), "", DELETIONS_PER_STEP);
-            if !force && !topics.is_empty() {
-                return Err(not_empty(format!("namespace {namespace}"), "topics"));
+            for (key, stored) in &topics {
+                let tell =
+                    force.ok_or_else(|| not_empty(format!("namespace {namespace}"), "topics"))?;
+                Topic::decode(key, stored).into_iter().for_each(tell);
             }
             let is_last = topics.len() < DELETIONS_PER_STEP;
             let txn = topics.iter().fold(Txn::new(), |txn, (key, topic)| {

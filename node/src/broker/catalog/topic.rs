@@ -3,10 +3,11 @@
 use std::hash::{Hash, Hasher};
 
 use geminga_proto::v1::SegmentInfo;
+use geminga_proto::versioned::Versioned;
 use geminga_proto::{Domain, Error, Result, TopicName};
-use geminga_raft::{Stat, Txn};
+use geminga_raft::{Record, Stat, Txn};
 
-use super::reaper;
+use super::{Key, missing, reaper};
 use crate::records;
 
 /// A whole topic or, if its name has a partition suffix, that one partition.
@@ -55,6 +56,12 @@ impl Topic {
             record,
             stat,
         })
+    }
+
+    pub(super) fn decode(key: &str, stored: &Record) -> Result<Self> {
+        let name = Key::topic_name(key)?;
+        Self::new(&name, Versioned::from_stored(&stored.value)?, stored.stat)
+            .ok_or_else(|| missing(name))
     }
 
     /// 0 for a plain or a scalable topic, and for one partition.
