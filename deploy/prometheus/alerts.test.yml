@@ -119,3 +119,17 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations: { summary: a stores no new messages. Free or add disk space. }
+
+  - name: a task's first bad record is reported for an hour
+    interval: 1m
+    input_series:
+      - { series: 'geminga_bad_records_total{instance="a"}', values: 0x80 }
+      - { series: 'geminga_bad_records_total{instance="a",task="scrub"}', values: _x5 1x75 }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: GemingaBadRecords }
+      - eval_time: 55m
+        alertname: GemingaBadRecords
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: a skips a record that it cannot use. Its log names the key. }
+      - { eval_time: 70m, alertname: GemingaBadRecords }

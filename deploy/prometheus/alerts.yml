@@ -66,3 +66,10 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} stores no new messages. Free or add disk space."
+
+      - alert: GemingaBadRecords
+        # Summed first, since a task's series begins only with its first bad record.
+        expr: delta((sum by (instance) (geminga_bad_records_total))[1h:1m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} skips a record that it cannot use. Its log names the key."

@@ -28,7 +28,8 @@ impl Logged {
 
 /// Counts and logs a record that `job` cannot use. The job then carries on with the rest.
 pub fn report_bad_record(job: &'static str, key: &str, error: &dyn Display) {
-    metrics::counter!("geminga_bad_records_total", "job" => job).increment(1);
+    // Prometheus keeps the label `job` for itself.
+    metrics::counter!("geminga_bad_records_total", "task" => job).increment(1);
     if LOGGED.lock().is_news(job, key, Instant::now()) {
         tracing::error!(job, key, %error, "skipping a bad record");
     }

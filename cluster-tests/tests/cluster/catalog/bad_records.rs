@@ -8,7 +8,7 @@ use crate::{numbers, publish, take};
 const DAMAGED: [u8; 2] = [1, 0x0a];
 
 async fn until_reported_by(cluster: &Cluster, job: &str) {
-    let series = format!("geminga_bad_records_total{{job=\"{job}\"}}");
+    let series = format!("geminga_bad_records_total{{task=\"{job}\"}}");
     eventually(&series, async || {
         cluster.http_get(1, "/metrics").await.filter(|(_, body)| body.contains(&series))
     })

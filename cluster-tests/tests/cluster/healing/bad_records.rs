@@ -9,7 +9,7 @@ use crate::nodes;
 const UNREADABLE: [u8; 2] = [1, 0xff];
 
 async fn reports(cluster: &Cluster, job: &str) -> f64 {
-    let series = format!("geminga_bad_records_total{{job=\"{job}\"}}");
+    let series = format!("geminga_bad_records_total{{task=\"{job}\"}}");
     let each = cluster.running().map(|node| count(cluster, node, &series));
     futures::future::join_all(each).await.into_iter().sum()
 }

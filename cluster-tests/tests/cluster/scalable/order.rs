@@ -337,7 +337,7 @@ async fn a_parents_compacted_copy_is_read_before_its_children() {
     assert_eq!(parse(&take(&mut compacted, 1).await[0]), (0, 2));
 }
 
-/// The steps are the manual's.
+/// The steps are taken in the order in which the manual gives them.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_migration_keeps_key_order_whichever_hash_the_old_producers_used() {
     let mut cluster = nodes(1).start().await;
@@ -345,8 +345,16 @@ async fn a_migration_keeps_key_order_whichever_hash_the_old_producers_used() {
     client.admin().create_partitioned_topic("t", 4).await.unwrap();
     let mut consumer = consumer(&client, "t", "s", SubscriptionType::Exclusive).await;
     crate::pulsar::stock(&mut cluster, &url, &["keyed_backlog"]).await;
-    client.admin().migrate_to_scalable("t", false).await.unwrap();
-    send_rounds(&client.producer("t").create().await.unwrap(), 1000, 1..2).await;
+    let (_, recipe) =
+        include_str!("../../../../docs/scalable-topics.md").split_once("## Migrating").unwrap();
+    for step in recipe.lines().filter(|line| line.starts_with(char::is_numeric)) {
+        if step.contains("Migrate.") {
+            client.admin().migrate_to_scalable("t", false).await.unwrap();
+        } else if step.contains("replacements") || step.contains("Move producers") {
+            send_rounds(&client.producer("t").create().await.unwrap(), 1000, 1..2).await;
+        }
+    }
+    assert_eq!(client.admin().scalable_layout("t").await.unwrap().active().len(), 4);
 
     let received = take_and_ack(&mut consumer, 2000).await;
     assert_in_order(&received, 0);
