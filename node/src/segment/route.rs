@@ -77,10 +77,10 @@ impl Partitioning {
 
 #[cfg(test)]
 mod tests {
-    use geminga_raft::FeatureLevel::{V1, V2};
-
     use super::*;
 
+    const V1: FeatureLevel = FeatureLevel::V1;
+    const V2: FeatureLevel = FeatureLevel::V2;
     const NEW: Partitioning = Partitioning { partitions: 2, growths: 0 };
     const GROWN: Partitioning = Partitioning { partitions: 7, growths: 1 };
 
