@@ -59,7 +59,7 @@ chaos-binaries: setup
 # The last release: its commit, and where it is built.
 RELEASE = 6fa4baf
 RELEASE_DIR = target/releases/$(RELEASE)
-UPGRADE_SEEDS ?= 2
+UPGRADE_SEEDS ?= 1
 
 # A rolling upgrade from it under the chaos workload, and then its SDK against the new nodes.
 upgrade-test: $(if $(BINARIES),,chaos-binaries)

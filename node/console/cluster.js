@@ -32,7 +32,7 @@ export function clusterPage(left) {
         card("Messages", chart(rates(history, "messagesIn", "messagesOut"), rate, 1000)),
         card("Bytes", chart(rates(history, "bytesIn", "bytesOut"), byteRate, 1024)),
       ),
-      card(`Nodes, at feature level ${cluster.featureLevel}`, nodes(cluster)),
+      card("Nodes", nodes(cluster)),
     );
   }
 
@@ -90,7 +90,10 @@ function nodes({ nodes, leader, featureLevel }) {
     [
       { title: "Node", cell: (it) => html("strong", {}, `${it.id}`) },
       { title: "State", cell: state },
-      { title: "Version", cell: (it) => version(it, nodes, featureLevel) },
+      {
+        title: `Version (feature level ${featureLevel})`,
+        cell: (it) => version(it, nodes, featureLevel),
+      },
       { title: "Raft", cell: (it) => (it.id === leader ? badge("leader", "accent") : it.role) },
       { title: "Disk", cell: (it) => (it.load ? disk(it.load) : "–") },
       { title: "Loaded", cell: (it) => count(it.load?.loadedSegments), isNumber: true },

@@ -80,7 +80,7 @@ fn run_seeds(options: &Options) -> bool {
     for seed in &failed {
         let minutes = duration.as_secs_f64() / 60.0;
         let rerun = match upgrade_from {
-            Some(_) => "upgrade-test UPGRADE_SEEDS=1".to_owned(),
+            Some(_) => "upgrade-test".to_owned(),
             None => format!("chaos SEEDS=1 MINUTES={minutes}"),
         };
         println!("seed {seed} failed: make {rerun} FIRST_SEED={seed}");

@@ -91,17 +91,20 @@ impl Ownership {
                 None => (self.preferred(segment, &self.live_nodes()).cloned())
                     .ok_or_else(|| Error::unavailable("no node holds a session"))?,
             };
-            if !self.refuses_connections(node.session.node).await {
+            if !self.end_if_down(node.session).await? {
                 return Ok(node);
             }
-            // No need to wait for the session to run out: fencing makes a wrong guess harmless.
-            if self.metadata.end_session(node.session).await? {
-                tracing::info!(
-                    node = node.session.node,
-                    "ended the session of a node that is down"
-                );
-            }
         }
+    }
+
+    /// Ends the session if its node refuses connections, and says whether it does. There is no need
+    /// to wait for the session to run out: fencing makes a wrong guess harmless.
+    pub async fn end_if_down(&self, session: SessionId) -> Result<bool> {
+        let is_down = self.refuses_connections(session.node).await;
+        if is_down && self.metadata.end_session(session).await? {
+            tracing::info!(node = session.node, "ended the session of a node that is down");
+        }
+        Ok(is_down)
     }
 
     /// Rendezvous hashing, so that nodes agree without talking and segments spread evenly.

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use geminga_proto::v1::cluster_status::{Load, Node};
 use geminga_proto::v1::{self, Empty};
 use geminga_proto::{Error, Result, build};
@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::owners::{forwarded, stub};
 use super::{Admin, done};
-use crate::broker::{LiveNode, Need};
+use crate::broker::{LiveNode, Need, with_quorum};
 
 /// The status is given without whatever takes longer.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -143,6 +143,9 @@ impl Admin {
             }
         };
         self.broker.catch_up().await?;
+        // The status may already show a node as down whose session has yet to run out.
+        let sessions = metadata.live_sessions().into_iter().map(|(session, _)| session);
+        with_quorum(try_join_all(sessions.map(|it| self.broker.ownership.end_if_down(it)))).await?;
         done(metadata.update_roster(remove)).await
     }
 }
