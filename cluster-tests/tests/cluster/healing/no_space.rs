@@ -47,7 +47,7 @@ async fn a_node_under_load_spends_its_ballast_and_serves_reads_acks_and_deletion
     let filler = fill(&disk, 0);
     cluster.knobs(1).reset();
 
-    let sent = futures::future::try_join_all(senders).await.unwrap();
+    let sent = in_time("the refusals", futures::future::try_join_all(senders)).await.unwrap();
     eventually("the ballast to be spent", async || (!ballast.exists()).then_some(())).await;
     for (topic, sent) in topics.into_iter().zip(sent) {
         let mut consumer = subscribe(&client, topic, "s").await;
