@@ -148,8 +148,17 @@ impl Catalog {
         force: Option<&(dyn Fn(Topic) + Sync)>,
     ) -> Result<()> {
         let (key, prefix) = (namespace_key(namespace), Prefix::Topics(namespace.as_str()));
+        let id = with_quorum(async {
+            self.0.catch_up().await;
+            self.namespace_stat(namespace).map(|stat| stat.created)
+        });
+        let id = id.await?;
         let step = || {
-            let version = self.namespace_stat(namespace)?.version;
+            let stat = self.namespace_stat(namespace)?;
+            // Another call may have deleted it, and one of the same name been made since.
+            if stat.created != id {
+                return Err(Error::not_found(format!("namespace {namespace} was deleted")));
+            }
             let topics = self.0.list_page(&prefix.to_string(), "", DELETIONS_PER_STEP);
             for (key, stored) in &topics {
                 let tell =
@@ -161,13 +170,8 @@ impl Catalog {
                 let home = Home { namespace: namespace.as_str(), topic_id: topic.stat.created };
                 reaper::delete_topic(txn, key, home)
             });
-            Ok(if is_last { txn.if_version(&key, version).delete(&key) } else { txn })
+            Ok(if is_last { txn.if_version(&key, stat.version).delete(&key) } else { txn })
         };
-        let id = with_quorum(async {
-            self.0.catch_up().await;
-            self.namespace_stat(namespace).map(|stat| stat.created)
-        });
-        let id = id.await?;
         while self.namespace_stat(namespace).is_ok_and(|stat| stat.created == id) {
             with_quorum(self.change(&step)).await?;
         }
