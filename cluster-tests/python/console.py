@@ -53,7 +53,7 @@ def cluster(page):
     expect(rows).to_have_count(3)
     expect(rows.filter(has_text="leader")).to_have_count(1)
     expect(rows.filter(has_text="free of")).to_have_count(3)
-    expect(card(page, "Nodes")).to_contain_text(re.compile(r"feature level [1-9]", re.I))
+    expect(card(page, "Nodes")).to_contain_text(re.compile(r"feature level [1-9]", re.IGNORECASE))
     expect(rows.get_by_text(re.compile(r"^\d+\.\d+\.\d+$"))).to_have_count(3)
     for way in ["in", "out"]:
         expect(card(page, "Messages").locator(f".legend .{way}")).to_have_text(re.compile(" [1-9]"))
