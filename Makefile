@@ -1,4 +1,4 @@
-.PHONY: run dist test setup lint chaos chaos-binaries upgrade-test fuzz compose-test bench bench-memory bench-failover bench-topics bench-migration
+.PHONY: run dist test setup lint simulate chaos chaos-binaries upgrade-test fuzz compose-test bench bench-memory bench-failover bench-topics bench-migration
 
 PROMTOOL = PATH="target/tools/usr/bin:$$PATH" promtool
 WEB = CONDA_PREFIX="$(CURDIR)/target/tools/web" PATH="$(CURDIR)/target/tools/web/bin:$$PATH"
@@ -41,14 +41,19 @@ endif
 setup:
 	@scripts/setup tests
 
-MINUTES ?= 45
-SEEDS ?= 20
 FIRST_SEED ?= 1
+
+# Until SEEDS have run, or MINUTES have passed.
+simulate:
+	@scripts/setup
+	FIRST_SEED=$(FIRST_SEED) SEEDS=$(SEEDS) MINUTES=$(MINUTES) \
+		cargo test --locked --profile simulation -p geminga --lib -- --exact sim::many_seeds --ignored --nocapture
+
 CHAOS_DIR = $(or $(BINARIES),target/chaos)
 
 # At least MINUTES in all. With BINARIES=DIR it builds nothing, and runs the copies there.
 chaos: $(if $(BINARIES),,chaos-binaries)
-	$(CHAOS_DIR)/chaos $(CHAOS_DIR)/geminga --minutes $(MINUTES) --seeds $(SEEDS) --first-seed $(FIRST_SEED)
+	$(CHAOS_DIR)/chaos $(CHAOS_DIR)/geminga --minutes $(or $(MINUTES),45) --seeds $(or $(SEEDS),20) --first-seed $(FIRST_SEED)
 
 # Copies, so that a rebuild does not change the nodes that a run restarts.
 chaos-binaries: setup

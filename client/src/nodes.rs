@@ -60,9 +60,10 @@ impl Nodes {
         Err(Error::unavailable(format!("cannot reach any node ({})", causes.join("; "))))
     }
 
-    pub fn lazy(address: &str, dialer: Dialer) -> Result<Self> {
-        let known = vec![(address.to_owned(), dialer.channel(address)?)];
-        Ok(Self { known: Arc::new(known.into()), dialer, given: 1, turn: 0.into() })
+    pub fn lazy(urls: &str, dialer: Dialer) -> Result<Self> {
+        let dial = |address: &str| Ok((address.to_owned(), dialer.channel(address)?));
+        let known = urls.split(',').map(dial).collect::<Result<Vec<_>>>()?;
+        Ok(Self { given: known.len(), known: Arc::new(known.into()), dialer, turn: 0.into() })
     }
 
     /// The channel to `address`, which is a known node from now on.

@@ -1,22 +1,28 @@
 //! The `geminga` command: a node, and the tools that talk to one. Applications should depend on
 //! `geminga-client` instead.
+//!
+//! Each module is a layer, and imports only from those below it; `layers.rs` has the order.
 
 #![recursion_limit = "256"]
 
+mod admin;
 mod auth;
 mod broker;
+mod catalog;
 mod cli;
-mod grpc;
-mod http;
-mod listen;
-mod memory;
-mod pulsar;
-mod records;
+mod clock;
+mod cluster;
+mod frontend;
+#[cfg(test)]
+mod layers;
+mod model;
+mod quota;
+mod runtime;
 mod segment;
 mod serve;
+mod services;
 mod settings;
-mod stable_hash;
-mod text;
-mod time;
+#[cfg(test)]
+mod sim;
 
 pub use cli::main;

@@ -21,14 +21,16 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::broker::{
-    Broker, Catalog, close_idle_segments, is_ledger_key, rebalance, sweep_closed_segments,
-    trim_heap_after_closes, watch_contact,
-};
-use crate::listen::{self, Credentials, Ports};
-use crate::memory::{Budget, Memory};
+use crate::broker::Broker;
+use crate::catalog::Catalog;
+use crate::cluster::{Forwarding, Ownership, probe_by_tcp};
+use crate::frontend::listen::{self, Credentials, Ports};
+use crate::frontend::{grpc, http, pulsar};
+use crate::model::keys::is_ledger_key;
+use crate::quota::{Budget, Memory, Workers};
+use crate::runtime::Runtime;
+use crate::services;
 use crate::settings::{Settings, Topology};
-use crate::{grpc, http, pulsar};
 
 /// Without a quorum nothing can be handed over, and the node leaves after this long.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(9);
@@ -107,31 +109,32 @@ pub async fn serve(settings: Settings, topology: Topology, hangups: Signal) -> R
             .connect_lazily(credentials.grpc_dialer())?;
         let pulsar_listeners: Vec<_> =
             ports.pulsar.into_iter().map(|port| port.listen()).collect::<Result<_>>()?;
-        let catalog = Catalog::new(metadata.clone(), memory);
+        let catalog = Catalog { metadata: metadata.clone(), memory };
         catalog.initialise().await?;
         let session = Session::open(metadata.clone(), info.to_stored()).await?;
         let cluster = metadata.me().cluster.clone();
-        let broker = Arc::new(Broker::new(
+        let ownership = Ownership { metadata, storage, probe: Arc::new(probe_by_tcp) };
+        let forwarding =
+            Forwarding::new(dir.member().node, credentials.auth.clone(), credentials.grpc_dialer());
+        let workers = Workers::start(memory)?;
+        let runtime = Runtime::new(
             settings.clone(),
-            credentials.auth.clone(),
-            credentials.grpc_dialer(),
             info.clone(),
-            catalog.clone(),
-            storage,
+            catalog,
+            ownership,
             session,
-        )?);
+            forwarding,
+            workers,
+        );
+        let broker = Arc::new(Broker::new(Arc::new(runtime), credentials.auth.clone()));
         let (routes, health) = grpc::routes(broker.clone(), client)?;
         servers.spawn(grpc::serve_clients(grpc_listener, routes, broker.clone()));
         for listener in pulsar_listeners {
             servers.spawn(pulsar::serve(listener, broker.clone(), credentials.tls.clone()).map(Ok));
         }
-        servers.spawn(catalog.reap_deleted_topics().map(Ok));
-        servers.spawn(broker.watchers.clone().notify(broker.metadata.clone()).map(Ok));
-        servers.spawn(close_idle_segments(broker.clone()).map(Ok));
-        servers.spawn(sweep_closed_segments(broker.clone()).map(Ok));
-        servers.spawn(trim_heap_after_closes(broker.clone()).map(Ok));
-        servers.spawn(rebalance(broker.clone()).map(Ok));
-        servers.spawn(watch_contact(broker.clone()).map(Ok));
+        for task in broker.background_tasks() {
+            servers.spawn(task.map(Ok));
+        }
         servers.spawn(upkeep(broker.clone(), budget.clone(), health, node.metrics.clone()));
         _ = node.broker.set(broker);
         tracing::info!(
@@ -167,7 +170,7 @@ pub async fn serve(settings: Settings, topology: Topology, hangups: Signal) -> R
     let hand_over = async {
         replica.step_down().await;
         match node.broker.get() {
-            Some(broker) => broker.hand_over().await,
+            Some(broker) => services::hand_over(broker).await,
             None => Ok(()),
         }
     };

@@ -7,36 +7,38 @@ use crate::v1::policies::{
 };
 use crate::v1::{Policies, Policy};
 
+/// Ties each field to its value of [`Policy`]. It does not compile if either is left out.
+macro_rules! fields {
+    ($($field:ident: $policy:ident,)*) => {
+        impl Policies {
+            /// These, with any that are unset taken from `fallback`.
+            pub fn or(self, fallback: Self) -> Self {
+                Self { $($field: self.$field.or(fallback.$field),)* }
+            }
+
+            pub fn without(mut self, policy: Policy) -> Self {
+                match policy {
+                    $(Policy::$policy => self.$field = None,)*
+                    Policy::Unspecified => {}
+                }
+                self
+            }
+        }
+    };
+}
+
+fields! {
+    retention: Retention,
+    ttl_seconds: Ttl,
+    backlog_bytes: BacklogBytes,
+    backlog_seconds: BacklogSeconds,
+    deduplication: Deduplication,
+    schema_compatibility: SchemaCompatibility,
+    inactive_topics: InactiveTopics,
+    auto_scale: AutoScale,
+}
+
 impl Policies {
-    /// These, with any that are unset taken from `fallback`.
-    pub fn or(self, fallback: Self) -> Self {
-        Self {
-            retention: self.retention.or(fallback.retention),
-            ttl_seconds: self.ttl_seconds.or(fallback.ttl_seconds),
-            backlog_bytes: self.backlog_bytes.or(fallback.backlog_bytes),
-            backlog_seconds: self.backlog_seconds.or(fallback.backlog_seconds),
-            deduplication: self.deduplication.or(fallback.deduplication),
-            schema_compatibility: self.schema_compatibility.or(fallback.schema_compatibility),
-            inactive_topics: self.inactive_topics.or(fallback.inactive_topics),
-            auto_scale: self.auto_scale.or(fallback.auto_scale),
-        }
-    }
-
-    pub fn without(mut self, policy: Policy) -> Self {
-        match policy {
-            Policy::Retention => self.retention = None,
-            Policy::Ttl => self.ttl_seconds = None,
-            Policy::BacklogBytes => self.backlog_bytes = None,
-            Policy::BacklogSeconds => self.backlog_seconds = None,
-            Policy::Deduplication => self.deduplication = None,
-            Policy::SchemaCompatibility => self.schema_compatibility = None,
-            Policy::InactiveTopics => self.inactive_topics = None,
-            Policy::AutoScale => self.auto_scale = None,
-            Policy::Unspecified => {}
-        }
-        self
-    }
-
     /// `None` is no limit.
     pub fn with_retention(self, seconds: Option<u64>, bytes: Option<u64>) -> Self {
         Self { retention: Some(Retention { seconds, bytes }), ..self }

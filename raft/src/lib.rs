@@ -6,50 +6,33 @@
 //! It also owns who is in the cluster ([`Roster`], [`Session`]) and its [`FeatureLevel`], and the
 //! guards that every user of the data directory shares: [`StallWatch`], [`SyncedNote`], [`Ballast`]
 //! and [`blocking`].
+//!
+//! Imports point one way: `replica -> membership -> consensus -> store -> kv`.
 
-mod admission;
-mod bad_records;
-mod ballast;
-mod bootstrap;
 mod consensus;
-mod convert;
-mod data_dir;
-mod greeting;
-mod level;
-mod liveness;
-mod member;
-mod metadata;
-mod network;
-mod open_files;
-mod proposer;
-mod reader;
+mod kv;
+mod membership;
 mod replica;
-mod roster;
-mod service;
-mod session;
-mod stall;
-mod starts;
-mod state;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 mod store;
-mod txn;
-mod voters;
-mod watch;
 
-pub use bad_records::report_bad_record;
-pub use ballast::Ballast;
-pub use bootstrap::reserve_id;
-pub use data_dir::DataDir;
-pub use level::{FeatureLevel, Offer};
-pub use member::{MemberId, NodeId, Recipient};
-pub use metadata::Metadata;
-pub use open_files::{files_per_store, keep_to_file_share, raise_open_files};
-pub use replica::{Replica, ReplicaConfig};
-pub use roster::{Roster, Seat, Standing};
-pub use session::{Session, SessionId};
-pub use stall::StallWatch;
+pub use kv::bad_records::report_bad_record;
+pub use kv::level::{FeatureLevel, Offer};
+pub use kv::member::{MemberId, NodeId, Recipient};
+pub use kv::metadata::Metadata;
+pub use kv::roster::{Roster, Seat, Standing};
+pub use kv::session::{Session, SessionId};
+pub use kv::txn::{Conflict, Record, Stat, Txn};
+pub use kv::watch::{Event, Watch};
+pub use membership::ReplicaConfig;
+pub use membership::bootstrap::reserve_id;
+pub use replica::Replica;
+pub use store::ballast::Ballast;
+pub use store::data_dir::DataDir;
+pub use store::open_files::{files_per_store, keep_to_file_share, raise_open_files};
+pub use store::stall::StallWatch;
 pub use store::{SyncedNote, is_damage};
-pub use txn::{Conflict, Record, Stat, Txn};
-pub use watch::{Event, Watch};
 
 mod pb {
     tonic::include_proto!("geminga.raft");
@@ -57,6 +40,10 @@ mod pb {
 
 /// Runs blocking work off the async runtime.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    #[cfg(feature = "simulation")]
+    if simulation::is_running() {
+        return work();
+    }
     match tokio::task::spawn_blocking(work).await {
         Ok(value) => value,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),

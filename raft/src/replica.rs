@@ -1,68 +1,28 @@
 //! This node's replica of the metadata store, from opening to shutdown.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_proto::transport::{Dialer, MAX_FRAME_BYTES};
+use geminga_proto::transport::MAX_FRAME_BYTES;
 use geminga_proto::{Error, Result};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ServerState, SnapshotPolicy};
 use parking_lot::Mutex;
-use tokio::sync::{SetOnce, mpsc};
 use tokio::task::JoinSet;
 use tonic::service::Routes;
 
+use crate::consensus::network::Network;
 use crate::consensus::{Consensus, Raft};
-use crate::level::Raiser;
-use crate::network::Network;
+use crate::kv::{Queues, Quorum};
+use crate::membership::raiser::Raiser;
+use crate::membership::service::RaftService;
+use crate::membership::{Shared, bootstrap, expiry, greeting, starts, voters};
 use crate::pb::raft_server::RaftServer;
-use crate::service::RaftService;
-use crate::store::{self, Applied, LogStore, StateMachine};
-use crate::{
-    DataDir, FeatureLevel, Metadata, NodeId, StallWatch, blocking, bootstrap, greeting, is_damage,
-    proposer, reader, session, starts, voters,
-};
+use crate::store::{self, LogStore, StateMachine};
+use crate::{DataDir, FeatureLevel, Metadata, ReplicaConfig, StallWatch, blocking, is_damage};
 
 const STORE: &str = "metadata";
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Debug)]
-pub struct ReplicaConfig {
-    /// This node's peer address.
-    pub address: String,
-    /// The founders' peer addresses, this node's included. Empty for a node that only joins.
-    pub peers: BTreeMap<NodeId, String>,
-    /// The peer address of any member.
-    pub join: Option<String>,
-    /// With whatever proves membership.
-    pub dialer: Dialer,
-    /// How long a node may be silent before its session is ended.
-    pub session_timeout: Duration,
-    /// An election starts about three times this long after the leader falls silent. A vote, with
-    /// its sync, must take less than this, and a round trip less than two thirds of it.
-    pub election_timeout: Duration,
-    /// Log entries between snapshots. As many again are kept behind a snapshot, for followers
-    /// that lag only a little.
-    pub snapshot_interval: u64,
-    /// The cluster's feature level does not rise past this while the node is a member.
-    pub max_level: FeatureLevel,
-}
-
-pub(crate) struct Shared {
-    pub dir: Arc<DataDir>,
-    pub config: ReplicaConfig,
-    pub applied: Arc<Applied>,
-    pub network: Arc<Network>,
-    /// Set once the peers have had their chance to object to this node.
-    pub consensus: OnceLock<Arc<Consensus>>,
-    /// Set once this node has joined.
-    pub metadata: OnceLock<Metadata>,
-    /// The address of a member that expects this node, which knows no other, to be in its cluster.
-    pub claimed_by: Mutex<Option<String>>,
-    /// Set once this node has left the cluster, or to the reason why it must not go on.
-    pub ended: SetOnce<Result<()>>,
-}
 
 pub struct Replica {
     shared: Arc<Shared>,
@@ -117,18 +77,15 @@ impl Replica {
         // Before casting any vote, in case this directory is foreign or an older copy.
         greeting::check(shared, &greeting::greet(shared, greeting::leads(shared)).await)?;
         let consensus = self.start_raft().await?;
-        let (writes, queue) = mpsc::channel(proposer::QUEUE_LENGTH);
-        self.tasks.lock().spawn(proposer::run(consensus.clone(), queue));
-        let (reads, queue) = mpsc::channel(reader::QUEUE_LENGTH);
-        self.tasks.lock().spawn(reader::run(consensus.clone(), queue));
+        let (me, boot) = (shared.dir.member(), shared.dir.boots());
+        let queues = Queues::start(consensus.clone(), me, boot, &mut self.tasks.lock());
 
         let is_founding = shared.dir.next_start().count == 1 && shared.config.join.is_none();
         let register = async {
             consensus.catch_up().await;
             let me = shared.dir.recipient().expect("a node that follows a leader has a cluster");
-            let metadata =
-                Metadata { consensus: consensus.clone(), writes, reads, me: Arc::new(me) };
-            starts::register_start(&metadata).await?;
+            let metadata = Metadata::new(shared.applied.clone(), consensus.clone(), queues, me);
+            starts::register_start(&metadata, &shared.dir).await?;
             bootstrap::take_seat(shared, &metadata).await.map(|()| metadata)
         };
         let metadata = tokio::select! {
@@ -139,14 +96,22 @@ impl Replica {
         // openraft counts the interval afresh at each start, so frequent restarts would never purge.
         _ = consensus.raft.trigger().snapshot().await;
         let timeout = shared.config.session_timeout;
-        self.tasks.lock().spawn(session::expire_silent_sessions(metadata.clone(), timeout));
-        self.tasks.lock().spawn(voters::follow_roster(metadata.clone()));
+        self.tasks.lock().spawn(expiry::expire_silent_sessions(
+            consensus.clone(),
+            metadata.clone(),
+            timeout,
+        ));
+        self.tasks.lock().spawn(voters::follow_roster(consensus.clone(), metadata.clone()));
         let stay = bootstrap::stay_in_touch(self.shared.clone(), metadata.clone());
         let staying = self.shared.clone();
         self.tasks.lock().spawn(async move { drop(staying.ended.set(stay.await)) });
         let metadata = shared.metadata.get_or_init(|| metadata).clone();
 
-        let raiser = Raiser { metadata: metadata.clone(), allowed: shared.config.max_level };
+        let raiser = Raiser {
+            dir: shared.dir.clone(),
+            metadata: metadata.clone(),
+            allowed: shared.config.max_level,
+        };
         tokio::select! {
             offered = raiser.take_steps() => offered?,
             error = self.failure() => return Err(error),

@@ -18,12 +18,14 @@ mod storage;
 
 #[cfg(fuzzing)]
 pub use bookie::fuzz;
+#[cfg(feature = "simulation")]
+pub use bookie::simulated::SimulatedDisk;
 pub use bookie::{Bookie, DiskUsage, make_room_to_start};
-pub use log::{Ledger, Log, LogView, Rollover};
+pub use log::{Ledger, Log, LogIndex, LogView, Rollover};
 pub use peers::can_confirm_with;
 pub use repair::RepairConfig;
 pub use service::BookieService;
-pub use storage::Storage;
+pub use storage::{Health, Storage};
 
 /// Unique in the cluster, and rising with time.
 pub type LedgerId = u64;

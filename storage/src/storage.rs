@@ -32,6 +32,14 @@ struct Shared {
     census: Census,
 }
 
+/// All that decides whether an open ledger had better be replaced. It can only be compared.
+#[derive(PartialEq, Eq)]
+pub struct Health {
+    roster_version: u64,
+    /// Whether each bookie keeps up, and whether it is full.
+    bookies: Vec<(bool, bool)>,
+}
+
 impl Storage {
     /// Connects to every member's bookie. `bookie` must answer nobody until this has returned.
     ///
@@ -83,6 +91,12 @@ impl Storage {
     /// Whether enough bookies are within reach for a new ledger to confirm entries.
     pub fn has_quorum(&self) -> bool {
         self.peers().has_quorum()
+    }
+
+    pub fn health(&self) -> Health {
+        let peers = self.peers();
+        let bookies = peers.links.values().map(|link| (link.is_keeping_up(), link.is_full()));
+        Health { roster_version: peers.roster.version, bookies: bookies.collect() }
     }
 
     /// Fails if full disks leave no room for messages. Logs still take entries, from the reserve.

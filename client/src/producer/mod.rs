@@ -30,6 +30,8 @@ use task::{Config, Task};
 const ATTACHMENTS_AT_ONCE: usize = 64;
 /// Small enough not to hold up other producers, or to weigh on a node's memory.
 const CHUNK_BYTES: usize = 1 << 20;
+/// A message up to this size is not worth handing to another thread to be split.
+const INLINE_SPLIT_BYTES: usize = 16 << 10;
 /// What a waiting message costs beyond its own bytes.
 const MESSAGE_OVERHEAD: usize = 256;
 /// Of an entry's metadata allowance, what a message's key and properties may use.
@@ -326,9 +328,13 @@ impl Producer {
     async fn split(&self, message: &mut Message, compression: Compression) -> Result<Box<Split>> {
         let (whole, chunk_size) = (message.clone(), self.max_message_size.min(CHUNK_BYTES));
         message.payload = Default::default();
-        let split =
-            tokio::task::spawn_blocking(move || Split::new(&whole, compression, chunk_size));
-        split.await.map_err(|_| closed())?.map(Box::new)
+        let is_quick = whole.payload.len() <= INLINE_SPLIT_BYTES;
+        let split = move || Split::new(&whole, compression, chunk_size).map(Box::new);
+        if is_quick {
+            split()
+        } else {
+            tokio::task::spawn_blocking(split).await.map_err(|_| closed())?
+        }
     }
 
     /// Fails as [`Self::enqueue`] would if the message is too large, without sending it.

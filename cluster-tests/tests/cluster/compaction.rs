@@ -147,6 +147,25 @@ async fn a_new_subscription_is_spared_the_deletions_in_a_batch_and_can_ack_the_r
 }
 
 #[tokio::test]
+async fn the_deletions_that_a_subscription_was_spared_do_not_hold_it_up_after_an_unload() {
+    let cluster = nodes(1).start().await;
+    let client = cluster.client().await;
+    send(&client, [value(0), value(1), Message::tombstone("1"), value(2)]).await;
+    compact(&client).await;
+    let consumer = client.consumer("t", "s").start_at(Place::Earliest).read_compacted(true);
+    let mut consumer = consumer.subscribe().await.unwrap();
+    let received = take(&mut consumer, 2).await;
+    client.admin().unload_topic("t").await.unwrap();
+    for message in received {
+        consumer.ack(message.id).await.unwrap();
+    }
+    eventually("an empty backlog", async || {
+        (client.admin().stats("t").await.unwrap().subscriptions["s"].msg_backlog == 0).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_key_that_is_deleted_after_a_split_is_gone_from_a_table_view() {
     let cluster = nodes(1).start().await;
     let client = cluster.client().await;

@@ -16,7 +16,7 @@ use parking_lot::RwLock;
 pub use secret::{MembershipProof, read_file};
 pub use tokens::{RENEWAL_TIME, Signer, allow_renewal};
 
-use crate::records::NodeInfo;
+use crate::model::records::NodeInfo;
 use crate::settings::Security;
 use tokens::{Claims, Verifier};
 

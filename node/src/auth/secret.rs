@@ -9,7 +9,7 @@ use geminga_proto::transport::Bearer;
 use geminga_proto::{Error, Result};
 
 use super::bearer_token;
-use crate::text;
+use crate::model::text;
 
 /// A shorter one could be guessed from a token.
 const ADVISED_BYTES: usize = 32;

@@ -3,8 +3,9 @@
 use geminga_proto::transport::MAX_MESSAGE_SIZE_LIMIT;
 use geminga_proto::{Domain, Error, Namespace, Result};
 
-use super::{Broker, Topic};
-use crate::memory::Payer;
+use super::Broker;
+use crate::model::Topic;
+use crate::quota::Payer;
 
 /// Most lists fit in this, and so wait for no room.
 const USUAL_BYTES: usize = 1 << 20;
@@ -43,7 +44,7 @@ impl Broker {
         namespace: &Namespace,
         names_of: impl Fn(&Topic) -> Vec<String> + Clone + Send + 'static,
     ) -> Result<Vec<String>> {
-        self.catch_up().await?;
+        self.catalog.catch_up().await?;
         self.catalog.namespace_stat(namespace)?;
         let most = (self.memory.work_bytes() / GROWTH).max(MAX_MESSAGE_SIZE_LIMIT);
         for limit in [USUAL_BYTES, most] {

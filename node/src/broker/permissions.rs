@@ -6,8 +6,8 @@ use geminga_proto::v1::Grant;
 use geminga_proto::{Error, ErrorKind, Namespace, Result, TopicName};
 
 use super::Broker;
-use super::catalog::Key;
 use crate::auth::Caller;
+use crate::model::keys::Key;
 
 /// A super-user meets any need, and a tenant's admin any within the tenant.
 #[derive(Clone, Debug)]
@@ -50,7 +50,7 @@ impl Broker {
             return Ok(());
         }
         // The grant may have been made a moment ago, through another node.
-        self.catch_up().await?;
+        self.catalog.catch_up().await?;
         self.check(caller, need)
     }
 

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::StreamReader;
 
-use crate::text::{self, Mark};
+use crate::model::text::{self, Mark};
 
 const READ_BYTES: usize = 256 << 10;
 

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use super::progress::with_bar;
 use super::values::compression_parser;
 use super::{Connection, input};
-use crate::text::Mark;
+use crate::model::text::Mark;
 
 /// Marks a message whose line ended in CRLF, so that `consume` can give the same bytes back.
 pub const CRLF_PROPERTY: (&str, &str) = ("line-ending", "crlf");

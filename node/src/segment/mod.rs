@@ -1,289 +1,345 @@
-//! A loaded segment. One task owns it and runs every operation in turn, so none needs a lock.
+//! One segment's rules, as a state machine: [`Segment::step`] takes the time and an [`Input`], and
+//! gives [`Effect`]s. Nothing here does I/O, reads a clock or touches a channel; `runtime` does.
 //!
-//! This and `broker` are one layer, the core: the broker loads segments, and they use its catalog
-//! and its cache. The front ends depend on the core, and never the other way.
+//! Each part owns its state. What they all need, such as the two logs, is in a [`Context`]. This
+//! file hands each input to its part, and holds no rules of its own.
 
-mod access;
-mod acks;
-mod awaited_log;
-mod chunk_reader;
+mod backlog;
 mod chunks;
-mod closed;
-mod closing;
-mod compaction;
-mod consumer;
-mod cursor;
-mod delivery;
-mod dispatcher;
-mod envelope;
-mod handle;
-mod inspect;
-mod last_publish;
-mod lineage;
-mod load;
-mod marks;
-mod measure;
-mod policy;
-mod producer;
-mod publish;
-mod resuming;
-mod route;
-mod search;
-mod state;
-mod subscription;
-mod task;
+mod client;
+pub mod compaction;
+mod context;
+mod data_log;
+mod effect;
+mod input;
+mod lifecycle;
+mod pending;
+mod producers;
+mod restore;
+mod retention;
+mod state_log;
+mod stats;
+mod subscriptions;
+#[cfg(test)]
+mod tests;
 mod traffic;
+mod visibility;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, OptionFuture};
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
-use geminga_proto::v1::Policies;
-use geminga_proto::{Error, Result, unix_millis};
-use geminga_raft::{Stat, Txn};
-use tokio::sync::oneshot;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+pub use backlog::Positions;
+pub use client::{Attachment, ClientId, ClientInfo};
+pub use context::{Config, Lineage, Room, TopicState};
+pub use effect::{Answer, Effect, MetadataWrite};
+use geminga_proto::Result;
+use geminga_storage::LogIndex;
+pub use input::{CatchUp, Input, Request, Ticket};
+pub use lifecycle::Idleness;
+pub use producers::{
+    Attached, ProducerOptions, Publish, Published, Receipt, ReceiptSearch, Resume, Routing,
+};
+pub use restore::{Load, Restored};
+pub use retention::{Found, Search, has_work};
+pub use stats::deduplication_status;
+pub use subscriptions::{
+    Ack, Change, ChunkOf, ConsumerOptions, ConsumerRef, Cursor, Delivery, Lease, MAX_WANTED,
+    Permits, Read, ReadId, Stored, Target,
+};
+pub use traffic::{LATENCY_BUCKETS, Write};
+pub use visibility::{Cache, View};
 
-pub use closed::{ClosedSegment, Inspection};
-pub use consumer::{Ack, Consumer, ConsumerOptions, Delivery, Event};
-pub use handle::{Attachment, ClientInfo, SegmentHandle, WeakHandle};
-pub use inspect::Report;
-pub use policy::has_work;
-pub use producer::{Producer, ProducerOptions, Published, Receipt, Resume};
-pub use route::Routing;
-pub use search::Target;
-pub use traffic::{LATENCY_BUCKETS, Totals};
-
-use crate::broker::{Broker, SegmentKey};
-use crate::records;
-use crate::time::ago;
-use access::{AttachedProducer, Candidate};
-use awaited_log::AwaitedLog;
-use chunks::Chunks;
-use closing::Closing;
+use crate::model::{Extent, Now};
 use compaction::Compaction;
-use last_publish::LastPublish;
-use lineage::Lineage;
-use marks::{Extent, Marks};
-use measure::LastMeasured;
-use state::Snapshots;
-use subscription::Subscription;
-use task::{Inbox, Request};
-use traffic::Traffic;
+use context::Context;
+use lifecycle::Lifecycle;
+use pending::{AfterData, AfterState, AfterWrite};
+use producers::Producers;
+use retention::Retention;
+use subscriptions::Subscriptions;
 
-const TICK: Duration = Duration::from_secs(1);
-const JOBS_PER_TURN: usize = 256;
-
-/// Work for the segment's task.
-type Job = Box<dyn FnOnce(&mut Segment) + Send>;
+/// The least time between two rounds of housekeeping, and the most after a change.
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Segment {
-    broker: Arc<Broker>,
-    key: SegmentKey,
-    /// Names this load in the cache.
-    number: u64,
-    /// The conditions that prove ownership, for every metadata write.
-    guard: Txn,
-    /// A non-persistent topic's: its logs store nothing, and its entries live in the cache.
-    is_volatile: bool,
-    record: records::Segment,
-    created_at: u64,
-    last_publish: LastPublish,
-    /// When a client last used it, by the wall clock, and whether one has since it was loaded.
-    active_at: u64,
-    was_used: bool,
-    last_measured: LastMeasured,
-    /// As of the last tick or attachment.
-    policies: Policies,
-    lineage: Lineage,
-
-    data: AwaitedLog,
-    /// Of the data log, counting unconfirmed entries.
-    appended: Extent,
-    end_at_load: u64,
-    /// Never goes back, even if the clock does.
-    broker_time: u64,
-    /// Cursors and the producer table, so that acks cause no Raft traffic.
-    state: AwaitedLog,
-    snapshots: Snapshots,
+    cx: Context,
+    producers: Producers,
+    subscriptions: Subscriptions,
+    retention: Retention,
     compaction: Compaction,
-
-    marks: Marks,
-    chunks: Chunks,
-    producers: HashMap<Arc<str>, AttachedProducer>,
-    waiting_producers: VecDeque<Candidate>,
-    is_terminating: bool,
-    over_quota: Option<Error>,
-
-    subscriptions: HashMap<Arc<str>, Subscription>,
-    /// Those with consumers, so that a publish costs nothing for the others.
-    attended: BTreeSet<Arc<str>>,
-    /// A new subscription's generation.
-    first_generation: u64,
-    /// When the next delayed entry falls due, by the wall clock.
-    next_due: Option<u64>,
-    traffic: Traffic,
-
-    /// Reads and metadata writes in progress: about one for each subscription and attachment.
-    background: FuturesUnordered<BoxFuture<'static, Job>>,
-    metadata_writes: usize,
-    /// Ends once the latest of them has its place in the order.
-    last_write_submitted: Option<oneshot::Receiver<()>>,
-    is_enforcing: bool,
-    /// Requests wait for the policies' first verdict, as much may have expired while it was closed.
-    is_starting: bool,
-    ending: Option<Ending>,
+    lifecycle: Lifecycle,
+    housekeeping: Housekeeping,
 }
 
-enum Ending {
-    Closing(Closing),
-    Failed(Error),
+/// When expiry and the policies are next looked at. With neither time set, only an input can give
+/// them anything to do.
+#[derive(Default)]
+struct Housekeeping {
+    /// By the steady clock.
+    at: Option<Duration>,
+    /// By the wall clock.
+    expiry_at: Option<u64>,
 }
 
 impl Segment {
-    /// Serves until the segment is closed or fails.
-    async fn run(&mut self, inbox: &mut Inbox) -> Result<Closing> {
-        let mut ticks = interval_at(Instant::now() + TICK, TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        self.tidy_chunks();
-        self.follow_layout();
-        self.note_all_drained();
-        self.enforce_policies();
-        self.is_starting = self.is_enforcing;
+    /// Adds the effects of `input` to `effects`, which are to be carried out in order.
+    pub fn step(&mut self, now: Now, input: Input, cache: &dyn Cache, effects: &mut Vec<Effect>) {
+        std::mem::swap(&mut self.cx.effects, effects);
+        self.pass_time(now);
+        if input.may_change_what_expires() {
+            self.housekeeping.schedule(now.steady + HOUSEKEEPING_INTERVAL);
+        }
+        self.take(input);
         loop {
-            let due_in =
-                self.next_due.map(|due| Duration::from_millis(due.saturating_sub(unix_millis())));
-            tokio::select! {
-                Some(first) = inbox.next(), if self.ending.is_none() && !self.is_starting => self.take_requests(first, inbox),
-                Some(job) = self.background.next() => if self.ending.is_none() { job(self) },
-                confirmed = self.data.log.progress() => self.on_entries_confirmed(confirmed?),
-                confirmed = self.state.log.progress() => drop(confirmed?),
-                _ = ticks.tick() => self.on_tick(),
-                () = async { sleep(due_in.unwrap_or_default().min(TICK)).await }, if due_in.is_some() => self.dispatch_all(),
-            }
-            while let Some(job) = self.data.next_ready().or_else(|| self.state.next_ready()) {
-                job(self);
-            }
-
-            let is_closed = self.data.log.is_closed() && self.state.log.is_closed();
-            match self.ending.take_if(|ending| is_closed || matches!(ending, Ending::Failed(_))) {
-                Some(Ending::Failed(error)) => return Err(error),
-                Some(Ending::Closing(closing)) => return self.release().await.map(|()| closing),
-                None => {}
+            if let Some(then) = self.cx.data.next_confirmed() {
+                self.after_data(then);
+            } else if let Some(then) = self.cx.state.next_confirmed() {
+                self.after_state(then);
+            } else {
+                break;
             }
         }
-    }
-
-    /// Those that come after a close stay in the inbox.
-    fn take_requests(&mut self, first: Request, inbox: &mut Inbox) {
-        let (now, mut next) = (unix_millis(), Some(first));
-        for taken in 1.. {
-            let Some(Request { job, is_use }) = next else { break };
-            if is_use {
-                (self.active_at, self.was_used) = (now, true);
-            }
-            job(self);
-            next = (self.ending.is_none() && taken < JOBS_PER_TURN)
-                .then(|| inbox.try_next())
-                .flatten();
+        self.subscriptions.dispatch_pending(&mut self.cx, cache);
+        if self.cx.state.is_snapshot_due() {
+            let mut records = self.producers.take_records(&mut self.cx, true);
+            records.extend(self.subscriptions.to_records());
+            self.cx.save_snapshot(records);
         }
+        std::mem::swap(&mut self.cx.effects, effects);
     }
 
-    /// Drops the segment. Its next load recovers whatever was stored.
-    fn fail(&mut self, error: Error) {
-        self.ending = Some(Ending::Failed(error));
-    }
-
-    fn on_tick(&mut self) {
-        let closing_since = match self.ending {
-            Some(Ending::Closing(Closing { since, .. })) => Some(since),
-            _ => None,
-        };
-        let limit = self.broker.settings.write_timeout;
-        let waits = [self.data.waiting_since(), self.state.waiting_since(), closing_since];
-        if waits.into_iter().flatten().any(|since| since.elapsed() >= limit) {
-            let message = format!("no quorum of nodes confirmed a write within {limit:?}");
-            return self.fail(Error::unavailable(message));
+    /// When, by the steady clock, the segment needs an [`Input::Timer`] if it gets nothing else.
+    pub fn deadline(&self, now: Now) -> Option<Duration> {
+        let timeout = self.lifecycle.write_deadline(&self.cx);
+        if self.lifecycle.is_closing() {
+            return timeout;
         }
-        if self.ending.is_none() {
-            self.expire_marks();
-            self.subscriptions.retain(|_, subscription| !subscription.is_abandoned());
-            self.traffic.tick();
-            self.tidy_chunks();
-            self.subscriptions.values_mut().for_each(|subscription| subscription.traffic.tick());
-            self.give_up_windows_if_scarce();
+        let expiry = self.housekeeping.expiry_at;
+        let by_wall = [expiry, self.retention.recheck_at(), self.subscriptions.next_due()];
+        let by_wall = by_wall.into_iter().flatten().min().map(|time| now.steady_at(time));
+        [timeout, self.housekeeping.at, by_wall].into_iter().flatten().min()
+    }
+
+    /// Until it does, requests wait in the runtime's queue.
+    pub fn takes_requests(&self) -> bool {
+        !self.lifecycle.is_closing() && !self.retention.is_first_check()
+    }
+
+    pub fn has_consumers(&self) -> bool {
+        self.subscriptions.has_consumers()
+    }
+
+    pub fn is_held_back(&self, subscription: &str) -> bool {
+        self.subscriptions.is_held_back(subscription)
+    }
+
+    /// As a subscription that does not read compacted sees the data log.
+    pub fn view(&self) -> View<'static> {
+        self.cx.data.view()
+    }
+
+    /// As much of the data log as has been receipted.
+    pub fn confirmed(&self) -> Extent {
+        self.producers.confirmed()
+    }
+
+    /// Of a message stored since the load.
+    pub fn last_publish_time(&self) -> Option<u64> {
+        self.producers.last_publish_time
+    }
+
+    pub fn require_storage(&self) -> Result<()> {
+        self.cx.require_storage()
+    }
+
+    /// Nothing has changed since the last step, so what holds now has held all along.
+    fn pass_time(&mut self, now: Now) {
+        let seconds = now.steady.as_secs().saturating_sub(self.cx.now.steady.as_secs());
+        self.cx.now = now;
+        if let seconds @ 1.. = u32::try_from(seconds).unwrap_or(u32::MAX) {
+            self.cx.traffic.tick(seconds);
+            self.subscriptions.tick_meters(seconds);
             if self.is_in_use() {
-                self.active_at = unix_millis();
+                self.lifecycle.note_activity(now);
             }
-            match self.refresh_policies() {
-                Ok(()) => {
-                    self.note_all_drained();
-                    self.enforce_policies();
+        }
+    }
+
+    fn take(&mut self, input: Input) {
+        let Self { cx, producers, subscriptions, retention, compaction, lifecycle, .. } = self;
+        match input {
+            Input::DataConfirmed(index) => self.on_data_confirmed(index),
+            Input::StateConfirmed(end) => cx.state.confirm(end),
+            Input::Timer => self.on_timer(),
+            // It only finishes the writes that are under way.
+            _ if lifecycle.is_closing() => {}
+            Input::Started => {
+                self.follow_layout();
+                self.keep_house();
+            }
+            Input::Request(ticket, request) => self.on_request(ticket, request),
+            Input::Looked { is_use: false } => {}
+            Input::Looked { is_use: true } => lifecycle.note_use(cx.now),
+            Input::ProducerLeft(id, name) => {
+                if producers.detach(cx, id, &name) {
+                    lifecycle.note_activity(cx.now);
                 }
-                Err(error) => self.fail(error),
+            }
+            Input::ConsumerLeft(consumer) => {
+                if subscriptions.detach(cx, &consumer) {
+                    lifecycle.note_activity(cx.now);
+                }
+            }
+            Input::TopicChanged(topic) => {
+                cx.topic = *topic;
+                self.follow_layout();
+            }
+            Input::RoomChanged(room) => cx.room = room,
+            Input::ReadAheadScarce => subscriptions.drop_read_ahead(),
+            Input::PredecessorsDrained(name) => subscriptions.release(&name),
+            Input::EntriesRead(read, entries, lease) => {
+                subscriptions.on_read(cx, read, entries, lease)
+            }
+            Input::MetadataWritten(stat) => match cx.next_written() {
+                None | Some(AfterWrite::Nothing) => {}
+                Some(AfterWrite::Reply(ticket)) => cx.reply(ticket, Ok(Answer::Done)),
+                Some(AfterWrite::EpochStored(producer)) => {
+                    cx.after_data(AfterData::StartProducer(producer))
+                }
+                Some(AfterWrite::SubscriptionCreated { name, number }) => {
+                    subscriptions.on_created(cx, &name, number, stat)
+                }
+                Some(AfterWrite::Sealed(ticket)) => lifecycle::on_sealed(cx, subscriptions, ticket),
+            },
+            Input::CaughtUp(CatchUp::Producer(producer), outcome) => {
+                producers.on_caught_up(cx, producer, outcome)
+            }
+            Input::CaughtUp(CatchUp::Retention, outcome) => {
+                retention.on_caught_up(cx, producers, subscriptions, compaction, outcome)
+            }
+            Input::Found(found) => {
+                retention.on_found(cx, producers, subscriptions, compaction, found)
+            }
+            Input::Compacted(outcome) => {
+                compaction.finish(cx, outcome);
+                subscriptions.dispatch_all();
             }
         }
     }
 
-    fn tidy_chunks(&mut self) {
-        let log = self.data.log.view();
-        self.chunks.expire(ago(self.broker.settings.chunk_expiry), log.stored_from());
-        for subscription in self.subscriptions.values_mut() {
-            self.chunks.early.advance(&mut subscription.cursor, log.end());
+    fn on_request(&mut self, ticket: Ticket, request: Request) {
+        let Self { cx, producers, subscriptions, compaction, lifecycle, .. } = self;
+        if request.is_use() {
+            lifecycle.note_use(cx.now);
+        }
+        match request {
+            Request::AttachProducer(id, options) => producers.attach(cx, ticket, id, *options),
+            Request::Publish(publish) => producers.publish(cx, ticket, publish),
+            Request::AttachConsumer(id, options) => subscriptions.attach(cx, ticket, id, *options),
+            Request::Fetch { consumer, permits, knows_end } => {
+                subscriptions.fetch(cx, ticket, consumer, permits, knows_end)
+            }
+            Request::Ack(consumer, ack) => subscriptions.ack(cx, ticket, &consumer, ack),
+            Request::Redeliver(consumer, entries) => {
+                subscriptions.redeliver(cx, ticket, consumer, entries)
+            }
+            Request::CreateSubscription(name, start) => {
+                subscriptions.create(cx, ticket, name, start)
+            }
+            Request::ChangeSubscription(name, change) => {
+                subscriptions.change(cx, ticket, &name, *change)
+            }
+            Request::Compact => {
+                let outcome = compaction.start(cx, subscriptions);
+                cx.reply(ticket, outcome.map(|()| Answer::Done));
+            }
+            Request::Terminate => match cx.require_storage() {
+                Ok(()) => lifecycle::seal(cx, producers, Some(ticket)),
+                Err(error) => cx.reply(ticket, Err(error)),
+            },
+            Request::Settle => cx.after_state(AfterState::Reply(ticket, Ok(()))),
+            Request::Unload => lifecycle.close(cx, ticket, false),
+            Request::CloseIfIdle(idleness) => {
+                cx.after_state(AfterState::CloseIfIdle(ticket, idleness))
+            }
         }
     }
 
-    fn require_storage(&self) -> Result<()> {
-        if self.is_volatile { Err(stores_nothing()) } else { Ok(()) }
+    fn on_data_confirmed(&mut self, index: LogIndex) {
+        self.cx.data.index = index;
+        self.subscriptions.dispatch_all();
     }
 
-    fn require_room(&self) -> Result<()> {
-        if self.is_volatile { Ok(()) } else { self.broker.storage.check_room() }
+    fn after_data(&mut self, then: AfterData) {
+        let Self { cx, producers, lifecycle, .. } = self;
+        match then {
+            AfterData::Receipts(pending) => producers.send_receipts(cx, *pending),
+            AfterData::StartProducer(producer) => producers.on_earlier_sends_decided(cx, producer),
+            AfterData::StoreSeal(ticket) => lifecycle::store_seal(cx, producers, ticket),
+            AfterData::FinishClosing => lifecycle.finish_closing(cx, producers),
+        }
     }
 
-    /// Commits a transaction that starts with the guard, after those issued before it. If that
-    /// fails, so does the segment.
-    fn write_metadata(&mut self, txn: Txn, then: impl FnOnce(&mut Self, Stat) + Send + 'static) {
-        let metadata = self.broker.metadata.clone();
-        self.metadata_writes += 1;
-        let (submitted, next) = oneshot::channel();
-        let previous = self.last_write_submitted.replace(next);
-        let commit = async move {
-            OptionFuture::from(previous).await;
-            let outcome = metadata.submit(txn).await?;
-            drop(submitted);
-            outcome.await
+    fn after_state(&mut self, then: AfterState) {
+        let Self { cx, producers, subscriptions, compaction, .. } = self;
+        match then {
+            AfterState::Reply(ticket, outcome) => cx.reply(ticket, outcome.map(|()| Answer::Done)),
+            AfterState::Answer(ticket, answer) => cx.reply(ticket, Ok(*answer)),
+            AfterState::TrimState(offset) => cx.emit(Effect::TrimState(offset)),
+            AfterState::TrimData(trim) => {
+                retention::trim(cx, producers, subscriptions, compaction, trim)
+            }
+            AfterState::NamesForgotten(names, producer) => {
+                producers.on_names_forgotten(cx, names, producer)
+            }
+            AfterState::Redeliver(redelivery) => subscriptions.on_counts_stored(cx, redelivery),
+            AfterState::StoreDrained { name, number, is_drained } => {
+                subscriptions.store_drained(cx, name, number, is_drained)
+            }
+            AfterState::SeekStored(ticket) => subscriptions::on_seek_stored(cx, ticket),
+            AfterState::CloseIfIdle(ticket, idleness) => self.close_if_idle(ticket, idleness),
+        }
+    }
+
+    fn on_timer(&mut self) {
+        let now = self.cx.now;
+        self.lifecycle.check_write_timeout(&mut self.cx);
+        if self.lifecycle.is_closing() {
+            return;
+        }
+        let has_come = |time: Option<u64>| time.is_some_and(|time| time <= now.wall);
+        if has_come(self.subscriptions.next_due()) {
+            self.subscriptions.dispatch_all();
+        }
+        if self.housekeeping.at.is_some_and(|at| at <= now.steady)
+            || has_come(self.housekeeping.expiry_at)
+            || has_come(self.retention.recheck_at())
+        {
+            // Not at a load, when the producers that were attached have yet to come back.
+            self.producers.expire_names(&mut self.cx);
+            self.keep_house();
+        }
+    }
+
+    fn follow_layout(&mut self) {
+        lifecycle::seal_if_succeeded(&mut self.cx, &mut self.producers);
+        self.subscriptions.evict_legacy_if_migrated(&mut self.cx);
+    }
+
+    /// Each part drops what has expired, and says when something next will.
+    fn keep_house(&mut self) {
+        let Self { cx, producers, subscriptions, retention, compaction, housekeeping, .. } = self;
+        let expiries = [producers.next_name_expiry(cx), cx.expire_chunks()];
+        let soonest = cx.now.wall_in(HOUSEKEEPING_INTERVAL);
+        *housekeeping = Housekeeping {
+            at: subscriptions.keep_house(cx),
+            expiry_at: expiries.into_iter().flatten().min().map(|time| time.max(soonest)),
         };
-        self.in_background(commit, |segment, outcome| {
-            segment.metadata_writes -= 1;
-            match outcome {
-                Ok(Ok(stat)) => then(segment, stat),
-                Ok(Err(_)) => segment.fail(Error::unavailable("another owner has taken over")),
-                Err(error) => segment.fail(error),
-            }
-        });
-    }
-
-    /// Runs `work` without holding up the segment, then hands its outcome to `then`.
-    fn in_background<T: Send + 'static>(
-        &mut self,
-        work: impl Future<Output = T> + Send + 'static,
-        then: impl FnOnce(&mut Self, T) + Send + 'static,
-    ) {
-        let job = work.map(|outcome| Box::new(|segment: &mut Self| then(segment, outcome)) as Job);
-        self.background.push(job.boxed());
+        retention.check(cx, producers, subscriptions, compaction);
     }
 }
 
-impl Drop for Segment {
-    fn drop(&mut self) {
-        self.broker.cache.forget(self.number);
+impl Housekeeping {
+    fn schedule(&mut self, at: Duration) {
+        self.at = Some(self.at.map_or(at, |scheduled| scheduled.min(at)));
     }
-}
-
-fn stores_nothing() -> Error {
-    Error::invalid("a non-persistent topic stores no messages")
 }

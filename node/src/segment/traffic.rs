@@ -1,6 +1,5 @@
-//! How much a segment has taken in and sent out since it was loaded, and all of them together.
+//! How much a segment has taken in and sent out since it was loaded.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::Delivery;
@@ -35,9 +34,11 @@ impl Meter {
         self.per_second.round() as u64 + self.total - self.at_last_tick
     }
 
-    fn tick(&mut self) {
+    /// All that was counted since the last tick counts for the first of the `seconds`.
+    fn tick(&mut self, seconds: u32) {
         let counted = self.total - std::mem::replace(&mut self.at_last_tick, self.total);
         self.per_second += (counted as f64 - self.per_second) * SMOOTHING;
+        self.per_second *= (1.0 - SMOOTHING).powf(f64::from(seconds - 1));
     }
 }
 
@@ -50,53 +51,29 @@ pub struct Outflow {
 }
 
 impl Outflow {
-    /// Returns the number of messages.
-    pub fn count(&mut self, deliveries: &[Delivery]) -> u64 {
-        let before = self.messages.total;
+    pub fn count(&mut self, deliveries: &[Delivery]) {
         for delivery in deliveries {
             self.messages.total += u64::from(delivery.cost);
-            self.bytes.total +=
-                delivery.data.len() as u64 + delivery.links.as_ref().map_or(0, |links| links.bytes);
+            self.bytes.total += delivery.message_bytes();
             self.redelivered.total +=
                 u64::from(delivery.cost) * u64::from(delivery.redelivery_count > 0);
         }
-        self.messages.total - before
     }
 
-    /// Called once a second.
-    pub fn tick(&mut self) {
+    pub fn tick(&mut self, seconds: u32) {
         [&mut self.messages, &mut self.bytes, &mut self.redelivered]
             .into_iter()
-            .for_each(Meter::tick);
+            .for_each(|meter| meter.tick(seconds));
     }
 }
 
-/// Over all segments, since the node started.
-pub struct Totals {
-    pub messages_in: AtomicU64,
-    pub bytes_in: AtomicU64,
-    pub messages_out: AtomicU64,
-    pub bytes_out: AtomicU64,
-    /// Looked up once, as it is used for every write.
-    publish_seconds: metrics::Histogram,
-}
-
-impl Totals {
-    pub fn new() -> Self {
-        let [messages_in, bytes_in, messages_out, bytes_out] = Default::default();
-        let publish_seconds = metrics::histogram!("geminga_publish_seconds");
-        Self { messages_in, bytes_in, messages_out, bytes_out, publish_seconds }
-    }
-
-    pub fn record_metrics(&self) {
-        for (name, total) in [
-            ("geminga_messages_in_total", &self.messages_in),
-            ("geminga_bytes_in_total", &self.bytes_in),
-            ("geminga_messages_out_total", &self.messages_out),
-        ] {
-            metrics::counter!(name).absolute(total.load(Ordering::Relaxed));
-        }
-    }
+/// What one publish has stored.
+#[derive(Clone, Copy, Debug)]
+pub struct Write {
+    pub entries: u64,
+    pub messages: u64,
+    pub bytes: u64,
+    pub took: Duration,
 }
 
 #[derive(Default)]
@@ -108,35 +85,22 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn count_in(&mut self, totals: &Totals, messages: u64, bytes: u64) {
-        self.messages_in.total += messages;
-        self.bytes_in.total += bytes;
-        totals.messages_in.fetch_add(messages, Ordering::Relaxed);
-        totals.bytes_in.fetch_add(bytes, Ordering::Relaxed);
-    }
-
-    pub fn count_write(&mut self, totals: &Totals, entries: u64, took: Duration) {
-        self.writes[LATENCY_BUCKETS.partition_point(|&(_, most)| most < took.as_micros())].total +=
-            entries;
-        totals.publish_seconds.record(took);
-    }
-
-    pub fn count_out(&mut self, totals: &Totals, deliveries: &[Delivery]) {
-        let before = self.out.bytes.total;
-        totals.messages_out.fetch_add(self.out.count(deliveries), Ordering::Relaxed);
-        totals.bytes_out.fetch_add(self.out.bytes.total - before, Ordering::Relaxed);
+    pub fn count_write(&mut self, write: Write) {
+        self.messages_in.total += write.messages;
+        self.bytes_in.total += write.bytes;
+        let bucket = LATENCY_BUCKETS.partition_point(|&(_, most)| most < write.took.as_micros());
+        self.writes[bucket].total += write.entries;
     }
 
     pub fn writes_per_minute(&self) -> [f64; LATENCY_BUCKETS.len()] {
         self.writes.each_ref().map(|meter| meter.per_second * 60.0)
     }
 
-    /// Called once a second.
-    pub fn tick(&mut self) {
+    pub fn tick(&mut self, seconds: u32) {
         [&mut self.messages_in, &mut self.bytes_in]
             .into_iter()
             .chain(&mut self.writes)
-            .for_each(Meter::tick);
-        self.out.tick();
+            .for_each(|meter| meter.tick(seconds));
+        self.out.tick(seconds);
     }
 }

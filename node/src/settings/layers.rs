@@ -8,7 +8,7 @@ use super::keys::KEYS;
 use super::kubernetes::is_service_variable;
 use super::pulsar_names::{ALIASES, Form};
 use super::{Settings, suggestions};
-use crate::text;
+use crate::model::text;
 
 const ENV_PREFIX: &str = "GEMINGA_";
 /// Client commands read these, and they may well be set where a node runs.

@@ -13,8 +13,8 @@ use rocksdb::{Direction, IteratorMode, WriteBatch};
 use tokio::sync::mpsc;
 
 use super::{Db, LOG, META, Open, Shared};
-use crate::convert::{Entry, LogId, Types, Vote};
 use crate::pb;
+use crate::store::convert::{Entry, LogId, Types, Vote};
 
 const VOTE: &[u8] = b"vote";
 const PURGED: &[u8] = b"purged";

@@ -10,63 +10,24 @@ use geminga_proto::transport::FRAME_TARGET_BYTES;
 use openraft::EntryPayload;
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
-use parking_lot::RwLock;
 use prost::Message;
 use rocksdb::{IteratorMode, WriteBatch};
 use tokio::runtime::Handle;
-use tokio::sync::{broadcast, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Db, META, Open, STATE};
-use crate::convert::{LogId, SnapshotMeta, Types};
+use crate::kv::Applied;
+use crate::kv::state::{Effects, PROGRESS_ROW, State};
 use crate::pb::snapshot_part::Row;
-use crate::state::{Effects, PROGRESS_ROW, State};
-use crate::{Event, Roster, Watch, pb, roster};
+use crate::store::convert::{LogId, SnapshotMeta, Types};
+use crate::{Event, pb};
 
 const HAS_SNAPSHOT: &[u8] = b"has-snapshot";
-/// A watcher that falls this many changes behind is told to read everything again.
-const WATCH_BACKLOG: usize = 16 << 10;
 
 /// A snapshot's content, in parts of about one frame.
 pub type Rows = BoxStream<'static, io::Result<Vec<Row>>>;
 type Snapshot = SnapshotOf<Types, Rows>;
-
-/// What this replica has applied so far.
-pub struct Applied {
-    pub state: RwLock<State>,
-    /// Decoded once, since every call to a peer and every new ledger looks at it.
-    pub roster: watch::Sender<Arc<Roster>>,
-    index: watch::Sender<Option<u64>>,
-    events: broadcast::Sender<Event>,
-}
-
-impl Applied {
-    pub fn watch(&self, prefix: String) -> Watch {
-        Watch::new(prefix, self.events.subscribe())
-    }
-
-    /// Returns once the entry at `index` has been applied here.
-    pub async fn reached(&self, index: u64) {
-        _ = self.index.subscribe().wait_for(|&applied| applied >= Some(index)).await;
-    }
-
-    pub fn roster(&self) -> Arc<Roster> {
-        self.roster.borrow().clone()
-    }
-
-    fn announce(&self, events: impl IntoIterator<Item = Event>) -> io::Result<()> {
-        let record = self.state.read().get(roster::KEY).cloned();
-        if record.as_ref().map_or(0, |record| record.stat.version) != self.roster().version {
-            let roster = Roster::decode(record.as_ref()).map_err(io::Error::other)?;
-            self.roster.send_replace(Arc::new(roster));
-        }
-        for event in events {
-            _ = self.events.send(event);
-        }
-        self.index.send_replace(self.state.read().progress.applied.map(|id| id.index));
-        Ok(())
-    }
-}
 
 #[derive(Clone)]
 pub struct StateMachine {
@@ -83,14 +44,7 @@ impl StateMachine {
                 state.restore(&key, &stored)
             })
         })?;
-        let roster = Roster::decode(state.get(roster::KEY)).map_err(io::Error::other)?;
-        let applied = Applied {
-            roster: watch::Sender::new(Arc::new(roster)),
-            index: watch::Sender::new(state.progress.applied.map(|id| id.index)),
-            state: RwLock::new(state),
-            events: broadcast::Sender::new(WATCH_BACKLOG),
-        };
-        Ok(Self { db, applied: Arc::new(applied) })
+        Ok(Self { db, applied: Arc::new(Applied::new(state)?) })
     }
 
     /// The rows as they are now. They are read as the stream is polled.

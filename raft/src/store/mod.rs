@@ -1,11 +1,16 @@
-//! Raft's log and state machine in one RocksDB.
+//! The data directory, and Raft's log and state machine in one RocksDB there.
 //!
 //! They share its write-ahead log, so writes reach the disk in order: the log is never purged
 //! past state that a power loss could take away.
 
+pub mod ballast;
+pub mod convert;
+pub mod data_dir;
 mod log;
 mod machine;
+pub mod open_files;
 mod rocks;
+pub mod stall;
 mod synced;
 
 use std::io;
@@ -18,7 +23,7 @@ use prost::Message;
 use rocksdb::WriteBatch;
 
 pub use log::LogStore;
-pub use machine::{Applied, Rows, StateMachine};
+pub use machine::{Rows, StateMachine};
 pub use synced::SyncedNote;
 
 use crate::{StallWatch, blocking};
@@ -139,7 +144,7 @@ mod tests {
 
     use super::*;
     use crate::MemberId;
-    use crate::convert::Types;
+    use crate::store::convert::Types;
 
     impl From<u64> for MemberId {
         fn from(node: u64) -> Self {

@@ -12,7 +12,7 @@ use rocksdb::{ColumnFamily, DB, DBRecoveryMode, Options, WriteBatch};
 use tokio::sync::watch;
 
 use super::{LOG, META, STATE};
-use crate::ballast::{Ballast, is_out_of_space};
+use crate::store::ballast::{Ballast, is_out_of_space};
 
 /// Left by damage that only a compaction reads, such as in purged entries. Opening would miss it.
 const DAMAGE_MARKER: &str = "DAMAGED";

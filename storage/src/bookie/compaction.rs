@@ -4,7 +4,7 @@ use std::io;
 
 use geminga_proto::Result;
 use geminga_raft::report_bad_record;
-use tokio::sync::oneshot;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::disk::FileId;
 use super::{Bookie, Job, Request, Sender, stopped};
@@ -33,7 +33,7 @@ impl Bookie {
             Ok(true) => {
                 let (sender, rolled) = oneshot::channel();
                 _ = self.jobs.send(Job::Roll(sender));
-                rolled.blocking_recv().map_err(stopped)?;
+                self.wait_for(rolled)?;
             }
             Ok(false) => {}
             Err(error) => skip(current, error),
@@ -58,9 +58,18 @@ impl Bookie {
         failure.map_or(Ok(()), Err)
     }
 
+    /// Blocks until the bookie's thread has answered.
+    fn wait_for<T>(&self, mut reply: oneshot::Receiver<T>) -> io::Result<T> {
+        self.shared.volume.before_waiting();
+        match reply.try_recv() {
+            Err(TryRecvError::Empty) => reply.blocking_recv().map_err(stopped),
+            outcome => outcome.map_err(stopped),
+        }
+    }
+
     /// Gives up if the disk is, or becomes, too full for what is left to copy.
     fn compact_file(&self, file: FileId, live_bytes: u64) -> io::Result<()> {
-        let require_room = |bytes| match bytes <= self.shared.space.measure()?.free_bytes / 2 {
+        let require_room = |bytes| match bytes <= self.shared.volume.measure()?.free_bytes / 2 {
             true => Ok(()),
             false => Err(io::Error::from(io::ErrorKind::StorageFull)),
         };
@@ -73,8 +82,7 @@ impl Bookie {
             let replies: Vec<_> =
                 moves.into_iter().map(|run| self.submit(Sender::ThisNode, run, None)).collect();
             // A refusal means that the ledger has been deleted since, and needs no copy.
-            (replies.into_iter())
-                .try_for_each(|reply| reply.blocking_recv().map(drop).map_err(stopped))
+            replies.into_iter().try_for_each(|reply| self.wait_for(reply).map(drop))
         };
         self.store.compact(file, commit)?.into_iter().for_each(|ledger| self.suspect(ledger));
         Ok(())

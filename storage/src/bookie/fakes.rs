@@ -32,6 +32,7 @@ impl Machine {
         Committer::recover(self.store(), Box::new(|| 0x5a17_5a17_5a17_5a17), file_bytes)
     }
 
+    #[cfg(any(test, fuzzing))]
     pub fn salvage(&self, file_bytes: u64) -> io::Result<Committer> {
         Committer::salvage(self.store(), Box::new(|| 0x5a17_5a17_5a17_5a17), file_bytes)
     }

@@ -3,28 +3,32 @@
 pub(crate) mod committer;
 mod compaction;
 pub(crate) mod disk;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, fuzzing, feature = "simulation"))]
 pub(crate) mod fakes;
 mod fences;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod group_writer;
 pub(crate) mod index;
 mod journal;
 mod opening;
 mod request;
 mod rocks_index;
+#[cfg(feature = "simulation")]
+pub mod simulated;
 mod space;
 pub(crate) mod store;
 #[cfg(test)]
 mod tests;
+mod volume;
 
 use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use geminga_proto::{Error, ErrorKind, Result};
@@ -37,15 +41,14 @@ pub(crate) use store::Checked;
 
 use crate::LedgerId;
 use committer::Committer;
+use group_writer::GroupWriter;
 use opening::storage_error;
 use space::Space;
 use store::{Store, is_unreadable};
+use volume::{DataVolume, Volume};
 
 /// A file is a sixteenth of the disk within these bounds, so that the reserve can hold its copy.
 const FILE_BYTES: Range<u64> = 4 << 20..128 << 20;
-/// A group stops growing here, which bounds the write buffer and the wait for one sync.
-const GROUP_BYTES: usize = 8 << 20;
-const BYTES_BETWEEN_MEASURES: usize = 1 << 20;
 const CONCURRENT_READS: usize = 16;
 /// Further damaged ledgers are left to the next read or scrub.
 const MAX_SUSPECTS: usize = 10_000;
@@ -74,8 +77,7 @@ pub struct Bookie {
 }
 
 struct Shared {
-    dir: Arc<DataDir>,
-    space: Space,
+    volume: Box<dyn Volume>,
     syncs: StallWatch,
     reads: Arc<Semaphore>,
     /// Damage may have taken entries or fences of the ledgers up to this one.
@@ -104,20 +106,25 @@ impl Bookie {
         store: Store,
         committer: Committer,
     ) -> io::Result<Self> {
-        let (syncs, doubts_up_to, suspects) = Default::default();
-        let reads = Arc::new(Semaphore::new(CONCURRENT_READS));
-        let shared = Arc::new(Shared { dir, space, syncs, reads, doubts_up_to, suspects });
-        let (jobs, queue) = mpsc::unbounded_channel();
-        let (report, failure) = watch::channel(None);
-        let bookie = Self { store, jobs, failure, shared: shared.clone() };
+        let (bookie, mut writer) = Self::new(Box::new(DataVolume { dir, space }), store, committer);
         std::thread::Builder::new().name("bookie".into()).spawn(move || {
-            // No retry: a later sync could succeed although the kernel has dropped these pages.
-            if let Err(error) = commit_jobs(committer, queue, &shared) {
-                opening::condemn_index(&shared.dir, &error);
-                report.send_replace(Some(storage_error(error).context("the bookie has stopped")));
+            while let Some(first) = writer.queue.blocking_recv() {
+                if !writer.take_group(first) {
+                    break;
+                }
             }
         })?;
         Ok(bookie)
+    }
+
+    fn new(volume: Box<dyn Volume>, store: Store, committer: Committer) -> (Self, GroupWriter) {
+        let (syncs, doubts_up_to, suspects) = Default::default();
+        let reads = Arc::new(Semaphore::new(CONCURRENT_READS));
+        let shared = Arc::new(Shared { volume, syncs, reads, doubts_up_to, suspects });
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let (report, failure) = watch::channel(None);
+        let bookie = Self { store, jobs, failure, shared: shared.clone() };
+        (bookie, GroupWriter { committer, queue, shared, unmeasured: 0, report })
     }
 
     /// Returns if a write or sync fails. The bookie then answers nothing, and the node must stop.
@@ -133,28 +140,28 @@ impl Bookie {
     }
 
     pub fn disk_usage(&self) -> DiskUsage {
-        *self.shared.space.usage.borrow()
+        *self.shared.volume.usage().borrow()
     }
 
     /// Wakes when the disk fills, or has room again.
     pub(crate) fn watch_fullness(&self) -> watch::Receiver<DiskUsage> {
-        self.shared.space.usage.subscribe()
+        self.shared.volume.usage().subscribe()
     }
 
     pub(crate) async fn tend_space(&self) -> Result<()> {
         let shared = self.shared.clone();
-        blocking(move || shared.space.tend()).await.map_err(storage_error)
+        blocking(move || shared.volume.tend()).await.map_err(storage_error)
     }
 
     /// Whether it was salvaged, and [`Self::forget_salvage`] has not been called since.
     pub(crate) async fn was_salvaged(&self) -> bool {
-        let marker = opening::salvage_marker(&self.shared.dir);
-        blocking(move || marker.exists()).await
+        let shared = self.shared.clone();
+        blocking(move || shared.volume.was_salvaged()).await
     }
 
     pub(crate) async fn forget_salvage(&self) -> Result<()> {
-        let marker = opening::salvage_marker(&self.shared.dir);
-        tokio::fs::remove_file(marker).await.map_err(storage_error)
+        let shared = self.shared.clone();
+        blocking(move || shared.volume.forget_salvage()).await.map_err(storage_error)
     }
 
     /// From now on it neither helps a writer of those ledgers, nor says how long they are.
@@ -244,7 +251,7 @@ impl Bookie {
             // Held here, as the work goes on even if the caller gives up.
             let _turn = turn;
             work(&bookie).inspect_err(|error| {
-                if opening::condemn_index(&bookie.shared.dir, error) {
+                if bookie.shared.volume.condemn_index(error) {
                     let message = format!("{error}; the next start will rebuild the index");
                     _ = bookie.jobs.send(Job::Stop(io::Error::other(message)));
                 }
@@ -263,62 +270,6 @@ impl Bookie {
     }
 }
 
-fn stopped(_: oneshot::error::RecvError) -> io::Error {
+fn stopped(_: impl std::error::Error) -> io::Error {
     io::Error::other("the bookie has stopped")
-}
-
-/// Group commit without a timer: whatever queued during one sync shares the next.
-fn commit_jobs(
-    mut committer: Committer,
-    mut queue: mpsc::UnboundedReceiver<Job>,
-    shared: &Shared,
-) -> io::Result<()> {
-    let mut unmeasured = 0;
-    while let Some(first) = queue.blocking_recv() {
-        let (mut requests, mut waiters): ([Vec<_>; 2], [Vec<_>; 2]) = Default::default();
-        let mut bytes = 0;
-        let mut next = Some(first);
-        while let Some(job) = next {
-            match job {
-                Job::Write(from, request, reply, permit) => {
-                    bytes += request.weight();
-                    requests[from as usize].push(request);
-                    waiters[from as usize].push((reply, permit));
-                }
-                Job::Roll(done) => _ = done.send(shared.syncs.during(|| committer.roll())?),
-                Job::RaiseFloor(floor, done) => _ = done.send(committer.raise_floor(floor)?),
-                Job::Stop(cause) => return Err(cause),
-            }
-            next = (bytes < GROUP_BYTES).then(|| queue.try_recv().ok()).flatten();
-        }
-        let started = Instant::now();
-        let replies = shared.syncs.during(|| commit(&mut committer, &requests, &shared.space))?;
-        metrics::histogram!("geminga_bookie_commit_seconds").record(started.elapsed());
-        // Before the answers, since they let producers send more.
-        unmeasured += bytes;
-        if unmeasured >= BYTES_BETWEEN_MEASURES {
-            unmeasured = 0;
-            shared.space.measure()?;
-        }
-        for ((waiter, _permit), reply) in waiters.into_iter().flatten().zip(replies) {
-            _ = waiter.send(reply);
-        }
-    }
-    Ok(())
-}
-
-/// A group that does not fit is judged anew, against the space that the ballast gives.
-fn commit(
-    committer: &mut Committer,
-    [own, copies]: &[Vec<Request>; 2],
-    space: &Space,
-) -> io::Result<Vec<Reply>> {
-    let mut is_short = space.usage.borrow().is_full;
-    // Only a group that left no trace is tried again. Other failures pass as the inner result.
-    space.ballast.until_it_fits(|| {
-        let room = if is_short { space.measure()?.room() } else { u64::MAX };
-        is_short = true;
-        let outcome = committer.commit_both(own.iter().cloned(), copies.iter().cloned(), room);
-        outcome.transpose().ok_or(io::ErrorKind::StorageFull.into())
-    })?
 }

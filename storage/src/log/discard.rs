@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use geminga_proto::Result;
 
-use super::{LEDGERS_PER_TRIM, Log};
+use super::Log;
+use super::index::LEDGERS_PER_TRIM;
 
 impl Log {
     /// Deletes every ledger that has nothing of `wanted`. Offsets past the last one that stays are
@@ -14,14 +15,14 @@ impl Log {
         assert!(self.is_closed(), "a log is cut only while nothing is being written");
         // Newest first, so that what is left never has a gap.
         while self.view.ledgers.last().is_some_and(|last| last.first_offset >= wanted.end) {
-            let ledgers = Arc::make_mut(&mut self.view.ledgers);
+            let ledgers = Arc::make_mut(&mut self.view.index.ledgers);
             let staying = ledgers.partition_point(|ledger| ledger.first_offset < wanted.end);
-            let doomed =
+            let deleted =
                 ledgers.split_off(staying.max(ledgers.len().saturating_sub(LEDGERS_PER_TRIM)));
-            self.view.end = doomed[0].first_offset;
-            self.chain.trim(self.chain.guard.clone(), &doomed, self.view.trimmed_to).await?;
+            self.view.index.end = deleted[0].first_offset;
+            self.chain.trim(self.chain.guard.clone(), &deleted, self.view.trimmed_to).await?;
         }
-        while self.trim_point(wanted.start, u64::MAX) > self.view.stored_from() {
+        while self.view.trim_point(wanted.start, u64::MAX) > self.view.stored_from() {
             self.trim(wanted.start);
             while !self.is_closed() {
                 self.progress().await?;

@@ -3,6 +3,7 @@
 
 mod chain;
 mod discard;
+mod index;
 mod open;
 mod recover;
 mod view;
@@ -20,9 +21,10 @@ use futures::FutureExt;
 use geminga_proto::Result;
 
 use geminga_raft::Txn;
-use tokio::time::Sleep;
+use tokio::time::{Instant, Sleep};
 
 pub use chain::Ledger;
+pub use index::LogIndex;
 pub use view::LogView;
 
 use crate::{LedgerId, Storage};
@@ -31,8 +33,6 @@ use open::OpenLedger;
 
 /// How often a log that waits for bookies or a Raft leader looks again.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(20);
-
-const LEDGERS_PER_TRIM: usize = 256;
 
 /// When a ledger is closed and the next is opened.
 #[derive(Clone, Copy, Debug)]
@@ -52,14 +52,14 @@ pub struct Log {
     trim: Option<BoxFuture<'static, Result<()>>>,
     recheck: Option<Pin<Box<Sleep>>>,
     closing: bool,
-    /// Its entries give way when a disk is out of space.
+    /// Whether a disk that is nearly full refuses its entries. See [`Self::urgent`].
     can_wait: bool,
 }
 
 enum Tail {
     /// Every ledger is closed. One is opened at the next write.
     Closed,
-    Open(OpenLedger),
+    Open(Box<OpenLedger>),
     /// A close, an opening or both are proposed. Unconfirmed entries wait for the outcome.
     Rolling(BoxFuture<'static, Result<Vec<Ledger>>>),
     /// Entries are confirmed at once, and stored nowhere.
@@ -87,21 +87,15 @@ impl Log {
         let trimmed_to = chain::stored_start(storage.metadata(), &chain.prefix)?;
         let end =
             ledgers.last().and_then(|last| last.end_if_closed_by(u64::MAX)).unwrap_or(trimmed_to);
-        let prefix = chain.prefix.as_str().into();
-        let view = LogView { storage, prefix, ledgers: Arc::new(ledgers), trimmed_to, end };
+        let index = LogIndex { ledgers: Arc::new(ledgers), trimmed_to, end };
+        let view = LogView::new(storage, &chain.prefix, index);
         Ok(Self::new(chain, rollover, view, Tail::Closed))
     }
 
     /// A log that numbers its entries, as those of `ledger`, but keeps none: they cannot be read.
     pub fn volatile(storage: Storage, ledger: LedgerId, rollover: Rollover) -> Self {
         let chain = Chain { storage: storage.clone(), prefix: String::new(), guard: Txn::new() };
-        let view = LogView {
-            storage,
-            prefix: Arc::default(),
-            ledgers: Arc::new(vec![Ledger::volatile(ledger)]),
-            trimmed_to: 0,
-            end: 0,
-        };
+        let view = LogView::new(storage, "", LogIndex::volatile(ledger, 0));
         Self::new(chain, rollover, view, Tail::Volatile)
     }
 
@@ -151,44 +145,34 @@ impl Log {
             && self.trim.is_none()
     }
 
-    /// Where the log would start without the ledgers that end by `offset` and were closed by `time`.
-    pub fn trim_point(&self, offset: u64, time: u64) -> u64 {
-        (self.view.ledgers.iter())
-            .map_while(|ledger| ledger.end_if_closed_by(time).filter(|&end| end <= offset))
-            .last()
-            .unwrap_or(self.view.stored_from())
-    }
-
-    /// The least that a trim could move the start to.
-    pub fn trim_point_after_one(&self) -> Option<u64> {
-        self.view.ledgers.first()?.end_if_closed_by(u64::MAX)
-    }
-
     /// Starts deleting ledgers that end by `offset`. It may leave some for a later call.
     pub fn trim(&mut self, offset: u64) {
-        self.trim_with(offset, |start| start, |txn| txn);
+        let point = self.view.next_trim_point(offset);
+        self.trim_with(point, point, Txn::new());
     }
 
-    /// The same, with what `along` adds in the transaction that deletes them. `start_from` is given
-    /// the first offset that stays, and says where the log is to start.
-    pub fn trim_with(
-        &mut self,
-        offset: u64,
-        start_from: impl FnOnce(u64) -> u64,
-        along: impl FnOnce(Txn) -> Txn,
-    ) {
-        let point = self.trim_point(offset, u64::MAX);
-        let count = self.view.ledgers.partition_point(|ledger| ledger.first_offset < point);
+    /// Starts deleting the ledgers before `point`, which is from [`LogIndex::next_trim_point`], in
+    /// one transaction with `along`. The log then starts at `start`, which may be past `point`.
+    pub fn trim_with(&mut self, point: u64, start: u64, along: Txn) {
+        let index = &mut self.view.index;
+        let count = index.ledgers.partition_point(|ledger| ledger.first_offset < point);
         if count == 0 || self.trim.is_some() {
             return;
         }
-        let ledgers = Arc::make_mut(&mut self.view.ledgers);
-        let doomed: Vec<_> = ledgers.drain(..count.min(LEDGERS_PER_TRIM)).collect();
-        let start = doomed.last().and_then(|last| last.end_if_closed_by(u64::MAX)).unwrap_or(point);
-        let start = start_from(start).max(self.view.trimmed_to);
-        self.view.trimmed_to = start;
-        let (chain, txn) = (self.chain.clone(), along(self.chain.guard.clone()));
-        self.trim = Some(async move { chain.trim(txn, &doomed, start).await }.boxed());
+        let deleted: Vec<_> = Arc::make_mut(&mut index.ledgers).drain(..count).collect();
+        let start = start.max(index.trimmed_to);
+        index.trimmed_to = start;
+        let (chain, txn) = (self.chain.clone(), self.chain.guard.clone().and(along));
+        self.trim = Some(async move { chain.trim(txn, &deleted, start).await }.boxed());
+    }
+
+    /// When the passing of time may next call for a new ledger. The owner polls the log by then,
+    /// and also whenever [`Storage::health`] has changed.
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        match &self.tail {
+            Tail::Open(open) => open.deadline(&self.rollover, now),
+            _ => None,
+        }
     }
 
     /// Does the log's work until something changes, and returns the entries newly confirmed, if
@@ -198,7 +182,8 @@ impl Log {
         std::future::poll_fn(|cx| self.poll_progress(cx)).await
     }
 
-    fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<Result<Vec<Bytes>>> {
+    /// See [`Self::progress`].
+    pub fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<Result<Vec<Bytes>>> {
         if let Some(trim) = &mut self.trim
             && let Poll::Ready(outcome) = trim.poll_unpin(cx)
         {
@@ -206,7 +191,7 @@ impl Log {
             return Poll::Ready(outcome.map(|()| Vec::new()));
         }
         if matches!(self.tail, Tail::Volatile) && !self.unconfirmed.is_empty() {
-            self.view.end = self.next_offset();
+            self.view.index.end = self.next_offset();
             return Poll::Ready(Ok(self.unconfirmed.drain(..).collect()));
         }
         loop {
@@ -217,7 +202,7 @@ impl Log {
                 }
                 let newly = open.ledger.first_offset + open.writer.confirmed() - self.view.end;
                 if newly > 0 {
-                    self.view.end += newly;
+                    self.view.index.end += newly;
                     return Poll::Ready(Ok(self.unconfirmed.drain(..newly as usize).collect()));
                 }
             }
@@ -258,6 +243,7 @@ impl Log {
         let is_due = open.is_due(&self.rollover)
             || open.has_better_place(storage)
             || (self.can_wait && open.is_on_a_full_disk(storage));
+        open.is_overdue = is_due;
         if (is_useless || is_due) && may_roll() {
             // Waiting for the entries in flight saves writing them twice.
             return if is_useless || in_flight == 0 { self.start_roll() } else { Next::Recheck };
@@ -297,9 +283,9 @@ impl Log {
     fn finish_roll(&mut self, written: Vec<Ledger>) {
         self.tail = match written.last().filter(|last| last.length().is_none()) {
             None => Tail::Closed,
-            Some(ledger) => Tail::Open(OpenLedger::new(ledger.clone())),
+            Some(ledger) => Tail::Open(Box::new(OpenLedger::new(ledger.clone()))),
         };
-        let ledgers = Arc::make_mut(&mut self.view.ledgers);
+        let ledgers = Arc::make_mut(&mut self.view.index.ledgers);
         ledgers.pop_if(|ledger| ledger.length().is_none());
         ledgers.extend(written);
     }

@@ -25,12 +25,32 @@ pub struct OpenLedger {
     replies: FuturesUnordered<BoxFuture<'static, (usize, Reply)>>,
     bytes: u64,
     opened_at: Instant,
+    /// When it was opened, or last left a member behind.
+    changed_at: Instant,
+    /// It should have been replaced by now.
+    pub is_overdue: bool,
 }
 
 impl OpenLedger {
     pub fn new(ledger: Ledger) -> Self {
         let (writer, replies) = (Writer::new(ledger.quorums()), FuturesUnordered::new());
-        Self { ledger, writer, replies, bytes: 0, opened_at: Instant::now() }
+        let now = Instant::now();
+        Self {
+            ledger,
+            writer,
+            replies,
+            bytes: 0,
+            opened_at: now,
+            changed_at: now,
+            is_overdue: false,
+        }
+    }
+
+    pub fn deadline(&self, rollover: &Rollover, now: Instant) -> Option<Instant> {
+        // A member that was left behind may be back before anybody has seen it gone.
+        let settled_at = if self.is_overdue { now } else { self.changed_at } + MIN_AGE;
+        let expires_at = self.opened_at.checked_add(rollover.max_age);
+        expires_at.into_iter().chain([settled_at]).filter(|&at| at > now).min()
     }
 
     pub fn is_due(&self, rollover: &Rollover) -> bool {
@@ -75,6 +95,7 @@ impl OpenLedger {
 
     fn leave_behind(&mut self, chain: &Chain, index: usize) {
         self.writer.leave_behind(index);
+        self.changed_at = Instant::now();
         chain.storage.census().add_shortfall(
             self.ledger.id,
             chain.key(&self.ledger),

@@ -1,31 +1,40 @@
-//! Reading a log, and translating between its offsets and ledger positions.
+//! Reading a log.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use geminga_proto::{Error, ErrorKind, Position, Result};
+use geminga_proto::{Error, ErrorKind, Result};
 
-use super::Ledger;
 use super::chain::stored_start;
-use crate::{LedgerId, Storage};
+use super::{Ledger, LogIndex};
+use crate::Storage;
 
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A log's confirmed entries at one moment. Cheap to clone. Entries are numbered by offset: from
-/// 0, without gaps, across ledgers and owners.
+/// A log's index, and the way to its entries. Cheap to clone.
 #[derive(Clone)]
 pub struct LogView {
     pub(super) storage: Storage,
-    pub(super) prefix: Arc<str>,
-    pub(super) ledgers: Arc<Vec<Ledger>>,
-    /// The entries below this count as trimmed, even where their ledger is kept.
-    pub(super) trimmed_to: u64,
-    pub(super) end: u64,
+    prefix: Arc<str>,
+    pub(super) index: LogIndex,
+}
+
+impl Deref for LogView {
+    type Target = LogIndex;
+
+    fn deref(&self) -> &LogIndex {
+        &self.index
+    }
 }
 
 impl LogView {
+    /// `index` is of the log at `prefix`.
+    pub fn new(storage: Storage, prefix: &str, index: LogIndex) -> Self {
+        Self { storage, prefix: prefix.into(), index }
+    }
+
     /// Looks at the log at `prefix` without taking it over. If a ledger is open, the view has every
     /// confirmed entry, and perhaps some that are never confirmed.
     pub async fn peek(storage: Storage, prefix: &str) -> Result<Self> {
@@ -39,62 +48,7 @@ impl LogView {
                 open.first_offset + storage.length(&open.ensemble, open.id, needed).await?
             }
         };
-        Ok(Self { storage, prefix: prefix.into(), ledgers: Arc::new(ledgers), trimmed_to, end })
-    }
-
-    /// When the ledger that holds `offset` was closed, if it has been.
-    pub fn close_time(&self, offset: u64) -> Option<u64> {
-        self.ledger_holding(offset)?.close_time()
-    }
-
-    /// The oldest entry that has not been trimmed.
-    pub fn start(&self) -> u64 {
-        self.stored_from().max(self.trimmed_to)
-    }
-
-    /// The oldest entry that can be read, which may be before the start.
-    pub fn stored_from(&self) -> u64 {
-        self.ledgers.first().map_or(self.end, |ledger| ledger.first_offset)
-    }
-
-    /// The offset after the last confirmed entry.
-    pub fn end(&self) -> u64 {
-        self.end
-    }
-
-    /// `None` if the entry is trimmed or not confirmed.
-    pub fn position(&self, offset: u64) -> Option<Position> {
-        let ledger = self.ledger_holding(offset)?;
-        Some(Position { ledger: ledger.id, entry: offset - ledger.first_offset })
-    }
-
-    /// `None` if the position is older than every ledger that is kept; an error if it is any
-    /// other that the log does not hold.
-    pub fn offset(&self, position: Position) -> Result<Option<u64>> {
-        let found = self.ledgers.binary_search_by_key(&position.ledger, |ledger| ledger.id);
-        match found.map(|index| &self.ledgers[index]) {
-            Ok(ledger) if position.entry < self.end_of(ledger) - ledger.first_offset => {
-                Ok(Some(ledger.first_offset + position.entry))
-            }
-            Err(0) if self.start() > 0 => Ok(None),
-            _ => Err(Error::invalid(format!("there is no entry {position} in this topic"))),
-        }
-    }
-
-    /// The first entry at or after a position, which need not exist; else the end.
-    pub fn seek(&self, position: Position) -> u64 {
-        match self.ledgers.get(self.ledgers.partition_point(|ledger| ledger.id < position.ledger)) {
-            Some(ledger) if ledger.id > position.ledger => ledger.first_offset,
-            Some(ledger) => {
-                self.end_of(ledger).min(ledger.first_offset.saturating_add(position.entry))
-            }
-            None => self.end,
-        }
-    }
-
-    /// Each ledger's id and offsets, oldest first.
-    pub fn ledgers(&self) -> impl Iterator<Item = (LedgerId, Range<u64>)> {
-        self.ledgers.iter().map(|ledger| (ledger.id, ledger.first_offset..self.end_of(ledger)))
+        Ok(Self::new(storage, prefix, LogIndex { ledgers: Arc::new(ledgers), trimmed_to, end }))
     }
 
     pub async fn read_one(&self, offset: u64) -> Result<Bytes> {
@@ -141,15 +95,5 @@ impl LogView {
             }
         }
         Ok(())
-    }
-
-    fn ledger_holding(&self, offset: u64) -> Option<&Ledger> {
-        let after = self.ledgers.partition_point(|ledger| ledger.first_offset <= offset);
-        self.ledgers[..after].last().filter(|_| offset < self.end)
-    }
-
-    /// Bookies may hold entries past this, but those do not exist.
-    fn end_of(&self, ledger: &Ledger) -> u64 {
-        ledger.length().map_or(self.end, |length| ledger.first_offset + length)
     }
 }

@@ -118,8 +118,8 @@ pub struct SendQueue {
     log_end: u64,
     /// When a chunk last got a receipt.
     progressed_at: Option<Instant>,
-    /// As long as the last receipt was held up, beyond the client's quickest. Under such load,
-    /// small entries would only queue up at the broker, and slow it further.
+    /// How long a partial batch waits: the last receipt's latency, less the client's best. So
+    /// batches grow under load, when small entries would only slow the broker further.
     linger: Duration,
     /// In microseconds, over all of the client's producers.
     pub quickest_receipt: Arc<AtomicU64>,

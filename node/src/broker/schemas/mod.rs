@@ -14,9 +14,11 @@ use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, ErrorKind, Result};
 use geminga_raft::Record;
 
-use super::{Broker, Topic, with_quorum};
-use crate::memory::Payer;
-use crate::records::Schema;
+use super::Broker;
+use crate::catalog::with_quorum;
+use crate::model::Topic;
+use crate::model::records::Schema;
+use crate::quota::Payer;
 pub use fingerprints::Fingerprints;
 use rules::{Check, Fingerprint, json_bytes};
 
@@ -50,7 +52,7 @@ impl Broker {
                 return Ok(version as u64);
             }
             if !std::mem::replace(&mut is_current, true) {
-                self.catch_up().await?;
+                self.catalog.catch_up().await?;
                 continue;
             }
             if versions.len() >= MAX_VERSIONS {
@@ -72,7 +74,7 @@ impl Broker {
                 return Ok(());
             }
         }
-        self.catch_up().await?;
+        self.catalog.catch_up().await?;
         match latest_of(&self.catalog.schema_versions(topic))? {
             Some(_) if self.schema_rule(topic)? == Rule::AlwaysCompatible => Ok(()),
             Some(writer) => {

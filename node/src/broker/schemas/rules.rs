@@ -6,7 +6,7 @@ use geminga_proto::v1::policies::SchemaCompatibility as Rule;
 use serde_json::Value;
 
 use super::{cost, incompatible, readability};
-use crate::records::Schema;
+use crate::model::records::Schema;
 
 /// JSON, Protobuf and Avro, all of which Pulsar's clients describe with an Avro definition.
 const AVRO_DEFINED: [i32; 3] = [2, 3, 4];

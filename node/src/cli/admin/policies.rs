@@ -1,12 +1,14 @@
 //! The policy commands that namespaces and topics share.
 
 use anyhow::Result;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand, ValueEnum};
 use geminga_client::Admin;
 use geminga_client::admin::policies::inactive_topics::Mode;
 use geminga_client::admin::{Policies, Policy, QuotaAction, Scope, policies};
 
 use crate::cli::output::{Format, table};
+use crate::model::policies::{ALL, Declaration};
 
 #[derive(Subcommand)]
 pub enum PolicyCommand {
@@ -24,8 +26,8 @@ pub enum PolicyCommand {
     /// Go back to inheriting some policies
     ClearPolicies {
         name: String,
-        #[arg(required = true)]
-        policies: Vec<Kind>,
+        #[arg(required = true, value_parser = policy_by_name())]
+        policies: Vec<Policy>,
     },
 }
 
@@ -93,18 +95,6 @@ pub enum Deletion {
     CaughtUp,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Kind {
-    Retention,
-    Ttl,
-    BacklogBytes,
-    BacklogSeconds,
-    Deduplication,
-    SchemaCompatibility,
-    InactiveTopics,
-    AutoScale,
-}
-
 impl PolicyCommand {
     pub async fn run(
         self,
@@ -120,19 +110,7 @@ impl PolicyCommand {
                 Ok(admin.set_policies(scope(&name), flags.policies(backlog_action)).await?)
             }
             Self::ClearPolicies { name, policies } => {
-                let policy = |kind| match kind {
-                    Kind::Retention => Policy::Retention,
-                    Kind::Ttl => Policy::Ttl,
-                    Kind::BacklogBytes => Policy::BacklogBytes,
-                    Kind::BacklogSeconds => Policy::BacklogSeconds,
-                    Kind::Deduplication => Policy::Deduplication,
-                    Kind::SchemaCompatibility => Policy::SchemaCompatibility,
-                    Kind::InactiveTopics => Policy::InactiveTopics,
-                    Kind::AutoScale => Policy::AutoScale,
-                };
-                Ok(admin
-                    .clear_policies(scope(&name), &Vec::from_iter(policies.into_iter().map(policy)))
-                    .await?)
+                Ok(admin.clear_policies(scope(&name), &policies).await?)
             }
         }
     }
@@ -176,49 +154,66 @@ impl Flags {
     }
 }
 
+fn policy_by_name() -> impl TypedValueParser<Value = Policy> {
+    let offer = |it: &Declaration| {
+        PossibleValue::new(it.name).help(format!("As set by {}", it.examples.join(" or ")))
+    };
+    let find = |name: String| ALL.iter().find(|it| it.name == name).map(|it| it.policy);
+    PossibleValuesParser::new(ALL.iter().map(offer)).map(move |name| find(name).unwrap_or_default())
+}
+
 fn describe(policies: &Policies) -> String {
-    let limit =
-        |limit: Option<u64>| limit.map_or("unlimited".to_owned(), |limit| limit.to_string());
-    let quota =
-        |quota: policies::BacklogQuota| format!("{}, then {:?}", quota.limit, quota.action());
-    let inactive = |policy: policies::InactiveTopics| {
-        let deletion = match policy.mode() {
-            _ if !policy.delete => "never deleted",
-            Mode::DeleteWhenNoSubscriptions => "deleted with no subscriptions",
-            Mode::DeleteWhenSubscriptionsCaughtUp => "deleted when caught up",
-        };
-        policy
-            .max_inactive_seconds
-            .map_or(deletion.to_owned(), |it| format!("after {it} seconds, {deletion}"))
-    };
-    let scaling = |it: policies::AutoScale| {
-        format!(
-            "{} to {} segments, split above {}/s, merge below {}/s, {} seconds apart",
-            it.min_segments, it.max_segments, it.split_above, it.merge_below, it.cooldown_seconds
-        )
-    };
-    let rows = [
-        (
-            "retention",
-            policies
-                .retention
-                .map(|it| format!("{} seconds, {} bytes", limit(it.seconds), limit(it.bytes))),
-        ),
-        ("ttl", policies.ttl_seconds.map(|ttl| format!("{ttl} seconds"))),
-        ("inactive-topics", policies.inactive_topics.map(inactive)),
-        ("auto-scale", policies.auto_scale.map(scaling)),
-        ("backlog-bytes", policies.backlog_bytes.map(quota)),
-        ("backlog-seconds", policies.backlog_seconds.map(quota)),
-        ("deduplication", policies.deduplication.map(|enabled| enabled.to_string())),
-        (
-            "schema-compatibility",
-            policies
-                .schema_compatibility
-                .map(|_| policies.schema_compatibility().name().to_owned()),
-        ),
-    ];
-    table(
-        ["POLICY", "VALUE"],
-        rows.map(|(name, value)| [name.to_owned(), value.unwrap_or_else(|| "-".to_owned())]),
-    )
+    let value = |declared: &Declaration| (declared.describe)(policies).unwrap_or("-".to_owned());
+    table(["POLICY", "VALUE"], ALL.iter().map(|it| [it.name.to_owned(), value(it)]))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use clap::{CommandFactory, Parser};
+
+    use super::*;
+    use crate::model::policies::check_policies;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(subcommand)]
+        command: PolicyCommand,
+    }
+
+    fn set_by(example: &str) -> Policies {
+        match Line::parse_from(format!("geminga set-policies t {example}").split(' ')).command {
+            PolicyCommand::SetPolicies { flags, backlog_action, .. } => {
+                flags.policies(backlog_action)
+            }
+            _ => unreachable!(),
+        }
+    }
+
+    #[test]
+    fn each_policy_is_set_by_its_flags_shown_inherited_and_cleared() {
+        let none = Policies::default();
+        let all = ALL.iter().fold(none, |all, it| all.or(set_by(it.examples[0])));
+        for declared in ALL {
+            for set in declared.examples.iter().map(|example| set_by(example)) {
+                let shown = ALL.iter().filter(|it| (it.describe)(&set).is_some());
+                assert_eq!(Vec::from_iter(shown.map(|it| it.name)), [declared.name]);
+                assert_eq!(check_policies(Some(set)), Ok(()));
+                assert_eq!((none.or(set), set.without(declared.policy)), (set, none));
+                assert_eq!((declared.describe)(&set.or(all)), (declared.describe)(&set));
+            }
+        }
+    }
+
+    #[test]
+    fn every_flag_belongs_to_a_declared_policy() {
+        let command = Line::command();
+        let flags = command.find_subcommand("set-policies").unwrap().get_arguments();
+        let words = ALL.iter().flat_map(|it| it.examples).flat_map(|it| it.split(' '));
+        assert_eq!(
+            BTreeSet::from_iter(flags.filter_map(|flag| flag.get_long())),
+            words.filter_map(|word| word.strip_prefix("--")).collect()
+        );
+    }
 }

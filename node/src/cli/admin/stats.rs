@@ -7,7 +7,7 @@ use geminga_client::Admin;
 use geminga_client::admin::TopicStats;
 
 use crate::cli::output::{Format, table};
-use crate::time::rfc3339;
+use crate::model::time::rfc3339;
 
 struct Stats {
     total: TopicStats,

@@ -1,10 +1,10 @@
 //! Which entries are chunks, and of which messages. A message exists from its last chunk on, and
-//! at that offset; to cursors and dispatch, its early chunks are not there. No I/O.
+//! at that offset; to cursors and dispatch, its early chunks are not there.
 
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,8 +12,7 @@ use geminga_proto::entry::{Chunk, Entry, Tally};
 use geminga_proto::{Error, ErrorKind, Result};
 use roaring::RoaringTreemap;
 
-use super::cursor::Cursor;
-use crate::records::{self, Envelope, Links, chunks};
+use crate::model::records::{self, Envelope, Links, chunks};
 
 /// Beyond either, the longest silent message is abandoned.
 const MAX_OPEN_MESSAGES: usize = 1000;
@@ -31,28 +30,9 @@ impl EarlyChunks {
         self.0.contains(offset)
     }
 
-    /// The first offset in `range` that is not one, or else its end.
-    pub fn skip(&self, range: Range<u64>) -> u64 {
-        let end = range.end.max(range.start);
-        { range }.find(|&offset| !self.contains(offset)).unwrap_or(end)
-    }
-
-    /// The last offset in `range` that is not one.
-    pub fn last_other(&self, mut range: Range<u64>) -> Option<u64> {
-        range.rfind(|&offset| !self.contains(offset))
-    }
-
     pub fn count_in(&self, range: Range<u64>) -> u64 {
         let below = |offset: u64| offset.checked_sub(1).map_or(0, |last| self.0.rank(last));
         below(range.end) - below(range.start)
-    }
-
-    /// Nobody acks early chunks, so a cursor passes them by itself. Those from `end` on are not
-    /// confirmed, and other entries may yet take their offsets.
-    pub fn advance(&self, cursor: &mut Cursor, end: u64) {
-        while cursor.floor() < end && self.contains(cursor.floor()) {
-            cursor.ack_below(self.skip(cursor.floor()..end));
-        }
     }
 }
 
@@ -117,7 +97,7 @@ pub struct Chunks {
     whole: BTreeMap<u64, chunks::Whole>,
     /// No message's first and last chunks are further apart, which bounds each search.
     widest: u64,
-    open: HashMap<u64, Open>,
+    open: BTreeMap<u64, Open>,
     has_saved_open: bool,
 }
 
@@ -249,7 +229,7 @@ impl Chunks {
         {}
     }
 
-    /// When the longest silent open message got its latest chunk.
+    /// When the open message that has been silent for longest got its latest chunk.
     pub fn open_since(&self) -> Option<u64> {
         self.open.values().map(|open| open.broker_time).min()
     }

@@ -1,8 +1,10 @@
 use geminga_proto::entry::{Compression, Message, Origin, Split};
+use geminga_storage::LogIndex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
+use crate::segment::{Cursor, View};
 
 fn message(number: u64, count: usize) -> Vec<Entry> {
     let mut split = Split::new(&Message::new(vec![0; count * 10]), Compression::None, 10).unwrap();
@@ -37,11 +39,11 @@ fn trimming_and_cursors_respect_the_links() {
     assert_eq!([0, 1, 2, 3, 4, 5].map(|offset| chunks.clear_of(offset)), [0, 3, 5, 5, 5, 5]);
     assert_eq!(chunks.open_from(), Some(3));
     let mut cursor = Cursor::default();
-    chunks.early.advance(&mut cursor, 1);
-    assert_eq!(cursor.floor(), 1);
+    View::new(LogIndex::volatile(1, 1), chunks.early.clone()).pass_early_chunks(&mut cursor);
+    assert_eq!(cursor.first_unacked(), 1);
     cursor.ack(2, Default::default());
-    chunks.early.advance(&mut cursor, 5);
-    assert_eq!(cursor.floor(), 4);
+    View::new(LogIndex::volatile(1, 5), chunks.early.clone()).pass_early_chunks(&mut cursor);
+    assert_eq!(cursor.first_unacked(), 4);
 }
 
 #[test]

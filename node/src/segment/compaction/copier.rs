@@ -1,7 +1,6 @@
 //! Makes a run's copies and their index, once it is known which messages survive.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use geminga_proto::Result;
@@ -11,11 +10,11 @@ use prost::Message;
 use roaring::RoaringTreemap;
 
 use super::deletions::Wanted;
-use super::run::Source;
-use super::sieve::{Stored, Survivors};
-use crate::records::acks::Batch;
-use crate::records::{CompactedEntry, CompactedIndex};
-use crate::segment::envelope;
+use super::sieve::Survivors;
+use crate::model::envelope;
+use crate::model::records::acks::Batch;
+use crate::model::records::{CompactedEntry, CompactedIndex};
+use crate::segment::{Stored, View};
 
 /// What is to be appended to the compacted log.
 pub enum Addition {
@@ -29,7 +28,7 @@ pub fn copy_of(offset: u64, stored: Bytes) -> Bytes {
 }
 
 pub struct Copier {
-    source: Arc<Source>,
+    source: View<'static>,
     survivors: Survivors,
     next_number: u64,
     /// The early chunks of the messages to keep, and how many of them have been copied.
@@ -45,7 +44,7 @@ pub struct Copier {
 }
 
 impl Copier {
-    pub fn new(source: Arc<Source>, survivors: Survivors, wanted: Wanted) -> Self {
+    pub fn new(source: View<'static>, survivors: Survivors, wanted: Wanted) -> Self {
         Self {
             source,
             survivors,
@@ -77,7 +76,7 @@ impl Copier {
     }
 
     /// It takes a pass of its own, since other entries may lie between a message's chunks.
-    pub fn find_chunks(&mut self, (offset, stored, _): Stored) -> Result<()> {
+    pub fn find_chunks(&mut self, Stored { offset, bytes: stored, .. }: Stored) -> Result<()> {
         let (envelope, _) = envelope::unwrap(&stored)?;
         let number = self.next_numbers(envelope.message_count).start;
         if let Some(links) = envelope.links.filter(|_| self.survivors.kept.contains(number)) {
@@ -86,7 +85,7 @@ impl Copier {
         Ok(())
     }
 
-    pub fn copy(&mut self, (offset, stored, _): Stored) -> Result<()> {
+    pub fn copy(&mut self, Stored { offset, bytes: stored, .. }: Stored) -> Result<()> {
         let size = envelope::unwrap(&stored)?.0.message_count;
         let numbers = self.next_numbers(size);
         let (mut kept, mut live) = (Unacked::all(size), Unacked::all(size));
@@ -121,8 +120,7 @@ impl Copier {
     }
 
     fn add(&mut self, offset: u64, addition: Addition) {
-        let Source { data, previous, .. } = &*self.source;
-        let position = data.position(offset).or_else(|| previous.as_ref()?.position(offset));
+        let position = self.source.position(offset);
         self.index.ledgers.extend(position.map(|it| (offset - it.entry, it.ledger)));
         self.kept.insert(offset);
         self.additions.push(addition);

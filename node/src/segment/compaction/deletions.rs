@@ -6,14 +6,11 @@
 //! yet to pass them. A reader that starts from nothing is spared those that are compacted by then.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use geminga_proto::unix_millis;
 use geminga_raft::FeatureLevel;
 
-use super::{Compacted, Compaction};
-use crate::segment::subscription::{Session, Subscription};
-use crate::segment::{ConsumerOptions, Segment, Target};
+use crate::segment::context::Context;
+use crate::segment::subscriptions::Subscriptions;
 
 /// Times are rounded up to this part of the retention, which bounds how many are stored.
 const STEPS: u64 = 16;
@@ -40,14 +37,14 @@ impl Wanted {
 
 /// What becomes of a message that is its key's latest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Outcome {
     Kept,
     KeptForEarlierReaders,
     Dropped,
 }
 
 /// One run's plan.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Deletions {
     /// From here on, even a new reader may meet a key's older value, and so needs its deletion.
     pub shown_from: u64,
@@ -55,86 +52,38 @@ pub struct Deletions {
 }
 
 impl Deletions {
-    pub fn fate_at(&self, offset: u64) -> Fate {
+    pub fn outcome_at(&self, offset: u64) -> Outcome {
         if offset >= self.shown_from {
-            Fate::Kept
+            Outcome::Kept
         } else if offset >= self.wanted.first() {
-            Fate::KeptForEarlierReaders
+            Outcome::KeptForEarlierReaders
         } else {
-            Fate::Dropped
+            Outcome::Dropped
         }
     }
 }
 
-impl Segment {
-    pub(super) fn plan_deletions(&self) -> Deletions {
-        let slowest = |if_detached: bool| {
-            let may_need = |it: &&Subscription| {
-                it.session.as_ref().map_or(if_detached, |it| it.read_compacted)
-            };
-            self.subscriptions
-                .values()
-                .filter(may_need)
-                .map(Subscription::needed_from)
-                .min()
-                .unwrap_or(u64::MAX)
-        };
-        // The value that a deletion is for may be in an earlier segment.
-        let shown_from = if self.lineage.has_predecessors() { 0 } else { u64::MAX };
-        // An older node could not hide deletions, so only those of attached readers are kept.
-        if !self.broker.metadata.has_level(FeatureLevel::V2) {
-            return Deletions {
-                shown_from: shown_from.min(slowest(false)),
-                wanted: Wanted::default(),
-            };
-        }
-        let previous = self.compaction.current.as_ref();
-        let (horizon, wanted) =
-            previous.map(|it| (it.horizon, it.wanted().clone())).unwrap_or_default();
-        let retention_ms = self.broker.settings.tombstone_retention.as_millis() as u64;
-        Deletions {
-            shown_from,
-            wanted: wanted.renewed(horizon.min(slowest(true)), unix_millis(), retention_ms),
-        }
+pub fn plan(cx: &Context, subscriptions: &Subscriptions) -> Deletions {
+    // Where the slowest subscription is that reads compacted, or that may once it has a consumer.
+    let slowest = |counts_unattached: bool| {
+        let readers = subscriptions
+            .iter()
+            .map(|(_, subscription)| subscription)
+            .filter(|it| it.consumers.as_ref().map_or(counts_unattached, |it| it.read_compacted));
+        readers.map(|it| it.needed_from()).min().unwrap_or(u64::MAX)
+    };
+    // The value that a deletion is for may be in an earlier segment.
+    let shown_from = if cx.topic.lineage.predecessors.is_empty() { u64::MAX } else { 0 };
+    // An older node could not hide deletions, so only those of attached readers are kept.
+    if cx.topic.level < FeatureLevel::V2 {
+        return Deletions { shown_from: shown_from.min(slowest(false)), wanted: Wanted::default() };
     }
-}
-
-impl Segment {
-    /// Below which offset the session that `first` is about to open needs no deletions.
-    pub(in crate::segment) fn deletions_needless_below(&self, first: &ConsumerOptions) -> u64 {
-        let has_begun = |it: &Subscription| {
-            first.resume.is_some()
-                // An earlier load may have sent it what it never acked. Numbers only rise.
-                || it.number < self.number
-                || it.traffic.messages.total > 0
-                || it.generation > 0
-                || it.cursor.floor() > 0
-                || it.cursor.last_touched().is_some()
-                // That is how Pulsar's readers reconnect.
-                || !(it.is_durable() || matches!(first.start, Target::Earliest))
-        };
-        // A reader comes to a successor as a new one, though its parent may be gone by then.
-        let is_new = !self.lineage.is_successor
-            && !self.subscriptions.get(&first.subscription).is_some_and(has_begun);
-        self.compaction.current.as_ref().filter(|_| is_new).map_or(0, |it| it.horizon)
-    }
-}
-
-impl Compaction {
-    /// The copy that a session reads, if it reads one.
-    pub fn seen_by(&self, session: &Session) -> Option<Arc<Compacted>> {
-        let current = self.current.as_ref().filter(|_| session.read_compacted)?;
-        Some(current.hiding_deletions_below(session.hides_deletions_below))
-    }
-
-    /// The copy without the deletions that a subscription will never be sent. One that has no
-    /// consumer is taken to start now.
-    pub fn awaited_by(&self, subscription: Option<&Subscription>) -> Option<Arc<Compacted>> {
-        let current = self.current.as_ref()?;
-        let passed = subscription
-            .and_then(|it| Some(it.session.as_ref()?.hides_deletions_below.max(it.cursor.floor())));
-        Some(current.hiding_deletions_below(passed.unwrap_or(current.horizon)))
-    }
+    let previous = cx.data.compacted.as_ref();
+    let (horizon, wanted) =
+        previous.map(|it| (it.horizon, it.wanted().clone())).unwrap_or_default();
+    let retention_ms = cx.config.tombstone_retention.as_millis() as u64;
+    let wanted = wanted.renewed(horizon.min(slowest(true)), cx.now.wall, retention_ms);
+    Deletions { shown_from, wanted }
 }
 
 #[cfg(test)]

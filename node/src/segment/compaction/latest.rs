@@ -7,12 +7,12 @@ use std::cmp::Reverse;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::RangeInclusive;
 
-use super::deletions::Fate;
+use super::deletions::Outcome;
 
 #[derive(Clone, Copy)]
 pub struct Version {
     digest: [u64; 2],
-    /// The message's number, which rises through a pass, and then two bits for its fate.
+    /// The message's number, which rises through a pass, and then two bits for its outcome.
     tagged: u64,
 }
 
@@ -21,8 +21,8 @@ impl Version {
         self.tagged >> 2
     }
 
-    pub fn has_fate(self, fate: Fate) -> bool {
-        self.tagged & 3 == fate as u64
+    pub fn has_outcome(self, outcome: Outcome) -> bool {
+        self.tagged & 3 == outcome as u64
     }
 }
 
@@ -35,16 +35,16 @@ pub struct Latest {
 }
 
 impl Latest {
-    pub fn new(bytes: usize) -> Self {
+    pub fn new(bytes: usize, hashers: [RandomState; 2]) -> Self {
         let versions = Vec::with_capacity(bytes / size_of::<Version>());
-        Self { hashers: Default::default(), range: 0..=u64::MAX, versions }
+        Self { hashers, range: 0..=u64::MAX, versions }
     }
 
     /// `None` if the key is left to another pass.
-    pub fn version(&self, key: &[u8], number: u64, fate: Fate) -> Option<Version> {
+    pub fn version(&self, key: &[u8], number: u64, outcome: Outcome) -> Option<Version> {
         let first = Some(self.hashers[0].hash_one(key)).filter(|it| self.range.contains(it))?;
         let digest = [first, self.hashers[1].hash_one(key)];
-        Some(Version { digest, tagged: number << 2 | fate as u64 })
+        Some(Version { digest, tagged: number << 2 | outcome as u64 })
     }
 
     pub fn note(&mut self, version: Version) {
@@ -90,18 +90,20 @@ mod tests {
         let mut random = StdRng::seed_from_u64(1);
         for (key_count, most_passes) in [(1, 1), (70, 1), (101, 2), (3000, 41)] {
             let keys: Vec<u32> = (0..5000).map(|_| random.random_range(0..key_count)).collect();
-            let fate = |number| {
-                [Fate::Kept, Fate::KeptForEarlierReaders, Fate::Dropped][number as usize % 3]
+            let outcome = |number| {
+                [Outcome::Kept, Outcome::KeptForEarlierReaders, Outcome::Dropped]
+                    [number as usize % 3]
             };
-            let mut latest = Latest::new(100 * size_of::<Version>());
+            let mut latest = Latest::new(100 * size_of::<Version>(), Default::default());
             let (mut found, mut passes, mut has_more) = (Vec::new(), 0, true);
             while has_more {
                 for (key, number) in keys.iter().zip(0..) {
-                    let version = latest.version(&key.to_be_bytes(), number, fate(number));
+                    let version = latest.version(&key.to_be_bytes(), number, outcome(number));
                     version.into_iter().for_each(|it| latest.note(it));
                 }
-                has_more = latest
-                    .finish_pass(|it| found.push((it.number(), it.has_fate(fate(it.number())))));
+                has_more = latest.finish_pass(|it| {
+                    found.push((it.number(), it.has_outcome(outcome(it.number()))))
+                });
                 passes += 1;
             }
             let expected: HashMap<_, _> = keys.iter().zip(0..).collect();

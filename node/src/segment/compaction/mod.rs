@@ -2,103 +2,102 @@
 //!
 //! Entries are copied untouched, with their offsets, so ids and acks mean the same in both logs.
 //! Of a batch, a bitmap says which messages are kept. A run appends its copy to the log, commits
-//! one record that names it, and deletes the rest of the log.
+//! one record that names it, and deletes the rest of the log. `runtime` reads and writes for it.
 
+mod compacted;
 mod copier;
-mod copy;
 mod deletions;
 mod latest;
-mod run;
 mod sieve;
 
 use std::sync::Arc;
 
 use geminga_proto::{Error, Result, build, v1};
-use tokio_util::task::AbortOnDropHandle;
 
-pub use copy::Compacted;
+pub use compacted::{Compacted, Index};
+pub use copier::{Addition, Copier, copy_of};
+pub use deletions::Deletions;
+pub use latest::Latest;
+pub use sieve::{Sieve, Survivors};
 
-use super::{Segment, SegmentHandle};
-use run::{Run, Source};
+use super::context::Context;
+use super::subscriptions::Subscriptions;
+use super::{Effect, Segment, View};
+
+/// What one run is to do.
+#[derive(Debug)]
+pub struct Plan {
+    /// The last run's copy, and then the data log.
+    pub source: View<'static>,
+    pub deletions: Deletions,
+}
 
 #[derive(Default)]
-pub struct Compaction {
-    pub current: Option<Arc<Compacted>>,
+pub(super) struct Compaction {
     /// Where the run in progress reads the data log from.
     running_from: Option<u64>,
     last_error: Option<Error>,
 }
 
 impl Compaction {
-    pub fn new(current: Option<Compacted>) -> Self {
-        Self { current: current.map(Arc::new), ..Self::default() }
-    }
-
     pub fn is_running(&self) -> bool {
         self.running_from.is_some()
     }
 
     /// Once a topic is compacted, what has not been yet must stay for the next run.
-    pub fn needed_from(&self) -> Option<u64> {
-        self.running_from.or(self.current.as_ref().map(|compacted| compacted.horizon))
+    pub fn needed_from(&self, cx: &Context) -> Option<u64> {
+        self.running_from.or(cx.data.compacted.as_ref().map(|copy| copy.horizon))
     }
-}
 
-impl SegmentHandle {
     /// Starts a run, unless one is in progress.
-    pub async fn compact(&self) -> Result<()> {
-        self.query(|segment| {
-            segment
-                .require_storage()
-                .and(segment.require_room())
-                .map(|()| segment.start_compaction())
-        })
-        .await
+    pub fn start(&mut self, cx: &mut Context, subscriptions: &Subscriptions) -> Result<()> {
+        cx.require_storage()?;
+        cx.require_disk_room()?;
+        if !self.is_running() {
+            *self = Self { running_from: Some(cx.data.index.start()), last_error: None };
+            let deletions = deletions::plan(cx, subscriptions);
+            cx.emit(Effect::Compact(Plan { source: cx.data.compacted_view(), deletions }));
+        }
+        Ok(())
     }
 
-    pub async fn compaction_status(&self) -> Result<v1::CompactionStatus> {
-        self.look(|segment| {
-            let status = match &segment.compaction {
-                Compaction { running_from: Some(_), .. } => "RUNNING",
-                Compaction { last_error: Some(_), .. } => "ERROR",
-                Compaction { current: Some(_), .. } => "SUCCESS",
-                _ => "NOT_RUN",
-            };
-            let last_error =
-                segment.compaction.last_error.as_ref().map(Error::to_string).unwrap_or_default();
-            build!(v1::CompactionStatus { status: status.to_owned(), last_error })
-        })
-        .await
+    pub fn finish(&mut self, cx: &mut Context, outcome: Result<Arc<Compacted>>) {
+        self.running_from = None;
+        match outcome {
+            Ok(copy) => cx.data.compacted = Some(copy),
+            Err(error) => self.last_error = Some(error),
+        }
     }
 }
 
 impl Segment {
-    fn start_compaction(&mut self) {
-        if self.compaction.is_running() {
-            return;
-        }
-        let data = self.data.log.view().clone();
-        (self.compaction.running_from, self.compaction.last_error) = (Some(data.start()), None);
-        let (early, previous) = (self.chunks.early.clone(), self.compaction.current.clone());
-        let run = Run {
-            broker: self.broker.clone(),
-            key: self.key.clone(),
-            guard: self.guard.clone(),
-            source: Arc::new(Source { data, early, previous }),
-            deletions: self.plan_deletions(),
+    pub fn compaction_status(&self) -> v1::CompactionStatus {
+        let status = match &self.compaction {
+            Compaction { running_from: Some(_), .. } => "RUNNING",
+            Compaction { last_error: Some(_), .. } => "ERROR",
+            _ if self.cx.data.compacted.is_some() => "SUCCESS",
+            _ => "NOT_RUN",
         };
-        self.in_background(
-            AbortOnDropHandle::new(tokio::spawn(run.finish())),
-            |segment, outcome| {
-                segment.compaction.running_from = None;
-                match outcome.unwrap_or_else(|error| Err(Error::internal(error.to_string()))) {
-                    Ok(Ok(compacted)) => segment.compaction.current = Some(Arc::new(compacted)),
-                    // A reload finds whichever copy is current.
-                    Ok(Err(error)) => segment.fail(error),
-                    Err(error) => segment.compaction.last_error = Some(error),
-                }
-                segment.dispatch_all();
-            },
-        );
+        let last_error = self.compaction.last_error.as_ref().map(Error::to_string);
+        build!(v1::CompactionStatus {
+            status: status.to_owned(),
+            last_error: last_error.unwrap_or_default()
+        })
+    }
+
+    /// The data log with all that the compacted copy keeps.
+    pub fn compacted_view(&self) -> View<'static> {
+        self.cx.data.compacted_view()
+    }
+
+    /// The same, without the deletions that this subscription will never be sent. One that has no
+    /// consumer is taken to start now.
+    pub fn compacted_view_for(&self, subscription: &str) -> View<'static> {
+        let passed = self.subscriptions.get(subscription).and_then(|it| {
+            Some(it.consumers.as_ref()?.hides_deletions_below.max(it.cursor.first_unacked()))
+        });
+        let copy = self.cx.data.compacted.as_ref();
+        let copy = copy.map(|it| it.hiding_deletions_below(passed.unwrap_or(it.horizon)));
+        self.view().with_compacted(copy)
     }
 }

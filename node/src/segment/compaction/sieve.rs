@@ -9,15 +9,13 @@ use geminga_proto::entry::Entry;
 use geminga_proto::unacked::Unacked;
 use roaring::RoaringTreemap;
 
-use super::deletions::{Deletions, Fate};
+use super::deletions::{Deletions, Outcome};
 use super::latest::Latest;
-use crate::segment::envelope;
+use crate::model::envelope;
+use crate::segment::Stored;
 
 /// A job gives its thread back once it has unpacked this much.
 const BYTES_PER_JOB: usize = 8 << 20;
-
-/// An entry's offset, its stored bytes, and what the last run kept of it.
-pub type Stored = (u64, Bytes, Unacked);
 
 #[derive(Default)]
 pub struct Survivors {
@@ -43,15 +41,15 @@ pub struct Sieve {
 }
 
 impl Sieve {
-    pub fn new(table_bytes: usize, max_batch_bytes: usize, deletions: Deletions) -> Self {
-        let (latest, survivors) = (Latest::new(table_bytes), Survivors::default());
+    pub fn new(latest: Latest, max_batch_bytes: usize, deletions: Deletions) -> Self {
+        let survivors = Survivors::default();
         Self { latest, deletions, max_batch_bytes, next_number: 0, survivors }
     }
 
     /// Takes entries for a while, within `room` bytes. Returns the room that the next one needs.
     pub fn take_from(&mut self, entries: &mut VecDeque<Stored>, room: usize) -> Result<usize> {
         let mut unpacked = 0;
-        while let Some((offset, stored, present)) = entries.front() {
+        while let Some(Stored { offset, bytes: stored, kept: present }) = entries.front() {
             let (envelope, entry) = envelope::unwrap(stored)?;
             let entry = Entry::parse(entry)?;
             let is_unpacked = entry.is_batch() && entry.plain_size() <= self.max_batch_bytes;
@@ -75,8 +73,9 @@ impl Sieve {
         let is_present =
             |number: u64| present.is_empty() || present.contains((number - numbers.start) as u32);
         let judge = |number, key: Option<Bytes>, is_deletion| {
-            let fate = if is_deletion { self.deletions.fate_at(offset) } else { Fate::Kept };
-            key.map(|key| self.latest.version(&key, number, fate))
+            let outcome =
+                if is_deletion { self.deletions.outcome_at(offset) } else { Outcome::Kept };
+            key.map(|key| self.latest.version(&key, number, outcome))
         };
         let judged = if !entry.is_batch() {
             let is_deletion = entry.chunk().is_none() && entry.plain_size() == 0;
@@ -111,10 +110,10 @@ impl Sieve {
         self.next_number = 0;
         let Survivors { kept, deletions, .. } = &mut self.survivors;
         self.latest.finish_pass(|version| {
-            if !version.has_fate(Fate::Dropped) {
+            if !version.has_outcome(Outcome::Dropped) {
                 kept.insert(version.number());
             }
-            if version.has_fate(Fate::KeptForEarlierReaders) {
+            if version.has_outcome(Outcome::KeptForEarlierReaders) {
                 deletions.insert(version.number());
             }
         })

@@ -1,6 +1,7 @@
 //! Writes that the disk has no space for.
 
 use super::*;
+use crate::bookie::group_writer::commit;
 
 fn message(ledger: LedgerId, range: Range<u64>) -> Request {
     let op = Op::Add { first: range.start, entries: entries(ledger, range), can_wait: true };
@@ -38,7 +39,8 @@ fn a_group_that_does_not_fit_leaves_no_trace() {
 fn a_sync_that_fails_for_lack_of_space_is_not_tried_again() {
     let (machine, dir) = (Machine::default(), tempfile::tempdir().unwrap());
     let (space, mut committer) = (Space::new(dir.path(), 0).unwrap(), machine.boot(999).unwrap());
+    let volume = DataVolume { dir: Arc::new(DataDir::open(dir.path(), 1).unwrap()), space };
     machine.disk.0.lock().syncs_until_failure = Some(0);
-    let error = commit(&mut committer, &[vec![add(1, 0..1)], vec![]], &space).unwrap_err();
+    let error = commit(&mut committer, &[vec![add(1, 0..1)], vec![]], &volume).unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::StorageFull);
 }

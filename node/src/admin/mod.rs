@@ -1,0 +1,244 @@
+//! What front ends call to manage the cluster. Its methods are the `Admin` service's. Those here need
+//! only the metadata; those in `owners` go to the nodes that serve the topic.
+
+mod cluster;
+mod listing;
+mod owners;
+mod removal;
+mod scalable;
+mod search;
+
+use std::sync::Arc;
+
+use geminga_proto::v1::scope::Target;
+use geminga_proto::v1::{self, Empty, Policies, Policy};
+use geminga_proto::{Error, ErrorKind, Namespace, Result, build, check_tenant};
+use geminga_storage::Ledger;
+
+use crate::auth::Caller;
+use crate::broker::{Broker, Need};
+use crate::catalog::{Catalog, with_quorum};
+use crate::model::policies::check_policies;
+use crate::model::{SegmentKey, Topic, records};
+use crate::runtime::Owners;
+
+#[derive(Clone)]
+pub struct Admin {
+    pub broker: Arc<Broker>,
+    pub caller: Caller,
+    /// Another node sent the request here as the owner, so it goes no further.
+    pub is_forwarded: bool,
+}
+
+async fn done(change: impl Future<Output = Result<()>>) -> Result<Empty> {
+    with_quorum(change).await.map(|()| Empty {})
+}
+
+impl Admin {
+    fn owners(&self) -> Owners {
+        let Self { broker, caller, is_forwarded } = self.clone();
+        Owners { runtime: broker.runtime.clone(), caller, is_forwarded }
+    }
+
+    pub async fn require(&self, need: Need) -> Result<()> {
+        self.broker.authorize(&self.caller, &need).await
+    }
+
+    async fn require_admin_of(&self, namespace: &str) -> Result<()> {
+        self.require(Need::Admin(namespace.parse::<Namespace>()?.tenant().to_owned())).await
+    }
+
+    async fn administered(&self, target: Option<v1::Scope>) -> Result<Target> {
+        let target = target.and_then(|it| it.target).ok_or_else(no_target)?;
+        match &target {
+            Target::Namespace(namespace) => self.require_admin_of(namespace).await?,
+            Target::Topic(topic) => self.require(Need::admin_of(topic.parse()?)).await?,
+        }
+        Ok(target)
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.broker.catalog
+    }
+
+    /// The catalog, for reads that see every completed change.
+    async fn current_catalog(&self) -> Result<&Catalog> {
+        self.broker.catalog.catch_up().await.map(|()| self.catalog())
+    }
+
+    pub async fn topic(&self, name: &str) -> Result<Topic> {
+        self.require(Need::Look(name.parse()?)).await?;
+        with_quorum(self.catalog().current(&name.parse()?)).await
+    }
+
+    /// For a caller who is about to change it.
+    pub async fn administered_topic(&self, name: &str) -> Result<Topic> {
+        self.require(Need::admin_of(name.parse()?)).await?;
+        self.topic(name).await
+    }
+
+    pub async fn list_tenants(&self, _: Empty) -> Result<v1::Names> {
+        self.require(Need::SuperUser).await?;
+        Ok(v1::Names { names: self.current_catalog().await?.tenants() })
+    }
+
+    pub async fn get_tenant(&self, request: v1::TenantRequest) -> Result<v1::Tenant> {
+        self.require(Need::SuperUser).await?;
+        let (record, _) = self.current_catalog().await?.tenant(&request.tenant)?;
+        Ok(build!(v1::Tenant { admin_roles: record.admin_roles }))
+    }
+
+    pub async fn create_tenant(&self, request: v1::PutTenantRequest) -> Result<Empty> {
+        self.require(Need::SuperUser).await?;
+        done(self.catalog().create_tenant(&request.tenant, tenant_record(request.settings))).await
+    }
+
+    pub async fn update_tenant(&self, request: v1::PutTenantRequest) -> Result<Empty> {
+        self.require(Need::SuperUser).await?;
+        done(self.catalog().update_tenant(&request.tenant, tenant_record(request.settings))).await
+    }
+
+    pub async fn delete_tenant(&self, request: v1::TenantRequest) -> Result<Empty> {
+        self.require(Need::SuperUser).await?;
+        done(self.catalog().delete_tenant(&request.tenant)).await
+    }
+
+    /// With its namespaces and their topics.
+    pub async fn delete_tenant_by_force(&self, request: v1::TenantRequest) -> Result<Empty> {
+        self.require(Need::SuperUser).await?;
+        for namespace in self.current_catalog().await?.namespaces(&request.tenant)? {
+            match self.broker.delete_namespace_with_topics(&namespace.parse()?).await {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        self.delete_tenant(request).await
+    }
+
+    pub async fn list_namespaces(&self, request: v1::TenantRequest) -> Result<v1::Names> {
+        check_tenant(&request.tenant)?;
+        self.require(Need::Admin(request.tenant.clone())).await?;
+        Ok(v1::Names { names: self.current_catalog().await?.namespaces(&request.tenant)? })
+    }
+
+    pub async fn create_namespace(&self, request: v1::CreateNamespaceRequest) -> Result<Empty> {
+        self.require_admin_of(&request.namespace).await?;
+        check_policies(request.policies)?;
+        done(self.catalog().create_namespace(&request.namespace.parse()?, request.policies)).await
+    }
+
+    pub async fn delete_namespace(&self, request: v1::NamespaceRequest) -> Result<Empty> {
+        self.require_admin_of(&request.namespace).await?;
+        self.catalog().delete_namespace(&request.namespace.parse()?, None).await.map(|()| Empty {})
+    }
+
+    /// With its topics.
+    pub async fn delete_namespace_by_force(&self, request: v1::NamespaceRequest) -> Result<Empty> {
+        self.require_admin_of(&request.namespace).await?;
+        self.broker
+            .delete_namespace_with_topics(&request.namespace.parse()?)
+            .await
+            .map(|()| Empty {})
+    }
+
+    pub async fn get_policies(&self, request: v1::Scope) -> Result<Policies> {
+        match self.administered(Some(request)).await? {
+            Target::Namespace(namespace) => {
+                self.current_catalog().await?.namespace_policies(&namespace.parse()?)
+            }
+            Target::Topic(topic) => {
+                Ok(self.topic(&topic).await?.record.policies.unwrap_or_default())
+            }
+        }
+    }
+
+    pub async fn update_policies(&self, request: v1::UpdatePoliciesRequest) -> Result<Empty> {
+        let target = self.administered(request.target).await?;
+        check_policies(request.set)?;
+        let known =
+            |&number: &i32| Policy::try_from(number).ok().filter(|&it| it != Policy::Unspecified);
+        let cleared: Option<Vec<_>> = request.clear.iter().map(known).collect();
+        let cleared = cleared.ok_or_else(|| Error::unsupported("a policy to clear is unknown"))?;
+        let change = |old: Policies| {
+            request.set.unwrap_or_default().or(cleared.iter().copied().fold(old, Policies::without))
+        };
+        match target {
+            Target::Namespace(namespace) => {
+                done(self.catalog().update_namespace_policies(&namespace.parse()?, change)).await
+            }
+            Target::Topic(topic) => {
+                done(self.catalog().update_topic_policies(&topic.parse()?, change)).await
+            }
+        }
+    }
+
+    pub async fn get_grants(&self, request: v1::Scope) -> Result<v1::Grants> {
+        let roles = match self.administered(Some(request)).await? {
+            Target::Namespace(namespace) => {
+                self.current_catalog().await?.namespace_grants(&namespace.parse()?)?
+            }
+            Target::Topic(topic) => self.topic(&topic).await?.record.grants,
+        };
+        Ok(v1::Grants { roles })
+    }
+
+    pub async fn set_grant(&self, request: v1::SetGrantRequest) -> Result<Empty> {
+        let (role, grant) = (&request.role, request.grant.unwrap_or_default());
+        match self.administered(request.target).await? {
+            Target::Namespace(namespace) => {
+                done(self.catalog().set_namespace_grant(&namespace.parse()?, role, grant)).await
+            }
+            Target::Topic(topic) => {
+                done(self.catalog().set_topic_grant(&topic.parse()?, role, grant)).await
+            }
+        }
+    }
+
+    pub async fn create_topic(&self, request: v1::PartitionsRequest) -> Result<Empty> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
+        done(self.catalog().create(&request.topic.parse()?, request.partitions)).await
+    }
+
+    pub async fn grow_topic(&self, request: v1::PartitionsRequest) -> Result<Empty> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
+        self.catalog().grow(&request.topic.parse()?, request.partitions).await.map(|()| Empty {})
+    }
+
+    pub async fn get_topic(&self, request: v1::TopicRequest) -> Result<v1::Topic> {
+        let topic = self.topic(&request.topic).await?;
+        Ok(build!(v1::Topic {
+            name: topic.name.to_string(),
+            creation_time: topic.stat.ctime,
+            partitions: topic.partitions(),
+            policies: Some(topic.record.policies.unwrap_or_default()),
+            segments: topic
+                .segments()
+                .iter()
+                .map(|key| self.describe_segment(key))
+                .collect::<Result<_>>()?,
+        }))
+    }
+
+    fn describe_segment(&self, key: &SegmentKey) -> Result<v1::topic::Segment> {
+        let ledgers = Ledger::list(&self.broker.metadata, &key.data_log_prefix())?.into_iter().map(
+            |ledger| {
+                let nodes = ledger.ensemble.iter().map(|member| member.node).collect();
+                build!(v1::topic::Ledger { id: ledger.id, entries: ledger.length(), nodes })
+            },
+        );
+        Ok(build!(v1::topic::Segment {
+            id: key.id,
+            owner: self.broker.ownership.owner(key)?.map(|owner| owner.session.node),
+            subscriptions: self.catalog().names_under(&key.subscriptions_prefix()),
+            ledgers: ledgers.collect(),
+        }))
+    }
+}
+
+fn tenant_record(settings: Option<v1::Tenant>) -> records::Tenant {
+    records::Tenant { admin_roles: settings.unwrap_or_default().admin_roles }
+}
+
+fn no_target() -> Error {
+    Error::invalid("name a namespace or a topic")
+}

@@ -1,0 +1,285 @@
+//! Tenants, namespaces, topics and schemas in the metadata.
+
+mod deletion;
+mod grants;
+mod reshape;
+mod scalable;
+mod schemas;
+mod tenancy;
+mod walk;
+mod watchers;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::FutureExt;
+use geminga_proto::v1::{Policies, ScalableLayout};
+use geminga_proto::versioned::Versioned;
+use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName, unix_millis};
+use geminga_raft::{FeatureLevel, Metadata, Stat, Txn};
+
+pub use deletion::delete_topic;
+pub use walk::{is_bad_record, or_report};
+pub use watchers::Watchers;
+
+use crate::model::keys::{Key, Prefix};
+use crate::model::records::{self, Summary};
+use crate::model::{SegmentKey, Topic, missing};
+use crate::quota::{self, Memory};
+
+/// How long a request may wait for the metadata store.
+const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_PARTITIONS: u32 = 1024;
+
+/// Gives work that needs the metadata store's quorum a deadline.
+pub async fn with_quorum<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(METADATA_TIMEOUT, work).await.unwrap_or_else(|_| {
+        Err(Error::unavailable("the metadata store has no quorum; a majority of nodes must be up"))
+    })
+}
+
+fn exists(what: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::AlreadyExists, format!("{what} already exists"))
+}
+
+#[derive(Clone)]
+pub struct Catalog {
+    pub metadata: Metadata,
+    pub memory: Memory,
+}
+
+impl Catalog {
+    /// Makes the reads that follow linearizable.
+    pub async fn catch_up(&self) -> Result<()> {
+        with_quorum(self.metadata.catch_up().map(Ok)).await
+    }
+
+    /// Before a client adds to the metadata, which every node holds in memory. What exists already
+    /// goes on working beyond the limit.
+    pub fn check_room(&self) -> Result<()> {
+        let limit = self.memory.metadata_bytes();
+        if self.metadata.bytes() < limit {
+            return Ok(());
+        }
+        Err(Error::busy(format!(
+            "the metadata has its limit of {limit} bytes ({}); delete topics, subscriptions or schemas",
+            quota::SETTING
+        )))
+    }
+
+    pub fn read<R: Versioned>(&self, key: &str) -> Result<Option<(R, Stat)>> {
+        let read =
+            self.metadata.get(key).map(|stored| Ok((R::from_stored(&stored.value)?, stored.stat)));
+        read.transpose().map_err(|error: Error| error.context(key))
+    }
+
+    /// What follows `prefix` in each key that starts with it.
+    pub fn names_under(&self, prefix: &str) -> Vec<String> {
+        self.metadata
+            .list(prefix)
+            .into_iter()
+            .map(|(key, _)| key[prefix.len()..].to_owned())
+            .collect()
+    }
+
+    /// Commits what `plan` makes of the current state, planning again after each conflict.
+    async fn change(&self, plan: impl Fn() -> Result<Txn>) -> Result<()> {
+        self.metadata.catch_up().await;
+        while self.metadata.commit(plan()?).await?.is_err() {}
+        Ok(())
+    }
+
+    /// The topic as the local replica has it.
+    pub fn cached(&self, name: &TopicName) -> Result<Option<Topic>> {
+        let found = self.read::<records::Topic>(&Key::topic(name).to_string())?;
+        Ok(found.and_then(|(record, stat)| Topic::new(name, record, stat)))
+    }
+
+    fn existing(&self, name: &TopicName) -> Result<Topic> {
+        self.cached(name)?.ok_or_else(|| missing(name))
+    }
+
+    /// The topic as of now, by a linearizable read.
+    pub async fn current(&self, name: &TopicName) -> Result<Topic> {
+        self.metadata.catch_up().await;
+        self.existing(name)
+    }
+
+    /// The cached topic. Its absence is confirmed with the leader.
+    pub async fn find(&self, name: &TopicName) -> Result<Topic> {
+        match self.cached(name)? {
+            Some(topic) => Ok(topic),
+            None => self.current(name).await,
+        }
+    }
+
+    /// The topic, unless `topic_id` is set and says that it is another of the same name.
+    pub async fn find_with_id(&self, name: &TopicName, topic_id: u64) -> Result<Topic> {
+        let is_wanted = |topic: &Topic| topic_id == 0 || topic.stat.created == topic_id;
+        if let Some(topic) = self.cached(name)?.filter(is_wanted) {
+            return Ok(topic);
+        }
+        let topic = with_quorum(self.current(name)).await?;
+        Some(topic).filter(is_wanted).ok_or_else(|| Error::not_found(format!("{name} was deleted")))
+    }
+
+    /// A partition is never created this way.
+    pub async fn find_or_create(&self, name: &TopicName) -> Result<Topic> {
+        if self.cached(name)?.is_none() && name.partition().is_none() {
+            match self.create(name, 0).await {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
+            }
+        }
+        self.find(name).await
+    }
+
+    /// With a `topic://` name, `partitions` is the number of segments.
+    pub async fn create(&self, name: &TopicName, partitions: u32) -> Result<()> {
+        check_partitions(partitions)?;
+        let record = match name.domain() {
+            Domain::Scalable => records::Topic {
+                layout: Some(ScalableLayout::new(partitions.max(1), unix_millis())?),
+                ..Default::default()
+            },
+            _ => records::Topic { partitions, ..Default::default() },
+        };
+        self.create_as(name, record).await
+    }
+
+    pub async fn create_as(&self, name: &TopicName, record: records::Topic) -> Result<()> {
+        if name.partition().is_some() {
+            return Err(Error::invalid(format!(
+                "cannot create {name}: such names are kept for partitions"
+            )));
+        }
+        if name.has_inner_partition_infix() {
+            // An older node could neither serve the topic nor list its namespace.
+            self.metadata
+                .require_level(FeatureLevel::V2, "a topic with -partition- inside its name")?;
+        }
+        let (key, record) = (Key::topic(name).to_string(), record.to_stored());
+        self.change(|| match self.cached(name)? {
+            Some(_) => Err(exists(name)),
+            None => Ok(self
+                .adding_topic_to(name.namespace())?
+                .if_absent(&key)
+                .put(&key, record.clone())),
+        })
+        .await
+    }
+
+    pub async fn grow(&self, name: &TopicName, partitions: u32) -> Result<()> {
+        self.check_room()?;
+        check_partitions(partitions)?;
+        let grown = |topic: &Topic| {
+            let had = topic.partitions();
+            if had == 0 || partitions < had {
+                return Err(Error::invalid(format!(
+                    "{name} has {had} partitions, and only a partitioned topic can gain more"
+                )));
+            }
+            // An older node would drop the count when it next wrote the record.
+            let is_counted = partitions > had && self.metadata.has_level(FeatureLevel::V2);
+            let growths = topic.record.growths + u32::from(is_counted);
+            Ok((records::Topic { partitions, growths, ..topic.record.clone() }, Txn::new()))
+        };
+        self.reshape(name, grown).await.map(drop)
+    }
+
+    /// The durable subscriptions of any of its segments.
+    pub fn subscriptions(&self, topic: &Topic) -> BTreeSet<String> {
+        topic
+            .segments()
+            .iter()
+            .flat_map(|key| self.names_under(&key.subscriptions_prefix()))
+            .collect()
+    }
+
+    pub async fn update_topic_policies(
+        &self,
+        name: &TopicName,
+        change: impl Fn(Policies) -> Policies,
+    ) -> Result<()> {
+        self.change(|| {
+            let topic = self.existing(name)?;
+            topic.require_whole()?;
+            let policies = Some(change(topic.record.policies.unwrap_or_default()));
+            let record = records::Topic { policies, ..topic.record.clone() };
+            Ok(Txn::new()
+                .if_version(topic.key(), topic.stat.version)
+                .put(topic.key(), record.to_stored()))
+        })
+        .await
+    }
+
+    /// The whole topic, by the local replica. Fails once that is deleted, or the segment pruned.
+    pub fn topic_of(&self, key: &SegmentKey) -> Result<Topic> {
+        let has_it = |topic: &Topic| {
+            topic.record.layout.as_ref().is_none_or(|layout| layout.segment(key.id).is_ok())
+        };
+        let topic = self
+            .cached(&key.topic.with_partition(None))?
+            .filter(|topic| topic.stat.created == key.topic_id)
+            .filter(has_it);
+        topic.ok_or_else(|| Error::not_found("the topic was deleted"))
+    }
+
+    /// Whether the topic has been deleted, or the segment pruned, by the local replica.
+    pub fn is_gone(&self, key: &SegmentKey) -> bool {
+        self.topic_of(key).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    }
+
+    /// The topic's over its namespace's, by the local replica. Fails once the topic is deleted.
+    pub fn policies_in_force(&self, key: &SegmentKey) -> Result<Policies> {
+        self.policies_of(&self.topic_of(key)?)
+    }
+
+    pub fn policies_of(&self, topic: &Topic) -> Result<Policies> {
+        Ok(topic
+            .record
+            .policies
+            .unwrap_or_default()
+            .or(self.namespace_policies(topic.name.namespace())?))
+    }
+
+    /// With the `Stat` of its key. A segment that has never been closed has none.
+    pub fn summary(&self, key: &SegmentKey) -> Result<(Summary, Option<Stat>)> {
+        let (summary, stat) = self.read(&key.summary_key())?.unzip();
+        let is_empty = || self.metadata.list_page(&key.data_log_prefix(), "", 1).is_empty();
+        let empty =
+            || Summary { measures: is_empty().then(Default::default), ..Summary::default() };
+        Ok((summary.unwrap_or_else(empty), stat))
+    }
+
+    /// Up to `limit` topics whose page tokens sort after `after`, by a linearizable read.
+    pub async fn list(
+        &self,
+        namespace: &Namespace,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<Topic>> {
+        self.metadata.catch_up().await;
+        self.namespace_stat(namespace)?;
+        Ok(self.cached_topics("listing", namespace, after).take(limit).collect())
+    }
+
+    /// The same, by the local replica. Those that cannot be read are reported as `job`'s.
+    pub fn cached_topics(
+        &self,
+        job: &'static str,
+        namespace: &Namespace,
+        after: &str,
+    ) -> impl Iterator<Item = Topic> + use<> {
+        let prefix = Prefix::Topics(namespace.as_str()).to_string();
+        (self.walk(prefix.clone()).after(&(prefix + after)))
+            .filter_map(move |(key, stored)| or_report(job, &key, Topic::decode(&key, &stored)))
+    }
+}
+
+fn check_partitions(count: u32) -> Result<()> {
+    match count {
+        0..=MAX_PARTITIONS => Ok(()),
+        _ => Err(Error::invalid(format!("a topic may have at most {MAX_PARTITIONS} partitions"))),
+    }
+}

@@ -1,0 +1,155 @@
+//! Giving a topic more segments. They have its subscriptions from the start, so that none misses a
+//! message.
+//!
+//! Subscriptions that do not fit in the transaction that replaces the topic's record are *staged*
+//! before it, under segments that nobody can see yet. Every step is conditional on the topic's
+//! version, which each change of its subscriptions raises, and on the staging key, which each step
+//! writes. So the last one commits only if what is staged is exactly what the topic has.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use geminga_proto::versioned::Versioned;
+use geminga_proto::{Error, Result, TopicName};
+use geminga_raft::{FeatureLevel, Txn};
+use tokio::time::Instant;
+
+use super::{Catalog, MAX_PARTITIONS, with_quorum};
+use crate::clock::ago;
+use crate::model::{SegmentKey, Topic, records};
+use crate::quota;
+
+/// How long a change starts over, when others keep getting in first.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// What nobody has added to for this long is removed. That only makes its change start again.
+const STAGING_LIFE: Duration = Duration::from_secs(10);
+/// About what a record takes in memory, beyond its key.
+const RECORD_BYTES: usize = 205;
+
+impl Catalog {
+    /// Replaces a whole topic's record, and returns the topic as it then is. `plan` gives the new
+    /// record, and what else is to be in the same transaction.
+    pub(super) async fn reshape(
+        &self,
+        name: &TopicName,
+        plan: impl Fn(&Topic) -> Result<(records::Topic, Txn)>,
+    ) -> Result<Topic> {
+        let mut topic = with_quorum(self.current(name)).await?;
+        let mut first_conflict = None;
+        loop {
+            topic.require_whole()?;
+            let (record, along) = plan(&topic)?;
+            let swap = along.put(topic.key(), record.to_stored());
+            let mut added = Topic { record, ..topic.clone() }.segments();
+            let newest = topic.newest_segment();
+            added.retain(|key| key.id > newest);
+            if self.commit_staged(&topic, &added, &self.subscriptions(&topic), swap).await? {
+                return self.existing(name);
+            }
+            if first_conflict.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                return Err(Error::unavailable(format!("{name} keeps changing")));
+            }
+            topic = self.existing(name)?;
+        }
+    }
+
+    /// Removes what was staged for a change that was never made.
+    pub async fn clear_staging(&self, topic: &Topic) -> Result<()> {
+        let key = topic.staging_key();
+        if self.metadata.get(&key).is_none_or(|staging| staging.stat.mtime > ago(STAGING_LIFE)) {
+            return Ok(());
+        }
+        let newest = topic.newest_segment() as u32;
+        let to_come = (1..=MAX_PARTITIONS).map(|offset| {
+            SegmentKey::new(topic.name.with_partition(Some(newest + offset)), topic.stat.created)
+        });
+        let to_come = Vec::from_iter(to_come);
+        // The touch stops a change that last saw no staging key from taking this for the same state.
+        let last = Txn::new().delete(key).touch(topic.key());
+        self.commit_staged(topic, &to_come, &BTreeSet::new(), last).await.map(drop)
+    }
+
+    /// Commits `last` once `segments`, which the topic lacks, have just the `wanted` subscriptions.
+    /// Returns `false` if anything has changed since `topic` was read.
+    async fn commit_staged(
+        &self,
+        topic: &Topic,
+        segments: &[SegmentKey],
+        wanted: &BTreeSet<String>,
+        last: Txn,
+    ) -> Result<bool> {
+        let staging = topic.staging_key();
+        let begin = |version| {
+            Txn::new().if_version(topic.key(), topic.stat.version).if_version(&staging, version)
+        };
+        let reserved = last.bytes() + begin(u64::MAX).put(&staging, []).bytes();
+        let mut step = begin(self.metadata.get(&staging).map_or(0, |it| it.stat.version));
+        let (mut bytes, mut is_first_step) = (reserved, true);
+        for segment in segments {
+            for change in self.differences(segment, wanted) {
+                if bytes + change.bytes() > Txn::MAX_BYTES {
+                    match std::mem::take(&mut is_first_step) {
+                        _ if wanted.is_empty() => {}
+                        true => self.check_staging(topic, segments, wanted)?,
+                        // Other topics may be staging too.
+                        false => self.check_room()?,
+                    }
+                    match with_quorum(self.metadata.commit(step.put(&staging, []))).await? {
+                        Ok(stat) => (step, bytes) = (begin(stat.version), reserved),
+                        Err(_) => return Ok(false),
+                    }
+                }
+                bytes += change.bytes();
+                step = step.and(change);
+            }
+        }
+        Ok(with_quorum(self.metadata.commit(step.and(last))).await?.is_ok())
+    }
+
+    /// What it takes for the segment to have just the `wanted` subscriptions.
+    fn differences(&self, segment: &SegmentKey, wanted: &BTreeSet<String>) -> Vec<Txn> {
+        let staged = BTreeSet::from_iter(self.names_under(&segment.subscriptions_prefix()));
+        let change = |(name, index): (&String, u32)| {
+            let key = segment.subscription_key(name);
+            // A transaction holds fewer keys than there are ordinals.
+            let record = records::Subscription { ordinal: index % (1 << 16), ..Default::default() };
+            match staged.contains(name) {
+                true => Txn::new().delete(key),
+                false => Txn::new().put(key, record.to_stored()),
+            }
+        };
+        staged.symmetric_difference(wanted).zip(0..).map(change).collect()
+    }
+
+    /// Before anything is written.
+    fn check_staging(
+        &self,
+        topic: &Topic,
+        segments: &[SegmentKey],
+        wanted: &BTreeSet<String>,
+    ) -> Result<()> {
+        let what = format!(
+            "giving {} new partitions or segments the {} subscriptions of {}",
+            segments.len(),
+            wanted.len(),
+            topic.name
+        );
+        // An older node would add segments without a look at what is staged for them.
+        self.metadata.require_level(FeatureLevel::V2, &what)?;
+        let name_bytes = wanted.iter().map(String::len).sum::<usize>().div_ceil(wanted.len());
+        let missing_bytes = |segment: &SegmentKey| {
+            let prefix = segment.subscriptions_prefix();
+            let missing = wanted.len().saturating_sub(self.metadata.list(&prefix).len());
+            missing * (RECORD_BYTES + prefix.len() + name_bytes)
+        };
+        let needed: usize = segments.iter().map(missing_bytes).sum();
+        let limit = self.memory.metadata_bytes();
+        if self.metadata.bytes() + needed <= limit {
+            return Ok(());
+        }
+        Err(Error::busy(format!(
+            "{what} takes {needed} bytes, which would put the metadata over its limit of {limit} ({})",
+            quota::SETTING
+        )))
+    }
+}

@@ -1,0 +1,196 @@
+//! Tenants and namespaces.
+
+use geminga_proto::v1::Policies;
+use geminga_proto::versioned::Versioned;
+use geminga_proto::{Error, ErrorKind, Namespace, Result, check_tenant};
+use geminga_raft::{Stat, Txn};
+
+use super::grants::check_roles;
+use super::{Catalog, delete_topic, exists, or_report, with_quorum};
+use crate::model::keys::{Home, Key, Prefix};
+use crate::model::{Topic, missing, records};
+
+/// That many deletions fit in a transaction, with the longest names.
+const DELETIONS_PER_STEP: usize = 256;
+
+fn tenant_key(tenant: &str) -> String {
+    Key::Tenant(tenant).into()
+}
+
+pub(super) fn namespace_key(namespace: &Namespace) -> String {
+    Key::Namespace(namespace.as_str()).into()
+}
+
+fn not_empty(what: String, holds: &str) -> Error {
+    Error::new(ErrorKind::NotEmpty, format!("{what} still has {holds}"))
+}
+
+impl Catalog {
+    /// Creates `public/default` in a new cluster.
+    pub async fn initialise(&self) -> Result<()> {
+        if self.metadata.get(&Key::Initialised.to_string()).is_some() {
+            return Ok(());
+        }
+        let namespace = Namespace::default();
+        let txn = (Txn::new().if_absent(Key::Initialised).put(Key::Initialised, []))
+            .put(tenant_key(namespace.tenant()), records::Tenant::default().to_stored())
+            .put(namespace_key(&namespace), records::Namespace::default().to_stored());
+        self.metadata.commit(txn).await.map(drop)
+    }
+
+    pub fn tenants(&self) -> Vec<String> {
+        self.names_under(&tenant_key(""))
+    }
+
+    pub fn tenant(&self, tenant: &str) -> Result<(records::Tenant, Stat)> {
+        check_tenant(tenant)?;
+        self.read(&tenant_key(tenant))?.ok_or_else(|| missing(format_args!("tenant {tenant}")))
+    }
+
+    pub async fn create_tenant(&self, tenant: &str, record: records::Tenant) -> Result<()> {
+        check_tenant(tenant)?;
+        check_roles(record.admin_roles.iter())?;
+        let key = tenant_key(tenant);
+        let outcome =
+            self.metadata.commit(Txn::new().if_absent(&key).put(&key, record.to_stored())).await?;
+        outcome.map(drop).map_err(|_| exists(format_args!("tenant {tenant}")))
+    }
+
+    pub async fn update_tenant(&self, tenant: &str, record: records::Tenant) -> Result<()> {
+        check_roles(record.admin_roles.iter())?;
+        let key = tenant_key(tenant);
+        self.change(|| {
+            Ok(Txn::new()
+                .if_created(&key, self.tenant(tenant)?.1.created)
+                .put(&key, record.to_stored())
+                .put(Key::Permissions, []))
+        })
+        .await
+    }
+
+    pub async fn delete_tenant(&self, tenant: &str) -> Result<()> {
+        let key = tenant_key(tenant);
+        self.change(|| {
+            // Its version is read first: creating a namespace raises it.
+            let version = self.tenant(tenant)?.1.version;
+            match self.namespaces(tenant)?.is_empty() {
+                true => Ok(Txn::new().if_version(&key, version).delete(&key)),
+                false => Err(not_empty(format!("tenant {tenant}"), "namespaces")),
+            }
+        })
+        .await
+    }
+
+    pub fn namespaces(&self, tenant: &str) -> Result<Vec<String>> {
+        self.tenant(tenant)?;
+        let names = self.names_under(&Prefix::NamespacesOf(tenant).to_string());
+        Ok(names.into_iter().map(|name| format!("{tenant}/{name}")).collect())
+    }
+
+    /// Those of all tenants, in order. Any that cannot be read are reported as `job`'s.
+    pub fn all_namespaces(&self, job: &'static str) -> impl Iterator<Item = Namespace> + use<> {
+        self.walk(Key::Namespace("").into()).filter_map(move |(key, _)| match Key::parse(&key)? {
+            Key::Namespace(name) => or_report(job, &key, name.parse()),
+            _ => None,
+        })
+    }
+
+    /// Fails if it does not exist, but not if its record is bad.
+    pub fn namespace_stat(&self, namespace: &Namespace) -> Result<Stat> {
+        let stored = self.metadata.get(&namespace_key(namespace));
+        stored.map(|it| it.stat).ok_or_else(|| missing(format_args!("namespace {namespace}")))
+    }
+
+    pub(super) fn namespace(&self, namespace: &Namespace) -> Result<(records::Namespace, Stat)> {
+        self.read(&namespace_key(namespace))?
+            .ok_or_else(|| missing(format_args!("namespace {namespace}")))
+    }
+
+    pub fn namespace_policies(&self, namespace: &Namespace) -> Result<Policies> {
+        Ok(self.namespace(namespace)?.0.policies.unwrap_or_default())
+    }
+
+    pub async fn create_namespace(
+        &self,
+        namespace: &Namespace,
+        policies: Option<Policies>,
+    ) -> Result<()> {
+        self.check_room()?;
+        let (key, tenant) = (namespace_key(namespace), namespace.tenant());
+        self.change(|| {
+            let txn = Txn::new()
+                .if_created(tenant_key(tenant), self.tenant(tenant)?.1.created)
+                .touch(tenant_key(tenant));
+            match self.metadata.get(&key) {
+                Some(_) => Err(exists(format_args!("namespace {namespace}"))),
+                None => Ok(txn
+                    .if_absent(&key)
+                    .put(&key, records::Namespace { policies, ..Default::default() }.to_stored())),
+            }
+        })
+        .await
+    }
+
+    /// Begins a transaction that creates a topic. It raises the namespace's version, so that a
+    /// concurrent deletion of the namespace looks again.
+    pub(super) fn adding_topic_to(&self, namespace: &Namespace) -> Result<Txn> {
+        self.check_room()?;
+        let key = namespace_key(namespace);
+        Ok(Txn::new().if_created(&key, self.namespace(namespace)?.1.created).touch(key))
+    }
+
+    /// With `force`, its topics go too, even those whose records are bad. It is told of each of the
+    /// others beforehand, perhaps more than once.
+    pub async fn delete_namespace(
+        &self,
+        namespace: &Namespace,
+        force: Option<&(dyn Fn(Topic) + Sync)>,
+    ) -> Result<()> {
+        let (key, prefix) = (namespace_key(namespace), Prefix::Topics(namespace.as_str()));
+        let id = with_quorum(async {
+            self.metadata.catch_up().await;
+            self.namespace_stat(namespace).map(|stat| stat.created)
+        });
+        let id = id.await?;
+        let step = || {
+            let stat = self.namespace_stat(namespace)?;
+            // Another call may have deleted it, and one of the same name been made since.
+            if stat.created != id {
+                return Err(Error::not_found(format!("namespace {namespace} was deleted")));
+            }
+            let topics = self.metadata.list_page(&prefix.to_string(), "", DELETIONS_PER_STEP);
+            for (key, stored) in &topics {
+                let tell =
+                    force.ok_or_else(|| not_empty(format!("namespace {namespace}"), "topics"))?;
+                Topic::decode(key, stored).into_iter().for_each(tell);
+            }
+            let is_last = topics.len() < DELETIONS_PER_STEP;
+            let txn = topics.iter().fold(Txn::new(), |txn, (key, topic)| {
+                let home = Home { namespace: namespace.as_str(), topic_id: topic.stat.created };
+                delete_topic(txn, key, home)
+            });
+            Ok(if is_last { txn.if_version(&key, stat.version).delete(&key) } else { txn })
+        };
+        while self.namespace_stat(namespace).is_ok_and(|stat| stat.created == id) {
+            with_quorum(self.change(&step)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn update_namespace_policies(
+        &self,
+        namespace: &Namespace,
+        change: impl Fn(Policies) -> Policies,
+    ) -> Result<()> {
+        let key = namespace_key(namespace);
+        self.change(|| {
+            let (record, stat) = self.namespace(namespace)?;
+            let record = records::Namespace {
+                policies: Some(change(record.policies.unwrap_or_default())),
+                ..record
+            };
+            Ok(Txn::new().if_version(&key, stat.version).put(&key, record.to_stored()))
+        })
+        .await
+    }
+}

@@ -1,0 +1,81 @@
+//! Serves HTTP, letting no request reach its route before the caller is known.
+
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::http::Method;
+use axum::http::header::AUTHORIZATION;
+use axum::middleware::{Next, from_fn, from_fn_with_state};
+use axum::response::Response;
+use geminga_proto::transport::split_address;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use tokio::sync::mpsc;
+
+use super::reply::Refusal;
+use super::{Node, console, origin, router};
+use crate::broker::Need;
+use crate::frontend::listen::{Accepted, Framing, Remote, metered};
+
+const OPEN_PATHS: [&str; 2] = ["/ready", "/admin/v2/brokers/health"];
+const MAX_HEAD_BYTES: usize = 64 << 10;
+
+pub async fn serve(mut listener: mpsc::Receiver<Accepted>, node: Node) {
+    let mut server = auto::Builder::new(TokioExecutor::new());
+    // So that a gRPC client which dials this port is told of its mistake.
+    server.http2().timer(TokioTimer::new()).keep_alive_interval(node.settings.limits.handshake);
+    server
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(node.settings.limits.handshake)
+        .max_buf_size(MAX_HEAD_BYTES);
+    let meter = from_fn(|request, next| metered(Framing::Http, request, next));
+    let service = TowerToHyperService::new(
+        router(node.clone()).layer(from_fn_with_state(node, gate)).layer(meter),
+    );
+    while let Some(connection) = listener.recv().await {
+        let (remote, service) = (connection.remote.clone(), service.clone());
+        let service = hyper::service::service_fn(move |mut request: Request<_>| {
+            request.extensions_mut().insert(remote.clone());
+            hyper::service::Service::call(&service, request)
+        });
+        tokio::spawn(
+            server.serve_connection(TokioIo::new(connection.with_backlog()), service).into_owned(),
+        );
+    }
+}
+
+async fn gate(
+    State(node): State<Node>,
+    Extension(remote): Extension<Remote>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    if OPEN_PATHS.contains(&request.uri().path()) {
+        remote.check_tls()?;
+        return Ok(next.run(request).await);
+    }
+    remote.check()?;
+    if matches!(*request.method(), Method::GET | Method::HEAD)
+        && let Some(file) = console::file(request.uri().path())
+    {
+        return Ok(file);
+    }
+    let is_metrics = request.uri().path() == "/metrics";
+    if is_metrics && node.settings.security.has_public_metrics {
+        return Ok(next.run(request).await);
+    }
+    let advertised = node.broker.get().and_then(|it| split_address(&it.info.grpc_address).ok());
+    // Other pages link to these two, which touch no topic.
+    if !is_metrics && request.uri().path() != "/openapi.json" {
+        origin::check(&request, &node.settings, advertised.unwrap_or_default().0)?;
+    }
+    let header = request.headers().get(AUTHORIZATION).map(|value| value.as_bytes());
+    let caller = node.auth.identify_by_header(header, remote.certified_role.as_ref())?;
+    remote.welcome();
+    if is_metrics && caller.role.is_some() {
+        node.broker()?.authorize(&caller, &Need::SuperUser).await?;
+    }
+    request.extensions_mut().insert(caller);
+    Ok(next.run(request).await)
+}

@@ -1,0 +1,135 @@
+//! The HTTP front end: Pulsar's admin and look-up API, the console, `/ready` and `/metrics`.
+
+mod cluster;
+mod console;
+mod gate;
+mod grants;
+mod metrics;
+mod namespaces;
+mod origin;
+mod peek;
+mod policies;
+mod reply;
+mod scalable;
+mod search;
+mod subscriptions;
+mod topics;
+
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::extract::{FromRequestParts, OriginalUri, Request, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use geminga_proto::{Error, Result};
+use geminga_raft::Replica;
+use metrics_exporter_prometheus::PrometheusHandle;
+use utoipa::openapi::{Info, OpenApi, Paths};
+use utoipa_axum::router::OpenApiRouter;
+
+pub use gate::serve;
+pub use metrics::install_recorder;
+
+use crate::admin::Admin;
+use crate::auth::Authenticator;
+use crate::broker::Broker;
+use crate::settings::Settings;
+use reply::Refusal;
+
+/// A large response is sent in pieces of this size, as its connection is charged for a few of them.
+const PIECE_BYTES: usize = 64 << 10;
+
+#[derive(Clone)]
+pub struct Node {
+    pub replica: Arc<Replica>,
+    /// Set once the node has joined its cluster.
+    pub broker: Arc<OnceLock<Arc<Broker>>>,
+    pub auth: Arc<Authenticator>,
+    pub settings: Arc<Settings>,
+    pub metrics: PrometheusHandle,
+}
+
+impl Node {
+    fn broker(&self) -> Result<&Arc<Broker>> {
+        self.broker
+            .get()
+            .ok_or_else(|| Error::unavailable("the node is waiting to join its cluster"))
+    }
+}
+
+impl FromRequestParts<Node> for Admin {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, node: &Node) -> Result<Self, Refusal> {
+        let caller = parts
+            .extensions
+            .get()
+            .cloned()
+            .ok_or_else(|| Error::internal("the request has passed no gate"))?;
+        Ok(Self { broker: node.broker()?.clone(), caller, is_forwarded: false })
+    }
+}
+
+fn router(node: Node) -> Router {
+    let document =
+        OpenApi::new(Info::new("Geminga admin API", env!("CARGO_PKG_VERSION")), Paths::new());
+    let in_domain = topics::routes()
+        .merge(subscriptions::routes())
+        .merge(peek::routes())
+        .merge(grants::topic_routes())
+        .route_layer(from_fn(require_domain));
+    let admin = cluster::routes()
+        .merge(namespaces::routes())
+        .merge(policies::routes())
+        .merge(grants::namespace_routes())
+        .merge(scalable::routes())
+        .merge(search::routes())
+        .merge(in_domain);
+    let (router, document) = OpenApiRouter::with_openapi(document)
+        .nest("/admin/v2", admin)
+        .merge(topics::lookup_routes())
+        .split_for_parts();
+    router
+        .route("/openapi.json", get(axum::Json(document)))
+        .route("/ready", get(ready))
+        .route("/metrics", get(metrics::scrape))
+        .fallback(unknown)
+        .with_state(node)
+}
+
+async fn unknown(request: Request) -> Response {
+    // gRPC reports a bare 404 as "unimplemented", which tells its client that the port is wrong.
+    if request
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"))
+    {
+        return StatusCode::NOT_FOUND.into_response();
+    }
+    let path = request
+        .extensions()
+        .get::<OriginalUri>()
+        .map_or(request.uri(), |original| &original.0)
+        .path();
+    Refusal::from(Error::not_found(format!("{} {path} is not supported", request.method())))
+        .into_response()
+}
+
+/// The topic routes start with a wildcard, which would otherwise catch unknown routes too.
+async fn require_domain(request: Request, next: Next) -> Response {
+    match request.uri().path().split('/').nth(1) {
+        Some("persistent" | "non-persistent") => next.run(request).await,
+        _ => unknown(request).await,
+    }
+}
+
+async fn ready(State(node): State<Node>) -> (StatusCode, String) {
+    match node.broker().and_then(|broker| broker.readiness()) {
+        Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
+    }
+}

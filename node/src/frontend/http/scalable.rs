@@ -1,0 +1,243 @@
+//! Routes for scalable topics.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use geminga_proto::v1::scalable_layout::Origin;
+use geminga_proto::v1::{self, ScalableLayout, SegmentInfo, TopicStats};
+use geminga_proto::{ErrorKind, Namespace, Result, TopicName};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::Node;
+use super::reply::{Body, Done, Refusal, Reply, done};
+use super::topics::Force;
+use crate::admin::Admin;
+use crate::broker::Need;
+use crate::model::Topic;
+
+pub fn routes() -> OpenApiRouter<Node> {
+    OpenApiRouter::new()
+        .routes(routes!(list_scalable))
+        .routes(routes!(get_layout, create_scalable, delete_scalable))
+        .routes(routes!(scalable_stats))
+        .routes(routes!(split))
+        .routes(routes!(merge))
+        .routes(routes!(migrate))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct Named {
+    tenant: String,
+    namespace: String,
+    topic: String,
+}
+
+impl Named {
+    fn name(&self) -> String {
+        format!("topic://{}/{}/{}", self.tenant, self.namespace, self.topic)
+    }
+
+    async fn layout(&self, admin: &Admin) -> Result<ScalableLayout> {
+        admin.get_scalable_layout(v1::TopicRequest { topic: self.name() }).await
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct HashRange {
+    start: u32,
+    end: u32,
+}
+
+/// -1 stands for "not yet".
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct ScalableSegment {
+    segment_id: u64,
+    hash_range: HashRange,
+    /// ACTIVE or SEALED.
+    state: &'static str,
+    parent_ids: Vec<u64>,
+    child_ids: Vec<u64>,
+    created_at_epoch: u64,
+    sealed_at_epoch: i64,
+    created_at_ms: u64,
+    sealed_at_ms: i64,
+    legacy_topic_name: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct ScalableMetadata {
+    epoch: u64,
+    next_segment_id: u64,
+    properties: BTreeMap<String, String>,
+    segments: BTreeMap<u64, ScalableSegment>,
+    migrated_from: Option<Origin>,
+}
+
+impl From<ScalableLayout> for ScalableMetadata {
+    fn from(layout: ScalableLayout) -> Self {
+        let ids_where = |test: &dyn Fn(&SegmentInfo) -> bool| {
+            layout.segments.iter().filter(|it| test(it)).map(|it| it.id).collect()
+        };
+        let legacy_name = |id: u64| {
+            let origin = layout
+                .migrated_from
+                .as_ref()
+                .filter(|origin| id < origin.partitions.max(1).into())?;
+            Some(
+                origin
+                    .topic
+                    .parse::<TopicName>()
+                    .ok()?
+                    .with_partition((origin.partitions > 0).then_some(id as u32))
+                    .to_string(),
+            )
+        };
+        let describe = |segment: &SegmentInfo| ScalableSegment {
+            segment_id: segment.id,
+            hash_range: HashRange { start: segment.first_slot, end: segment.last_slot },
+            state: if segment.is_active() { "ACTIVE" } else { "SEALED" },
+            parent_ids: ids_where(&|other| other.is_parent_of(segment)),
+            child_ids: ids_where(&|other| segment.is_parent_of(other)),
+            created_at_epoch: segment.created_epoch,
+            sealed_at_epoch: segment.sealed_epoch.map_or(-1, |epoch| epoch as i64),
+            created_at_ms: segment.creation_time,
+            sealed_at_ms: segment.seal_time.map_or(-1, |time| time as i64),
+            legacy_topic_name: legacy_name(segment.id),
+        };
+        let segments =
+            layout.segments.iter().map(|segment| (segment.id, describe(segment))).collect();
+        let ScalableLayout { epoch, next_segment_id, properties, migrated_from, .. } = layout;
+        Self { epoch, next_segment_id, properties, segments, migrated_from }
+    }
+}
+
+fn changed(outcome: Result<ScalableLayout>) -> Done {
+    done(outcome.map(|_| v1::Empty {}))
+}
+
+#[utoipa::path(get, path = "/scalable/{tenant}/{namespace}", responses((status = 200, body = Vec<String>), (status = 404)))]
+async fn list_scalable(
+    admin: Admin,
+    Path((tenant, namespace)): Path<(String, String)>,
+) -> Reply<Vec<String>> {
+    let namespace: Namespace = format!("{tenant}/{namespace}").parse()?;
+    admin.require(Need::List(namespace.clone())).await?;
+    Ok(Json(admin.broker.list_topics_where(&namespace, Topic::is_scalable).await?))
+}
+
+#[utoipa::path(get, path = "/scalable/{tenant}/{namespace}/{topic}", params(Named), responses((status = 200, body = ScalableMetadata), (status = 404)))]
+async fn get_layout(admin: Admin, Path(named): Path<Named>) -> Reply<ScalableMetadata> {
+    Ok(Json(named.layout(&admin).await?.into()))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+struct Initial {
+    /// 1 by default.
+    num_initial_segments: Option<i64>,
+}
+
+/// The body, if any, has the topic's properties.
+#[utoipa::path(put, path = "/scalable/{tenant}/{namespace}/{topic}", params(Named, Initial), request_body = Option<BTreeMap<String, String>>, responses((status = 204), (status = 409), (status = 412)))]
+async fn create_scalable(
+    admin: Admin,
+    Path(named): Path<Named>,
+    Query(initial): Query<Initial>,
+    Body(properties): Body<Option<BTreeMap<String, String>>>,
+) -> Done {
+    let segments = initial.num_initial_segments.unwrap_or(1).try_into().unwrap_or(0);
+    changed(
+        admin
+            .create_scalable_topic(v1::CreateScalableTopicRequest {
+                topic: named.name(),
+                segments,
+                properties: properties.unwrap_or_default(),
+            })
+            .await,
+    )
+}
+
+#[utoipa::path(delete, path = "/scalable/{tenant}/{namespace}/{topic}", params(Named, Force), responses((status = 204), (status = 404), (status = 412)))]
+async fn delete_scalable(
+    admin: Admin,
+    Path(named): Path<Named>,
+    Query(Force { force }): Query<Force>,
+) -> Done {
+    let topic = admin.administered_topic(&named.name()).await?;
+    topic.layout()?;
+    done(admin.delete_found_topic(&topic, force).await)
+}
+
+#[derive(Serialize, ToSchema)]
+struct ScalableStats {
+    #[serde(flatten)]
+    total: TopicStats,
+    /// By id.
+    segments: BTreeMap<u32, TopicStats>,
+}
+
+#[utoipa::path(get, path = "/scalable/{tenant}/{namespace}/{topic}/stats", params(Named), responses((status = 200, body = ScalableStats), (status = 404)))]
+async fn scalable_stats(admin: Admin, Path(named): Path<Named>) -> Reply<ScalableStats> {
+    named.layout(&admin).await?;
+    let stats = admin.get_topic_stats(v1::TopicRequest { topic: named.name() }).await?;
+    let segments = stats
+        .partitions
+        .into_iter()
+        .filter_map(|(name, it)| Some((name.parse::<TopicName>().ok()?.partition()?, it)));
+    Ok(Json(ScalableStats { total: stats.total.unwrap_or_default(), segments: segments.collect() }))
+}
+
+#[derive(Deserialize, IntoParams)]
+struct One {
+    segment: u64,
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Other {
+    other: u64,
+}
+
+#[utoipa::path(post, path = "/scalable/{tenant}/{namespace}/{topic}/split/{segment}", params(Named, One), responses((status = 204), (status = 404), (status = 412)))]
+async fn split(admin: Admin, Path(named): Path<Named>, Path(One { segment }): Path<One>) -> Done {
+    changed(admin.split_segment(v1::SplitSegmentRequest { topic: named.name(), segment }).await)
+}
+
+#[utoipa::path(post, path = "/scalable/{tenant}/{namespace}/{topic}/merge/{segment}/{other}", params(Named, One, Other), responses((status = 204), (status = 404), (status = 412)))]
+async fn merge(
+    admin: Admin,
+    Path(named): Path<Named>,
+    Path(first): Path<One>,
+    Path(second): Path<Other>,
+) -> Done {
+    changed(
+        admin
+            .merge_segments(v1::MergeSegmentsRequest {
+                topic: named.name(),
+                first: first.segment,
+                second: second.other,
+            })
+            .await,
+    )
+}
+
+#[utoipa::path(post, path = "/scalable/{tenant}/{namespace}/{topic}/migrate", params(Named, Force), responses((status = 204), (status = 404), (status = 409)))]
+async fn migrate(
+    admin: Admin,
+    Path(named): Path<Named>,
+    Query(Force { force }): Query<Force>,
+) -> Done {
+    match admin.migrate_to_scalable(v1::MigrateRequest { topic: named.name(), force }).await {
+        Err(error) if error.kind() == ErrorKind::Busy => {
+            Err(Refusal(StatusCode::CONFLICT, error.to_string()))
+        }
+        outcome => changed(outcome),
+    }
+}

@@ -1,0 +1,313 @@
+//! One client connection: keep-alive, renewing its token, and routing each command to its task.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use geminga_proto::entry::METADATA_ALLOWANCE;
+use geminga_proto::pulsar::{self, Command, Frame, Nothing};
+use geminga_proto::{Error, Result};
+use parking_lot::Mutex;
+use tokio::io::AsyncRead;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::handshake::TOKEN_METHOD;
+use super::input::Input;
+use super::outbox::Outbox;
+use super::{consumer, lookup, producer, translate};
+use crate::auth::{Caller, RENEWAL_TIME};
+use crate::broker::Broker;
+use crate::frontend::listen::Accepted;
+use crate::quota::{Account, Charge};
+
+const PROTOCOL_VERSION: i32 = 21;
+
+/// What Pulsar's clients take for a request to renew.
+const RENEWAL_CHALLENGE: &[u8] = b"PulsarAuthRefresh";
+/// A silent client is pinged after this long, and dropped after as long again.
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
+/// The commands that may wait for their tasks. Reading pauses beyond it.
+const QUEUED_BYTES: usize = 1 << 20;
+const COMMAND_OVERHEAD: usize = 256;
+/// How much larger a command may be once it is decoded.
+const DECODED_FACTOR: usize = 16;
+/// A producer's or consumer's task, and its place in the segment.
+const ATTACHMENT_BYTES: usize = 8 << 10;
+/// Large acks and schemas must fit, however small messages are limited to be.
+const MIN_FRAME_LIMIT: usize = 5 << 20;
+
+/// What a connection's tasks share.
+pub struct Client {
+    pub broker: Arc<Broker>,
+    /// Without its expiry, which ends the whole connection unless the token is renewed.
+    pub caller: Caller,
+    pub outbox: Outbox,
+    pub account: Account,
+    pub peer: SocketAddr,
+    pub version: String,
+    protocol: i32,
+    /// Producers that were closed for a chunk of an abandoned message, and why.
+    pub fenced_producers: Mutex<HashMap<u64, Error>>,
+}
+
+impl Client {
+    /// The Rust client offers protocol 12, and ignores a broker's CLOSE_PRODUCER.
+    pub fn ignores_closes(&self) -> bool {
+        self.protocol <= 12
+    }
+
+    /// Python's client is this one too.
+    pub fn is_cpp(&self) -> bool {
+        self.version.starts_with("Pulsar-CPP")
+    }
+
+    /// Up to 4.2.0, the C++ client drops a chunked message if it still holds part of it from before.
+    pub fn keeps_stale_chunks(&self) -> bool {
+        let Some(version) = self.version.strip_prefix("Pulsar-CPP-v") else { return false };
+        let numbers = version.split(['.', '-']).take(3).map(|number| number.parse().unwrap_or(0));
+        numbers.le([4, 2, 0])
+    }
+
+    /// The C++ and Go clients close the connection on REACHED_END_OF_TOPIC.
+    pub fn understands_end_of_topic(&self) -> bool {
+        self.ignores_closes() || self.version.starts_with("Pulsar-Java")
+    }
+}
+
+/// A frame, holding its share of the connection's queue.
+pub type Queued = (Frame, (OwnedSemaphorePermit, Charge));
+pub type Inbox = mpsc::UnboundedReceiver<Queued>;
+type Inboxes = HashMap<u64, mpsc::UnboundedSender<Queued>>;
+
+pub async fn serve(
+    socket: Accepted,
+    input: Input,
+    connect: pulsar::Connect,
+    caller: Caller,
+    broker: Arc<Broker>,
+) -> Result<()> {
+    let (peer, may_renew) =
+        (socket.remote.address, connect.features.is_some_and(|it| it.auth_refresh()));
+    let account = socket.remote.account.clone();
+    let (reader, writer) = tokio::io::split(socket);
+    let (renewals, renewed) = mpsc::channel(1);
+    let (outbox, write) = Outbox::new(writer, account.clone());
+    let protocol = connect.protocol_version().min(PROTOCOL_VERSION);
+    let connected = pulsar::Connected {
+        server_version: format!("Geminga {}", env!("CARGO_PKG_VERSION")),
+        protocol_version: Some(protocol),
+        max_message_size: Some(broker.settings.max_message_size as i32),
+        features: Some(pulsar::connected::Features { metadata_without_auto_creation: Some(true) }),
+    };
+    outbox.send(Command::Connected(connected)).await;
+    let mut connection = Connection {
+        client: Arc::new(Client {
+            broker,
+            caller: Caller { expires_at: None, ..caller.clone() },
+            outbox,
+            account,
+            peer,
+            version: connect.client_version,
+            protocol,
+            fenced_producers: Mutex::default(),
+        }),
+        producers: Inboxes::new(),
+        consumers: Inboxes::new(),
+        tasks: JoinSet::new(),
+        room: Arc::new(Semaphore::new(QUEUED_BYTES)),
+        renewals,
+    };
+    let client = connection.client.clone();
+    tokio::select! {
+        ended = connection.read(reader, input) => ended,
+        ended = write => ended.map_err(broken),
+        error = until_expiry(&client, caller, renewed, may_renew) => Err(error),
+        error = std::future::poll_fn(|cx| client.account.poll_shed(cx)) => Err(error),
+    }
+}
+
+/// Returns once the client's token has expired, and it has not given another for the same role.
+async fn until_expiry(
+    client: &Client,
+    mut caller: Caller,
+    mut renewed: mpsc::Receiver<Vec<u8>>,
+    may_renew: bool,
+) -> Error {
+    loop {
+        let expired = caller.expiry().await;
+        let renew = async {
+            let challenge = pulsar::AuthData {
+                method: Some(TOKEN_METHOD.into()),
+                data: Some(RENEWAL_CHALLENGE.into()),
+            };
+            let challenge = pulsar::AuthChallenge {
+                challenge: Some(challenge),
+                protocol_version: Some(client.protocol),
+            };
+            client.outbox.send(Command::AuthChallenge(challenge)).await;
+            renewed.recv().await
+        };
+        let token =
+            if may_renew { timeout(RENEWAL_TIME, renew).await.ok().flatten() } else { None };
+        caller = match token
+            .map_or(Err(expired), |token| client.broker.auth.identify(Some(&token), None))
+        {
+            Ok(next) if next.role == caller.role => next,
+            Ok(_) => return Error::unauthenticated("a renewed token must be for the same role"),
+            Err(error) => return error,
+        };
+    }
+}
+
+pub fn broken(error: std::io::Error) -> Error {
+    Error::unavailable(error.to_string())
+}
+
+struct Connection {
+    client: Arc<Client>,
+    producers: Inboxes,
+    consumers: Inboxes,
+    /// Dropped with the connection, which detaches every producer and consumer.
+    tasks: JoinSet<()>,
+    room: Arc<Semaphore>,
+    renewals: mpsc::Sender<Vec<u8>>,
+}
+
+impl Connection {
+    async fn read(&mut self, mut socket: impl AsyncRead + Unpin, mut input: Input) -> Result<()> {
+        let limit =
+            self.client.broker.settings.max_message_size.max(MIN_FRAME_LIMIT) + METADATA_ALLOWANCE;
+        let outbox = self.client.outbox.clone();
+        let mut is_pinged = false;
+        loop {
+            let frame = match timeout(KEEP_ALIVE, input.next_frame(&mut socket, limit)).await {
+                Ok(frame) => frame?,
+                Err(_) if is_pinged => {
+                    return Err(Error::unavailable("the client has fallen silent"));
+                }
+                Err(_) => {
+                    is_pinged = true;
+                    _ = timeout(KEEP_ALIVE, outbox.send(Command::Ping(Nothing {}))).await;
+                    continue;
+                }
+            };
+            let Some(frame) = frame else { return Ok(()) };
+            is_pinged = false;
+
+            let size =
+                COMMAND_OVERHEAD + DECODED_FACTOR * frame.command.encoded_len() + frame.entry.len();
+            let charge = self.client.account.charge(size);
+            let mut room =
+                pin!(self.room.clone().acquire_many_owned(size.min(QUEUED_BYTES) as u32));
+            let room = loop {
+                match timeout(KEEP_ALIVE / 3, &mut room).await {
+                    Ok(room) => break room.expect("the semaphore is never closed"),
+                    // The client's PING is stuck behind what it is held back from sending.
+                    Err(_) => outbox.send(Command::Pong(Nothing {})).await,
+                }
+            };
+            self.route((frame, (room, charge)));
+        }
+    }
+
+    fn route(&mut self, queued: Queued) {
+        if std::iter::from_fn(|| self.tasks.try_join_next()).count() > 0
+            && self.producers.len() + self.consumers.len() > 2 * self.tasks.len()
+        {
+            self.producers.retain(|_, inbox| !inbox.is_closed());
+            self.consumers.retain(|_, inbox| !inbox.is_closed());
+        }
+        let inbox = match &queued.0.command {
+            Command::Producer(pulsar::Producer { producer_id: id, .. })
+            | Command::Publish(pulsar::Publish { producer_id: id, .. })
+            | Command::CloseProducer(pulsar::Close { id, .. }) => self.producers.get(id),
+            command => consumer::addressee(command).and_then(|id| self.consumers.get(&id)),
+        };
+        let undelivered = match inbox {
+            Some(inbox) => inbox.send(queued).err().map(|error| error.0),
+            None => Some(queued),
+        };
+        let Some((frame, room)) = undelivered else { return };
+
+        let client = self.client.clone();
+        let attachment = || self.client.account.charge_standing(ATTACHMENT_BYTES + room.1.bytes());
+        let open = |inboxes: &mut Inboxes, id| {
+            let (sender, inbox) = mpsc::unbounded_channel();
+            inboxes.insert(id, sender);
+            inbox
+        };
+        match frame.command {
+            Command::Producer(request) => {
+                let inbox = open(&mut self.producers, request.producer_id);
+                let charge = attachment();
+                self.tasks.spawn(producer::serve(client, request, inbox).map(|()| drop(charge)));
+            }
+            Command::Subscribe(request) => {
+                let inbox = open(&mut self.consumers, request.consumer_id);
+                let charge = attachment();
+                self.tasks.spawn(consumer::serve(client, request, inbox).map(|()| drop(charge)));
+            }
+            Command::AuthResponse(renewal) => {
+                _ = self
+                    .renewals
+                    .try_send(renewal.response.and_then(|it| it.data).unwrap_or_default());
+            }
+            // The client sends these again once it has attached again.
+            Command::Publish(_) | Command::Pong(_) => {}
+            command => {
+                self.tasks.spawn(async move {
+                    answer_unattached(&client, command).await;
+                    drop(room);
+                });
+            }
+        }
+    }
+}
+
+/// Answers a command that has no producer or consumer to go to.
+pub async fn answer_unattached(client: &Client, command: Command) {
+    let answer = match command {
+        Command::Ping(_) => Some(Command::Pong(Nothing {})),
+        Command::CloseProducer(close) | Command::CloseConsumer(close) => {
+            Some(translate::success(close.request_id))
+        }
+        Command::Publish(_) => None,
+        Command::Producer(pulsar::Producer { request_id, .. })
+        | Command::Subscribe(pulsar::Subscribe { request_id, .. }) => {
+            let error = Error::unavailable("an earlier request for this id is not finished");
+            Some(translate::failure(request_id, translate::code(&error), &error))
+        }
+        command if consumer::addressee(&command).is_some() => consumer::refusal(&command),
+        command => {
+            let answer = lookup::answer(&client.broker, &client.caller, command).await;
+            if answer.is_none() {
+                tracing::info!(peer = %client.peer, "closing a Pulsar connection that sent a broker's command");
+                client.outbox.hang_up();
+            }
+            answer
+        }
+    };
+    if let Some(answer) = answer {
+        client.outbox.send(answer).await;
+    }
+}
+
+/// Closes an inbox, so that the id can be attached again, and says `last_words`. Then it answers
+/// whatever was still queued.
+pub async fn finish(
+    client: &Client,
+    mut inbox: Inbox,
+    last_words: impl IntoIterator<Item = Command>,
+) {
+    inbox.close();
+    client.outbox.send_all(last_words.into_iter().map(Frame::from).collect()).await;
+    while let Some((frame, _room)) = inbox.recv().await {
+        answer_unattached(client, frame.command).await;
+    }
+}

@@ -1,0 +1,137 @@
+//! A connection's first command: who the client is, and whether it is for another node.
+
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use geminga_proto::pulsar::{self, Command, Frame};
+use geminga_proto::transport::split_address;
+use geminga_proto::{Error, Result};
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use super::connection::{self, broken};
+use super::input::{Input, READ_BYTES};
+use super::translate;
+use crate::auth::Caller;
+use crate::broker::Broker;
+use crate::frontend::listen::{Accepted, Socket, server_name};
+
+const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
+pub const TOKEN_METHOD: &str = "token";
+
+pub async fn serve(
+    mut socket: Accepted,
+    broker: Arc<Broker>,
+    to_owners: Option<TlsConnector>,
+) -> Result<()> {
+    let mut input = Input::new(&socket.remote.account);
+    let first = timeout(
+        broker.settings.limits.handshake,
+        input.next_frame(&mut socket, MAX_HANDSHAKE_BYTES),
+    )
+    .await;
+    let connect = match first
+        .map_err(|_| Error::invalid("no CONNECT came in time (limits.handshake_seconds)"))??
+    {
+        None => return Ok(()),
+        Some(Frame { command: Command::Connect(connect), .. }) => connect,
+        Some(_) => return Err(Error::invalid("the first command must be CONNECT")),
+    };
+    let caller = match identify(&socket, &connect, &broker) {
+        Ok(caller) => caller,
+        Err(error) => return refuse(socket, error).await,
+    };
+    socket.remote.welcome();
+    let target = connect.proxy_to_broker_url().rsplit("://").next().unwrap_or_default();
+    if target.is_empty() || broker.info.has_pulsar_address(target) {
+        return connection::serve(socket, input, connect, caller, broker).await;
+    }
+    match dial_member(&broker, target, to_owners).await {
+        Ok(owner) => {
+            relay(socket, owner, input.into_rest(), passed_on(connect, &caller, &broker)).await
+        }
+        Err(error) => refuse(socket, error).await,
+    }
+}
+
+fn identify(socket: &Accepted, connect: &pulsar::Connect, broker: &Broker) -> Result<Caller> {
+    socket.remote.check()?;
+    let token = match connect.auth_method() {
+        TOKEN_METHOD => Some(connect.auth_data()),
+        "" | "none" | "tls" => None,
+        _ if !broker.settings.security.authenticates() => None,
+        _ => return Err(Error::unauthenticated("the methods of authentication are token and tls")),
+    };
+    broker.auth.identify(token, socket.remote.certified_role.as_ref())
+}
+
+async fn refuse(mut socket: Accepted, error: Error) -> Result<()> {
+    let mut bytes = BytesMut::new();
+    Frame::from(translate::failure(translate::UNSOLICITED, translate::code(&error), &error))
+        .encode(&mut bytes);
+    socket.write_all(&bytes).await.map_err(broken)?;
+    socket.shutdown().await.map_err(broken).and(Err(error))
+}
+
+/// `listen.relay`: connects to another node, which must be a live member.
+async fn dial_member(broker: &Broker, target: &str, tls: Option<TlsConnector>) -> Result<Socket> {
+    let member =
+        broker.ownership.live_nodes().into_iter().find(|node| node.info.has_pulsar_address(target));
+    let info = (member.filter(|_| broker.settings.relay))
+        .ok_or_else(|| {
+            Error::unavailable(
+                "this node relays only to live members, and only with listen.relay on",
+            )
+        })?
+        .info;
+    let tls = tls.filter(|_| !info.pulsar_tls_address.is_empty());
+    let address = if tls.is_some() { &info.pulsar_tls_address } else { &info.pulsar_address };
+    let dial = async {
+        let socket = TcpStream::connect(address).await.map_err(broken)?;
+        socket.set_nodelay(true).map_err(broken)?;
+        let Some(tls) = tls else { return Ok(Box::new(socket) as Socket) };
+        let name = server_name(split_address(address)?.0)?;
+        Ok(Box::new(Box::pin(tls.connect(name, socket)).await.map_err(broken)?) as Socket)
+    };
+    let dialled = timeout(broker.settings.limits.handshake, dial).await;
+    dialled.map_err(|_| Error::unavailable(format!("{target} did not answer")))?
+}
+
+/// A token goes on as it is, so that the owner can have it renewed. A certificate cannot.
+fn passed_on(mut connect: pulsar::Connect, caller: &Caller, broker: &Broker) -> pulsar::Connect {
+    if connect.auth_method() != TOKEN_METHOD
+        && let Some(token) = broker.auth.delegate(caller)
+    {
+        (connect.auth_method, connect.auth_data) =
+            (Some(TOKEN_METHOD.to_owned()), Some(token.into()));
+    }
+    pulsar::Connect { proxy_to_broker_url: None, ..connect }
+}
+
+async fn relay(
+    client: Accepted,
+    mut owner: Socket,
+    rest: BytesMut,
+    connect: pulsar::Connect,
+) -> Result<()> {
+    let mut bytes = BytesMut::new();
+    Frame::from(Command::Connect(connect)).encode(&mut bytes);
+    bytes.unsplit(rest);
+    owner.write_all(&bytes).await.map_err(broken)?;
+    owner.flush().await.map_err(broken)?;
+    let _buffers = client.remote.account.charge(2 * READ_BYTES.end);
+    let ((from_client, mut to_client), (from_owner, mut to_owner)) =
+        (tokio::io::split(client), tokio::io::split(owner));
+    let (mut from_client, mut from_owner) = (
+        BufReader::with_capacity(READ_BYTES.end, from_client),
+        BufReader::with_capacity(READ_BYTES.end, from_owner),
+    );
+    // The protocol has no use for a connection that is half closed.
+    let copied = tokio::select! {
+        copied = tokio::io::copy_buf(&mut from_client, &mut to_owner) => copied,
+        copied = tokio::io::copy_buf(&mut from_owner, &mut to_client) => copied,
+    };
+    copied.map(drop).map_err(broken)
+}

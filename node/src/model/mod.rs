@@ -1,0 +1,44 @@
+//! Names, metadata keys, stored records and policies. No I/O.
+
+pub mod envelope;
+mod extent;
+pub mod keys;
+pub mod policies;
+pub mod records;
+pub mod stable_hash;
+pub mod text;
+pub mod time;
+mod topic;
+
+use std::fmt::Display;
+
+use geminga_proto::{Domain, Error, ErrorKind, TopicName};
+
+pub use extent::Extent;
+pub use time::Now;
+pub use topic::{SegmentKey, Topic};
+
+pub fn missing(what: impl Display) -> Error {
+    Error::not_found(format!("{what} does not exist"))
+}
+
+pub fn stores_nothing() -> Error {
+    Error::invalid("a non-persistent topic stores no messages")
+}
+
+/// For a client of Pulsar's protocol.
+pub fn migrated(name: &TopicName) -> Error {
+    let name = name.with_partition(None).with_domain(Domain::Scalable);
+    Error::new(
+        ErrorKind::TopicMigrated,
+        format!("TopicMigrated: it is the scalable topic {name}, which needs the SDK or gRPC"),
+    )
+}
+
+/// An offset may be trimmed before it is read. Asking again starts from what the log has then.
+pub fn trimmed_meanwhile(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound => Error::unavailable(error.to_string()),
+        _ => error,
+    }
+}

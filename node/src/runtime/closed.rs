@@ -1,0 +1,152 @@
+//! Questions about a segment that must not load it.
+
+use std::sync::Arc;
+
+use geminga_proto::v1::{CompactionStatus, InternalStats, TopicStats, topic_stats};
+use geminga_proto::{Domain, Error, Result, build};
+use geminga_storage::{LogIndex, LogView};
+
+use super::load::{replay, stored_subscriptions};
+use super::reading::{Extents, LastPublish, Measured};
+use super::{Reader, Runtime, SegmentHandle};
+use crate::model::records::summary::Measures;
+use crate::model::records::{self, Summary};
+use crate::model::{SegmentKey, stores_nothing, trimmed_meanwhile};
+use crate::segment::{Restored, View, deduplication_status};
+
+/// A segment as the metadata and the bookies have it.
+pub struct ClosedSegment {
+    runtime: Arc<Runtime>,
+    key: SegmentKey,
+    summary: Summary,
+}
+
+/// A segment, loaded here or closed, for those who only look at it.
+pub enum Inspection {
+    Loaded(SegmentHandle),
+    Closed(Box<ClosedSegment>),
+}
+
+impl Inspection {
+    pub async fn stats(&self) -> Result<TopicStats> {
+        match self {
+            Self::Loaded(segment) => Ok(segment.report().await?.stats),
+            Self::Closed(segment) => segment.stats().await,
+        }
+    }
+
+    pub async fn internal_stats(&self) -> Result<InternalStats> {
+        match self {
+            Self::Loaded(segment) => segment.internal_stats().await,
+            Self::Closed(segment) => segment.internal_stats().await,
+        }
+    }
+
+    pub async fn compaction_status(&self) -> Result<CompactionStatus> {
+        match self {
+            Self::Loaded(segment) => segment.compaction_status().await,
+            Self::Closed(segment) => {
+                let has_run = segment.runtime.metadata.get(&segment.key.compaction_key()).is_some();
+                Ok(build!(CompactionStatus {
+                    status: if has_run { "SUCCESS" } else { "NOT_RUN" }.to_owned()
+                }))
+            }
+        }
+    }
+
+    pub async fn unload(&self) -> Result<()> {
+        match self {
+            Self::Loaded(segment) => segment.unload().await,
+            Self::Closed(_) => Ok(()),
+        }
+    }
+}
+
+impl ClosedSegment {
+    /// `None` if the segment has an owner, or had one that did not close it.
+    pub fn find(runtime: &Arc<Runtime>, key: &SegmentKey) -> Result<Option<Self>> {
+        if runtime.metadata.get(&key.owner_key()).is_some() {
+            return Ok(None);
+        }
+        let (summary, _) = runtime.catalog.summary(key)?;
+        Ok(Some(Self { runtime: runtime.clone(), key: key.clone(), summary }))
+    }
+
+    /// Of any segment, whoever owns it: from its summary if that is up to date, else from its log.
+    pub async fn last_publish_time(runtime: &Runtime, key: &SegmentKey) -> Result<u64> {
+        let is_closed = runtime.metadata.get(&key.owner_key()).is_none();
+        let (summary, _) = runtime.catalog.summary(key)?;
+        if is_closed && summary.measures.is_some() {
+            return Ok(summary.last_publish.unwrap_or_default().time);
+        }
+        if key.topic.domain() == Domain::NonPersistent && runtime.ownership.owner(key)?.is_some() {
+            return Err(Error::unavailable("only its owner knows"));
+        }
+        let log = LogView::peek(runtime.storage.clone(), &key.data_log_prefix()).await?;
+        // Read after the log, so that it covers whatever has been trimmed from that.
+        let saved = runtime.catalog.summary(key)?.0.last_publish.unwrap_or_default();
+        let reader = Reader::new(&runtime.storage, key, View::of_bare(LogIndex::clone(&log)));
+        LastPublish::new(saved).time(&reader).await.map_err(trimmed_meanwhile)
+    }
+
+    async fn stats(&self) -> Result<TopicStats> {
+        let Self { runtime, key, .. } = self;
+        let ids = stored_subscriptions(runtime, key)?.subscription_ids();
+        let saved = |measures: &Measures| -> Option<Vec<_>> {
+            let backlog = |id: Option<u64>| match measures.storage_size {
+                0 => Some(0),
+                _ => measures.backlogs.get(&id?).copied(),
+            };
+            ids.iter().map(|(name, id)| Some((name.clone(), backlog(*id)?))).collect()
+        };
+        let (storage_size, backlog_size, backlogs) =
+            match self.summary.measures.as_ref().and_then(|it| Some((it, saved(it)?))) {
+                Some((measures, backlogs)) => {
+                    (measures.storage_size, measures.backlog_size, backlogs)
+                }
+                None => {
+                    let (reader, restored) = self.read().await?;
+                    let measured = Measured::take(&reader, restored.positions(&reader.log)).await?;
+                    (
+                        measured.storage_size,
+                        measured.backlog_size,
+                        measured.backlogs.into_iter().collect(),
+                    )
+                }
+            };
+        let describe = |(name, msg_backlog): (Arc<str>, u64)| {
+            (name.to_string(), build!(topic_stats::Subscription { msg_backlog, is_durable: true }))
+        };
+        Ok(build!(TopicStats {
+            storage_size,
+            backlog_size,
+            subscriptions: backlogs.into_iter().map(describe).collect(),
+            deduplication_status: deduplication_status(
+                &runtime.catalog.policies_in_force(key)?.or(runtime.settings.default_policies)
+            ),
+            topic_creation_time_stamp: runtime.catalog.topic_of(key)?.stat.ctime,
+            last_publish_time_stamp: Self::last_publish_time(runtime, key).await?,
+        }))
+    }
+
+    async fn internal_stats(&self) -> Result<InternalStats> {
+        if self.key.topic.domain() == Domain::NonPersistent {
+            return Err(stores_nothing());
+        }
+        let record = self.runtime.catalog.read::<records::Segment>(&self.key.record_key())?;
+        let is_sealed = record.is_some_and(|(record, _)| record.is_sealed);
+        let (Reader { log, .. }, restored) = self.read().await?;
+        Extents::new(&log).add_ledgers_to(restored.internal_stats(&log, is_sealed)).await
+    }
+
+    /// The data log and the cursors, read without ownership.
+    async fn read(&self) -> Result<(Reader, Restored)> {
+        let peek =
+            async |prefix: String| LogView::peek(self.runtime.storage.clone(), &prefix).await;
+        let mut restored = stored_subscriptions(&self.runtime, &self.key)?;
+        let state = peek(self.key.state_log_prefix()).await?;
+        let data = peek(self.key.data_log_prefix()).await?;
+        replay(&state, &data, &mut restored).await.map_err(trimmed_meanwhile)?;
+        Ok((Reader::new(&self.runtime.storage, &self.key, restored.view(&data)), restored))
+    }
+}

@@ -1,0 +1,214 @@
+//! Runs the segments that this node owns: it loads each, feeds it its inputs, and carries out its
+//! effects. It holds none of a segment's rules.
+
+mod cache;
+mod closed;
+mod compaction;
+mod driver;
+mod effects;
+mod following;
+mod handle;
+mod inspect;
+mod load;
+mod owners;
+mod reading;
+mod requests;
+mod task;
+mod totals;
+mod wakeups;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use geminga_proto::transport::{Channel, FRAME_TARGET_BYTES};
+use geminga_proto::{Error, Result};
+use geminga_raft::{Metadata, Session};
+use geminga_storage::Storage;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+pub use closed::{ClosedSegment, Inspection};
+pub use handle::{Answered, Client, ConsumerStatus, Hold, SegmentHandle};
+pub use inspect::Report;
+pub(crate) use owners::on_owners;
+pub use owners::{Owner, Owners, PATIENCE, all, all_done, all_ids, any_done, last_id, segment_of};
+pub use reading::{Reader, find_receipts};
+
+use crate::auth::Caller;
+use crate::catalog::{Catalog, with_quorum};
+use crate::clock::Clock;
+use crate::cluster::{Contact, Forwarding, LiveNode, Ownership};
+use crate::model::SegmentKey;
+use crate::model::records::NodeInfo;
+use crate::quota::{self, Memory, Workers};
+use crate::segment::Config;
+use crate::settings::Settings;
+use cache::Cache;
+use handle::WeakHandle;
+use totals::Totals;
+use wakeups::Wakeups;
+
+pub struct Runtime {
+    pub settings: Settings,
+    /// The part of the settings that segments go by.
+    pub config: Arc<Config>,
+    /// This node's addresses.
+    pub info: NodeInfo,
+    pub clock: Clock,
+    pub metadata: Metadata,
+    pub storage: Storage,
+    pub catalog: Catalog,
+    pub ownership: Ownership,
+    pub session: Session,
+    pub contact: Contact,
+    pub forwarding: Forwarding,
+    pub memory: Memory,
+    pub workers: Workers,
+    pub cache: Cache,
+    pub totals: Totals,
+    pub wakeups: Wakeups,
+    /// For stored entries that have been read before their consumers ask for them.
+    read_ahead_bytes: Arc<Semaphore>,
+    loaded: Mutex<HashMap<SegmentKey, WeakHandle>>,
+    /// It loads no more segments.
+    is_stopping: AtomicBool,
+    next_number: AtomicU64,
+}
+
+impl Runtime {
+    pub fn new(
+        settings: Settings,
+        info: NodeInfo,
+        catalog: Catalog,
+        ownership: Ownership,
+        session: Session,
+        forwarding: Forwarding,
+        workers: Workers,
+    ) -> Self {
+        let Catalog { metadata, memory } = catalog.clone();
+        let storage = ownership.storage.clone();
+        Self {
+            config: Arc::new(Config::from(&settings)),
+            clock: Clock::start(),
+            contact: Contact::new(metadata.clone(), storage.clone()),
+            cache: Cache::new(settings.cache_bytes),
+            totals: Totals::new(),
+            wakeups: Wakeups::default(),
+            read_ahead_bytes: Arc::new(Semaphore::new(memory.read_ahead_bytes())),
+            loaded: Mutex::default(),
+            is_stopping: AtomicBool::new(false),
+            next_number: AtomicU64::new(0),
+            settings,
+            info,
+            metadata,
+            storage,
+            catalog,
+            ownership,
+            session,
+            forwarding,
+            memory,
+            workers,
+        }
+    }
+
+    /// Wakes the segments that have cause to, for as long as it is polled.
+    pub async fn run(self: Arc<Self>) {
+        tokio::join!(self.wakeups.run(&self), self.contact.watch(self.settings.session_timeout));
+    }
+
+    /// Says why the node cannot serve, if it cannot.
+    pub fn readiness(&self) -> Result<()> {
+        let fault = if self.is_stopping.load(Ordering::Relaxed) {
+            "the node is shutting down"
+        } else if self.metadata.leader().is_none() {
+            "the node is not in touch with a Raft leader"
+        } else if self.session.current().borrow().is_none() {
+            "the node's session has expired"
+        } else if !self.storage.has_quorum() {
+            "too few bookies are within reach"
+        } else {
+            return Ok(());
+        };
+        Err(Error::unavailable(fault))
+    }
+
+    pub async fn locate(&self, segment: &SegmentKey) -> Result<LiveNode> {
+        self.contact.refuse_if_isolated()?;
+        with_quorum(self.ownership.locate(segment)).await
+    }
+
+    /// The way to the segment's owner for calls on behalf of `caller`, unless that is this node.
+    pub async fn remote_owner(
+        &self,
+        segment: &SegmentKey,
+        caller: &Caller,
+    ) -> Result<Option<Channel>> {
+        self.forwarding.channel_to(self.locate(segment).await?, caller)
+    }
+
+    /// The segment's task, started if need be. It takes ownership first; if it cannot, every call
+    /// on the handle fails with the reason.
+    pub fn segment(self: &Arc<Self>, key: &SegmentKey) -> Result<SegmentHandle> {
+        let mut loaded = self.loaded.lock();
+        if let Some(segment) = loaded.get(key).and_then(|known| known.upgrade(self)) {
+            return Ok(segment);
+        }
+        if self.is_stopping.load(Ordering::Relaxed) {
+            return Err(Error::unavailable("the node is shutting down"));
+        }
+        self.contact.refuse_if_isolated()?;
+        let limit = self.memory.loaded_segments();
+        if loaded.len() >= limit {
+            return Err(Error::busy(format!(
+                "the node has its limit of {limit} loaded topics and partitions ({})",
+                quota::SETTING
+            )));
+        }
+        let segment = SegmentHandle::start(self.clone(), key.clone());
+        loaded.insert(key.clone(), segment.downgrade());
+        Ok(segment)
+    }
+
+    /// The segment's task, if it has one here.
+    pub fn loaded_segment(self: &Arc<Self>, key: &SegmentKey) -> Option<SegmentHandle> {
+        self.loaded.lock().get(key)?.upgrade(self)
+    }
+
+    /// The segments loaded as of now. One that is closed before its turn is left out.
+    pub fn loaded_segments(self: &Arc<Self>) -> impl Iterator<Item = SegmentHandle> + use<> {
+        let known: Vec<_> = self.loaded.lock().values().cloned().collect();
+        let runtime = self.clone();
+        known.into_iter().filter_map(move |known| known.upgrade(&runtime))
+    }
+
+    pub fn loaded_count(&self) -> usize {
+        self.loaded.lock().len()
+    }
+
+    /// Once this returns, every segment that will ever be loaded here is among those loaded.
+    pub fn stop_loading(&self) {
+        let _no_load_is_starting = self.loaded.lock();
+        self.is_stopping.store(true, Ordering::Relaxed);
+    }
+
+    /// Called by a segment's task as it ends. By then another may have taken its place.
+    fn forget_segment(&self, key: &SegmentKey, number: u64) {
+        let mut loaded = self.loaded.lock();
+        if loaded.get(key).is_some_and(|known| known.number == number) {
+            loaded.remove(key);
+            if loaded.len() < loaded.capacity() / 8 {
+                loaded.shrink_to_fit();
+            }
+        }
+    }
+
+    fn is_read_ahead_scarce(&self) -> bool {
+        self.read_ahead_bytes.available_permits() < 2 * FRAME_TARGET_BYTES
+    }
+
+    /// A number that this process has not used before.
+    pub fn unique_number(&self) -> u64 {
+        self.next_number.fetch_add(1, Ordering::Relaxed)
+    }
+}

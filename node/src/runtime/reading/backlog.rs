@@ -1,0 +1,149 @@
+//! Counting backlogs by the running totals in a log's envelopes. What one measure has read is kept
+//! for the next, which then reads only where a cursor has changed.
+
+use std::collections::HashMap;
+
+use geminga_proto::Result;
+use tokio::task::coop::consume_budget;
+
+use super::Extents;
+use super::scattered::Scattered;
+use crate::model::{Extent, envelope};
+use crate::segment::{Cursor, View};
+
+/// Facts about entries, by offset. They never go out of date. Each is kept for as long as every
+/// measure asks for it, so there are at most a few for each cursor and two for each of its holes.
+#[derive(Default)]
+pub struct Readings {
+    extents: Kept<Extent>,
+    broker_times: Kept<u64>,
+    /// How many messages come before the entry, and how many it has.
+    counts: Kept<(u64, u32)>,
+}
+
+#[derive(Default)]
+struct Kept<T> {
+    used: HashMap<u64, T>,
+    /// What the last measure used, and this one has not yet.
+    earlier: HashMap<u64, T>,
+}
+
+impl<T: Copy> Kept<T> {
+    fn get(&mut self, offset: u64) -> Option<T> {
+        let earlier = self.earlier.remove(&offset).map(|value| self.keep(offset, value));
+        earlier.or_else(|| self.used.get(&offset).copied())
+    }
+
+    fn keep(&mut self, offset: u64, value: T) -> T {
+        self.used.insert(offset, value);
+        value
+    }
+
+    fn drop_unused(&mut self) {
+        self.earlier = std::mem::take(&mut self.used);
+    }
+}
+
+/// One measure of a log.
+pub struct Counter<'a> {
+    extents: Extents<'a>,
+    view: &'a View<'a>,
+    readings: &'a mut Readings,
+}
+
+impl<'a> Counter<'a> {
+    pub fn new(extents: Extents<'a>, view: &'a View<'a>, readings: &'a mut Readings) -> Self {
+        Self { extents, view, readings }
+    }
+
+    /// A measure that fails or is given up never gets here, so the next goes on from its readings.
+    pub fn finish(self) {
+        self.readings.extents.drop_unused();
+        self.readings.broker_times.drop_unused();
+        self.readings.counts.drop_unused();
+    }
+
+    pub async fn extent_before(&mut self, offset: u64) -> Result<Extent> {
+        let log = self.extents.log;
+        // With nothing stored, the answer is no fact about an entry.
+        if log.stored_from() >= log.end() {
+            return self.extents.extent_before(offset).await;
+        }
+        let offset = offset.max(log.stored_from());
+        match self.readings.extents.get(offset) {
+            Some(extent) => Ok(extent),
+            None => {
+                Ok(self.readings.extents.keep(offset, self.extents.extent_before(offset).await?))
+            }
+        }
+    }
+
+    pub async fn broker_time(&mut self, offset: u64) -> Result<u64> {
+        if let Some(time) = self.readings.broker_times.get(offset) {
+            return Ok(time);
+        }
+        let (envelope, _) = envelope::unwrap(&self.extents.log.read_one(offset).await?)?;
+        Ok(self.readings.broker_times.keep(offset, envelope.broker_time))
+    }
+
+    /// How many messages a cursor has not acked.
+    pub async fn count_backlog(&mut self, cursor: &Cursor) -> Result<u64> {
+        let log = self.extents.log;
+        let first = self.view.next_or_end(cursor.first_unacked());
+        if first >= log.end() {
+            return Ok(0);
+        }
+        let holes_end = cursor.last_touched().map_or(first, |last| first.max(last + 1));
+        let start = self.extent_before(first).await?.messages;
+        let middle = self.extent_before(holes_end).await?.messages;
+        let untouched = self.extent_before(log.end()).await?.messages - middle;
+        let entries = self.view.count_in(first..holes_end);
+        if middle - start == entries {
+            // One message to an entry, so nothing needs reading.
+            return Ok(untouched + entries - cursor.acked_entries_from(first));
+        }
+        Ok(untouched + self.count_holes(cursor, first, holes_end).await?)
+    }
+
+    /// Of each run of entries that are not wholly acked, only the two ends need reading.
+    async fn count_holes(&mut self, cursor: &Cursor, first: u64, end: u64) -> Result<u64> {
+        let (mut holes, mut from) = (Vec::new(), first);
+        for acked in cursor.acked_ranges_from(first).chain(std::iter::once(end..end)) {
+            let start = self.view.next_or_end(from);
+            holes.extend(self.view.last_in(start..acked.start).map(|last| [start, last]));
+            from = acked.end;
+            consume_budget().await;
+        }
+        let ends = holes.iter().flatten().copied();
+        self.read_counts(ends.chain(cursor.partly_acked_from(first)).collect()).await?;
+
+        let (counts, mut messages) = (&self.readings.counts.used, 0);
+        for [start, last] in holes {
+            let (before_last, size) = counts[&last];
+            messages += before_last + u64::from(size) - counts[&start].0;
+            consume_budget().await;
+        }
+        for offset in cursor.partly_acked_from(first) {
+            let (_, size) = counts[&offset];
+            messages -= u64::from(size - cursor.unacked_count(offset, size));
+            consume_budget().await;
+        }
+        Ok(messages)
+    }
+
+    async fn read_counts(&mut self, offsets: Vec<u64>) -> Result<()> {
+        let mut unknown = Vec::new();
+        for offset in offsets {
+            unknown.extend(self.readings.counts.get(offset).is_none().then_some(offset));
+            consume_budget().await;
+        }
+        unknown.sort();
+        unknown.dedup();
+        let mut scattered = Scattered::new(self.extents.log, &unknown);
+        while let Some((offset, stored)) = scattered.next().await? {
+            let (envelope, _) = envelope::unwrap(&stored)?;
+            self.readings.counts.keep(offset, (envelope.first_index, envelope.message_count));
+        }
+        Ok(())
+    }
+}

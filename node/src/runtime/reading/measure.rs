@@ -1,0 +1,107 @@
+//! Sizes and backlogs, which take reading the log. They are kept until something moves.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use geminga_proto::Result;
+use geminga_storage::LogIndex;
+use tokio::sync::Mutex;
+
+use super::backlog::{Counter, Readings};
+use super::{Extents, LastPublish, Reader};
+use crate::model::records::summary::{Measures, Spare};
+use crate::model::{Extent, trimmed_meanwhile};
+use crate::segment::Positions;
+
+/// Beyond this many subscriptions, a closed segment's backlogs are counted anew on each request.
+const MAX_SAVED_BACKLOGS: usize = 1000;
+
+/// Locked while a measure is taken, so that callers who come together read nothing twice.
+#[derive(Clone, Default)]
+pub struct LastMeasured(Arc<Mutex<(Option<Arc<Measured>>, Readings)>>);
+
+#[derive(Default)]
+pub struct Measured {
+    positions: Positions,
+    pub storage_size: u64,
+    pub backlog_size: u64,
+    /// Messages, by subscription.
+    pub backlogs: BTreeMap<Arc<str>, u64>,
+    oldest_unacked_time: Option<u64>,
+    /// See [`Spare`].
+    acked_bytes: Option<u64>,
+}
+
+impl LastMeasured {
+    /// Recovers the last publish time too. `known` is an extent that needs no reading.
+    pub async fn renew(
+        &self,
+        reader: Reader,
+        known: Extent,
+        positions: Positions,
+        last_publish: LastPublish,
+    ) -> Result<Arc<Measured>> {
+        last_publish.time(&reader).await.map_err(trimmed_meanwhile)?;
+        let (last, readings) = &mut *self.0.lock().await;
+        if let Some(measured) = last.clone().filter(|it| it.positions == positions) {
+            return Ok(measured);
+        }
+        let counter = Counter::new(Extents { log: &reader.log, known }, &reader.view, readings);
+        Ok(last.insert(Arc::new(Measured::by(counter, positions).await?)).clone())
+    }
+}
+
+impl Measured {
+    pub async fn take(reader: &Reader, positions: Positions) -> Result<Self> {
+        let readings = &mut Readings::default();
+        Self::by(Counter::new(Extents::new(&reader.log), &reader.view, readings), positions).await
+    }
+
+    async fn by(mut counter: Counter<'_>, positions: Positions) -> Result<Self> {
+        let measure = async {
+            let mut backlogs = BTreeMap::new();
+            for (name, (_, cursor)) in &positions.cursors {
+                backlogs.insert(name.clone(), counter.count_backlog(cursor).await?);
+            }
+            let oldest_unacked_time = match positions.unacked_from < positions.end {
+                true => Some(counter.broker_time(positions.unacked_from).await?),
+                false => None,
+            };
+            let stored = counter.extent_before(positions.stored_from).await?;
+            let unacked = counter.extent_before(positions.unacked_from).await?;
+            let end = counter.extent_before(positions.end).await?;
+            let acked_bytes = match positions.spare_end {
+                Some(end) => Some(unacked.bytes - counter.extent_before(end - 1).await?.bytes),
+                None => None,
+            };
+            counter.finish();
+            Ok(Self {
+                storage_size: end.bytes - stored.bytes,
+                backlog_size: end.message_bytes() - unacked.message_bytes(),
+                positions,
+                backlogs,
+                oldest_unacked_time,
+                acked_bytes,
+            })
+        };
+        measure.await.map_err(trimmed_meanwhile)
+    }
+
+    /// `log` has been closed since.
+    pub fn to_record(&self, log: &LogIndex) -> Measures {
+        let cursors =
+            self.positions.cursors.iter().filter(|_| self.backlogs.len() <= MAX_SAVED_BACKLOGS);
+        let spare =
+            self.acked_bytes.zip(self.positions.spare_end.and_then(|end| log.close_time(end - 1)));
+        Measures {
+            storage_size: self.storage_size,
+            backlog_size: self.backlog_size,
+            backlogs: cursors
+                .filter_map(|(name, (id, _))| Some(((*id)?, self.backlogs[name])))
+                .collect(),
+            oldest_unacked_time: self.oldest_unacked_time,
+            open_since: self.positions.open_since,
+            spare: spare.map(|(acked_bytes, close_time)| Spare { close_time, acked_bytes }),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Finding entries by reading the log.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use geminga_proto::Result;
+use geminga_proto::entry::Entry;
+use geminga_storage::LogView;
+
+use super::{Extents, Reader, read_copy};
+use crate::model::records::{Envelope, Links};
+use crate::model::{Extent, envelope};
+use crate::segment::{Cursor, Found, Search};
+
+/// A search that the policies have asked for.
+pub async fn run(Reader { log, .. }: &Reader, search: Search) -> Result<Found> {
+    let within = async |from, end, limit: u64, size: fn(Extent) -> u64| {
+        let end = size(Extents::new(log).extent_before(end).await?);
+        let fits = |it: &Envelope, _| Ok(end.saturating_sub(size(Extent::before(0, it))) <= limit);
+        first_where(log, from, fits).await
+    };
+    match search {
+        Search::StoredAfter { from, time } => {
+            first_where(log, from, |it, _| Ok(it.broker_time > time)).await
+        }
+        Search::BacklogWithin { from, end, bytes } => {
+            within(from, end, bytes, Extent::message_bytes).await
+        }
+        Search::StoredWithin { from, end, bytes } => within(from, end, bytes, |it| it.bytes).await,
+    }
+}
+
+/// The first entry published at or after `time`, in the log or the compacted copy; else the end.
+pub async fn by_publish_time(reader: &Reader, time: u64) -> Result<u64> {
+    // A chunk carries the time at which its message was begun, which would be out of order among
+    // the entries around it.
+    let is_late_enough = |envelope: &Envelope, entry| {
+        let entry = Entry::parse(entry)?;
+        Ok(entry.publish_time().max(entry.chunk().map_or(0, |_| envelope.broker_time)) >= time)
+    };
+    let offset = first_where(&reader.log, reader.log.start(), is_late_enough).await?.offset;
+    let copy = reader.view.compacted.as_ref().filter(|_| offset == reader.log.start());
+    let Some((copy, log)) = copy.zip(reader.compacted_log.as_ref()) else { return Ok(offset) };
+    let place = bisect(copy.copies_from(0), |place| read_copy(log, place), is_late_enough).await?;
+    Ok(copy.original_of(place.offset).map_or(offset, |kept| kept.min(offset)))
+}
+
+async fn first_where(
+    log: &LogView,
+    from: u64,
+    test: impl Fn(&Envelope, Bytes) -> Result<bool>,
+) -> Result<Found> {
+    bisect(from.max(log.stored_from())..log.end(), |offset| log.read_one(offset), test).await
+}
+
+/// The first of `range` whose entry passes `test`, or else its end.
+async fn bisect<F: Future<Output = Result<Bytes>>>(
+    mut range: Range<u64>,
+    read: impl Fn(u64) -> F,
+    test: impl Fn(&Envelope, Bytes) -> Result<bool>,
+) -> Result<Found> {
+    // Most often it is the very first, so that is tried first.
+    let (mut probe, mut broker_time) = (range.start, None);
+    while !range.is_empty() {
+        let (envelope, entry) = envelope::unwrap(&read(probe).await?)?;
+        if test(&envelope, entry)? {
+            (range.end, broker_time) = (probe, Some(envelope.broker_time));
+        } else {
+            range.start = probe + 1;
+        }
+        probe = range.start.midpoint(range.end);
+    }
+    Ok(Found { offset: range.start, broker_time })
+}
+
+/// One message, and the entry that holds it.
+pub struct Located {
+    pub offset: u64,
+    pub entry: Bytes,
+    pub links: Option<Links>,
+    pub batch_index: u32,
+    pub batch_size: u32,
+}
+
+/// The message that has `skipped` others before it or, with `from_latest`, after it.
+pub async fn nth_stored(
+    Reader { view, log, .. }: &Reader,
+    skipped: u64,
+    from_latest: bool,
+) -> Result<Option<Located>> {
+    let (extents, first) = (Extents::new(log), view.next_or_end(0));
+    let (start, end) =
+        tokio::try_join!(extents.extent_before(first), extents.extent_before(log.end()))?;
+    if skipped >= end.messages - start.messages {
+        return Ok(None);
+    }
+    let index = if from_latest { end.messages - 1 - skipped } else { start.messages + skipped };
+    let reaches = |it: &Envelope, _| Ok(it.first_index + u64::from(it.message_count) > index);
+    let offset = first_where(log, first, reaches).await?.offset;
+    let (Envelope { first_index, message_count: batch_size, links, .. }, entry) =
+        envelope::unwrap(&log.read_one(offset).await?)?;
+    Ok(Some(Located {
+        offset,
+        entry,
+        links,
+        batch_index: (index - first_index) as u32,
+        batch_size,
+    }))
+}
+
+/// The unacked message that has `earlier` unacked ones before it.
+pub async fn nth_unacked(
+    Reader { view, log, .. }: &Reader,
+    cursor: &Cursor,
+    mut earlier: u64,
+) -> Result<Option<Located>> {
+    let mut offset = 0;
+    while let Some(next) = view.next_unacked(cursor, offset) {
+        offset = next;
+        for stored in log.read(offset..log.end()).await? {
+            let (Envelope { message_count: batch_size, links, .. }, entry) =
+                envelope::unwrap(&stored)?;
+            let is_unacked = |&index: &u32| {
+                view.is_unacked(cursor, offset)
+                    && cursor.unacked_in(offset).is_none_or(|it| it.contains(index))
+            };
+            if let Some(batch_index) = (0..batch_size).filter(is_unacked).nth(earlier as usize) {
+                return Ok(Some(Located { offset, entry, links, batch_index, batch_size }));
+            }
+            earlier -= (0..batch_size).filter(is_unacked).count() as u64;
+            offset += 1;
+        }
+    }
+    Ok(None)
+}

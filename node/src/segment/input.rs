@@ -1,0 +1,115 @@
+//! Everything that can happen to a segment.
+
+use std::sync::Arc;
+
+use geminga_proto::{Position, Result};
+use geminga_raft::Stat;
+use geminga_storage::LogIndex;
+
+use super::compaction::Compacted;
+use super::producers::Admitted;
+use super::{
+    Ack, Change, ClientId, ConsumerOptions, ConsumerRef, Found, Idleness, Lease, Permits,
+    ProducerOptions, Publish, ReadId, Room, Stored, Target, TopicState,
+};
+
+/// Ties a request to its answer. Each request gets one, unless the segment ends first.
+pub type Ticket = u64;
+
+#[derive(Debug)]
+pub enum Input {
+    /// The first input after a load.
+    Started,
+    Request(Ticket, Request),
+    /// Somebody is about to look at the segment. A use keeps it from being idle.
+    Looked {
+        is_use: bool,
+    },
+    /// The front end has let go of it, whether it was attached, waiting, refused or evicted.
+    ProducerLeft(ClientId, Arc<str>),
+    ConsumerLeft(ConsumerRef),
+
+    /// The deadline may have come.
+    Timer,
+    TopicChanged(Box<TopicState>),
+    RoomChanged(Room),
+    /// Other segments need the memory that this one holds for its consumers.
+    ReadAheadScarce,
+
+    // The rest are outcomes of effects.
+    /// The data log has confirmed entries, or its ledgers have changed.
+    DataConfirmed(LogIndex),
+    /// The state log is confirmed up to this offset.
+    StateConfirmed(u64),
+    /// The oldest outstanding write has committed.
+    MetadataWritten(Stat),
+    CaughtUp(CatchUp, Result<()>),
+    /// Without a lease, the entries serve only the consumers that are waiting now.
+    EntriesRead(ReadId, Result<Vec<Stored>>, Option<Lease>),
+    Found(Result<Found>),
+    PredecessorsDrained(Arc<str>),
+    /// After an error, the old copy stands.
+    Compacted(Result<Arc<Compacted>>),
+}
+
+#[derive(Debug)]
+pub enum Request {
+    AttachProducer(ClientId, Box<ProducerOptions>),
+    Publish(Publish),
+    AttachConsumer(ClientId, Box<ConsumerOptions>),
+    /// Answered once there is something to send. It replaces the consumer's last fetch.
+    Fetch {
+        consumer: ConsumerRef,
+        permits: Permits,
+        knows_end: bool,
+    },
+    Ack(ConsumerRef, Ack),
+    /// `None` is everything that the consumer has not acked.
+    Redeliver(ConsumerRef, Option<Vec<Position>>),
+    CreateSubscription(Arc<str>, Target),
+    ChangeSubscription(Arc<str>, Box<Change>),
+    Compact,
+    /// Refuses all further entries, for good. Those already accepted are still stored.
+    Terminate,
+    /// Answered after whatever the policies have set in motion.
+    Settle,
+    Unload,
+    CloseIfIdle(Idleness),
+}
+
+/// Who needs the local replica of the metadata to be up to date.
+#[derive(Debug)]
+pub enum CatchUp {
+    Producer(Admitted),
+    /// It is about to delete entries, so the last publish time must be recovered too.
+    Retention,
+}
+
+impl Input {
+    /// Looks and the steps of housekeeping itself do not, or an idle segment would never rest.
+    pub(super) fn may_change_what_expires(&self) -> bool {
+        match self {
+            Self::Request(_, request) => request.is_use(),
+            Self::Started
+            | Self::Looked { .. }
+            | Self::Timer
+            | Self::RoomChanged(_)
+            | Self::ReadAheadScarce
+            | Self::Found(_)
+            | Self::CaughtUp(..) => false,
+            _ => true,
+        }
+    }
+}
+
+impl Request {
+    /// A use keeps the segment from being idle, and loads it again if it was.
+    pub fn is_use(&self) -> bool {
+        !matches!(self, Self::Settle | Self::Unload | Self::CloseIfIdle(_))
+    }
+
+    /// Whether its outcome depends on the [`Room`].
+    pub fn needs_room(&self) -> bool {
+        !matches!(self, Self::Fetch { .. } | Self::Ack(..) | Self::Redeliver(..))
+    }
+}

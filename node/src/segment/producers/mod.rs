@@ -1,0 +1,119 @@
+//! A segment's producers, and what it remembers of each producer name.
+
+mod access;
+mod publish;
+mod resuming;
+mod route;
+mod sequences;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use geminga_proto::Error;
+use geminga_proto::v1::{AccessMode, Policies};
+
+pub use publish::{PendingReceipts, Publish, Published, Receipt};
+pub use resuming::{Admitted, Attached, ReceiptSearch, Resume};
+pub use route::{Partitioning, Route, Routing};
+pub use sequences::{LastSequence, SequenceTable};
+
+use super::context::Context;
+use super::{Attachment, ClientId, ClientInfo, Ticket};
+use crate::model::Extent;
+use crate::model::records::state_record::Record;
+
+#[derive(Debug)]
+pub struct ProducerOptions {
+    pub name: Arc<str>,
+    pub attachment: Attachment,
+    pub resume: Option<Resume>,
+    pub access: AccessMode,
+    /// From its last attachment.
+    pub topic_epoch: Option<u64>,
+    pub routing: Routing,
+    /// Rather than only when the topic's policy says so.
+    pub always_deduplicate: bool,
+    pub client: ClientInfo,
+}
+
+impl ProducerOptions {
+    fn deduplicates(&self, policies: &Policies) -> bool {
+        self.always_deduplicate || policies.deduplication == Some(true)
+    }
+}
+
+struct Producer {
+    id: ClientId,
+    options: ProducerOptions,
+    /// The highest sequence id appended, confirmed or not.
+    accepted: Option<u64>,
+    /// Until it sends a new chunk, it may be resending the messages that end below this.
+    resending_below: Option<u64>,
+    /// The chunked messages, few at most, whose first chunk was dropped as a duplicate.
+    repeating: VecDeque<u64>,
+    route: Route,
+}
+
+#[derive(Default)]
+pub struct Producers {
+    attached: BTreeMap<Arc<str>, Producer>,
+    /// For exclusive access, each with its request to attach.
+    waiting: VecDeque<(Ticket, Producer)>,
+    /// Why each was evicted, until its front end lets go of it.
+    evicted: BTreeMap<ClientId, Error>,
+    table: SequenceTable,
+    /// Rises each time that a producer gains exclusive access.
+    pub topic_epoch: Option<u64>,
+    /// While the backlog is over its quota.
+    quota_refusal: Option<Error>,
+    /// Of a message stored since the load.
+    pub last_publish_time: Option<u64>,
+}
+
+impl Producers {
+    pub fn new(table: SequenceTable, topic_epoch: Option<u64>) -> Self {
+        Self { table, topic_epoch, ..Self::default() }
+    }
+
+    pub fn has_any(&self) -> bool {
+        !self.attached.is_empty()
+    }
+
+    pub fn options(&self) -> impl Iterator<Item = &ProducerOptions> {
+        self.attached.values().map(|producer| &producer.options)
+    }
+
+    /// How much of the data log has been receipted, which is what the producer table reflects.
+    pub fn confirmed(&self) -> Extent {
+        self.table.covered
+    }
+
+    fn get(&self, name: &str, id: ClientId) -> Option<&Producer> {
+        self.attached.get(name).filter(|producer| producer.id == id)
+    }
+
+    /// Stores what has changed in the producer table.
+    pub fn save(&mut self, cx: &mut Context) {
+        if self.table.has_unsaved() {
+            let records = self.take_records(cx, false);
+            cx.save(records);
+        }
+    }
+
+    /// The same, if a load would otherwise have to replay this much.
+    pub fn save_if_behind_by(&mut self, cx: &mut Context, entries: u64, bytes: u64) {
+        let SequenceTable { covered, saved, .. } = self.table;
+        if covered.entries - saved.entries >= entries || covered.bytes - saved.bytes >= bytes {
+            self.save(cx);
+        }
+    }
+
+    /// The chunks and the producer table: `all` of them, or what has changed. The table comes
+    /// last, as it says from where the data log is to be replayed.
+    pub fn take_records(&mut self, cx: &mut Context, all: bool) -> Vec<Record> {
+        let from = if all { 0 } else { self.table.saved.entries };
+        let chunks = cx.data.chunks.save(from..self.table.covered.entries);
+        let table = Record::Producers(self.table.save(all));
+        chunks.into_iter().map(Record::Chunks).chain([table]).collect()
+    }
+}

@@ -1,0 +1,354 @@
+//! Enforcing retention, TTL and backlog quotas, by broker time.
+//!
+//! A check makes one search of the log for each limit that is set, in turn. Before it acks or
+//! deletes anything, it has the local replica catch up, as that could be missing a change of policy
+//! which keeps data for longer.
+
+use std::time::Duration;
+
+use geminga_proto::v1::Policies;
+use geminga_proto::v1::policies::backlog_quota::Action;
+use geminga_proto::v1::policies::{self, BacklogQuota};
+use geminga_proto::{Error, ErrorKind, Result};
+
+use super::compaction::Compaction;
+use super::context::Context;
+use super::pending::AfterState;
+use super::producers::Producers;
+use super::subscriptions::Subscriptions;
+use super::{CatchUp, Config, Effect, HOUSEKEEPING_INTERVAL};
+use crate::model::Now;
+use crate::model::records::summary::Measures;
+
+const VISITS_PER_TTL: u32 = 10;
+
+/// For the first entry from `from` on that passes a test. Every later one passes it too.
+#[derive(Clone, Copy, Debug)]
+pub enum Search {
+    StoredAfter {
+        from: u64,
+        time: u64,
+    },
+    /// From it to `end`, whole messages have at most `bytes`.
+    BacklogWithin {
+        from: u64,
+        end: u64,
+        bytes: u64,
+    },
+    /// From it to `end`, the entries have at most `bytes`.
+    StoredWithin {
+        from: u64,
+        end: u64,
+        bytes: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Found {
+    /// The log's end, if no entry passes.
+    pub offset: u64,
+    pub broker_time: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Retention {
+    check: Option<Check>,
+    has_checked: bool,
+    /// Something has changed since the check in progress began.
+    is_stale: bool,
+    /// By the wall clock.
+    recheck_at: Option<u64>,
+}
+
+/// In the order in which they are applied.
+#[derive(Clone, Copy)]
+enum Limit {
+    Ttl(Duration),
+    BacklogAge(BacklogQuota),
+    BacklogSize(BacklogQuota),
+    RetainedSize(u64),
+}
+
+struct Check {
+    policies: Policies,
+    /// The last is the one that is being searched for.
+    limits: Vec<Limit>,
+    /// The first message that a durable subscription has not acked.
+    backlog_from: u64,
+    /// The log's end at the same moment. Later entries may have been acked as they came.
+    backlog_end: u64,
+    /// Every durable subscription loses the entries below this.
+    expire_below: u64,
+    /// The entries below this are over the retention's size.
+    excess_below: u64,
+    /// Why producers are to be refused.
+    refusal: Option<Error>,
+    /// When an entry that is now within an age limit will no longer be.
+    next_expiry: Option<u64>,
+}
+
+/// A deletion that waits for the acks and the producer table that allow it to be durable.
+pub struct Trim {
+    point: u64,
+    excess_below: u64,
+}
+
+impl Retention {
+    /// Requests wait for it, as much may have expired while the segment was closed.
+    pub fn is_first_check(&self) -> bool {
+        self.check.is_some() && !self.has_checked
+    }
+
+    pub fn recheck_at(&self) -> Option<u64> {
+        self.recheck_at
+    }
+
+    pub fn check(
+        &mut self,
+        cx: &mut Context,
+        producers: &mut Producers,
+        subscriptions: &mut Subscriptions,
+        compaction: &Compaction,
+    ) {
+        let policies = cx.topic.policies;
+        // This needs no reading, so an entry that cannot be read must not delay it.
+        if policies.backlog_bytes.is_none() && policies.backlog_seconds.is_none() {
+            producers.refuse_for_quota(cx, None);
+        }
+        self.is_stale = self.check.is_some();
+        if self.is_stale || cx.is_volatile() {
+            return;
+        }
+        let limits = [
+            policies.retention.and_then(|it| it.bytes).map(Limit::RetainedSize),
+            policies.backlog_bytes.map(Limit::BacklogSize),
+            policies.backlog_seconds.map(Limit::BacklogAge),
+            ttl(&policies).map(Limit::Ttl),
+        ];
+        let acked_below = subscriptions.durable_acked_below().unwrap_or(u64::MAX);
+        self.recheck_at = None;
+        self.check = Some(Check {
+            policies,
+            limits: limits.into_iter().flatten().collect(),
+            backlog_from: cx.data.view().next_or_end(acked_below),
+            backlog_end: cx.data.index.end(),
+            expire_below: 0,
+            excess_below: 0,
+            refusal: None,
+            next_expiry: None,
+        });
+        self.go_on(cx, producers, subscriptions, compaction);
+    }
+
+    pub fn on_found(
+        &mut self,
+        cx: &mut Context,
+        producers: &mut Producers,
+        subscriptions: &mut Subscriptions,
+        compaction: &Compaction,
+        found: Result<Found>,
+    ) {
+        match (found, &mut self.check) {
+            (Err(error), _) => self.give_up(cx, &error),
+            (Ok(found), Some(check)) => {
+                check.take(found);
+                self.go_on(cx, producers, subscriptions, compaction);
+            }
+            (Ok(_), None) => {}
+        }
+    }
+
+    fn go_on(
+        &mut self,
+        cx: &mut Context,
+        producers: &mut Producers,
+        subscriptions: &mut Subscriptions,
+        compaction: &Compaction,
+    ) {
+        let Some(check) = &self.check else { return };
+        if let Some(search) = check.next_search(cx) {
+            return cx.emit(Effect::Search(search));
+        }
+        let point = trim_point(cx, producers, subscriptions, compaction, check.excess_below);
+        if check.expire_below > 0 || point > cx.data.index.stored_from() {
+            cx.emit(Effect::CatchUp(CatchUp::Retention));
+        } else if let Some(check) = self.conclude(cx) {
+            producers.refuse_for_quota(cx, check.refusal);
+        }
+    }
+
+    pub fn on_caught_up(
+        &mut self,
+        cx: &mut Context,
+        producers: &mut Producers,
+        subscriptions: &mut Subscriptions,
+        compaction: &Compaction,
+        outcome: Result<()>,
+    ) {
+        if let Err(error) = outcome {
+            return self.give_up(cx, &error);
+        }
+        let Some(Check { expire_below, excess_below, refusal, .. }) = self.conclude(cx) else {
+            return;
+        };
+        subscriptions.expire_below(cx, expire_below);
+        producers.refuse_for_quota(cx, refusal);
+        let point = trim_point(cx, producers, subscriptions, compaction, excess_below);
+        if point > cx.data.index.stored_from() {
+            producers.save(cx);
+            cx.after_state(AfterState::TrimData(Trim { point, excess_below }));
+        }
+    }
+
+    /// Ends the check, and returns it unless the policies have changed since it began.
+    fn conclude(&mut self, cx: &Context) -> Option<Check> {
+        let check = self.check.take().filter(|check| check.policies == cx.topic.policies);
+        let kept_for = retention(&cx.topic.policies, &cx.config).seconds.map(Duration::from_secs);
+        let ledger_expiry = kept_for.and_then(|age| {
+            let expiries = cx.data.index.close_times().map(|time| Now::after(time, age));
+            expiries.filter(|&time| time > cx.now.wall).min()
+        });
+        let soonest = cx.now.wall_in(HOUSEKEEPING_INTERVAL);
+        self.has_checked = true;
+        self.recheck_at = match &check {
+            Some(check) if !self.is_stale => {
+                check.next_expiry.into_iter().chain(ledger_expiry).min().map(|it| it.max(soonest))
+            }
+            _ => Some(soonest),
+        };
+        check
+    }
+
+    fn give_up(&mut self, cx: &Context, error: &Error) {
+        tracing::warn!(%error, "cannot apply the topic's policies");
+        self.check = None;
+        self.conclude(cx);
+    }
+}
+
+impl Check {
+    /// Where the backlog starts once the expired entries have been acked.
+    fn kept_from(&self) -> u64 {
+        self.backlog_from.max(self.expire_below)
+    }
+
+    fn next_search(&self, cx: &Context) -> Option<Search> {
+        let from = self.backlog_from;
+        let younger_than = |age| Search::StoredAfter { from, time: cx.now.ago(age) };
+        Some(match *self.limits.last()? {
+            Limit::Ttl(ttl) => younger_than(ttl),
+            Limit::BacklogAge(quota) => younger_than(Duration::from_secs(quota.limit)),
+            Limit::BacklogSize(quota) => {
+                Search::BacklogWithin { from, end: self.backlog_end, bytes: quota.limit }
+            }
+            Limit::RetainedSize(bytes) => Search::StoredWithin {
+                from: cx.data.index.stored_from(),
+                end: self.kept_from(),
+                bytes,
+            },
+        })
+    }
+
+    fn take(&mut self, found: Found) {
+        let Some(limit) = self.limits.pop() else { return };
+        // A search that ends where it began has found nothing too old. That must not move a cursor
+        // which is before the log's start, or has been moved back meanwhile.
+        let is_exceeded = found.offset > self.kept_from();
+        let max_age = match limit {
+            Limit::Ttl(ttl) => Some(ttl),
+            Limit::BacklogAge(quota) => Some(Duration::from_secs(quota.limit)),
+            Limit::BacklogSize(_) | Limit::RetainedSize(_) => None,
+        };
+        let expiry = found.broker_time.zip(max_age).map(|(time, age)| Now::after(time, age));
+        self.next_expiry = self.next_expiry.into_iter().chain(expiry).min();
+        match limit {
+            Limit::RetainedSize(_) => self.excess_below = found.offset,
+            _ if !is_exceeded => {}
+            Limit::Ttl(_) => self.expire_below = found.offset,
+            Limit::BacklogAge(quota) => self.enforce(quota, "seconds", found.offset),
+            Limit::BacklogSize(quota) => self.enforce(quota, "bytes", found.offset),
+        }
+    }
+
+    fn enforce(&mut self, quota: BacklogQuota, unit: &str, within_from: u64) {
+        let kind = match quota.action() {
+            Action::EvictBacklog => return self.expire_below = within_from,
+            Action::HoldProducers => ErrorKind::BacklogFull,
+            Action::FailProducers => ErrorKind::QuotaExceeded,
+        };
+        let message = format!("the backlog is over its quota of {} {unit}", quota.limit);
+        self.refusal = Some(Error::new(kind, message));
+    }
+}
+
+pub fn trim(
+    cx: &mut Context,
+    producers: &Producers,
+    subscriptions: &Subscriptions,
+    compaction: &Compaction,
+    Trim { point, excess_below }: Trim,
+) {
+    // A cursor may have been moved back meanwhile.
+    let point = point.min(trim_point(cx, producers, subscriptions, compaction, excess_below));
+    let point = cx.data.index.next_trim_point(point);
+    if point > cx.data.index.stored_from() {
+        // A message that loses a chunk was due to go too, and must not be half seen.
+        cx.emit(Effect::TrimData { point, start: cx.data.chunks.clear_of(point) });
+    }
+}
+
+/// Up to where the data log could be deleted, by what is in memory.
+fn trim_point(
+    cx: &Context,
+    producers: &Producers,
+    subscriptions: &Subscriptions,
+    compaction: &Compaction,
+    excess_below: u64,
+) -> u64 {
+    let (log, chunks) = (&cx.data.index, &cx.data.chunks);
+    let needed_from = (subscriptions.iter().map(|(_, it)| it.needed_from()))
+        .chain(compaction.needed_from(cx))
+        .fold(producers.confirmed().entries, u64::min);
+    let seconds = retention(&cx.topic.policies, &cx.config).seconds;
+    let closed_by = seconds.map_or(0, |seconds| cx.now.ago(Duration::from_secs(seconds)));
+    let by_age = log.trim_point(needed_from, closed_by);
+    let by_size = log.trim_point(needed_from.min(excess_below), u64::MAX);
+    let first_chunk = chunks.reach_back(by_age.max(by_size));
+    log.trim_point(first_chunk.min(chunks.open_from().unwrap_or(u64::MAX)), u64::MAX)
+}
+
+fn ttl(policies: &Policies) -> Option<Duration> {
+    policies.ttl_seconds.filter(|&ttl| ttl > 0).map(Duration::from_secs)
+}
+
+fn retention(policies: &Policies, config: &Config) -> policies::Retention {
+    let seconds = Some(config.retention.as_secs());
+    policies.retention.unwrap_or_else(|| geminga_proto::build!(policies::Retention { seconds }))
+}
+
+/// Whether the policies would ack or delete anything of a segment that was closed at `closed_at`.
+pub fn has_work(
+    measures: &Measures,
+    closed_at: u64,
+    policies: &Policies,
+    config: &Config,
+    now: Now,
+) -> bool {
+    let evicting = |quota: Option<BacklogQuota>| {
+        quota.filter(|it| it.action() == Action::EvictBacklog).map(|it| it.limit)
+    };
+    let max_ages = [ttl(policies), evicting(policies.backlog_seconds).map(Duration::from_secs)];
+    // A backlog expires entry by entry, which is not worth a load each time.
+    let has_expired = |age: Duration| {
+        closed_at <= now.ago(age / VISITS_PER_TTL)
+            && measures.oldest_unacked_time.is_some_and(|time| time <= now.ago(age))
+    };
+    let policies::Retention { seconds, bytes, .. } = retention(policies, config);
+    max_ages.into_iter().flatten().any(has_expired)
+        || measures.open_since.is_some_and(|time| time <= now.ago(config.chunk_expiry))
+        || evicting(policies.backlog_bytes).is_some_and(|limit| measures.backlog_size > limit)
+        || measures.spare.is_some_and(|spare| {
+            seconds.is_some_and(|it| spare.close_time <= now.ago(Duration::from_secs(it)))
+                || bytes.is_some_and(|it| spare.acked_bytes > it)
+        })
+}

@@ -1,0 +1,178 @@
+//! A subscription's consumers as the dispatcher sees them, and which of them have room.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use super::{ClientId, Delivery, Route, count_step};
+
+/// What a consumer may still be sent. One entry may overdraw them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Permits {
+    pub messages: i64,
+    pub bytes: i64,
+}
+
+impl Permits {
+    pub fn are_spent(&self) -> bool {
+        self.messages <= 0 || self.bytes <= 0
+    }
+
+    pub fn spend(&mut self, delivery: &Delivery) {
+        self.messages -= i64::from(delivery.cost);
+        self.bytes -= delivery.data.len() as i64;
+    }
+}
+
+#[derive(Default)]
+pub struct Member {
+    pub id: ClientId,
+    pub name: String,
+    /// Tells it from its namesakes. The SDK keeps it when it reconnects.
+    pub instance: u64,
+    pub priority: i32,
+    pub sticky_ranges: Vec<RangeInclusive<u16>>,
+    /// Its client may never ack. So no key waits for it, and nobody inherits what it was sent.
+    pub is_silent: bool,
+    /// Shared and Key_Shared: the messages sent and not yet acked.
+    pub unacked: u64,
+    /// Set while the consumer waits for entries.
+    pub(super) permits: Option<Permits>,
+    /// While above 0 it is sent nothing, as what it has handed back must come first.
+    pub(super) pauses: u32,
+    pub(super) is_standby: bool,
+    /// Each entry's route, and how many of its messages were unacked.
+    pub(super) outstanding: BTreeMap<u64, (Route, u32)>,
+    batch: Vec<Delivery>,
+}
+
+impl Member {
+    fn has_room(&self, max_unacked: u64) -> bool {
+        !self.is_standby
+            && self.pauses == 0
+            && self.unacked < max_unacked
+            && self.permits.is_some_and(|it| !it.are_spent())
+    }
+
+    /// How many more messages it has asked for.
+    pub(super) fn messages_wanted(&self) -> usize {
+        self.permits.map_or(0, |it| it.messages.max(0) as usize)
+    }
+}
+
+/// Every change to a member goes through here, so that no question takes a look at them all.
+#[derive(Default)]
+pub struct Members {
+    pub max_unacked: u64,
+    all: BTreeMap<ClientId, Member>,
+    /// By priority.
+    with_room: BTreeSet<(i32, ClientId)>,
+    /// Those that have gained room since the dispatcher last served them.
+    pub to_serve: BTreeSet<ClientId>,
+    with_batch: Vec<ClientId>,
+    /// Who has each outstanding entry.
+    sent_to: BTreeMap<u64, ClientId>,
+    turn: ClientId,
+}
+
+impl Members {
+    pub fn get(&self, id: ClientId) -> Option<&Member> {
+        self.all.get(&id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Member> {
+        self.all.values()
+    }
+
+    pub fn add(&mut self, member: Member) {
+        self.all.insert(member.id, member);
+    }
+
+    pub fn remove(&mut self, id: ClientId) -> Option<Member> {
+        let member = self.all.remove(&id)?;
+        self.with_room.remove(&(member.priority, id));
+        self.to_serve.remove(&id);
+        member.outstanding.keys().for_each(|offset| _ = self.sent_to.remove(offset));
+        Some(member)
+    }
+
+    pub fn change<T>(&mut self, id: ClientId, change: impl FnOnce(&mut Member) -> T) -> Option<T> {
+        count_step();
+        let member = self.all.get_mut(&id)?;
+        let had_room = member.has_room(self.max_unacked);
+        let outcome = change(member);
+        match (had_room, member.has_room(self.max_unacked)) {
+            (false, true) => {
+                self.with_room.insert((member.priority, id));
+                self.to_serve.insert(id);
+            }
+            (true, false) => _ = self.with_room.remove(&(member.priority, id)),
+            _ => {}
+        }
+        Some(outcome)
+    }
+
+    pub fn has_room(&self, id: ClientId) -> bool {
+        count_step();
+        self.get(id).is_some_and(|member| member.has_room(self.max_unacked))
+    }
+
+    pub fn with_room(&self) -> impl Iterator<Item = &Member> {
+        self.with_room.iter().map(|(_, id)| &self.all[id])
+    }
+
+    /// Round-robin among the members with room and the best priority.
+    pub fn next_in_turn(&self) -> Option<ClientId> {
+        let &(best, first) = self.with_room.first()?;
+        let later = self.with_room.range((best, self.turn)..=(best, ClientId::MAX)).next();
+        Some(later.map_or(first, |&(_, id)| id))
+    }
+
+    /// Adds to a member's batch. With a route, the entry is outstanding until it is settled.
+    pub fn push(&mut self, id: ClientId, delivery: Delivery, route: Option<Route>) {
+        if route.is_some() {
+            self.sent_to.insert(delivery.offset, id);
+        }
+        let begins_batch = self.change(id, |member| {
+            if let Some(route) = route {
+                member.outstanding.insert(delivery.offset, (route, delivery.cost));
+                member.unacked += u64::from(delivery.cost);
+            }
+            if let Some(permits) = &mut member.permits {
+                permits.spend(&delivery);
+                // A chunked message ends its batch, so that others can have what follows meanwhile.
+                if delivery.links.is_some() {
+                    permits.bytes = 0;
+                }
+            }
+            member.batch.push(delivery);
+            member.batch.len() == 1
+        });
+        self.with_batch.extend((begins_batch == Some(true)).then_some(id));
+        self.turn = id.wrapping_add(1);
+    }
+
+    /// Each batch uses up its member's permits.
+    pub fn take_batches(&mut self) -> Vec<(ClientId, Vec<Delivery>)> {
+        let take = |member: &mut Member| {
+            member.permits = None;
+            (member.id, std::mem::take(&mut member.batch))
+        };
+        let ids = std::mem::take(&mut self.with_batch);
+        ids.into_iter().filter_map(|id| self.change(id, take)).collect()
+    }
+
+    pub fn oldest_outstanding(&self) -> Option<u64> {
+        self.sent_to.keys().next().copied()
+    }
+
+    /// Takes an entry off those outstanding. Returns its route, and who had it.
+    pub fn settle(&mut self, offset: u64) -> Option<(Route, &Member)> {
+        let id = self.sent_to.remove(&offset)?;
+        let route = self.change(id, |member| {
+            let (route, cost) = member.outstanding.remove(&offset)?;
+            member.unacked -= u64::from(cost);
+            Some(route)
+        })??;
+        Some((route, self.get(id)?))
+    }
+}

@@ -1,0 +1,236 @@
+//! A segment's subscriptions: creating, changing and deleting them.
+
+mod acks;
+mod attaching;
+mod consumers;
+mod cursor;
+mod delivery;
+mod dispatcher;
+mod draining;
+mod subscription;
+mod target;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use geminga_proto::{Error, Result};
+use geminga_raft::Stat;
+
+pub use acks::{Ack, Redelivery, on_seek_stored};
+pub use attaching::ConsumerOptions;
+pub use consumers::{ConsumerRef, Consumers, type_name};
+pub use cursor::Cursor;
+pub use delivery::{ChunkOf, Delivery, Lease, Read, ReadId, Stored};
+pub use dispatcher::{MAX_WANTED, Permits};
+pub use subscription::Subscription;
+pub use target::Target;
+
+use super::context::Context;
+use super::pending::AfterWrite;
+use super::{Answer, ClientId, MetadataWrite, Ticket};
+use crate::model::records;
+use crate::model::records::state_record::Record;
+use subscription::{Durability, Waiter};
+
+const MAX_SUBSCRIPTIONS: usize = 100_000;
+
+/// It waits if the subscription's key is still being written.
+#[derive(Debug)]
+pub enum Change {
+    /// Without `force`, it fails if there is any consumer but the one that asks.
+    Delete { asker: Option<ClientId>, force: bool },
+    /// Moves the cursor, and disconnects the consumers.
+    Seek(Target),
+    /// Acks these, unless a seek has ended the generation in which they were chosen.
+    Skip { generation: u64, acks: Cursor },
+}
+
+#[derive(Default)]
+pub struct Subscriptions {
+    by_name: BTreeMap<Arc<str>, Subscription>,
+    /// Those with consumers, so that a publish costs nothing for the others.
+    attended: BTreeSet<Arc<str>>,
+    /// Those that may have something to send at the end of this step.
+    to_dispatch: Vec<Arc<str>>,
+    next_number: u64,
+    /// A new subscription's generation.
+    first_generation: u64,
+    /// When the next delayed entry falls due, by the wall clock.
+    next_due: Option<u64>,
+}
+
+pub fn no_such_subscription(name: &str) -> Error {
+    Error::not_found(format!("subscription {name:?} does not exist"))
+}
+
+impl Subscriptions {
+    pub fn new(by_name: BTreeMap<Arc<str>, Subscription>, first_generation: u64) -> Self {
+        Self { next_number: by_name.len() as u64, by_name, first_generation, ..Self::default() }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Subscription> {
+        self.by_name.get(name)
+    }
+
+    pub fn existing(&self, name: &str) -> Result<&Subscription> {
+        self.get(name).ok_or_else(|| no_such_subscription(name))
+    }
+
+    /// Unless a namesake has taken its place.
+    fn numbered(&mut self, name: &str, number: u64) -> Option<&mut Subscription> {
+        self.by_name.get_mut(name).filter(|subscription| subscription.number == number)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &Subscription)> {
+        self.by_name.iter()
+    }
+
+    pub fn has_consumers(&self) -> bool {
+        !self.attended.is_empty()
+    }
+
+    /// A reader that a seek has disconnected counts, as it is about to return.
+    pub fn is_in_use(&self) -> bool {
+        self.by_name.values().any(|it| it.consumers.is_some() || !it.is_durable())
+    }
+
+    pub fn next_due(&self) -> Option<u64> {
+        self.next_due
+    }
+
+    /// The lowest first unacked offset of any durable subscription.
+    pub fn durable_acked_below(&self) -> Option<u64> {
+        self.by_name.values().filter(|it| it.is_durable()).map(|it| it.cursor.first_unacked()).min()
+    }
+
+    pub fn to_records(&self) -> impl Iterator<Item = Record> {
+        self.by_name.values().flat_map(Subscription::to_records)
+    }
+
+    pub fn tick_meters(&mut self, seconds: u32) {
+        self.by_name.values_mut().for_each(|subscription| subscription.traffic.tick(seconds));
+    }
+
+    /// Returns when the next reader that has not come back is to be forgotten.
+    pub fn keep_house(&mut self, cx: &mut Context) -> Option<Duration> {
+        self.by_name.retain(|_, it| it.abandoned_at().is_none_or(|at| at > cx.now.steady));
+        let view = cx.data.view();
+        self.by_name.values_mut().for_each(|it| view.pass_early_chunks(&mut it.cursor));
+        self.note_all_drained(cx);
+        self.by_name.values().filter_map(Subscription::abandoned_at).min()
+    }
+
+    /// The answer says whether this request made it.
+    pub fn create(&mut self, cx: &mut Context, ticket: Ticket, name: Arc<str>, start: Target) {
+        if cx.is_volatile() {
+            let refusal = Error::invalid("a non-persistent topic keeps no subscriptions");
+            return cx.reply(ticket, Err(refusal));
+        }
+        let is_new = !self.by_name.contains_key(&name);
+        if is_new {
+            if let Err(error) = self.check_room(cx) {
+                return cx.reply(ticket, Err(error));
+            }
+            let cursor = start.cursor_in(&cx.data);
+            self.add(cx, name.clone(), true, cursor);
+        }
+        self.once_created(cx, &name, ticket, Waiter::Created(is_new));
+    }
+
+    pub fn change(&mut self, cx: &mut Context, ticket: Ticket, name: &Arc<str>, change: Change) {
+        self.once_created(cx, name, ticket, Waiter::Change(change));
+    }
+
+    fn check_room(&self, cx: &Context) -> Result<()> {
+        if self.by_name.len() >= MAX_SUBSCRIPTIONS {
+            let message = format!("a topic may have at most {MAX_SUBSCRIPTIONS} subscriptions");
+            return Err(Error::busy(message));
+        }
+        cx.room.metadata_refusal.clone().map_or(Ok(()), Err)
+    }
+
+    /// The cursor exists at once, so that retention respects it while its key is being written.
+    fn add(
+        &mut self,
+        cx: &mut Context,
+        name: Arc<str>,
+        is_durable: bool,
+        cursor: Cursor,
+    ) -> &mut Subscription {
+        let number = self.next_number;
+        self.next_number += 1;
+        let durability = if is_durable {
+            let record =
+                records::Subscription { start: cursor.first_unacked(), ..Default::default() };
+            let then = AfterWrite::SubscriptionCreated { name: name.clone(), number };
+            cx.write_metadata(MetadataWrite::CreateSubscription(name.clone(), record), then);
+            Durability::Creating { record, waiting: Vec::new() }
+        } else {
+            Durability::Temporary { kept_until: cx.now.steady }
+        };
+        self.by_name.entry(name).or_insert(Subscription::new(number, durability, cursor))
+    }
+
+    pub fn on_created(&mut self, cx: &mut Context, name: &Arc<str>, number: u64, stat: Stat) {
+        let Some(subscription) = self.numbered(name, number) else { return };
+        let Durability::Creating { record, waiting } = &mut subscription.durability else { return };
+        let (record, waiting) = (*record, std::mem::take(waiting));
+        subscription.durability = Durability::Durable { id: record.id(stat), record };
+        // A start inside a batch is more than its key holds.
+        if subscription.cursor.unacked_in(subscription.cursor.first_unacked()).is_some() {
+            cx.save(subscription.to_records());
+        }
+        self.note_drained(cx, name);
+        for (ticket, waiter) in waiting {
+            self.once_created(cx, name, ticket, waiter);
+        }
+    }
+
+    fn once_created(&mut self, cx: &mut Context, name: &Arc<str>, ticket: Ticket, waiter: Waiter) {
+        let durability = self.by_name.get_mut(name).map(|it| &mut it.durability);
+        if let Some(Durability::Creating { waiting, .. }) = durability {
+            return waiting.push((ticket, waiter));
+        }
+        let outcome = match waiter {
+            Waiter::Created(is_new) => return cx.reply(ticket, Ok(Answer::Whether(is_new))),
+            Waiter::Attached(progress) => {
+                return self.answer_attachment(cx, ticket, name, progress);
+            }
+            Waiter::Change(Change::Delete { asker, force }) => {
+                self.delete(cx, ticket, name, asker, force)
+            }
+            Waiter::Change(Change::Seek(target)) => self.seek(cx, ticket, name, target),
+            Waiter::Change(Change::Skip { generation, acks }) => {
+                self.skip(cx, ticket, name, generation, acks)
+            }
+        };
+        outcome.unwrap_or_else(|error| cx.reply(ticket, Err(error)));
+    }
+
+    fn delete(
+        &mut self,
+        cx: &mut Context,
+        ticket: Ticket,
+        name: &Arc<str>,
+        asker: Option<ClientId>,
+        force: bool,
+    ) -> Result<()> {
+        let subscription = self.existing(name)?;
+        let mut consumers = subscription.consumers.iter().flat_map(|it| it.attached.keys());
+        if !force && consumers.any(|&id| Some(id) != asker) {
+            return Err(Error::busy(format!("subscription {name:?} has consumers")));
+        }
+        let is_durable = subscription.is_durable();
+        self.evict_all(cx, name, &Error::not_found(format!("subscription {name:?} was deleted")));
+        self.by_name.remove(name);
+        match is_durable {
+            true => cx.write_metadata(
+                MetadataWrite::DeleteSubscription(name.clone()),
+                AfterWrite::Reply(ticket),
+            ),
+            false => cx.reply(ticket, Ok(Answer::Done)),
+        }
+        Ok(())
+    }
+}

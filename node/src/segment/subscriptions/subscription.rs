@@ -1,0 +1,135 @@
+//! One subscription: its cursor, and how that is stored.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use geminga_proto::v1::Progress;
+use geminga_raft::Stat;
+
+use super::{Change, Consumers, Cursor};
+use crate::model::records::state_record::Record;
+use crate::model::records::{self, Redeliveries};
+use crate::segment::Ticket;
+use crate::segment::data_log::DataLog;
+use crate::segment::traffic::Outflow;
+
+const COUNTS_PER_RECORD: usize = 50_000;
+
+pub struct Subscription {
+    /// Tells it from an earlier namesake, for work that finishes later.
+    pub(super) number: u64,
+    pub(super) durability: Durability,
+    /// It is older than this load.
+    pub(super) is_restored: bool,
+    pub cursor: Cursor,
+    /// Rises with each seek.
+    pub generation: u64,
+    /// How often each unacked entry has been handed back.
+    pub redeliveries: BTreeMap<u64, u32>,
+    /// Present while it has any.
+    pub consumers: Option<Box<Consumers>>,
+    pub traffic: Outflow,
+}
+
+pub(super) enum Durability {
+    /// Its key is being written.
+    Creating { record: records::Subscription, waiting: Vec<(Ticket, Waiter)> },
+    /// Its records in the state log carry `id`. `record` is what its key holds, or soon will.
+    Durable { id: u64, record: records::Subscription },
+    /// A reader's. It goes when it has no consumer, but not before that time.
+    Temporary { kept_until: Duration },
+}
+
+pub(super) enum Waiter {
+    /// Whether this request made it.
+    Created(bool),
+    Attached(Progress),
+    Change(Change),
+}
+
+impl Subscription {
+    pub(super) fn new(number: u64, durability: Durability, cursor: Cursor) -> Self {
+        Self {
+            number,
+            durability,
+            is_restored: false,
+            cursor,
+            generation: 0,
+            redeliveries: BTreeMap::new(),
+            consumers: None,
+            traffic: Outflow::default(),
+        }
+    }
+
+    /// With its cursor where it began.
+    pub fn restored(number: u64, record: records::Subscription, stat: Stat) -> Self {
+        let durability = Durability::Durable { id: record.id(stat), record };
+        Self {
+            is_restored: true,
+            ..Self::new(number, durability, Cursor::starting_at(record.start))
+        }
+    }
+
+    pub fn id(&self) -> Option<u64> {
+        match self.durability {
+            Durability::Durable { id, .. } => Some(id),
+            _ => None,
+        }
+    }
+
+    pub fn is_durable(&self) -> bool {
+        !matches!(self.durability, Durability::Temporary { .. })
+    }
+
+    pub(super) fn abandoned_at(&self) -> Option<Duration> {
+        match self.durability {
+            Durability::Temporary { kept_until } if self.consumers.is_none() => Some(kept_until),
+            _ => None,
+        }
+    }
+
+    /// The oldest offset that retention must keep for it. A reader needs only what it has not been
+    /// sent.
+    pub fn needed_from(&self) -> u64 {
+        let reader = self.consumers.as_ref().filter(|_| !self.is_durable());
+        self.cursor.first_unacked().max(reader.map_or(0, |it| it.first_unsent()))
+    }
+
+    /// Messages that only the compacted copy still has count as unacked. A subscription that does
+    /// not read compacted passes them as soon as it has a consumer.
+    pub fn is_caught_up(&self, data: &DataLog) -> bool {
+        [data.view(), data.compacted_view()]
+            .iter()
+            .all(|it| it.next_unacked(&self.cursor, 0).is_none())
+    }
+
+    /// Adopts a generation. A later one voids all that came before it.
+    pub fn enter_generation(&mut self, generation: u64) {
+        if generation > self.generation {
+            (self.generation, self.cursor, self.redeliveries) =
+                (generation, Cursor::default(), BTreeMap::new());
+        }
+    }
+
+    /// Records that hold all of its state.
+    pub(super) fn to_records(&self) -> Vec<Record> {
+        let mut records = self.ack_records(&self.cursor);
+        records.extend(self.count_records(&Vec::from_iter(self.redeliveries.keys().copied())));
+        records
+    }
+
+    pub(super) fn ack_records(&self, acks: &Cursor) -> Vec<Record> {
+        let records = self.id().into_iter().flat_map(|id| acks.to_records(id, self.generation));
+        records.map(Record::Acks).collect()
+    }
+
+    pub(super) fn count_records(&self, offsets: &[u64]) -> Vec<Record> {
+        let Some(subscription) = self.id() else { return Vec::new() };
+        let record = |offsets: &[u64]| {
+            let counts =
+                offsets.iter().map(|offset| (*offset, self.redeliveries[offset])).collect();
+            Record::Redeliveries(Redeliveries { subscription, generation: self.generation, counts })
+        };
+        offsets.chunks(COUNTS_PER_RECORD).map(record).collect()
+    }
+}

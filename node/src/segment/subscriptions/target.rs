@@ -1,0 +1,65 @@
+//! Where a cursor is to start.
+
+use geminga_proto::entry::MAX_BATCH_MESSAGES;
+use geminga_proto::unacked::Unacked;
+use geminga_proto::v1::place::Place;
+use geminga_proto::{Error, Position, Result, v1};
+
+use super::Cursor;
+use crate::segment::data_log::DataLog;
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    Earliest,
+    Latest,
+    /// This entry or the first after it. Unless the set is empty, only those messages of it.
+    Position(Position, Unacked),
+    /// Finding it takes reading, so the runtime turns it into an offset first.
+    PublishTime(u64),
+    Offset(u64),
+}
+
+impl Target {
+    pub(super) fn cursor_in(self, data: &DataLog) -> Cursor {
+        match self {
+            // Before the log's start, where compaction may have kept entries.
+            Self::Earliest => Cursor::default(),
+            Self::Latest | Self::PublishTime(_) => Cursor::starting_at(data.index.end()),
+            Self::Offset(offset) => Cursor::starting_at(offset),
+            Self::Position(position, unacked) => {
+                let kept = data.compacted.as_ref().and_then(|copy| copy.seek(position));
+                let offset = data.index.seek(position).min(kept.unwrap_or(u64::MAX));
+                let mut cursor = Cursor::starting_at(offset);
+                if !unacked.is_empty() && data.compacted_view().position(offset) == Some(position) {
+                    cursor.ack(offset, unacked);
+                }
+                cursor
+            }
+        }
+    }
+}
+
+impl TryFrom<Option<v1::Place>> for Target {
+    type Error = Error;
+
+    fn try_from(place: Option<v1::Place>) -> Result<Self> {
+        Ok(match place.and_then(|place| place.place) {
+            None | Some(Place::Latest(_)) => Self::Latest,
+            Some(Place::Earliest(_)) => Self::Earliest,
+            Some(Place::PublishTime(time)) => Self::PublishTime(time),
+            Some(Place::Id(id)) => {
+                let mut unacked = Unacked::default();
+                if id.batch_index > 0 {
+                    if id.batch_index >= id.batch_size || id.batch_size > MAX_BATCH_MESSAGES {
+                        return Err(Error::invalid(
+                            "the message id's batch index is not within its batch size",
+                        ));
+                    }
+                    unacked = Unacked::all(id.batch_size);
+                    unacked.ack(0..id.batch_index);
+                }
+                Self::Position(Position { ledger: id.ledger, entry: id.entry }, unacked)
+            }
+        })
+    }
+}

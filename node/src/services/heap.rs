@@ -1,0 +1,64 @@
+//! Gives freed memory back to the system after many topics have been closed or deleted.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use geminga_raft::blocking;
+
+use crate::runtime::Runtime;
+
+const ROUND: Duration = Duration::from_secs(1);
+/// Fewer segments free too little to be worth it: a trim holds up allocations while it runs.
+const LEAST_FALL: usize = 500;
+/// Clients that were attached to those topics let go of their memory within this many rounds.
+const SETTLING_ROUNDS: u32 = 20;
+
+#[derive(Default)]
+struct Watcher {
+    /// The most segments that were loaded since the last fall.
+    peak: usize,
+    rounds_to_wait: Option<u32>,
+}
+
+impl Watcher {
+    /// Whether it is time to trim, which is some rounds after the count has halved.
+    fn see(&mut self, loaded: usize) -> bool {
+        self.peak = self.peak.max(loaded);
+        if self.rounds_to_wait.is_none() && self.peak - loaded >= LEAST_FALL.max(self.peak / 2) {
+            (self.peak, self.rounds_to_wait) = (loaded, Some(SETTLING_ROUNDS));
+        }
+        let is_due = self.rounds_to_wait == Some(0);
+        self.rounds_to_wait = self.rounds_to_wait.and_then(|rounds| rounds.checked_sub(1));
+        is_due
+    }
+}
+
+pub async fn trim_heap_after_closes(runtime: Arc<Runtime>) {
+    let mut watcher = Watcher::default();
+    loop {
+        tokio::time::sleep(ROUND).await;
+        let loaded = runtime.loaded_count();
+        if watcher.see(loaded) {
+            blocking(geminga_heap::trim).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each count lasts for a minute.
+    fn trims(counts: &[usize]) -> usize {
+        let mut watcher = Watcher::default();
+        counts.iter().flat_map(|&count| [count; 60]).filter(|&count| watcher.see(count)).count()
+    }
+
+    #[test]
+    fn only_a_large_fall_is_followed_by_a_trim() {
+        assert_eq!(trims(&[30_000, 0, 0]), 1);
+        assert_eq!(trims(&[30_000, 10_000, 0]), 2);
+        assert_eq!(trims(&[30_000, 20_000, 30_000, 20_000]), 0);
+        assert_eq!(trims(&[400, 0, 400, 0]), 0);
+    }
+}

@@ -1,0 +1,34 @@
+//! The node's background work.
+
+mod deletion;
+pub mod groups;
+mod handover;
+mod heap;
+mod idle;
+mod reaper;
+mod scaling;
+mod sweeper;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+pub use handover::hand_over;
+
+use crate::runtime::Runtime;
+
+/// A segment that takes longer no longer holds up the others.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Each runs for as long as it is polled.
+pub fn all(runtime: &Arc<Runtime>) -> [BoxFuture<'static, ()>; 5] {
+    [
+        reaper::reap_deleted_topics(runtime.catalog.clone()).boxed(),
+        idle::close_idle_segments(runtime.clone()).boxed(),
+        sweeper::sweep_closed_segments(runtime.clone()).boxed(),
+        heap::trim_heap_after_closes(runtime.clone()).boxed(),
+        handover::rebalance(runtime.clone()).boxed(),
+    ]
+}

@@ -1,0 +1,70 @@
+//! Removes what a deleted topic or a pruned segment leaves behind, in steps that any leader can carry on.
+
+use std::time::Duration;
+
+use geminga_proto::Result;
+use geminga_raft::{Record, Txn, report_bad_record};
+use geminga_storage::Ledger;
+
+use crate::catalog::{Catalog, or_report};
+use crate::model::keys::{Key, Prefix, is_ledger_key};
+
+const JOB: &str = "reaper";
+/// A step takes the keys of as many topics as fit, which is some hundreds of small ones.
+const BYTES_PER_STEP: usize = Txn::MAX_BYTES / 4;
+const INTERVAL: Duration = Duration::from_secs(1);
+
+fn removal(key: &str, record: &Record) -> Result<Txn> {
+    let txn = Txn::new().delete(key);
+    if is_ledger_key(key) { Ledger::discard_with_key(txn, key, record) } else { Ok(txn) }
+}
+
+pub async fn reap_deleted_topics(catalog: Catalog) {
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        // Any node could. One is enough.
+        while catalog.metadata.leader() == Some(catalog.metadata.me().member.node) {
+            match reap(&catalog).await {
+                Ok(false) => continue,
+                Ok(true) => {}
+                Err(error) => tracing::error!(%error, "cannot remove deleted topics' data"),
+            }
+            break;
+        }
+    }
+}
+
+/// Goes through the notes once. It stops with `false` if repair has changed a ledger meanwhile,
+/// since a later step would remove the note of keys that are still there.
+async fn reap(catalog: &Catalog) -> Result<bool> {
+    let (mut step, mut bytes) = (Txn::new(), 0);
+    for (note, _) in catalog.walk(Prefix::Deleted.to_string()) {
+        let Some(Key::Deleted(home, segment)) = Key::parse(&note) else {
+            report_bad_record(JOB, &note, &"it names no topic");
+            continue;
+        };
+        let mut parts = catalog.walk(Prefix::Parts(home, segment).to_string());
+        let mut last = Some(Txn::new().delete(&*note));
+        loop {
+            let change = match parts.next() {
+                Some((key, record)) => or_report(JOB, &key, removal(&key, &record)),
+                None if last.is_none() => break,
+                None => last.take(),
+            };
+            let Some(change) = change else {
+                // The note stays, so that the record is not forgotten.
+                last = None;
+                continue;
+            };
+            bytes += change.bytes();
+            step = step.and(change);
+            if bytes >= BYTES_PER_STEP {
+                if catalog.metadata.commit(std::mem::take(&mut step)).await?.is_err() {
+                    return Ok(false);
+                }
+                bytes = 0;
+            }
+        }
+    }
+    Ok(bytes == 0 || catalog.metadata.commit(step).await?.is_ok())
+}

@@ -1,0 +1,58 @@
+//! The simulator: a whole cluster and its clients on one thread, with everything drawn from a seed.
+//!
+//! The brokers, both front ends, the logs, the bookies and the SDK are the real ones, and talk real
+//! gRPC. Raft, the network, the disks and the clocks are simulated. `docs/testing.md` has the rest.
+
+#![cfg(target_os = "linux")]
+
+mod faults;
+mod host;
+mod network;
+mod node;
+mod plan;
+mod pulsar_client;
+mod rare_paths;
+mod run;
+mod runner;
+mod trace;
+mod workloads;
+mod world;
+
+use runner::{Summary, run_seeds, setting};
+
+/// As many as a debug build runs in about a minute.
+const FIXED_SEEDS: u64 = 40;
+/// Each of these once showed a bug.
+const SEEDS_THAT_FOUND_BUGS: &[u64] = &[];
+
+#[test]
+fn fixed_seeds_keep_every_promise_and_reach_every_rare_path() {
+    let seeds = (1..=FIXED_SEEDS).chain(SEEDS_THAT_FOUND_BUGS.iter().copied());
+    run_seeds(seeds, None).require_success().require_rare_paths();
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let digest = |seed| run_seeds([seed].into_iter(), None).require_success().digest;
+    let [first, again, other] = [2, 2, 3].map(digest);
+    assert_eq!(first, again);
+    assert_ne!(first, other);
+}
+
+#[test]
+#[ignore = "`make simulate` runs it"]
+fn many_seeds() {
+    let (first, count) = (setting("FIRST_SEED").unwrap_or(1), setting("SEEDS").unwrap_or(1000));
+    let limit = setting("MINUTES").map(|minutes| std::time::Duration::from_secs(60 * minutes));
+    let summary: Summary = run_seeds(first..first + count, limit).require_success();
+    // So few cannot be expected to.
+    if summary.seeds >= 100 {
+        summary.require_rare_paths();
+    }
+}
+
+#[test]
+#[ignore = "the other tests run it, in a process for each seed"]
+fn one_seed() {
+    runner::serve_one_seed();
+}

@@ -1,0 +1,90 @@
+//! What one seed is going to do. Each leaves some faults and operations out altogether, which finds
+//! more than using all at once.
+
+use std::time::Duration;
+
+use geminga_raft::{FeatureLevel, NodeId};
+use geminga_storage::Rollover;
+use rand::{random_bool, random_range};
+
+use super::faults::Fault;
+use super::workloads::Workload;
+use crate::settings::{InactiveTopics, Limits, Mode, Settings};
+
+pub const DAY: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Plan {
+    pub nodes: NodeId,
+    pub level: FeatureLevel,
+    pub settings: Settings,
+    pub workloads: Vec<Workload>,
+    pub faults: Vec<Fault>,
+    /// How long faults go on.
+    pub storm: Duration,
+    /// The most time between two of them.
+    pub lull: Duration,
+    /// Of the network, the store and the disks, when nothing is wrong.
+    pub usual_delay: Duration,
+}
+
+pub fn pick<T: Clone>(choices: &[T]) -> T {
+    choices[random_range(0..choices.len())].clone()
+}
+
+/// Each with that chance.
+pub fn some_of<T: Clone>(choices: &[T], chance: f64) -> Vec<T> {
+    choices.iter().filter(|_| random_bool(chance)).cloned().collect()
+}
+
+pub fn up_to(most: Duration) -> Duration {
+    most.mul_f64(rand::random())
+}
+
+impl Plan {
+    pub fn draw() -> Self {
+        let mut workloads = some_of(Workload::ALL, 0.17);
+        workloads.push(pick(Workload::ALL));
+        Self {
+            nodes: pick(&[3, 3, 4, 5]),
+            level: if random_bool(0.15) { FeatureLevel::V1 } else { FeatureLevel::NEWEST },
+            settings: draw_settings(),
+            workloads,
+            faults: some_of(Fault::ALL, pick(&[0.0, 0.2, 0.4, 0.4, 0.8])),
+            storm: Duration::from_secs(random_range(5..25)),
+            lull: Duration::from_millis(pick(&[1000, 3000, 6000])),
+            usual_delay: Duration::from_millis(pick(&[0, 2, 10, 40])),
+        }
+    }
+}
+
+fn draw_settings() -> Settings {
+    let seconds = |choices: &[u64]| Duration::from_secs(pick(choices));
+    let inactive_topics = match random_bool(0.5) {
+        true => InactiveTopics { close_enabled: true, mode: Mode::NoClients, ..Default::default() },
+        false => InactiveTopics::default(),
+    };
+    Settings {
+        // With the first, the room for reading ahead is always scarce.
+        limits: Limits {
+            memory_bytes: Some(pick(&[64 << 20, 1 << 30])),
+            ..Settings::default().limits
+        },
+        session_timeout: seconds(&[1, 3]),
+        relay: random_bool(0.1),
+        max_unacked: pick(&[8, 50_000]),
+        max_message_size: 1024,
+        cache_bytes: pick(&[0, 4 << 10, 1 << 20]),
+        write_timeout: seconds(&[2, 30]),
+        producer_expiry: seconds(&[1, 3, 6 * 3600]),
+        tombstone_retention: 10_000 * DAY,
+        rollover: Rollover {
+            max_entries: pick(&[3, 10, 50, 1_000_000]),
+            max_bytes: pick(&[4 << 10, 1 << 30]),
+            max_age: seconds(&[1, 5, 4 * 3600]),
+        },
+        inactive_topics: InactiveTopics { frequency: seconds(&[1, 2]), ..inactive_topics },
+        rebalance_delay: seconds(&[1, 10]),
+        consumer_grace: seconds(&[1, 5]),
+        ..Settings::default()
+    }
+}

@@ -1,0 +1,87 @@
+//! Just enough of a client of Pulsar's protocol: a connection to a topic's owner.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use geminga_proto::pulsar::{self, Code, Command, Frame, Nothing};
+use geminga_proto::{Error, ErrorKind, Result};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::network::{CLIENTS, Stream};
+use super::node::PULSAR_PORT;
+use super::world::World;
+
+const PATIENCE: Duration = Duration::from_secs(4);
+
+pub struct Connection {
+    stream: Stream,
+    input: BytesMut,
+}
+
+fn broken(cause: impl ToString) -> Error {
+    Error::unavailable(cause.to_string())
+}
+
+pub fn unexpected(command: Command) -> Error {
+    match command {
+        Command::Failure(pulsar::Failure { error, message, .. }) => {
+            let is_migrated =
+                message.contains("TopicMigrated") || error == Code::TopicTerminated as i32;
+            Error::new(
+                if is_migrated { ErrorKind::TopicMigrated } else { ErrorKind::Unavailable },
+                message,
+            )
+        }
+        other => broken(format!("it was sent {other:?}")),
+    }
+}
+
+impl Connection {
+    pub async fn to_owner_of(world: &World, topic: &str) -> Result<Self> {
+        let mut any = Self::open(world, world.any_node(PULSAR_PORT)).await?;
+        let lookup = pulsar::Lookup { topic: topic.to_owned(), ..Default::default() };
+        match any.ask(Command::Lookup(lookup)).await? {
+            Command::LookupResponse(pulsar::LookupResponse { broker_url: Some(url), .. }) => {
+                Self::open(world, url.replace("pulsar://", "")).await
+            }
+            other => Err(unexpected(other)),
+        }
+    }
+
+    async fn open(world: &World, address: String) -> Result<Self> {
+        let stream = timeout(PATIENCE, world.network.connect(CLIENTS, address)).await;
+        let mut connection =
+            Self { stream: stream.map_err(broken)?.map_err(broken)?, input: BytesMut::new() };
+        let connect = pulsar::Connect { protocol_version: Some(21), ..Default::default() };
+        match connection.ask(Command::Connect(connect)).await? {
+            Command::Connected(_) => Ok(connection),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    pub async fn send(&mut self, frame: impl Into<Frame>) -> Result<()> {
+        let mut bytes = BytesMut::new();
+        frame.into().encode(&mut bytes);
+        self.stream.write_all(&bytes).await.map_err(broken)
+    }
+
+    pub async fn ask(&mut self, frame: impl Into<Frame>) -> Result<Command> {
+        self.send(frame).await?;
+        Ok(timeout(PATIENCE, self.next()).await.map_err(broken)??.command)
+    }
+
+    /// Answers pings by itself. Cancel-safe, as a write never waits.
+    pub async fn next(&mut self) -> Result<Frame> {
+        loop {
+            match Frame::decode(&mut self.input, usize::MAX / 2)? {
+                Some(Frame { command: Command::Ping(_), .. }) => {
+                    self.send(Command::Pong(Nothing {})).await?
+                }
+                Some(frame) => return Ok(frame),
+                None if self.stream.read_buf(&mut self.input).await.map_err(broken)? > 0 => {}
+                None => return Err(broken("the node closed the connection")),
+            }
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! A named producer that comes back is told its last sequence id, unless that has expired. Either
+//! way, whatever it then sends beyond what it was told is stored.
+
+use std::time::Duration;
+
+use geminga_client::Message;
+use geminga_proto::{Result, unix_millis};
+
+use super::{User, check, check_eq};
+use crate::sim::plan::{DAY, pick};
+use crate::sim::world::MAX_SKEW;
+
+pub async fn run(user: &User) -> Result<()> {
+    let expiry = user.world.plan.settings.producer_expiry;
+    user.create_topic().await;
+    user.create_subscription("s").await;
+    let (mut last, mut sent_at, mut count) = (None, 0, 0);
+    for _ in 0..3 {
+        let create = user.client.producer(&user.topic).name("p").create();
+        let producer = user.call_once("create a producer", create).await?;
+        let told = producer.last_sequence_id_at_creation();
+        if told != last {
+            let may_have_expired =
+                Duration::from_millis(unix_millis() - sent_at) + 2 * MAX_SKEW >= expiry;
+            check!(user, told.is_none() && may_have_expired, "it was told {told:?} after {last:?}");
+            tracing::info!("{}: the producer inherits nothing", user.topic);
+        }
+        user.maybe_unload().await;
+
+        // Enough that a close may save the producer table, rather than leave it to the replay.
+        let first = told.map_or(0, |told| told + 1);
+        for sequence_id in first..first + pick(&[1, 12]) {
+            (last, sent_at, count) = (Some(sequence_id), unix_millis(), count + 1);
+            user.send(&producer, Message::new("").with_sequence_id(sequence_id)).await?;
+        }
+        user.call("close", producer.close()).await?;
+        check_eq!(user, user.backlog("s").await, count, "the number of messages stored");
+
+        user.maybe_unload().await;
+        // Loads it again.
+        user.call("peek", user.admin.peek(&user.topic, "s", 1)).await?;
+        if expiry > DAY / 24 && pick(&[true, false]) {
+            user.world.jump(expiry);
+        }
+        user.world.pause(5000).await;
+    }
+    Ok(())
+}
