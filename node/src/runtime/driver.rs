@@ -62,8 +62,6 @@ pub struct InFlight {
     pub last_write_submitted: Option<oneshot::Receiver<()>>,
     /// As the segment was last told.
     room: Room,
-    /// Kept for its capacity.
-    effects: Vec<Effect>,
     /// Set once only the logs have yet to close.
     pub closed: Option<Closed>,
 }
@@ -87,6 +85,11 @@ impl Driver {
             if let Some(closed) = self.in_flight.closed.take_if(|_| are_closed) {
                 return Poll::Ready(Ok(closed));
             }
+        }
+        // Or each of many segments would keep the room that its largest burst took.
+        inbox.taken.shrink_to_fit();
+        if self.in_flight.waiters.is_empty() {
+            self.in_flight.waiters.shrink_to_fit();
         }
         let clock = self.runtime.clock;
         let instant = clock.instant_of(self.now.steady);
@@ -198,16 +201,14 @@ impl Driver {
     /// Steps the segment, and carries out its effects.
     pub(super) fn feed(&mut self, input: Input) -> Result<()> {
         tracing::trace!("<- {input:?}");
-        let mut effects = std::mem::take(&mut self.in_flight.effects);
-        self.segment.step(self.now, input, &self.runtime.cache.of(self.number), &mut effects);
+        let effects = self.segment.step(self.now, input, &self.runtime.cache.of(self.number));
         let (mut has_trimmed, mut is_held_back) = (false, false);
-        for effect in effects.drain(..) {
+        for effect in effects {
             tracing::trace!("-> {effect:?}");
             has_trimmed |= matches!(effect, Effect::TrimData { .. });
             is_held_back |= matches!(effect, Effect::AwaitPredecessors(_));
             self.carry_out(effect)?;
         }
-        self.in_flight.effects = effects;
         // These two have outcomes at once, which the segment must have before any other input.
         if has_trimmed {
             self.feed(Input::DataConfirmed(LogIndex::clone(self.data.view())))?;

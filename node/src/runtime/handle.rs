@@ -81,7 +81,7 @@ pub struct ConsumerStatus {
 
 #[derive(Clone)]
 pub struct SegmentHandle {
-    inbox: mpsc::UnboundedSender<Message>,
+    inbox: mpsc::UnboundedSender<Box<Message>>,
     /// Why the task ended.
     pub(super) end: Arc<SetOnce<Error>>,
     /// Names the task, and its entries in the cache.
@@ -93,7 +93,7 @@ pub struct SegmentHandle {
 /// Does not keep the task of a closed segment from ending.
 #[derive(Clone)]
 pub struct WeakHandle {
-    inbox: mpsc::WeakUnboundedSender<Message>,
+    inbox: mpsc::WeakUnboundedSender<Box<Message>>,
     end: Arc<SetOnce<Error>>,
     pub number: u64,
     key: Arc<SegmentKey>,
@@ -141,11 +141,11 @@ impl SegmentHandle {
     }
 
     pub fn producer_left(&self, id: ClientId, name: Arc<str>) {
-        _ = self.inbox.send(Message::ProducerLeft(id, name));
+        _ = self.inbox.send(Message::ProducerLeft(id, name).into());
     }
 
     pub fn consumer_left(&self, consumer: ConsumerRef) {
-        _ = self.inbox.send(Message::ConsumerLeft(consumer));
+        _ = self.inbox.send(Message::ConsumerLeft(consumer).into());
     }
 
     /// Queues the request now, not when polled.
@@ -197,7 +197,7 @@ impl SegmentHandle {
         answer: oneshot::Receiver<Result<T>>,
     ) -> impl Future<Output = Result<T>> + use<T> {
         let (is_use, end, key) = (message.is_use(), self.end.clone(), self.key.clone());
-        _ = self.inbox.send(message);
+        _ = self.inbox.send(message.into());
         async move {
             let closed = || Error::unavailable(format!("{} is no longer loaded here", key.name()));
             tokio::select! {

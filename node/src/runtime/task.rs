@@ -18,8 +18,8 @@ const MESSAGES_PER_TURN: usize = 256;
 
 pub struct Inbox {
     /// Not bounded itself, so that a dropped client can always say so. Each sender bounds its own
-    /// requests in flight.
-    queue: mpsc::UnboundedReceiver<Message>,
+    /// requests in flight. Boxed, as the queue always keeps room for dozens.
+    queue: mpsc::UnboundedReceiver<Box<Message>>,
     /// Those that come after a close stay here.
     pub taken: VecDeque<Message>,
 }
@@ -31,7 +31,8 @@ impl Inbox {
             && let Poll::Ready(Some(first)) = self.queue.poll_recv(cx)
         {
             let rest = std::iter::from_fn(|| self.queue.try_recv().ok());
-            self.taken.extend([first].into_iter().chain(rest).take(MESSAGES_PER_TURN));
+            let turn = [first].into_iter().chain(rest).take(MESSAGES_PER_TURN);
+            self.taken.extend(turn.map(|message| *message));
         }
         !self.taken.is_empty()
     }
@@ -44,13 +45,13 @@ impl Inbox {
                 return true;
             }
             let Some(next) = self.queue.recv().await else { return false };
-            self.taken.push_back(next);
+            self.taken.push_back(*next);
         }
     }
 }
 
 /// While it serves, the task holds a handle of its own, since the runtime's is weak.
-pub async fn run(mut own: SegmentHandle, queue: mpsc::UnboundedReceiver<Message>) {
+pub async fn run(mut own: SegmentHandle, queue: mpsc::UnboundedReceiver<Box<Message>>) {
     let weak = own.downgrade();
     let mut inbox = Inbox { queue, taken: VecDeque::new() };
     // Dropped by a panic too, and before the inbox, so that those who wait there learn the cause.

@@ -81,9 +81,8 @@ struct Housekeeping {
 }
 
 impl Segment {
-    /// Adds the effects of `input` to `effects`, which are to be carried out in order.
-    pub fn step(&mut self, now: Now, input: Input, cache: &dyn Cache, effects: &mut Vec<Effect>) {
-        std::mem::swap(&mut self.cx.effects, effects);
+    /// Returns the effects of `input`, which are to be carried out in order.
+    pub fn step(&mut self, now: Now, input: Input, cache: &dyn Cache) -> Vec<Effect> {
         self.pass_time(now);
         if input.may_change_what_expires() {
             self.housekeeping.schedule(now.steady + HOUSEKEEPING_INTERVAL);
@@ -104,7 +103,7 @@ impl Segment {
             records.extend(self.subscriptions.to_records());
             self.cx.save_snapshot(records);
         }
-        std::mem::swap(&mut self.cx.effects, effects);
+        std::mem::take(&mut self.cx.effects)
     }
 
     /// When, by the steady clock, the segment needs an [`Input::Timer`] if it gets nothing else.
@@ -232,9 +231,9 @@ impl Segment {
             lifecycle.note_use(cx.now);
         }
         match request {
-            Request::AttachProducer(id, options) => producers.attach(cx, ticket, id, *options),
+            Request::AttachProducer(id, options) => producers.attach(cx, ticket, id, options),
             Request::Publish(publish) => producers.publish(cx, ticket, publish),
-            Request::AttachConsumer(id, options) => subscriptions.attach(cx, ticket, id, *options),
+            Request::AttachConsumer(id, options) => subscriptions.attach(cx, ticket, id, options),
             Request::Fetch { consumer, permits, knows_end } => {
                 subscriptions.fetch(cx, ticket, consumer, permits, knows_end)
             }

@@ -67,8 +67,7 @@ impl Bench {
     }
 
     fn step(&mut self, input: Input) -> Vec<Effect> {
-        let mut effects = Vec::new();
-        self.segment.step(self.now, input, &self.data, &mut effects);
+        let effects = self.segment.step(self.now, input, &self.data);
         for effect in &effects {
             match effect {
                 Effect::AppendData(entries) => self.data.extend(entries.0.clone()),

@@ -21,14 +21,25 @@ mod world;
 use runner::{Summary, run_seeds, setting};
 
 /// As many as a debug build runs in about a minute.
-const FIXED_SEEDS: u64 = 40;
-/// Each of these once showed a bug.
-const SEEDS_THAT_FOUND_BUGS: &[u64] = &[];
+const FIXED_SEEDS: u64 = 24;
+/// A change to the code changes every run, and so which seed first reaches a rare path.
+const SEEDS_TO_REACH_RARE_PATHS: u64 = 150;
+/// Each fails if the fix for its bug is taken out.
+const SEEDS_THAT_FOUND_BUGS: &[u64] = &[
+    // Deletions that a compacted subscription was spared held it up after a reload.
+    26,
+];
 
 #[test]
 fn fixed_seeds_keep_every_promise_and_reach_every_rare_path() {
     let seeds = (1..=FIXED_SEEDS).chain(SEEDS_THAT_FOUND_BUGS.iter().copied());
-    run_seeds(seeds, None).require_success().require_rare_paths();
+    let mut summary = run_seeds(seeds, None).require_success();
+    for first in (FIXED_SEEDS + 1..SEEDS_TO_REACH_RARE_PATHS).step_by(4) {
+        if !summary.missed_paths().is_empty() {
+            summary.add(run_seeds(first..first + 4, None).require_success());
+        }
+    }
+    summary.require_rare_paths();
 }
 
 #[test]

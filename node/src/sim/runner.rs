@@ -93,7 +93,7 @@ pub fn serve_one_seed() {
 }
 
 impl Summary {
-    fn add(&mut self, other: Self) {
+    pub fn add(&mut self, other: Self) {
         self.seeds += other.seeds;
         self.digest ^= other.digest;
         self.operations += other.operations;
@@ -125,9 +125,13 @@ impl Summary {
         self
     }
 
-    pub fn require_rare_paths(self) {
+    pub fn missed_paths(&self) -> Vec<&'static str> {
         let paths = rare_paths::ALL.iter().map(|(path, _)| *path);
-        let missed = Vec::from_iter(paths.filter(|path| !self.reached.contains_key(*path)));
+        paths.filter(|path| !self.reached.contains_key(*path)).collect()
+    }
+
+    pub fn require_rare_paths(self) {
+        let missed = self.missed_paths();
         assert!(missed.is_empty(), "no seed reached these: {missed:#?}");
     }
 }

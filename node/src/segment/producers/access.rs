@@ -36,7 +36,7 @@ impl Producers {
         cx: &mut Context,
         ticket: Ticket,
         id: ClientId,
-        options: ProducerOptions,
+        options: Box<ProducerOptions>,
     ) {
         let (repeating, route) = Default::default();
         let producer =
@@ -114,7 +114,7 @@ impl Producers {
 
     /// The answer waits for the epoch to be stored, and for the name's earlier sends to be decided.
     fn admit(&mut self, cx: &mut Context, ticket: Ticket, producer: Producer) {
-        let ProducerOptions { ref name, access, topic_epoch, .. } = producer.options;
+        let ProducerOptions { ref name, access, topic_epoch, .. } = *producer.options;
         let admitted = Admitted { ticket, id: producer.id, name: name.clone() };
         self.attached.insert(name.clone(), producer);
         if access == AccessMode::Shared

@@ -44,7 +44,7 @@ impl ProducerOptions {
 
 struct Producer {
     id: ClientId,
-    options: ProducerOptions,
+    options: Box<ProducerOptions>,
     /// The highest sequence id appended, confirmed or not.
     accepted: Option<u64>,
     /// Until it sends a new chunk, it may be resending the messages that end below this.
@@ -80,7 +80,7 @@ impl Producers {
     }
 
     pub fn options(&self) -> impl Iterator<Item = &ProducerOptions> {
-        self.attached.values().map(|producer| &producer.options)
+        self.attached.values().map(|producer| &*producer.options)
     }
 
     /// How much of the data log has been receipted, which is what the producer table reflects.

@@ -119,7 +119,7 @@ impl Producers {
 
     /// The producer, if it would go on from a sequence id that another has left under its name.
     fn heir(&self, cx: &Context, Admitted { id, name, .. }: &Admitted) -> Option<&ProducerOptions> {
-        let (options, last) = (&self.get(name, *id)?.options, self.table.get(name)?);
+        let (options, last) = (&*self.get(name, *id)?.options, self.table.get(name)?);
         (options.deduplicates(&cx.topic.policies) && !options.has_sent(last)).then_some(options)
     }
 

@@ -71,7 +71,7 @@ impl Subscriptions {
         cx: &mut Context,
         ticket: Ticket,
         id: ClientId,
-        options: ConsumerOptions,
+        options: Box<ConsumerOptions>,
     ) {
         let name = options.subscription.clone();
         match self.admit(cx, id, options) {
@@ -92,15 +92,16 @@ impl Subscriptions {
         let answer = Answer::ConsumerAttached(progress);
         let durable = self.by_name.get_mut(name).filter(|it| it.is_durable());
         let consumers = durable.and_then(|it| it.consumers.as_mut());
-        let Some(spared) = consumers.filter(|it| it.read_compacted && it.hides_deletions_below > 0)
-        else {
+        let Some(readers) = consumers.filter(|it| it.read_compacted) else {
             return cx.reply(ticket, Ok(answer));
         };
-        if !std::mem::replace(&mut spared.has_acked_hidden, true)
-            && let Some(copy) = spared.view(&cx.data).compacted
+        if !std::mem::replace(&mut readers.has_acked_hidden, true)
+            && readers.hides_deletions_below > 0
+            && let Some(copy) = readers.view(&cx.data).compacted
         {
             self.apply_acks(cx, name, copy.hidden());
         }
+        // An earlier attachment's acks may not be stored yet either.
         cx.after_state(AfterState::Answer(ticket, Box::new(answer)));
     }
 
@@ -108,7 +109,7 @@ impl Subscriptions {
         &mut self,
         cx: &mut Context,
         id: ClientId,
-        options: ConsumerOptions,
+        options: Box<ConsumerOptions>,
     ) -> Result<Progress> {
         cx.check_protocol(&options.client)?;
         let name = options.subscription.clone();

@@ -41,7 +41,7 @@ pub struct Consumers {
 }
 
 pub struct Consumer {
-    pub options: ConsumerOptions,
+    pub options: Box<ConsumerOptions>,
     /// Its request for entries, while that waits.
     pub(super) fetch: Option<Ticket>,
     /// The chunked message that its front end is still sending it.
@@ -115,7 +115,7 @@ impl Consumers {
         }
     }
 
-    pub(super) fn add(&mut self, cx: &mut Context, id: ClientId, options: ConsumerOptions) {
+    pub(super) fn add(&mut self, cx: &mut Context, id: ClientId, options: Box<ConsumerOptions>) {
         let (was_active, instance) = (self.dispatcher.active(), options.attachment.instance);
         self.dispatcher.join(build!(Member {
             id,
