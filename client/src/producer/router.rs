@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::queue::Queued;
+use super::queue::{Gap, Queued};
 use super::routes::Routes;
 use super::task::{Config, Remains, Task};
 use super::{Receipt, closed};
@@ -85,7 +85,7 @@ struct Running {
 #[derive(Default)]
 struct Inheritance {
     messages: Vec<Queued>,
-    failed_up_to: Option<u64>,
+    gap: Option<Gap>,
 }
 
 type Ended = Vec<(SegmentInfo, Remains)>;
@@ -185,15 +185,13 @@ impl Follower {
         let mut marks = self.router.sealed_marks.write();
         marks.retain(|(sealed, _)| self.layout.layout.segments.iter().any(|it| it.id == sealed.id));
         let mut left_over = Vec::new();
-        for (segment, Remains { unstored, last_stored, failed_up_to }) in ended {
+        for (segment, Remains { unstored, last_stored, gap }) in ended {
             marks.extend(
                 last_stored
                     .filter(|_| routes.active.iter().all(|it| it.id != segment.id))
                     .map(|mark| (segment, mark)),
             );
-            starts
-                .values_mut()
-                .for_each(|(_, heir)| heir.failed_up_to = heir.failed_up_to.max(failed_up_to));
+            starts.values_mut().for_each(|(_, heir)| heir.gap = Gap::union(heir.gap, gap));
             left_over.extend(unstored);
         }
         drop(marks);
@@ -222,7 +220,7 @@ impl Follower {
         let (router, retired) = (self.router.clone(), retire.clone());
         let task = tokio::spawn(async move {
             let inherited = task.wait_for(&mut messages, inheritance).await.unwrap_or_default();
-            task.queue.failed_up_to = task.queue.failed_up_to.max(inherited.failed_up_to);
+            task.queue.gap = Gap::union(task.queue.gap, inherited.gap);
             // Those that came meanwhile were routed before the sealed segments' marks were known.
             for queued in inherited.messages.into_iter().chain(task.queue.take_unstored()) {
                 router

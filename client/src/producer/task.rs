@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::queue::{Batching, Queued, SendQueue};
+use super::queue::{Batching, Gap, Queued, SendQueue};
 use crate::attachment::{Attachment, unexpected_response};
 use crate::client::{Location, backoff, timed_out, until};
 use crate::layout::Segment;
@@ -44,7 +44,7 @@ pub struct Config {
 pub struct Remains {
     pub unstored: Vec<Queued>,
     pub last_stored: Option<u64>,
-    pub failed_up_to: Option<u64>,
+    pub gap: Option<Gap>,
 }
 
 pub struct Task {
@@ -188,7 +188,7 @@ impl Task {
         Remains {
             unstored: self.queue.take_unstored(),
             last_stored: self.queue.last_stored(),
-            failed_up_to: self.queue.failed_up_to,
+            gap: self.queue.gap,
         }
     }
 

@@ -1,5 +1,7 @@
 //! A producer's messages from queueing to receipt: numbering, batching and resending. No I/O.
 
+mod gap;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,6 +15,8 @@ use geminga_proto::{Error, ErrorKind, MessageId, Position, Result};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
+pub use self::gap::Gap;
+use self::gap::Verdict;
 use super::Receipt;
 use crate::ChunkProgress;
 use crate::attachment::unexpected_response;
@@ -112,9 +116,7 @@ pub struct SendQueue {
     last_stored: Option<u64>,
     /// The highest id ever sent. Automatic ids stay above it, as a failed send may yet be stored.
     last_packed: Option<u64>,
-    /// The highest id of the application's own that failed. Later ids fail too until it goes back
-    /// to resend, or the mark would pass messages that were never stored.
-    pub failed_up_to: Option<u64>,
+    pub gap: Option<Gap>,
     log_end: u64,
     /// When a chunk last got a receipt.
     progressed_at: Option<Instant>,
@@ -140,7 +142,7 @@ impl SendQueue {
             sent: 0,
             last_stored: None,
             last_packed: None,
-            failed_up_to: None,
+            gap: None,
             log_end: 0,
             progressed_at: None,
             linger: Batching::LEAST_LINGER,
@@ -198,7 +200,7 @@ impl SendQueue {
             entry.succeed(self.segment, receipt.and_then(|it| it.position).map(Position::from));
         }
         self.last_stored = self.last_stored.max(attached.last_sequence_id);
-        self.failed_up_to.take_if(|id| Some(*id) <= self.last_stored);
+        self.gap.take_if(|gap| Some(gap.last) <= self.last_stored);
         self.log_end = attached.log_end;
         self.sent = 0;
         for entry in &mut self.in_flight {
@@ -260,13 +262,17 @@ impl SendQueue {
                 _ = reply.send(Err(Error::invalid("the producer has run out of sequence ids")));
                 return;
             };
-            if self.failed_up_to.is_some_and(|failed| id > failed) {
-                self.failed_up_to = Some(id);
-                let cause = "not sent, because an earlier sequence id failed: resend from there";
-                _ = reply.send(Err(Error::invalid(cause)));
-                return;
+            match self.gap.map(|gap| gap.judge(id, order)) {
+                Some(Verdict::Fails) => {
+                    self.gap = Gap::union(self.gap, Some(Gap::of(id, order)));
+                    let cause =
+                        "not sent, because an earlier sequence id failed: resend from there";
+                    _ = reply.send(Err(Error::invalid(cause)));
+                    break;
+                }
+                Some(Verdict::Resends) => self.gap = None,
+                Some(Verdict::Precedes) | None => {}
             }
-            self.failed_up_to = None;
             if Some(id) <= last {
                 return self.answer_repeat(id, reply, memory);
             }
@@ -382,7 +388,10 @@ impl SendQueue {
     pub fn fail_all(&mut self, error: &Error) {
         self.fail_in_flight(usize::MAX, error);
         for queued in self.waiting.drain(..) {
-            self.failed_up_to = self.failed_up_to.max(queued.message.sequence_id);
+            self.gap = Gap::union(
+                self.gap,
+                queued.message.sequence_id.map(|id| Gap::of(id, queued.order)),
+            );
             _ = queued.reply.send(Err(error.clone()));
         }
         self.waiting_bytes = 0;
@@ -390,8 +399,8 @@ impl SendQueue {
 
     fn fail_in_flight(&mut self, count: usize, error: &Error) {
         for entry in self.in_flight.drain(..count.min(self.in_flight.len())) {
-            if entry.is_numbered {
-                self.failed_up_to = self.failed_up_to.max(Some(entry.last_sequence_id));
+            for sent in entry.messages.iter().filter(|_| entry.is_numbered) {
+                self.gap = Gap::union(self.gap, Some(Gap::of(sent.sequence_id, sent.order)));
             }
             entry.fail(error);
         }

@@ -18,6 +18,10 @@ impl Bench {
     }
 
     fn push(&mut self, size: usize, sequence_id: Option<u64>) -> Outcome {
+        self.push_as(0, size, sequence_id)
+    }
+
+    fn push_as(&mut self, order: u64, size: usize, sequence_id: Option<u64>) -> Outcome {
         let mut message = Message::new(vec![0; size]);
         message.sequence_id = sequence_id;
         let (sender, outcome) = oneshot::channel();
@@ -29,7 +33,7 @@ impl Bench {
             reply: Reply { sender, _kept: None },
             memory,
             since: self.now,
-            order: 0,
+            order,
         });
         outcome
     }
@@ -172,4 +176,18 @@ fn the_last_sequence_id_has_no_successor() {
     let mut next = bench.push(1, None);
     assert_eq!(bench.sent(), [(u64::MAX, u64::MAX)]);
     assert_eq!(next.try_recv().unwrap().unwrap_err().kind(), ErrorKind::InvalidArgument);
+}
+
+#[test]
+fn what_a_merge_leaves_over_does_not_pass_the_other_segments_failure() {
+    let mut bench = Bench::new();
+    bench.queue.gap = Gap::union(Some(Gap::of(22, 2)), Some(Gap::of(30, 4)));
+    let _before = bench.push_as(1, 1, Some(20));
+    let mut between = bench.push_as(3, 1, Some(25));
+    let mut after = bench.push_as(5, 1, Some(31));
+    assert_eq!(bench.sent(), [(20, 20)]);
+    assert!(between.try_recv().unwrap().is_err() && after.try_recv().unwrap().is_err());
+
+    let _resent = [bench.push_as(6, 1, Some(22)), bench.push_as(7, 1, Some(25))];
+    assert_eq!(bench.sent(), [(22, 25)]);
 }
