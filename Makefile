@@ -1,6 +1,8 @@
 .PHONY: run dist test setup lint simulate chaos chaos-binaries upgrade-test fuzz compose-test bench bench-memory bench-failover bench-topics bench-migration
 
 PROMTOOL = PATH="target/tools/usr/bin:$$PATH" promtool
+GO = CGO_ENABLED=0 go
+RUST_SUITE = --manifest-path cluster-tests/rust/Cargo.toml
 WEB = CONDA_PREFIX="$(CURDIR)/target/tools/web" PATH="$(CURDIR)/target/tools/web/bin:$$PATH"
 
 # One node on 127.0.0.1, with its data in ./data.
@@ -21,11 +23,16 @@ lint: setup
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo check --locked -p geminga-client  # as its users build it, without the node's features
+	cargo fmt --check $(RUST_SUITE)
+	cargo clippy --locked $(RUST_SUITE) --target-dir target/rust -- -D warnings
 	target/venv/bin/ruff check
 	target/venv/bin/ruff format --check
 	target/venv/bin/mypy --strict --ignore-missing-imports --no-site-packages examples
 	$(WEB) biome ci --error-on-warnings
 	$(WEB) tsc -p node/console/jsconfig.json
+	! gofmt -l cluster-tests/go examples/go | grep .
+	cd cluster-tests/go && $(GO) vet ./... && $(GO) tool staticcheck ./...
+	cd examples/go && $(GO) vet ./... && CGO_ENABLED=0 "$$($(GO) -C ../../cluster-tests/go tool -n staticcheck)" ./...
 	shellcheck scripts/* .ci/run deploy/geminga-ready fuzz/instrument
 	$(PROMTOOL) check config deploy/prometheus/prometheus.yml
 	$(PROMTOOL) test rules deploy/prometheus/alerts.test.yml

@@ -5,7 +5,7 @@ const SERVICES: [&str; 3] =
     ["geminga/v1/admin.proto", "geminga/v1/messaging.proto", "geminga/v1/segments.proto"];
 
 /// The admin calls' results. They are also REST's and the command line's JSON, and may gain fields.
-const REPORTS: [&str; 13] = [
+const REPORTS: [&str; 14] = [
     "ClusterStatus",
     "CompactionStatus",
     "FoundTopics",
@@ -14,6 +14,7 @@ const REPORTS: [&str; 13] = [
     "PartitionedStats",
     "Policies",
     "ScalableLayout",
+    "Schema",
     "SegmentInfo",
     "Tenant",
     "Topic",

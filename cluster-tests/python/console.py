@@ -5,11 +5,14 @@ With CONSOLE_SCREENSHOTS=DIR it saves each page there, in light and dark.
 """
 
 import http.server
+import json
 import os
 import re
 import shutil
 import sys
 import threading
+import time
+from urllib.parse import quote, quote_plus
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -17,6 +20,8 @@ url, scene, *tokens = sys.argv[1:]
 # console.rs makes these.
 MARKED_TOPIC = '<img src=x onerror="alert(1)"> & 50% #?'
 MARKED_PAYLOAD = "<script>alert(2)</script><b>bold</b>"
+# Another name once it is decoded a second time.
+ENCODED_SUBSCRIPTION = "a+b/c %41"
 expect.set_options(timeout=60_000)
 
 
@@ -48,6 +53,31 @@ def open_topic(page, name):
     expect(page.get_by_role("heading", level=1)).to_have_text(name)
 
 
+def rest(page, method, path, body=None):
+    answer = page.request.fetch(
+        f"{url}/admin/v2/{path}", method=method, data=body, headers={"x-requested-with": "test"}
+    )
+    assert answer.ok, answer.text()
+
+
+def upload_schema(page, topic, fields):
+    """Returns the definition."""
+    optional = [{"name": it, "type": ["null", "string"], "default": None} for it in fields]
+    record = {"type": "record", "name": "Order", "doc": MARKED_PAYLOAD, "fields": optional}
+    body = {"type": "AVRO", "schema": json.dumps(record)}
+    rest(page, "POST", f"schemas/public/default/{quote(topic, safe='')}/schema", body)
+    return body["schema"]
+
+
+def expect_schemas(page, definitions):
+    """Takes them oldest first."""
+    shown = card(page, "Schemas")
+    expect(shown.locator("pre")).to_have_text(definitions[::-1])
+    for version, row in enumerate(reversed(shown.locator("tbody tr").all())):
+        year = re.compile(time.strftime("%Y"))
+        expect(row.locator("td")).to_have_text([f"{version}", "AVRO", year, definitions[version]])
+
+
 def cluster(page):
     rows = card(page, "Nodes").locator("tbody tr")
     expect(rows).to_have_count(3)
@@ -77,14 +107,25 @@ def topics(page):
 
 
 def markup(page):
+    topic = f"persistent/public/default/{quote(MARKED_TOPIC, safe='')}"
+    twice = quote(quote_plus(ENCODED_SUBSCRIPTION), safe="")
+    rest(page, "PUT", f"{topic}/subscription/{twice}")
+    rest(page, "POST", f"{topic}/subscription/{twice}/resetcursor/0")
+    # Under an unknown name, a peek would show all messages.
+    rest(page, "POST", f"{topic}/subscription/{twice}/skip/1")
     open_topic(page, MARKED_TOPIC)
+    expect(card(page, "Schemas")).to_contain_text("It has no schema.")
+    expect_schemas(page, [upload_schema(page, MARKED_TOPIC, ["id"])])
     expect(card(page, "Subscriptions")).to_contain_text("<u>s</u>")
-    for source in ["latest messages", "backlog of <u>s</u>"]:
+    payloads = [MARKED_PAYLOAD, "hex: ff 00", "x" * 1024 + "…"]
+    for source, shown in [
+        (f"backlog of {ENCODED_SUBSCRIPTION}", payloads[1:]),
+        ("latest messages", payloads[::-1]),
+        ("backlog of <u>s</u>", payloads),
+    ]:
         page.get_by_label("Show").select_option(label=source)
         click(page, "Peek")
-        payloads = [MARKED_PAYLOAD, "hex: ff 00", "x" * 1024 + "…"]
-        in_order = payloads[::-1] if source == "latest messages" else payloads
-        expect(page.locator("pre")).to_have_text(in_order)
+        expect(card(page, "Messages").locator("pre")).to_have_text(shown)
     expect(card(page, "Messages")).to_contain_text("<i>ké y</i>")
     expect(card(page, "Messages")).to_contain_text("<p> = é</p>")
     shoot(page, "topic")
@@ -108,6 +149,8 @@ def refusal(page):
 def scaling(page):
     open_topic(page, "orders")
     expect(card(page, "Partitions").locator("tbody tr")).to_have_count(2)
+    definitions = [upload_schema(page, "orders", ["id"])]
+    expect_schemas(page, definitions)
     shoot(page, "partitioned")
     click(page, "Migrate")
     confirm(page, "Migrate")
@@ -126,8 +169,12 @@ def scaling(page):
     assert [round(it / widths[0]) for it in widths] == [1, 3], widths
     page.get_by_label(re.compile("^In")).select_option(label="segment 0")
     click(page, "Peek")
-    expect(page.locator("pre")).to_have_count(10)
+    expect(card(page, "Messages").locator("pre")).to_have_count(10)
+    definitions.append(upload_schema(page, "orders", ["id", "note"]))
+    expect_schemas(page, definitions)
     shoot(page, "scalable")
+    rest(page, "DELETE", "schemas/public/default/orders/schema")
+    expect(card(page, "Schemas")).to_contain_text("It has no schema.")
 
 
 class Blank(http.server.BaseHTTPRequestHandler):

@@ -10,6 +10,7 @@ mod knobs;
 mod membership;
 mod network;
 mod process;
+pub mod programs;
 mod proxy;
 mod small_disk;
 mod store;

@@ -66,6 +66,7 @@ export class TopicRoutes {
     this.isPersistent = scheme !== "non-persistent";
     this.regular = `${this.isPersistent ? "persistent" : "non-persistent"}/${path}`;
     this.scalable = `scalable/${path}`;
+    this.schemas = `schemas/${path}`;
   }
 
   /** @param {Part} part */

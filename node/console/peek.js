@@ -18,8 +18,9 @@ export function peekCard(routes) {
 
   async function peek() {
     const base = routes.of(parts.find((it) => `${it.id}` === place.value) ?? parts[0]);
+    // The node decodes a subscription's name twice, as Pulsar does.
     const path = source.value
-      ? `${base}/subscription/${encodeURIComponent(source.value)}/position/`
+      ? `${base}/subscription/${encodeURIComponent(encodeURIComponent(source.value))}/position/`
       : `${base}/examinemessage?initialPosition=latest&messagePosition=`;
     /** @type {Map<string, Awaited<ReturnType<typeof read>>>} */
     const found = new Map();

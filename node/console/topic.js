@@ -18,7 +18,7 @@ const isNumber = true;
 export function topicPage(left, name) {
   const routes = new TopicRoutes(name);
   const [badges, buttons, content] = [box("row"), box("row actions"), box("stack")];
-  const peek = peekCard(routes);
+  const [peek, schemas] = [peekCard(routes), schemaCard(left, routes)];
   const { status, refresh } = poll(left, 2000, () => fetchTopic(routes), draw);
   const actions = actionsOn(routes, refresh);
 
@@ -43,16 +43,18 @@ export function topicPage(left, name) {
     );
     peek.update(topic);
     peek.element.hidden = !routes.isPersistent;
+    schemas.hidden = false;
   }
 
   peek.element.hidden = true;
+  schemas.hidden = true;
   const trail = html(
     "a",
     { href: `#/topics?namespace=${encodeURIComponent(routes.namespace)}` },
     routes.namespace,
   );
   const title = box("row", html("h1", {}, verbatim(routes.local)), badges, buttons);
-  return box("stack", box("", trail, title), status, content, peek.element);
+  return box("stack", box("", trail, title), status, content, schemas, peek.element);
 }
 
 /**
@@ -127,6 +129,44 @@ function actionsOn({ regular, scalable, local }, refresh) {
       }),
   };
 }
+
+/**
+ * All versions together may take megabytes, so they are fetched only when the latest has changed.
+ * @param {AbortSignal} left
+ * @param {TopicRoutes} routes
+ */
+function schemaCard(left, { schemas }) {
+  const list = box("");
+  /** @type {string | undefined} */
+  let shown;
+  const stamp = (/** @type {SchemaVersion | undefined} */ it) => `${it?.version} ${it?.timestamp}`;
+
+  /**
+   * @param {AbortSignal} unwanted
+   * @returns {Promise<SchemaVersion[] | undefined>}
+   */
+  async function fetchIfChanged(unwanted) {
+    const latest = await get(`${schemas}/schema`, unwanted).catch(unlessMissing);
+    if (stamp(latest) === shown) return undefined;
+    if (!latest) return [];
+    return (await get(`${schemas}/schemas`, unwanted)).getSchemaResponses;
+  }
+
+  const { status } = poll(left, 2000, fetchIfChanged, (versions) => {
+    if (!versions) return;
+    shown = stamp(versions.at(-1));
+    show(list, table(SCHEMA_COLUMNS, versions.toReversed(), "It has no schema."));
+  });
+  return card("Schemas", status, list);
+}
+
+/** @type {import("./dom.js").Column<SchemaVersion>[]} */
+const SCHEMA_COLUMNS = [
+  { title: "Version", cell: (it) => `${it.version}` },
+  { title: "Type", cell: (it) => it.type },
+  { title: "Added", cell: (it) => html("time", {}, new Date(it.timestamp).toLocaleString()) },
+  { title: "Definition", cell: (it) => (it.data ? html("pre", {}, it.data) : "–") },
+];
 
 /** @param {TopicStats} stats */
 function summary(stats) {

@@ -83,6 +83,14 @@ interface Segment {
   legacyTopicName: string | null;
 }
 
+interface SchemaVersion {
+  version: number;
+  type: string;
+  timestamp: number;
+  /** The definition, which a primitive type lacks. */
+  data: string;
+}
+
 /** One log of a topic: the topic itself, a partition or a segment. */
 interface Part {
   /** Absent for a plain topic. */

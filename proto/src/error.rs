@@ -92,11 +92,13 @@ const WIRE_FORMS: [(ErrorKind, &str, Code); 23] = [
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// Known only on the node that refused.
+    is_limit: bool,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), is_limit: false }
     }
 
     #[doc(hidden)]
@@ -127,6 +129,17 @@ impl Error {
     #[doc(hidden)]
     pub fn busy(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Busy, message)
+    }
+
+    /// Busy because a limit is reached, and not because of a rival.
+    #[doc(hidden)]
+    pub fn limit(message: impl Into<String>) -> Self {
+        Self { is_limit: true, ..Self::busy(message) }
+    }
+
+    #[doc(hidden)]
+    pub fn is_limit(&self) -> bool {
+        self.is_limit
     }
 
     #[doc(hidden)]
@@ -161,7 +174,7 @@ impl Error {
     /// Says what was being done, in front of the cause.
     #[doc(hidden)]
     pub fn context(self, context: impl Display) -> Self {
-        Self::new(self.kind, format!("{context}: {}", self.message))
+        Self { message: format!("{context}: {}", self.message), ..self }
     }
 }
 

@@ -8,12 +8,14 @@ pub mod entry;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod grants;
 mod ids;
 pub mod layout;
 mod names;
 mod policies;
 pub mod pulsar;
 pub mod routing;
+mod schemas;
 pub mod tls;
 pub mod transport;
 pub mod unacked;

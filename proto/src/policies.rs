@@ -3,7 +3,8 @@
 use crate::v1::policies::backlog_quota::Action;
 use crate::v1::policies::inactive_topics::Mode;
 use crate::v1::policies::{
-    AutoScale, BacklogQuota, InactiveTopics, Retention, SchemaCompatibility,
+    AutoCreateTopics, AutoScale, BacklogQuota, DelayedDelivery, InactiveTopics, Retention,
+    SchemaCompatibility,
 };
 use crate::v1::{Policies, Policy};
 
@@ -36,6 +37,18 @@ fields! {
     schema_compatibility: SchemaCompatibility,
     inactive_topics: InactiveTopics,
     auto_scale: AutoScale,
+    auto_create_topics: AutoCreateTopics,
+    auto_create_subscriptions: AutoCreateSubscriptions,
+    subscription_expiry_seconds: SubscriptionExpiry,
+    encryption_required: EncryptionRequired,
+    schema_required: SchemaRequired,
+    schema_auto_update: SchemaAutoUpdate,
+    persistence: Persistence,
+    max_message_size: MaxMessageSize,
+    max_unacked_per_consumer: MaxUnackedPerConsumer,
+    max_unacked_per_subscription: MaxUnackedPerSubscription,
+    delayed_delivery: DelayedDelivery,
+    deduplication_snapshot_seconds: DeduplicationSnapshot,
 }
 
 impl Policies {
@@ -95,6 +108,60 @@ impl Policies {
     pub fn with_deduplication(self, enabled: bool) -> Self {
         Self { deduplication: Some(enabled), ..self }
     }
+
+    /// How many partitions a topic gets at its first use, with 0 for a plain one. With `None`,
+    /// only an admin creates topics.
+    pub fn with_auto_create_topics(self, partitions: Option<u32>) -> Self {
+        let policy = AutoCreateTopics {
+            allow: partitions.is_some(),
+            partitions: partitions.unwrap_or(0),
+            names_no_type: false,
+        };
+        Self { auto_create_topics: Some(policy), ..self }
+    }
+
+    pub fn with_auto_create_subscriptions(self, allow: bool) -> Self {
+        Self { auto_create_subscriptions: Some(allow), ..self }
+    }
+
+    pub fn with_subscription_expiry(self, seconds: u64) -> Self {
+        Self { subscription_expiry_seconds: Some(seconds), ..self }
+    }
+
+    pub fn with_encryption_required(self, required: bool) -> Self {
+        Self { encryption_required: Some(required), ..self }
+    }
+
+    pub fn with_schema_required(self, required: bool) -> Self {
+        Self { schema_required: Some(required), ..self }
+    }
+
+    pub fn with_schema_auto_update(self, allow: bool) -> Self {
+        Self { schema_auto_update: Some(allow), ..self }
+    }
+
+    pub fn with_max_message_size(self, bytes: u64) -> Self {
+        Self { max_message_size: Some(bytes), ..self }
+    }
+
+    pub fn with_max_unacked_per_consumer(self, messages: u64) -> Self {
+        Self { max_unacked_per_consumer: Some(messages), ..self }
+    }
+
+    pub fn with_max_unacked_per_subscription(self, messages: u64) -> Self {
+        Self { max_unacked_per_subscription: Some(messages), ..self }
+    }
+
+    /// A `max_delay_millis` of 0 is no limit.
+    pub fn with_delayed_delivery(self, enabled: bool, max_delay_millis: u64) -> Self {
+        let policy = DelayedDelivery { enabled, tick_millis: 1, max_delay_millis };
+        Self { delayed_delivery: Some(policy), ..self }
+    }
+}
+
+impl BacklogQuota {
+    /// The limit that is none, with which a topic escapes its namespace's quota.
+    pub const UNLIMITED: u64 = u64::MAX;
 }
 
 impl SchemaCompatibility {
@@ -104,20 +171,19 @@ impl SchemaCompatibility {
     pub fn name(self) -> &'static str {
         &self.as_str_name()[Self::PREFIX.len()..]
     }
+
+    /// Whether it holds against every earlier version, and not only the latest.
+    pub fn is_transitive(self) -> bool {
+        matches!(self, Self::FullTransitive | Self::BackwardTransitive | Self::ForwardTransitive)
+    }
 }
 
 impl std::str::FromStr for SchemaCompatibility {
     type Err = crate::Error;
 
     fn from_str(name: &str) -> crate::Result<Self> {
-        let expected = "schema compatibility must be FULL, BACKWARD, FORWARD, ALWAYS_COMPATIBLE or ALWAYS_INCOMPATIBLE";
+        let expected = "schema compatibility must be FULL, BACKWARD or FORWARD, each perhaps with _TRANSITIVE, or ALWAYS_COMPATIBLE or ALWAYS_INCOMPATIBLE";
         Self::from_str_name(&format!("{}{}", Self::PREFIX, name.to_uppercase()))
             .ok_or_else(|| crate::Error::invalid(expected))
     }
-}
-
-impl crate::v1::Grant {
-    pub const PRODUCE: Self = Self { produce: true, consume: false };
-    pub const CONSUME: Self = Self { produce: false, consume: true };
-    pub const BOTH: Self = Self { produce: true, consume: true };
 }

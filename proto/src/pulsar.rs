@@ -107,7 +107,7 @@ mod tests {
 
     #[test]
     fn frames_arrive_a_byte_at_a_time() {
-        let publish = Publish { producer_id: 1, sequence_id: 2, highest_sequence_id: None };
+        let publish = Publish { producer_id: 1, sequence_id: 2, ..Default::default() };
         let frame = Frame { command: Command::Publish(publish), entry: "entry".into() };
         let (mut sent, mut input, mut decoded) = (BytesMut::new(), BytesMut::new(), Vec::new());
         frame.encode(&mut sent);

@@ -22,7 +22,7 @@ pub use bookie::fuzz;
 pub use bookie::simulated::SimulatedDisk;
 pub use bookie::{Bookie, DiskUsage, make_room_to_start};
 pub use log::{Ledger, Log, LogIndex, LogView, Rollover};
-pub use peers::can_confirm_with;
+pub use peers::{ack_quorum, can_confirm_with, wanted_copies};
 pub use repair::RepairConfig;
 pub use service::BookieService;
 pub use storage::{Health, Storage};

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use geminga_proto::entry::Entry;
 use geminga_proto::v1::admin_client::AdminClient;
 use geminga_proto::v1::scope::Target;
-use geminga_proto::{Error, MessageId, Result, build, transport, v1};
+use geminga_proto::{MessageId, Result, build, transport, v1};
 
 pub use geminga_proto::v1::policies::backlog_quota::Action as QuotaAction;
 pub use geminga_proto::v1::{
     ClusterStatus, CompactionStatus, Grant, InternalStats, PartitionedStats, Policies, Policy,
-    ScalableLayout, SegmentInfo, Tenant, Topic, TopicStats, TopicSummary, cluster_status,
+    ScalableLayout, Schema, SegmentInfo, Tenant, Topic, TopicStats, TopicSummary, cluster_status,
     internal_stats, policies, scalable_layout, topic, topic_stats,
 };
 
-use crate::{Client, Place, Received};
+use crate::Client;
 
 /// Inspects and changes the cluster, through any node. A call on a partitioned topic applies to
 /// all of its partitions; `NAME-partition-N` names one.
@@ -54,6 +53,9 @@ macro_rules! call {
     }};
 }
 
+mod schemas;
+mod subscriptions;
+
 fn stub(channel: transport::Channel) -> AdminClient<transport::Channel> {
     AdminClient::new(channel).max_decoding_message_size(transport::MAX_FRAME_BYTES)
 }
@@ -62,12 +64,8 @@ fn named(topic: &str) -> v1::TopicRequest {
     v1::TopicRequest { topic: topic.into() }
 }
 
-fn place_request(topic: &str, subscription: &str, place: Place) -> v1::PlaceRequest {
-    v1::PlaceRequest {
-        topic: topic.into(),
-        subscription: subscription.into(),
-        place: Some(place.into()),
-    }
+fn partitions_request(topic: &str, partitions: u32) -> v1::PartitionsRequest {
+    v1::PartitionsRequest { topic: topic.into(), partitions, properties: BTreeMap::new() }
 }
 
 fn tenant_request(tenant: &str, admin_roles: &[String]) -> v1::PutTenantRequest {
@@ -138,6 +136,63 @@ impl Admin {
         call!(self.get_policies, v1::Scope::from(scope))
     }
 
+    /// The policies in force on the scope, with what it inherits from its namespace and the settings.
+    pub async fn applied_policies(&self, scope: Scope<'_>) -> Result<Policies> {
+        call!(self.get_applied_policies, v1::Scope::from(scope))
+    }
+
+    pub async fn properties(&self, scope: Scope<'_>) -> Result<BTreeMap<String, String>> {
+        call!(self.get_properties, v1::Scope::from(scope)).map(|answer| answer.properties)
+    }
+
+    /// Sets these, and leaves the others as they are.
+    pub async fn set_properties(
+        &self,
+        scope: Scope<'_>,
+        properties: BTreeMap<String, String>,
+    ) -> Result<()> {
+        let request = v1::UpdatePropertiesRequest {
+            target: Some(scope.into()),
+            set: properties,
+            remove: vec![],
+        };
+        call!(self.update_properties, request).map(drop)
+    }
+
+    pub async fn remove_properties(&self, scope: Scope<'_>, names: &[String]) -> Result<()> {
+        let request = v1::UpdatePropertiesRequest {
+            target: Some(scope.into()),
+            set: BTreeMap::new(),
+            remove: names.to_vec(),
+        };
+        call!(self.update_properties, request).map(drop)
+    }
+
+    /// By subscription name, the roles for which the namespace keeps it.
+    pub async fn subscription_roles(
+        &self,
+        namespace: &str,
+    ) -> Result<BTreeMap<String, Vec<String>>> {
+        let grants = call!(self.get_grants, v1::Scope::from(Scope::Namespace(namespace)))?;
+        Ok(grants.subscriptions.into_iter().map(|(name, roles)| (name, roles.names)).collect())
+    }
+
+    /// Keeps a subscription name, on all of the namespace's topics, for these of the roles that may
+    /// consume. With none, it is open to all of them again.
+    pub async fn set_subscription_roles(
+        &self,
+        namespace: &str,
+        subscription: &str,
+        roles: &[String],
+    ) -> Result<()> {
+        let request = v1::SubscriptionRolesRequest {
+            namespace: namespace.into(),
+            subscription: subscription.into(),
+            roles: roles.to_vec(),
+        };
+        call!(self.set_subscription_roles, request).map(drop)
+    }
+
     /// By role, those made on the scope itself. A topic has its namespace's as well.
     pub async fn grants(&self, scope: Scope<'_>) -> Result<BTreeMap<String, Grant>> {
         call!(self.get_grants, v1::Scope::from(scope)).map(|answer| answer.roles)
@@ -195,14 +250,13 @@ impl Admin {
     }
 
     pub async fn create_partitioned_topic(&self, topic: &str, partitions: u32) -> Result<()> {
-        call!(self.create_topic, v1::PartitionsRequest { topic: topic.into(), partitions })
-            .map(drop)
+        call!(self.create_topic, partitions_request(topic, partitions)).map(drop)
     }
 
     /// Attached producers and consumers follow by themselves. Keys then map to other partitions,
     /// so their order is not kept across the change.
     pub async fn grow_topic(&self, topic: &str, partitions: u32) -> Result<()> {
-        call!(self.grow_topic, v1::PartitionsRequest { topic: topic.into(), partitions }).map(drop)
+        call!(self.grow_topic, partitions_request(topic, partitions)).map(drop)
     }
 
     pub async fn create_scalable_topic(
@@ -303,66 +357,5 @@ impl Admin {
             }
         )
         .map(ids)
-    }
-
-    pub async fn create_subscription(
-        &self,
-        topic: &str,
-        subscription: &str,
-        start: Place,
-    ) -> Result<()> {
-        call!(self.create_subscription, place_request(topic, subscription, start)).map(drop)
-    }
-
-    /// Without `force`, fails as `Busy` while consumers are attached.
-    pub async fn delete_subscription(
-        &self,
-        topic: &str,
-        subscription: &str,
-        force: bool,
-    ) -> Result<()> {
-        let request = v1::DeleteSubscriptionRequest {
-            topic: topic.into(),
-            subscription: subscription.into(),
-            force,
-        };
-        call!(self.delete_subscription, request).map(drop)
-    }
-
-    /// Moves a subscription, forgetting its acks.
-    pub async fn seek(&self, topic: &str, subscription: &str, place: Place) -> Result<()> {
-        call!(self.seek, place_request(topic, subscription, place)).map(drop)
-    }
-
-    /// Acks the oldest `count` messages of the backlog or, with `None`, all of it. It is tried on
-    /// one node only, since doing it twice would skip twice as much.
-    pub async fn skip(&self, topic: &str, subscription: &str, count: Option<u64>) -> Result<()> {
-        let (_, channel) = self
-            .client
-            .0
-            .nodes
-            .ask(None, |channel| async { stub(channel).get_topic(named(topic)).await })
-            .await?;
-        let request = v1::SkipMessagesRequest {
-            topic: topic.into(),
-            subscription: subscription.into(),
-            count,
-        };
-        Ok(stub(channel).skip_messages(request).await.map(drop)?)
-    }
-
-    /// The backlog's message at `position`, from 1, without delivering it.
-    pub async fn peek(&self, topic: &str, subscription: &str, position: u64) -> Result<Received> {
-        let request = v1::PeekMessageRequest {
-            topic: topic.into(),
-            subscription: subscription.into(),
-            position,
-            from_latest: false,
-        };
-        let peeked = call!(self.peek_message, request)?;
-        let id = MessageId::from(peeked.id.unwrap_or_default());
-        let messages = Received::all_in(&Entry::parse(peeked.entry)?, id.segment, id.position, 0)?;
-        (messages.into_iter().find(|message| message.id == id))
-            .ok_or_else(|| Error::corrupt(format!("{id} is not in its entry")))
     }
 }

@@ -55,7 +55,9 @@ pub fn count(
     let mut counts = BTreeMap::from(
         [
             "SDK receipts",
-            "stock receipts",
+            "Python receipts",
+            "Java receipts",
+            "Go receipts",
             "deliveries",
             "confirmed acks",
             "metadata calls",
@@ -72,8 +74,12 @@ pub fn count(
             },
         )
         .collect();
-    let is_stock =
-        |producer| matches!(calls[producer], Call::Other(what) if what.contains("Stock"));
+    let receipts_of = |producer| match calls[producer] {
+        Call::Other(what) if what.contains(" Python ") => "Python receipts",
+        Call::Other(what) if what.contains(" Java ") => "Java receipts",
+        Call::Other(what) if what.contains(" Go ") => "Go receipts",
+        _ => "SDK receipts",
+    };
     for event in events {
         let (what, count) = match event {
             Event::Delivered { .. } => ("deliveries", 1),
@@ -84,8 +90,7 @@ pub fn count(
                     usize::from(outcome.as_ref().err().is_none_or(|it| it.kind == "AlreadyExists")),
                 ),
                 (_, Err(_) | Ok(Answer::Unconfirmed)) => continue,
-                (Call::Send { tag, .. }, _) if is_stock(&tag.producer) => ("stock receipts", 1),
-                (Call::Send { .. }, _) => ("SDK receipts", 1),
+                (Call::Send { tag, .. }, _) => (receipts_of(&tag.producer), 1),
                 (Call::Ack { tags, .. }, _) => ("confirmed acks", tags.len()),
                 (Call::Register { .. }, _) => ("metadata calls", 1),
                 (Call::Other(what), _) if what.starts_with("split") => ("splits", 1),

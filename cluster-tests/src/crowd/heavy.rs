@@ -245,9 +245,10 @@ async fn upload_schemas(cluster: &Cluster, uploader: usize, end: Instant) -> usi
             }
             admin.create_topic(&topic).await.unwrap();
         }
-        let refusal =
-            upload_schema(&mut bare, &topic, &schema_of_nested_defaults()).await.unwrap_err();
-        assert!(refusal.contains("too long to check"), "{refusal}");
+        let nested = format!("nested-{uploader}");
+        admin.create_topic(&nested).await.unwrap();
+        assert_eq!(upload_schema(&mut bare, &nested, &schema_of_nested_defaults()).await, Ok(0));
+        admin.delete_topic(&nested, true).await.unwrap();
         assert_eq!(
             upload_schema(&mut bare, &topic, &schema_version(version)).await,
             Ok(version as u64)

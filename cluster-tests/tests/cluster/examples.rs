@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::Stdio;
 
+use geminga_cluster_tests::programs;
 use tokio::process::Command;
 
 use crate::{nodes, python, run, succeeded};
@@ -12,10 +13,13 @@ async fn each_example_receives_what_it_sent() {
     let cluster = nodes(1).start().await;
     let built =
         Path::new(env!("CARGO_BIN_EXE_geminga-under-test")).with_file_name("examples/hello");
+    let java = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/java/HelloPulsar.java");
     for (mut example, address, name) in [
         (Command::new(built), cluster.url(1), "Rust"),
         (python("../../examples/hello_grpc.py"), cluster.url(1), "gRPC"),
         (python("../../examples/hello_pulsar.py"), cluster.pulsar_url(), "Pulsar"),
+        (programs::java("clients", java), cluster.pulsar_url(), "Java"),
+        (programs::built("go/hello"), cluster.pulsar_url(), "Go"),
     ] {
         let output = succeeded(run(example.arg(address).stdout(Stdio::piped()), b"").await);
         assert_eq!(String::from_utf8_lossy(&output), format!("hello from {name}\n"));

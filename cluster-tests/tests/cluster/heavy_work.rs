@@ -36,7 +36,7 @@ async fn many_peeks_at_a_message_that_expands_are_all_answered_within_the_limit(
 }
 
 #[tokio::test]
-async fn a_schema_whose_defaults_nest_is_refused_and_the_next_is_accepted() {
+async fn a_schema_whose_defaults_nest_is_accepted_in_little_memory() {
     let heavy = Heavy { schema_uploaders: 2, ..Heavy::default() };
     assert_eq!(serve_within(&small_node().await, &heavy, 64).await.schemas, 2);
 }

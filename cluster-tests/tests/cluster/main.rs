@@ -3,11 +3,13 @@ mod catalog;
 mod chaos;
 mod chunks;
 mod cli;
+mod clients;
 mod compaction;
 mod compose;
 mod console;
 mod disks;
 mod examples;
+mod expiry;
 mod failover;
 mod fair_shares;
 mod feature_level;
@@ -24,6 +26,7 @@ mod pulsar;
 mod receipts;
 mod rest;
 mod scalable;
+mod schemas;
 mod security;
 mod slow_disks;
 mod starting;
@@ -36,7 +39,7 @@ use std::process::{Output, Stdio};
 use futures::future::try_join_all;
 use geminga_client::admin::{Policies, Scope};
 use geminga_client::{Admin, PendingReceipt, Receipt, Received};
-use geminga_cluster_tests::{ClusterBuilder, eventually, in_time};
+use geminga_cluster_tests::{ClusterBuilder, eventually, in_time, programs};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
@@ -133,11 +136,8 @@ fn assert_fails(output: Output, status: i32, cause: &str) {
 
 /// The Python of `make setup`, which has the stock clients.
 fn python(script: &str) -> Command {
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let python = root.join("../target/venv/bin/python");
-    assert!(python.exists(), "{} is missing; run `make setup`", python.display());
-    let mut command = Command::new(python);
-    command.arg(root.join("python").join(script)).kill_on_drop(true);
+    let scripts = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("python");
+    let mut command = programs::python([scripts.join(script)]);
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

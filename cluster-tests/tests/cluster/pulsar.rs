@@ -191,7 +191,7 @@ async fn bad_frames_close_their_own_connection_and_a_bad_checksum_refuses_its_se
     };
     good.send(Command::Subscribe(subscribe)).await;
     assert!(
-        matches!(good.next().await, Some(Command::Failure(it)) if it.message == "geo-replication is not supported")
+        matches!(good.next().await, Some(Command::Failure(it)) if it.message.contains("replicate_subscription_state"))
     );
 
     good.send(Command::Producer(pulsar::Producer {

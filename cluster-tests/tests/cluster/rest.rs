@@ -60,7 +60,7 @@ async fn any_node_administers_tenants_namespaces_topics_and_subscriptions() {
         GET $N/inactiveTopicPolicies -> 200 ={"inactiveTopicDeleteMode":"delete_when_no_subscriptions","maxInactiveDurationSeconds":600,"deleteWhileInactive":true}
         DELETE $N/inactiveTopicPolicies -> 204
         GET $N -> 200 /inactive_topic_policies=null
-        POST $N/offloadThreshold 5 -> 404
+        POST $N/offloadThreshold 5 -> 501
         PUT $T/p/partitions 2 -> 204
         PUT $T/p -> 409
         POST $T/p/partitions {"partitions":3} -> 204
@@ -173,4 +173,25 @@ async fn force_deletes_a_namespace_or_a_tenant_with_all_that_it_holds() {
     let end = in_time("the end", consumer.receive()).await.unwrap_err();
     assert_eq!(end.kind(), geminga_client::ErrorKind::NotFound);
     cluster.until_no_key(1, "the data to go", |key| key.contains("/parts/")).await;
+}
+
+#[tokio::test]
+async fn what_tools_send_is_honoured_or_refused_by_name() {
+    let script = r#"
+        PUT tenants/a {"allowedClusters":["standalone"]} -> 204
+        PUT $N {"offload_threshold":1024} -> 501
+        PUT $N {"encryption_required":true,"offload_threshold":-1,"max_producers_per_topic":null} -> 204
+        GET $N -> 200 /encryption_required=true
+        PUT $T/p/partitions "3" -> 204
+        GET $T/p/partitions -> 200 /partitions=3
+        POST $T/p/partitions 2 -> 422
+        POST $N/persistence {"bookkeeperEnsemble":5,"bookkeeperWriteQuorum":5,"bookkeeperAckQuorum":3} -> 412
+        POST $N/persistence {"bookkeeperEnsemble":3,"bookkeeperWriteQuorum":3,"bookkeeperAckQuorum":2} -> 204
+        GET $T/p/persistence -> 204
+        GET $T/p/persistence?applied=true -> 200 /bookkeeperAckQuorum=2
+        POST $N/dispatchRate {"dispatchThrottlingRateInMsg":10} -> 501
+        POST $T/p/maxConsumers?maxConsumers=5 -> 501
+        GET no/such/route -> 501
+    "#;
+    run_script(&nodes(3).start().await, script).await;
 }

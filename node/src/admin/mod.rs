@@ -1,24 +1,31 @@
-//! What front ends call to manage the cluster. Its methods are the `Admin` service's. Those here need
-//! only the metadata; those in `owners` go to the nodes that serve the topic.
+//! What front ends call to manage the cluster. Its methods are the `Admin` service's. Some need only
+//! the metadata, and others go to the nodes that serve the topic.
 
 mod cluster;
+mod grants;
 mod listing;
+mod messages;
+mod namespaces;
 mod owners;
+mod policies;
+mod properties;
 mod removal;
 mod scalable;
+mod schemas;
 mod search;
+mod stats;
+mod subscriptions;
 
 use std::sync::Arc;
 
 use geminga_proto::v1::scope::Target;
-use geminga_proto::v1::{self, Empty, Policies, Policy};
+use geminga_proto::v1::{self, Empty};
 use geminga_proto::{Error, ErrorKind, Namespace, Result, build, check_tenant};
 use geminga_storage::Ledger;
 
 use crate::auth::Caller;
 use crate::broker::{Broker, Need};
 use crate::catalog::{Catalog, with_quorum};
-use crate::model::policies::check_policies;
 use crate::model::{SegmentKey, Topic, records};
 use crate::runtime::Owners;
 
@@ -48,7 +55,7 @@ impl Admin {
         self.require(Need::Admin(namespace.parse::<Namespace>()?.tenant().to_owned())).await
     }
 
-    async fn administered(&self, target: Option<v1::Scope>) -> Result<Target> {
+    pub async fn administered(&self, target: Option<v1::Scope>) -> Result<Target> {
         let target = target.and_then(|it| it.target).ok_or_else(no_target)?;
         match &target {
             Target::Namespace(namespace) => self.require_admin_of(namespace).await?,
@@ -122,9 +129,24 @@ impl Admin {
     }
 
     pub async fn create_namespace(&self, request: v1::CreateNamespaceRequest) -> Result<Empty> {
-        self.require_admin_of(&request.namespace).await?;
-        check_policies(request.policies)?;
-        done(self.catalog().create_namespace(&request.namespace.parse()?, request.policies)).await
+        let record = records::Namespace { policies: request.policies, ..Default::default() };
+        self.create_namespace_as(&request.namespace, record).await
+    }
+
+    /// With its grants and properties too, in one step.
+    pub async fn create_namespace_as(
+        &self,
+        namespace: &str,
+        record: records::Namespace,
+    ) -> Result<Empty> {
+        self.require_admin_of(namespace).await?;
+        self.check_policies(record.policies)?;
+        done(self.catalog().create_namespace(&namespace.parse()?, record)).await
+    }
+
+    pub async fn namespace(&self, namespace: &str) -> Result<records::Namespace> {
+        self.require_admin_of(namespace).await?;
+        Ok(self.current_catalog().await?.namespace(&namespace.parse()?)?.0)
     }
 
     pub async fn delete_namespace(&self, request: v1::NamespaceRequest) -> Result<Empty> {
@@ -141,66 +163,17 @@ impl Admin {
             .map(|()| Empty {})
     }
 
-    pub async fn get_policies(&self, request: v1::Scope) -> Result<Policies> {
-        match self.administered(Some(request)).await? {
-            Target::Namespace(namespace) => {
-                self.current_catalog().await?.namespace_policies(&namespace.parse()?)
-            }
-            Target::Topic(topic) => {
-                Ok(self.topic(&topic).await?.record.policies.unwrap_or_default())
-            }
-        }
-    }
-
-    pub async fn update_policies(&self, request: v1::UpdatePoliciesRequest) -> Result<Empty> {
-        let target = self.administered(request.target).await?;
-        check_policies(request.set)?;
-        let known =
-            |&number: &i32| Policy::try_from(number).ok().filter(|&it| it != Policy::Unspecified);
-        let cleared: Option<Vec<_>> = request.clear.iter().map(known).collect();
-        let cleared = cleared.ok_or_else(|| Error::unsupported("a policy to clear is unknown"))?;
-        let change = |old: Policies| {
-            request.set.unwrap_or_default().or(cleared.iter().copied().fold(old, Policies::without))
-        };
-        match target {
-            Target::Namespace(namespace) => {
-                done(self.catalog().update_namespace_policies(&namespace.parse()?, change)).await
-            }
-            Target::Topic(topic) => {
-                done(self.catalog().update_topic_policies(&topic.parse()?, change)).await
-            }
-        }
-    }
-
-    pub async fn get_grants(&self, request: v1::Scope) -> Result<v1::Grants> {
-        let roles = match self.administered(Some(request)).await? {
-            Target::Namespace(namespace) => {
-                self.current_catalog().await?.namespace_grants(&namespace.parse()?)?
-            }
-            Target::Topic(topic) => self.topic(&topic).await?.record.grants,
-        };
-        Ok(v1::Grants { roles })
-    }
-
-    pub async fn set_grant(&self, request: v1::SetGrantRequest) -> Result<Empty> {
-        let (role, grant) = (&request.role, request.grant.unwrap_or_default());
-        match self.administered(request.target).await? {
-            Target::Namespace(namespace) => {
-                done(self.catalog().set_namespace_grant(&namespace.parse()?, role, grant)).await
-            }
-            Target::Topic(topic) => {
-                done(self.catalog().set_topic_grant(&topic.parse()?, role, grant)).await
-            }
-        }
-    }
-
     pub async fn create_topic(&self, request: v1::PartitionsRequest) -> Result<Empty> {
         self.require(Need::admin_of(request.topic.parse()?)).await?;
-        done(self.catalog().create(&request.topic.parse()?, request.partitions)).await
+        done(self.catalog().create(&request.topic.parse()?, request.partitions, request.properties))
+            .await
     }
 
     pub async fn grow_topic(&self, request: v1::PartitionsRequest) -> Result<Empty> {
         self.require(Need::admin_of(request.topic.parse()?)).await?;
+        if !request.properties.is_empty() {
+            return Err(Error::invalid("properties are given only to a new topic"));
+        }
         self.catalog().grow(&request.topic.parse()?, request.partitions).await.map(|()| Empty {})
     }
 

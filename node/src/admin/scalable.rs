@@ -8,7 +8,6 @@ use crate::broker::Need;
 use crate::catalog::with_quorum;
 use crate::model::{Topic, records};
 
-const MAX_PROPERTY_BYTES: usize = 16 << 10;
 const CLIENTS_NAMED: usize = 20;
 
 impl Admin {
@@ -20,16 +19,6 @@ impl Admin {
         let name: TopicName = request.topic.parse()?;
         if name.domain() == Domain::NonPersistent {
             return Err(Error::invalid("a scalable topic cannot be non-persistent"));
-        } else if request
-            .properties
-            .iter()
-            .map(|(key, value)| key.len() + value.len() + 8)
-            .sum::<usize>()
-            > MAX_PROPERTY_BYTES
-        {
-            return Err(Error::invalid(format!(
-                "a topic's properties may have at most {MAX_PROPERTY_BYTES} bytes"
-            )));
         }
         let mut layout = ScalableLayout::new(request.segments, unix_millis())?;
         layout.properties = request.properties;

@@ -2,22 +2,23 @@
 //! reading costs one batch of memory and holds up nobody else.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use geminga_proto::transport::CLIENT_FRAME_TARGET_BYTES;
 use geminga_proto::v1::Progress;
-use geminga_proto::v1::topic_stats::Consumer as ConsumerStats;
-use geminga_proto::{Position, Result};
+use geminga_proto::v1::topic_stats::Subscription as SubscriptionStats;
+use geminga_proto::{Domain, Error, Position, Result};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::chunked_delivery::ChunkedDelivery;
 use super::{Broker, attached_in_time};
+use crate::model::SegmentKey;
 use crate::quota::{Account, Slot};
 use crate::runtime::{Client, ConsumerStatus, Hold, SegmentHandle};
 use crate::segment::{
-    Ack, Answer, Change, ConsumerOptions, ConsumerRef, Delivery, Permits, Request,
+    Ack, Answer, Change, ConsumerOptions, ConsumerRef, Delivery, Flow, Permits, Request,
 };
 
 pub enum Event {
@@ -36,8 +37,8 @@ pub struct Consumer {
     me: ConsumerRef,
     account: Account,
     permits: Permits,
-    /// The same messages, for stats.
-    shown_permits: Arc<AtomicI64>,
+    /// For stats.
+    flow: Arc<Mutex<Flow>>,
     status: watch::Receiver<ConsumerStatus>,
     fetch: Option<BoxFuture<'static, Result<Answer>>>,
     chunked: Option<Box<ChunkedDelivery>>,
@@ -62,15 +63,18 @@ impl Broker {
             me: ConsumerRef { subscription: options.subscription.clone(), id },
             account,
             permits: Permits::default(),
-            shown_permits: Arc::default(),
+            flow: Arc::default(),
             status,
             fetch: None,
             chunked: None,
             knows_end: false,
             _slot,
         };
-        let client = Client::Consumer { status: sender, permits: consumer.shown_permits.clone() };
+        let client = Client::Consumer { status: sender, flow: consumer.flow.clone() };
         let attach = async {
+            if options.is_durable && segment.key.name().domain() != Domain::NonPersistent {
+                self.confirm_ownership(&segment.key).await?;
+            }
             options.start = segment.resolve(options.start).await?;
             let request = Request::AttachConsumer(id, Box::new(options));
             segment.send(request, Hold::Nothing, Some((id, client))).await
@@ -78,6 +82,20 @@ impl Broker {
         match attached_in_time(attach).await?.answer {
             Answer::ConsumerAttached(progress) => Ok((consumer, progress)),
             other => Err(other.unexpected()),
+        }
+    }
+
+    /// An owner that has been replaced learns of it at its next write, and delivering takes none.
+    /// Until then it would send a new consumer what has been acked at its successor.
+    async fn confirm_ownership(&self, segment: &SegmentKey) -> Result<()> {
+        let session = *self.session.current().borrow();
+        self.catalog.catch_up().await?;
+        match session.and_then(|session| self.metadata.session_data(session)) {
+            Some(_) => Ok(()),
+            None => Err(Error::unavailable(format!(
+                "{}: the node's session has expired",
+                segment.name()
+            ))),
         }
     }
 }
@@ -90,7 +108,10 @@ impl Consumer {
     pub fn grant(&mut self, messages: u64, bytes: u64) {
         self.permits.messages = self.permits.messages.saturating_add_unsigned(messages);
         self.permits.bytes = self.permits.bytes.saturating_add_unsigned(bytes);
-        self.shown_permits.store(self.permits.messages, Ordering::Relaxed);
+        if messages > 0 {
+            let granted_at = self.segment.runtime.clock.now().wall;
+            *self.flow.lock() = Flow { permits: self.permits.messages, granted_at };
+        }
     }
 
     /// Waits for entries and the permits to send them, or for news. An error ends the attachment.
@@ -137,7 +158,7 @@ impl Consumer {
                     self.chunked = deliveries.pop().map(begin);
                 }
                 deliveries.iter().for_each(|delivery| self.permits.spend(delivery));
-                self.shown_permits.store(self.permits.messages, Ordering::Relaxed);
+                self.flow.lock().permits = self.permits.messages;
                 Ok((!deliveries.is_empty()).then_some(Event::Entries(deliveries)))
             }
             Answer::End { has_successors } => {
@@ -177,14 +198,13 @@ impl Consumer {
 
     /// Without `force`, fails if the subscription has other consumers.
     pub fn unsubscribe(&self, force: bool) -> impl Future<Output = Result<()>> + use<> {
-        let change = Box::new(Change::Delete { asker: Some(self.me.id), force });
+        let change =
+            Box::new(Change::Delete { unless_used_after: None, asker: Some(self.me.id), force });
         self.segment.ask(Request::ChangeSubscription(self.subscription(), change)).map_ok(drop)
     }
 
-    /// With its subscription's type and backlog.
-    pub fn stats(
-        &self,
-    ) -> impl Future<Output = Result<(ConsumerStats, &'static str, u64)>> + use<> {
+    /// Its subscription's, with no other consumer in them.
+    pub fn stats(&self) -> impl Future<Output = Result<SubscriptionStats>> + use<> {
         let (segment, me) = (self.segment.clone(), self.me.clone());
         async move { segment.consumer_stats(me).await }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_proto::{Error, ErrorKind, Result, check_label, unix_millis, v1};
-use geminga_raft::FeatureLevel;
+use geminga_raft::{FeatureLevel, Txn};
 
 use super::Broker;
 use crate::catalog::with_quorum;
@@ -15,6 +15,7 @@ use crate::model::records::group::Member;
 use crate::model::records::{Group, Owner};
 use crate::model::{SegmentKey, Topic};
 use crate::runtime::Owners;
+use crate::segment::require_auto_creation;
 use crate::services::groups::{self, MAX_MEMBERS};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -71,10 +72,16 @@ impl Membership {
         let has_it =
             |key: &SegmentKey| metadata.get(&key.subscription_key(&self.subscription)).is_some();
         if !self.topic.segments().iter().all(has_it) {
+            // An admin may just have created it, through another node.
+            self.broker.catalog.catch_up().await?;
+            if !self.topic.segments().iter().any(has_it) {
+                require_auto_creation(&self.broker.policies_of(&self.topic)?, &self.subscription)?;
+            }
             let request = v1::PlaceRequest {
                 topic: self.topic.name.to_string(),
                 subscription: self.subscription.clone(),
                 place: start,
+                properties: Default::default(),
             };
             let topic = with_quorum(self.broker.catalog.current(&self.topic.name)).await?;
             match Owners::new(self.broker.runtime.clone()).create_subscription(topic, request).await
@@ -173,7 +180,12 @@ impl Drop for Presence {
                     .for_each(|member| _ = member.absent_since.get_or_insert(unix_millis()));
                 Ok(())
             };
-            while this.update(depart).await.is_err_and(|error| error.is_retryable()) {
+            let mark_absent = async || {
+                // A join that was given up on may still commit, though not after this write.
+                drop(with_quorum(this.broker.metadata.commit(Txn::new())).await?);
+                this.update(depart).await
+            };
+            while mark_absent().await.is_err_and(|error| error.is_retryable()) {
                 // A store that has stopped refuses at once, and the node could then never exit.
                 tokio::time::sleep(RETRY_PAUSE).await;
             }

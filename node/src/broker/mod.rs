@@ -7,6 +7,7 @@ mod namespace_lists;
 mod permissions;
 mod producer;
 mod schemas;
+mod topic_lists;
 mod topics;
 
 use std::ops::Deref;
@@ -21,6 +22,8 @@ pub use consumer::{Consumer, Event};
 pub use membership::Membership;
 pub use permissions::Need;
 pub use producer::Producer;
+pub use schemas::{Author, check_size as check_schema_size, forms as schema_forms};
+pub use topic_lists::{Pattern, TopicList};
 
 use crate::auth::Authenticator;
 use crate::catalog::Watchers;

@@ -20,6 +20,8 @@ pub enum Need {
     Look(TopicName),
     Produce(TopicName),
     Consume(TopicName),
+    /// That, and a subscription name that its namespace does not keep for other roles.
+    Subscribe(TopicName, String),
 }
 
 impl Need {
@@ -37,6 +39,9 @@ impl fmt::Display for Need {
             Self::Look(topic) => write!(f, "use {topic}"),
             Self::Produce(topic) => write!(f, "produce to {topic}"),
             Self::Consume(topic) => write!(f, "consume from {topic}"),
+            Self::Subscribe(topic, name) => {
+                write!(f, "consume from {topic} as subscription {name:.255?}")
+            }
         }
     }
 }
@@ -95,14 +100,22 @@ impl Broker {
             is_admin(namespace.tenant())
                 || self
                     .catalog
-                    .namespace_grants(namespace)
-                    .is_ok_and(|it| it.get(role).is_some_and(is_enough))
+                    .namespace(namespace)
+                    .is_ok_and(|(it, _)| it.grants.get(role).is_some_and(is_enough))
         };
         // The whole topic's record covers its partitions and segments, and outlasts a migration.
         let on_topic = |name: &TopicName, is_enough: fn(&Grant) -> bool| {
             in_namespace(name.namespace(), is_enough)
                 || (self.catalog.cached(&name.with_partition(None)).ok().flatten())
                     .is_some_and(|topic| topic.record.grants.get(role).is_some_and(is_enough))
+        };
+        let may_use_name = |namespace: &Namespace, subscription: &str| {
+            self.catalog.namespace(namespace).is_ok_and(|(record, _)| {
+                record
+                    .subscription_roles
+                    .get(subscription)
+                    .is_none_or(|it| it.names.iter().any(|it| it == role))
+            })
         };
         self.settings.security.super_user_roles.iter().any(|it| it == role)
             || match need {
@@ -112,6 +125,11 @@ impl Broker {
                 Need::Look(topic) => on_topic(topic, |it| it.produce || it.consume),
                 Need::Produce(topic) => on_topic(topic, |it| it.produce),
                 Need::Consume(topic) => on_topic(topic, |it| it.consume),
+                Need::Subscribe(topic, name) => {
+                    is_admin(topic.namespace().tenant())
+                        || (on_topic(topic, |it| it.consume)
+                            && may_use_name(topic.namespace(), name))
+                }
             }
     }
 }

@@ -42,6 +42,10 @@ impl Broker {
     ) -> Result<(Producer, Attached)> {
         check_label("producer name", &options.name)?;
         options.client.check()?;
+        // One that resumes must attach, to learn which of its sends were stored.
+        if !options.has_schema && options.resume.is_none() {
+            self.check_schemaless_producer(&segment.key)?;
+        }
         let (id, topic_id) = (self.unique_number(), segment.key.topic_id);
         // Made first, so that it detaches even if this future is dropped.
         let producer = Producer {
@@ -131,6 +135,11 @@ impl Producer {
 
     pub fn topic(&self) -> &TopicName {
         self.segment.key.name()
+    }
+
+    /// Has all later sends refused.
+    pub fn refuse(&mut self, cause: Error) {
+        self.refusal.get_or_insert(cause);
     }
 
     pub fn refusal(&self) -> Option<&Error> {

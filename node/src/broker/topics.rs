@@ -5,7 +5,15 @@ use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName, v1};
 use super::Broker;
 use crate::catalog::with_quorum;
 use crate::cluster::LiveNode;
-use crate::model::{SegmentKey, Topic, migrated};
+use crate::model::{SegmentKey, Topic, migrated, missing};
+
+enum Found {
+    Topic(Box<Topic>),
+    /// It does not exist, but its first use would create it.
+    Creatable {
+        partitions: u32,
+    },
+}
 
 impl Broker {
     /// For clients of Pulsar's protocol, which cannot follow a layout.
@@ -32,9 +40,22 @@ impl Broker {
         with_quorum(self.catalog.clear_lapsed_migration(&topic)).await.map(|()| topic)
     }
 
-    /// The topic, created if this is its first use.
+    /// The topic, created if this is its first use and its namespace allows that.
     pub async fn open_topic(&self, name: &TopicName) -> Result<Topic> {
-        with_quorum(self.catalog.find_or_create(name)).await
+        match self.find_or_creatable(name).await? {
+            Found::Topic(topic) => Ok(*topic),
+            Found::Creatable { partitions } => self.create_at_first_use(name, partitions).await,
+        }
+    }
+
+    async fn create_at_first_use(&self, name: &TopicName, partitions: u32) -> Result<Topic> {
+        with_quorum(async {
+            match self.catalog.create(name, partitions, Default::default()).await {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+                _ => self.catalog.find(name).await,
+            }
+        })
+        .await
     }
 
     pub async fn find_segment(&self, name: &v1::SegmentName) -> Result<SegmentKey> {
@@ -46,17 +67,27 @@ impl Broker {
         }
     }
 
-    /// The topic, or `None` if it does not exist but its first use would create it.
-    async fn find_or_creatable(&self, name: &TopicName) -> Result<Option<Topic>> {
+    /// A partition is never created by its use.
+    async fn find_or_creatable(&self, name: &TopicName) -> Result<Found> {
         match with_quorum(self.catalog.find(name)).await {
             Err(error) if error.kind() == ErrorKind::NotFound && name.partition().is_none() => {
-                self.catalog.namespace_policies(name.namespace()).map(|_| None)
+                let policies = self
+                    .catalog
+                    .namespace_policies(name.namespace())?
+                    .or(self.settings.default_policies);
+                match policies.auto_create_topics.filter(|it| it.allow) {
+                    Some(policy) => Ok(Found::Creatable { partitions: policy.partitions }),
+                    None => {
+                        Err(Error::not_found(format!("{error}, and only an admin may create it")))
+                    }
+                }
             }
-            found => found.map(Some),
+            found => found.map(|topic| Found::Topic(topic.into())),
         }
     }
 
-    /// 0 for a plain topic and, with `may_create`, for one that does not exist yet.
+    /// 0 for a plain topic. With `may_create`, one that does not exist is created if it is to be
+    /// partitioned, since its client will name only the partitions from now on.
     pub async fn partition_count(&self, name: &TopicName, may_create: bool) -> Result<u32> {
         // A client that was told too few would never read the rest.
         if self.metadata.leader().is_some() {
@@ -64,8 +95,12 @@ impl Broker {
         }
         self.refuse_if_scalable(name)?;
         match self.find_or_creatable(name).await? {
-            None if !may_create => Err(Error::not_found(format!("{name} does not exist"))),
-            topic => Ok(topic.map_or(0, |topic| topic.partitions())),
+            Found::Topic(topic) => Ok(topic.partitions()),
+            Found::Creatable { .. } if !may_create => Err(missing(name)),
+            Found::Creatable { partitions: 0 } => Ok(0),
+            Found::Creatable { partitions } => {
+                Ok(self.create_at_first_use(name, partitions).await?.partitions())
+            }
         }
     }
 
@@ -74,8 +109,22 @@ impl Broker {
         let topic_id = match self.find_or_creatable(name).await {
             // A client that failed here would keep trying. Its attachment is refused for good instead.
             Err(_) if self.refuse_if_scalable(name).is_err() => 0,
-            found => found?.map_or(0, |topic| topic.stat.created),
+            Err(error) => return Err(error),
+            Ok(Found::Topic(topic)) => topic.stat.created,
+            Ok(Found::Creatable { .. }) => 0,
         };
         self.locate(&SegmentKey::new(name.clone(), topic_id)).await
+    }
+
+    /// The same, but any name in a namespace gets a node, and only its attachment is refused. A
+    /// refused look-up of one partition would make the C++ client close its whole producer.
+    pub async fn look_up_leniently(&self, name: &TopicName) -> Result<LiveNode> {
+        match self.look_up(name).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.catalog.namespace_stat(name.namespace())?;
+                self.locate(&SegmentKey::new(name.clone(), 0)).await
+            }
+            outcome => outcome,
+        }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use geminga_proto::v1::Grant;
+use geminga_proto::v1::{Grant, Names};
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Namespace, Result, TopicName, check_label};
-use geminga_raft::Txn;
+use geminga_raft::{FeatureLevel, Txn};
 
 use super::Catalog;
 use super::tenancy::namespace_key;
@@ -21,11 +21,51 @@ impl Catalog {
         } else if grants.insert(role.to_owned(), grant).is_none() {
             self.check_room()?;
         }
+        self.check_grants(grants)
+    }
+
+    pub(super) fn check_grants(&self, grants: &BTreeMap<String, Grant>) -> Result<()> {
+        let is_newer = |it: &Grant| it.functions || it.sources || it.sinks || it.packages;
+        if grants.values().any(is_newer) {
+            self.metadata
+                .require_level(FeatureLevel::V2, "an action other than produce and consume")?;
+        }
         check_roles(grants.keys())
     }
 
-    pub fn namespace_grants(&self, namespace: &Namespace) -> Result<BTreeMap<String, Grant>> {
-        Ok(self.namespace(namespace)?.0.grants)
+    pub(super) fn check_subscription_roles(&self, kept: &BTreeMap<String, Names>) -> Result<()> {
+        if !kept.is_empty() {
+            self.metadata
+                .require_level(FeatureLevel::V2, "keeping a subscription for some roles")?;
+        }
+        kept.keys().try_for_each(|name| check_label("subscription name", name))?;
+        check_roles(Vec::from_iter(kept.values().flat_map(|it| &it.names)).into_iter())
+    }
+
+    pub async fn update_subscription_roles(
+        &self,
+        namespace: &Namespace,
+        subscription: &str,
+        change: impl Fn(&mut Vec<String>),
+    ) -> Result<()> {
+        self.change(|| {
+            let (mut record, stat) = self.namespace(namespace)?;
+            let mut names =
+                record.subscription_roles.remove(subscription).unwrap_or_default().names;
+            let before = names.len();
+            change(&mut names);
+            names.sort_unstable();
+            names.dedup();
+            if names.len() > before {
+                self.check_room()?;
+            }
+            if !names.is_empty() {
+                record.subscription_roles.insert(subscription.to_owned(), Names { names });
+            }
+            self.check_subscription_roles(&record.subscription_roles)?;
+            Ok(replacing(namespace_key(namespace), stat.version, &record))
+        })
+        .await
     }
 
     pub async fn set_namespace_grant(

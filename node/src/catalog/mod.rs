@@ -2,6 +2,7 @@
 
 mod deletion;
 mod grants;
+mod properties;
 mod reshape;
 mod scalable;
 mod schemas;
@@ -19,17 +20,17 @@ use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName, unix
 use geminga_raft::{FeatureLevel, Metadata, Stat, Txn};
 
 pub use deletion::delete_topic;
+pub use schemas::{StoredSchema, no_such_schema};
 pub use walk::{is_bad_record, or_report};
 pub use watchers::Watchers;
 
 use crate::model::keys::{Key, Prefix};
 use crate::model::records::{self, Summary};
-use crate::model::{SegmentKey, Topic, missing};
+use crate::model::{Properties, SegmentKey, Topic, check_partitions, missing};
 use crate::quota::{self, Memory};
 
 /// How long a request may wait for the metadata store.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_PARTITIONS: u32 = 1024;
 
 /// Gives work that needs the metadata store's quorum a deadline.
 pub async fn with_quorum<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -61,7 +62,7 @@ impl Catalog {
         if self.metadata.bytes() < limit {
             return Ok(());
         }
-        Err(Error::busy(format!(
+        Err(Error::limit(format!(
             "the metadata has its limit of {limit} bytes ({}); delete topics, subscriptions or schemas",
             quota::SETTING
         )))
@@ -123,27 +124,22 @@ impl Catalog {
         Some(topic).filter(is_wanted).ok_or_else(|| Error::not_found(format!("{name} was deleted")))
     }
 
-    /// A partition is never created this way.
-    pub async fn find_or_create(&self, name: &TopicName) -> Result<Topic> {
-        if self.cached(name)?.is_none() && name.partition().is_none() {
-            match self.create(name, 0).await {
-                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-                _ => {}
-            }
-        }
-        self.find(name).await
-    }
-
     /// With a `topic://` name, `partitions` is the number of segments.
-    pub async fn create(&self, name: &TopicName, partitions: u32) -> Result<()> {
+    pub async fn create(
+        &self,
+        name: &TopicName,
+        partitions: u32,
+        properties: Properties,
+    ) -> Result<()> {
         check_partitions(partitions)?;
-        let record = match name.domain() {
+        let mut record = match name.domain() {
             Domain::Scalable => records::Topic {
                 layout: Some(ScalableLayout::new(partitions.max(1), unix_millis())?),
                 ..Default::default()
             },
             _ => records::Topic { partitions, ..Default::default() },
         };
+        *record.properties_mut() = properties;
         self.create_as(name, record).await
     }
 
@@ -158,13 +154,19 @@ impl Catalog {
             self.metadata
                 .require_level(FeatureLevel::V2, "a topic with -partition- inside its name")?;
         }
-        let (key, record) = (Key::topic(name).to_string(), record.to_stored());
-        self.change(|| match self.cached(name)? {
-            Some(_) => Err(exists(name)),
-            None => Ok(self
-                .adding_topic_to(name.namespace())?
-                .if_absent(&key)
-                .put(&key, record.clone())),
+        self.check_topic_properties(&record)?;
+        let key = Key::topic(name).to_string();
+        self.change(|| {
+            let (version, creation_time) = match self.read::<records::Topic>(&key)? {
+                None => (0, 0),
+                // The key keeps its id, and so the schemas that were uploaded for the name.
+                Some((old, stat)) if old.is_reserved && !record.is_reserved => {
+                    (stat.version, unix_millis())
+                }
+                Some(_) => return Err(exists(name)),
+            };
+            let record = records::Topic { creation_time, ..record.clone() }.to_stored();
+            Ok(self.adding_topic_to(name.namespace())?.if_version(&key, version).put(&key, record))
         })
         .await
     }
@@ -273,13 +275,6 @@ impl Catalog {
     ) -> impl Iterator<Item = Topic> + use<> {
         let prefix = Prefix::Topics(namespace.as_str()).to_string();
         (self.walk(prefix.clone()).after(&(prefix + after)))
-            .filter_map(move |(key, stored)| or_report(job, &key, Topic::decode(&key, &stored)))
-    }
-}
-
-fn check_partitions(count: u32) -> Result<()> {
-    match count {
-        0..=MAX_PARTITIONS => Ok(()),
-        _ => Err(Error::invalid(format!("a topic may have at most {MAX_PARTITIONS} partitions"))),
+            .filter_map(move |(key, stored)| or_report(job, &key, Topic::decode(&key, &stored))?)
     }
 }

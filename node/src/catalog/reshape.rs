@@ -6,7 +6,7 @@
 //! version, which each change of its subscriptions raises, and on the staging key, which each step
 //! writes. So the last one commits only if what is staged is exactly what the topic has.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use geminga_proto::versioned::Versioned;
@@ -14,9 +14,9 @@ use geminga_proto::{Error, Result, TopicName};
 use geminga_raft::{FeatureLevel, Txn};
 use tokio::time::Instant;
 
-use super::{Catalog, MAX_PARTITIONS, with_quorum};
+use super::{Catalog, with_quorum};
 use crate::clock::ago;
-use crate::model::{SegmentKey, Topic, records};
+use crate::model::{MAX_PARTITIONS, Properties, SegmentKey, Topic, properties, records};
 use crate::quota;
 
 /// How long a change starts over, when others keep getting in first.
@@ -25,6 +25,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const STAGING_LIFE: Duration = Duration::from_secs(10);
 /// About what a record takes in memory, beyond its key.
 const RECORD_BYTES: usize = 205;
+
+/// Subscriptions by name.
+type Wanted = BTreeMap<String, Properties>;
 
 impl Catalog {
     /// Replaces a whole topic's record, and returns the topic as it then is. `plan` gives the new
@@ -43,7 +46,10 @@ impl Catalog {
             let mut added = Topic { record, ..topic.clone() }.segments();
             let newest = topic.newest_segment();
             added.retain(|key| key.id > newest);
-            if self.commit_staged(&topic, &added, &self.subscriptions(&topic), swap).await? {
+            if self
+                .commit_staged(&topic, &added, &self.subscriptions_to_inherit(&topic), swap)
+                .await?
+            {
                 return self.existing(name);
             }
             if first_conflict.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
@@ -66,7 +72,7 @@ impl Catalog {
         let to_come = Vec::from_iter(to_come);
         // The touch stops a change that last saw no staging key from taking this for the same state.
         let last = Txn::new().delete(key).touch(topic.key());
-        self.commit_staged(topic, &to_come, &BTreeSet::new(), last).await.map(drop)
+        self.commit_staged(topic, &to_come, &Wanted::new(), last).await.map(drop)
     }
 
     /// Commits `last` once `segments`, which the topic lacks, have just the `wanted` subscriptions.
@@ -75,7 +81,7 @@ impl Catalog {
         &self,
         topic: &Topic,
         segments: &[SegmentKey],
-        wanted: &BTreeSet<String>,
+        wanted: &Wanted,
         last: Txn,
     ) -> Result<bool> {
         let staging = topic.staging_key();
@@ -107,27 +113,52 @@ impl Catalog {
     }
 
     /// What it takes for the segment to have just the `wanted` subscriptions.
-    fn differences(&self, segment: &SegmentKey, wanted: &BTreeSet<String>) -> Vec<Txn> {
-        let staged = BTreeSet::from_iter(self.names_under(&segment.subscriptions_prefix()));
-        let change = |(name, index): (&String, u32)| {
-            let key = segment.subscription_key(name);
-            // A transaction holds fewer keys than there are ordinals.
-            let record = records::Subscription { ordinal: index % (1 << 16), ..Default::default() };
-            match staged.contains(name) {
-                true => Txn::new().delete(key),
-                false => Txn::new().put(key, record.to_stored()),
-            }
+    fn differences(&self, segment: &SegmentKey, wanted: &Wanted) -> Vec<Txn> {
+        let staged = BTreeMap::from_iter(self.stored_subscriptions(segment));
+        let unwanted = staged.keys().filter(|name| !wanted.contains_key(*name));
+        let deletions = unwanted.map(|name| Txn::new().delete(segment.subscription_key(name)));
+        let put = |((name, properties), index): ((&String, &Properties), u32)| {
+            let ordinal = match staged.get(name) {
+                Some(record) if record.properties == *properties => return None,
+                Some(record) => record.ordinal,
+                // A transaction holds fewer keys than there are ordinals.
+                None => index % (1 << 16),
+            };
+            let record = records::Subscription {
+                ordinal,
+                properties: properties.clone(),
+                ..Default::default()
+            };
+            Some(Txn::new().put(segment.subscription_key(name), record.to_stored()))
         };
-        staged.symmetric_difference(wanted).zip(0..).map(change).collect()
+        // The new ones are numbered without gaps.
+        let (old, new): (Vec<_>, Vec<_>) =
+            wanted.iter().partition(|(name, _)| staged.contains_key(*name));
+        deletions.chain(new.into_iter().chain(old).zip(0..).filter_map(put)).collect()
+    }
+
+    /// With the properties that each has on its newest segment.
+    fn subscriptions_to_inherit(&self, topic: &Topic) -> Wanted {
+        let all = topic.segments().into_iter().flat_map(|key| self.stored_subscriptions(&key));
+        all.map(|(name, record)| (name, record.properties)).collect()
+    }
+
+    /// One whose record cannot be read must not be left out.
+    fn stored_subscriptions(
+        &self,
+        segment: &SegmentKey,
+    ) -> impl Iterator<Item = (String, records::Subscription)> + use<> {
+        let prefix = segment.subscriptions_prefix();
+        self.metadata.list(&prefix).into_iter().map(move |(key, stored)| {
+            (
+                key[prefix.len()..].to_owned(),
+                Versioned::from_stored(&stored.value).unwrap_or_default(),
+            )
+        })
     }
 
     /// Before anything is written.
-    fn check_staging(
-        &self,
-        topic: &Topic,
-        segments: &[SegmentKey],
-        wanted: &BTreeSet<String>,
-    ) -> Result<()> {
+    fn check_staging(&self, topic: &Topic, segments: &[SegmentKey], wanted: &Wanted) -> Result<()> {
         let what = format!(
             "giving {} new partitions or segments the {} subscriptions of {}",
             segments.len(),
@@ -136,7 +167,9 @@ impl Catalog {
         );
         // An older node would add segments without a look at what is staged for them.
         self.metadata.require_level(FeatureLevel::V2, &what)?;
-        let name_bytes = wanted.iter().map(String::len).sum::<usize>().div_ceil(wanted.len());
+        let name_bytes =
+            wanted.iter().map(|(name, it)| name.len() + properties::size(it)).sum::<usize>();
+        let name_bytes = name_bytes.div_ceil(wanted.len());
         let missing_bytes = |segment: &SegmentKey| {
             let prefix = segment.subscriptions_prefix();
             let missing = wanted.len().saturating_sub(self.metadata.list(&prefix).len());

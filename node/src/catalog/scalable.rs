@@ -118,16 +118,17 @@ impl Catalog {
     pub async fn migrate(&self, name: &TopicName, intent: u64) -> Result<Topic> {
         let migrated = |topic: &Topic| {
             check_migratable(topic)?;
-            let (key, Topic { record, stat, .. }) = (topic.migration_key(), topic.clone());
+            let (key, Topic { mut record, stat, .. }) = (topic.migration_key(), topic.clone());
             if self.metadata.get(&key).is_none_or(|stored| stored.stat.version != intent) {
                 return Err(Error::unavailable("the migration took too long"));
             }
-            let layout = ScalableLayout::migrated(
+            let mut layout = ScalableLayout::migrated(
                 topic.name.to_string(),
                 record.partitions,
                 stat.ctime,
                 unix_millis(),
             );
+            layout.properties = std::mem::take(&mut record.properties);
             let mut txn = Txn::new().if_version(&key, intent).delete(&key);
             for segment in topic.segments() {
                 txn = txn.if_unchanged(

@@ -101,7 +101,7 @@ impl Catalog {
         stored.map(|it| it.stat).ok_or_else(|| missing(format_args!("namespace {namespace}")))
     }
 
-    pub(super) fn namespace(&self, namespace: &Namespace) -> Result<(records::Namespace, Stat)> {
+    pub fn namespace(&self, namespace: &Namespace) -> Result<(records::Namespace, Stat)> {
         self.read(&namespace_key(namespace))?
             .ok_or_else(|| missing(format_args!("namespace {namespace}")))
     }
@@ -113,9 +113,12 @@ impl Catalog {
     pub async fn create_namespace(
         &self,
         namespace: &Namespace,
-        policies: Option<Policies>,
+        record: records::Namespace,
     ) -> Result<()> {
         self.check_room()?;
+        self.check_properties(&record.properties, "namespace")?;
+        self.check_grants(&record.grants)?;
+        self.check_subscription_roles(&record.subscription_roles)?;
         let (key, tenant) = (namespace_key(namespace), namespace.tenant());
         self.change(|| {
             let txn = Txn::new()
@@ -123,9 +126,7 @@ impl Catalog {
                 .touch(tenant_key(tenant));
             match self.metadata.get(&key) {
                 Some(_) => Err(exists(format_args!("namespace {namespace}"))),
-                None => Ok(txn
-                    .if_absent(&key)
-                    .put(&key, records::Namespace { policies, ..Default::default() }.to_stored())),
+                None => Ok(txn.if_absent(&key).put(&key, record.to_stored())),
             }
         })
         .await
@@ -152,6 +153,10 @@ impl Catalog {
             self.namespace_stat(namespace).map(|stat| stat.created)
         });
         let id = id.await?;
+        // Or the steps that come before the first topic would take the names that only have schemas.
+        if force.is_none() && self.cached_topics("deletion", namespace, "").next().is_some() {
+            return Err(not_empty(format!("namespace {namespace}"), "topics"));
+        }
         let step = || {
             let stat = self.namespace_stat(namespace)?;
             // Another call may have deleted it, and one of the same name been made since.
@@ -160,12 +165,17 @@ impl Catalog {
             }
             let topics = self.metadata.list_page(&prefix.to_string(), "", DELETIONS_PER_STEP);
             for (key, stored) in &topics {
+                // A name that only has schemas is no topic.
+                let Some(topic) = Topic::decode(key, stored).transpose() else { continue };
                 let tell =
                     force.ok_or_else(|| not_empty(format!("namespace {namespace}"), "topics"))?;
-                Topic::decode(key, stored).into_iter().for_each(tell);
+                topic.into_iter().for_each(tell);
             }
             let is_last = topics.len() < DELETIONS_PER_STEP;
-            let txn = topics.iter().fold(Txn::new(), |txn, (key, topic)| {
+            // Such a name may become a topic meanwhile, which raises the namespace's version.
+            let unforced = Txn::new().if_version(&key, stat.version);
+            let first = if force.is_some() { Txn::new() } else { unforced };
+            let txn = topics.iter().fold(first, |txn, (key, topic)| {
                 let home = Home { namespace: namespace.as_str(), topic_id: topic.stat.created };
                 delete_topic(txn, key, home)
             });

@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use geminga_proto::Namespace;
 use geminga_raft::{Event, Metadata};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+
+use crate::model::keys::{Key, Prefix};
 
 #[derive(Clone, Default)]
 pub struct Watchers(Arc<Mutex<HashMap<String, watch::Sender<()>>>>);
@@ -24,12 +27,25 @@ impl Watchers {
         loop {
             match event {
                 Event::Changed(key) => {
-                    self.0.lock().get(&*key).into_iter().for_each(|it| it.send_replace(()))
+                    let list = match Key::parse(&key) {
+                        Some(Key::Topic { namespace, .. }) => {
+                            Some(Prefix::Topics(namespace).to_string())
+                        }
+                        _ => None,
+                    };
+                    let watchers = self.0.lock();
+                    let keys = list.as_deref().into_iter().chain([&*key]);
+                    keys.filter_map(|key| watchers.get(key)).for_each(|it| it.send_replace(()));
                 }
                 Event::Missed => self.0.lock().values().for_each(|it| it.send_replace(())),
             }
             event = events.next().await;
         }
+    }
+
+    /// Of every topic's record in a namespace.
+    pub fn watch_topics(&self, namespace: &Namespace) -> KeyWatch {
+        self.watch(Prefix::Topics(namespace.as_str()).to_string())
     }
 
     /// Watch first, then read.

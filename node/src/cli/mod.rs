@@ -43,6 +43,8 @@ enum Command {
     Subscriptions(admin::Scoped<admin::Subscriptions>),
     /// Manage topics and their policies
     Topics(admin::Scoped<admin::Topics>),
+    /// Manage topics' schemas
+    Schemas(admin::Scoped<admin::Schemas>),
     /// Manage scalable topics, and migrate to them
     ScalableTopics(admin::Scoped<admin::ScalableTopics>),
     /// Inspect the cluster, and remove nodes
@@ -93,6 +95,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Namespaces(namespaces) => runtime.block_on(namespaces.run()),
         Command::Subscriptions(subscriptions) => runtime.block_on(subscriptions.run()),
         Command::Topics(topics) => runtime.block_on(topics.run()),
+        Command::Schemas(schemas) => runtime.block_on(schemas.run()),
         Command::ScalableTopics(topics) => runtime.block_on(topics.run()),
         Command::Cluster(cluster) => runtime.block_on(cluster.run()),
         Command::Tokens(tokens) => runtime.block_on(tokens.run()),

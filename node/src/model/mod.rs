@@ -4,6 +4,7 @@ pub mod envelope;
 mod extent;
 pub mod keys;
 pub mod policies;
+pub mod properties;
 pub mod records;
 pub mod stable_hash;
 pub mod text;
@@ -15,8 +16,9 @@ use std::fmt::Display;
 use geminga_proto::{Domain, Error, ErrorKind, TopicName};
 
 pub use extent::Extent;
+pub use properties::Properties;
 pub use time::Now;
-pub use topic::{SegmentKey, Topic};
+pub use topic::{MAX_PARTITIONS, SegmentKey, Topic, check_partitions};
 
 pub fn missing(what: impl Display) -> Error {
     Error::not_found(format!("{what} does not exist"))

@@ -5,10 +5,14 @@ use geminga_proto::layout::MAX_ACTIVE_SEGMENTS;
 use geminga_proto::v1::policies::backlog_quota::Action;
 use geminga_proto::v1::policies::inactive_topics::Mode;
 use geminga_proto::v1::policies::{
-    AutoScale, BacklogQuota, InactiveTopics, Retention, SchemaCompatibility,
+    AutoCreateTopics, AutoScale, BacklogQuota, DelayedDelivery, InactiveTopics, Persistence,
+    Retention, SchemaCompatibility,
 };
 use geminga_proto::v1::{Policies, Policy};
 use geminga_proto::{Error, Result};
+use geminga_raft::FeatureLevel;
+
+use super::check_partitions;
 
 pub struct Declaration {
     pub policy: Policy,
@@ -16,7 +20,7 @@ pub struct Declaration {
     pub name: &'static str,
     /// The ways to set it with `set-policies`. Together they use all of its flags.
     pub examples: &'static [&'static str],
-    /// Below a namespace's path in the REST API.
+    /// Below a namespace's or a topic's path in the REST API.
     #[cfg_attr(not(test), expect(dead_code, reason = "a test holds the routes to it"))]
     pub routes: &'static [&'static str],
     /// `None` if it is not set.
@@ -79,7 +83,7 @@ pub const ALL: &[Declaration] = &[
         policy: Policy::Deduplication,
         name: "deduplication",
         examples: &["--deduplication true"],
-        routes: &["deduplication"],
+        routes: &["deduplication", "deduplicationEnabled"],
         describe: |it| it.deduplication.map(|is_enabled| is_enabled.to_string()),
         check: any_value,
     },
@@ -87,11 +91,155 @@ pub const ALL: &[Declaration] = &[
         policy: Policy::SchemaCompatibility,
         name: "schema-compatibility",
         examples: &["--schema-compatibility BACKWARD"],
-        routes: &["schemaCompatibilityStrategy"],
+        routes: &["schemaCompatibilityStrategy", "schemaAutoUpdateCompatibilityStrategy"],
         describe: |it| it.schema_compatibility.map(|_| it.schema_compatibility().name().to_owned()),
         check: |it| it.schema_compatibility.map_or(Ok(()), check_schema_compatibility),
     },
+    Declaration {
+        policy: Policy::SchemaRequired,
+        name: "schema-required",
+        examples: &["--schema-required true"],
+        routes: &["schemaValidationEnforced"],
+        describe: |it| it.schema_required.map(|it| it.to_string()),
+        check: any_value,
+    },
+    Declaration {
+        policy: Policy::SchemaAutoUpdate,
+        name: "schema-auto-update",
+        examples: &["--schema-auto-update false"],
+        routes: &["isAllowAutoUpdateSchema"],
+        describe: |it| it.schema_auto_update.map(|it| it.to_string()),
+        check: any_value,
+    },
+    Declaration {
+        policy: Policy::AutoCreateTopics,
+        name: "auto-create-topics",
+        examples: &["--auto-create-topics true --auto-create-partitions 4"],
+        routes: &["autoTopicCreation"],
+        describe: |it| it.auto_create_topics.map(describe_auto_creation),
+        check: |it| it.auto_create_topics.map_or(Ok(()), |it| check_partitions(it.partitions)),
+    },
+    Declaration {
+        policy: Policy::AutoCreateSubscriptions,
+        name: "auto-create-subscriptions",
+        examples: &["--auto-create-subscriptions false"],
+        routes: &["autoSubscriptionCreation"],
+        describe: |it| it.auto_create_subscriptions.map(|it| it.to_string()),
+        check: any_value,
+    },
+    Declaration {
+        policy: Policy::SubscriptionExpiry,
+        name: "subscription-expiry",
+        examples: &["--subscription-expiry-seconds 604800"],
+        routes: &["subscriptionExpirationTime"],
+        describe: |it| describe_limit(it.subscription_expiry_seconds, "seconds"),
+        check: any_value,
+    },
+    Declaration {
+        policy: Policy::EncryptionRequired,
+        name: "encryption-required",
+        examples: &["--encryption-required true"],
+        routes: &["encryptionRequired"],
+        describe: |it| it.encryption_required.map(|it| it.to_string()),
+        check: any_value,
+    },
+    Declaration {
+        policy: Policy::Persistence,
+        name: "persistence",
+        examples: &["--write-quorum 3 --ack-quorum 2"],
+        routes: &["persistence"],
+        describe: |it| it.persistence.map(describe_persistence),
+        check: |it| it.persistence.map_or(Ok(()), check_persistence),
+    },
+    Declaration {
+        policy: Policy::MaxMessageSize,
+        name: "max-message-size",
+        examples: &["--max-message-size 65536"],
+        routes: &["maxMessageSize"],
+        describe: |it| describe_limit(it.max_message_size, "bytes"),
+        check: any_value,
+    },
+    Declaration {
+        policy: Policy::MaxUnackedPerConsumer,
+        name: "max-unacked-per-consumer",
+        examples: &["--max-unacked-per-consumer 1000"],
+        routes: &["maxUnackedMessagesPerConsumer", "maxUnackedMessagesOnConsumer"],
+        describe: |it| describe_limit(it.max_unacked_per_consumer, "messages"),
+        check: any_value,
+    },
+    Declaration {
+        policy: Policy::MaxUnackedPerSubscription,
+        name: "max-unacked-per-subscription",
+        examples: &["--max-unacked-per-subscription 10000"],
+        routes: &["maxUnackedMessagesPerSubscription", "maxUnackedMessagesOnSubscription"],
+        describe: |it| describe_limit(it.max_unacked_per_subscription, "messages"),
+        check: any_value,
+    },
+    Declaration {
+        policy: Policy::DelayedDelivery,
+        name: "delayed-delivery",
+        examples: &["--delayed-delivery true --max-delay-seconds 86400"],
+        routes: &["delayedDelivery"],
+        describe: |it| it.delayed_delivery.map(describe_delays),
+        check: any_value,
+    },
+    Declaration {
+        policy: Policy::DeduplicationSnapshot,
+        name: "deduplication-snapshot",
+        examples: &["--deduplication-snapshot-seconds 120"],
+        routes: &["deduplicationSnapshotInterval"],
+        describe: |it| describe_limit(it.deduplication_snapshot_seconds, "seconds"),
+        check: any_value,
+    },
 ];
+
+impl Declaration {
+    /// The feature level below which some node would drop its value in `policies`, or misread it.
+    pub fn level_for(&self, policies: &Policies) -> FeatureLevel {
+        let is_newer = match self.policy {
+            Policy::SchemaCompatibility => policies.schema_compatibility().is_transitive(),
+            policy => policy > Policy::AutoScale && (self.describe)(policies).is_some(),
+        };
+        if is_newer { FeatureLevel::V2 } else { FeatureLevel::V1 }
+    }
+}
+
+/// Of a policy for which 0 is no limit.
+pub fn limit(policy: Option<u64>) -> Option<u64> {
+    policy.filter(|&limit| limit > 0)
+}
+
+fn describe_limit(policy: Option<u64>, unit: &str) -> Option<String> {
+    policy.map(|_| limit(policy).map_or("no limit".to_owned(), |it| format!("{it} {unit}")))
+}
+
+fn describe_auto_creation(policy: AutoCreateTopics) -> String {
+    match policy.partitions {
+        _ if !policy.allow => "false".to_owned(),
+        0 => "true".to_owned(),
+        partitions => format!("true, with {partitions} partitions"),
+    }
+}
+
+fn describe_persistence(it: Persistence) -> String {
+    format!("at least {} copies, {} before a receipt", it.write_quorum, it.ack_quorum)
+}
+
+fn check_persistence(it: Persistence) -> Result<()> {
+    match it.ensemble >= it.write_quorum && it.write_quorum >= it.ack_quorum && it.ack_quorum > 0 {
+        true => Ok(()),
+        false => Err(Error::invalid(
+            "the ack quorum must be at least 1, the write quorum no less, and the ensemble no less than that",
+        )),
+    }
+}
+
+fn describe_delays(policy: DelayedDelivery) -> String {
+    match policy.max_delay_millis {
+        most @ 1.. if policy.enabled => format!("true, for at most {} seconds", most as f64 / 1e3),
+        _ => policy.enabled.to_string(),
+    }
+}
 
 pub fn check_policies(policies: Option<Policies>) -> Result<()> {
     ALL.iter().try_for_each(|declared| (declared.check)(&policies.unwrap_or_default()))
@@ -146,7 +294,10 @@ fn check_auto_scale(policy: AutoScale) -> Result<()> {
 }
 
 fn describe_quota(quota: BacklogQuota) -> String {
-    format!("{}, then {:?}", quota.limit, quota.action())
+    match quota.limit {
+        BacklogQuota::UNLIMITED => "no limit".to_owned(),
+        limit => format!("{limit}, then {:?}", quota.action()),
+    }
 }
 
 fn check_quota(BacklogQuota { action, .. }: BacklogQuota) -> Result<()> {

@@ -52,6 +52,12 @@ pub fn url(scheme: &str, address: &str) -> Option<String> {
     (!address.is_empty()).then(|| format!("{scheme}://{address}"))
 }
 
+impl Topic {
+    pub fn properties_mut(&mut self) -> &mut super::Properties {
+        self.layout.as_mut().map_or(&mut self.properties, |layout| &mut layout.properties)
+    }
+}
+
 impl Subscription {
     /// What the subscription's records in the state log carry, given its key's [`Stat`].
     pub fn id(&self, stat: Stat) -> u64 {

@@ -8,7 +8,9 @@ use geminga_proto::{Domain, Error, Result, TopicName};
 use geminga_raft::{Record, Stat};
 
 use super::keys::Key;
-use super::{missing, records};
+use super::{Properties, records};
+
+pub const MAX_PARTITIONS: u32 = 1024;
 
 /// A whole topic or, if its name has a partition suffix, that one partition.
 #[derive(Clone, Debug)]
@@ -42,8 +44,9 @@ impl Hash for SegmentKey {
 }
 
 impl Topic {
-    /// Under the name that its kind calls for, or `None` if it has no such partition.
-    pub fn new(name: &TopicName, record: records::Topic, stat: Stat) -> Option<Self> {
+    /// Under the name that its kind calls for, or `None` if it has no such partition, or is only reserved.
+    pub fn new(name: &TopicName, record: records::Topic, mut stat: Stat) -> Option<Self> {
+        stat.ctime = stat.ctime.max(record.creation_time);
         let has = |index: u32| {
             record
                 .layout
@@ -51,17 +54,19 @@ impl Topic {
                 .map_or(index < record.partitions, |it| it.segment(index.into()).is_ok())
         };
         let domain = if record.layout.is_some() { Domain::Scalable } else { stored_domain(name) };
-        name.partition().is_none_or(has).then(|| Self {
+        (!record.is_reserved && name.partition().is_none_or(has)).then(|| Self {
             name: name.with_domain(domain),
             record,
             stat,
         })
     }
 
-    pub fn decode(key: &str, stored: &Record) -> Result<Self> {
-        let name = Key::topic_name(key)?;
-        Self::new(&name, Versioned::from_stored(&stored.value)?, stored.stat)
-            .ok_or_else(|| missing(name))
+    pub fn decode(key: &str, stored: &Record) -> Result<Option<Self>> {
+        Ok(Self::new(&Key::topic_name(key)?, Versioned::from_stored(&stored.value)?, stored.stat))
+    }
+
+    pub fn properties(&self) -> &Properties {
+        self.record.layout.as_ref().map_or(&self.record.properties, |layout| &layout.properties)
     }
 
     /// 0 for a plain or a scalable topic, and for one partition.
@@ -163,4 +168,11 @@ impl SegmentKey {
 
 pub(super) fn stored_domain(name: &TopicName) -> Domain {
     if name.domain() == Domain::Scalable { Domain::Persistent } else { name.domain() }
+}
+
+pub fn check_partitions(count: u32) -> Result<()> {
+    match count {
+        0..=MAX_PARTITIONS => Ok(()),
+        _ => Err(Error::invalid(format!("a topic may have at most {MAX_PARTITIONS} partitions"))),
+    }
 }

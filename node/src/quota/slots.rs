@@ -44,11 +44,11 @@ impl Slots {
         let mut counts = self.counts.lock();
         let has_many = |holder| counts.by_holder.get(holder).is_some_and(|&held| held >= kept);
         if counts.all >= *limit {
-            return Err(Error::busy(format!(
+            return Err(Error::limit(format!(
                 "the node has its limit of {limit} {what} (limits.max_{what})"
             )));
         } else if counts.all >= limit - kept && holders.iter().any(has_many) {
-            return Err(Error::busy(format!(
+            return Err(Error::limit(format!(
                 "the node keeps the last {kept} of its {limit} {what} for topics and connections \
                  that have fewer than that (limits.max_{what})"
             )));

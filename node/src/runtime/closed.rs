@@ -1,18 +1,19 @@
 //! Questions about a segment that must not load it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use geminga_proto::v1::{CompactionStatus, InternalStats, TopicStats, topic_stats};
+use geminga_proto::v1::{CompactionStatus, InternalStats, TopicStats};
 use geminga_proto::{Domain, Error, Result, build};
 use geminga_storage::{LogIndex, LogView};
 
 use super::load::{replay, stored_subscriptions};
-use super::reading::{Extents, LastPublish, Measured};
+use super::reading::{Backlog, Extents, LastPublish, Measured, add_backlogs};
 use super::{Reader, Runtime, SegmentHandle};
 use crate::model::records::summary::Measures;
 use crate::model::records::{self, Summary};
 use crate::model::{SegmentKey, stores_nothing, trimmed_meanwhile};
-use crate::segment::{Restored, View, deduplication_status};
+use crate::segment::{Restored, View, stats_of_policies};
 
 /// A segment as the metadata and the bookies have it.
 pub struct ClosedSegment {
@@ -91,15 +92,22 @@ impl ClosedSegment {
 
     async fn stats(&self) -> Result<TopicStats> {
         let Self { runtime, key, .. } = self;
-        let ids = stored_subscriptions(runtime, key)?.subscription_ids();
-        let saved = |measures: &Measures| -> Option<Vec<_>> {
-            let backlog = |id: Option<u64>| match measures.storage_size {
-                0 => Some(0),
-                _ => measures.backlogs.get(&id?).copied(),
+        let subscriptions = stored_subscriptions(runtime, key)?.subscription_stats(&self.summary);
+        let saved = |measures: &Measures| -> Option<BTreeMap<_, _>> {
+            let backlog = |id: u64| {
+                let messages =
+                    if measures.storage_size == 0 { 0 } else { *measures.backlogs.get(&id)? };
+                let details = measures.backlog_details.get(&id).copied();
+                (messages == 0 || details.is_some()).then_some(Backlog { messages, details })
             };
-            ids.iter().map(|(name, id)| Some((name.clone(), backlog(*id)?))).collect()
+            subscriptions
+                .iter()
+                .map(|(name, id, _)| Some((name.as_str().into(), backlog((*id)?)?)))
+                .collect()
         };
-        let (storage_size, backlog_size, backlogs) =
+        let mut stats = stats_of_policies(&runtime.policies_of(&runtime.catalog.topic_of(key)?)?);
+        let backlogs;
+        (stats.storage_size, stats.backlog_size, backlogs) =
             match self.summary.measures.as_ref().and_then(|it| Some((it, saved(it)?))) {
                 Some((measures, backlogs)) => {
                     (measures.storage_size, measures.backlog_size, backlogs)
@@ -107,26 +115,16 @@ impl ClosedSegment {
                 None => {
                     let (reader, restored) = self.read().await?;
                     let measured = Measured::take(&reader, restored.positions(&reader.log)).await?;
-                    (
-                        measured.storage_size,
-                        measured.backlog_size,
-                        measured.backlogs.into_iter().collect(),
-                    )
+                    (measured.storage_size, measured.backlog_size, measured.backlogs)
                 }
             };
-        let describe = |(name, msg_backlog): (Arc<str>, u64)| {
-            (name.to_string(), build!(topic_stats::Subscription { msg_backlog, is_durable: true }))
-        };
-        Ok(build!(TopicStats {
-            storage_size,
-            backlog_size,
-            subscriptions: backlogs.into_iter().map(describe).collect(),
-            deduplication_status: deduplication_status(
-                &runtime.catalog.policies_in_force(key)?.or(runtime.settings.default_policies)
-            ),
-            topic_creation_time_stamp: runtime.catalog.topic_of(key)?.stat.ctime,
-            last_publish_time_stamp: Self::last_publish_time(runtime, key).await?,
-        }))
+        stats.subscriptions = subscriptions.into_iter().map(|(name, _, it)| (name, it)).collect();
+        add_backlogs(&mut stats, &backlogs, runtime.clock.now().wall);
+        let record = runtime.catalog.read::<records::Segment>(&key.record_key())?;
+        stats.topic_epoch = record.and_then(|(record, _)| record.topic_epoch);
+        stats.topic_creation_time_stamp = runtime.catalog.topic_of(key)?.stat.ctime;
+        stats.last_publish_time_stamp = Self::last_publish_time(runtime, key).await?;
+        Ok(stats)
     }
 
     async fn internal_stats(&self) -> Result<InternalStats> {

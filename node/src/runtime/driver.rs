@@ -239,7 +239,9 @@ impl Driver {
     pub(super) fn summary(&self) -> impl FnOnce(Option<&Measured>) -> Summary + use<> {
         let (last_publish, end) = (self.last_publish(), self.segment.confirmed().entries);
         let (active_at, log) = (self.segment.active_at(), self.segment.view().log);
+        let idle_since = self.segment.idle_since();
         move |measured| Summary {
+            idle_since,
             last_publish: Some(last_publish.to_record(end)),
             active_at,
             measures: measured.map(|measured| measured.to_record(&log)),

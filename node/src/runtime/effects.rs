@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::compaction::Run;
 use super::driver::{Closed, Driver, taken_over};
 use super::handle::Waiter;
-use super::reading::search;
+use super::reading::{Counter, Readings, search};
 use super::{Answered, Client, Hold};
 use crate::segment::compaction::Plan;
 use crate::segment::{Answer, CatchUp, Effect, Input, MetadataWrite, Read, Stored, Ticket};
@@ -96,7 +96,7 @@ impl Driver {
         let txn = match write {
             MetadataWrite::Segment(record) => txn.put(key.record_key(), record.to_stored()),
             // The topic's new version makes a concurrent addition of segments see the change.
-            MetadataWrite::CreateSubscription(name, record) => {
+            MetadataWrite::PutSubscription(name, record) => {
                 txn.put(key.subscription_key(&name), record.to_stored()).touch(key.topic_key())
             }
             MetadataWrite::DeleteSubscription(name) => {
@@ -118,13 +118,20 @@ impl Driver {
         self.in_flight.writes.push_back(commit.boxed());
     }
 
-    fn catch_up(&mut self, purpose: CatchUp) {
+    fn catch_up(&mut self, mut purpose: CatchUp) {
         let (catalog, last_publish) = (self.runtime.catalog.clone(), self.last_publish());
         let reader = self.reader(self.segment.view());
         self.start(async move {
-            let outcome = match purpose {
+            let outcome = match &mut purpose {
                 CatchUp::Producer(_) => catalog.catch_up().await,
-                CatchUp::Retention => {
+                CatchUp::Retention(expiring) => {
+                    // First, as the segment acts at once on what the replica says.
+                    let readings = &mut Readings::default();
+                    let mut counter = Counter::of(&reader, readings);
+                    for (_, cursor, count) in &mut expiring.subscriptions {
+                        // Only the stats need it, so an entry that cannot be read expires uncounted.
+                        *count = counter.count_unacked(cursor, expiring.below).await.unwrap_or(0);
+                    }
                     catalog.metadata.catch_up().await;
                     last_publish.time(&reader).await.map(drop)
                 }

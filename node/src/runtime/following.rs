@@ -41,7 +41,7 @@ impl Following {
     /// is deleted or the segment pruned, and if the policies cannot be read: no segment runs on
     /// the defaults instead of its own.
     pub fn news(&mut self, runtime: &Runtime, key: &SegmentKey) -> Result<Option<TopicState>> {
-        let Runtime { metadata, catalog, settings, .. } = runtime;
+        let Runtime { metadata, catalog, .. } = runtime;
         // The level is announced just after the revision that raised it.
         let (revision, level) = (metadata.revision(), metadata.level());
         if self.looked_at.replace((revision, level)) == Some((revision, level)) {
@@ -55,7 +55,7 @@ impl Following {
         }
         let contents = keys.map(KeyInterest::read);
         let topic = catalog.topic_of(key)?;
-        let policies = catalog.policies_of(&topic)?.or(settings.default_policies);
+        let policies = runtime.policies_of(&topic)?;
         // If they have changed meanwhile, the bell has rung, and it is not known which were decoded.
         let is_settled = contents == keys.map(KeyInterest::read);
         self.seen = is_settled.then_some((contents, is_migrating, level));

@@ -1,9 +1,9 @@
 //! Starts a segment's task, and carries messages to it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
 
 use geminga_proto::{Error, Result};
+use parking_lot::Mutex;
 use tokio::sync::{SetOnce, mpsc, oneshot, watch};
 use tracing::Instrument;
 
@@ -11,7 +11,7 @@ use super::driver::Driver;
 use super::{Reader, Runtime, task};
 use crate::model::SegmentKey;
 use crate::quota::{Account, Charge, Taken};
-use crate::segment::{Answer, ClientId, ConsumerRef, Request, View};
+use crate::segment::{Answer, ClientId, ConsumerRef, Flow, Request, View};
 
 pub(super) enum Message {
     /// With the client, if the request attaches one.
@@ -70,7 +70,7 @@ pub struct Answered {
 /// The way to a front end's producer or consumer, for what the segment tells it unasked.
 pub enum Client {
     Producer { evicted: Arc<SetOnce<Error>>, queued: Option<oneshot::Sender<()>> },
-    Consumer { status: watch::Sender<ConsumerStatus>, permits: Arc<AtomicI64> },
+    Consumer { status: watch::Sender<ConsumerStatus>, flow: Arc<Mutex<Flow>> },
 }
 
 #[derive(Default)]

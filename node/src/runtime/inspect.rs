@@ -1,21 +1,15 @@
-//! Questions about a loaded segment: stats, its last message, and what a cursor has left.
+//! Questions about a loaded segment: its stats, and where a cursor is.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use bytes::Bytes;
-use geminga_proto::entry::Entry;
-use geminga_proto::transport::MAX_MESSAGE_SIZE_LIMIT;
-use geminga_proto::v1::topic_stats::Consumer as ConsumerStats;
+use geminga_proto::v1::topic_stats::Subscription as SubscriptionStats;
 use geminga_proto::v1::{CompactionStatus, InternalStats, TopicStats};
-use geminga_proto::{Error, MessageId, Position, Result};
+use geminga_proto::{Error, Position, Result};
 
 use super::driver::Driver;
-use super::reading::{Extents, search};
+use super::reading::{Extents, add_backlogs};
 use super::{Client, Reader, SegmentHandle};
-use crate::model::{envelope, trimmed_meanwhile};
-use crate::quota::Payer;
-use crate::segment::{ClientId, ConsumerRef, Cursor, LATENCY_BUCKETS, Stored};
+use crate::segment::{ClientId, ConsumerRef, Cursor, Flow, LATENCY_BUCKETS};
 
 pub struct Report {
     pub stats: TopicStats,
@@ -24,10 +18,10 @@ pub struct Report {
 }
 
 impl Driver {
-    fn permits_of(&self, id: ClientId) -> i64 {
+    fn flow_of(&self, id: ClientId) -> Flow {
         match self.in_flight.clients.get(&id) {
-            Some(Client::Consumer { permits, .. }) => permits.load(Ordering::Relaxed),
-            _ => 0,
+            Some(Client::Consumer { flow, .. }) => *flow.lock(),
+            _ => Flow::default(),
         }
     }
 }
@@ -35,7 +29,7 @@ impl Driver {
 impl SegmentHandle {
     pub async fn report(&self) -> Result<Report> {
         let describe = |driver: &Driver| {
-            let stats = driver.segment.stats(&|id| driver.permits_of(id));
+            let stats = driver.segment.stats(&|id| driver.flow_of(id));
             let report = Report { stats, write_latencies: driver.segment.write_latencies() };
             (report, driver.measure(), driver.last_publish(), driver.segment.view())
         };
@@ -44,28 +38,29 @@ impl SegmentHandle {
         stats.owner_broker = self.runtime.info.any_http_address().to_owned();
         (stats.storage_size, stats.backlog_size) = (measured.storage_size, measured.backlog_size);
         stats.last_publish_time_stamp = last_publish.time(&self.reader(view)).await?;
-        for (name, subscription) in &mut stats.subscriptions {
-            subscription.msg_backlog = measured.backlogs.get(&**name).copied().unwrap_or(0);
-        }
+        add_backlogs(stats, &measured.backlogs, self.runtime.clock.now().wall);
         Ok(report)
     }
 
-    /// With its subscription's type and backlog.
-    pub async fn consumer_stats(
-        &self,
-        consumer: ConsumerRef,
-    ) -> Result<(ConsumerStats, &'static str, u64)> {
+    /// Its subscription's, with no other consumer in them.
+    pub async fn consumer_stats(&self, consumer: ConsumerRef) -> Result<SubscriptionStats> {
         let name = consumer.subscription.clone();
         let describe = move |driver: &Driver| {
-            let (stats, kind) =
-                driver.segment.consumer_stats(&consumer, &|id| driver.permits_of(id))?;
-            Some((stats, kind, driver.measure()))
+            Some((
+                driver.segment.consumer_stats(&consumer, &|id| driver.flow_of(id))?,
+                driver.measure(),
+            ))
         };
-        let (stats, kind, measuring) = self
+        let (mut stats, measuring) = self
             .look(describe)
             .await?
             .ok_or_else(|| Error::unavailable("the consumer is detached"))?;
-        Ok((stats, kind, measuring.await?.backlogs.get(&name).copied().unwrap_or(0)))
+        stats.msg_backlog = measuring.await?.backlogs.get(&name).map_or(0, |it| it.messages);
+        Ok(stats)
+    }
+
+    pub async fn is_used_without_schema(&self) -> Result<bool> {
+        self.query(|driver| Ok(driver.segment.is_used_without_schema())).await
     }
 
     /// About how many messages a second pass through it.
@@ -90,71 +85,6 @@ impl SegmentHandle {
         };
         let (stats, view, known) = self.look(describe).await??;
         Extents { log: &self.reader(view).log, known }.add_ledgers_to(stats).await
-    }
-
-    /// The last message that a reader would get, and whether its entry is a batch. A compacted
-    /// reader gives its subscription's name.
-    pub async fn last_message(
-        &self,
-        compacted_for: Option<&str>,
-    ) -> Result<Option<(MessageId, bool)>> {
-        let name = compacted_for.map(str::to_owned);
-        let look = move |Driver { segment, .. }: &Driver| {
-            let view =
-                name.map_or_else(|| segment.view(), |name| segment.compacted_view_for(&name));
-            Ok(segment.require_storage().ok().and_then(|()| Some((view.last()?, view))))
-        };
-        let Some((last, view)) = self.query(look).await? else { return Ok(None) };
-        let position = view.position(last);
-        let entries = self.reader(view).read_from(last).await.map_err(trimmed_meanwhile)?;
-        let (Some(position), Some(Stored { bytes, kept, .. })) = (position, entries.first()) else {
-            return Ok(None);
-        };
-        let entry = Entry::parse(envelope::unwrap(bytes)?.1)?;
-        let size = entry.message_count();
-        let index = (0..size).rfind(|&index| kept.is_empty() || kept.contains(index)).unwrap_or(0);
-        Ok(Some((MessageId::new(self.key.id, position, index, size), entry.is_batch())))
-    }
-
-    /// The message at `position`, from 1, and the entry that holds it: of a subscription's backlog
-    /// or, with no name, of the log.
-    pub async fn peek(
-        &self,
-        name: &str,
-        position: u64,
-        from_latest: bool,
-    ) -> Result<(MessageId, Bytes)> {
-        let skipped =
-            position.checked_sub(1).ok_or_else(|| Error::invalid("positions start at 1"))?;
-        let (workers, payer) = (&self.runtime.workers, Payer::from(&self.key.topic));
-        let _turn = workers.begin_scan(&payer).await;
-        let (reader, found, place) = if name.is_empty() {
-            let view = self.query(|it| it.segment.require_storage().map(|()| it.segment.view()));
-            let reader = self.reader(view.await?);
-            let found = search::nth_stored(&reader, skipped, from_latest).await;
-            (reader, found, "topic")
-        } else if from_latest {
-            return Err(Error::invalid("a backlog is counted from its oldest message"));
-        } else {
-            let (reader, cursor, _) = self.cursor_of(name).await?;
-            let found = search::nth_unacked(&reader, &cursor, skipped).await;
-            (reader, found, "backlog")
-        };
-        let found = found.map_err(trimmed_meanwhile)?;
-        let (at, found) = (found
-            .and_then(|found| Some((reader.view.position(found.offset)?, found))))
-        .ok_or_else(|| {
-            Error::not_found(format!("the {place} has fewer than {position} messages"))
-        })?;
-        let entry = match &found.links {
-            Some(links) => {
-                let _room =
-                    workers.reserve(&payer, MAX_MESSAGE_SIZE_LIMIT.min(links.bytes as usize)).await;
-                reader.join_chunks(found.offset, links, found.entry).await?
-            }
-            None => found.entry,
-        };
-        Ok((MessageId::new(self.key.id, at, found.batch_index, found.batch_size), entry))
     }
 
     /// The last entry of a subscription's acked prefix, if the log still has it.

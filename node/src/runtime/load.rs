@@ -58,6 +58,7 @@ impl Driver {
             key: key.clone(),
             // An owner that did not close it may have had clients to the last.
             active_at: if was_closed { summary.active_at.max(topic.created_at) } else { now.wall },
+            idle_since: if was_closed { summary.idle_since } else { Default::default() },
             topic,
             record: record.unwrap_or_default(),
             revision,

@@ -10,6 +10,7 @@ mod following;
 mod handle;
 mod inspect;
 mod load;
+mod messages;
 mod owners;
 mod reading;
 mod requests;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use geminga_proto::transport::{Channel, FRAME_TARGET_BYTES};
+use geminga_proto::v1::Policies;
 use geminga_proto::{Error, Result};
 use geminga_raft::{Metadata, Session};
 use geminga_storage::Storage;
@@ -39,8 +41,8 @@ use crate::auth::Caller;
 use crate::catalog::{Catalog, with_quorum};
 use crate::clock::Clock;
 use crate::cluster::{Contact, Forwarding, LiveNode, Ownership};
-use crate::model::SegmentKey;
 use crate::model::records::NodeInfo;
+use crate::model::{SegmentKey, Topic};
 use crate::quota::{self, Memory, Workers};
 use crate::segment::Config;
 use crate::settings::Settings;
@@ -133,6 +135,11 @@ impl Runtime {
         Err(Error::unavailable(fault))
     }
 
+    /// Those in force, with what is inherited from its namespace and this node's settings.
+    pub fn policies_of(&self, topic: &Topic) -> Result<Policies> {
+        Ok(self.catalog.policies_of(topic)?.or(self.settings.default_policies))
+    }
+
     pub async fn locate(&self, segment: &SegmentKey) -> Result<LiveNode> {
         self.contact.refuse_if_isolated()?;
         with_quorum(self.ownership.locate(segment)).await
@@ -160,7 +167,7 @@ impl Runtime {
         self.contact.refuse_if_isolated()?;
         let limit = self.memory.loaded_segments();
         if loaded.len() >= limit {
-            return Err(Error::busy(format!(
+            return Err(Error::limit(format!(
                 "the node has its limit of {limit} loaded topics and partitions ({})",
                 quota::SETTING
             )));

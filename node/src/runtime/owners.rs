@@ -207,7 +207,11 @@ impl Owners {
     ) -> Result<Empty> {
         let each = on_owners!(self, create_subscription(request), keys, PATIENCE, |segment| {
             match segment
-                .create_subscription(&request.subscription, Target::try_from(request.place)?)
+                .create_subscription(
+                    &request.subscription,
+                    Target::try_from(request.place)?,
+                    request.properties.clone(),
+                )
                 .await?
             {
                 true => Ok(Empty {}),
@@ -218,6 +222,24 @@ impl Owners {
             }
         });
         any_done(each, ErrorKind::AlreadyExists)
+    }
+
+    pub async fn delete_subscription(
+        &self,
+        keys: Vec<SegmentKey>,
+        request: v1::DeleteSubscriptionRequest,
+    ) -> Result<Empty> {
+        let each = on_owners!(self, delete_subscription(request), keys, PATIENCE, |segment| {
+            segment
+                .delete_subscription(
+                    &request.subscription,
+                    request.force,
+                    request.unless_used_after,
+                )
+                .await
+                .map(|()| Empty {})
+        });
+        any_done(each, ErrorKind::NotFound)
     }
 
     /// Has the owners of the chosen segments, of those that the layout calls sealed, close their logs.

@@ -1,22 +1,41 @@
 //! The admin's changes to a segment. Each reads what it needs first, so that the segment's task
 //! never waits for that.
 
+use std::time::Duration;
+
 use geminga_proto::unacked::Unacked;
-use geminga_proto::{Result, check_label};
+use geminga_proto::{Error, Position, Result, check_label};
+use geminga_storage::LogIndex;
 
 use super::SegmentHandle;
-use super::reading::search;
-use crate::segment::{Answer, Change, Cursor, Idleness, Request, Target};
+use super::reading::{Counter, Readings, search};
+use crate::model::{Properties, trimmed_meanwhile};
+use crate::segment::{Answer, Change, Cursor, Idleness, Request, Search, Target};
 
 impl SegmentHandle {
     /// Returns whether this call made it.
-    pub async fn create_subscription(&self, name: &str, start: Target) -> Result<bool> {
+    pub async fn create_subscription(
+        &self,
+        name: &str,
+        start: Target,
+        properties: Properties,
+    ) -> Result<bool> {
         check_label("subscription name", name)?;
-        self.whether(Request::CreateSubscription(name.into(), self.resolve(start).await?)).await
+        self.whether(Request::CreateSubscription(
+            name.into(),
+            self.resolve(start).await?,
+            properties,
+        ))
+        .await
     }
 
-    pub async fn delete_subscription(&self, name: &str, force: bool) -> Result<()> {
-        self.change(name, Change::Delete { asker: None, force }).await
+    pub async fn delete_subscription(
+        &self,
+        name: &str,
+        force: bool,
+        unless_used_after: Option<u64>,
+    ) -> Result<()> {
+        self.change(name, Change::Delete { unless_used_after, asker: None, force }).await
     }
 
     /// Moves a subscription and disconnects its consumers. Returns once that is durable.
@@ -33,12 +52,55 @@ impl SegmentHandle {
         {
             acks = Cursor::starting_at(found.offset);
             if found.batch_index > 0 {
-                let mut unacked = Unacked::all(found.batch_size);
-                unacked.ack(0..found.batch_index);
-                acks.ack(found.offset, unacked);
+                acks.ack(found.offset, all_from(found.batch_index, found.batch_size));
             }
         }
-        self.change(name, Change::Skip { generation, acks }).await
+        self.change(name, Change::Skip { generation, acks, expired: 0 }).await
+    }
+
+    /// Acks the messages before `first_kept` or, without that, those stored at least `age` ago.
+    pub async fn expire(
+        &self,
+        name: &str,
+        first_kept: Option<Position>,
+        age: Duration,
+    ) -> Result<()> {
+        let (reader, cursor, generation) = self.cursor_of(name).await?;
+        let count = async {
+            let younger = Search::StoredAfter {
+                from: cursor.first_unacked(),
+                time: self.runtime.clock.now().ago(age),
+            };
+            let below = match first_kept {
+                Some(position) => own_offset(&reader.log, position)?,
+                None => search::run(&reader, younger).await?.offset,
+            };
+            Ok((
+                below,
+                Counter::of(&reader, &mut Readings::default())
+                    .count_unacked(&cursor, below)
+                    .await?,
+            ))
+        };
+        match count.await.map_err(trimmed_meanwhile)? {
+            // That must not move a cursor which is before the log's start, among compacted entries.
+            (_, 0) => Ok(()),
+            (below, expired) => {
+                self.change(
+                    name,
+                    Change::Skip { generation, acks: Cursor::starting_at(below), expired },
+                )
+                .await
+            }
+        }
+    }
+
+    pub async fn set_subscription_properties(
+        &self,
+        name: &str,
+        properties: Properties,
+    ) -> Result<()> {
+        self.change(name, Change::SetProperties(properties)).await
     }
 
     /// Refuses all further entries, for good. Those already accepted are still stored.
@@ -67,15 +129,30 @@ impl SegmentHandle {
         self.whether(Request::CloseIfIdle(idleness)).await
     }
 
-    /// Turns a time into an offset.
+    /// Turns a target that takes reading into one that does not.
     pub async fn resolve(&self, target: Target) -> Result<Target> {
-        let Target::PublishTime(time) = target else { return Ok(target) };
+        if !matches!(target, Target::PublishTime(_) | Target::InBatch(..)) {
+            return Ok(target);
+        }
         let view =
             self.query(|it| Ok(it.segment.require_storage().map(|()| it.segment.compacted_view())));
-        match view.await? {
-            Ok(view) => search::by_publish_time(&self.reader(view), time).await.map(Target::Offset),
-            Err(_) => Ok(Target::Latest),
-        }
+        let Ok(view) = view.await? else { return Ok(Target::Latest) };
+        let reader = self.reader(view);
+        Ok(match target {
+            Target::PublishTime(time) => {
+                Target::Offset(search::by_publish_time(&reader, time).await?)
+            }
+            Target::InBatch(position, index) => match search::at(&reader, position).await? {
+                Some(found) if index < found.batch_size => {
+                    Target::Position(position, all_from(index, found.batch_size))
+                }
+                _ => Target::Position(
+                    Position { entry: position.entry.saturating_add(1), ..position },
+                    Unacked::default(),
+                ),
+            },
+            resolved => resolved,
+        })
     }
 
     async fn change(&self, name: &str, change: Change) -> Result<()> {
@@ -88,4 +165,21 @@ impl SegmentHandle {
             other => Err(other.unexpected()),
         }
     }
+}
+
+fn all_from(index: u32, batch_size: u32) -> Unacked {
+    let mut unacked = Unacked::all(batch_size);
+    unacked.ack(0..index);
+    unacked
+}
+
+/// Of the first entry at or after `position`. Another topic's id must not pass for "everything".
+fn own_offset(log: &LogIndex, position: Position) -> Result<u64> {
+    let is_own = match log.ledgers().find(|(id, _)| *id == position.ledger) {
+        Some((_, offsets)) => position.entry <= offsets.end - offsets.start,
+        // It may have been trimmed.
+        None => log.ledgers().all(|(id, _)| id > position.ledger),
+    };
+    let missing = || Error::invalid(format!("there is no entry {position} in this topic"));
+    is_own.then(|| log.seek(position)).ok_or_else(missing)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use geminga_proto::entry::METADATA_ALLOWANCE;
 use geminga_proto::{Error, Result};
@@ -35,6 +36,7 @@ pub struct ClientInfo {
     pub metadata: BTreeMap<String, String>,
     /// It uses Pulsar's protocol.
     pub is_legacy: bool,
+    pub role: Option<Arc<str>>,
 }
 
 impl ClientInfo {
@@ -52,6 +54,7 @@ impl ClientInfo {
             connected_at,
             metadata,
             is_legacy: false,
+            role: None,
         }
     }
 
@@ -63,6 +66,10 @@ impl ClientInfo {
             )));
         }
         Ok(())
+    }
+
+    pub fn with_role(self, role: Option<Arc<str>>) -> Self {
+        Self { role, ..self }
     }
 
     pub fn legacy(self) -> Self {

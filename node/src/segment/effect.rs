@@ -76,7 +76,8 @@ pub enum Answer {
 #[derive(Debug)]
 pub enum MetadataWrite {
     Segment(records::Segment),
-    CreateSubscription(Arc<str>, records::Subscription),
+    /// For what new segments of the topic inherit: that it exists, and its properties.
+    PutSubscription(Arc<str>, records::Subscription),
     UpdateSubscription(Arc<str>, records::Subscription),
     DeleteSubscription(Arc<str>),
     /// Changes nothing, and so only waits for the writes before it.

@@ -9,9 +9,10 @@ use geminga_storage::LogIndex;
 use super::compaction::Compacted;
 use super::producers::Admitted;
 use super::{
-    Ack, Change, ClientId, ConsumerOptions, ConsumerRef, Found, Idleness, Lease, Permits,
+    Ack, Change, ClientId, ConsumerOptions, ConsumerRef, Expiring, Found, Idleness, Lease, Permits,
     ProducerOptions, Publish, ReadId, Room, Stored, Target, TopicState,
 };
+use crate::model::Properties;
 
 /// Ties a request to its answer. Each request gets one, unless the segment ends first.
 pub type Ticket = u64;
@@ -66,7 +67,7 @@ pub enum Request {
     Ack(ConsumerRef, Ack),
     /// `None` is everything that the consumer has not acked.
     Redeliver(ConsumerRef, Option<Vec<Position>>),
-    CreateSubscription(Arc<str>, Target),
+    CreateSubscription(Arc<str>, Target, Properties),
     ChangeSubscription(Arc<str>, Box<Change>),
     Compact,
     /// Refuses all further entries, for good. Those already accepted are still stored.
@@ -81,8 +82,9 @@ pub enum Request {
 #[derive(Debug)]
 pub enum CatchUp {
     Producer(Admitted),
-    /// It is about to delete entries, so the last publish time must be recovered too.
-    Retention,
+    /// It is about to delete entries, so the last publish time must be recovered too, and what
+    /// expires be counted.
+    Retention(Expiring),
 }
 
 impl Input {

@@ -1,5 +1,6 @@
 //! How a segment ends: sealed for good, closed on request or as idle, or failed by a stalled write.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use geminga_proto::{Error, ErrorKind};
@@ -10,12 +11,14 @@ use super::pending::{AfterData, AfterWrite};
 use super::producers::Producers;
 use super::subscriptions::Subscriptions;
 use super::{Answer, Effect, MetadataWrite, Segment, Ticket};
-use crate::model::{Now, records};
+use crate::model::{Now, policies, records};
 use crate::settings::{Inactivity, Mode};
 
 /// Replaying this much costs the next load less than another ledger in the state log would.
 const SHORT_TAIL_ENTRIES: u64 = 8;
 const SHORT_TAIL_BYTES: u64 = 64 << 10;
+/// Any further subscription counts as used for as long as its segment is.
+const MAX_SAVED_IDLE_TIMES: usize = 1000;
 
 /// What, beyond having no client, lets a segment be closed.
 #[derive(Clone, Copy, Debug)]
@@ -127,6 +130,16 @@ impl Segment {
     /// When a client last used it, by the wall clock.
     pub fn active_at(&self) -> u64 {
         self.lifecycle.active_at
+    }
+
+    /// When each subscription last had a consumer, by its id, if that is worth keeping.
+    pub fn idle_since(&self) -> BTreeMap<u64, u64> {
+        let can_expire =
+            policies::limit(self.cx.topic.policies.subscription_expiry_seconds).is_some();
+        let each =
+            self.subscriptions.iter().take(if can_expire { MAX_SAVED_IDLE_TIMES } else { 0 });
+        each.filter_map(|(_, it)| Some((it.id()?, it.idle_since().unwrap_or(self.cx.now.wall))))
+            .collect()
     }
 
     /// With work undecided, what is in memory may not be what ends up stored.

@@ -12,6 +12,7 @@ mod context;
 mod data_log;
 mod effect;
 mod input;
+mod internal_stats;
 mod lifecycle;
 mod pending;
 mod producers;
@@ -39,11 +40,11 @@ pub use producers::{
     Attached, ProducerOptions, Publish, Published, Receipt, ReceiptSearch, Resume, Routing,
 };
 pub use restore::{Load, Restored};
-pub use retention::{Found, Search, has_work};
-pub use stats::deduplication_status;
+pub use retention::{Expiring, Found, Search, has_work};
+pub use stats::{Flow, stats_of_policies};
 pub use subscriptions::{
     Ack, Change, ChunkOf, ConsumerOptions, ConsumerRef, Cursor, Delivery, Lease, MAX_WANTED,
-    Permits, Read, ReadId, Stored, Target,
+    Permits, Read, ReadId, Stored, Target, no_such_subscription, require_auto_creation,
 };
 pub use traffic::{LATENCY_BUCKETS, Write};
 pub use visibility::{Cache, View};
@@ -127,6 +128,15 @@ impl Segment {
         self.subscriptions.has_consumers()
     }
 
+    /// Whether a consumer's schema could be at odds with what is sent or expected here.
+    pub fn is_used_without_schema(&self) -> bool {
+        let log = &self.cx.data.index;
+        self.producers.has_any()
+            || self.subscriptions.has_consumer_of_bytes()
+            || (!self.cx.is_volatile()
+                && (log.start() < log.end() || self.cx.data.compacted.is_some()))
+    }
+
     pub fn is_held_back(&self, subscription: &str) -> bool {
         self.subscriptions.is_held_back(subscription)
     }
@@ -156,6 +166,7 @@ impl Segment {
         self.cx.now = now;
         if let seconds @ 1.. = u32::try_from(seconds).unwrap_or(u32::MAX) {
             self.cx.traffic.tick(seconds);
+            self.producers.tick_meters(seconds);
             self.subscriptions.tick_meters(seconds);
             if self.is_in_use() {
                 self.lifecycle.note_activity(now);
@@ -190,6 +201,7 @@ impl Segment {
             }
             Input::TopicChanged(topic) => {
                 cx.topic = *topic;
+                subscriptions.follow_policies(cx);
                 self.follow_layout();
             }
             Input::RoomChanged(room) => cx.room = room,
@@ -212,8 +224,9 @@ impl Segment {
             Input::CaughtUp(CatchUp::Producer(producer), outcome) => {
                 producers.on_caught_up(cx, producer, outcome)
             }
-            Input::CaughtUp(CatchUp::Retention, outcome) => {
-                retention.on_caught_up(cx, producers, subscriptions, compaction, outcome)
+            Input::CaughtUp(CatchUp::Retention(expiring), outcome) => {
+                let expiring = outcome.map(|()| expiring);
+                retention.on_caught_up(cx, producers, subscriptions, compaction, expiring)
             }
             Input::Found(found) => {
                 retention.on_found(cx, producers, subscriptions, compaction, found)
@@ -241,8 +254,8 @@ impl Segment {
             Request::Redeliver(consumer, entries) => {
                 subscriptions.redeliver(cx, ticket, consumer, entries)
             }
-            Request::CreateSubscription(name, start) => {
-                subscriptions.create(cx, ticket, name, start)
+            Request::CreateSubscription(name, start, properties) => {
+                subscriptions.create(cx, ticket, name, start, properties)
             }
             Request::ChangeSubscription(name, change) => {
                 subscriptions.change(cx, ticket, &name, *change)
@@ -330,7 +343,7 @@ impl Segment {
         let expiries = [producers.next_name_expiry(cx), cx.expire_chunks()];
         let soonest = cx.now.wall_in(HOUSEKEEPING_INTERVAL);
         *housekeeping = Housekeeping {
-            at: subscriptions.keep_house(cx),
+            at: subscriptions.keep_house(cx).into_iter().chain(producers.save_if_due(cx)).min(),
             expiry_at: expiries.into_iter().flatten().min().map(|time| time.max(soonest)),
         };
         retention.check(cx, producers, subscriptions, compaction);

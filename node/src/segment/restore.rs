@@ -44,11 +44,6 @@ impl Restored {
         self.subscriptions.insert(name.into(), Subscription::restored(number, record, stat));
     }
 
-    /// Each subscription's name, and the id that a summary knows it by.
-    pub fn subscription_ids(&self) -> Vec<(Arc<str>, Option<u64>)> {
-        self.subscriptions.iter().map(|(name, it)| (name.clone(), it.id())).collect()
-    }
-
     pub fn replay_state(&mut self, stored: &[u8]) -> Result<()> {
         match StateRecord::from_stored(stored)?.record {
             Some(Record::Acks(acks)) => {
@@ -119,7 +114,10 @@ impl Restored {
 
     /// The segment, which is to be given [`Input::Started`](super::Input) first.
     pub fn into_segment(self, now: Now, load: Load) -> Segment {
-        let Self { subscriptions, table, chunks, broker_time, .. } = self;
+        let Self { mut subscriptions, table, chunks, broker_time, .. } = self;
+        for subscription in subscriptions.values_mut() {
+            subscription.restore_idle_since(&load.idle_since, load.active_at);
+        }
         let data = DataLog {
             index: load.data,
             appended: table.covered,
@@ -168,4 +166,6 @@ pub struct Load {
     pub compacted: Option<Arc<Compacted>>,
     /// When a client last used it.
     pub active_at: u64,
+    /// As its summary has it, if that is up to date.
+    pub idle_since: BTreeMap<u64, u64>,
 }

@@ -4,6 +4,7 @@
 //! deletes anything, it has the local replica catch up, as that could be missing a change of policy
 //! which keeps data for longer.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_proto::v1::Policies;
@@ -16,7 +17,7 @@ use super::context::Context;
 use super::pending::AfterState;
 use super::producers::Producers;
 use super::subscriptions::Subscriptions;
-use super::{CatchUp, Config, Effect, HOUSEKEEPING_INTERVAL};
+use super::{CatchUp, Config, Cursor, Effect, HOUSEKEEPING_INTERVAL};
 use crate::model::Now;
 use crate::model::records::summary::Measures;
 
@@ -48,6 +49,14 @@ pub struct Found {
     /// The log's end, if no entry passes.
     pub offset: u64,
     pub broker_time: Option<u64>,
+}
+
+/// What is about to expire.
+#[derive(Debug)]
+pub struct Expiring {
+    pub below: u64,
+    /// Those that are behind it, each with how many messages it loses. The runtime counts them.
+    pub subscriptions: Vec<(Arc<str>, Cursor, u64)>,
 }
 
 #[derive(Default)]
@@ -112,7 +121,8 @@ impl Retention {
     ) {
         let policies = cx.topic.policies;
         // This needs no reading, so an entry that cannot be read must not delay it.
-        if policies.backlog_bytes.is_none() && policies.backlog_seconds.is_none() {
+        let is_limit = |quota: &BacklogQuota| quota.limit != BacklogQuota::UNLIMITED;
+        if !policies.backlog_bytes.iter().chain(&policies.backlog_seconds).any(is_limit) {
             producers.refuse_for_quota(cx, None);
         }
         self.is_stale = self.check.is_some();
@@ -121,8 +131,8 @@ impl Retention {
         }
         let limits = [
             policies.retention.and_then(|it| it.bytes).map(Limit::RetainedSize),
-            policies.backlog_bytes.map(Limit::BacklogSize),
-            policies.backlog_seconds.map(Limit::BacklogAge),
+            policies.backlog_bytes.filter(is_limit).map(Limit::BacklogSize),
+            policies.backlog_seconds.filter(is_limit).map(Limit::BacklogAge),
             ttl(&policies).map(Limit::Ttl),
         ];
         let acked_below = subscriptions.durable_acked_below().unwrap_or(u64::MAX);
@@ -171,7 +181,11 @@ impl Retention {
         }
         let point = trim_point(cx, producers, subscriptions, compaction, check.excess_below);
         if check.expire_below > 0 || point > cx.data.index.stored_from() {
-            cx.emit(Effect::CatchUp(CatchUp::Retention));
+            let below = check.expire_below;
+            let behind = subscriptions.durable_behind(below);
+            let subscriptions =
+                behind.map(|(name, it)| (name.clone(), it.cursor.clone(), 0)).collect();
+            cx.emit(Effect::CatchUp(CatchUp::Retention(Expiring { below, subscriptions })));
         } else if let Some(check) = self.conclude(cx) {
             producers.refuse_for_quota(cx, check.refusal);
         }
@@ -183,15 +197,19 @@ impl Retention {
         producers: &mut Producers,
         subscriptions: &mut Subscriptions,
         compaction: &Compaction,
-        outcome: Result<()>,
+        expiring: Result<Expiring>,
     ) {
-        if let Err(error) = outcome {
-            return self.give_up(cx, &error);
-        }
+        let expiring = match expiring {
+            Ok(expiring) => expiring,
+            Err(error) => return self.give_up(cx, &error),
+        };
         let Some(Check { expire_below, excess_below, refusal, .. }) = self.conclude(cx) else {
             return;
         };
         subscriptions.expire_below(cx, expire_below);
+        for (name, _, count) in expiring.subscriptions {
+            subscriptions.count_expired(&name, count, cx.now);
+        }
         producers.refuse_for_quota(cx, refusal);
         let point = trim_point(cx, producers, subscriptions, compaction, excess_below);
         if point > cx.data.index.stored_from() {

@@ -1,69 +1,76 @@
-//! What a segment can say of itself from memory.
+//! What a segment can say of its traffic and its clients from memory.
 
 use std::sync::Arc;
 
+use geminga_proto::v1::policies::BacklogQuota;
 use geminga_proto::v1::topic_stats::{
     Consumer as ConsumerStats, Publisher, Subscription as SubscriptionStats,
 };
-use geminga_proto::v1::{AccessMode, InternalStats, Policies, TopicStats, internal_stats};
-use geminga_proto::{Position, Result, build};
-use geminga_storage::LogIndex;
+use geminga_proto::v1::{AccessMode, Policies, SubscriptionType, TopicStats};
+use geminga_proto::{Result, build};
 
 use super::subscriptions::{Consumers, Subscription, type_name};
+use super::traffic::Inflow;
 use super::{
     ClientId, ConsumerOptions, ConsumerRef, Cursor, LATENCY_BUCKETS, ProducerOptions, Restored,
     Segment,
 };
+use crate::model::records::Summary;
 use crate::model::time::rfc3339;
 
-const RANGES_SHOWN: usize = 100;
+/// What only a consumer's front end knows.
+#[derive(Clone, Copy, Default)]
+pub struct Flow {
+    /// How many more messages it would accept.
+    pub permits: i64,
+    /// When it last gave some.
+    pub granted_at: u64,
+}
 
-/// How many more messages a consumer would accept, which only its front end knows.
-type PermitsOf<'a> = dyn Fn(ClientId) -> i64 + 'a;
+type FlowOf<'a> = dyn Fn(ClientId) -> Flow + 'a;
 
 impl Segment {
     /// Without the sizes, backlogs and times that take reading.
-    pub fn stats(&self, permits: &PermitsOf) -> TopicStats {
+    pub fn stats(&self, flow: &FlowOf) -> TopicStats {
         let traffic = &self.cx.traffic;
-        build!(TopicStats {
-            msg_rate_in: traffic.messages_in.per_second,
-            msg_rate_out: traffic.out.messages.per_second,
-            msg_throughput_in: traffic.bytes_in.per_second,
-            msg_throughput_out: traffic.out.bytes.per_second,
-            msg_in_counter: traffic.messages_in.total,
-            msg_out_counter: traffic.out.messages.total,
-            bytes_in_counter: traffic.bytes_in.total,
-            bytes_out_counter: traffic.out.bytes.total,
-            average_msg_size: traffic.bytes_in.total as f64
-                / traffic.messages_in.total.max(1) as f64,
-            deduplication_status: deduplication_status(&self.cx.topic.policies),
-            topic_creation_time_stamp: self.cx.topic.created_at,
-            publishers: self.producers.options().map(describe_producer).collect(),
-            subscriptions: self
-                .subscriptions
-                .iter()
-                .map(|(name, it)| (name.to_string(), describe_subscription(it, permits)))
-                .collect(),
-        })
+        let mut stats = stats_of_policies(&self.cx.topic.policies);
+        (stats.msg_rate_in, stats.msg_in_counter) =
+            (traffic.messages_in.per_second, traffic.messages_in.total);
+        (stats.msg_throughput_in, stats.bytes_in_counter) =
+            (traffic.bytes_in.per_second, traffic.bytes_in.total);
+        (stats.msg_rate_out, stats.msg_out_counter) =
+            (traffic.out.messages.per_second, traffic.out.messages.total);
+        (stats.msg_throughput_out, stats.bytes_out_counter) =
+            (traffic.out.bytes.per_second, traffic.out.bytes.total);
+        stats.average_msg_size =
+            traffic.bytes_in.total as f64 / traffic.messages_in.total.max(1) as f64;
+        stats.msg_chunk_published = traffic.has_chunks;
+        stats.topic_creation_time_stamp = self.cx.topic.created_at;
+        stats.topic_epoch = self.producers.topic_epoch;
+        stats.waiting_publishers = self.producers.waiting_count() as u64;
+        stats.publishers = self.producers.iter().map(describe_producer).collect();
+        for (name, subscription) in self.subscriptions.iter() {
+            let described = describe_subscription(subscription, flow);
+            stats.non_contiguous_deleted_messages_ranges +=
+                described.non_contiguous_deleted_messages_ranges;
+            stats.subscriptions.insert(name.to_string(), described);
+        }
+        stats
     }
 
-    /// With its subscription's type.
+    /// Its subscription's, with no other consumer in them.
     pub fn consumer_stats(
         &self,
         consumer: &ConsumerRef,
-        permits: &PermitsOf,
-    ) -> Option<(ConsumerStats, &'static str)> {
-        let consumers = self.subscriptions.get(&consumer.subscription)?.consumers.as_ref()?;
-        Some((
-            describe_consumer(consumers, consumer.id, permits)?,
-            type_name(consumers.dispatcher.kind),
-        ))
-    }
-
-    /// Without the ledgers, whose sizes take reading.
-    pub fn internal_stats(&self) -> InternalStats {
-        let state = if self.cx.data.is_sealed() { "Terminated" } else { "LedgerOpened" };
-        describe_log(&self.cx.data.index, self.subscriptions.iter(), state)
+        flow: &FlowOf,
+    ) -> Option<SubscriptionStats> {
+        let subscription = self.subscriptions.get(&consumer.subscription)?;
+        let consumers = subscription.consumers.as_ref()?;
+        Some(build!(SubscriptionStats {
+            r#type: type_name(consumers.dispatcher.kind).to_owned(),
+            msg_rate_expired: subscription.expired.per_second,
+            consumers: vec![describe_consumer(consumers, consumer.id, flow)?],
+        }))
     }
 
     /// Entries a minute, in each of the latency buckets.
@@ -83,36 +90,32 @@ impl Segment {
 }
 
 impl Restored {
-    /// Without the ledgers, whose sizes take reading.
-    pub fn internal_stats(&self, data: &LogIndex, is_sealed: bool) -> InternalStats {
-        describe_log(
-            data,
-            self.subscriptions.iter(),
-            if is_sealed { "Terminated" } else { "Closed" },
-        )
+    /// Of each subscription of a closed segment: its name, its id, and its stats without the backlog.
+    pub fn subscription_stats(
+        mut self,
+        summary: &Summary,
+    ) -> Vec<(String, Option<u64>, SubscriptionStats)> {
+        let describe = |(name, it): (&Arc<str>, &mut Subscription)| {
+            it.restore_idle_since(&summary.idle_since, summary.active_at);
+            (name.to_string(), it.id(), describe_subscription(it, &|_| Flow::default()))
+        };
+        self.subscriptions.iter_mut().map(describe).collect()
     }
 }
 
-fn describe_log<'a>(
-    log: &LogIndex,
-    subscriptions: impl Iterator<Item = (&'a Arc<str>, &'a Subscription)>,
-    state: &str,
-) -> InternalStats {
-    build!(InternalStats {
-        number_of_entries: log.end() - log.start(),
-        last_confirmed_entry: show_before(log, log.end()),
-        state: state.to_owned(),
-        cursors: subscriptions
-            .map(|(name, it)| (name.to_string(), describe_cursor(log, it)))
-            .collect(),
+/// What follows from the policies alone.
+pub fn stats_of_policies(policies: &Policies) -> TopicStats {
+    let limit =
+        |quota: Option<BacklogQuota>| quota.and_then(|it| it.limit.try_into().ok()).unwrap_or(-1);
+    build!(TopicStats {
+        deduplication_status: if policies.deduplication() { "Enabled" } else { "Disabled" }
+            .to_owned(),
+        backlog_quota_limit_size: limit(policies.backlog_bytes),
+        backlog_quota_limit_time: limit(policies.backlog_seconds),
     })
 }
 
-pub fn deduplication_status(policies: &Policies) -> String {
-    if policies.deduplication == Some(true) { "Enabled" } else { "Disabled" }.to_owned()
-}
-
-fn describe_producer(options: &ProducerOptions) -> Publisher {
+fn describe_producer((options, traffic): (&ProducerOptions, &Inflow)) -> Publisher {
     let access_mode = match options.access {
         AccessMode::Shared => "Shared",
         AccessMode::Exclusive => "Exclusive",
@@ -128,31 +131,56 @@ fn describe_producer(options: &ProducerOptions) -> Publisher {
         client_version: options.client.version.clone(),
         metadata: options.client.metadata.clone(),
         is_legacy: options.client.is_legacy,
+        msg_rate_in: traffic.messages.per_second,
+        msg_throughput_in: traffic.bytes.per_second,
+        average_msg_size: traffic.bytes.total as f64 / traffic.messages.total.max(1) as f64,
+        chunked_message_rate: traffic.chunked.per_second,
     })
 }
 
-fn describe_subscription(subscription: &Subscription, permits: &PermitsOf) -> SubscriptionStats {
-    let traffic = &subscription.traffic;
+fn describe_subscription(subscription: &Subscription, flow: &FlowOf) -> SubscriptionStats {
+    let Subscription { traffic, expired, .. } = subscription;
     let mut stats = build!(SubscriptionStats {
         is_durable: subscription.is_durable(),
         msg_rate_out: traffic.messages.per_second,
         msg_throughput_out: traffic.bytes.per_second,
         msg_rate_redeliver: traffic.redelivered.per_second,
+        message_ack_rate: traffic.acked.per_second,
+        chunked_message_rate: traffic.chunked.per_second,
         msg_out_counter: traffic.messages.total,
         bytes_out_counter: traffic.bytes.total,
+        msg_rate_expired: expired.per_second,
+        msg_expired: expired.total,
+        total_msg_expired: expired.total,
+        last_expire_timestamp: subscription.last_expired_at,
+        last_acked_timestamp: traffic.last_acked_at,
+        last_consumed_timestamp: traffic.last_sent_at,
+        last_mark_delete_advanced_timestamp: subscription.last_advanced_at,
+        non_contiguous_deleted_messages_ranges: subscription.cursor.acked_ranges().count() as u64,
+        subscription_properties: subscription.properties().clone(),
+        idle_since_timestamp: subscription.idle_since(),
     });
-    if let Some(consumers @ Consumers { dispatcher, attached, .. }) =
+    let Some(consumers @ Consumers { dispatcher, attached, .. }) =
         subscription.consumers.as_deref()
+    else {
+        return stats;
+    };
+    stats.r#type = type_name(dispatcher.kind).to_owned();
+    stats.msg_delayed = dispatcher.delayed_count() as u64;
+    stats.msg_in_replay = dispatcher.waiting() as u64 - stats.msg_delayed;
+    stats.unacked_messages = dispatcher.members().map(|member| member.unacked).sum();
+    stats.blocked_subscription_on_unacked_msgs = dispatcher.is_full();
+    stats.active_consumer_name = dispatcher.active().map(|id| shown_name(&attached[&id].options));
+    stats.consumers =
+        dispatcher.members().filter_map(|it| describe_consumer(consumers, it.id, flow)).collect();
+    let flows = stats.consumers.iter().map(|it| it.last_consumed_flow_timestamp);
+    stats.last_consumed_flow_timestamp = flows.max().unwrap_or(0);
+    if let Some(member) =
+        dispatcher.members().next().filter(|_| dispatcher.kind == SubscriptionType::KeyShared)
     {
-        stats.r#type = type_name(dispatcher.kind).to_owned();
-        stats.msg_delayed = dispatcher.delayed_count() as u64;
-        stats.unacked_messages = dispatcher.members().map(|member| member.unacked).sum();
-        stats.active_consumer_name =
-            dispatcher.active().map(|id| shown_name(&attached[&id].options));
-        stats.consumers = dispatcher
-            .members()
-            .filter_map(|it| describe_consumer(consumers, it.id, permits))
-            .collect();
+        let mode = if member.sticky_ranges.is_empty() { "AUTO_SPLIT" } else { "STICKY" };
+        stats.key_shared_mode = Some(mode.to_owned());
+        stats.allow_out_of_order_delivery = member.is_unordered;
     }
     stats
 }
@@ -165,17 +193,14 @@ fn shown_name(options: &ConsumerOptions) -> String {
     }
 }
 
-fn describe_consumer(
-    consumers: &Consumers,
-    id: ClientId,
-    permits: &PermitsOf,
-) -> Option<ConsumerStats> {
+fn describe_consumer(consumers: &Consumers, id: ClientId, flow: &FlowOf) -> Option<ConsumerStats> {
     let member = consumers.dispatcher.member(id)?;
     let consumer = consumers.attached.get(&id)?;
-    let client = &consumer.options.client;
+    let (client, traffic, flow) = (&consumer.options.client, &consumer.traffic, flow(id));
+    let ranges = member.sticky_ranges.iter().map(|it| format!("[{}, {}]", it.start(), it.end()));
     Some(build!(ConsumerStats {
         consumer_name: shown_name(&consumer.options),
-        available_permits: permits(id),
+        available_permits: flow.permits,
         unacked_messages: member.unacked,
         blocked_consumer_on_unacked_msgs: consumers.dispatcher.is_blocked(member),
         address: client.address.clone(),
@@ -183,38 +208,18 @@ fn describe_consumer(
         client_version: client.version.clone(),
         metadata: client.metadata.clone(),
         is_legacy: client.is_legacy,
+        app_id: client.role.as_deref().map(str::to_owned),
+        key_hash_ranges: ranges.collect(),
+        msg_rate_out: traffic.messages.per_second,
+        msg_throughput_out: traffic.bytes.per_second,
+        msg_rate_redeliver: traffic.redelivered.per_second,
+        message_ack_rate: traffic.acked.per_second,
+        chunked_message_rate: traffic.chunked.per_second,
+        msg_out_counter: traffic.messages.total,
+        bytes_out_counter: traffic.bytes.total,
+        avg_messages_per_entry: traffic.messages.total / traffic.entries.max(1),
+        last_acked_timestamp: traffic.last_acked_at,
+        last_consumed_timestamp: traffic.last_sent_at,
+        last_consumed_flow_timestamp: flow.granted_at,
     }))
-}
-
-/// The position of the entry before `offset`, with Pulsar's -1 where there is none.
-fn show_before(log: &LogIndex, offset: u64) -> String {
-    match (offset.checked_sub(1).and_then(|last| log.position(last)), log.ledgers().next()) {
-        (Some(position), _) => position.to_string(),
-        (None, Some((ledger, _))) => format!("{ledger}:-1"),
-        (None, None) => "-1:-1".to_owned(),
-    }
-}
-
-fn describe_cursor(log: &LogIndex, subscription: &Subscription) -> internal_stats::Cursor {
-    let cursor: &Cursor = &subscription.cursor;
-    let read = cursor
-        .next_unacked(subscription.consumers.as_ref().map_or(0, |it| it.dispatcher.next_offset()))
-        .max(log.start());
-    let after_last = || {
-        log.ledgers()
-            .last()
-            .map(|(ledger, offsets)| Position { ledger, entry: offsets.end - offsets.start })
-    };
-    let ranges = cursor.acked_ranges().take(RANGES_SHOWN);
-    let ranges: Vec<_> = ranges
-        .map(|it| format!("({}..{}]", show_before(log, it.start), show_before(log, it.end)))
-        .collect();
-    build!(internal_stats::Cursor {
-        mark_delete_position: show_before(log, cursor.first_unacked()),
-        read_position: log
-            .position(read)
-            .or_else(after_last)
-            .map_or("-1:0".to_owned(), |it| it.to_string()),
-        individually_deleted_messages: format!("[{}]", ranges.join(",")),
-    })
 }

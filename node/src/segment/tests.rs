@@ -57,6 +57,7 @@ impl Bench {
             state_end: 0,
             compacted: None,
             active_at: now.wall,
+            idle_since: Default::default(),
         };
         let mut bench = Self { segment: restored.into_segment(now, load), now, data, state_end: 0 };
         let effects = bench.step(Input::Started);
@@ -113,6 +114,8 @@ impl Bench {
             topic_epoch: None,
             routing: Routing::ClientsOwn,
             always_deduplicate: true,
+            has_schema: false,
+            encrypts: false,
             client: ClientInfo::default(),
         };
         self.ask(Request::AttachProducer(PRODUCER, Box::new(options)))
@@ -140,7 +143,10 @@ impl Bench {
             name: String::new(),
             priority: 0,
             sticky_ranges: Vec::new(),
+            is_unordered: false,
             read_compacted: false,
+            expects_bytes: false,
+            subscription_properties: Default::default(),
             attachment: Attachment { instance: 6, attempt: 0 },
             resume: None,
             client: ClientInfo::default(),

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use geminga_proto::entry::Entry;
+
 use super::Delivery;
+use crate::model::Now;
 
 /// Each second's count has this weight in a rate, which so follows about the last ten.
 const SMOOTHING: f64 = 0.2;
@@ -35,24 +38,38 @@ impl Meter {
     }
 
     /// All that was counted since the last tick counts for the first of the `seconds`.
-    fn tick(&mut self, seconds: u32) {
+    pub fn tick(&mut self, seconds: u32) {
         let counted = self.total - std::mem::replace(&mut self.at_last_tick, self.total);
         self.per_second += (counted as f64 - self.per_second) * SMOOTHING;
         self.per_second *= (1.0 - SMOOTHING).powf(f64::from(seconds - 1));
     }
 }
 
-/// Of one subscription, or of all.
+/// Of one consumer, of one subscription, or of all.
 #[derive(Default)]
 pub struct Outflow {
     pub messages: Meter,
     pub bytes: Meter,
     pub redelivered: Meter,
+    pub chunked: Meter,
+    pub acked: Meter,
+    pub entries: u64,
+    /// By the wall clock.
+    pub last_sent_at: u64,
+    pub last_acked_at: u64,
 }
 
 impl Outflow {
-    pub fn count(&mut self, deliveries: &[Delivery]) {
+    pub fn count_ack(&mut self, messages: u64, now: Now) {
+        self.acked.total += messages;
+        self.last_acked_at = now.wall;
+    }
+
+    pub fn count(&mut self, deliveries: &[Delivery], now: Now) {
+        self.entries += deliveries.len() as u64;
+        self.last_sent_at = now.wall;
         for delivery in deliveries {
+            self.chunked.total += u64::from(delivery.links.is_some());
             self.messages.total += u64::from(delivery.cost);
             self.bytes.total += delivery.message_bytes();
             self.redelivered.total +=
@@ -61,7 +78,37 @@ impl Outflow {
     }
 
     pub fn tick(&mut self, seconds: u32) {
-        [&mut self.messages, &mut self.bytes, &mut self.redelivered]
+        [
+            &mut self.messages,
+            &mut self.bytes,
+            &mut self.redelivered,
+            &mut self.chunked,
+            &mut self.acked,
+        ]
+        .into_iter()
+        .for_each(|meter| meter.tick(seconds));
+    }
+}
+
+/// What one producer has had appended.
+#[derive(Default)]
+pub struct Inflow {
+    pub messages: Meter,
+    pub bytes: Meter,
+    pub chunked: Meter,
+}
+
+impl Inflow {
+    pub fn count(&mut self, entry: &Entry) {
+        self.bytes.total += entry.bytes().len() as u64;
+        if entry.completes_message() {
+            self.messages.total += u64::from(entry.message_count());
+            self.chunked.total += u64::from(entry.chunk().is_some());
+        }
+    }
+
+    pub fn tick(&mut self, seconds: u32) {
+        [&mut self.messages, &mut self.bytes, &mut self.chunked]
             .into_iter()
             .for_each(|meter| meter.tick(seconds));
     }
@@ -80,6 +127,7 @@ pub struct Write {
 pub struct Traffic {
     pub messages_in: Meter,
     pub bytes_in: Meter,
+    pub has_chunks: bool,
     pub out: Outflow,
     writes: [Meter; LATENCY_BUCKETS.len()],
 }

@@ -1,6 +1,7 @@
 //! The node's background work.
 
 mod deletion;
+mod expiry;
 pub mod groups;
 mod handover;
 mod heap;

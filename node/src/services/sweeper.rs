@@ -12,7 +12,7 @@ use geminga_raft::{SessionId, report_bad_record};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::groups::forget_lapsed_members;
-use super::{PATIENCE, deletion, scaling};
+use super::{PATIENCE, deletion, expiry, scaling};
 use crate::catalog::is_bad_record;
 use crate::cluster::LiveNode;
 use crate::model::keys::Key;
@@ -38,8 +38,9 @@ enum Chore {
     /// Loading recovers it and applies its policies, and closing measures it.
     Visit,
     Delete,
-    /// Of the whole topic, whose newest segment this is.
+    /// These are of the whole topic, whose newest segment this is.
     Tend,
+    ExpireSubscriptions,
 }
 
 struct Sweeper {
@@ -50,6 +51,8 @@ struct Sweeper {
     failed: HashMap<SegmentKey, Instant>,
     /// How many segments and namespaces it has looked at since its last pause.
     seen: usize,
+    /// Whether this pass looks for expired subscriptions, which takes asking their owners.
+    checks_expiry: bool,
 }
 
 pub async fn sweep_closed_segments(runtime: Arc<Runtime>) {
@@ -59,9 +62,16 @@ pub async fn sweep_closed_segments(runtime: Arc<Runtime>) {
         settled_since: Instant::now(),
         failed: HashMap::new(),
         seen: 0,
+        checks_expiry: false,
     };
+    let mut expiry_checked_at = Instant::now();
     loop {
         sleep(PASS_PAUSE).await;
+        sweeper.checks_expiry =
+            expiry_checked_at.elapsed() >= sweeper.runtime.settings.inactive_topics.frequency;
+        if sweeper.checks_expiry {
+            expiry_checked_at = Instant::now();
+        }
         sweeper.failed.retain(|_, at| at.elapsed() < RETRY_PAUSE);
         for namespace in sweeper.runtime.catalog.all_namespaces(JOB) {
             if let Err(error) = sweeper.sweep(&namespace).await
@@ -95,7 +105,13 @@ impl Sweeper {
                 let policies = topic.record.policies.unwrap_or_default().or(inherited);
                 page.extend(topic.segments().into_iter().map(|key| (key, policies)));
                 if needs_scaling(&topic, &policies) || self.has_groups_or_staging(&topic) {
-                    to_tend.push(topic.segment_key(topic.newest_segment()));
+                    to_tend.push((topic.segment_key(topic.newest_segment()), Chore::Tend));
+                }
+                if self.may_have_expired_subscriptions(&topic, policies) {
+                    to_tend.push((
+                        topic.segment_key(topic.newest_segment()),
+                        Chore::ExpireSubscriptions,
+                    ));
                 }
             }
             if page.is_empty() {
@@ -103,6 +119,21 @@ impl Sweeper {
             }
             self.sweep_page(page, to_tend).await;
         }
+    }
+
+    fn may_have_expired_subscriptions(&self, topic: &Topic, policies: Policies) -> bool {
+        let Runtime { settings, metadata, .. } = &*self.runtime;
+        let has_any =
+            |key: &SegmentKey| !metadata.list_page(&key.subscriptions_prefix(), "", 1).is_empty();
+        self.checks_expiry
+            && expiry::allowed_idleness(&policies.or(settings.default_policies))
+                .is_some_and(|it| self.have_clients_returned(it))
+            && topic.segments().iter().any(has_any)
+    }
+
+    /// Before anything is deleted for having been unused for `duration`.
+    fn have_clients_returned(&self, duration: Duration) -> bool {
+        self.settled_since.elapsed() >= SETTLING_TIME + duration.min(RETURN_TIME)
     }
 
     fn has_groups_or_staging(&self, topic: &Topic) -> bool {
@@ -119,12 +150,17 @@ impl Sweeper {
         }
     }
 
-    async fn sweep_page(&mut self, page: Vec<(SegmentKey, Policies)>, to_tend: Vec<SegmentKey>) {
+    async fn sweep_page(
+        &mut self,
+        page: Vec<(SegmentKey, Policies)>,
+        mut to_tend: Vec<(SegmentKey, Chore)>,
+    ) {
         self.pace(page.len()).await;
         let nodes = self.runtime.ownership.live_nodes();
         if !nodes.iter().map(|node| &node.session).eq(&self.sessions) {
             self.sessions = nodes.iter().map(|node| node.session).collect();
             self.settled_since = Instant::now();
+            to_tend.retain(|(_, chore)| matches!(chore, Chore::Tend));
         }
         if self.runtime.readiness().is_err() {
             self.settled_since = Instant::now();
@@ -147,8 +183,9 @@ impl Sweeper {
         let is_mine = |key: &SegmentKey| {
             self.runtime.ownership.preferred(key, &nodes).is_some_and(|it| it.session.node == me)
         };
-        let mine = to_tend.into_iter().filter(|key| is_mine(key) && !self.failed.contains_key(key));
-        chores.extend(mine.map(|key| attend(self.runtime.clone(), key, Chore::Tend)));
+        let mine =
+            to_tend.into_iter().filter(|(key, _)| is_mine(key) && !self.failed.contains_key(key));
+        chores.extend(mine.map(|(key, chore)| attend(self.runtime.clone(), key, chore)));
         let mut outcomes = futures::stream::iter(chores).buffer_unordered(CHORES_AT_ONCE);
         while let Some((key, outcome)) = outcomes.next().await {
             let Err(error) = outcome else { continue };
@@ -193,9 +230,8 @@ impl Sweeper {
             return Ok(Some(Chore::Visit));
         }
         let rule = runtime.settings.inactive_topics.deleting(policies);
-        let is_due = rule.is_some_and(|rule| {
-            self.settled_since.elapsed() >= SETTLING_TIME + rule.duration.min(RETURN_TIME)
-        }) && deletion::plan(runtime, key)?.is_some();
+        let is_due = rule.is_some_and(|rule| self.have_clients_returned(rule.duration))
+            && deletion::plan(runtime, key)?.is_some();
         Ok(is_due.then_some(Chore::Delete))
     }
 }
@@ -214,6 +250,7 @@ async fn attend(runtime: Arc<Runtime>, key: SegmentKey, chore: Chore) -> (Segmen
     let work = async {
         match chore {
             Chore::Tend => tend(&runtime, &runtime.catalog.topic_of(&key)?).await,
+            Chore::ExpireSubscriptions => expiry::expire_subscriptions(&runtime, &key).await,
             Chore::Delete => deletion::delete(&runtime, &key).await,
             Chore::Visit => {
                 metrics::counter!("geminga_sweeper_visits_total").increment(1);

@@ -11,6 +11,7 @@ use geminga_proto::transport::{MAX_MESSAGE_SIZE_LIMIT, split_address};
 use geminga_raft::{FeatureLevel, NodeId};
 
 use super::{Mode, Settings};
+use crate::model::MAX_PARTITIONS;
 
 const MAX_VOTERS: usize = 5;
 pub const MAX_COUNT: u64 = 1_000_000_000_000;
@@ -89,6 +90,30 @@ pub const KEYS: &[(&str, Setter)] = &[
     ("broker.write_timeout_seconds", |s, v| seconds(v, 1).map(|it| s.write_timeout = it)),
     ("broker.deduplication_enabled", |s, v| {
         boolean(v).map(|it| s.default_policies.deduplication = Some(it))
+    }),
+    ("broker.auto_create_topics", |s, v| {
+        boolean(v)
+            .map(|it| s.default_policies.auto_create_topics.get_or_insert_default().allow = it)
+    }),
+    ("broker.auto_create_partitions", |s, v| {
+        let policy = s.default_policies.auto_create_topics.get_or_insert_default();
+        number(v, 0..=MAX_PARTITIONS.into()).map(|it| policy.partitions = it as u32)
+    }),
+    ("broker.auto_create_subscriptions", |s, v| {
+        boolean(v).map(|it| s.default_policies.auto_create_subscriptions = Some(it))
+    }),
+    ("broker.subscription_expiry_seconds", |s, v| {
+        count(v, 0).map(|it| s.default_policies.subscription_expiry_seconds = Some(it))
+    }),
+    ("broker.expose_entry_metadata", |s, v| boolean(v).map(|it| s.exposes_entry_metadata = it)),
+    ("schemas.compatibility", |s, v| {
+        let rule = v.parse().map_err(|_| "a rule such as FULL or BACKWARD_TRANSITIVE")?;
+        s.default_policies = s.default_policies.with_schema_compatibility(rule);
+        Ok(())
+    }),
+    ("schemas.required", |s, v| boolean(v).map(|it| s.default_policies.schema_required = Some(it))),
+    ("schemas.auto_update", |s, v| {
+        boolean(v).map(|it| s.default_policies.schema_auto_update = Some(it))
     }),
     ("broker.producer_expiry_seconds", |s, v| seconds(v, 1).map(|it| s.producer_expiry = it)),
     ("broker.chunk_expiry_seconds", |s, v| seconds(v, 1).map(|it| s.chunk_expiry = it)),

@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use geminga_proto::v1::Policies;
+use geminga_proto::v1::policies::SchemaCompatibility;
 use geminga_raft::{FeatureLevel, NodeId};
 use geminga_storage::{RepairConfig, Rollover};
 use tracing::level_filters::LevelFilter;
@@ -58,6 +59,7 @@ pub struct Settings {
     pub write_timeout: Duration,
     /// For what neither a topic nor its namespace sets.
     pub default_policies: Policies,
+    pub exposes_entry_metadata: bool,
     pub producer_expiry: Duration,
     pub chunk_expiry: Duration,
     pub tombstone_retention: Duration,
@@ -109,7 +111,15 @@ impl Default for Settings {
             max_message_size: 5 << 20,
             cache_bytes: 64 << 20,
             write_timeout: Duration::from_secs(30),
-            default_policies: Policies::default().with_deduplication(false),
+            default_policies: Policies::default()
+                .with_deduplication(false)
+                .with_auto_create_topics(Some(0))
+                .with_auto_create_subscriptions(true)
+                .with_subscription_expiry(0)
+                .with_schema_compatibility(SchemaCompatibility::Full)
+                .with_schema_required(false)
+                .with_schema_auto_update(true),
+            exposes_entry_metadata: false,
             producer_expiry: Duration::from_secs(6 * HOUR),
             chunk_expiry: Duration::from_secs(HOUR),
             tombstone_retention: Duration::from_secs(7 * 24 * HOUR),

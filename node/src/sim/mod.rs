@@ -24,10 +24,16 @@ use runner::{Summary, run_seeds, setting};
 const FIXED_SEEDS: u64 = 24;
 /// A change to the code changes every run, and so which seed first reaches a rare path.
 const SEEDS_TO_REACH_RARE_PATHS: u64 = 150;
-/// Each fails if the fix for its bug is taken out.
+/// Each failed until its bug was fixed. As runs change with the code, cluster tests hold the fixes too.
 const SEEDS_THAT_FOUND_BUGS: &[u64] = &[
     // Deletions that a compacted subscription was spared held it up after a reload.
     26,
+    // An owner that had been replaced sent a new consumer what was acked at its successor.
+    1785,
+    // A stream consumer's join committed after it had been given up on, and kept its name for good.
+    3611,
+    // After a merge, the SDK sent past an id that had failed, whose resend was then taken for a duplicate.
+    7771,
 ];
 
 #[test]

@@ -44,7 +44,7 @@ impl Plan {
     pub fn draw() -> Self {
         let mut workloads = some_of(Workload::ALL, 0.17);
         workloads.push(pick(Workload::ALL));
-        Self {
+        let mut plan = Self {
             nodes: pick(&[3, 3, 4, 5]),
             level: if random_bool(0.15) { FeatureLevel::V1 } else { FeatureLevel::NEWEST },
             settings: draw_settings(),
@@ -53,7 +53,12 @@ impl Plan {
             storm: Duration::from_secs(random_range(5..25)),
             lull: Duration::from_millis(pick(&[1000, 3000, 6000])),
             usual_delay: Duration::from_millis(pick(&[0, 2, 10, 40])),
+        };
+        if plan.faults.is_empty() {
+            // A workload that is to be undisturbed waits for this to pass.
+            plan.settings.rebalance_delay = Duration::from_secs(1);
         }
+        plan
     }
 }
 

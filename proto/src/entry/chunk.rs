@@ -216,18 +216,32 @@ impl Joining {
     }
 }
 
-/// The one field of the metadata. Appended to it, it overrides the earlier value.
+/// Fields of the metadata. Appended to it, they override earlier values.
 #[derive(prost::Message)]
-struct UuidField {
-    #[prost(string, tag = "26")]
-    uuid: String,
+struct Amendment {
+    #[prost(uint32, optional, tag = "9")]
+    uncompressed_size: Option<u32>,
+    #[prost(string, optional, tag = "26")]
+    uuid: Option<String>,
 }
 
 impl Entry {
     /// This chunk under a longer uuid. All else is kept, even fields that are not known here.
     pub fn with_uuid_suffix(&self, suffix: u64) -> Bytes {
-        let field = UuidField { uuid: format!("{}-{suffix:x}", self.metadata.uuid()) };
-        let field = prost::Message::encode_to_vec(&field);
+        let uuid = Some(format!("{}-{suffix:x}", self.metadata.uuid()));
+        self.amended(Amendment { uuid, uncompressed_size: None })
+    }
+
+    /// This chunk with its message's plain size, unless it has that. The C++ client gives none if it
+    /// does not compress.
+    pub fn with_plain_size(&self) -> Option<Bytes> {
+        let is_lacking = self.metadata.uncompressed_size() == 0 && self.metadata.compression() == 0;
+        let size = self.chunk().filter(|_| is_lacking)?.total_size;
+        Some(self.amended(Amendment { uuid: None, uncompressed_size: Some(size) }))
+    }
+
+    fn amended(&self, fields: Amendment) -> Bytes {
+        let field = prost::Message::encode_to_vec(&fields);
         let (head, payload) = self.bytes.split_at(self.payload_start);
         let mut bytes = [head, &field, payload].concat();
         let metadata_size = (head.len() - HEADER_BYTES + field.len()) as u32;

@@ -84,6 +84,15 @@ impl Entry {
         &self.bytes
     }
 
+    #[doc(hidden)]
+    pub fn metadata(&self) -> &MessageMetadata {
+        &self.metadata
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        !self.metadata.encryption_keys.is_empty()
+    }
+
     pub fn producer_name(&self) -> &str {
         &self.metadata.producer_name
     }
@@ -148,6 +157,11 @@ impl Entry {
     /// The payload, decompressed but with a batch left whole.
     pub fn plain_payload(&self) -> Result<Bytes> {
         batch::decompress(&self.metadata, self.bytes.slice(self.payload_start..))
+    }
+
+    /// The payload as sent, so after any compression and encryption.
+    pub fn raw_payload(&self) -> Bytes {
+        self.bytes.slice(self.payload_start..)
     }
 
     /// The size of the payload as sent, so after any compression.

@@ -92,7 +92,7 @@ impl Consumer {
                 Kind::Reader => &[topic, "read"],
                 _ => &[topic, "consume", name, &format!("{kind:?}")],
             };
-            let (stock, lines) = Stock::start(clients, session, args).await?;
+            let (stock, lines) = Stock::start(clients, library, session, args).await?;
             Ok(Inner::Stock(stock.into(), lines))
         };
         let inner =

@@ -18,8 +18,26 @@ use super::members::Members;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Library {
     Sdk,
-    /// Pulsar's Python client.
-    Stock,
+    // Pulsar's own clients.
+    Python,
+    Java,
+    Go,
+}
+
+impl Library {
+    pub fn family(self) -> &'static str {
+        if self == Self::Sdk { "Sdk" } else { "Stock" }
+    }
+
+    /// Of the same family.
+    pub fn next(self) -> Self {
+        match self {
+            Self::Sdk => Self::Sdk,
+            Self::Python => Self::Java,
+            Self::Java => Self::Go,
+            Self::Go => Self::Python,
+        }
+    }
 }
 
 /// How clients reach the cluster, and where they record.

@@ -63,7 +63,7 @@ impl Producer {
                 .await
                 .map(Inner::Sdk)
                 .map_err(Failure::from),
-            Library::Stock => start_stock(clients, name, topic, style).await,
+            _ => start_stock(clients, library, name, topic, style).await,
         };
         Self::begun(history, topic, name, inner)
     }
@@ -167,12 +167,13 @@ impl Producer {
 
 async fn start_stock(
     clients: &Clients,
+    library: Library,
     name: Index,
     topic: &str,
     style: Style,
 ) -> Result<Inner, Failure> {
     let (stock, mut lines) =
-        Stock::start(clients, name, &[topic, "produce", &format!("{style:?}")]).await?;
+        Stock::start(clients, library, name, &[topic, "produce", &format!("{style:?}")]).await?;
     let awaited = Awaited::default();
     let inner = Inner::Stock(stock, awaited.clone());
     tokio::spawn(async move {

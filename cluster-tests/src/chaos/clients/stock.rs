@@ -1,7 +1,6 @@
-//! A process of `python/chaos.py`.
+//! A process with one of Pulsar's own clients. `python/chaos.py` says what it reads and writes.
 
 use std::fs::File;
-use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -10,8 +9,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 
-use super::Clients;
+use super::{Clients, Library};
 use crate::chaos::history::{Failure, Id, Index};
+use crate::programs;
 
 /// Built in, so that a long run does not depend on the source tree staying as it is.
 const SCRIPT: &str = include_str!("../../../python/chaos.py");
@@ -37,22 +37,30 @@ pub fn exited() -> Failure {
     Failure::new("Internal", "the stock client has exited")
 }
 
+fn program(library: Library) -> Command {
+    match library {
+        Library::Python => programs::python(["-c", SCRIPT]),
+        Library::Java => programs::java("clients", "geminga.Chaos"),
+        Library::Go => programs::built("go/chaos"),
+        Library::Sdk => unreachable!("the SDK runs in this process"),
+    }
+}
+
 pub struct Stock(Child);
 
 impl Stock {
     /// Returns once the client has attached, with what it prints from then on. `name` is of its log.
     pub async fn start(
         clients: &Clients,
+        library: Library,
         name: Index,
         args: &[&str],
     ) -> Result<(Self, mpsc::UnboundedReceiver<Line>), Failure> {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
         let log = File::options()
             .create(true)
             .append(true)
             .open(clients.dir.join(format!("stock-{name}.log")));
-        let mut child = Command::new(root.join("../target/venv/bin/python"))
-            .args(["-c", SCRIPT])
+        let mut child = program(library)
             .arg(clients.members.pulsar_url())
             .args(args)
             .stdin(Stdio::piped())
@@ -60,7 +68,7 @@ impl Stock {
             .stderr(log.unwrap())
             .kill_on_drop(true)
             .spawn()
-            .expect("the Python of `make setup`");
+            .expect("the clients of `make setup`");
 
         // Always read, or the client could block on its output while the runner does on its input.
         let mut output = BufReader::new(child.stdout.take().unwrap()).lines();

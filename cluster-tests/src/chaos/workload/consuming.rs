@@ -13,7 +13,7 @@ use crate::chaos::history::Kind;
 
 const ACK_INTERVAL: Duration = Duration::from_millis(200);
 
-pub async fn run(mut role: Role, subscription: Arc<Subscription>, library: Library) {
+pub async fn run(mut role: Role, subscription: Arc<Subscription>, mut library: Library) {
     let mut bookmark = None;
     while !role.stopped.is_cancelled() {
         let until = role.next_stay().await;
@@ -24,6 +24,7 @@ pub async fn run(mut role: Role, subscription: Arc<Subscription>, library: Libra
                 let is_cumulative = can_be_cumulative && role.rng.random();
                 consume(&mut role, &subscription, &mut consumer, is_cumulative, until).await;
                 bookmark = consumer.close().await;
+                library = library.next();
             }
             Err(_) => sleep(PAUSE_AFTER_FAILURE).await,
         }

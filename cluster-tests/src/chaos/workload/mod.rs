@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::GaveUp;
-use super::clients::Library::{Sdk, Stock};
+use super::clients::Library::{Go, Java, Python, Sdk};
 use super::clients::Style::{Batched, Chunked, Plain};
 use super::clients::{Clients, Library, Style, Subscription};
 use super::history::Kind::{self, Exclusive, Failover, KeyShared, Reader, Shared, Stream};
@@ -48,27 +48,28 @@ struct Topic {
     subscriptions: &'static [(Library, Kind, usize)],
 }
 
+/// A role that begins with one of Pulsar's clients takes the next each time that it returns.
 const TOPICS: [Topic; 6] = [
     Topic {
         name: "plain",
         shape: Shape::Regular(0),
-        producers: &[(Sdk, Plain), (Sdk, Chunked), (Stock, Chunked)],
+        producers: &[(Sdk, Plain), (Sdk, Chunked), (Python, Chunked)],
         subscriptions: &[
             (Sdk, Exclusive, 1),
-            (Stock, Exclusive, 1),
-            (Stock, Shared, 2),
-            (Stock, Reader, 1),
+            (Java, Exclusive, 1),
+            (Go, Shared, 2),
+            (Python, Reader, 1),
         ],
     },
     Topic {
         name: "partitioned",
         shape: Shape::Regular(2),
-        producers: &[(Sdk, Batched), (Stock, Batched), (Stock, Plain)],
+        producers: &[(Sdk, Batched), (Java, Batched), (Go, Plain)],
         subscriptions: &[
             (Sdk, Failover, 2),
             (Sdk, KeyShared, 2),
-            (Stock, Failover, 2),
-            (Stock, KeyShared, 2),
+            (Python, Failover, 2),
+            (Go, KeyShared, 2),
         ],
     },
     Topic {
@@ -80,7 +81,7 @@ const TOPICS: [Topic; 6] = [
     Topic {
         name: "migrating-plain",
         shape: Shape::Migrating(0),
-        producers: &[(Sdk, Chunked), (Stock, Plain)],
+        producers: &[(Sdk, Chunked), (Python, Plain)],
         subscriptions: &[(Sdk, Exclusive, 1)],
     },
     Topic {
@@ -173,9 +174,13 @@ impl Workload {
                 Shape::Scalable => _ = admin.create_scalable_topic(name, 2).await.unwrap(),
             }
             for &(library, kind, count) in subscriptions {
-                let subscription =
-                    Subscription::create(clients, name, &format!("{library:?}-{kind:?}"), kind)
-                        .await;
+                let subscription = Subscription::create(
+                    clients,
+                    name,
+                    &format!("{}-{kind:?}", library.family()),
+                    kind,
+                )
+                .await;
                 subscribed
                     .extend(std::iter::repeat_n((shape, subscription.clone(), library), count));
                 this.subscriptions.push(subscription);

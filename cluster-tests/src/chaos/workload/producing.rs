@@ -11,7 +11,7 @@ use crate::chaos::clients::{Library, Producer, Style};
 
 const KEYS: u8 = 8;
 
-pub async fn run(mut role: Role, topic: &'static str, library: Library, style: Style) {
+pub async fn run(mut role: Role, topic: &'static str, mut library: Library, style: Style) {
     loop {
         let until = role.next_stay().await;
         if role.winding_down.is_cancelled() {
@@ -23,9 +23,10 @@ pub async fn run(mut role: Role, topic: &'static str, library: Library, style: S
             Ok(mut producer) => {
                 send_until(&mut role, &mut producer, (library, style), until).await;
                 producer.close().await;
+                library = library.next();
             }
             Err(failure)
-                if library == Library::Stock && is_migrated(&role, topic, &failure.cause).await =>
+                if library != Library::Sdk && is_migrated(&role, topic, &failure.cause).await =>
             {
                 return;
             }
@@ -47,8 +48,8 @@ async fn send_until(
 ) {
     while Instant::now() < until {
         let (mut key, count) = (role.rng.random_range(0..KEYS), role.rng.random_range(1..4));
-        // Pulsar's client batches across keys, and Key_Shared goes by a batch's first.
-        if kind == (Library::Stock, Style::Batched) {
+        // Pulsar's clients batch across keys, and Key_Shared goes by a batch's first.
+        if kind.0 != Library::Sdk && kind.1 == Style::Batched {
             key = 0;
         }
         for _ in 0..if kind.1 == Style::Batched { count * 3 } else { count } {

@@ -164,7 +164,7 @@ async fn grants_are_managed_by_the_command_line_and_by_pulsars_routes() {
     succeeded(produce().await);
     assert_eq!(rest("POST", "namespaces/shop/ns/permissions/guest", r#"["consume"]"#).await.0, 204);
     assert_eq!(
-        rest("POST", "namespaces/shop/ns/permissions/guest", r#"["functions"]"#).await.0,
+        rest("POST", "namespaces/shop/ns/permissions/guest", r#"["everything"]"#).await.0,
         412
     );
     let listed = rest("GET", "persistent/shop/ns/t/permissions", "").await.1;

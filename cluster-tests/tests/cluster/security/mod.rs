@@ -7,6 +7,7 @@ mod members;
 mod memory;
 mod reload;
 mod sockets;
+mod suites;
 mod tls;
 mod tokens;
 mod walk;

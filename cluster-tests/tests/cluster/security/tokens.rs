@@ -49,7 +49,7 @@ async fn a_pulsar_connection_is_asked_to_renew_and_otherwise_closed() {
     let mut cluster = locked(1);
     start_with_app(&mut cluster).await;
     let connect = async |auth_refresh| {
-        let features = Some(pulsar::connect::Features { auth_refresh });
+        let features = Some(pulsar::connect::Features { auth_refresh, ..Default::default() });
         bare_with(
             &cluster,
             pulsar::Connect { features, ..connect_with(Some(&token_for_seconds("app", 3))) },
@@ -60,7 +60,8 @@ async fn a_pulsar_connection_is_asked_to_renew_and_otherwise_closed() {
         assert!(matches!(bare.next().await, Some(Command::AuthChallenge(_))));
         let response =
             Some(pulsar::AuthData { method: Some("token".into()), data: Some(token.into()) });
-        bare.send(Command::AuthResponse(pulsar::AuthResponse { response })).await;
+        bare.send(Command::AuthResponse(pulsar::AuthResponse { response, ..Default::default() }))
+            .await;
     };
     let (mut unable, mut silent) = (connect(None).await, connect(Some(true)).await);
     let (mut good, mut stale, mut impostor) =

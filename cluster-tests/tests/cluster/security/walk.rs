@@ -198,7 +198,7 @@ async fn every_route_is_closed() {
         "allowedClusters": ["standalone"], "retentionTimeInMinutes": 1, "retentionSizeInMB": 1,
         "limitSize": 1, "policy": "producer_exception", "ledgerId": 1, "entryId": 1,
     });
-    let bodies = ["", "1", "true", "[]", r#""FULL""#, &object.to_string()];
+    let bodies = ["", "1", "true", "[]", r#""FULL""#, r#"{"type":"STRING"}"#, &object.to_string()];
     for (method, path) in &routes {
         for token in worthless_tokens() {
             assert_eq!(
@@ -211,10 +211,12 @@ async fn every_route_is_closed() {
         for body in bodies {
             statuses.push(status(&cluster, Some(&token("rival")), method, path, body).await);
         }
-        // Any role may learn the cluster's name.
+        // Any role may learn the cluster's name, version and readiness.
+        let is_open =
+            ["clusters", "brokers/version", "brokers/ready"].map(|it| format!("/admin/v2/{it}"));
         let is_refused =
             statuses.contains(&403) && statuses.iter().all(|it| [400, 403, 412].contains(it));
-        assert!(is_refused || path == "/admin/v2/clusters", "{method} {path}: {statuses:?}");
+        assert!(is_refused || is_open.contains(path), "{method} {path}: {statuses:?}");
     }
     for path in ["/openapi.json", "/no/such/route", "/console/../metrics"] {
         assert_eq!(status(&cluster, None, "GET", path, "").await, 401);

@@ -1,19 +1,19 @@
 //! Remembers the fingerprints of topics' schema versions, which never change, so that a client that
 //! attaches has only its own schema parsed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::rules::Fingerprint;
 
-/// Of fingerprints, with a topic counting as a few: 4 MiB.
+/// Of fingerprints, with a topic counting as a few: 8 MiB.
 const CAPACITY: usize = 128 << 10;
 const TOPIC_WEIGHT: usize = 8;
 
-/// Those of a topic's oldest versions. Whoever holds the lock adds the rest.
-pub type Known = Arc<tokio::sync::Mutex<Vec<Fingerprint>>>;
+/// By version. Whoever holds the lock adds those that are missing.
+pub type Known = Arc<tokio::sync::Mutex<BTreeMap<u64, Fingerprint>>>;
 
 #[derive(Default)]
 pub struct Fingerprints(Mutex<Cache>);

@@ -1,7 +1,9 @@
 //! Admits producers' and consumers' schemas to a topic, whose partitions share its versions.
 
+mod avro;
 mod cost;
 mod fingerprints;
+pub mod forms;
 mod readability;
 mod rules;
 #[cfg(test)]
@@ -10,83 +12,179 @@ mod tests;
 use std::sync::Arc;
 
 use geminga_proto::v1::policies::SchemaCompatibility as Rule;
-use geminga_proto::versioned::Versioned;
-use geminga_proto::{Error, ErrorKind, Result};
-use geminga_raft::Record;
+use geminga_proto::{Error, ErrorKind, Result, TopicName};
 
 use super::Broker;
-use crate::catalog::with_quorum;
-use crate::model::Topic;
+use crate::catalog::{StoredSchema, with_quorum};
 use crate::model::records::Schema;
+use crate::model::{SegmentKey, Topic};
 use crate::quota::Payer;
+use crate::runtime::SegmentHandle;
 pub use fingerprints::Fingerprints;
 use rules::{Check, Fingerprint, json_bytes};
 
 const MAX_SCHEMA_BYTES: usize = 256 << 10;
 const MAX_VERSIONS: usize = 1000;
 
+/// Who brings a schema. A policy may let only an admin add versions.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Author {
+    Client,
+    Admin,
+}
+
 fn incompatible(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::IncompatibleSchema, format!("the schema is not accepted: {cause}"))
 }
 
-fn check_size(schema: &Schema) -> Result<()> {
-    match prost::Message::encoded_len(schema) {
+pub fn check_size(schema: &impl prost::Message) -> Result<()> {
+    match schema.encoded_len() {
         0..=MAX_SCHEMA_BYTES => Ok(()),
         _ => Err(incompatible(format!("a schema may have at most {MAX_SCHEMA_BYTES} bytes"))),
     }
 }
 
-fn latest_of(versions: &[Record]) -> Result<Option<Schema>> {
-    versions.last().map(|stored| Schema::from_stored(&stored.value)).transpose()
+/// Those that `rule` holds against.
+fn binding(rule: Rule, versions: &[StoredSchema]) -> &[StoredSchema] {
+    if rule.is_transitive() { versions } else { &versions[versions.len().saturating_sub(1)..] }
 }
 
 impl Broker {
-    /// For a producer: the version of an equal schema, or else a new one.
-    pub async fn register_schema(&self, topic: &Topic, schema: &Schema) -> Result<u64> {
+    /// For a producer or an upload: the version of an equal schema, or else a new one.
+    pub async fn register_schema(
+        &self,
+        topic: &Topic,
+        schema: &Schema,
+        author: Author,
+    ) -> Result<u64> {
         check_size(schema)?;
         let fingerprint = self.fingerprint(topic, schema.clone()).await?;
-        let mut is_current = false;
+        // Even a version that is found may have been deleted through another node.
+        if self.metadata.leader().is_some() {
+            self.catalog.catch_up().await?;
+        }
         loop {
             let versions = self.catalog.schema_versions(topic);
-            if let Some(version) = self.find_version(topic, &versions, fingerprint).await? {
-                return Ok(version as u64);
+            if let Some(version) = self.find_version(topic, &versions.stored, fingerprint).await? {
+                return Ok(version);
             }
-            if !std::mem::replace(&mut is_current, true) {
-                self.catalog.catch_up().await?;
-                continue;
+            if author == Author::Client && !self.policies_of(topic)?.schema_auto_update() {
+                return Err(incompatible(
+                    "it is none of the topic's versions, and only an admin may add one",
+                ));
             }
-            if versions.len() >= MAX_VERSIONS {
-                return Err(incompatible(format!("the topic has {MAX_VERSIONS} versions")));
-            }
-            for check in Check::all_for(self.schema_rule(topic)?, latest_of(&versions)?, schema)? {
-                self.run_check(topic, check).await?;
-            }
-            with_quorum(self.catalog.add_schema(topic, versions.len(), schema)).await?;
+            self.check_successor(topic, &versions.stored, schema).await?;
+            with_quorum(self.catalog.add_schema(topic, &versions, schema)).await?;
         }
     }
 
-    /// For a consumer: it must be able to read the latest version. If there is none, it sets it.
-    pub async fn check_reader_schema(&self, topic: &Topic, schema: &Schema) -> Result<()> {
-        if check_size(schema).is_ok() {
-            let fingerprint = self.fingerprint(topic, schema.clone()).await?;
-            let versions = self.catalog.schema_versions(topic);
-            if self.find_version(topic, &versions, fingerprint).await?.is_some() {
-                return Ok(());
-            }
+    /// Fails as an upload would. Returns the version of an equal schema, if there is one.
+    pub async fn check_schema(&self, topic: &Topic, schema: &Schema) -> Result<Option<u64>> {
+        let found = self.find_schema(topic, schema).await?;
+        if found.is_none() {
+            self.check_successor(topic, &self.catalog.schema_versions(topic).stored, schema)
+                .await?;
         }
+        Ok(found)
+    }
+
+    /// The version of an equal schema, by the local replica.
+    pub async fn find_schema(&self, topic: &Topic, schema: &Schema) -> Result<Option<u64>> {
+        check_size(schema)?;
+        let fingerprint = self.fingerprint(topic, schema.clone()).await?;
+        self.find_version(topic, &self.catalog.schema_versions(topic).stored, fingerprint).await
+    }
+
+    /// Whether it could be any topic's first version.
+    pub async fn check_validity(&self, topic: &TopicName, schema: &Schema) -> Result<()> {
+        check_size(schema)?;
+        self.run_check(topic, Check::IsValid(schema.clone())).await
+    }
+
+    async fn check_successor(
+        &self,
+        topic: &Topic,
+        versions: &[StoredSchema],
+        schema: &Schema,
+    ) -> Result<()> {
+        if versions.len() >= MAX_VERSIONS {
+            return Err(incompatible(format!("the topic has {MAX_VERSIONS} versions")));
+        }
+        self.check_validity(&topic.name, schema).await?;
+        let rule = self.schema_rule(topic)?;
+        self.check_against(topic, rule, binding(rule, versions), schema).await
+    }
+
+    /// For a consumer, which must be able to read what is sent. A topic with no schema takes the
+    /// consumer's, but only if nothing has used `segment` without one.
+    pub async fn check_reader_schema(
+        &self,
+        topic: &Topic,
+        segment: &SegmentHandle,
+        schema: &Schema,
+    ) -> Result<()> {
+        let latest = self.catalog.schema(topic, None).ok().map(|it| it.version);
+        if check_size(schema).is_ok()
+            && latest.is_some()
+            && self.find_schema(topic, schema).await? == latest
+        {
+            return Ok(());
+        }
+        // Asked first, since a client that brings a schema has stored it by the time that it attaches.
+        let is_used = latest.is_none() && segment.is_used_without_schema().await?;
         self.catalog.catch_up().await?;
-        match latest_of(&self.catalog.schema_versions(topic))? {
-            Some(_) if self.schema_rule(topic)? == Rule::AlwaysCompatible => Ok(()),
-            Some(writer) => {
-                check_size(schema)?;
-                self.run_check(topic, Check::CanRead { writer, reader: schema.clone() }).await
+        let (versions, rule) =
+            (self.catalog.schema_versions(topic).stored, self.schema_rule(topic)?);
+        if versions.is_empty() && !is_used {
+            return self.register_schema(topic, schema, Author::Client).await.map(drop);
+        }
+        let rule = match rule {
+            Rule::AlwaysCompatible => return Ok(()),
+            _ if versions.is_empty() => {
+                return Err(incompatible("the topic is in use without a schema"));
             }
-            None => self.register_schema(topic, schema).await.map(drop),
+            Rule::BackwardTransitive | Rule::FullTransitive => rule,
+            _ => Rule::Backward,
+        };
+        check_size(schema)?;
+        self.check_against(topic, rule, binding(rule, &versions), schema).await
+    }
+
+    pub(super) fn check_schemaless_producer(&self, key: &SegmentKey) -> Result<()> {
+        let topic = self.catalog.topic_of(key)?;
+        match self.policies_of(&topic)?.schema_required() && self.catalog.has_schema(&topic) {
+            true => Err(Error::new(
+                ErrorKind::IncompatibleSchema,
+                "the topic has a schema, and its policy refuses producers that declare none",
+            )),
+            false => Ok(()),
         }
     }
 
     fn schema_rule(&self, topic: &Topic) -> Result<Rule> {
-        Ok(self.catalog.policies_of(topic)?.schema_compatibility())
+        Ok(self.policies_of(topic)?.schema_compatibility())
+    }
+
+    async fn check_against(
+        &self,
+        topic: &Topic,
+        rule: Rule,
+        versions: &[StoredSchema],
+        schema: &Schema,
+    ) -> Result<()> {
+        for earlier in versions.iter().rev() {
+            let explain = |error: Error| match error.kind() {
+                ErrorKind::IncompatibleSchema => Error::new(
+                    error.kind(),
+                    format!("{error} ({}, against version {})", rule.name(), earlier.version),
+                ),
+                _ => error,
+            };
+            for check in Check::all_for(rule, &earlier.decode()?, schema)? {
+                self.run_check(&topic.name, check).await.map_err(explain)?;
+            }
+        }
+        Ok(())
     }
 
     async fn fingerprint(&self, topic: &Topic, schema: Schema) -> Result<Fingerprint> {
@@ -97,19 +195,28 @@ impl Broker {
     async fn find_version(
         &self,
         topic: &Topic,
-        versions: &[Record],
+        versions: &[StoredSchema],
         wanted: Fingerprint,
-    ) -> Result<Option<usize>> {
+    ) -> Result<Option<u64>> {
         let known = self.schema_fingerprints.of(topic.stat.created, versions.len());
         let mut known = known.lock().await;
-        while let Some(stored) = versions.get(known.len()) {
-            known.push(self.fingerprint(topic, Schema::from_stored(&stored.value)?).await?);
+        // The others have been deleted.
+        *known = known.split_off(&versions.first().map_or(0, |oldest| oldest.version));
+        for stored in versions {
+            let fingerprint = match known.get(&stored.version) {
+                Some(&fingerprint) => fingerprint,
+                None => self.fingerprint(topic, stored.decode()?).await?,
+            };
+            known.insert(stored.version, fingerprint);
+            if fingerprint == wanted {
+                return Ok(Some(stored.version));
+            }
         }
-        Ok(known.iter().position(|it| *it == wanted))
+        Ok(None)
     }
 
-    async fn run_check(&self, topic: &Topic, check: Check) -> Result<()> {
-        let (payer, check) = (Payer::from(&topic.name), Arc::new(check));
+    async fn run_check(&self, topic: &TopicName, check: Check) -> Result<()> {
+        let (payer, check) = (Payer::from(topic), Arc::new(check));
         let (reading, priced) = (json_bytes(check.text_bytes()), check.clone());
         let parsing = self.workers.run(&payer, reading, move || priced.cost()).await?;
         self.workers.run(&payer, reading + parsing, move || check.run()).await

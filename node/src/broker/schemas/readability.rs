@@ -12,7 +12,7 @@ use apache_avro::schema::{RecordField, RecordSchema};
 use apache_avro::schema_compatibility::SchemaCompatibility;
 use geminga_proto::Result;
 
-use super::incompatible;
+use super::{avro, incompatible};
 
 /// Only two unions of hundreds of records come near this.
 const MAX_STEPS: usize = 500_000;
@@ -93,12 +93,15 @@ impl Walk {
         self.advance(writer.fields.len())?;
         let written: HashMap<_, _> =
             writer.fields.iter().map(|it| (&it.name, &it.schema)).collect();
-        for RecordField { name, aliases, default, schema, .. } in &reader.fields {
+        for field @ RecordField { name, aliases, schema, .. } in &reader.fields {
             self.advance(1 + aliases.len())?;
             let outcome = match std::iter::once(name).chain(aliases).find_map(|it| written.get(it))
             {
                 Some(written) => self.compare(written, schema),
-                None => require(default.is_some(), "the writer lacks it, and it has no default"),
+                None => require(
+                    avro::has_default(field),
+                    "the writer lacks it, and it has no default of its type",
+                ),
             };
             outcome.map_err(|mut mismatch| {
                 mismatch.fields.push(name);

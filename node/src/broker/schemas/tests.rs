@@ -21,7 +21,12 @@ fn with_default(name: impl ToString, kind: Value, default: Value) -> Value {
 }
 
 fn may_follow(rule: Rule, latest: Option<&Value>, new: &Value) -> Result<()> {
-    let checks = Check::all_for(rule, latest.map(avro), &avro(new))?;
+    check(rule, &avro(latest.unwrap_or(new)), &avro(new))
+}
+
+fn check(rule: Rule, earlier: &Schema, new: &Schema) -> Result<()> {
+    let mut checks = vec![Check::IsValid(new.clone())];
+    checks.extend(Check::all_for(rule, earlier, new)?);
     checks.iter().try_for_each(|check| check.cost().and_then(|_| check.run()))
 }
 
@@ -57,9 +62,70 @@ fn a_fingerprint_ignores_only_layout() {
     };
     assert_eq!(of(4, r#"{"a": 1, "b": {"c": 2, "d": 3}}"#), of(4, r#"{"b":{"d":3,"c":2},"a":1}"#));
     assert_eq!(of(1, "a primitive"), of(1, "has no definition"));
+    assert_eq!(
+        of(4, r#"{"doc": "x", "type": "array", "items": {"type": "int"}}"#),
+        of(4, r#"{"type": "array", "items": "int"}"#)
+    );
+    assert_ne!(of(4, r#"{"default": {"doc": 1}}"#), of(4, r#"{"default": {"doc": 2}}"#));
     assert_ne!(of(4, "[1, 2]"), of(4, "[2, 1]"));
     assert_ne!(of(4, "{}"), of(2, "{}"));
     assert_ne!(of(15, "not json"), of(15, "nor this"));
+}
+
+#[test]
+fn what_pulsar_takes_and_the_library_would_not_is_valid() {
+    let kind = json!({"type": "enum", "name": "a.Outer$Kind", "symbols": ["$X", "Größe"]});
+    let mut definition = record(
+        "Outer$Inner",
+        [field("this$0", kind), with_default("s", json!("string"), Value::Null)],
+    );
+    definition["namespace"] = "com.example.Outer$".into();
+    assert_eq!(may_follow(Rule::Full, None, &definition), Ok(()));
+    assert!(may_follow(Rule::Full, None, &record("1st", [])).is_err());
+}
+
+fn key_value(key: &str, value: &Value) -> Schema {
+    let given =
+        geminga_proto::v1::Schema::new("KEY_VALUE", json!({"key": "", "value": value}).to_string())
+            .with_property("key.schema.type", key)
+            .with_property("value.schema.type", "AVRO");
+    let schema = forms::from_text("t", given.clone()).unwrap();
+    assert_eq!(forms::to_text(schema.clone()), given);
+    schema
+}
+
+#[test]
+fn each_half_of_a_key_value_schema_evolves_by_its_own_type() {
+    let a = field("a", json!("int"));
+    let old = key_value("INT32", &record("R", [a.clone()]));
+    for (key, fields, refusal) in [
+        ("INT32", vec![a.clone(), with_default("b", json!("int"), json!(0))], ""),
+        (
+            "INT32",
+            vec![field("a", json!("string"))],
+            "in the value: the schema is not accepted: field a",
+        ),
+        ("INT64", vec![a.clone()], "in the key: the schema is not accepted: INT64 cannot read"),
+    ] {
+        let new = key_value(key, &record("R", fields));
+        assert_ne!(rules::fingerprint(&new), rules::fingerprint(&old));
+        let cause =
+            check(Rule::Full, &old, &new).err().map(|it| it.to_string()).unwrap_or_default();
+        assert!(cause.starts_with(refusal) && cause.is_empty() == refusal.is_empty(), "{cause}");
+    }
+    let cut_short = Schema { definition: old.definition[..9].into(), ..old.clone() };
+    assert!(check(Rule::Full, &old, &cut_short).unwrap_err().to_string().contains("cut short"));
+}
+
+#[test]
+fn a_native_protobuf_schema_may_change_all_but_its_root_message() {
+    let native = |root: &str, descriptors: &str| Schema {
+        r#type: 20,
+        ..avro(&json!({"rootMessageTypeName": root, "fileDescriptorSet": descriptors}))
+    };
+    assert_eq!(check(Rule::Full, &native("a.M", "old"), &native("a.M", "new")), Ok(()));
+    let error = check(Rule::Backward, &native("a.M", "old"), &native("a.N", "old")).unwrap_err();
+    assert!(error.to_string().contains("the root message a.N is not a.M"), "{error}");
 }
 
 /// Records side by side, each of which has the fields that `fields` makes of the one before.
@@ -100,13 +166,16 @@ fn what_would_take_the_library_too_long_never_reaches_it() {
         ("wrapped", twice(|it| (json!({"type": {"type": it}}), json!({})))),
         ("deep", record("Top", chain(1000, |it| vec![with_default("a", it, json!({}))]))),
         ("retried", record("Top", [with_default("a", unions, nested_value)])),
-        ("aliases", aliased),
-        ("namespace", long_named),
         ("explained", record("Top", bad_default)),
         ("digits", record("Top", [with_default("a", decimal, "1".repeat(200_000).into())])),
     ] {
         check_size(&avro(&definition)).unwrap();
-        let error = cost::of_parsing(&definition).expect_err(name);
+        // With their defaults, each of these would take the library hours or gigabytes.
+        assert_eq!(may_follow(Rule::Full, None, &definition), Ok(()), "{name}");
+    }
+    for (name, definition) in [("aliases", aliased), ("namespace", long_named)] {
+        check_size(&avro(&definition)).unwrap();
+        let error = may_follow(Rule::Full, None, &definition).expect_err(name);
         assert!(error.to_string().contains("too long to check"), "{name}: {error}");
     }
 }

@@ -3,7 +3,9 @@
 mod cluster;
 mod grants;
 mod policies;
+mod properties;
 mod scalable;
+mod schemas;
 mod stats;
 mod subscriptions;
 mod topics;
@@ -15,6 +17,7 @@ use geminga_client::admin::Scope;
 
 pub use cluster::Cluster;
 pub use scalable::ScalableTopics;
+pub use schemas::Schemas;
 pub use subscriptions::Subscriptions;
 pub use topics::Topics;
 
@@ -22,6 +25,7 @@ use super::Connection;
 use super::output::{Format, table};
 use grants::GrantCommand;
 use policies::PolicyCommand;
+use properties::PropertyCommand;
 
 pub trait AdminCommand: Subcommand {
     async fn run(self, admin: &Admin, format: Format) -> Result<()>;
@@ -101,6 +105,18 @@ pub enum Namespaces {
     },
     /// Delete a namespace that has no topics
     Delete { namespace: String },
+    /// Show the subscription names that are kept for some roles
+    SubscriptionRoles { namespace: String },
+    /// Keep a subscription name, on all its topics, for some of the roles that may consume
+    SetSubscriptionRoles {
+        namespace: String,
+        subscription: String,
+        /// With no value, the name is open to all of them again
+        #[arg(long, required = true, num_args = 0..=1, value_name = "ROLE[,...]", value_delimiter = ',')]
+        roles: Vec<String>,
+    },
+    #[command(flatten)]
+    Properties(PropertyCommand),
     #[command(flatten)]
     Policies(PolicyCommand),
     #[command(flatten)]
@@ -115,6 +131,17 @@ impl AdminCommand for Namespaces {
                 print_names(format, "NAMESPACE", admin.list_namespaces(&tenant).await?).await
             }
             Self::Delete { namespace } => Ok(admin.delete_namespace(&namespace).await?),
+            Self::SubscriptionRoles { namespace } => {
+                let kept = admin.subscription_roles(&namespace).await?;
+                let rows = kept.iter().map(|(name, roles)| [name.clone(), roles.join(", ")]);
+                format.print(&kept, |_| table(["SUBSCRIPTION", "ROLES"], rows)).await
+            }
+            Self::SetSubscriptionRoles { namespace, subscription, roles } => {
+                Ok(admin.set_subscription_roles(&namespace, &subscription, &roles).await?)
+            }
+            Self::Properties(command) => {
+                command.run(admin, format, |name| Scope::Namespace(name)).await
+            }
             Self::Grants(command) => {
                 command.run(admin, format, |name| Scope::Namespace(name)).await
             }

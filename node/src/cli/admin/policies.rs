@@ -6,6 +6,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use geminga_client::Admin;
 use geminga_client::admin::policies::inactive_topics::Mode;
 use geminga_client::admin::{Policies, Policy, QuotaAction, Scope, policies};
+use geminga_proto::build;
 
 use crate::cli::output::{Format, table};
 use crate::model::policies::{ALL, Declaration};
@@ -13,12 +14,17 @@ use crate::model::policies::{ALL, Declaration};
 #[derive(Subcommand)]
 pub enum PolicyCommand {
     /// Show the policies set here, without what is inherited
-    Policies { name: String },
+    Policies {
+        name: String,
+        /// Show those in force instead, with what is inherited
+        #[arg(long)]
+        applied: bool,
+    },
     /// Set some policies, and leave the others
     SetPolicies {
         name: String,
         #[command(flatten)]
-        flags: Flags,
+        flags: Box<Flags>,
         /// What happens over a backlog limit
         #[arg(long, value_enum, default_value = "hold")]
         backlog_action: Action,
@@ -55,9 +61,54 @@ pub struct Flags {
     /// Drop the resends of Pulsar-protocol producers
     #[arg(long, value_name = "BOOL")]
     deduplication: Option<bool>,
-    /// FULL, BACKWARD, FORWARD, ALWAYS_COMPATIBLE or ALWAYS_INCOMPATIBLE
+    /// FULL, BACKWARD or FORWARD, each perhaps with _TRANSITIVE; ALWAYS_COMPATIBLE or ALWAYS_INCOMPATIBLE
     #[arg(long, value_name = "RULE")]
     schema_compatibility: Option<policies::SchemaCompatibility>,
+    /// Once a topic has a schema, refuse producers that declare none
+    #[arg(long, value_name = "BOOL")]
+    schema_required: Option<bool>,
+    /// Let clients add schema versions, and not only admins
+    #[arg(long, value_name = "BOOL")]
+    schema_auto_update: Option<bool>,
+    /// Let a client's first use create a topic; for a namespace
+    #[arg(long, value_name = "BOOL")]
+    auto_create_topics: Option<bool>,
+    /// How many partitions such a topic gets [default: none]
+    #[arg(long, value_name = "N", requires = "auto_create_topics")]
+    auto_create_partitions: Option<u32>,
+    /// Let a consumer create its subscription
+    #[arg(long, value_name = "BOOL")]
+    auto_create_subscriptions: Option<bool>,
+    /// Delete a subscription, with its backlog, once it has had no consumer for this long
+    #[arg(long, value_name = "N")]
+    subscription_expiry_seconds: Option<u64>,
+    /// Refuse producers that do not encrypt their payloads
+    #[arg(long, value_name = "BOOL")]
+    encryption_required: Option<bool>,
+    /// The copies that are needed; refused if the cluster keeps fewer
+    #[arg(long, value_name = "N", requires = "ack_quorum")]
+    write_quorum: Option<u32>,
+    /// How many of them must be synced before a receipt
+    #[arg(long, value_name = "N", requires = "write_quorum")]
+    ack_quorum: Option<u32>,
+    /// Refuse larger messages and batches, unless they are chunked
+    #[arg(long, value_name = "BYTES")]
+    max_message_size: Option<u64>,
+    /// Send a Shared or Key_Shared consumer no more while it has this many messages unacked
+    #[arg(long, value_name = "N")]
+    max_unacked_per_consumer: Option<u64>,
+    /// The same, over all of a subscription's consumers on each partition
+    #[arg(long, value_name = "N")]
+    max_unacked_per_subscription: Option<u64>,
+    /// With false, delayed messages are delivered at once
+    #[arg(long, value_name = "BOOL")]
+    delayed_delivery: Option<bool>,
+    /// Refuse messages with a longer delay
+    #[arg(long, value_name = "N", requires = "delayed_delivery")]
+    max_delay_seconds: Option<u64>,
+    /// Save the producers' sequence ids at least this often
+    #[arg(long, value_name = "N")]
+    deduplication_snapshot_seconds: Option<u64>,
     /// When to delete a topic that is inactive, and that retention has emptied
     #[arg(long, value_enum, value_name = "WHEN")]
     delete_inactive: Option<Deletion>,
@@ -103,8 +154,11 @@ impl PolicyCommand {
         scope: fn(&str) -> Scope<'_>,
     ) -> Result<()> {
         match self {
-            Self::Policies { name } => {
+            Self::Policies { name, applied: false } => {
                 format.print(&admin.policies(scope(&name)).await?, describe).await
+            }
+            Self::Policies { name, .. } => {
+                format.print(&admin.applied_policies(scope(&name)).await?, describe).await
             }
             Self::SetPolicies { name, flags, backlog_action } => {
                 Ok(admin.set_policies(scope(&name), flags.policies(backlog_action)).await?)
@@ -123,11 +177,41 @@ impl Flags {
             Action::Fail => QuotaAction::FailProducers,
             Action::Evict => QuotaAction::EvictBacklog,
         };
-        let mut policies = geminga_proto::build!(Policies {
+        let mut policies = build!(Policies {
             ttl_seconds: self.ttl_seconds,
             deduplication: self.deduplication,
-            schema_compatibility: self.schema_compatibility.map(Into::into)
+            schema_compatibility: self.schema_compatibility.map(Into::into),
+            schema_required: self.schema_required,
+            schema_auto_update: self.schema_auto_update,
+            auto_create_topics: self.auto_create_topics.map(|allow| {
+                build!(policies::AutoCreateTopics {
+                    allow,
+                    partitions: self.auto_create_partitions.unwrap_or(0)
+                })
+            }),
+            auto_create_subscriptions: self.auto_create_subscriptions,
+            subscription_expiry_seconds: self.subscription_expiry_seconds,
+            encryption_required: self.encryption_required,
+            persistence: self.write_quorum.zip(self.ack_quorum).map(
+                |(write_quorum, ack_quorum)| {
+                    build!(policies::Persistence {
+                        ensemble: write_quorum,
+                        write_quorum,
+                        ack_quorum
+                    })
+                }
+            ),
+            max_message_size: self.max_message_size,
+            max_unacked_per_consumer: self.max_unacked_per_consumer,
+            max_unacked_per_subscription: self.max_unacked_per_subscription,
+            deduplication_snapshot_seconds: self.deduplication_snapshot_seconds,
         });
+        if let Some(is_enabled) = self.delayed_delivery {
+            policies = policies.with_delayed_delivery(
+                is_enabled,
+                self.max_delay_seconds.unwrap_or(0).saturating_mul(1000),
+            );
+        }
         if self.retain_all || self.retention_seconds.or(self.retention_bytes).is_some() {
             policies = policies.with_retention(self.retention_seconds, self.retention_bytes);
         }

@@ -1,10 +1,13 @@
 //! `geminga subscriptions`.
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use geminga_client::{Admin, Place};
 
 use super::AdminCommand;
+use super::properties::{parse_property, print_properties};
 use super::stats::print_subscriptions;
 use crate::cli::consume;
 use crate::cli::output::{self, Format};
@@ -46,6 +49,26 @@ pub enum Subscriptions {
         #[arg(long, conflicts_with = "count")]
         all: bool,
     },
+    /// Ack the messages that were stored at least this long ago
+    Expire {
+        #[command(flatten)]
+        named: Named,
+        /// Such as 90m or 7d
+        #[arg(value_parser = humantime::parse_duration)]
+        age: Duration,
+    },
+    /// Show a subscription's properties, which are labels for your own use
+    Properties {
+        #[command(flatten)]
+        named: Named,
+    },
+    /// Replace all of a subscription's properties
+    SetProperties {
+        #[command(flatten)]
+        named: Named,
+        #[arg(value_name = "KEY=VALUE", value_parser = parse_property)]
+        properties: Vec<(String, String)>,
+    },
     /// Show a message of the backlog without delivering it
     Peek {
         #[command(flatten)]
@@ -76,6 +99,21 @@ impl AdminCommand for Subscriptions {
             }
             Self::Skip { named, count, .. } => {
                 Ok(admin.skip(&named.topic, &named.subscription, count).await?)
+            }
+            Self::Expire { named, age } => {
+                Ok(admin.expire_messages(&named.topic, &named.subscription, age).await?)
+            }
+            Self::Properties { named: Named { topic, subscription } } => {
+                let stats = admin.stats(&topic).await?.subscriptions.remove(&subscription);
+                let stats = stats
+                    .with_context(|| format!("subscription {subscription:?} does not exist"))?;
+                print_properties(format, &stats.subscription_properties).await
+            }
+            Self::SetProperties { named, properties } => {
+                let properties = properties.into_iter().collect();
+                Ok(admin
+                    .set_subscription_properties(&named.topic, &named.subscription, properties)
+                    .await?)
             }
             Self::Delete { named, force } => {
                 Ok(admin.delete_subscription(&named.topic, &named.subscription, force).await?)

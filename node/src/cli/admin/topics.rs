@@ -11,6 +11,7 @@ use geminga_proto::unix_millis;
 use super::AdminCommand;
 use super::grants::GrantCommand;
 use super::policies::PolicyCommand;
+use super::properties::PropertyCommand;
 use super::stats::print_stats;
 use crate::cli::output::{Format, table};
 
@@ -51,6 +52,8 @@ pub enum Topics {
         force: bool,
     },
     #[command(flatten)]
+    Properties(PropertyCommand),
+    #[command(flatten)]
     Policies(PolicyCommand),
     #[command(flatten)]
     Grants(GrantCommand),
@@ -76,6 +79,9 @@ impl AdminCommand for Topics {
             Self::Terminate { topic } => Ok(admin.terminate_topic(&topic).await.map(drop)?),
             Self::Compact { topic } => compact(admin, &topic).await,
             Self::Delete { topic, force } => Ok(admin.delete_topic(&topic, force).await?),
+            Self::Properties(command) => {
+                command.run(admin, format, |name| Scope::Topic(name)).await
+            }
             Self::Grants(command) => command.run(admin, format, |name| Scope::Topic(name)).await,
             Self::Policies(command) => command.run(admin, format, |name| Scope::Topic(name)).await,
         }

@@ -39,8 +39,12 @@ delegate! {
     delete_namespace(NamespaceRequest) -> Empty;
     get_policies(Scope) -> Policies;
     update_policies(UpdatePoliciesRequest) -> Empty;
+    get_applied_policies(Scope) -> Policies;
+    get_properties(Scope) -> Properties;
+    update_properties(UpdatePropertiesRequest) -> Empty;
     get_grants(Scope) -> Grants;
     set_grant(SetGrantRequest) -> Empty;
+    set_subscription_roles(SubscriptionRolesRequest) -> Empty;
     list_topics(ListTopicsRequest) -> ListTopicsResponse;
     search_topics(SearchTopicsRequest) -> FoundTopics;
     create_topic(PartitionsRequest) -> Empty;
@@ -64,4 +68,13 @@ delegate! {
     seek(PlaceRequest) -> Empty;
     skip_messages(SkipMessagesRequest) -> Empty;
     peek_message(PeekMessageRequest) -> PeekedMessage;
+    expire_messages(ExpireMessagesRequest) -> Empty;
+    set_subscription_properties(SubscriptionPropertiesRequest) -> Empty;
+    get_message(MessageRequest) -> PeekedMessage;
+    find_message_ids(FindMessageIdsRequest) -> MessageIds;
+    list_schemas(TopicRequest) -> Schemas;
+    get_schema(GetSchemaRequest) -> Schema;
+    upload_schema(SchemaRequest) -> SchemaVersion;
+    check_schema(SchemaRequest) -> SchemaVersion;
+    delete_schemas(TopicRequest) -> SchemaVersion;
 }

@@ -25,6 +25,13 @@ pub async fn locate(broker: &Broker, key: &SegmentKey) -> Result<v1::LocateRespo
     })
 }
 
+pub fn need_of(member: &v1::watch_layout_request::Member, topic: TopicName) -> Need {
+    Need::Subscribe(
+        topic,
+        member.subscription.as_ref().map(|it| it.name.clone()).unwrap_or_default(),
+    )
+}
+
 pub async fn watch(
     broker: Arc<Broker>,
     caller: Caller,
@@ -32,8 +39,9 @@ pub async fn watch(
     request: v1::WatchLayoutRequest,
 ) -> Answer<Responses<v1::Layout>> {
     let name: TopicName = request.topic.parse()?;
-    let need = if request.member.is_some() { Need::Consume } else { Need::Look };
-    let permit = Permit::resumable(&broker, caller, need(name.clone())).await?;
+    let need =
+        request.member.as_ref().map_or(Need::Look(name.clone()), |it| need_of(it, name.clone()));
+    let permit = Permit::resumable(&broker, caller, need).await?;
     let mut is_cut_off = broker.contact.is_cut_off.subscribe();
     if *is_cut_off.borrow_and_update() {
         return Err(cut_off().into());

@@ -42,7 +42,7 @@ impl Service {
         &self,
         name: Option<&v1::SegmentName>,
         origin: &Origin,
-        need: fn(TopicName) -> Need,
+        need: impl FnOnce(TopicName) -> Need,
     ) -> Result<(Permit, SegmentKey, Option<Channel>)> {
         let name = name.ok_or_else(|| Error::invalid("no segment is named"))?;
         let permit =
@@ -77,7 +77,8 @@ impl Origin {
                 agent.unwrap_or_default(),
                 Default::default(),
                 unix_millis(),
-            ),
+            )
+            .with_role(caller.role.clone()),
             caller,
         })
     }
@@ -103,12 +104,12 @@ impl v1::segments_server::Segments for Service {
     }
 
     async fn leave_group(&self, request: Request<v1::LeaveGroupRequest>) -> Answer<v1::Empty> {
-        self.0
-            .authorize(&caller_of(&request)?, &Need::Consume(request.get_ref().topic.parse()?))
-            .await?;
+        let caller = caller_of(&request)?;
         let v1::LeaveGroupRequest { topic, topic_id, member } = request.into_inner();
+        let member = member.unwrap_or_default();
+        self.0.authorize(&caller, &layouts::need_of(&member, topic.parse()?)).await?;
         let topic = self.0.catalog.find_with_id(&topic.parse()?, topic_id).await?;
-        Membership::new(self.0.clone(), topic, &member.unwrap_or_default())?.leave().await?;
+        Membership::new(self.0.clone(), topic, &member)?.leave().await?;
         Ok(Response::new(v1::Empty {}))
     }
 
@@ -149,6 +150,8 @@ impl v1::segments_server::Segments for Service {
             topic_epoch: attach.topic_epoch,
             routing: routing(attach.routing)?,
             always_deduplicate: true,
+            has_schema: false,
+            encrypts: false,
             client: origin.info,
         };
         let (mut producer, attached) =
@@ -177,8 +180,9 @@ impl v1::segments_server::Segments for Service {
         let Some(consume_request::Request::Attach(attach)) = &first.request else {
             return Err(out_of_turn("attach").into());
         };
-        let (permit, key, owner) =
-            self.find(attach.segment.as_ref(), &origin, Need::Consume).await?;
+        let subscription = attach.subscription.clone().unwrap_or_default();
+        let need = |topic| Need::Subscribe(topic, subscription.name.clone());
+        let (permit, key, owner) = self.find(attach.segment.as_ref(), &origin, need).await?;
         if let Some(owner) = owner {
             return relay(
                 owner,
@@ -188,7 +192,6 @@ impl v1::segments_server::Segments for Service {
             )
             .await;
         }
-        let subscription = attach.subscription.clone().unwrap_or_default();
         let options = ConsumerOptions {
             subscription: subscription.name.into(),
             kind: known("subscription type", subscription.r#type)?,
@@ -201,6 +204,9 @@ impl v1::segments_server::Segments for Service {
                 .iter()
                 .map(|it| it.first.into()..=it.last.into())
                 .collect(),
+            is_unordered: false,
+            expects_bytes: false,
+            subscription_properties: Default::default(),
             read_compacted: subscription.read_compacted,
             attachment: attachment(attach.attachment)?,
             resume: attach.resume,

@@ -14,15 +14,20 @@ use super::reply::{Body, Done, Refusal, Reply, done};
 use super::topics::Force;
 use crate::admin::Admin;
 use crate::broker::Need;
+use crate::model::records::{NodeInfo, url};
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
         .routes(routes!(list_clusters))
-        .routes(routes!(create_cluster))
+        .routes(routes!(get_cluster, create_cluster))
         .routes(routes!(cluster_status))
         .routes(routes!(remove_node))
         .routes(routes!(health))
         .routes(routes!(list_brokers))
+        .routes(routes!(list_own_brokers))
+        .routes(routes!(leader))
+        .routes(routes!(version))
+        .routes(routes!(is_ready))
         .routes(routes!(list_tenants))
         .routes(routes!(get_tenant, create_tenant, update_tenant, delete_tenant))
 }
@@ -41,6 +46,37 @@ pub fn check_clusters(admin: &Admin, clusters: &[String]) -> Result<()> {
 #[utoipa::path(get, path = "/clusters", responses((status = 200, body = Vec<String>)))]
 async fn list_clusters(admin: Admin) -> Json<[String; 1]> {
     Json([admin.broker.settings.cluster_name.clone()])
+}
+
+/// Each lists all the live nodes.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct ClusterData {
+    service_url: Option<String>,
+    service_url_tls: Option<String>,
+    broker_service_url: Option<String>,
+    broker_service_url_tls: Option<String>,
+}
+
+async fn require_own_cluster(admin: &Admin, cluster: String) -> Result<()> {
+    admin.require(Need::SuperUser).await?;
+    check_clusters(admin, &[cluster]).map_err(|error| Error::not_found(error.to_string()))
+}
+
+#[utoipa::path(get, path = "/clusters/{cluster}", responses((status = 200, body = ClusterData), (status = 404)))]
+async fn get_cluster(admin: Admin, Path(cluster): Path<String>) -> Reply<ClusterData> {
+    require_own_cluster(&admin, cluster).await?;
+    let nodes = admin.broker.ownership.live_nodes();
+    let all = |scheme, address: fn(&NodeInfo) -> &str| {
+        let addresses = nodes.iter().map(|node| address(&node.info)).filter(|it| !it.is_empty());
+        url(scheme, &Vec::from_iter(addresses).join(","))
+    };
+    Ok(Json(ClusterData {
+        service_url: all("http", |it| &it.http_address),
+        service_url_tls: all("https", |it| &it.https_address),
+        broker_service_url: all("pulsar", |it| &it.pulsar_address),
+        broker_service_url_tls: all("pulsar+ssl", |it| &it.pulsar_tls_address),
+    }))
 }
 
 /// Always refused: this cluster exists, and no other can.
@@ -74,10 +110,46 @@ async fn health(State(node): State<Node>) -> Result<&'static str, Refusal> {
 /// The live nodes' HTTP addresses.
 #[utoipa::path(get, path = "/brokers/{cluster}", responses((status = 200, body = Vec<String>)))]
 async fn list_brokers(admin: Admin, Path(cluster): Path<String>) -> Reply<Vec<String>> {
-    admin.require(Need::SuperUser).await?;
-    check_clusters(&admin, &[cluster]).map_err(|error| Error::not_found(error.to_string()))?;
+    require_own_cluster(&admin, cluster).await?;
+    list_own_brokers(admin).await
+}
+
+#[utoipa::path(get, path = "/brokers", responses((status = 200, body = Vec<String>)))]
+async fn list_own_brokers(admin: Admin) -> Reply<Vec<String>> {
     let nodes = admin.get_cluster_status(Empty {}).await?.nodes;
     Ok(Json(nodes.into_iter().filter(|it| it.live).map(|it| it.http_address).collect()))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct BrokerInfo {
+    broker_id: String,
+    service_url: Option<String>,
+}
+
+/// The Raft leader.
+#[utoipa::path(get, path = "/brokers/leaderBroker", responses((status = 200, body = BrokerInfo), (status = 503)))]
+async fn leader(admin: Admin) -> Reply<BrokerInfo> {
+    admin.require(Need::SuperUser).await?;
+    let (leader, mut nodes) =
+        (admin.broker.metadata.leader(), admin.broker.ownership.live_nodes().into_iter());
+    let info = nodes
+        .find(|it| Some(it.session.node) == leader)
+        .ok_or_else(|| Error::unavailable("no leader is known"))?
+        .info;
+    let service_url = url("http", &info.http_address).or_else(|| url("https", &info.https_address));
+    Ok(Json(BrokerInfo { broker_id: info.any_http_address().to_owned(), service_url }))
+}
+
+/// Geminga's own.
+#[utoipa::path(get, path = "/brokers/version", responses((status = 200, body = String)))]
+async fn version() -> &'static str {
+    env!("CARGO_PKG_VERSION")
+}
+
+#[utoipa::path(get, path = "/brokers/ready", responses((status = 200, body = String), (status = 503)))]
+async fn is_ready(node: State<Node>) -> Result<&'static str, Refusal> {
+    health(node).await
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]

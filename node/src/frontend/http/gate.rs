@@ -13,7 +13,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::sync::mpsc;
 
 use super::reply::Refusal;
-use super::{Node, console, origin, router};
+use super::{Node, console, origin, paths, router};
 use crate::broker::Need;
 use crate::frontend::listen::{Accepted, Framing, Remote, metered};
 
@@ -37,6 +37,9 @@ pub async fn serve(mut listener: mpsc::Receiver<Accepted>, node: Node) {
         let (remote, service) = (connection.remote.clone(), service.clone());
         let service = hyper::service::service_fn(move |mut request: Request<_>| {
             request.extensions_mut().insert(remote.clone());
+            if let Some(uri) = paths::with_spaces_in_topic(request.uri()) {
+                *request.uri_mut() = uri;
+            }
             hyper::service::Service::call(&service, request)
         });
         tokio::spawn(

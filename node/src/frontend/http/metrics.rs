@@ -40,6 +40,7 @@ const NODE_SERIES: &[(&str, &str)] = &[
     ("unconfirmed_bytes", "Entries that await their quorum."),
     ("idle_closes_total", "Topics and partitions closed as inactive."),
     ("inactive_deletions_total", "Topics and partitions deleted as inactive."),
+    ("expired_subscriptions_total", "Subscriptions deleted for having had no consumer."),
     ("sweeper_visits_total", "Loads to recover a topic or apply its policies."),
     ("takeovers_total", "Topics and partitions taken from an owner that did not close them."),
     ("ledgers_recovered_total", "Open ledgers fenced and closed."),

@@ -4,14 +4,24 @@ mod cluster;
 mod console;
 mod gate;
 mod grants;
+mod header_case;
+mod ids;
+mod lookup;
+mod message_headers;
 mod metrics;
 mod namespaces;
+mod numbers;
 mod origin;
+mod paths;
 mod peek;
 mod policies;
+mod properties;
+mod replication;
 mod reply;
 mod scalable;
+mod schemas;
 mod search;
+mod stats;
 mod subscriptions;
 mod topics;
 
@@ -80,20 +90,29 @@ fn router(node: Node) -> Router {
     let in_domain = topics::routes()
         .merge(subscriptions::routes())
         .merge(peek::routes())
+        .merge(ids::routes())
+        .merge(stats::routes())
+        .merge(policies::topic_routes())
+        .merge(properties::topic_routes())
+        .merge(replication::topic_routes())
         .merge(grants::topic_routes())
         .route_layer(from_fn(require_domain));
     let admin = cluster::routes()
         .merge(namespaces::routes())
-        .merge(policies::routes())
+        .merge(policies::namespace_routes())
+        .merge(properties::namespace_routes())
+        .merge(replication::namespace_routes())
+        .merge(schemas::routes())
         .merge(grants::namespace_routes())
         .merge(scalable::routes())
         .merge(search::routes())
         .merge(in_domain);
     let (router, document) = OpenApiRouter::with_openapi(document)
         .nest("/admin/v2", admin)
-        .merge(topics::lookup_routes())
+        .merge(lookup::routes())
         .split_for_parts();
     router
+        .method_not_allowed_fallback(unknown)
         .route("/openapi.json", get(axum::Json(document)))
         .route("/ready", get(ready))
         .route("/metrics", get(metrics::scrape))
@@ -115,8 +134,10 @@ async fn unknown(request: Request) -> Response {
         .get::<OriginalUri>()
         .map_or(request.uri(), |original| &original.0)
         .path();
-    Refusal::from(Error::not_found(format!("{} {path} is not supported", request.method())))
-        .into_response()
+    // To Pulsar's tools, a 404 says that the namespace or the topic is gone.
+    let is_pulsars = path.starts_with("/admin/") || path.starts_with("/lookup/");
+    let status = if is_pulsars { StatusCode::NOT_IMPLEMENTED } else { StatusCode::NOT_FOUND };
+    Refusal(status, format!("{} {path} is not supported", request.method())).into_response()
 }
 
 /// The topic routes start with a wildcard, which would otherwise catch unknown routes too.

@@ -1,20 +1,16 @@
 //! Routes for namespaces.
 
-use std::collections::BTreeMap;
-
 use axum::Json;
 use axum::extract::{Path, Query};
-use geminga_proto::v1::{self, Policies};
-use geminga_proto::{Domain, Error, Result};
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use geminga_proto::{Domain, Error, v1};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Node;
-use super::cluster::check_clusters;
-use super::grants::grant_of;
-use super::policies::{InactiveTopicPolicies, Quota, QuotaType, RetentionPolicies};
+use super::policies::{describe_namespace, namespace_from};
 use super::reply::{Body, Done, Reply, done};
 use super::topics::Force;
 use crate::admin::Admin;
@@ -25,6 +21,10 @@ pub fn routes() -> OpenApiRouter<Node> {
         .routes(routes!(list_namespaces))
         .routes(routes!(get_namespace, create_namespace, delete_namespace))
         .routes(routes!(list_namespace_topics))
+        .routes(routes!(clear_all_backlogs))
+        .routes(routes!(clear_backlogs))
+        .routes(routes!(unsubscribe))
+        .routes(routes!(unload_namespace))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -34,7 +34,7 @@ pub struct Ns {
 }
 
 impl Ns {
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         format!("{}/{}", self.tenant, self.namespace)
     }
 
@@ -43,86 +43,27 @@ impl Ns {
     }
 }
 
-/// Pulsar's clients send every policy that they know, most at its default, so others are ignored.
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-struct NamespacePolicies {
-    replication_clusters: Option<Vec<String>>,
-    retention_policies: Option<RetentionPolicies>,
-    message_ttl_in_seconds: Option<u64>,
-    #[serde(rename = "deduplicationEnabled")]
-    deduplication: Option<bool>,
-    backlog_quota_map: Option<BTreeMap<QuotaType, Quota>>,
-    inactive_topic_policies: Option<InactiveTopicPolicies>,
-    #[serde(skip_serializing)]
-    auth_policies: Option<AuthPolicies>,
-}
-
-#[derive(Default, Deserialize, ToSchema)]
-#[serde(default)]
-struct AuthPolicies {
-    /// Each role's actions.
-    namespace_auth: Option<BTreeMap<String, Vec<String>>>,
-}
-
 #[utoipa::path(get, path = "/namespaces/{tenant}", responses((status = 200, body = Vec<String>), (status = 404)))]
 async fn list_namespaces(admin: Admin, Path(tenant): Path<String>) -> Reply<Vec<String>> {
     Ok(Json(admin.list_namespaces(v1::TenantRequest { tenant }).await?.names))
 }
 
-#[utoipa::path(get, path = "/namespaces/{tenant}/{namespace}", params(Ns), responses((status = 200, body = NamespacePolicies), (status = 404)))]
-async fn get_namespace(admin: Admin, Path(ns): Path<Ns>) -> Reply<NamespacePolicies> {
-    let policies = admin.get_policies(ns.target()).await?;
-    Ok(Json(NamespacePolicies {
-        replication_clusters: Some(vec![admin.broker.settings.cluster_name.clone()]),
-        retention_policies: RetentionPolicies::of(&policies),
-        message_ttl_in_seconds: policies.ttl_seconds,
-        deduplication: policies.deduplication,
-        backlog_quota_map: Some(Quota::all_of(&policies)),
-        inactive_topic_policies: InactiveTopicPolicies::of(&policies),
-        auth_policies: None,
-    }))
+/// Pulsar's `Policies`.
+#[utoipa::path(get, path = "/namespaces/{tenant}/{namespace}", params(Ns), responses((status = 200, body = Object), (status = 404)))]
+async fn get_namespace(admin: Admin, Path(ns): Path<Ns>) -> Reply<Value> {
+    describe_namespace(&admin, &ns.name()).await.map(Json)
 }
 
-#[utoipa::path(put, path = "/namespaces/{tenant}/{namespace}", params(Ns), request_body = Option<NamespacePolicies>, responses((status = 204), (status = 404), (status = 409)))]
+/// The body, if any, is Pulsar's `Policies`.
+#[utoipa::path(put, path = "/namespaces/{tenant}/{namespace}", params(Ns), request_body = Option<Object>, responses((status = 204), (status = 404), (status = 409), (status = 501)))]
 async fn create_namespace(
     admin: Admin,
     Path(ns): Path<Ns>,
-    Body(given): Body<Option<NamespacePolicies>>,
+    Body(given): Body<Option<Map<String, Value>>>,
 ) -> Done {
-    let given = given.unwrap_or_default();
-    check_clusters(&admin, &given.replication_clusters.unwrap_or_default())?;
-    let mut policies = geminga_proto::build!(Policies {
-        ttl_seconds: given.message_ttl_in_seconds,
-        deduplication: given.deduplication
-    });
-    policies =
-        given.retention_policies.map_or(Ok(policies), |retention| retention.apply(policies))?;
-    policies = given.inactive_topic_policies.map_or(Ok(policies), |it| it.apply(policies))?;
-    policies = given
-        .backlog_quota_map
-        .into_iter()
-        .flatten()
-        .try_fold(policies, |all, (kind, quota)| quota.apply(kind, all))?;
-    let roles = given.auth_policies.and_then(|it| it.namespace_auth).unwrap_or_default();
-    let grant = |(role, actions): (String, Vec<String>)| {
-        Ok(v1::SetGrantRequest {
-            target: Some(ns.target()),
-            role,
-            grant: Some(grant_of(&actions)?),
-        })
-    };
-    let grants: Vec<_> = roles.into_iter().map(grant).collect::<Result<_>>()?;
-    let created = admin
-        .create_namespace(v1::CreateNamespaceRequest {
-            namespace: ns.name(),
-            policies: Some(policies),
-        })
-        .await?;
-    for grant in grants {
-        admin.set_grant(grant).await?;
-    }
-    done(Ok(created))
+    admin.administered(Some(ns.target())).await?;
+    let record = namespace_from(&admin, given.unwrap_or_default())?;
+    done(admin.create_namespace_as(&ns.name(), record).await)
 }
 
 /// With `force`, its topics are deleted too, even if clients are attached.
@@ -162,4 +103,31 @@ async fn list_namespace_topics(
         }
     };
     Ok(Json(admin.broker.list_segments(&ns.name().parse()?, domains).await?))
+}
+
+/// Encoded once, unlike in a topic's routes.
+#[derive(Deserialize, IntoParams)]
+pub struct Subscription {
+    pub subscription: String,
+}
+
+#[utoipa::path(post, path = "/namespaces/{tenant}/{namespace}/clearBacklog", params(Ns), responses((status = 204), (status = 404)))]
+async fn clear_all_backlogs(admin: Admin, Path(ns): Path<Ns>) -> Done {
+    done(admin.clear_backlogs(&ns.name(), None).await)
+}
+
+#[utoipa::path(post, path = "/namespaces/{tenant}/{namespace}/clearBacklog/{subscription}", params(Ns, Subscription), responses((status = 204), (status = 404)))]
+async fn clear_backlogs(admin: Admin, Path(ns): Path<Ns>, Path(named): Path<Subscription>) -> Done {
+    done(admin.clear_backlogs(&ns.name(), Some(&named.subscription)).await)
+}
+
+/// Deletes the subscription from every topic that has it.
+#[utoipa::path(post, path = "/namespaces/{tenant}/{namespace}/unsubscribe/{subscription}", params(Ns, Subscription), responses((status = 204), (status = 404), (status = 412)))]
+async fn unsubscribe(admin: Admin, Path(ns): Path<Ns>, Path(named): Path<Subscription>) -> Done {
+    done(admin.unsubscribe_everywhere(&ns.name(), &named.subscription).await)
+}
+
+#[utoipa::path(put, path = "/namespaces/{tenant}/{namespace}/unload", params(Ns), responses((status = 204), (status = 404)))]
+async fn unload_namespace(admin: Admin, Path(ns): Path<Ns>) -> Done {
+    done(admin.unload_namespace(&ns.name()).await)
 }

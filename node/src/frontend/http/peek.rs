@@ -1,42 +1,39 @@
 //! Routes that show a message without delivering it.
 
-use std::fmt::Write;
-
 use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use geminga_proto::entry::Entry;
-use geminga_proto::v1::PeekMessageRequest;
-use geminga_proto::{Error, MessageId, TopicName};
+use geminga_proto::v1::{self, PeekMessageRequest, PeekedMessage};
+use geminga_proto::{Error, MessageId};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::message_headers::{Headers, of_entry, of_message};
 use super::reply::Refusal;
 use super::subscriptions::{Named, Number};
-use super::topics::TopicPath;
-use super::{Node, PIECE_BYTES};
+use super::topics::{TopicPath, only_segment};
+use super::{Node, PIECE_BYTES, header_case};
 use crate::admin::Admin;
 use crate::frontend::listen::Remote;
-use crate::model::time::rfc3339;
 use crate::quota::{Account, Payer};
+use crate::segment::no_such_subscription;
 
 const MAX_PEEKED_BYTES: usize = 64 << 20;
-/// Of a message's key and properties. As headers they can take six times as much.
-const MAX_DESCRIPTION_BYTES: usize = 512 << 10;
 
-type Headers = Vec<(&'static str, String)>;
+type Unpack = fn(&Entry, MessageId) -> Result<(Headers, Bytes), Error>;
 
 pub fn routes() -> OpenApiRouter<Node> {
-    OpenApiRouter::new().routes(routes!(peek)).routes(routes!(examine))
+    OpenApiRouter::new().routes(routes!(peek)).routes(routes!(examine)).routes(routes!(get_entry))
 }
 
-/// The payload of the backlog's message at this position, from 1.
+/// The payload of the backlog's message at this position, from 1. Where Pulsar would create the
+/// subscription, it is of the backlog that a new one would have.
 #[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}/position/{number}", params(TopicPath, Named, Number), responses((status = 200, content_type = "application/octet-stream"), (status = 404)))]
 async fn peek(
     admin: Admin,
@@ -45,13 +42,21 @@ async fn peek(
     Path(Named { subscription }): Path<Named>,
     Path(at): Path<Number>,
 ) -> Result<Response, Refusal> {
-    let request = PeekMessageRequest {
+    let found = admin.topic_of_subscription(&topic.name(), &subscription).await?;
+    let mut request = PeekMessageRequest {
         topic: topic.name(),
         subscription,
         position: at.number,
         from_latest: false,
     };
-    show(admin, &remote.account, request).await
+    let mut peeked = admin.peek_message(request.clone()).await;
+    if peeked.as_ref().is_err_and(|error| *error == no_such_subscription(&request.subscription))
+        && admin.broker.policies_of(&found)?.auto_create_subscriptions()
+    {
+        request.subscription.clear();
+        peeked = admin.peek_message(request).await;
+    }
+    show(&admin, &remote.account, &topic, peeked?, of_message).await
 }
 
 #[derive(Deserialize, PartialEq, ToSchema)]
@@ -85,17 +90,37 @@ async fn examine(
         position: query.message_position.unwrap_or(1),
         from_latest: query.initial_position != Some(End::Earliest),
     };
-    show(admin, &remote.account, request).await
+    show(&admin, &remote.account, &topic, admin.peek_message(request).await?, of_message).await
+}
+
+#[derive(Deserialize, IntoParams)]
+struct At {
+    ledger: u64,
+    entry: u64,
+}
+
+/// The payload of a whole entry, acked or not.
+#[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/ledger/{ledger}/entry/{entry}", params(TopicPath, At), responses((status = 200, content_type = "application/octet-stream"), (status = 404), (status = 405)))]
+async fn get_entry(
+    admin: Admin,
+    Extension(remote): Extension<Remote>,
+    Path(topic): Path<TopicPath>,
+    Path(At { ledger, entry }): Path<At>,
+) -> Result<Response, Refusal> {
+    let segment = only_segment(&admin, &topic).await?.id;
+    let id = Some(v1::MessageId { segment, ledger, entry, ..Default::default() });
+    let found = admin.get_message(v1::MessageRequest { topic: topic.name(), id }).await?;
+    show(&admin, &remote.account, &topic, found, of_entry).await
 }
 
 async fn show(
-    admin: Admin,
+    admin: &Admin,
     account: &Account,
-    request: PeekMessageRequest,
+    topic: &TopicPath,
+    peeked: PeekedMessage,
+    unpack: Unpack,
 ) -> Result<Response, Refusal> {
-    let (workers, payer) =
-        (&admin.broker.workers, Payer::from(&request.topic.parse::<TopicName>()?));
-    let peeked = admin.peek_message(request).await?;
+    let (workers, payer) = (&admin.broker.workers, Payer::from(&topic.parse()?));
     let (id, stored_bytes) = (MessageId::from(peeked.id.unwrap_or_default()), peeked.entry.len());
     let waiting = account.charge(stored_bytes);
     let entry = workers.run(&payer, 0, move || Entry::parse(peeked.entry)).await?;
@@ -116,49 +141,11 @@ async fn show(
     let pieces = std::iter::from_fn(move || {
         (!rest.is_empty()).then(|| Ok::<_, Error>(rest.split_to(PIECE_BYTES.min(rest.len()))))
     });
-    Ok((kind, AppendHeaders(headers), Body::from_stream(futures::stream::iter(pieces)))
+    Ok((
+        header_case::extensions().await,
+        kind,
+        AppendHeaders(headers),
+        Body::from_stream(futures::stream::iter(pieces)),
+    )
         .into_response())
-}
-
-fn unpack(entry: &Entry, id: MessageId) -> Result<(Headers, Bytes), Error> {
-    let mut wanted = entry
-        .each_message()?
-        .zip(0..)
-        .filter(|(it, index)| it.is_err() || *index == id.batch_index);
-    let message =
-        wanted.next().ok_or_else(|| Error::corrupt(format!("{id} is not in its entry")))?.0?;
-    if message.encoded_size() - message.payload.len() > MAX_DESCRIPTION_BYTES {
-        return Err(Error::invalid(format!(
-            "the message has over {MAX_DESCRIPTION_BYTES} bytes of key and properties; peek by gRPC"
-        )));
-    }
-    let mut headers = vec![
-        ("x-pulsar-message-id", id.position.to_string()),
-        ("x-pulsar-batch-index", id.batch_index.to_string()),
-        ("x-pulsar-publish-time", rfc3339(entry.publish_time())),
-        ("x-pulsar-property", ascii_json(&serde_json::json!(message.properties))),
-        ("x-content-type-options", "nosniff".to_owned()),
-    ];
-    match message.key {
-        Some(key) if key.iter().all(u8::is_ascii_graphic) => {
-            headers.push(("x-pulsar-partition-key", String::from_utf8_lossy(&key).into()));
-        }
-        Some(key) => {
-            headers.push(("x-pulsar-partition-key", BASE64_STANDARD.encode(key)));
-            headers.push(("x-pulsar-partition-key-b64-encoded", "true".to_owned()));
-        }
-        None => {}
-    }
-    Ok((headers, message.payload))
-}
-
-/// JSON that a header can carry, whatever text it holds.
-fn ascii_json(value: &serde_json::Value) -> String {
-    value.to_string().encode_utf16().fold(String::new(), |mut text, unit| {
-        match unit {
-            0x20..0x7f => text.push(unit as u8 as char),
-            _ => _ = write!(text, "\\u{unit:04x}"),
-        }
-        text
-    })
 }

@@ -40,6 +40,7 @@ impl From<Error> for Refusal {
             ErrorKind::AlreadyExists
             | ErrorKind::NotEmpty
             | ErrorKind::TopicMigrated
+            | ErrorKind::IncompatibleSchema
             | ErrorKind::Terminated => StatusCode::CONFLICT,
             ErrorKind::InvalidArgument | ErrorKind::Busy => StatusCode::PRECONDITION_FAILED,
             ErrorKind::Unsupported => StatusCode::NOT_IMPLEMENTED,
@@ -59,10 +60,10 @@ impl IntoResponse for Refusal {
     }
 }
 
-/// JSON, whatever the content type says, since Pulsar's clients use several. No body is `null`.
-pub struct Body<T>(pub T);
+/// A body that is text, in UTF-8 however it came.
+pub struct Raw(pub Bytes);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+impl<S: Send + Sync> FromRequest<S> for Raw {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
@@ -76,9 +77,29 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
             .await
             .map_err(late)?
             .map_err(|it| Refusal(it.status(), it.body_text()))?;
-        let bytes = text::to_utf8(&bytes);
-        serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes }).map(Self).map_err(
-            |error| Refusal(StatusCode::BAD_REQUEST, format!("the body is invalid: {error}")),
-        )
+        Ok(Self(text::to_utf8(&bytes).into()))
     }
+}
+
+/// JSON, whatever the content type says, since Pulsar's clients use several. No body is `null`.
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
+        let Raw(bytes) = Raw::from_request(request, state).await?;
+        serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })
+            .map(Self)
+            .map_err(malformed)
+    }
+}
+
+/// A part of a body.
+pub fn parse<T: DeserializeOwned>(value: serde_json::Value) -> Result<T, Refusal> {
+    serde_json::from_value(value).map_err(malformed)
+}
+
+fn malformed(error: serde_json::Error) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, format!("the body is invalid: {error}"))
 }

@@ -2,18 +2,22 @@
 
 use axum::Json;
 use axum::extract::{Path, Query};
+use axum::http::StatusCode;
 use geminga_client::Place;
-use geminga_proto::{MessageId, Position, Result, TopicName, v1};
+use geminga_proto::{Error, ErrorKind, v1};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Node;
+use super::ids::CursorData;
+use super::paths::form_decoded;
 use super::reply::{Body, Done, Reply, done};
-use super::topics::{EntryId, Force, TopicPath};
+use super::topics::{Force, TopicPath, only_segment};
 use crate::admin::Admin;
 use crate::broker::Need;
+use crate::model::Properties;
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
@@ -23,10 +27,16 @@ pub fn routes() -> OpenApiRouter<Node> {
         .routes(routes!(seek_to_time))
         .routes(routes!(skip))
         .routes(routes!(skip_all))
+        .routes(routes!(expire_by_age))
+        .routes(routes!(expire_all_by_age))
+        .routes(routes!(expire_to_id))
+        .routes(routes!(subscription_properties, set_subscription_properties))
 }
 
 #[derive(Deserialize, IntoParams)]
 pub struct Named {
+    /// Encoded twice, as Pulsar's clients do.
+    #[serde(deserialize_with = "form_decoded")]
     pub subscription: String,
 }
 
@@ -40,22 +50,12 @@ fn place_request(
     Named { subscription }: Named,
     place: Place,
 ) -> v1::PlaceRequest {
-    v1::PlaceRequest { topic: topic.name(), subscription, place: Some(place.into()) }
-}
-
-fn place_of(topic: &TopicPath, id: EntryId) -> Result<Place> {
-    let named = topic.name().parse::<TopicName>()?.partition().map(u64::from);
-    let segment = named.or(id.partition_index.and_then(|index| index.try_into().ok())).unwrap_or(0);
-    Ok(match id.ledger_id {
-        ..0 => Place::Earliest,
-        i64::MAX => Place::Latest,
-        ledger => Place::Id(MessageId::new(
-            segment,
-            Position { ledger: ledger as u64, entry: id.entry_id.max(0) as u64 },
-            0,
-            1,
-        )),
-    })
+    v1::PlaceRequest {
+        topic: topic.name(),
+        subscription,
+        place: Some(place.into()),
+        properties: Properties::new(),
+    }
 }
 
 #[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/subscriptions", params(TopicPath), responses((status = 200, body = Vec<String>), (status = 404)))]
@@ -70,18 +70,36 @@ async fn list_subscriptions(admin: Admin, Path(topic): Path<TopicPath>) -> Reply
     ))
 }
 
+#[derive(Deserialize)]
+struct Replicated {
+    #[serde(default)]
+    replicated: bool,
+}
+
 /// Without a body, it starts at the end.
-#[utoipa::path(put, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}", params(TopicPath, Named), request_body = Option<EntryId>, responses((status = 204), (status = 409)))]
+#[utoipa::path(put, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}", params(TopicPath, Named), request_body = Option<CursorData>, responses((status = 204), (status = 409)))]
 async fn create_subscription(
     admin: Admin,
     Path(topic): Path<TopicPath>,
     Path(named): Path<Named>,
-    Body(start): Body<Option<EntryId>>,
+    Query(Replicated { replicated }): Query<Replicated>,
+    Body(start): Body<Option<CursorData>>,
 ) -> Done {
-    let start = start.map_or(Ok(Place::Latest), |id| place_of(&topic, id))?;
-    admin.require(Need::Consume(topic.name().parse()?)).await?;
-    admin.broker.open_topic(&topic.name().parse()?).await?;
-    done(admin.create_subscription(place_request(&topic, named, start)).await)
+    admin.require(Need::Subscribe(topic.parse()?, named.subscription.clone())).await?;
+    if replicated {
+        return Err(Error::unsupported("geo-replication (replicated) is not supported").into());
+    }
+    let place = start.as_ref().map_or(Ok(Place::Latest), |it| it.place(&admin, &topic))?;
+    let properties = start.and_then(|it| it.properties).unwrap_or_default();
+    admin.broker.open_topic(&topic.parse()?).await?;
+    done(
+        admin
+            .create_subscription(v1::PlaceRequest {
+                properties,
+                ..place_request(&topic, named, place)
+            })
+            .await,
+    )
 }
 
 #[utoipa::path(delete, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}", params(TopicPath, Named, Force), responses((status = 204), (status = 404), (status = 412)))]
@@ -97,19 +115,20 @@ async fn delete_subscription(
                 topic: topic.name(),
                 subscription: named.subscription,
                 force,
+                unless_used_after: None,
             })
             .await,
     )
 }
 
-#[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}/resetcursor", params(TopicPath, Named), request_body = EntryId, responses((status = 204), (status = 404)))]
+#[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}/resetcursor", params(TopicPath, Named), request_body = CursorData, responses((status = 204), (status = 404)))]
 async fn seek_to_id(
     admin: Admin,
     Path(topic): Path<TopicPath>,
     Path(named): Path<Named>,
-    Body(id): Body<EntryId>,
+    Body(id): Body<CursorData>,
 ) -> Done {
-    done(admin.seek(place_request(&topic, named, place_of(&topic, id)?)).await)
+    done(admin.seek(place_request(&topic, named, id.place(&admin, &topic)?)).await)
 }
 
 /// The number is a publish time, in milliseconds since the Unix epoch.
@@ -149,6 +168,99 @@ async fn skip_all(admin: Admin, Path(topic): Path<TopicPath>, Path(named): Path<
                 topic: topic.name(),
                 subscription: named.subscription,
                 count: None,
+            })
+            .await,
+    )
+}
+
+fn expiry(topic: &TopicPath, subscription: String, seconds: u64) -> v1::ExpireMessagesRequest {
+    v1::ExpireMessagesRequest { topic: topic.name(), subscription, seconds, before: None }
+}
+
+/// Acks the messages that are at least that many seconds old.
+#[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}/expireMessages/{number}", params(TopicPath, Named, Number), responses((status = 204), (status = 404)))]
+async fn expire_by_age(
+    admin: Admin,
+    Path(topic): Path<TopicPath>,
+    Path(named): Path<Named>,
+    Path(age): Path<Number>,
+) -> Done {
+    done(admin.expire_messages(expiry(&topic, named.subscription, age.number)).await)
+}
+
+/// The same, on every subscription.
+#[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/all_subscription/expireMessages/{number}", params(TopicPath, Number), responses((status = 204), (status = 404)))]
+async fn expire_all_by_age(
+    admin: Admin,
+    Path(topic): Path<TopicPath>,
+    Path(age): Path<Number>,
+) -> Done {
+    admin.require(Need::Consume(topic.parse()?)).await?;
+    let subscriptions = admin.subscriptions_among(&topic.name(), None).await?;
+    // All first, so that a refusal has changed nothing.
+    for subscription in &subscriptions {
+        admin.require(Need::Subscribe(topic.parse()?, subscription.clone())).await?;
+    }
+    for subscription in subscriptions {
+        match admin.expire_messages(expiry(&topic, subscription, age.number)).await {
+            // It may have been deleted meanwhile.
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+            _ => {}
+        }
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Acks the entries up to that one. As in Pulsar, it is among them whether it is `excluded` or not.
+#[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}/expireMessages", params(TopicPath, Named), request_body = CursorData, responses((status = 204), (status = 404), (status = 405)))]
+async fn expire_to_id(
+    admin: Admin,
+    Path(topic): Path<TopicPath>,
+    Path(named): Path<Named>,
+    Body(mut last): Body<CursorData>,
+) -> Done {
+    admin.require(Need::Subscribe(topic.parse()?, named.subscription.clone())).await?;
+    only_segment(&admin, &topic).await?;
+    last.excluded = true;
+    let before = match last.place(&admin, &topic)? {
+        Place::Earliest => return Ok(StatusCode::NO_CONTENT),
+        Place::Id(id) => Some(id.into()),
+        _ => None,
+    };
+    done(
+        admin
+            .expire_messages(v1::ExpireMessagesRequest {
+                before,
+                ..expiry(&topic, named.subscription, 0)
+            })
+            .await,
+    )
+}
+
+#[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}/properties", params(TopicPath, Named), responses((status = 200, body = BTreeMap<String, String>), (status = 404)))]
+async fn subscription_properties(
+    admin: Admin,
+    Path(topic): Path<TopicPath>,
+    Path(named): Path<Named>,
+) -> Reply<Properties> {
+    Ok(Json(admin.subscription_properties(&topic.name(), &named.subscription).await?))
+}
+
+/// Replaces them all.
+#[utoipa::path(put, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}/properties", params(TopicPath, Named), request_body = BTreeMap<String, String>, responses((status = 204), (status = 404)))]
+async fn set_subscription_properties(
+    admin: Admin,
+    Path(topic): Path<TopicPath>,
+    Path(Named { subscription }): Path<Named>,
+    Body(properties): Body<Option<Properties>>,
+) -> Done {
+    let properties = properties.unwrap_or_default();
+    done(
+        admin
+            .set_subscription_properties(v1::SubscriptionPropertiesRequest {
+                topic: topic.name(),
+                subscription,
+                properties,
             })
             .await,
     )

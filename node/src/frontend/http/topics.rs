@@ -1,11 +1,11 @@
-//! Routes for topics, and look-ups.
+//! Routes for topics.
 
 use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use geminga_proto::v1::{self, CompactionStatus, InternalStats, TopicStats};
+use geminga_proto::v1::{self, CompactionStatus};
 use geminga_proto::{Domain, Error, Result, TopicName};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -13,27 +13,23 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Node;
-use super::reply::{Body, Done, Refusal, Reply, done};
+use super::ids::EntryId;
+use super::lookup::challenge_anonymous;
+use super::numbers::Int;
+use super::reply::{Body, Done, Raw, Refusal, Reply, done, parse};
 use crate::admin::Admin;
 use crate::broker::Need;
-use crate::model::Topic;
-use crate::model::records::url;
+use crate::model::{Properties, SegmentKey, Topic};
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
         .routes(routes!(list_topics))
         .routes(routes!(list_partitioned_topics, create_topic, delete_topic))
         .routes(routes!(get_partitions, create_partitions, add_partitions, delete_partitions))
-        .routes(routes!(stats))
-        .routes(routes!(partitioned_stats))
-        .routes(routes!(internal_stats))
+        .routes(routes!(create_missed_partitions))
         .routes(routes!(unload))
         .routes(routes!(terminate))
         .routes(routes!(compaction_status, compact))
-}
-
-pub fn lookup_routes() -> OpenApiRouter<Node> {
-    OpenApiRouter::new().routes(routes!(look_up))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -51,11 +47,11 @@ impl TopicPath {
         format!("{}://{}/{}/{}", self.domain, self.tenant, self.namespace, self.topic)
     }
 
-    fn request(&self) -> v1::TopicRequest {
+    pub fn request(&self) -> v1::TopicRequest {
         v1::TopicRequest { topic: self.name() }
     }
 
-    fn parse(&self) -> Result<TopicName> {
+    pub fn parse(&self) -> Result<TopicName> {
         self.name().parse()
     }
 }
@@ -64,15 +60,6 @@ impl TopicPath {
 pub struct Force {
     #[serde(default)]
     pub force: bool,
-}
-
-/// Pulsar's form of a message id. -1 for both numbers is "earliest".
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct EntryId {
-    pub ledger_id: i64,
-    pub entry_id: i64,
-    pub partition_index: Option<i64>,
 }
 
 /// Partitions are listed singly.
@@ -102,9 +89,18 @@ async fn list_partitioned_topics(admin: Admin, Path(path): Path<TopicPath>) -> R
     Ok(Json(admin.broker.list_topics_where(any.namespace(), is_listed).await?))
 }
 
-#[utoipa::path(put, path = "/{domain}/{tenant}/{namespace}/{topic}", params(TopicPath), responses((status = 204), (status = 404), (status = 409)))]
-async fn create_topic(admin: Admin, Path(path): Path<TopicPath>) -> Done {
-    done(admin.create_topic(v1::PartitionsRequest { topic: path.name(), partitions: 0 }).await)
+#[utoipa::path(put, path = "/{domain}/{tenant}/{namespace}/{topic}", params(TopicPath), request_body = Option<BTreeMap<String, String>>, responses((status = 204), (status = 404), (status = 409)))]
+async fn create_topic(admin: Admin, Path(path): Path<TopicPath>, Raw(body): Raw) -> Done {
+    // Programs send all kinds of empty body here.
+    let properties = match serde_json::from_slice(&body) {
+        Ok(object @ serde_json::Value::Object(_)) => parse(object)?,
+        _ => Properties::new(),
+    };
+    done(
+        admin
+            .create_topic(v1::PartitionsRequest { topic: path.name(), partitions: 0, properties })
+            .await,
+    )
 }
 
 /// Each kind of topic has its own route for a change, so that a mistaken name does no harm.
@@ -132,27 +128,34 @@ async fn delete_topic(
     done(admin.delete_found_topic(&topic, force).await)
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
-struct PartitionCount {
-    partitions: u32,
+#[derive(Serialize, ToSchema)]
+pub struct PartitionCount {
+    pub partitions: u32,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub properties: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(untagged)]
+#[serde(untagged, expecting = "expected a number of partitions, or an object with one")]
 enum Partitions {
-    Count(u32),
-    Object(PartitionCount),
+    Count(Int),
+    Object { partitions: Int, properties: Option<BTreeMap<String, String>> },
 }
 
 impl Partitions {
     fn into_request(self, path: &TopicPath) -> Result<v1::PartitionsRequest> {
-        match self {
-            Self::Count(partitions @ 1..)
-            | Self::Object(PartitionCount { partitions: partitions @ 1.. }) => {
-                Ok(v1::PartitionsRequest { topic: path.name(), partitions })
-            }
-            _ => Err(Error::invalid("the number of partitions must be above 0")),
+        let (count, properties) = match self {
+            Self::Count(count) => (count, None),
+            Self::Object { partitions, properties } => (partitions, properties),
+        };
+        if count.0 <= 0 {
+            return Err(Error::invalid("the number of partitions must be above 0"));
         }
+        Ok(v1::PartitionsRequest {
+            topic: path.name(),
+            partitions: count.get("the number of partitions")?,
+            properties: properties.unwrap_or_default(),
+        })
     }
 }
 
@@ -170,13 +173,21 @@ async fn get_partitions(
     Path(path): Path<TopicPath>,
     Query(query): Query<AutoCreation>,
 ) -> Reply<PartitionCount> {
-    admin.require(Need::Look(path.parse()?)).await?;
+    let name = path.parse()?;
+    admin.require(Need::Look(name.clone())).await.map_err(|it| challenge_anonymous(&admin, it))?;
+    let partitions = admin.broker.partition_count(&name, query.check_allow_auto_creation).await?;
+    let topic = admin.broker.catalog.cached(&name)?.filter(|_| partitions > 0);
     Ok(Json(PartitionCount {
-        partitions: admin
-            .broker
-            .partition_count(&path.parse()?, query.check_allow_auto_creation)
-            .await?,
+        partitions,
+        properties: topic.map(|it| it.properties().clone()).unwrap_or_default(),
     }))
+}
+
+/// A topic always has all its partitions, so this only checks that it is partitioned.
+#[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/createMissedPartitions", params(TopicPath), responses((status = 204), (status = 404)))]
+async fn create_missed_partitions(admin: Admin, Path(path): Path<TopicPath>) -> Done {
+    admin.administered_topic(&path.name()).await?;
+    Ok(partitioned_topic(&admin, &path).await.map(|_| StatusCode::NO_CONTENT)?)
 }
 
 #[utoipa::path(put, path = "/{domain}/{tenant}/{namespace}/{topic}/partitions", params(TopicPath), request_body = Partitions, responses((status = 204), (status = 409), (status = 412)))]
@@ -188,14 +199,19 @@ async fn create_partitions(
     done(admin.create_topic(count.into_request(&path)?).await)
 }
 
-#[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/partitions", params(TopicPath), request_body = Partitions, responses((status = 204), (status = 404), (status = 409), (status = 412)))]
+#[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/partitions", params(TopicPath), request_body = Partitions, responses((status = 204), (status = 404), (status = 409), (status = 412), (status = 422)))]
 async fn add_partitions(
     admin: Admin,
     Path(path): Path<TopicPath>,
     Body(count): Body<Partitions>,
 ) -> Done {
-    partitioned_topic_to_change(&admin, &path).await?;
-    done(admin.grow_topic(count.into_request(&path)?).await)
+    let had = partitioned_topic_to_change(&admin, &path).await?.partitions();
+    let request = count.into_request(&path)?;
+    if request.partitions < had {
+        let reason = format!("{} has {had} partitions, and can only gain more", path.name());
+        return Err(Refusal(StatusCode::UNPROCESSABLE_ENTITY, reason));
+    }
+    done(admin.grow_topic(request).await)
 }
 
 async fn partitioned_topic_to_change(admin: &Admin, path: &TopicPath) -> Result<Topic, Refusal> {
@@ -203,11 +219,15 @@ async fn partitioned_topic_to_change(admin: &Admin, path: &TopicPath) -> Result<
     if topic.partitions() == 0 { Err(wrong_route(&topic)) } else { Ok(topic) }
 }
 
-async fn require_partitioned(admin: &Admin, path: &TopicPath) -> Result<()> {
-    match admin.topic(&path.name()).await?.partitions() {
-        0 => Err(Error::not_found(format!("{} is not a partitioned topic", path.name()))),
-        _ => Ok(()),
-    }
+pub async fn partitioned_topic(admin: &Admin, path: &TopicPath) -> Result<Topic> {
+    let topic = Some(admin.topic(&path.name()).await?).filter(|it| it.partitions() > 0);
+    topic.ok_or_else(|| Error::not_found(format!("{} is not a partitioned topic", path.name())))
+}
+
+/// For a route that is about one log.
+pub async fn only_segment(admin: &Admin, path: &TopicPath) -> Result<SegmentKey, Refusal> {
+    let topic = admin.topic(&path.name()).await?;
+    topic.only_segment().map_err(|error| Refusal(StatusCode::METHOD_NOT_ALLOWED, error.to_string()))
 }
 
 #[utoipa::path(delete, path = "/{domain}/{tenant}/{namespace}/{topic}/partitions", params(TopicPath, Force), responses((status = 204), (status = 404), (status = 409), (status = 412)))]
@@ -220,50 +240,6 @@ async fn delete_partitions(
     done(admin.delete_found_topic(&topic, force).await)
 }
 
-#[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/stats", params(TopicPath), responses((status = 200, body = TopicStats), (status = 404)))]
-async fn stats(admin: Admin, Path(path): Path<TopicPath>) -> Reply<TopicStats> {
-    Ok(Json(admin.get_topic_stats(path.request()).await?.total.unwrap_or_default()))
-}
-
-#[derive(Serialize, ToSchema)]
-struct PartitionedTopicStats {
-    #[serde(flatten)]
-    total: TopicStats,
-    metadata: PartitionCount,
-    partitions: BTreeMap<String, TopicStats>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase")]
-struct PerPartition {
-    /// True by default.
-    per_partition: Option<bool>,
-}
-
-#[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/partitioned-stats", params(TopicPath, PerPartition), responses((status = 200, body = PartitionedTopicStats), (status = 404)))]
-async fn partitioned_stats(
-    admin: Admin,
-    Path(path): Path<TopicPath>,
-    Query(query): Query<PerPartition>,
-) -> Reply<PartitionedTopicStats> {
-    require_partitioned(&admin, &path).await?;
-    let stats = admin.get_topic_stats(path.request()).await?;
-    Ok(Json(PartitionedTopicStats {
-        total: stats.total.unwrap_or_default(),
-        metadata: PartitionCount { partitions: stats.partitions.len() as u32 },
-        partitions: if query.per_partition == Some(false) {
-            BTreeMap::new()
-        } else {
-            stats.partitions
-        },
-    }))
-}
-
-#[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/internalStats", params(TopicPath), responses((status = 200, body = InternalStats), (status = 404)))]
-async fn internal_stats(admin: Admin, Path(path): Path<TopicPath>) -> Reply<InternalStats> {
-    Ok(Json(admin.get_internal_stats(path.request()).await?))
-}
-
 #[utoipa::path(put, path = "/{domain}/{tenant}/{namespace}/{topic}/unload", params(TopicPath), responses((status = 204), (status = 404)))]
 async fn unload(admin: Admin, Path(path): Path<TopicPath>) -> Done {
     done(admin.unload_topic(path.request()).await)
@@ -271,17 +247,9 @@ async fn unload(admin: Admin, Path(path): Path<TopicPath>) -> Done {
 
 #[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/terminate", params(TopicPath), responses((status = 200, body = EntryId), (status = 404), (status = 405)))]
 async fn terminate(admin: Admin, Path(path): Path<TopicPath>) -> Reply<EntryId> {
-    let topic = admin.topic(&path.name()).await?;
-    let key = topic
-        .only_segment()
-        .map_err(|error| Refusal(StatusCode::METHOD_NOT_ALLOWED, error.to_string()))?;
+    let key = only_segment(&admin, &path).await?;
     let last = admin.terminate_topic(path.request()).await?.ids.pop();
-    let (ledger_id, entry_id) = last.map_or((-1, -1), |id| (id.ledger as i64, id.entry as i64));
-    Ok(Json(EntryId {
-        ledger_id,
-        entry_id,
-        partition_index: Some(key.partition().map_or(-1, i64::from)),
-    }))
+    Ok(Json(EntryId::of(last, &key)))
 }
 
 #[utoipa::path(put, path = "/{domain}/{tenant}/{namespace}/{topic}/compaction", params(TopicPath), responses((status = 204), (status = 404)))]
@@ -292,26 +260,4 @@ async fn compact(admin: Admin, Path(path): Path<TopicPath>) -> Done {
 #[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/compaction", params(TopicPath), responses((status = 200, body = CompactionStatus), (status = 404)))]
 async fn compaction_status(admin: Admin, Path(path): Path<TopicPath>) -> Reply<CompactionStatus> {
     Ok(Json(admin.get_compaction_status(path.request()).await?))
-}
-
-/// Those that are not served are empty, but present: the C++ client fails without them.
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct Owner {
-    broker_url: String,
-    broker_url_tls: String,
-    http_url: String,
-    http_url_tls: String,
-}
-
-#[utoipa::path(get, path = "/lookup/v2/topic/{domain}/{tenant}/{namespace}/{topic}", params(TopicPath), responses((status = 200, body = Owner), (status = 404)))]
-async fn look_up(admin: Admin, Path(path): Path<TopicPath>) -> Reply<Owner> {
-    admin.require(Need::Look(path.parse()?)).await?;
-    let owner = admin.broker.look_up(&path.parse()?).await?.info;
-    Ok(Json(Owner {
-        broker_url: url("pulsar", &owner.pulsar_address).unwrap_or_default(),
-        broker_url_tls: url("pulsar+ssl", &owner.pulsar_tls_address).unwrap_or_default(),
-        http_url: url("http", &owner.http_address).unwrap_or_default(),
-        http_url_tls: url("https", &owner.https_address).unwrap_or_default(),
-    }))
 }

@@ -1,9 +1,9 @@
 //! One client connection: keep-alive, renewing its token, and routing each command to its task.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -16,15 +16,18 @@ use tokio::io::AsyncRead;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tokio_util::io::InspectReader;
 
+use super::client::Client;
 use super::handshake::TOKEN_METHOD;
+use super::holders::Holders;
 use super::input::Input;
 use super::outbox::Outbox;
-use super::{consumer, lookup, producer, translate};
+use super::{consumer, lookup, producer, translate, watcher};
 use crate::auth::{Caller, RENEWAL_TIME};
 use crate::broker::Broker;
 use crate::frontend::listen::Accepted;
-use crate::quota::{Account, Charge};
+use crate::quota::Charge;
 
 const PROTOCOL_VERSION: i32 = 21;
 
@@ -39,46 +42,10 @@ const COMMAND_OVERHEAD: usize = 256;
 const DECODED_FACTOR: usize = 16;
 /// A producer's or consumer's task, and its place in the segment.
 const ATTACHMENT_BYTES: usize = 8 << 10;
+/// A watcher's compiled pattern, and its room for matching.
+const PATTERN_BYTES: usize = 64 << 10;
 /// Large acks and schemas must fit, however small messages are limited to be.
 const MIN_FRAME_LIMIT: usize = 5 << 20;
-
-/// What a connection's tasks share.
-pub struct Client {
-    pub broker: Arc<Broker>,
-    /// Without its expiry, which ends the whole connection unless the token is renewed.
-    pub caller: Caller,
-    pub outbox: Outbox,
-    pub account: Account,
-    pub peer: SocketAddr,
-    pub version: String,
-    protocol: i32,
-    /// Producers that were closed for a chunk of an abandoned message, and why.
-    pub fenced_producers: Mutex<HashMap<u64, Error>>,
-}
-
-impl Client {
-    /// The Rust client offers protocol 12, and ignores a broker's CLOSE_PRODUCER.
-    pub fn ignores_closes(&self) -> bool {
-        self.protocol <= 12
-    }
-
-    /// Python's client is this one too.
-    pub fn is_cpp(&self) -> bool {
-        self.version.starts_with("Pulsar-CPP")
-    }
-
-    /// Up to 4.2.0, the C++ client drops a chunked message if it still holds part of it from before.
-    pub fn keeps_stale_chunks(&self) -> bool {
-        let Some(version) = self.version.strip_prefix("Pulsar-CPP-v") else { return false };
-        let numbers = version.split(['.', '-']).take(3).map(|number| number.parse().unwrap_or(0));
-        numbers.le([4, 2, 0])
-    }
-
-    /// The C++ and Go clients close the connection on REACHED_END_OF_TOPIC.
-    pub fn understands_end_of_topic(&self) -> bool {
-        self.ignores_closes() || self.version.starts_with("Pulsar-Java")
-    }
-}
 
 /// A frame, holding its share of the connection's queue.
 pub type Queued = (Frame, (OwnedSemaphorePermit, Charge));
@@ -91,6 +58,7 @@ pub async fn serve(
     connect: pulsar::Connect,
     caller: Caller,
     broker: Arc<Broker>,
+    holders: Arc<Holders>,
 ) -> Result<()> {
     let (peer, may_renew) =
         (socket.remote.address, connect.features.is_some_and(|it| it.auth_refresh()));
@@ -103,11 +71,19 @@ pub async fn serve(
         server_version: format!("Geminga {}", env!("CARGO_PKG_VERSION")),
         protocol_version: Some(protocol),
         max_message_size: Some(broker.settings.max_message_size as i32),
-        features: Some(pulsar::connected::Features { metadata_without_auto_creation: Some(true) }),
+        features: Some(pulsar::connected::Features {
+            topic_watchers: Some(true),
+            metadata_without_auto_creation: Some(true),
+            watcher_reconciliation: Some(true),
+        }),
     };
     outbox.send(Command::Connected(connected)).await;
     let mut connection = Connection {
         client: Arc::new(Client {
+            wants_entry_metadata: broker.settings.exposes_entry_metadata
+                && connect.features.is_some_and(|it| it.broker_entry_metadata()),
+            liveness: Default::default(),
+            holders,
             broker,
             caller: Caller { expires_at: None, ..caller.clone() },
             outbox,
@@ -115,10 +91,11 @@ pub async fn serve(
             peer,
             version: connect.client_version,
             protocol,
-            fenced_producers: Mutex::default(),
+            refused_producers: Mutex::default(),
         }),
         producers: Inboxes::new(),
         consumers: Inboxes::new(),
+        watchers: Inboxes::new(),
         tasks: JoinSet::new(),
         room: Arc::new(Semaphore::new(QUEUED_BYTES)),
         renewals,
@@ -129,6 +106,7 @@ pub async fn serve(
         ended = write => ended.map_err(broken),
         error = until_expiry(&client, caller, renewed, may_renew) => Err(error),
         error = std::future::poll_fn(|cx| client.account.poll_shed(cx)) => Err(error),
+        error = client.liveness.found_dead() => Err(error),
     }
 }
 
@@ -173,6 +151,7 @@ struct Connection {
     client: Arc<Client>,
     producers: Inboxes,
     consumers: Inboxes,
+    watchers: Inboxes,
     /// Dropped with the connection, which detaches every producer and consumer.
     tasks: JoinSet<()>,
     room: Arc<Semaphore>,
@@ -180,7 +159,10 @@ struct Connection {
 }
 
 impl Connection {
-    async fn read(&mut self, mut socket: impl AsyncRead + Unpin, mut input: Input) -> Result<()> {
+    async fn read(&mut self, socket: impl AsyncRead + Unpin, mut input: Input) -> Result<()> {
+        let client = self.client.clone();
+        // Any bytes will do, as a large frame may be slow to arrive.
+        let mut socket = InspectReader::new(socket, |_| client.liveness.heard.notify_waiters());
         let limit =
             self.client.broker.settings.max_message_size.max(MIN_FRAME_LIMIT) + METADATA_ALLOWANCE;
         let outbox = self.client.outbox.clone();
@@ -199,6 +181,8 @@ impl Connection {
             };
             let Some(frame) = frame else { return Ok(()) };
             is_pinged = false;
+            let liveness = &self.client.liveness;
+            liveness.is_held_back.store(true, Ordering::Relaxed);
 
             let size =
                 COMMAND_OVERHEAD + DECODED_FACTOR * frame.command.encoded_len() + frame.entry.len();
@@ -212,21 +196,28 @@ impl Connection {
                     Err(_) => outbox.send(Command::Pong(Nothing {})).await,
                 }
             };
+            liveness.is_held_back.store(false, Ordering::Relaxed);
             self.route((frame, (room, charge)));
         }
     }
 
     fn route(&mut self, queued: Queued) {
         if std::iter::from_fn(|| self.tasks.try_join_next()).count() > 0
-            && self.producers.len() + self.consumers.len() > 2 * self.tasks.len()
+            && self.producers.len() + self.consumers.len() + self.watchers.len()
+                > 2 * self.tasks.len()
         {
-            self.producers.retain(|_, inbox| !inbox.is_closed());
-            self.consumers.retain(|_, inbox| !inbox.is_closed());
+            for inboxes in [&mut self.producers, &mut self.consumers, &mut self.watchers] {
+                inboxes.retain(|_, inbox| !inbox.is_closed());
+            }
         }
         let inbox = match &queued.0.command {
             Command::Producer(pulsar::Producer { producer_id: id, .. })
             | Command::Publish(pulsar::Publish { producer_id: id, .. })
             | Command::CloseProducer(pulsar::Close { id, .. }) => self.producers.get(id),
+            Command::WatchTopics(pulsar::WatchTopics { watcher_id: id, .. })
+            | Command::CloseWatcher(pulsar::CloseWatcher { watcher_id: id, .. }) => {
+                self.watchers.get(id)
+            }
             command => consumer::addressee(command).and_then(|id| self.consumers.get(&id)),
         };
         let undelivered = match inbox {
@@ -253,6 +244,11 @@ impl Connection {
                 let charge = attachment();
                 self.tasks.spawn(consumer::serve(client, request, inbox).map(|()| drop(charge)));
             }
+            Command::WatchTopics(request) => {
+                let inbox = open(&mut self.watchers, request.watcher_id);
+                let charge = (attachment(), self.client.account.charge_standing(PATTERN_BYTES));
+                self.tasks.spawn(watcher::serve(client, request, inbox).map(|()| drop(charge)));
+            }
             Command::AuthResponse(renewal) => {
                 _ = self
                     .renewals
@@ -277,15 +273,17 @@ pub async fn answer_unattached(client: &Client, command: Command) {
         Command::CloseProducer(close) | Command::CloseConsumer(close) => {
             Some(translate::success(close.request_id))
         }
+        Command::CloseWatcher(close) => Some(translate::success(close.request_id)),
         Command::Publish(_) => None,
         Command::Producer(pulsar::Producer { request_id, .. })
+        | Command::WatchTopics(pulsar::WatchTopics { request_id, .. })
         | Command::Subscribe(pulsar::Subscribe { request_id, .. }) => {
             let error = Error::unavailable("an earlier request for this id is not finished");
             Some(translate::failure(request_id, translate::code(&error), &error))
         }
         command if consumer::addressee(&command).is_some() => consumer::refusal(&command),
         command => {
-            let answer = lookup::answer(&client.broker, &client.caller, command).await;
+            let answer = lookup::answer(client, command).await;
             if answer.is_none() {
                 tracing::info!(peer = %client.peer, "closing a Pulsar connection that sent a broker's command");
                 client.outbox.hang_up();

@@ -2,20 +2,26 @@
 
 use std::sync::Arc;
 
+use bytes::{BufMut, Bytes};
 use futures::future::BoxFuture;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use geminga_proto::entry::Entry;
 use geminga_proto::pulsar::{self, Code, Command, Frame};
-use geminga_proto::v1::SubscriptionType;
-use geminga_proto::{Error, ErrorKind, Position, Result, TopicName, unix_millis};
+use geminga_proto::{Error, ErrorKind, Position, Result};
+use prost::Message;
 
-use super::connection::{Client, Inbox, finish};
+use super::client::Client;
+use super::connection::{Inbox, finish};
+use super::fields;
+use super::holders::Hold;
+use super::subscribe::{self, Attached};
 use super::translate::{self, UNSOLICITED, consumer_code, failure, success};
 use crate::broker::{Consumer, Event, Need};
-use crate::segment::{Ack, Attachment, ClientInfo, ConsumerOptions, Delivery, Target};
+use crate::segment::{Ack, Delivery, Target};
 
 const ACKS_IN_FLIGHT: usize = 256;
+const ENTRY_METADATA_MAGIC: u16 = 0x0e02;
 
 /// The consumer that a command is for.
 pub fn addressee(command: &Command) -> Option<u64> {
@@ -75,12 +81,13 @@ fn stats_failure(request_id: u64, code: Code, error: &Error) -> Command {
 }
 
 pub async fn serve(client: Arc<Client>, request: pulsar::Subscribe, mut inbox: Inbox) {
-    let last_words = match Task::attach(&client, &request).await {
-        Ok(task) => {
+    let last_words = match subscribe::attach(&client, &request).await {
+        Ok(attached) => {
+            let task = Task::new(&client, &request, attached);
             client.outbox.send(success(request.request_id)).await;
             task.run(&mut inbox).await
         }
-        Err(error) => vec![failure(request.request_id, consumer_code(&error), &error)],
+        Err((code, error)) => vec![failure(request.request_id, code, &error)],
     };
     finish(&client, inbox, last_words).await;
 }
@@ -88,11 +95,12 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Subscribe, mut inbox: I
 struct Task<'a> {
     client: &'a Client,
     consumer: Consumer,
+    _hold: Option<Hold>,
     id: u64,
     epoch: Option<u64>,
     is_shared: bool,
     read_compacted: bool,
-    /// The C++ client drops a reader's start entry without returning its permit, so it is free.
+    /// The C++ and Java clients drop a reader's start entry without returning its permit, so it is free.
     free_entry: Option<Position>,
     /// New each time that a chunked message is begun.
     sending: u64,
@@ -101,41 +109,26 @@ struct Task<'a> {
 }
 
 impl<'a> Task<'a> {
-    async fn attach(client: &'a Client, request: &pulsar::Subscribe) -> Result<Self> {
-        let broker = &client.broker;
-        let options = options(client, request)?;
-        let name: TopicName = request.topic.parse()?;
-        broker.authorize(&client.caller, &Need::Consume(name.clone())).await?;
-        let topic = broker.open_legacy_topic(&name, request.create_topic()).await?;
-        if let Some(schema) = translate::schema(request.schema.as_ref()) {
-            broker.check_reader_schema(&topic, &schema).await?;
-        }
-        let is_shared = options.kind.is_shared();
-        let (mut consumer, _) = broker
-            .attach_consumer(
-                broker.segment(&topic.only_segment()?)?,
-                options,
-                client.account.clone(),
-            )
-            .await?;
-        // This protocol counts only messages.
-        consumer.grant(0, u64::MAX);
-        Ok(Self {
+    fn new(client: &'a Client, request: &pulsar::Subscribe, attached: Attached) -> Self {
+        let start = request.start_message_id.as_ref().filter(|_| !client.is_go());
+        Self {
             client,
-            consumer,
+            consumer: attached.consumer,
+            _hold: attached.hold,
             id: request.consumer_id,
             epoch: request.consumer_epoch,
-            is_shared,
+            is_shared: attached.is_shared,
             read_compacted: request.read_compacted(),
-            free_entry: request.start_message_id.as_ref().and_then(translate::position),
+            free_entry: start.and_then(translate::position),
             sending: 0,
             pending: FuturesOrdered::new(),
-        })
+        }
     }
 
     /// Returns what to tell the client once the consumer is detached.
     async fn run(mut self, inbox: &mut Inbox) -> Vec<Command> {
-        let (client, need) = (self.client, Need::Consume(self.consumer.segment.key.name().clone()));
+        let (client, topic) = (self.client, self.consumer.segment.key.name().clone());
+        let need = Need::Subscribe(topic, self.consumer.subscription().to_string());
         // Outside the loop, which a client that does not read can hold up.
         let mut last_words = tokio::select! {
             last_words = self.serve(inbox) => last_words,
@@ -202,6 +195,12 @@ impl<'a> Task<'a> {
         if !is_early_chunk && self.free_entry.take() == Some(delivery.position) {
             self.consumer.grant(delivery.cost.into(), 0);
         }
+        // Without the size, the Go client takes the last chunk for the whole message.
+        if delivery.chunk_of.is_some() && !is_early_chunk && self.client.is_go() {
+            let sized =
+                Entry::parse(delivery.data.clone()).ok().and_then(|it| it.with_plain_size());
+            delivery.data = sized.unwrap_or(delivery.data);
+        }
         match delivery.chunk_of {
             // Such a client drops a message if it still holds part of it from an earlier sending, so
             // each sending has a uuid of its own. It acks a part that is left over by its chunks'
@@ -230,7 +229,12 @@ impl<'a> Task<'a> {
             ack_set: delivery.unacked.words().iter().map(|&word| word as i64).collect(),
             consumer_epoch: self.epoch,
         });
-        Frame { command, entry: delivery.data }
+        let entry = if self.client.wants_entry_metadata {
+            with_entry_metadata(&delivery)
+        } else {
+            delivery.data
+        };
+        Frame { command, entry }
     }
 
     /// Returns last words if the command ends the attachment.
@@ -296,10 +300,13 @@ impl<'a> Task<'a> {
             entries.iter().map(|(position, _)| *position).max().filter(|_| request.r#type == 1);
         let mut ack = Ack::new(all_before, entries);
         ack.may_be_partial = all_before.is_none();
-        let confirmed = match request.txn_least_bits() | request.txn_most_bits() {
-            0 => self.consumer.ack(ack).boxed(),
-            _ => std::future::ready(Err(Error::unsupported("transactions are not supported")))
-                .boxed(),
+        if let Some(code) = request.validation_error {
+            let topic = self.consumer.segment.key.name();
+            tracing::warn!(peer = %self.client.peer, %topic, code, "a consumer has discarded an entry that it could not read");
+        }
+        let confirmed = match fields::check_ack(request) {
+            Ok(()) => self.consumer.ack(ack).boxed(),
+            Err(error) => std::future::ready(Err(error)).boxed(),
         };
         let (consumer_id, request_id) = (self.id, request.request_id);
         let answer = move |outcome: Result<()>| {
@@ -313,54 +320,17 @@ impl<'a> Task<'a> {
     }
 }
 
-fn options(client: &Client, request: &pulsar::Subscribe) -> Result<ConsumerOptions> {
-    if request.replicate_subscription_state() {
-        return Err(Error::unsupported("geo-replication is not supported"));
-    }
-    let kind = SubscriptionType::try_from(request.r#type)
-        .ok()
-        .filter(|&kind| kind != SubscriptionType::Stream)
-        .ok_or_else(|| Error::unsupported("that subscription type is not supported"))?;
-    let start =
-        match (&request.start_message_id, request.rollback_seconds(), request.initial_position()) {
-            (_, seconds @ 1.., _) => {
-                Target::PublishTime(unix_millis().saturating_sub(seconds.saturating_mul(1000)))
-            }
-            (Some(id), ..) if !request.durable() => translate::target(id),
-            (.., 1) => Target::Earliest,
-            _ => Target::Latest,
-        };
-    let sticky = request
-        .key_shared
-        .as_ref()
-        .filter(|it| it.mode == 1 && kind == SubscriptionType::KeyShared);
-    if sticky.is_some_and(|sticky| sticky.ranges.is_empty()) {
-        return Err(Error::invalid("a sticky consumer needs at least one range"));
-    }
-    Ok(ConsumerOptions {
-        subscription: request.subscription.as_str().into(),
-        kind,
-        start,
-        is_durable: request.durable(),
-        name: request.consumer_name().to_owned(),
-        priority: request.priority(),
-        sticky_ranges: sticky
-            .iter()
-            .flat_map(|it| &it.ranges)
-            .map(|it| it.start.into()..=it.end.into())
-            .collect(),
-        read_compacted: request.read_compacted(),
-        attachment: Attachment { instance: rand::random(), attempt: 0 },
-        resume: None,
-        client: ClientInfo::new(
-            request.consumer_id,
-            Some(client.peer),
-            &client.version,
-            translate::properties(&request.metadata),
-            unix_millis(),
-        )
-        .legacy(),
-    })
+fn with_entry_metadata(delivery: &Delivery) -> Bytes {
+    let metadata = pulsar::BrokerEntryMetadata {
+        broker_time: Some(delivery.broker_time),
+        index: Some(delivery.last_index),
+    };
+    let mut bytes = Vec::with_capacity(6 + metadata.encoded_len() + delivery.data.len());
+    bytes.put_u16(ENTRY_METADATA_MAGIC);
+    bytes.put_u32(metadata.encoded_len() as u32);
+    bytes.put_slice(&metadata.encode_to_vec());
+    bytes.put_slice(&delivery.data);
+    bytes.into()
 }
 
 fn seek(consumer: &Consumer, request: &pulsar::Seek) -> impl Future<Output = Result<()>> + use<> {
@@ -401,19 +371,29 @@ fn last_message_id(
 }
 
 fn stats(consumer: &Consumer, request_id: u64) -> impl Future<Output = Command> + use<> {
-    consumer.stats().map(move |outcome| match outcome {
-        Err(error) => stats_failure(request_id, consumer_code(&error), &error),
-        Ok((own, kind, backlog)) => Command::ConsumerStatsResponse(pulsar::ConsumerStatsResponse {
+    consumer.stats().map(move |outcome| {
+        let mut subscription = match outcome {
+            Ok(subscription) => subscription,
+            Err(error) => return stats_failure(request_id, consumer_code(&error), &error),
+        };
+        let own = subscription.consumers.pop().unwrap_or_default();
+        Command::ConsumerStatsResponse(pulsar::ConsumerStatsResponse {
             request_id,
+            error: None,
+            message: None,
+            rate_out: Some(own.msg_rate_out),
+            throughput_out: Some(own.msg_throughput_out),
+            redelivery_rate: Some(own.msg_rate_redeliver),
+            ack_rate: Some(own.message_ack_rate),
             consumer_name: Some(own.consumer_name),
             available_permits: Some(own.available_permits.max(0) as u64),
             unacked_messages: Some(own.unacked_messages),
             is_blocked: Some(own.blocked_consumer_on_unacked_msgs),
             address: Some(own.address),
             connected_since: Some(own.connected_since),
-            r#type: Some(kind.to_owned()),
-            backlog: Some(backlog),
-            ..Default::default()
-        }),
+            r#type: Some(subscription.r#type),
+            expiry_rate: Some(subscription.msg_rate_expired),
+            backlog: Some(subscription.msg_backlog),
+        })
     })
 }

@@ -12,8 +12,9 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::connection::{self, broken};
+use super::holders::Holders;
 use super::input::{Input, READ_BYTES};
-use super::translate;
+use super::{fields, translate};
 use crate::auth::Caller;
 use crate::broker::Broker;
 use crate::frontend::listen::{Accepted, Socket, server_name};
@@ -24,6 +25,7 @@ pub const TOKEN_METHOD: &str = "token";
 pub async fn serve(
     mut socket: Accepted,
     broker: Arc<Broker>,
+    holders: Arc<Holders>,
     to_owners: Option<TlsConnector>,
 ) -> Result<()> {
     let mut input = Input::new(&socket.remote.account);
@@ -46,7 +48,7 @@ pub async fn serve(
     socket.remote.welcome();
     let target = connect.proxy_to_broker_url().rsplit("://").next().unwrap_or_default();
     if target.is_empty() || broker.info.has_pulsar_address(target) {
-        return connection::serve(socket, input, connect, caller, broker).await;
+        return connection::serve(socket, input, connect, caller, broker, holders).await;
     }
     match dial_member(&broker, target, to_owners).await {
         Ok(owner) => {
@@ -58,6 +60,7 @@ pub async fn serve(
 
 fn identify(socket: &Accepted, connect: &pulsar::Connect, broker: &Broker) -> Result<Caller> {
     socket.remote.check()?;
+    fields::check_connect(connect, broker.settings.security.authenticates())?;
     let token = match connect.auth_method() {
         TOKEN_METHOD => Some(connect.auth_data()),
         "" | "none" | "tls" => None,

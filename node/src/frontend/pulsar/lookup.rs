@@ -1,18 +1,23 @@
 //! Requests that belong to no producer or consumer.
 
 use geminga_proto::pulsar::{self, Code, Command};
-use geminga_proto::transport::MAX_MESSAGE_SIZE_LIMIT;
-use geminga_proto::{Domain, Error, Result, TopicName};
+use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName};
+use geminga_raft::FeatureLevel;
 
+use super::client::Client;
+use super::fields;
 use super::translate::{self, code, failure, text};
 use crate::auth::Caller;
-use crate::broker::{Broker, Need};
-use crate::catalog::with_quorum;
-use crate::model::records::url;
+use crate::broker::{Author, Broker, Need, Pattern};
+use crate::catalog::{no_such_schema, with_quorum};
+use crate::model::records::{Schema, url};
 
 /// The answer to `command`, or `None` if it is not such a request.
-pub async fn answer(broker: &Broker, caller: &Caller, command: Command) -> Option<Command> {
+pub async fn answer(client: &Client, command: Command) -> Option<Command> {
+    let (broker, caller): (&Broker, &Caller) = (&client.broker, &client.caller);
+    let checked = fields::check_request(&command, broker.settings.security.authenticates());
     let allowed = async |topic: &str, need: fn(TopicName) -> Need| {
+        checked.clone()?;
         let name: TopicName = topic.parse()?;
         broker.authorize(caller, &need(name.clone())).await.map(|()| name)
     };
@@ -38,14 +43,10 @@ pub async fn answer(broker: &Broker, caller: &Caller, command: Command) -> Optio
             })
         }
         Command::Lookup(request) => {
-            let outcome = match (allowed(&request.topic, Need::Look).await, request.listener_name())
-            {
-                (Ok(topic), "") => broker.look_up(&topic).await,
-                (Ok(_), _) => {
-                    Err(Error::unsupported("named listeners are not supported; see listen.relay"))
-                }
-                (Err(error), _) => Err(error),
-            };
+            let outcome = async {
+                broker.look_up_leniently(&allowed(&request.topic, Need::Look).await?).await
+            }
+            .await;
             let (error, message) = error_fields(&outcome);
             Command::LookupResponse(pulsar::LookupResponse {
                 request_id: request.request_id,
@@ -64,9 +65,7 @@ pub async fn answer(broker: &Broker, caller: &Caller, command: Command) -> Optio
             })
         }
         Command::GetTopics(request) => match list_topics(broker, caller, &request).await {
-            Ok(topics) => {
-                Command::Topics(pulsar::Topics { request_id: request.request_id, topics })
-            }
+            Ok(topics) => Command::Topics(topics),
             Err(error) => failure(request.request_id, code(&error), &error),
         },
         Command::GetSchema(request) => {
@@ -79,9 +78,14 @@ pub async fn answer(broker: &Broker, caller: &Caller, command: Command) -> Optio
                 let version = version
                     .transpose()
                     .map_err(|_| Error::invalid("a schema version has 8 bytes"))?;
-                let topic =
-                    broker.catalog.find(&allowed(&request.topic, Need::Look).await?).await?;
-                broker.catalog.schema(&topic, version.map(u64::from_be_bytes)).await
+                let name = allowed(&request.topic, Need::Look).await?;
+                broker.metadata.catch_up().await;
+                let topic = broker.catalog.schema_holder(&name)?;
+                let stored = broker.catalog.schema(
+                    &topic.ok_or_else(|| no_such_schema(&name))?,
+                    version.map(u64::from_be_bytes),
+                )?;
+                Ok((stored.version, stored.decode()?))
             })
             .await;
             let (error, message) = error_fields(&outcome);
@@ -96,18 +100,18 @@ pub async fn answer(broker: &Broker, caller: &Caller, command: Command) -> Optio
         }
         Command::GetOrCreateSchema(request) => {
             let outcome = async {
-                register_schema(
-                    broker,
-                    &allowed(&request.topic, Need::Produce).await?,
-                    Some(&request.schema),
-                )
-                .await
+                let topic = allowed(&request.topic, Need::Produce).await?;
+                match translate::is_bytes(Some(&request.schema)) {
+                    true => register_bytes(broker, &topic).await,
+                    false => register_schema(broker, &topic, Some(&request.schema)).await,
+                }
             }
             .await;
             let (error, message) = error_fields(&outcome);
             Command::GetOrCreateSchemaResponse(pulsar::GetOrCreateSchemaResponse {
                 request_id: request.request_id,
-                schema_version: outcome.ok(),
+                // Go would stamp an empty one on its messages, and then fail to look it up.
+                schema_version: outcome.ok().filter(|it| !it.is_empty() || !client.is_go()),
                 error,
                 message,
             })
@@ -127,11 +131,6 @@ pub async fn answer(broker: &Broker, caller: &Caller, command: Command) -> Optio
         | Command::EndTxnOnSubscription(request) => {
             failure(request.request_id, Code::NotAllowed, &no_transactions())
         }
-        Command::WatchTopicList(request) => failure(
-            request.request_id,
-            Code::NotAllowed,
-            &Error::unsupported("topic watchers are not supported; poll instead"),
-        ),
         _ => return None,
     })
 }
@@ -144,7 +143,7 @@ async fn list_topics(
     broker: &Broker,
     caller: &Caller,
     request: &pulsar::GetTopics,
-) -> Result<Vec<String>> {
+) -> Result<pulsar::Topics> {
     broker.authorize(caller, &Need::List(request.namespace.parse()?)).await?;
     let domains: &[Domain] = match request.mode() {
         0 => &[Domain::Persistent],
@@ -152,11 +151,23 @@ async fn list_topics(
         2 => &[Domain::Persistent, Domain::NonPersistent],
         other => return Err(Error::unsupported(format!("listing mode {other} is not supported"))),
     };
-    let topics = broker.list_segments(&request.namespace.parse()?, domains).await?;
-    match topics.iter().map(String::len).sum() {
-        0..MAX_MESSAGE_SIZE_LIMIT => Ok(topics),
-        _ => Err(Error::invalid("the namespace has too many topics to list in one frame")),
-    }
+    let namespace = request.namespace.parse()?;
+    // A pattern that cannot be matched here is left to the client.
+    let mut pattern = request.pattern.as_deref().and_then(|it| Pattern::new(it).ok());
+    let list = match broker.list_matching(&namespace, domains, pattern.clone()).await {
+        Err(error) if error.kind() == ErrorKind::Unsupported && pattern.take().is_some() => {
+            broker.list_matching(&namespace, domains, None).await?
+        }
+        listed => listed?,
+    };
+    let has_changed = request.hash() != list.hash;
+    Ok(pulsar::Topics {
+        request_id: request.request_id,
+        topics: list.names.iter().filter(|_| has_changed).cloned().collect(),
+        is_filtered: Some(pattern.is_some()),
+        hash: Some(list.hash.clone()),
+        has_changed: Some(has_changed),
+    })
 }
 
 /// The version that the producer is to stamp on its messages. Empty if it has no schema.
@@ -167,5 +178,20 @@ pub async fn register_schema(
 ) -> Result<Vec<u8>> {
     let Some(schema) = translate::schema(schema) else { return Ok(Vec::new()) };
     let topic = with_quorum(broker.catalog.find(topic)).await?;
-    broker.register_schema(&topic, &schema).await.map(translate::schema_version)
+    broker.register_schema(&topic, &schema, Author::Client).await.map(translate::schema_version)
+}
+
+/// As in Pulsar, plain bytes can be a topic's schema. Where they cannot, they go without a version.
+async fn register_bytes(broker: &Broker, topic: &TopicName) -> Result<Vec<u8>> {
+    let topic = with_quorum(broker.catalog.find(topic)).await?;
+    broker.catalog.catch_up().await?;
+    let bytes = Schema::default();
+    let version = match broker.catalog.has_schema(&topic) {
+        true => broker.find_schema(&topic, &bytes).await?,
+        false if !broker.policies_of(&topic)?.schema_auto_update() => None,
+        // It could not be deleted again.
+        false if !broker.metadata.has_level(FeatureLevel::V2) => None,
+        false => Some(broker.register_schema(&topic, &bytes, Author::Client).await?),
+    };
+    Ok(version.map(translate::schema_version).unwrap_or_default())
 }

@@ -1,13 +1,18 @@
 //! The front end for Pulsar's binary protocol.
 
+mod client;
 mod connection;
 mod consumer;
+mod fields;
 mod handshake;
+mod holders;
 mod input;
 mod lookup;
 mod outbox;
 mod producer;
+mod subscribe;
 mod translate;
+mod watcher;
 
 use std::sync::Arc;
 
@@ -22,11 +27,12 @@ pub async fn serve(
     broker: Arc<Broker>,
     certificates: Option<Arc<Certificates>>,
 ) {
+    let holders = Arc::<holders::Holders>::default();
     while let Some(socket) = listener.recv().await {
-        let (peer, broker) = (socket.remote.address, broker.clone());
+        let (peer, broker, holders) = (socket.remote.address, broker.clone(), holders.clone());
         let to_owners = certificates.as_ref().map(|it| it.current().to_pulsar.clone());
         tokio::spawn(async move {
-            if let Err(error) = handshake::serve(socket, broker, to_owners).await {
+            if let Err(error) = handshake::serve(socket, broker, holders, to_owners).await {
                 tracing::info!(%peer, %error, "closed a Pulsar connection");
             }
         });

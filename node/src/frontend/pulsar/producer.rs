@@ -5,19 +5,26 @@ use std::sync::Arc;
 use futures::FutureExt;
 use geminga_proto::pulsar::{self, Code, Command, Frame, ProducerSuccess};
 use geminga_proto::v1::AccessMode;
-use geminga_proto::{Error, ErrorKind, Result, TopicName, entry, unix_millis};
+use geminga_proto::{Error, ErrorKind, Result, TopicName, entry};
+use rand::distr::{Alphanumeric, SampleString};
 use tokio::sync::mpsc;
 
-use super::connection::{Client, Inbox, answer_unattached, finish};
+use super::client::Client;
+use super::connection::{Inbox, answer_unattached, finish};
+use super::fields;
 use super::lookup::register_schema;
 use super::translate::{self, UNSOLICITED, code, failure};
 use crate::broker::{Need, Producer};
 use crate::model::stable_hash;
-use crate::segment::{Attachment, ClientInfo, ProducerOptions, Published, Routing, Target};
+use crate::segment::{
+    Attachment, ProducerOptions, Published, Routing, Target, require_auto_creation,
+};
 
 const SENDS_PER_BATCH: usize = 1024;
 const BATCHES_IN_FLIGHT: usize = 1024;
-const MAX_FENCED_PRODUCERS: usize = 1024;
+const MAX_REFUSED_PRODUCERS: usize = 1024;
+/// No longer than Pulsar's, since clients count the name against the size limit.
+const MADE_UP_NAME_CHARS: usize = 12;
 
 /// Why a producer's attachment ends.
 enum End {
@@ -29,6 +36,10 @@ enum End {
 
 pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: Inbox) {
     let id = request.producer_id;
+    let refusal = client.refused_producers.lock().remove(&id);
+    if let Some((code, error)) = refusal {
+        return finish(&client, inbox, [failure(request.request_id, code, &error)]).await;
+    }
     let closed_meanwhile = async {
         loop {
             match inbox.recv().await.map(|(frame, _)| frame.command) {
@@ -58,30 +69,10 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
     let last_words = match end {
         End::ClosedByClient(request_id) => vec![translate::success(request_id)],
         End::Evicted => vec![close],
-        // No code of a send's error makes every client fail that send, but this does.
-        End::Refused(_, error) if error.kind() == ErrorKind::Abandoned => {
-            let mut fenced = client.fenced_producers.lock();
-            if fenced.len() < MAX_FENCED_PRODUCERS {
-                fenced.insert(id, Error::new(ErrorKind::Fenced, error.to_string()));
-            }
-            vec![close]
-        }
         End::Refused(send, error) => {
-            tracing::warn!(peer = %client.peer, %error, "refused a send");
-            // On any other code, the C++ client drops its connection and sends the same again.
-            let is_discarded = error.kind() == ErrorKind::Corrupt || client.is_cpp();
-            let code = if is_discarded { Code::Checksum } else { code(&error) };
-            let (sequence_id, message) = (send.sequence_id, error.to_string());
-            // The close makes the client attach again and resend what came after.
-            vec![
-                Command::SendError(pulsar::SendError {
-                    producer_id: id,
-                    sequence_id,
-                    error: code as i32,
-                    message,
-                }),
-                close,
-            ]
+            // Since 6.9, the Rust client would take a close to mean that the send was lost, and repeat it.
+            let close = (!must_hang_up).then_some(close);
+            Vec::from_iter(refuse(&client, send, error).into_iter().chain(close))
         }
     };
     finish(&client, inbox, last_words).await;
@@ -90,29 +81,67 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
     }
 }
 
+/// Has the client fail a send, in whatever way it does that. The close that follows makes it attach
+/// again, and resend what it has not failed.
+fn refuse(client: &Client, send: pulsar::Publish, error: Error) -> Option<Command> {
+    tracing::warn!(peer = %client.peer, %error, "refused a send");
+    let pulsar::Publish { producer_id, sequence_id, .. } = send;
+    let send_error = |code: Code| {
+        let message = error.to_string();
+        Some(Command::SendError(pulsar::SendError {
+            producer_id,
+            sequence_id,
+            error: code as i32,
+            message,
+        }))
+    };
+    let at_next_attachment = match error.kind() {
+        ErrorKind::Corrupt => return send_error(Code::Checksum),
+        // Go fails no send for a send's error. For this code it fails all that are pending, and goes on.
+        _ if client.outlasts_quota_refusals() => Code::BacklogException,
+        _ if client.is_go() => Code::ProducerFenced,
+        // No code of a send's error makes every client fail all the chunks of a message.
+        ErrorKind::Abandoned => Code::ProducerFenced,
+        // On any other code it drops its connection, and sends the same again.
+        _ if client.is_cpp() => return send_error(Code::Checksum),
+        _ => return send_error(code(&error)),
+    };
+    let mut refused = client.refused_producers.lock();
+    if refused.len() < MAX_REFUSED_PRODUCERS {
+        refused.insert(producer_id, (at_next_attachment, error));
+    }
+    None
+}
+
 async fn attach(
     client: &Client,
     request: &pulsar::Producer,
 ) -> Result<(Producer, ProducerSuccess, Option<u32>)> {
-    client.fenced_producers.lock().remove(&request.producer_id).map_or(Ok(()), Err)?;
     let broker = &client.broker;
     let topic: TopicName = request.topic.parse()?;
     let need = Need::Produce(topic.clone());
     broker.authorize(&client.caller, &need).await?;
-    if !request.initial_subscription().is_empty() {
-        broker.authorize(&client.caller, &Need::Consume(topic.clone())).await?;
+    let initial_subscription = Some(request.initial_subscription()).filter(|it| !it.is_empty());
+    if let Some(name) = initial_subscription {
+        broker.authorize(&client.caller, &Need::Subscribe(topic.clone(), name.to_owned())).await?;
     }
     let access = AccessMode::try_from(request.access_mode())
         .map_err(|_| Error::unsupported("that access mode is not supported"))?;
-    let key = broker.open_legacy_topic(&topic, true).await?.only_segment()?;
+    let found = broker.open_legacy_topic(&topic, true).await?;
+    let key = found.only_segment()?;
     let schema_version = Some(register_schema(broker, &topic, request.schema.as_ref()).await?);
     let segment = broker.segment(&key)?;
-    if !request.initial_subscription().is_empty() {
-        segment.create_subscription(request.initial_subscription(), Target::Earliest).await?;
+    if let Some(name) = initial_subscription {
+        if broker.metadata.get(&key.subscription_key(name)).is_none() {
+            // As "not found", the client would take it for the topic.
+            require_auto_creation(&broker.policies_of(&found)?, name)
+                .map_err(|it| Error::invalid(it.to_string()))?;
+        }
+        segment.create_subscription(name, Target::Earliest, Default::default()).await?;
     }
 
     let name = match request.producer_name() {
-        "" => format!("{}-{:016x}", broker.settings.cluster_name, rand::random::<u64>()),
+        "" => Alphanumeric.sample_string(&mut rand::rng(), MADE_UP_NAME_CHARS),
         name => name.to_owned(),
     };
     // A name that a broker made up is this client's alone, so its reconnect replaces the holder.
@@ -126,14 +155,9 @@ async fn attach(
         topic_epoch: request.topic_epoch,
         routing: Routing::ClientsOwn,
         always_deduplicate: false,
-        client: ClientInfo::new(
-            request.producer_id,
-            Some(client.peer),
-            &client.version,
-            translate::properties(&request.metadata),
-            unix_millis(),
-        )
-        .legacy(),
+        has_schema: !translate::is_bytes(request.schema.as_ref()),
+        encrypts: request.encrypted(),
+        client: client.info(request.producer_id, &request.metadata),
     };
     let waiting = ProducerSuccess {
         request_id: request.request_id,
@@ -179,18 +203,22 @@ async fn publish(
     let accept = async move {
         loop {
             let mut next = tokio::select! {
-
                 next = inbox.recv() => next,
                 _ = producer.ended() => None,
             };
             let (mut sends, mut entries, mut rooms) = (Vec::new(), Vec::new(), Vec::new());
+            let mut refused = None;
             while let Some((Frame { command: Command::Publish(send), entry }, room)) = next {
+                if let Err(error) = fields::check_send(&send) {
+                    (refused, next) = (Some((send, error)), None);
+                    break;
+                }
                 sends.push(send);
                 entries.push(entry::with_checksum(entry));
                 rooms.push(room);
                 next = (sends.len() < SENDS_PER_BATCH).then(|| inbox.try_recv().ok()).flatten();
             }
-            if sends.is_empty() && next.is_none() {
+            if sends.is_empty() && next.is_none() && refused.is_none() {
                 return;
             }
             // Noted before waiting, in case an earlier batch fails meanwhile.
@@ -198,6 +226,10 @@ async fn publish(
                 *closing = Some(close.request_id);
             }
             _ = pending.send((sends, producer.publish(entries).await)).await;
+            if let Some((send, error)) = refused {
+                producer.refuse(error);
+                _ = pending.send((vec![send], producer.publish(Vec::new()).await)).await;
+            }
             match next.map(|(frame, _)| frame.command) {
                 Some(Command::CloseProducer(_)) => return,
                 Some(Command::Producer(again)) => {

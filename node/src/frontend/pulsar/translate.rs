@@ -11,8 +11,10 @@ use crate::segment::Target;
 
 /// The request id of a close that the broker starts.
 pub const UNSOLICITED: u64 = u64::MAX;
-/// Schema types that mean "no schema": none, bytes, and the two that follow the topic's.
-const UNTYPED: [i32; 5] = [0, -1, -3, -4, 21];
+/// Schema types that mean "no schema": none and bytes.
+const BYTES: [i32; 2] = [0, -1];
+/// Those that stand for whatever schema the topic has.
+const FOLLOWING: [i32; 3] = [-3, -4, 21];
 
 /// `ServiceNotReady` is the one code that every client retries.
 pub fn code(error: &Error) -> Code {
@@ -107,16 +109,23 @@ pub fn properties(pairs: &[KeyValue]) -> BTreeMap<String, String> {
     pairs.iter().map(|pair| (pair.key.clone(), pair.value.clone())).collect()
 }
 
-pub fn schema(schema: Option<&pulsar::Schema>) -> Option<Schema> {
-    schema.filter(|schema| !UNTYPED.contains(&schema.r#type)).map(|schema| Schema {
-        r#type: schema.r#type,
-        name: schema.name.clone(),
-        definition: schema.data.clone(),
-        properties: properties(&schema.properties),
-    })
+pub fn is_bytes(schema: Option<&pulsar::Schema>) -> bool {
+    schema.is_none_or(|schema| BYTES.contains(&schema.r#type))
 }
 
-pub fn wire_schema(Schema { r#type, name, definition, properties }: Schema) -> pulsar::Schema {
+pub fn schema(schema: Option<&pulsar::Schema>) -> Option<Schema> {
+    schema
+        .filter(|schema| !BYTES.contains(&schema.r#type) && !FOLLOWING.contains(&schema.r#type))
+        .map(|schema| Schema {
+            r#type: schema.r#type,
+            name: schema.name.clone(),
+            definition: schema.data.clone(),
+            properties: properties(&schema.properties),
+            is_deletion: false,
+        })
+}
+
+pub fn wire_schema(Schema { r#type, name, definition, properties, .. }: Schema) -> pulsar::Schema {
     let properties = properties.into_iter().map(|(key, value)| KeyValue { key, value }).collect();
     pulsar::Schema { name, data: definition, r#type, properties }
 }

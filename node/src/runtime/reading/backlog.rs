@@ -4,10 +4,11 @@
 use std::collections::HashMap;
 
 use geminga_proto::Result;
+use geminga_proto::entry::Entry;
 use tokio::task::coop::consume_budget;
 
-use super::Extents;
 use super::scattered::Scattered;
+use super::{Extents, Reader};
 use crate::model::{Extent, envelope};
 use crate::segment::{Cursor, View};
 
@@ -16,7 +17,8 @@ use crate::segment::{Cursor, View};
 #[derive(Default)]
 pub struct Readings {
     extents: Kept<Extent>,
-    broker_times: Kept<u64>,
+    /// By the broker's clock, and by the producer's.
+    times: Kept<(u64, u64)>,
     /// How many messages come before the entry, and how many it has.
     counts: Kept<(u64, u32)>,
 }
@@ -56,10 +58,14 @@ impl<'a> Counter<'a> {
         Self { extents, view, readings }
     }
 
+    pub fn of(reader: &'a Reader, readings: &'a mut Readings) -> Self {
+        Self::new(Extents::new(&reader.log), &reader.view, readings)
+    }
+
     /// A measure that fails or is given up never gets here, so the next goes on from its readings.
     pub fn finish(self) {
         self.readings.extents.drop_unused();
-        self.readings.broker_times.drop_unused();
+        self.readings.times.drop_unused();
         self.readings.counts.drop_unused();
     }
 
@@ -78,29 +84,36 @@ impl<'a> Counter<'a> {
         }
     }
 
-    pub async fn broker_time(&mut self, offset: u64) -> Result<u64> {
-        if let Some(time) = self.readings.broker_times.get(offset) {
-            return Ok(time);
+    /// The entry's broker time and publish time. The extent before it then needs no reading.
+    pub async fn times(&mut self, offset: u64) -> Result<(u64, u64)> {
+        if let Some(times) = self.readings.times.get(offset) {
+            return Ok(times);
         }
-        let (envelope, _) = envelope::unwrap(&self.extents.log.read_one(offset).await?)?;
-        Ok(self.readings.broker_times.keep(offset, envelope.broker_time))
+        let (envelope, entry) = envelope::unwrap(&self.extents.log.read_one(offset).await?)?;
+        self.readings.extents.keep(offset, Extent::before(offset, &envelope));
+        let times = (envelope.broker_time, Entry::parse(entry)?.publish_time());
+        Ok(self.readings.times.keep(offset, times))
     }
 
-    /// How many messages a cursor has not acked.
-    pub async fn count_backlog(&mut self, cursor: &Cursor) -> Result<u64> {
-        let log = self.extents.log;
+    pub fn first_unacked(&self, cursor: &Cursor) -> Option<u64> {
+        self.view.next_unacked(cursor, 0)
+    }
+
+    /// How many messages before `end` a cursor has not acked.
+    pub async fn count_unacked(&mut self, cursor: &Cursor, end: u64) -> Result<u64> {
         let first = self.view.next_or_end(cursor.first_unacked());
-        if first >= log.end() {
+        if first >= end {
             return Ok(0);
         }
-        let holes_end = cursor.last_touched().map_or(first, |last| first.max(last + 1));
+        let holes_end = cursor.last_touched().map_or(first, |last| (last + 1).clamp(first, end));
         let start = self.extent_before(first).await?.messages;
         let middle = self.extent_before(holes_end).await?.messages;
-        let untouched = self.extent_before(log.end()).await?.messages - middle;
+        let untouched = self.extent_before(end).await?.messages - middle;
         let entries = self.view.count_in(first..holes_end);
         if middle - start == entries {
             // One message to an entry, so nothing needs reading.
-            return Ok(untouched + entries - cursor.acked_entries_from(first));
+            let acked = cursor.acked_entries_from(first) - cursor.acked_entries_from(holes_end);
+            return Ok(untouched + entries - acked);
         }
         Ok(untouched + self.count_holes(cursor, first, holes_end).await?)
     }
@@ -108,14 +121,19 @@ impl<'a> Counter<'a> {
     /// Of each run of entries that are not wholly acked, only the two ends need reading.
     async fn count_holes(&mut self, cursor: &Cursor, first: u64, end: u64) -> Result<u64> {
         let (mut holes, mut from) = (Vec::new(), first);
-        for acked in cursor.acked_ranges_from(first).chain(std::iter::once(end..end)) {
+        let partly_acked = || cursor.partly_acked_from(first).take_while(|&offset| offset < end);
+        for acked in cursor
+            .acked_ranges_from(first)
+            .take_while(|it| it.start < end)
+            .chain(std::iter::once(end..end))
+        {
             let start = self.view.next_or_end(from);
             holes.extend(self.view.last_in(start..acked.start).map(|last| [start, last]));
             from = acked.end;
             consume_budget().await;
         }
         let ends = holes.iter().flatten().copied();
-        self.read_counts(ends.chain(cursor.partly_acked_from(first)).collect()).await?;
+        self.read_counts(ends.chain(partly_acked()).collect()).await?;
 
         let (counts, mut messages) = (&self.readings.counts.used, 0);
         for [start, last] in holes {
@@ -123,7 +141,7 @@ impl<'a> Counter<'a> {
             messages += before_last + u64::from(size) - counts[&start].0;
             consume_budget().await;
         }
-        for offset in cursor.partly_acked_from(first) {
+        for offset in partly_acked() {
             let (_, size) = counts[&offset];
             messages -= u64::from(size - cursor.unacked_count(offset, size));
             consume_budget().await;

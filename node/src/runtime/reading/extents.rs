@@ -24,6 +24,7 @@ impl<'a> Extents<'a> {
                 self.bytes_between(offsets.start, offsets.end).await.map_err(trimmed_meanwhile)?;
             let entries = offsets.end - offsets.start;
             stats.total_size += size;
+            (stats.current_ledger_entries, stats.current_ledger_size) = (entries, size);
             stats.ledgers.push(build!(internal_stats::Ledger { ledger_id, entries, size }));
         }
         Ok(stats)

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use geminga_proto::Result;
+use geminga_proto::v1::TopicStats;
 use geminga_storage::LogIndex;
 use tokio::sync::Mutex;
 
 use super::backlog::{Counter, Readings};
 use super::{Extents, LastPublish, Reader};
-use crate::model::records::summary::{Measures, Spare};
+use crate::model::records::summary::{self, Measures, Spare};
 use crate::model::{Extent, trimmed_meanwhile};
-use crate::segment::Positions;
+use crate::segment::{Cursor, Positions};
 
 /// Beyond this many subscriptions, a closed segment's backlogs are counted anew on each request.
 const MAX_SAVED_BACKLOGS: usize = 1000;
@@ -25,11 +26,52 @@ pub struct Measured {
     positions: Positions,
     pub storage_size: u64,
     pub backlog_size: u64,
-    /// Messages, by subscription.
-    pub backlogs: BTreeMap<Arc<str>, u64>,
+    /// By subscription.
+    pub backlogs: BTreeMap<Arc<str>, Backlog>,
     oldest_unacked_time: Option<u64>,
     /// See [`Spare`].
     acked_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Backlog {
+    pub messages: u64,
+    /// Unless it is empty.
+    pub details: Option<summary::Backlog>,
+}
+
+impl Backlog {
+    async fn of(cursor: &Cursor, end: u64, counter: &mut Counter<'_>) -> Result<Self> {
+        let Some(first) = counter.first_unacked(cursor) else { return Ok(Self::default()) };
+        let (broker_time, publish_time) = counter.times(first).await?;
+        let bytes = counter.extent_before(end).await?.message_bytes()
+            - counter.extent_before(first).await?.message_bytes();
+        let details = Some(summary::Backlog { bytes, publish_time, broker_time });
+        Ok(Self { messages: counter.count_unacked(cursor, end).await?, details })
+    }
+}
+
+/// Fills in what the stats say of each subscription's backlog, and of the oldest.
+pub fn add_backlogs(stats: &mut TopicStats, backlogs: &BTreeMap<Arc<str>, Backlog>, now: u64) {
+    let mut oldest = None;
+    for (name, subscription) in &mut stats.subscriptions {
+        let Some(&Backlog { messages, details: Some(details) }) = backlogs.get(&**name) else {
+            continue;
+        };
+        subscription.msg_backlog = messages;
+        subscription.msg_backlog_no_delayed = messages.saturating_sub(subscription.msg_delayed);
+        subscription.backlog_size = details.bytes;
+        subscription.earliest_msg_publish_time_in_backlog = details.publish_time;
+        if subscription.is_durable
+            && oldest.is_none_or(|(it, _): (summary::Backlog, _)| details.bytes > it.bytes)
+        {
+            oldest = Some((details, name));
+        }
+    }
+    let age = |(it, _): (summary::Backlog, _)| (now.saturating_sub(it.broker_time) / 1000) as i64;
+    stats.oldest_backlog_message_age_seconds = oldest.map_or(-1, age);
+    stats.earliest_msg_publish_time_in_backlogs = oldest.map_or(0, |(it, _)| it.publish_time);
+    stats.oldest_backlog_message_subscription_name = oldest.map(|(_, name)| name.clone());
 }
 
 impl LastMeasured {
@@ -54,17 +96,18 @@ impl LastMeasured {
 impl Measured {
     pub async fn take(reader: &Reader, positions: Positions) -> Result<Self> {
         let readings = &mut Readings::default();
-        Self::by(Counter::new(Extents::new(&reader.log), &reader.view, readings), positions).await
+        Self::by(Counter::of(reader, readings), positions).await
     }
 
     async fn by(mut counter: Counter<'_>, positions: Positions) -> Result<Self> {
         let measure = async {
             let mut backlogs = BTreeMap::new();
             for (name, (_, cursor)) in &positions.cursors {
-                backlogs.insert(name.clone(), counter.count_backlog(cursor).await?);
+                backlogs
+                    .insert(name.clone(), Backlog::of(cursor, positions.end, &mut counter).await?);
             }
             let oldest_unacked_time = match positions.unacked_from < positions.end {
-                true => Some(counter.broker_time(positions.unacked_from).await?),
+                true => Some(counter.times(positions.unacked_from).await?.0),
                 false => None,
             };
             let stored = counter.extent_before(positions.stored_from).await?;
@@ -91,14 +134,14 @@ impl Measured {
     pub fn to_record(&self, log: &LogIndex) -> Measures {
         let cursors =
             self.positions.cursors.iter().filter(|_| self.backlogs.len() <= MAX_SAVED_BACKLOGS);
+        let backlogs = cursors.filter_map(|(name, (id, _))| Some(((*id)?, self.backlogs[name])));
         let spare =
             self.acked_bytes.zip(self.positions.spare_end.and_then(|end| log.close_time(end - 1)));
         Measures {
             storage_size: self.storage_size,
             backlog_size: self.backlog_size,
-            backlogs: cursors
-                .filter_map(|(name, (id, _))| Some(((*id)?, self.backlogs[name])))
-                .collect(),
+            backlogs: backlogs.clone().map(|(id, it)| (id, it.messages)).collect(),
+            backlog_details: backlogs.filter_map(|(id, it)| Some((id, it.details?))).collect(),
             oldest_unacked_time: self.oldest_unacked_time,
             open_since: self.positions.open_since,
             spare: spare.map(|(acked_bytes, close_time)| Spare { close_time, acked_bytes }),

@@ -18,9 +18,10 @@ use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Result};
 use geminga_storage::{LogView, Storage};
 
+pub use backlog::{Counter, Readings};
 pub use extents::Extents;
 pub use last_publish::LastPublish;
-pub use measure::{LastMeasured, Measured};
+pub use measure::{Backlog, LastMeasured, Measured, add_backlogs};
 pub use receipts::find_receipts;
 
 use crate::model::records::{CompactedEntry, Links};

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use geminga_proto::Result;
 use geminga_proto::entry::Entry;
+use geminga_proto::{Position, Result};
 use geminga_storage::LogView;
 
 use super::{Extents, Reader, read_copy};
@@ -80,6 +80,17 @@ pub struct Located {
     pub links: Option<Links>,
     pub batch_index: u32,
     pub batch_size: u32,
+}
+
+/// The first message of the entry at `position`, if a reader can see it.
+pub async fn at(reader: &Reader, position: Position) -> Result<Option<Located>> {
+    let view = &reader.view;
+    let copied = view.compacted.as_ref().and_then(|copy| copy.offset(position));
+    let offset = copied.or_else(|| view.log.offset(position).ok().flatten());
+    let Some(offset) = offset.filter(|&it| view.is_visible(it)) else { return Ok(None) };
+    let (Envelope { message_count: batch_size, links, .. }, entry) =
+        envelope::unwrap(&reader.read_one(offset).await?)?;
+    Ok(Some(Located { offset, entry, links, batch_index: 0, batch_size }))
 }
 
 /// The message that has `skipped` others before it or, with `from_latest`, after it.

@@ -3,7 +3,7 @@
 use geminga_proto::v1::AccessMode;
 use geminga_proto::{Error, ErrorKind, Result};
 
-use super::{Admitted, Producer, ProducerOptions, Producers};
+use super::{Admitted, Producer, ProducerOptions, Producers, admissible};
 use crate::model::records;
 use crate::segment::context::Context;
 use crate::segment::data_log::Seal;
@@ -38,9 +38,16 @@ impl Producers {
         id: ClientId,
         options: Box<ProducerOptions>,
     ) {
-        let (repeating, route) = Default::default();
-        let producer =
-            Producer { id, options, accepted: None, resending_below: None, repeating, route };
+        let (repeating, route, traffic) = Default::default();
+        let producer = Producer {
+            id,
+            options,
+            accepted: None,
+            resending_below: None,
+            repeating,
+            route,
+            traffic,
+        };
         self.try_to_admit(cx, ticket, producer);
     }
 
@@ -70,6 +77,8 @@ impl Producers {
             (Seal::Sealed, true) => return Ok(Access::ToAsk),
         }
         self.quota_refusal.clone().map_or(Ok(()), Err)?;
+        // One that must attach to learn of its earlier sends has its next send refused instead.
+        admissible::require_encryption(cx, new.encrypts || new.resume.is_some())?;
         // Pulsar's clients fail their sends only if an attachment is refused. The SDK must attach,
         // to learn which of its sends were stored.
         if new.client.is_legacy {

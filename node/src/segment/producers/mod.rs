@@ -1,6 +1,7 @@
 //! A segment's producers, and what it remembers of each producer name.
 
 mod access;
+mod admissible;
 mod publish;
 mod resuming;
 mod route;
@@ -8,6 +9,7 @@ mod sequences;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use geminga_proto::Error;
 use geminga_proto::v1::{AccessMode, Policies};
@@ -18,9 +20,10 @@ pub use route::{Partitioning, Route, Routing};
 pub use sequences::{LastSequence, SequenceTable};
 
 use super::context::Context;
+use super::traffic::Inflow;
 use super::{Attachment, ClientId, ClientInfo, Ticket};
-use crate::model::Extent;
 use crate::model::records::state_record::Record;
+use crate::model::{Extent, policies};
 
 #[derive(Debug)]
 pub struct ProducerOptions {
@@ -33,6 +36,8 @@ pub struct ProducerOptions {
     pub routing: Routing,
     /// Rather than only when the topic's policy says so.
     pub always_deduplicate: bool,
+    pub has_schema: bool,
+    pub encrypts: bool,
     pub client: ClientInfo,
 }
 
@@ -52,6 +57,7 @@ struct Producer {
     /// The chunked messages, few at most, whose first chunk was dropped as a duplicate.
     repeating: VecDeque<u64>,
     route: Route,
+    traffic: Inflow,
 }
 
 #[derive(Default)]
@@ -68,6 +74,8 @@ pub struct Producers {
     quota_refusal: Option<Error>,
     /// Of a message stored since the load.
     pub last_publish_time: Option<u64>,
+    /// When the table was last saved, by the steady clock.
+    saved_at: Duration,
 }
 
 impl Producers {
@@ -79,8 +87,16 @@ impl Producers {
         !self.attached.is_empty()
     }
 
-    pub fn options(&self) -> impl Iterator<Item = &ProducerOptions> {
-        self.attached.values().map(|producer| &*producer.options)
+    pub fn iter(&self) -> impl Iterator<Item = (&ProducerOptions, &Inflow)> {
+        self.attached.values().map(|producer| (&*producer.options, &producer.traffic))
+    }
+
+    pub fn waiting_count(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub fn tick_meters(&mut self, seconds: u32) {
+        self.attached.values_mut().for_each(|producer| producer.traffic.tick(seconds));
     }
 
     /// How much of the data log has been receipted, which is what the producer table reflects.
@@ -108,9 +124,20 @@ impl Producers {
         }
     }
 
+    /// The same, as often as the policy asks. Returns when that is next due, by the steady clock.
+    pub fn save_if_due(&mut self, cx: &mut Context) -> Option<Duration> {
+        let interval = policies::limit(cx.topic.policies.deduplication_snapshot_seconds)?;
+        let due = self.saved_at.saturating_add(Duration::from_secs(interval));
+        if due <= cx.now.steady {
+            self.save(cx);
+        }
+        self.table.has_unsaved().then_some(due)
+    }
+
     /// The chunks and the producer table: `all` of them, or what has changed. The table comes
     /// last, as it says from where the data log is to be replayed.
     pub fn take_records(&mut self, cx: &mut Context, all: bool) -> Vec<Record> {
+        self.saved_at = cx.now.steady;
         let from = if all { 0 } else { self.table.saved.entries };
         let chunks = cx.data.chunks.save(from..self.table.covered.entries);
         let table = Record::Producers(self.table.save(all));

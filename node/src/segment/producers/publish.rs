@@ -8,7 +8,7 @@ use bytes::Bytes;
 use geminga_proto::entry::Entry;
 use geminga_proto::{Error, Position, Result};
 
-use super::{LastSequence, Producer, Producers};
+use super::{LastSequence, Producer, Producers, admissible};
 use crate::model::Extent;
 use crate::segment::chunks::Chunks;
 use crate::segment::context::Context;
@@ -143,9 +143,12 @@ impl Producer {
             return Ok(());
         }
         cx.require_disk_room()?;
+        admissible::check(cx, entry)?;
         let (instance, route) = (self.options.attachment.instance, self.route);
         let (offset, bytes) = cx.data.append(entry, instance, route, cx.now)?;
         stored.push(bytes);
+        self.traffic.count(entry);
+        cx.traffic.has_chunks |= entry.chunk().is_some();
         appended.offsets.push((sequence_id, Some(offset)));
         // A message's chunks share one sequence id, so only the last may count as stored.
         if entry.completes_message() {

@@ -8,6 +8,7 @@ use geminga_proto::{Error, Position, Result};
 
 use super::consumers::not_attached;
 use super::{ConsumerRef, Cursor, Subscription, Subscriptions, Target, no_such_subscription};
+use crate::model::Now;
 use crate::segment::context::Context;
 use crate::segment::pending::{AfterState, AfterWrite};
 use crate::segment::{Answer, MetadataWrite, Ticket};
@@ -42,10 +43,25 @@ impl Subscriptions {
     pub fn ack(&mut self, cx: &mut Context, ticket: Ticket, consumer: &ConsumerRef, ack: Ack) {
         match self.to_offsets(cx, consumer, ack) {
             Ok((acks, outcome)) => {
+                self.count_ack(consumer, &acks, cx.now);
                 self.apply_acks(cx, &consumer.subscription, acks);
                 cx.after_state(AfterState::Reply(ticket, outcome));
             }
             Err(error) => cx.reply(ticket, Err(error)),
+        }
+    }
+
+    fn count_ack(&mut self, consumer: &ConsumerRef, acks: &Cursor, now: Now) {
+        let Some(Subscription { consumers: Some(consumers), cursor, traffic, .. }) =
+            self.by_name.get_mut(&consumer.subscription)
+        else {
+            return;
+        };
+        consumers.sent.forget_below(cursor.first_unacked());
+        let messages = consumers.sent.count_new(cursor, acks);
+        traffic.count_ack(messages, now);
+        if let Some(consumer) = consumers.attached.get_mut(&consumer.id) {
+            consumer.traffic.count_ack(messages, now);
         }
     }
 
@@ -103,11 +119,14 @@ impl Subscriptions {
     pub(super) fn apply_acks(&mut self, cx: &mut Context, name: &Arc<str>, acks: Cursor) {
         let Some(subscription) = self.by_name.get_mut(name) else { return };
         cx.save(subscription.ack_records(&acks));
-        let Subscription { cursor, redeliveries, consumers, .. } = subscription;
+        let Subscription { cursor, redeliveries, consumers, last_advanced_at, .. } = subscription;
         let (below, named) = (acks.first_unacked(), Vec::from_iter(acks.offsets()));
         let before = cursor.first_unacked();
         cursor.merge(acks);
         cx.data.view().pass_early_chunks(cursor);
+        if cursor.first_unacked() > before {
+            *last_advanced_at = cx.now.wall;
+        }
 
         let mut dispatcher = consumers.as_mut().map(|it| &mut it.dispatcher);
         for offset in named.into_iter().filter(|&offset| cursor.is_acked(offset)) {
@@ -122,11 +141,20 @@ impl Subscriptions {
         self.to_dispatch.push(name.clone());
     }
 
+    pub fn durable_behind(&self, offset: u64) -> impl Iterator<Item = (&Arc<str>, &Subscription)> {
+        self.iter().filter(move |(_, it)| it.id().is_some() && it.cursor.first_unacked() < offset)
+    }
+
+    pub fn count_expired(&mut self, name: &str, messages: u64, now: Now) {
+        if let Some(subscription) = self.by_name.get_mut(name).filter(|_| messages > 0) {
+            subscription.expired.total += messages;
+            subscription.last_expired_at = now.wall;
+        }
+    }
+
     /// Acks the entries below `offset` on every durable subscription.
     pub fn expire_below(&mut self, cx: &mut Context, offset: u64) {
-        let behind =
-            self.iter().filter(|(_, it)| it.id().is_some() && it.cursor.first_unacked() < offset);
-        for name in Vec::from_iter(behind.map(|(name, _)| name.clone())) {
+        for name in Vec::from_iter(self.durable_behind(offset).map(|(name, _)| name.clone())) {
             self.apply_acks(cx, &name, Cursor::starting_at(offset));
         }
     }

@@ -4,15 +4,17 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_proto::v1::{Progress, SubscriptionType};
+use geminga_proto::v1::{Policies, Progress, SubscriptionType};
 use geminga_proto::{Error, Result, check_label};
+use geminga_raft::FeatureLevel;
 
 use super::dispatcher::{Dispatcher, UnackedLimit};
 use super::subscription::{Durability, Waiter};
 use super::{
     ConsumerRef, Consumers, Cursor, Subscription, Subscriptions, Target, no_such_subscription,
 };
-use crate::model::migrated;
+use crate::model::policies::limit;
+use crate::model::{Properties, migrated, properties};
 use crate::segment::context::Context;
 use crate::segment::pending::AfterState;
 use crate::segment::{Answer, Attachment, ClientId, ClientInfo, Ticket};
@@ -31,9 +33,15 @@ pub struct ConsumerOptions {
     pub is_durable: bool,
     pub name: String,
     pub priority: i32,
-    /// Each end is included.
+    /// Each end is included. An Exclusive consumer is sent no entry outside them.
     pub sticky_ranges: Vec<RangeInclusive<i64>>,
+    /// Key_Shared: no key need wait for its acks before it moves to another consumer.
+    pub is_unordered: bool,
     pub read_compacted: bool,
+    /// It has declared that it uses no schema.
+    pub expects_bytes: bool,
+    /// For its subscription, if that is new.
+    pub subscription_properties: Properties,
     pub attachment: Attachment,
     pub resume: Option<Progress>,
     pub client: ClientInfo,
@@ -43,6 +51,7 @@ impl ConsumerOptions {
     pub fn check(&self) -> Result<()> {
         check_label("subscription name", &self.subscription)?;
         self.client.check()?;
+        properties::check(&self.subscription_properties)?;
         if !self.name.is_empty() {
             check_label("consumer name", &self.name)?;
         }
@@ -50,9 +59,11 @@ impl ConsumerOptions {
         let is_slots = |range: &RangeInclusive<i64>| {
             !range.is_empty() && *range.start() >= 0 && *range.end() <= 65535
         };
+        let may_have_ranges = self.kind == SubscriptionType::KeyShared
+            || (self.kind == SubscriptionType::Exclusive && self.client.is_legacy);
         let fault = if self.read_compacted && self.kind.is_shared() {
             "compacted reads need an Exclusive or Failover subscription"
-        } else if !self.sticky_ranges.is_empty() && self.kind != SubscriptionType::KeyShared {
+        } else if !self.sticky_ranges.is_empty() && !may_have_ranges {
             "sticky ranges need a Key_Shared subscription"
         } else if self.sticky_ranges.len() > MAX_STICKY_RANGES
             || !self.sticky_ranges.iter().all(is_slots)
@@ -165,6 +176,7 @@ impl Subscriptions {
         resume: Option<Progress>,
     ) -> Result<()> {
         if is_durable {
+            require_auto_creation(&cx.topic.policies, &first.subscription)?;
             self.check_room(cx)?;
         }
         let cursor = match resume {
@@ -176,7 +188,12 @@ impl Subscriptions {
             _ => first.start.clone().cursor_in(&cx.data),
         };
         let generation = resume.map_or(self.first_generation, |resume| resume.generation);
-        self.add(cx, first.subscription.clone(), is_durable, cursor).generation = generation;
+        // Refusing them would stop a client that ran before the upgrade began.
+        let may_keep = !is_durable || cx.topic.level >= FeatureLevel::V2;
+        let properties =
+            if may_keep { first.subscription_properties.clone() } else { Properties::new() };
+        self.add(cx, first.subscription.clone(), is_durable, cursor, properties).generation =
+            generation;
         Ok(())
     }
 
@@ -200,10 +217,13 @@ impl Subscriptions {
         id: ClientId,
         cause: Option<&Error>,
     ) -> bool {
-        let Some(Subscription { consumers, .. }) = self.by_name.get_mut(name) else { return false };
+        let Some(Subscription { consumers, used_at, .. }) = self.by_name.get_mut(name) else {
+            return false;
+        };
         let was_attached = consumers.as_mut().is_some_and(|it| it.remove(cx, id, cause));
         if consumers.take_if(|it| it.attached.is_empty()).is_some() {
             self.attended.remove(name);
+            *used_at = cx.now.wall;
         }
         self.to_dispatch.extend(was_attached.then(|| name.clone()));
         was_attached
@@ -214,10 +234,18 @@ impl Subscriptions {
         if let Some(consumers) = subscription.consumers.take() {
             consumers.evict_all(cx, cause);
         }
-        if let Durability::Temporary { kept_until } = &mut subscription.durability {
+        subscription.used_at = cx.now.wall;
+        if let Durability::Temporary { kept_until, .. } = &mut subscription.durability {
             *kept_until = cx.now.steady + READER_LINGER;
         }
         self.attended.remove(name);
+    }
+
+    pub fn follow_policies(&mut self, cx: &Context) {
+        for consumers in self.by_name.values_mut().filter_map(|it| it.consumers.as_mut()) {
+            consumers.dispatcher.set_limit(unacked_limit(cx));
+        }
+        self.dispatch_all();
     }
 
     pub fn evict_legacy_if_migrated(&mut self, cx: &mut Context) {
@@ -235,13 +263,28 @@ impl Subscriptions {
     }
 }
 
+/// For a subscription that a client would bring into being.
+pub fn require_auto_creation(policies: &Policies, name: &str) -> Result<()> {
+    match policies.auto_create_subscriptions {
+        Some(false) => Err(Error::not_found(format!(
+            "subscription {name:?} does not exist, and only an admin may create it"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn unacked_limit(cx: &Context) -> UnackedLimit {
+    let Policies { max_unacked_per_consumer, max_unacked_per_subscription, .. } = cx.topic.policies;
+    let each = limit(max_unacked_per_consumer.or(Some(cx.config.max_unacked))).unwrap_or(u64::MAX);
+    match cx.is_volatile() {
+        true => UnackedLimit::Forgets(each.min(MAX_VOLATILE_UNACKED)),
+        false => UnackedLimit::Stops { each, all: limit(max_unacked_per_subscription) },
+    }
+}
+
 impl Subscription {
     fn first_consumers(&self, cx: &Context, first: &ConsumerOptions, start: u64) -> Consumers {
-        let limit = match cx.is_volatile() {
-            true => UnackedLimit::Forgets(cx.config.max_unacked.min(MAX_VOLATILE_UNACKED)),
-            false => UnackedLimit::Stops(cx.config.max_unacked),
-        };
-        let dispatcher = Dispatcher::new(first.kind, cx.key.partition(), limit, start);
+        let dispatcher = Dispatcher::new(first.kind, cx.key.partition(), unacked_limit(cx), start);
         // A reader comes to a successor as a new one, though its parent may be gone by then.
         let is_new = !cx.topic.lineage.is_successor && !self.may_have_read_anything(first);
         let horizon = cx.data.compacted.as_ref().filter(|_| is_new).map_or(0, |copy| copy.horizon);

@@ -10,8 +10,10 @@ use geminga_proto::{Error, ErrorKind, Result, build};
 use super::ConsumerOptions;
 use super::delivery::ReadAhead;
 use super::dispatcher::{Dispatcher, Member};
+use super::sent::Sent;
 use crate::segment::context::Context;
 use crate::segment::data_log::DataLog;
+use crate::segment::traffic::Outflow;
 use crate::segment::{ClientId, Effect, Ticket, View};
 
 #[derive(Clone, Debug)]
@@ -36,12 +38,14 @@ pub struct Consumers {
     /// Entries that have waited. They are kept apart, so that neither read undoes the other.
     pub(super) replayed: ReadAhead,
     pub(super) is_reading: bool,
+    pub(super) sent: Sent,
     /// They get nothing until the subscription has drained the segments that this one follows.
     pub(super) is_held_back: bool,
 }
 
 pub struct Consumer {
     pub options: Box<ConsumerOptions>,
+    pub traffic: Box<Outflow>,
     /// Its request for entries, while that waits.
     pub(super) fetch: Option<Ticket>,
     /// The chunked message that its front end is still sending it.
@@ -71,6 +75,7 @@ impl Consumers {
             ahead: ReadAhead::default(),
             replayed: ReadAhead::default(),
             is_reading: false,
+            sent: Sent::default(),
             is_held_back: false,
         }
     }
@@ -94,8 +99,9 @@ impl Consumers {
 
     pub(super) fn check_newcomer(&self, new: &ConsumerOptions) -> Result<()> {
         let name = &new.subscription;
-        // All members agree on it.
+        // All members agree on these.
         let is_sticky = self.dispatcher.members().next().map(|it| !it.sticky_ranges.is_empty());
+        let is_unordered = self.dispatcher.members().next().map(|it| it.is_unordered);
         if self.dispatcher.kind != new.kind {
             let kind = type_name(self.dispatcher.kind);
             Err(Error::busy(format!("subscription {name:?} has {kind} consumers")))
@@ -107,6 +113,8 @@ impl Consumers {
             Err(Error::busy(format!("the consumers of {name:?} differ on reading compacted")))
         } else if is_sticky == Some(new.sticky_ranges.is_empty()) {
             Err(Error::busy(format!("the consumers of {name:?} differ on using sticky ranges")))
+        } else if is_unordered == Some(!new.is_unordered) {
+            Err(Error::busy(format!("the consumers of {name:?} differ on keeping keys in order")))
         } else if new.sticky_ranges.iter().any(|it| self.dispatcher.is_taken(&slots(it))) {
             let message = format!("another consumer of {name:?} has some of those slots");
             Err(Error::new(ErrorKind::AlreadyExists, message))
@@ -122,6 +130,7 @@ impl Consumers {
             instance,
             // Pulsar's clients send no acks on a non-persistent topic.
             is_silent: cx.is_volatile() && options.client.is_legacy,
+            is_unordered: options.is_unordered,
             name: options.name.clone(),
             priority: options.priority,
             sticky_ranges: options.sticky_ranges.iter().map(slots).collect(),
@@ -129,7 +138,13 @@ impl Consumers {
         self.instances.insert(instance, id);
         self.attached.insert(
             id,
-            Consumer { options, fetch: None, sending_chunks_of: None, is_active: None },
+            Consumer {
+                options,
+                traffic: Box::default(),
+                fetch: None,
+                sending_chunks_of: None,
+                is_active: None,
+            },
         );
         self.announce_roles(cx, [was_active, self.dispatcher.active(), Some(id)]);
     }

@@ -29,6 +29,9 @@ pub struct Delivery {
     /// How many unacked messages the entry has.
     pub cost: u32,
     pub redelivery_count: u32,
+    pub broker_time: u64,
+    /// How many messages the segment had stored before the entry's last.
+    pub last_index: u64,
     /// Of a last chunk, until the front end has sent the earlier ones ahead of it.
     pub links: Option<Links>,
     pub chunk_of: Option<ChunkOf>,
@@ -211,7 +214,9 @@ impl Subscription {
             consumers.dispatcher.retry_starved();
         }
         let source = InMemory { view: &view, cache, read: [&consumers.ahead, &consumers.replayed] };
-        let outcome = consumers.dispatcher.dispatch(cursor, &source, cx.now.wall);
+        let has_delays = cx.topic.policies.delayed_delivery.is_none_or(|it| it.enabled);
+        let due_by = if has_delays { cx.now.wall } else { u64::MAX };
+        let outcome = consumers.dispatcher.dispatch(cursor, &source, due_by);
         let read = outcome.map(|onward| {
             let may_read = !consumers.is_reading && !cx.is_volatile();
             may_read.then(|| consumers.plan_read(cx, (name, *number), onward, cursor, &source))?
@@ -220,7 +225,9 @@ impl Subscription {
             && consumers.dispatcher.waiting() == 0;
 
         for (id, mut deliveries) in consumers.dispatcher.take_batches() {
+            consumers.sent.forget_below(cursor.first_unacked());
             for delivery in &mut deliveries {
+                consumers.sent.note(delivery.offset, delivery.cost);
                 delivery.redelivery_count =
                     redeliveries.get(&delivery.offset).copied().unwrap_or(0);
                 // Copied, or a stalled consumer would pin a whole read while charged for one entry.
@@ -228,13 +235,14 @@ impl Subscription {
                     delivery.data = Bytes::copy_from_slice(&delivery.data);
                 }
             }
-            cx.traffic.out.count(&deliveries);
-            traffic.count(&deliveries);
+            cx.traffic.out.count(&deliveries, cx.now);
+            traffic.count(&deliveries, cx.now);
             let chunked =
                 deliveries.last().filter(|last| last.links.is_some()).map(|last| last.offset);
             let chunks = chunked.map(|_| consumers.view(&cx.data));
             let Some(consumer) = consumers.attached.get_mut(&id) else { continue };
             consumer.sending_chunks_of = chunked;
+            consumer.traffic.count(&deliveries, cx.now);
             if let Some(ticket) = consumer.fetch.take() {
                 cx.reply(ticket, Ok(Answer::Entries(deliveries, chunks)));
             }

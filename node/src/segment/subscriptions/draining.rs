@@ -7,7 +7,6 @@ use geminga_proto::v1::SubscriptionType;
 
 use super::subscription::Durability;
 use super::{Consumers, Subscriptions};
-use crate::model::records;
 use crate::segment::context::Context;
 use crate::segment::pending::{AfterState, AfterWrite};
 use crate::segment::{Effect, MetadataWrite};
@@ -56,8 +55,10 @@ impl Subscriptions {
         }
         let Some(subscription) = self.by_name.get_mut(name) else { return };
         let is_drained = cx.data.is_sealed() && subscription.is_caught_up(&cx.data);
-        let Durability::Durable { record, .. } = &mut subscription.durability else { return };
-        if std::mem::replace(&mut record.is_drained, is_drained) == is_drained {
+        let Durability::Durable { is_drained: noted, .. } = &mut subscription.durability else {
+            return;
+        };
+        if std::mem::replace(noted, is_drained) == is_drained {
             return;
         }
         // Dispatch passes what it cannot deliver in memory only, which a reload would undo.
@@ -75,11 +76,14 @@ impl Subscriptions {
         number: u64,
         is_drained: bool,
     ) {
-        if let Some(&Durability::Durable { record, .. }) =
-            self.numbered(&name, number).map(|it| &it.durability)
+        if let Some(Durability::Durable { record, .. }) =
+            self.numbered(&name, number).map(|it| &mut it.durability)
         {
-            let record = records::Subscription { is_drained, ..record };
-            cx.write_metadata(MetadataWrite::UpdateSubscription(name, record), AfterWrite::Nothing);
+            record.is_drained = is_drained;
+            cx.write_metadata(
+                MetadataWrite::UpdateSubscription(name, record.clone()),
+                AfterWrite::Nothing,
+            );
         }
     }
 }

@@ -7,6 +7,7 @@ mod cursor;
 mod delivery;
 mod dispatcher;
 mod draining;
+mod sent;
 mod subscription;
 mod target;
 
@@ -18,7 +19,7 @@ use geminga_proto::{Error, Result};
 use geminga_raft::Stat;
 
 pub use acks::{Ack, Redelivery, on_seek_stored};
-pub use attaching::ConsumerOptions;
+pub use attaching::{ConsumerOptions, require_auto_creation};
 pub use consumers::{ConsumerRef, Consumers, type_name};
 pub use cursor::Cursor;
 pub use delivery::{ChunkOf, Delivery, Lease, Read, ReadId, Stored};
@@ -29,8 +30,8 @@ pub use target::Target;
 use super::context::Context;
 use super::pending::AfterWrite;
 use super::{Answer, ClientId, MetadataWrite, Ticket};
-use crate::model::records;
 use crate::model::records::state_record::Record;
+use crate::model::{Properties, records};
 use subscription::{Durability, Waiter};
 
 const MAX_SUBSCRIPTIONS: usize = 100_000;
@@ -39,11 +40,21 @@ const MAX_SUBSCRIPTIONS: usize = 100_000;
 #[derive(Debug)]
 pub enum Change {
     /// Without `force`, it fails if there is any consumer but the one that asks.
-    Delete { asker: Option<ClientId>, force: bool },
+    Delete {
+        unless_used_after: Option<u64>,
+        asker: Option<ClientId>,
+        force: bool,
+    },
     /// Moves the cursor, and disconnects the consumers.
     Seek(Target),
     /// Acks these, unless a seek has ended the generation in which they were chosen.
-    Skip { generation: u64, acks: Cursor },
+    /// `expired` is how many messages that is, if they are to count as expired.
+    Skip {
+        generation: u64,
+        acks: Cursor,
+        expired: u64,
+    },
+    SetProperties(Properties),
 }
 
 #[derive(Default)]
@@ -90,6 +101,11 @@ impl Subscriptions {
         !self.attended.is_empty()
     }
 
+    pub fn has_consumer_of_bytes(&self) -> bool {
+        let consumers = self.attended.iter().filter_map(|name| self.get(name)?.consumers.as_ref());
+        consumers.flat_map(|it| it.attached.values()).any(|it| it.options.expects_bytes)
+    }
+
     /// A reader that a seek has disconnected counts, as it is about to return.
     pub fn is_in_use(&self) -> bool {
         self.by_name.values().any(|it| it.consumers.is_some() || !it.is_durable())
@@ -109,7 +125,7 @@ impl Subscriptions {
     }
 
     pub fn tick_meters(&mut self, seconds: u32) {
-        self.by_name.values_mut().for_each(|subscription| subscription.traffic.tick(seconds));
+        self.by_name.values_mut().for_each(|subscription| subscription.tick_meters(seconds));
     }
 
     /// Returns when the next reader that has not come back is to be forgotten.
@@ -122,7 +138,14 @@ impl Subscriptions {
     }
 
     /// The answer says whether this request made it.
-    pub fn create(&mut self, cx: &mut Context, ticket: Ticket, name: Arc<str>, start: Target) {
+    pub fn create(
+        &mut self,
+        cx: &mut Context,
+        ticket: Ticket,
+        name: Arc<str>,
+        start: Target,
+        properties: Properties,
+    ) {
         if cx.is_volatile() {
             let refusal = Error::invalid("a non-persistent topic keeps no subscriptions");
             return cx.reply(ticket, Err(refusal));
@@ -133,7 +156,7 @@ impl Subscriptions {
                 return cx.reply(ticket, Err(error));
             }
             let cursor = start.cursor_in(&cx.data);
-            self.add(cx, name.clone(), true, cursor);
+            self.add(cx, name.clone(), true, cursor, properties);
         }
         self.once_created(cx, &name, ticket, Waiter::Created(is_new));
     }
@@ -145,7 +168,7 @@ impl Subscriptions {
     fn check_room(&self, cx: &Context) -> Result<()> {
         if self.by_name.len() >= MAX_SUBSCRIPTIONS {
             let message = format!("a topic may have at most {MAX_SUBSCRIPTIONS} subscriptions");
-            return Err(Error::busy(message));
+            return Err(Error::limit(message));
         }
         cx.room.metadata_refusal.clone().map_or(Ok(()), Err)
     }
@@ -157,26 +180,36 @@ impl Subscriptions {
         name: Arc<str>,
         is_durable: bool,
         cursor: Cursor,
+        properties: Properties,
     ) -> &mut Subscription {
         let number = self.next_number;
         self.next_number += 1;
         let durability = if is_durable {
-            let record =
-                records::Subscription { start: cursor.first_unacked(), ..Default::default() };
+            let record = records::Subscription {
+                start: cursor.first_unacked(),
+                properties,
+                ..Default::default()
+            };
             let then = AfterWrite::SubscriptionCreated { name: name.clone(), number };
-            cx.write_metadata(MetadataWrite::CreateSubscription(name.clone(), record), then);
+            cx.write_metadata(MetadataWrite::PutSubscription(name.clone(), record.clone()), then);
             Durability::Creating { record, waiting: Vec::new() }
         } else {
-            Durability::Temporary { kept_until: cx.now.steady }
+            Durability::Temporary { kept_until: cx.now.steady, properties }
         };
-        self.by_name.entry(name).or_insert(Subscription::new(number, durability, cursor))
+        self.by_name.entry(name).or_insert(Subscription::new(
+            number,
+            durability,
+            cursor,
+            cx.now.wall,
+        ))
     }
 
     pub fn on_created(&mut self, cx: &mut Context, name: &Arc<str>, number: u64, stat: Stat) {
         let Some(subscription) = self.numbered(name, number) else { return };
         let Durability::Creating { record, waiting } = &mut subscription.durability else { return };
-        let (record, waiting) = (*record, std::mem::take(waiting));
-        subscription.durability = Durability::Durable { id: record.id(stat), record };
+        let (record, waiting) = (std::mem::take(record), std::mem::take(waiting));
+        subscription.durability =
+            Durability::Durable { id: record.id(stat), record, is_drained: false };
         // A start inside a batch is more than its key holds.
         if subscription.cursor.unacked_in(subscription.cursor.first_unacked()).is_some() {
             cx.save(subscription.to_records());
@@ -197,15 +230,52 @@ impl Subscriptions {
             Waiter::Attached(progress) => {
                 return self.answer_attachment(cx, ticket, name, progress);
             }
-            Waiter::Change(Change::Delete { asker, force }) => {
-                self.delete(cx, ticket, name, asker, force)
-            }
+            Waiter::Change(Change::Delete { unless_used_after, asker, force }) => self
+                .require_unused(name, unless_used_after)
+                .and_then(|()| self.delete(cx, ticket, name, asker, force)),
             Waiter::Change(Change::Seek(target)) => self.seek(cx, ticket, name, target),
-            Waiter::Change(Change::Skip { generation, acks }) => {
-                self.skip(cx, ticket, name, generation, acks)
+            Waiter::Change(Change::Skip { generation, acks, expired }) => {
+                let skipped = self.skip(cx, ticket, name, generation, acks);
+                skipped.map(|()| self.count_expired(name, expired, cx.now))
+            }
+            Waiter::Change(Change::SetProperties(properties)) => {
+                self.set_properties(cx, ticket, name, properties)
             }
         };
         outcome.unwrap_or_else(|error| cx.reply(ticket, Err(error)));
+    }
+
+    fn set_properties(
+        &mut self,
+        cx: &mut Context,
+        ticket: Ticket,
+        name: &Arc<str>,
+        new: Properties,
+    ) -> Result<()> {
+        let subscription = self.by_name.get_mut(name).ok_or_else(|| no_such_subscription(name))?;
+        match &mut subscription.durability {
+            Durability::Creating { record, .. } | Durability::Durable { record, .. } => {
+                cx.room.metadata_refusal.clone().filter(|_| !new.is_empty()).map_or(Ok(()), Err)?;
+                record.properties = new;
+                cx.write_metadata(
+                    MetadataWrite::PutSubscription(name.clone(), record.clone()),
+                    AfterWrite::Reply(ticket),
+                );
+            }
+            Durability::Temporary { properties, .. } => {
+                *properties = new;
+                cx.reply(ticket, Ok(Answer::Done));
+            }
+        }
+        Ok(())
+    }
+
+    fn require_unused(&mut self, name: &Arc<str>, after: Option<u64>) -> Result<()> {
+        let idle_since = self.existing(name)?.idle_since();
+        match after.is_none_or(|after| idle_since.is_some_and(|since| since <= after)) {
+            true => Ok(()),
+            false => Err(Error::busy(format!("subscription {name:?} has been used since"))),
+        }
     }
 
     fn delete(

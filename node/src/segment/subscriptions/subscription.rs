@@ -7,11 +7,12 @@ use geminga_proto::v1::Progress;
 use geminga_raft::Stat;
 
 use super::{Change, Consumers, Cursor};
+use crate::model::Properties;
 use crate::model::records::state_record::Record;
 use crate::model::records::{self, Redeliveries};
 use crate::segment::Ticket;
 use crate::segment::data_log::DataLog;
-use crate::segment::traffic::Outflow;
+use crate::segment::traffic::{Meter, Outflow};
 
 const COUNTS_PER_RECORD: usize = 50_000;
 
@@ -29,15 +30,22 @@ pub struct Subscription {
     /// Present while it has any.
     pub consumers: Option<Box<Consumers>>,
     pub traffic: Outflow,
+    pub expired: Meter,
+    /// These are by the wall clock.
+    pub last_expired_at: u64,
+    pub last_advanced_at: u64,
+    /// When it was made or moved, or its last consumer left.
+    pub(super) used_at: u64,
 }
 
 pub(super) enum Durability {
     /// Its key is being written.
     Creating { record: records::Subscription, waiting: Vec<(Ticket, Waiter)> },
-    /// Its records in the state log carry `id`. `record` is what its key holds, or soon will.
-    Durable { id: u64, record: records::Subscription },
+    /// Its records in the state log carry `id`. `record` is its key's latest write, and `is_drained`
+    /// what that will say once the cursor is durable.
+    Durable { id: u64, record: records::Subscription, is_drained: bool },
     /// A reader's. It goes when it has no consumer, but not before that time.
-    Temporary { kept_until: Duration },
+    Temporary { kept_until: Duration, properties: Properties },
 }
 
 pub(super) enum Waiter {
@@ -48,7 +56,7 @@ pub(super) enum Waiter {
 }
 
 impl Subscription {
-    pub(super) fn new(number: u64, durability: Durability, cursor: Cursor) -> Self {
+    pub(super) fn new(number: u64, durability: Durability, cursor: Cursor, used_at: u64) -> Self {
         Self {
             number,
             durability,
@@ -58,16 +66,46 @@ impl Subscription {
             redeliveries: BTreeMap::new(),
             consumers: None,
             traffic: Outflow::default(),
+            expired: Meter::default(),
+            last_expired_at: 0,
+            last_advanced_at: 0,
+            used_at,
         }
     }
 
     /// With its cursor where it began.
     pub fn restored(number: u64, record: records::Subscription, stat: Stat) -> Self {
-        let durability = Durability::Durable { id: record.id(stat), record };
-        Self {
-            is_restored: true,
-            ..Self::new(number, durability, Cursor::starting_at(record.start))
+        let cursor = Cursor::starting_at(record.start);
+        let durability =
+            Durability::Durable { id: record.id(stat), is_drained: record.is_drained, record };
+        Self { is_restored: true, ..Self::new(number, durability, cursor, stat.ctime) }
+    }
+
+    /// `saved` is from the segment's summary. Without that, it may have been used whenever the segment was.
+    pub fn restore_idle_since(&mut self, saved: &BTreeMap<u64, u64>, active_at: u64) {
+        let saved = self.id().and_then(|id| saved.get(&id).copied());
+        self.used_at = self.used_at.max(saved.unwrap_or(active_at));
+    }
+
+    /// `None` while it has a consumer.
+    pub fn idle_since(&self) -> Option<u64> {
+        self.consumers.is_none().then_some(self.used_at)
+    }
+
+    pub fn properties(&self) -> &Properties {
+        match &self.durability {
+            Durability::Creating { record, .. } | Durability::Durable { record, .. } => {
+                &record.properties
+            }
+            Durability::Temporary { properties, .. } => properties,
         }
+    }
+
+    pub(super) fn tick_meters(&mut self, seconds: u32) {
+        self.traffic.tick(seconds);
+        self.expired.tick(seconds);
+        let consumers = self.consumers.iter_mut().flat_map(|it| it.attached.values_mut());
+        consumers.for_each(|consumer| consumer.traffic.tick(seconds));
     }
 
     pub fn id(&self) -> Option<u64> {
@@ -83,7 +121,9 @@ impl Subscription {
 
     pub(super) fn abandoned_at(&self) -> Option<Duration> {
         match self.durability {
-            Durability::Temporary { kept_until } if self.consumers.is_none() => Some(kept_until),
+            Durability::Temporary { kept_until, .. } if self.consumers.is_none() => {
+                Some(kept_until)
+            }
             _ => None,
         }
     }

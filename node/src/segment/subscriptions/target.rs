@@ -14,8 +14,10 @@ pub enum Target {
     Latest,
     /// This entry or the first after it. Unless the set is empty, only those messages of it.
     Position(Position, Unacked),
-    /// Finding it takes reading, so the runtime turns it into an offset first.
+    /// Finding these two takes reading, so the runtime turns them into others first.
     PublishTime(u64),
+    /// That message of a batch of unknown size, or the next entry if there is none.
+    InBatch(Position, u32),
     Offset(u64),
 }
 
@@ -25,6 +27,9 @@ impl Target {
             // Before the log's start, where compaction may have kept entries.
             Self::Earliest => Cursor::default(),
             Self::Latest | Self::PublishTime(_) => Cursor::starting_at(data.index.end()),
+            Self::InBatch(position, _) => {
+                Self::Position(position, Unacked::default()).cursor_in(data)
+            }
             Self::Offset(offset) => Cursor::starting_at(offset),
             Self::Position(position, unacked) => {
                 let kept = data.compacted.as_ref().and_then(|copy| copy.seek(position));
@@ -47,6 +52,9 @@ impl TryFrom<Option<v1::Place>> for Target {
             None | Some(Place::Latest(_)) => Self::Latest,
             Some(Place::Earliest(_)) => Self::Earliest,
             Some(Place::PublishTime(time)) => Self::PublishTime(time),
+            Some(Place::Id(id)) if id.batch_size == 0 && id.batch_index > 0 => {
+                Self::InBatch(Position { ledger: id.ledger, entry: id.entry }, id.batch_index)
+            }
             Some(Place::Id(id)) => {
                 let mut unacked = Unacked::default();
                 if id.batch_index > 0 {

@@ -6,6 +6,7 @@ use geminga_client::admin::policies::inactive_topics::Mode;
 use geminga_client::admin::{Policies, QuotaAction};
 use geminga_client::{Message, Place};
 use geminga_proto::{ErrorKind, Result, unix_millis};
+use geminga_raft::FeatureLevel;
 use rand::{random_bool, random_range};
 
 use super::{User, check, check_eq};
@@ -15,9 +16,10 @@ use crate::sim::world::MAX_SKEW;
 const SUBSCRIPTION: &str = "s";
 
 pub async fn run(user: &User) -> Result<()> {
-    match random_range(0..5) {
+    match random_range(0..6) {
         0 | 1 => backlog_expires(user).await,
         2 => quota_stops_producers(user).await,
+        3 if user.world.plan.level >= FeatureLevel::V2 => subscription_expires(user).await,
         _ => retention_empties_the_topic(user).await,
     }
 }
@@ -73,6 +75,37 @@ async fn backlog_expires(user: &User) -> Result<()> {
         })
         .await;
     }
+    Ok(())
+}
+
+async fn subscription_expires(user: &User) -> Result<()> {
+    let age = pick(&[Duration::from_secs(6), 3 * DAY]);
+    user.set_namespace_policies(Policies::default().with_subscription_expiry(age.as_secs())).await;
+    user.create_topic().await;
+    let mut used_at = unix_millis();
+    user.create_subscription(SUBSCRIPTION).await;
+    let count = fill(user).await?;
+    // Each visit puts its end off, whoever owns the topic by then.
+    for _ in 0..random_range(0..6) {
+        user.world.pause(2500).await;
+        let visited_at = unix_millis();
+        let consumer = user.subscribe(user.client.consumer(&user.topic, SUBSCRIPTION)).await?;
+        let backlog = user.stats().await.subscriptions.get(SUBSCRIPTION).map(|it| it.msg_backlog);
+        if !is_younger(used_at, age) {
+            return Ok(());
+        }
+        check_eq!(user, backlog, Some(count), "the backlog of a subscription in use");
+        user.call("close", consumer.close()).await?;
+        used_at = visited_at;
+        user.maybe_unload().await;
+    }
+    user.eventually(async || {
+        // A failover may start its time afresh.
+        let_pass(user, age).await;
+        let is_there = user.stats().await.subscriptions.contains_key(SUBSCRIPTION);
+        is_there.then(|| "the subscription has not expired".to_owned())
+    })
+    .await;
     Ok(())
 }
 

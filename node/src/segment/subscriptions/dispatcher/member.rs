@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use super::{ClientId, Delivery, Route, count_step};
+use crate::model::records::Envelope;
 
 /// What a consumer may still be sent. One entry may overdraw them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,6 +34,8 @@ pub struct Member {
     pub sticky_ranges: Vec<RangeInclusive<u16>>,
     /// Its client may never ack. So no key waits for it, and nobody inherits what it was sent.
     pub is_silent: bool,
+    /// No key waits for it, by its own choice.
+    pub is_unordered: bool,
     /// Shared and Key_Shared: the messages sent and not yet acked.
     pub unacked: u64,
     /// Set while the consumer waits for entries.
@@ -46,6 +49,20 @@ pub struct Member {
 }
 
 impl Member {
+    pub(super) fn holds_keys(&self) -> bool {
+        !self.is_silent && !self.is_unordered
+    }
+
+    /// Whether the entry is outside its ranges. Those with no key are spread over the slots, so that
+    /// readers who divide the slots between them get each once.
+    pub(super) fn skips(&self, envelope: &Envelope) -> bool {
+        const ODD_STRIDE: u16 = 40_503;
+        let slot = envelope
+            .key_slot
+            .map_or((envelope.first_index as u16).wrapping_mul(ODD_STRIDE), |it| it as u16);
+        !self.sticky_ranges.is_empty() && !self.sticky_ranges.iter().any(|it| it.contains(&slot))
+    }
+
     fn has_room(&self, max_unacked: u64) -> bool {
         !self.is_standby
             && self.pauses == 0
@@ -63,6 +80,9 @@ impl Member {
 #[derive(Default)]
 pub struct Members {
     pub max_unacked: u64,
+    /// Over all members.
+    unacked: u64,
+    max_unacked_in_all: Option<u64>,
     all: BTreeMap<ClientId, Member>,
     /// By priority.
     with_room: BTreeSet<(i32, ClientId)>,
@@ -75,6 +95,31 @@ pub struct Members {
 }
 
 impl Members {
+    pub fn set_limits(&mut self, each: u64, all: Option<u64>) {
+        if (self.max_unacked, self.max_unacked_in_all) != (each, all) {
+            (self.max_unacked, self.max_unacked_in_all) = (each, all);
+            let with_room = self.all.values().filter(|it| it.has_room(each));
+            self.with_room = with_room.map(|it| (it.priority, it.id)).collect();
+            self.serve_all();
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.max_unacked_in_all.is_some_and(|most| self.unacked >= most)
+    }
+
+    fn serve_all(&mut self) {
+        self.to_serve.extend(self.with_room.iter().map(|&(_, id)| id));
+    }
+
+    fn lower_unacked(&mut self, messages: u64) {
+        let was_full = self.is_full();
+        self.unacked -= messages;
+        if was_full && !self.is_full() {
+            self.serve_all();
+        }
+    }
+
     pub fn get(&self, id: ClientId) -> Option<&Member> {
         self.all.get(&id)
     }
@@ -92,6 +137,7 @@ impl Members {
         self.with_room.remove(&(member.priority, id));
         self.to_serve.remove(&id);
         member.outstanding.keys().for_each(|offset| _ = self.sent_to.remove(offset));
+        self.lower_unacked(member.unacked);
         Some(member)
     }
 
@@ -113,16 +159,16 @@ impl Members {
 
     pub fn has_room(&self, id: ClientId) -> bool {
         count_step();
-        self.get(id).is_some_and(|member| member.has_room(self.max_unacked))
+        !self.is_full() && self.get(id).is_some_and(|member| member.has_room(self.max_unacked))
     }
 
     pub fn with_room(&self) -> impl Iterator<Item = &Member> {
-        self.with_room.iter().map(|(_, id)| &self.all[id])
+        self.with_room.iter().take_while(|_| !self.is_full()).map(|(_, id)| &self.all[id])
     }
 
     /// Round-robin among the members with room and the best priority.
     pub fn next_in_turn(&self) -> Option<ClientId> {
-        let &(best, first) = self.with_room.first()?;
+        let &(best, first) = self.with_room.first().filter(|_| !self.is_full())?;
         let later = self.with_room.range((best, self.turn)..=(best, ClientId::MAX)).next();
         Some(later.map_or(first, |&(_, id)| id))
     }
@@ -131,6 +177,7 @@ impl Members {
     pub fn push(&mut self, id: ClientId, delivery: Delivery, route: Option<Route>) {
         if route.is_some() {
             self.sent_to.insert(delivery.offset, id);
+            self.unacked += u64::from(delivery.cost);
         }
         let begins_batch = self.change(id, |member| {
             if let Some(route) = route {
@@ -168,11 +215,12 @@ impl Members {
     /// Takes an entry off those outstanding. Returns its route, and who had it.
     pub fn settle(&mut self, offset: u64) -> Option<(Route, &Member)> {
         let id = self.sent_to.remove(&offset)?;
-        let route = self.change(id, |member| {
+        let (route, cost) = self.change(id, |member| {
             let (route, cost) = member.outstanding.remove(&offset)?;
             member.unacked -= u64::from(cost);
-            Some(route)
+            Some((route, cost))
         })??;
+        self.lower_unacked(cost.into());
         Some((route, self.get(id)?))
     }
 }

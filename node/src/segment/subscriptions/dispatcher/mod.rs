@@ -68,8 +68,8 @@ pub enum Route {
 /// What becomes of a Shared or Key_Shared consumer that has this many messages unacked.
 #[derive(Clone, Copy)]
 pub enum UnackedLimit {
-    /// It is sent no more.
-    Stops(u64),
+    /// It is sent no more. Nor is any, once they have `all` between them.
+    Stops { each: u64, all: Option<u64> },
     /// Its oldest count as acked.
     Forgets(u64),
 }
@@ -106,14 +106,10 @@ impl Dispatcher {
         limit: UnackedLimit,
         start: u64,
     ) -> Self {
-        let (max_unacked, forgets_at) = match limit {
-            UnackedLimit::Stops(count) => (count, None),
-            UnackedLimit::Forgets(count) => (u64::MAX, Some(count)),
-        };
-        Self {
+        let mut dispatcher = Self {
             kind,
-            forgets_at,
-            members: geminga_proto::build!(Members { max_unacked }),
+            forgets_at: None,
+            members: Members::default(),
             next: start,
             rewind_to: 0,
             common: BTreeSet::new(),
@@ -124,7 +120,24 @@ impl Dispatcher {
             succession: Succession::new(partition),
             active: None,
             self_acked: Vec::new(),
+        };
+        dispatcher.set_limit(limit);
+        dispatcher
+    }
+
+    pub fn set_limit(&mut self, limit: UnackedLimit) {
+        match limit {
+            UnackedLimit::Stops { each, all } => self.members.set_limits(each, all),
+            UnackedLimit::Forgets(count) => {
+                self.members.set_limits(u64::MAX, None);
+                self.forgets_at = Some(count);
+            }
         }
+    }
+
+    /// Whether the members have as much unacked between them as they may.
+    pub fn is_full(&self) -> bool {
+        self.members.is_full()
     }
 
     pub fn is_shared(&self) -> bool {
@@ -208,9 +221,9 @@ impl Dispatcher {
         if member.is_silent {
             return self.self_acked.extend(member.outstanding.into_keys());
         }
-        for (offset, (route, _)) in member.outstanding {
+        for (&offset, &(route, _)) in &member.outstanding {
             self.enqueue(offset, route);
-            if let Route::Key(slot) = route {
+            if let (Route::Key(slot), true) = (route, member.holds_keys()) {
                 self.keys.release(slot);
             }
         }
@@ -271,7 +284,7 @@ impl Dispatcher {
     /// Takes an entry off those outstanding, which may let its key move.
     fn settle(&mut self, offset: u64) -> Option<Route> {
         let (route, member) = self.members.settle(offset)?;
-        if let (Route::Key(slot), false) = (route, member.is_silent) {
+        if let (Route::Key(slot), true) = (route, member.holds_keys()) {
             self.keys.release(slot);
         }
         Some(route)
@@ -438,6 +451,11 @@ impl Dispatcher {
             let Some(offset) = view.next_unacked(cursor, self.next) else { break };
             let Some(item) = source.get(offset)? else { return Ok(Some(offset)) };
             self.next = offset + 1;
+            if !self.is_shared()
+                && self.members.get(in_turn).is_some_and(|it| it.skips(&item.envelope))
+            {
+                continue;
+            }
             let route = self.route_of(&item.envelope);
             let is_free =
                 |&it: &ClientId| self.members.has_room(it) && self.keys.next_for(it).is_none();
@@ -470,7 +488,7 @@ impl Dispatcher {
         };
         let cost = if unacked.is_empty() { envelope.message_count } else { unacked.count() };
         if let Route::Key(slot) = route
-            && self.members.get(id).is_some_and(|member| !member.is_silent)
+            && self.members.get(id).is_some_and(Member::holds_keys)
         {
             self.keys.hold(slot, id);
         }
@@ -481,6 +499,9 @@ impl Dispatcher {
             unacked,
             cost,
             redelivery_count: 0,
+            broker_time: envelope.broker_time,
+            last_index: (envelope.first_index + u64::from(envelope.message_count))
+                .saturating_sub(1),
             links: envelope.links,
             chunk_of: None,
         };

@@ -52,7 +52,12 @@ impl Bench {
         let view = View::new(LogIndex::volatile(1, entries.len() as u64), Default::default());
         let log = FakeLog { entries, view, in_memory: 0..0 };
         Self {
-            dispatcher: Dispatcher::new(kind, None, UnackedLimit::Stops(u64::MAX), 0),
+            dispatcher: Dispatcher::new(
+                kind,
+                None,
+                UnackedLimit::Stops { each: u64::MAX, all: None },
+                0,
+            ),
             cursor: Cursor::default(),
             log,
             now: 0,

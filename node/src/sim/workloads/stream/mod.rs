@@ -42,6 +42,10 @@ pub async fn run(user: &User) -> Result<()> {
     let (partitions, is_scalable) = pick(&[(0, false), (2, false), (3, false), (0, true)]);
     let changes = some_of(Change::ALL, pick(&[0.0, 0.3, 0.6]));
     let is_undisturbed = changes.is_empty() && user.world.plan.faults.is_empty();
+    if is_undisturbed {
+        // Until the nodes that were first to start have handed topics over to the others.
+        tokio::time::sleep(user.world.plan.settings.rebalance_delay * 2).await;
+    }
     let stream = Stream {
         user,
         model: RefCell::new(Model::new(user, is_undisturbed)),

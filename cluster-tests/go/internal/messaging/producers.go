@@ -1,0 +1,57 @@
+package messaging
+
+import (
+	"fmt"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+
+	"geminga/cluster-tests/internal/check"
+	"geminga/cluster-tests/internal/messages"
+	"geminga/cluster-tests/internal/scenario"
+)
+
+func repeatedSequenceIDsAreDropped(env *scenario.Env) {
+	namespace := scenario.NewNamespace()
+	check.OK(scenario.Admin().Namespaces().SetDeduplicationStatus(namespace, true))
+	options := pulsar.ProducerOptions{Topic: env.TopicIn(namespace), Name: "named", DisableBatching: true}
+	consumer := env.Subscribe(pulsar.ConsumerOptions{Topic: options.Topic})
+
+	for _, sequenceIDs := range [][]int64{{0, 1, 2, 1}, {2, 3}} {
+		producer := env.Producer(options)
+		for _, id := range sequenceIDs {
+			messages.SendOne(producer, pulsar.ProducerMessage{Payload: fmt.Append(nil, id), SequenceID: &id})
+		}
+		producer.Close()
+	}
+	// This is stored only if the broker tells the producer where its predecessors stopped.
+	messages.Send(env.Producer(options), messages.Marker)
+	messages.Expect(consumer.Receive, "0", "1", "2", "3", messages.Marker)
+}
+
+func exclusiveProducerRefusesOthers(env *scenario.Env) {
+	shared := pulsar.ProducerOptions{Topic: env.Topic()}
+	exclusive := pulsar.ProducerOptions{Topic: env.Topic(), ProducerAccessMode: pulsar.ProducerAccessModeExclusive}
+	holder := env.Producer(exclusive)
+	check.Refused("a second exclusive producer", check.ErrorOf(env.Client().CreateProducer(exclusive)), "ProducerFenced")
+	check.Refused("a shared producer", check.ErrorOf(env.Client().CreateProducer(shared)), "ProducerBusy")
+
+	holder.Close()
+	messages.Send(env.Producer(shared), "admitted")
+	check.Refused("an exclusive one beside it", check.ErrorOf(env.Client().CreateProducer(exclusive)), "ProducerFenced")
+}
+
+func waitingProducerTakesOver(env *scenario.Env) {
+	options := pulsar.ProducerOptions{Topic: env.Topic(), ProducerAccessMode: pulsar.ProducerAccessModeWaitForExclusive}
+	holder, outcome := env.Producer(options), make(chan error, 1)
+	go func() {
+		outcome <- check.Catch(func() { messages.Send(env.Producer(options), "successor") })
+	}()
+	// One by one, to give a successor that does not wait the time to come between.
+	for _, payload := range messages.Numbers(0, 20) {
+		messages.Send(holder, payload)
+	}
+	holder.Close()
+	check.OK(check.Await("the successor", outcome))
+	reader := env.Reader(pulsar.ReaderOptions{Topic: env.Topic()})
+	messages.Expect(reader.Next, append(messages.Numbers(0, 20), "successor")...)
+}

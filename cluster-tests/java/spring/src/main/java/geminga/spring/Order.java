@@ -1,0 +1,4 @@
+package geminga.spring;
+
+/** A message that travels as JSON. */
+public record Order(long id, String item) {}

@@ -1,0 +1,84 @@
+//! Admin calls that are made on every topic of a namespace.
+
+use futures::{StreamExt, TryStreamExt};
+use geminga_proto::v1::{self, Empty};
+use geminga_proto::{ErrorKind, Result};
+
+use super::Admin;
+
+const TOPICS_AT_ONCE: usize = 16;
+
+impl Admin {
+    /// Of that subscription or, with `None`, of all.
+    pub async fn clear_backlogs(
+        &self,
+        namespace: &str,
+        subscription: Option<&str>,
+    ) -> Result<Empty> {
+        self.on_each_topic(namespace, |topic| async move {
+            for subscription in self.subscriptions_among(&topic, subscription).await? {
+                let request =
+                    v1::SkipMessagesRequest { topic: topic.clone(), subscription, count: None };
+                unless_gone(self.skip_messages(request).await)?;
+            }
+            Ok(Empty {})
+        })
+        .await
+    }
+
+    /// Fails as busy if it has consumers on some topic. It may be gone from others by then.
+    pub async fn unsubscribe_everywhere(
+        &self,
+        namespace: &str,
+        subscription: &str,
+    ) -> Result<Empty> {
+        self.on_each_topic(namespace, |topic| async move {
+            match self.subscriptions_among(&topic, Some(subscription)).await?.pop() {
+                Some(subscription) => {
+                    self.delete_subscription(v1::DeleteSubscriptionRequest {
+                        topic,
+                        subscription,
+                        force: false,
+                        unless_used_after: None,
+                    })
+                    .await
+                }
+                None => Ok(Empty {}),
+            }
+        })
+        .await
+    }
+
+    pub async fn unload_namespace(&self, namespace: &str) -> Result<Empty> {
+        self.on_each_topic(namespace, |topic| self.unload_topic(v1::TopicRequest { topic })).await
+    }
+
+    /// Those of a topic's durable subscriptions that have this name or, with `None`, any.
+    pub async fn subscriptions_among(
+        &self,
+        topic: &str,
+        only: Option<&str>,
+    ) -> Result<Vec<String>> {
+        let all = self.catalog().subscriptions(&self.topic(topic).await?);
+        Ok(all.into_iter().filter(|name| only.is_none_or(|only| only == name)).collect())
+    }
+
+    async fn on_each_topic<F: Future<Output = Result<Empty>>>(
+        &self,
+        namespace: &str,
+        call: impl Fn(String) -> F,
+    ) -> Result<Empty> {
+        self.require_admin_of(namespace).await?;
+        let topics = self.broker.list_topics_where(&namespace.parse()?, |_| true).await?;
+        let outcomes = futures::stream::iter(topics).map(call).buffer_unordered(TOPICS_AT_ONCE);
+        outcomes.map(unless_gone).try_collect::<()>().await.map(|()| Empty {})
+    }
+}
+
+/// What has been deleted meanwhile needs nothing done to it.
+fn unless_gone(outcome: Result<Empty>) -> Result<()> {
+    match outcome {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
+    }
+}

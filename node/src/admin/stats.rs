@@ -1,0 +1,106 @@
+//! A topic's stats, from the owners of its segments.
+
+use futures::FutureExt;
+use geminga_proto::v1::topic_stats::Subscription;
+use geminga_proto::v1::{self, TopicStats};
+use geminga_proto::{Result, build};
+
+use super::Admin;
+use crate::cluster::forwarded;
+use crate::runtime::{Inspection, Owner, PATIENCE, on_owners};
+
+impl Admin {
+    pub async fn get_topic_stats(&self, request: v1::TopicRequest) -> Result<v1::PartitionedStats> {
+        let topic = self.topic(&request.topic).await?;
+        let mut each = self.owners().stats_of(topic.segments(), &request).await?;
+        if topic.is_single() {
+            return Ok(build!(v1::PartitionedStats { total: each.pop() }));
+        }
+        let names = topic.segments().into_iter().map(|key| key.name().to_string());
+        Ok(build!(v1::PartitionedStats {
+            total: Some(each.iter().fold(
+                build!(TopicStats {
+                    last_publish_time_stamp: topic.record.pruned_publish_time,
+                    oldest_backlog_message_age_seconds: -1
+                }),
+                add_stats
+            )),
+            partitions: names.zip(each).collect(),
+        }))
+    }
+
+    pub async fn get_internal_stats(&self, request: v1::TopicRequest) -> Result<v1::InternalStats> {
+        let topic = self.topic(&request.topic).await?;
+        let mut stats = on_owners!(
+            self.owners(),
+            get_internal_stats(request),
+            vec![topic.only_segment()?],
+            PATIENCE,
+            |segment: Inspection| segment.internal_stats().await
+        )
+        .remove(0)?;
+        stats.properties.clone_from(topic.properties());
+        Ok(stats)
+    }
+}
+
+/// Sets each of these fields of `$total` to what `$combine` makes of it and `$part`'s.
+macro_rules! combine {
+    ($total:ident, $part:ident, $combine:expr; $($field:ident)*) => {
+        $($total.$field = $combine(std::mem::take(&mut $total.$field), Clone::clone(&$part.$field));)*
+    };
+}
+
+fn sum<T: std::ops::Add<Output = T>>(total: T, part: T) -> T {
+    total + part
+}
+
+fn latest<T>(_: T, part: T) -> T {
+    part
+}
+
+/// Of times, for which 0 is none.
+fn earliest(total: u64, part: u64) -> u64 {
+    [total, part].into_iter().filter(|&time| time > 0).min().unwrap_or(0)
+}
+
+fn add_stats(mut total: TopicStats, part: &TopicStats) -> TopicStats {
+    if part.oldest_backlog_message_age_seconds > total.oldest_backlog_message_age_seconds {
+        combine!(total, part, latest; oldest_backlog_message_age_seconds oldest_backlog_message_subscription_name);
+    }
+    combine!(total, part, sum;
+        msg_rate_in msg_rate_out msg_throughput_in msg_throughput_out storage_size backlog_size
+        msg_in_counter msg_out_counter bytes_in_counter bytes_out_counter
+        waiting_publishers non_contiguous_deleted_messages_ranges);
+    combine!(total, part, latest;
+        topic_creation_time_stamp deduplication_status backlog_quota_limit_size backlog_quota_limit_time);
+    combine!(total, part, Ord::max; last_publish_time_stamp msg_chunk_published);
+    combine!(total, part, earliest; earliest_msg_publish_time_in_backlogs);
+    total.average_msg_size = total.bytes_in_counter as f64 / total.msg_in_counter.max(1) as f64;
+    total.publishers.extend_from_slice(&part.publishers);
+    for (name, part) in &part.subscriptions {
+        let entry = total.subscriptions.entry(name.clone());
+        entry
+            .and_modify(|total| add_subscription(total, part))
+            .or_insert_with(|| part.clone())
+            .active_consumer_name = None;
+    }
+    total
+}
+
+fn add_subscription(total: &mut Subscription, part: &Subscription) {
+    combine!(total, part, sum;
+        msg_backlog msg_backlog_no_delayed backlog_size msg_delayed msg_in_replay unacked_messages
+        msg_rate_out msg_throughput_out msg_rate_redeliver message_ack_rate chunked_message_rate
+        msg_out_counter bytes_out_counter msg_rate_expired msg_expired total_msg_expired
+        non_contiguous_deleted_messages_ranges);
+    combine!(total, part, Ord::max;
+        r#type key_shared_mode allow_out_of_order_delivery blocked_subscription_on_unacked_msgs
+        last_expire_timestamp last_acked_timestamp last_consumed_timestamp
+        last_consumed_flow_timestamp last_mark_delete_advanced_timestamp);
+    combine!(total, part, latest; is_durable subscription_properties);
+    combine!(total, part, earliest; earliest_msg_publish_time_in_backlog);
+    total.idle_since_timestamp =
+        total.idle_since_timestamp.zip(part.idle_since_timestamp).map(|(a, b)| a.max(b));
+    total.consumers.extend_from_slice(&part.consumers);
+}

@@ -1,0 +1,215 @@
+//! Each policy that has a route of its own, and how it is written there.
+
+use std::sync::LazyLock;
+
+use geminga_proto::v1::{Policies, Policy};
+use geminga_proto::{Error, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+use super::bodies::*;
+use super::described::Described;
+use crate::frontend::http::numbers::Int;
+use crate::frontend::http::reply::{Refusal, parse};
+
+type Read = Box<dyn Fn(&Policies) -> Option<Value> + Send + Sync>;
+type Write = Box<dyn Fn(Value) -> Result<Policies, Refusal> + Send + Sync>;
+
+pub struct Row {
+    pub policy: Policy,
+    /// Its route below a namespace and below a topic, and its field in a namespace's whole body. Any
+    /// of them may be empty.
+    pub in_namespace: &'static str,
+    pub in_topic: &'static str,
+    pub field: &'static str,
+    /// What it reads as when it is not set, on a namespace and on a topic. `Null` is an empty answer.
+    pub unset: [Value; 2],
+    pub read: Read,
+    /// Nothing set in the result clears the policy.
+    pub write: Write,
+    pub body: Described,
+}
+
+fn row<B: Serialize + DeserializeOwned + ToSchema + 'static>(
+    policy: Policy,
+    [in_namespace, in_topic, field]: [&'static str; 3],
+    read: fn(&Policies) -> Option<B>,
+    write: fn(B, Policies) -> Result<Policies>,
+) -> Row {
+    Row {
+        policy,
+        in_namespace,
+        in_topic,
+        field,
+        unset: [Value::Null, Value::Null],
+        read: Box::new(move |policies| read(policies).map(|body| json!(body))),
+        write: Box::new(move |body| Ok(write(parse(body)?, Policies::default())?)),
+        body: Described::of::<B>(),
+    }
+}
+
+impl Row {
+    fn unset_as(self, in_namespace: Value, in_topic: Value) -> Self {
+        Self { unset: [in_namespace, in_topic], ..self }
+    }
+}
+
+pub static TABLE: LazyLock<Vec<Row>> = LazyLock::new(|| {
+    vec![
+        row(
+            Policy::Retention,
+            ["retention", "retention", "retention_policies"],
+            RetentionPolicies::of,
+            RetentionPolicies::apply,
+        ),
+        row(
+            Policy::Ttl,
+            ["messageTTL", "messageTTL", "message_ttl_in_seconds"],
+            |it| it.ttl_seconds.map(Int::from),
+            |ttl, it| Ok(it.with_ttl(ttl.get("a TTL")?)),
+        ),
+        row(
+            Policy::Deduplication,
+            ["deduplication", "deduplicationEnabled", "deduplicationEnabled"],
+            |it| it.deduplication,
+            |enabled, it| Ok(it.with_deduplication(enabled)),
+        ),
+        row(
+            Policy::InactiveTopics,
+            ["inactiveTopicPolicies", "inactiveTopicPolicies", "inactive_topic_policies"],
+            InactiveTopicPolicies::of,
+            InactiveTopicPolicies::apply,
+        ),
+        row(
+            Policy::SchemaCompatibility,
+            [
+                "schemaCompatibilityStrategy",
+                "schemaCompatibilityStrategy",
+                "schema_compatibility_strategy",
+            ],
+            |it| it.schema_compatibility.map(|_| it.schema_compatibility().name().to_owned()),
+            |rule, it| {
+                Ok(if rule == "UNDEFINED" {
+                    it
+                } else {
+                    it.with_schema_compatibility(rule.parse()?)
+                })
+            },
+        )
+        .unset_as(json!("UNDEFINED"), Value::Null),
+        row(
+            Policy::SchemaCompatibility,
+            ["schemaAutoUpdateCompatibilityStrategy", "", ""],
+            old_rule_name,
+            apply_old_rule_name,
+        ),
+        row(
+            Policy::SchemaRequired,
+            ["schemaValidationEnforced", "schemaValidationEnforced", "schema_validation_enforced"],
+            |it| it.schema_required,
+            |required, it| Ok(it.with_schema_required(required)),
+        )
+        .unset_as(json!(false), json!(false)),
+        row(
+            Policy::SchemaAutoUpdate,
+            ["isAllowAutoUpdateSchema", "", "is_allow_auto_update_schema"],
+            |it| it.schema_auto_update,
+            |allow, it| Ok(it.with_schema_auto_update(allow)),
+        ),
+        row(
+            Policy::AutoCreateTopics,
+            ["autoTopicCreation", "", "autoTopicCreationOverride"],
+            AutoTopicCreation::of,
+            AutoTopicCreation::apply,
+        ),
+        row(
+            Policy::AutoCreateSubscriptions,
+            [
+                "autoSubscriptionCreation",
+                "autoSubscriptionCreation",
+                "autoSubscriptionCreationOverride",
+            ],
+            |it| {
+                it.auto_create_subscriptions.map(|allow| AutoSubscriptionCreation {
+                    allow_auto_subscription_creation: allow,
+                })
+            },
+            |body, it| Ok(it.with_auto_create_subscriptions(body.allow_auto_subscription_creation)),
+        ),
+        row(
+            Policy::SubscriptionExpiry,
+            [
+                "subscriptionExpirationTime",
+                "subscriptionExpirationTime",
+                "subscription_expiration_time_minutes",
+            ],
+            |it| it.subscription_expiry_seconds.map(|seconds| Int::from(seconds.div_ceil(60))),
+            |minutes, it| match u64::try_from(minutes.0) {
+                Ok(minutes) => Ok(it.with_subscription_expiry(minutes.saturating_mul(60))),
+                // Pulsar's text, which programs compare.
+                Err(_) => Err(Error::invalid("Invalid value for subscription expiration time")),
+            },
+        ),
+        row(
+            Policy::EncryptionRequired,
+            ["encryptionRequired", "", "encryption_required"],
+            |it| it.encryption_required,
+            |required, it| Ok(it.with_encryption_required(required)),
+        )
+        .unset_as(json!(false), json!(false)),
+        row(
+            Policy::Persistence,
+            ["persistence", "persistence", "persistence"],
+            PersistencePolicies::of,
+            PersistencePolicies::apply,
+        ),
+        row(
+            Policy::MaxMessageSize,
+            ["", "maxMessageSize", ""],
+            |it| it.max_message_size.map(Int::from),
+            |size, it| Ok(it.with_max_message_size(size.get("a size")?)),
+        ),
+        row(
+            Policy::MaxUnackedPerConsumer,
+            [
+                "maxUnackedMessagesPerConsumer",
+                "maxUnackedMessagesOnConsumer",
+                "max_unacked_messages_per_consumer",
+            ],
+            |it| it.max_unacked_per_consumer.map(Int::from),
+            |count, it| Ok(it.with_max_unacked_per_consumer(count.get("the limit")?)),
+        ),
+        row(
+            Policy::MaxUnackedPerSubscription,
+            [
+                "maxUnackedMessagesPerSubscription",
+                "maxUnackedMessagesOnSubscription",
+                "max_unacked_messages_per_subscription",
+            ],
+            |it| it.max_unacked_per_subscription.map(Int::from),
+            |count, it| Ok(it.with_max_unacked_per_subscription(count.get("the limit")?)),
+        ),
+        row(
+            Policy::DelayedDelivery,
+            ["delayedDelivery", "delayedDelivery", "delayed_delivery_policies"],
+            DelayedDeliveryPolicies::of,
+            DelayedDeliveryPolicies::apply,
+        ),
+        row(
+            Policy::DeduplicationSnapshot,
+            [
+                "deduplicationSnapshotInterval",
+                "deduplicationSnapshotInterval",
+                "deduplicationSnapshotIntervalSeconds",
+            ],
+            |it| it.deduplication_snapshot_seconds.map(|seconds| Interval(Some(seconds.into()))),
+            |Interval(seconds), mut it| {
+                it.deduplication_snapshot_seconds =
+                    seconds.map(|it| it.get("an interval")).transpose()?;
+                Ok(it)
+            },
+        ),
+    ]
+});

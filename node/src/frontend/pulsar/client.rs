@@ -1,0 +1,87 @@
+//! Who is at the other end of a connection, and what its kind of client needs.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use geminga_proto::pulsar::{Code, KeyValue};
+use geminga_proto::{Error, unix_millis};
+use parking_lot::Mutex;
+
+use super::holders::{Holders, Liveness};
+use super::outbox::Outbox;
+use super::translate;
+use crate::auth::Caller;
+use crate::broker::Broker;
+use crate::quota::Account;
+use crate::segment::ClientInfo;
+
+/// What a connection's tasks share.
+pub struct Client {
+    pub broker: Arc<Broker>,
+    /// Without its expiry, which ends the whole connection unless the token is renewed.
+    pub caller: Caller,
+    pub outbox: Outbox,
+    pub account: Account,
+    pub peer: SocketAddr,
+    pub version: String,
+    pub protocol: i32,
+    pub wants_entry_metadata: bool,
+    pub liveness: Liveness,
+    pub holders: Arc<Holders>,
+    /// Producers that were closed for a refused send, and what their next attachment is told.
+    pub refused_producers: Mutex<HashMap<u64, (Code, Error)>>,
+}
+
+impl Client {
+    /// The Rust client offers protocol 12, and before 6.9 ignores a broker's CLOSE_PRODUCER.
+    pub fn ignores_closes(&self) -> bool {
+        self.protocol <= 12
+    }
+
+    /// Python's client is this one too.
+    pub fn is_cpp(&self) -> bool {
+        self.version.starts_with("Pulsar-CPP")
+    }
+
+    pub fn is_go(&self) -> bool {
+        // Older releases write it with a space.
+        self.version.starts_with("Pulsar-Go") || self.version.starts_with("Pulsar Go")
+    }
+
+    /// From 0.20 on, the Go client keeps a producer whose attachment is refused for a quota.
+    /// Older ones may stop reconnecting, and leave every later send to time out.
+    pub fn outlasts_quota_refusals(&self) -> bool {
+        let version = self.version.strip_prefix("Pulsar-Go-v");
+        // A build from its own source tree has no number.
+        self.version == "Pulsar-Go-version-unknown"
+            || version.is_some_and(|version| version_numbers(version).ge([0, 20]))
+    }
+
+    pub fn info(&self, id: u64, metadata: &[KeyValue]) -> ClientInfo {
+        ClientInfo::new(
+            id,
+            Some(self.peer),
+            &self.version,
+            translate::properties(metadata),
+            unix_millis(),
+        )
+        .with_role(self.caller.role.clone())
+        .legacy()
+    }
+
+    /// Up to 4.2.0, the C++ client drops a chunked message if it still holds part of it from before.
+    pub fn keeps_stale_chunks(&self) -> bool {
+        let Some(version) = self.version.strip_prefix("Pulsar-CPP-v") else { return false };
+        version_numbers(version).le([4, 2, 0])
+    }
+
+    /// The C++ and Go clients close the connection on REACHED_END_OF_TOPIC.
+    pub fn understands_end_of_topic(&self) -> bool {
+        self.ignores_closes() || self.version.starts_with("Pulsar-Java")
+    }
+}
+
+fn version_numbers(version: &str) -> impl Iterator<Item = u32> {
+    version.split(['.', '-']).take(3).map(|number| number.parse().unwrap_or(0))
+}
