@@ -29,6 +29,8 @@ func consume(client pulsar.Client, topic, subscription, typeName string) error {
 		Type:                kind,
 		ReceiverQueueSize:   50,
 		NackRedeliveryDelay: 200 * time.Millisecond,
+		// Without it, this client never acks a batch of which another consumer has acked a part.
+		EnableBatchIndexAcknowledgment: true,
 	})
 	if err != nil {
 		return err

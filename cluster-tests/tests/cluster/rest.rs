@@ -191,6 +191,7 @@ async fn what_tools_send_is_honoured_or_refused_by_name() {
         GET $T/p/persistence?applied=true -> 200 /bookkeeperAckQuorum=2
         POST $N/dispatchRate {"dispatchThrottlingRateInMsg":10} -> 501
         POST $T/p/maxConsumers?maxConsumers=5 -> 501
+        GET brokers/configuration -> 501
         GET no/such/route -> 501
     "#;
     run_script(&nodes(3).start().await, script).await;

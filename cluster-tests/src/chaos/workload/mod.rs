@@ -107,6 +107,8 @@ struct Role {
     stopped: CancellationToken,
     /// On an idle topic, when the first visit began.
     visits_from: Option<Instant>,
+    /// Some nodes may be of the last release.
+    may_meet_old_nodes: bool,
 }
 
 impl Role {
@@ -162,6 +164,7 @@ impl Workload {
             winding_down: this.winding_down.clone(),
             stopped: this.stopped.clone(),
             visits_from: (shape == Some(Shape::Idle)).then_some(start),
+            may_meet_old_nodes: !changes_topics,
         };
         // Before any client starts, so that the load cannot make a creation time out.
         let mut subscribed = Vec::new();

@@ -77,9 +77,11 @@ async fn requests_that_never_end_are_shed_on_every_port() {
         SIZE + 1
     );
     let http = [head.as_bytes(), &[b' '; SIZE]].concat();
+    let shed = async || cluster.metric(1, "geminga_connections_shed_total").await;
+    // Those that come faster than the node sheds them meet its limit on connections instead.
+    let refused = async || cluster.metric(1, "geminga_connections_refused_total").await;
     for (port, bytes) in [(6650, frame), (6660, unfinished_call(SIZE)), (8080, http)] {
-        let (before, mut held) =
-            (cluster.metric(1, "geminga_connections_shed_total").await, Vec::new());
+        let (shed_before, refused_before, mut held) = (shed().await, refused().await, Vec::new());
         for _ in 0..600 {
             let mut socket = match port {
                 6650 => Bare::connect(&cluster).await.0,
@@ -90,8 +92,8 @@ async fn requests_that_never_end_are_shed_on_every_port() {
             held.push(socket);
         }
         eventually(&format!("port {port} to shed"), async || {
-            (cluster.metric(1, "geminga_connections_shed_total").await > before + 450.0)
-                .then_some(())
+            let (shed, refused) = (shed().await - shed_before, refused().await - refused_before);
+            (shed > 200.0 && shed + refused > 450.0).then_some(())
         })
         .await;
         publish(&cluster.client().await, "t", 0..100, true).await;

@@ -110,6 +110,9 @@ async fn health(State(node): State<Node>) -> Result<&'static str, Refusal> {
 /// The live nodes' HTTP addresses.
 #[utoipa::path(get, path = "/brokers/{cluster}", responses((status = 200, body = Vec<String>)))]
 async fn list_brokers(admin: Admin, Path(cluster): Path<String>) -> Reply<Vec<String>> {
+    if ["configuration", "internal-configuration", "backlog-quota-check"].contains(&&*cluster) {
+        return Err(Error::unsupported(format!("GET brokers/{cluster} is not supported")).into());
+    }
     require_own_cluster(&admin, cluster).await?;
     list_own_brokers(admin).await
 }
