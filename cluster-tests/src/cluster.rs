@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use geminga_client::Client;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -318,6 +318,9 @@ impl Cluster {
 
     pub fn pause(&self, node: NodeId) {
         self.signal(node, Signal::STOP);
+        // Its threads run on for a moment after the signal, which is enough to store a message.
+        let halted = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(&self.processes[&node])), halted).unwrap();
     }
 
     pub fn resume(&self, node: NodeId) {
