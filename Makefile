@@ -1,4 +1,4 @@
-.PHONY: run dist test setup lint simulate chaos chaos-binaries upgrade-test fuzz compose-test bench bench-memory bench-failover bench-topics bench-migration
+.PHONY: run dist test setup lint simulate chaos chaos-binaries upgrade-test fuzz compose-test bench bench-classic bench-memory bench-failover bench-topics bench-migration
 
 PROMTOOL = PATH="target/tools/usr/bin:$$PATH" promtool
 GO = CGO_ENABLED=0 go
@@ -92,6 +92,11 @@ fuzz:
 	cd target/fuzz && for target in $(FUZZ_TARGETS); do \
 		FUZZ_TARGET=$$target ../release/fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=10 $$target || exit; \
 	done
+
+# A Java producer on a plain topic, and on a scalable one. About three minutes.
+bench-classic: setup
+	cargo build --locked --release --workspace --bins
+	target/release/bench-classic target/release/geminga
 
 # A node with 1 GiB under a crowd of clients, for two minutes.
 bench-memory:

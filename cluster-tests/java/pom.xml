@@ -11,6 +11,7 @@
   <modules>
     <module>clients</module>
     <module>spring</module>
+    <module>v5</module>
   </modules>
 
   <properties>
@@ -113,6 +114,7 @@
           <sourceDirectories>
             <directory>${suite.dir}/clients/src/main/java</directory>
             <directory>${suite.dir}/spring/src/main/java</directory>
+            <directory>${suite.dir}/v5/src/main/java</directory>
             <directory>${examples.dir}</directory>
           </sourceDirectories>
         </configuration>

@@ -1,11 +1,12 @@
-//! A client of Pulsar's protocol that sends whatever frames it is given, to a cluster's first node.
+//! A client of Pulsar's protocol that sends whatever frames it is given, to a cluster's first node unless
+//! another is named.
 
 use bytes::BytesMut;
 use geminga_proto::pulsar::{self, Command, Frame};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::{Cluster, in_time};
+use crate::{Cluster, NodeId, in_time};
 
 pub struct Bare(pub TcpStream, BytesMut);
 
@@ -39,6 +40,29 @@ impl Bare {
         let mut bare = Self::dial(cluster, None).await;
         assert!(matches!(bare.next().await, Some(Command::Connected(_))));
         bare
+    }
+
+    /// As the client of that version. Returns the node's answer too.
+    pub async fn connect_to(
+        cluster: &Cluster,
+        node: NodeId,
+        version: &str,
+    ) -> (Self, pulsar::Connected) {
+        let mut bare = Self::over(TcpStream::connect((cluster.ip(node), 6650)).await.unwrap());
+        let connect = pulsar::Connect {
+            client_version: version.into(),
+            protocol_version: Some(21),
+            ..Default::default()
+        };
+        match bare.ask(Command::Connect(connect)).await {
+            Command::Connected(connected) => (bare, connected),
+            other => panic!("it was not welcomed: {other:?}"),
+        }
+    }
+
+    pub async fn ask(&mut self, frame: impl Into<Frame>) -> Command {
+        self.send(frame).await;
+        self.next().await.expect("the node has hung up")
     }
 
     pub async fn send(&mut self, frame: impl Into<Frame>) {

@@ -109,7 +109,7 @@ function actionsOn({ regular, scalable, local }, refresh) {
         verb: "Migrate",
         object: [verbatim(local), " to a scalable topic"],
         effect:
-          "This cannot be undone. Its messages and subscriptions are kept, and each key stays in order. From then on it needs the SDK or gRPC.",
+          "This cannot be undone. Its messages and subscriptions are kept, and each key stays in order. From then on, clients from before Pulsar 5 need the classic-clients policy.",
         forcing: "Disconnect the clients of Pulsar's protocol, rather than fail",
         run: (force) => call("POST", `${scalable}/migrate?force=${force}`).then(refresh),
       }),
@@ -222,6 +222,11 @@ function segments(parts, { split, merge }) {
     [
       { title: "Segment", cell: (it) => `${it.id}` },
       { title: "Slots", cell: ({ segment: it }) => `${it?.hashRange.start}–${it?.hashRange.end}` },
+      {
+        title: "Buckets",
+        cell: ({ segment: it }) => count((it?.entryBucketSplits.length ?? 0) + 1),
+        isNumber,
+      },
       ...PART_COLUMNS,
       { title: "", cell: controls, isNumber },
     ],

@@ -78,6 +78,7 @@ interface TopicStats {
 interface Segment {
   segmentId: number;
   hashRange: { start: number; end: number };
+  entryBucketSplits: number[];
   state: "ACTIVE" | "SEALED";
   parentIds: number[];
   legacyTopicName: string | null;

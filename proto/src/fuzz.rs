@@ -4,7 +4,7 @@ use bytes::{Bytes, BytesMut};
 
 use crate::entry::{Entry, Joining, with_checksum};
 use crate::pulsar::Frame;
-use crate::{Namespace, TopicName};
+use crate::{Addressed, Namespace, TopicName};
 
 /// Reading a stream gives the same frames however it arrives, and each survives being written.
 pub fn frames(stream: &[u8]) {
@@ -53,6 +53,9 @@ pub fn entry(bytes: &[u8]) {
     {
         assert_eq!(messages.len(), entry.message_count() as usize);
         assert!(messages.iter().map(|it| it.payload.len()).sum::<usize>() <= entry.plain_size());
+        let parts = entry.divide(|(key, _)| Some(key.map(<[u8]>::len))).unwrap();
+        let counts = parts.into_iter().map(|(_, it)| Entry::parse(it).unwrap().messages().unwrap());
+        assert_eq!(counts.map(|it| it.len()).sum::<usize>(), messages.len());
     }
 }
 
@@ -61,6 +64,9 @@ pub fn name(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     if let Ok(namespace) = text.parse::<Namespace>() {
         assert_eq!(namespace.to_string(), text);
+    }
+    if let Ok(name @ Addressed { segment: Some(_), .. }) = text.parse() {
+        assert_eq!(name.to_string(), text);
     }
     let Ok(name) = text.parse::<TopicName>() else { return };
     assert!(!name.local().contains('/') && !name.to_string().contains(char::is_control));
@@ -84,6 +90,12 @@ pub mod seeds {
                 ..Default::default()
             }),
             Command::Publish(Default::default()),
+            Command::WatchLayout(Default::default()),
+            Command::Join(Default::default()),
+            Command::WatchNamespace(pulsar::scalable::WatchNamespace {
+                properties: vec![Default::default(); 2],
+                ..Default::default()
+            }),
         ];
         let write = |command| {
             let mut bytes = BytesMut::new();
@@ -99,7 +111,7 @@ pub mod seeds {
             Message::new("text ".repeat(20)).with_key(&b"\xff"[..]).with_property("a", "b");
         let mut split = Split::new(&message, Compression::None, 40).unwrap();
         split.stamp(origin, 1);
-        let batch = [message.clone(), message];
+        let batch = [message.clone(), message.with_key("another")];
         let packed = Compression::ALL
             .into_iter()
             .flat_map(|codec| [1, 2].map(|count| pack(origin, codec, &batch[..count])));
@@ -107,9 +119,17 @@ pub mod seeds {
     }
 
     pub fn name() -> Vec<Vec<u8>> {
-        ["t", "a/b", "a/b/naïve", "persistent://a/b/t-partition-1", "topic://a/b/t", "t-partition"]
-            .map(Vec::from)
-            .into()
+        [
+            "t",
+            "a/b",
+            "a/b/naïve",
+            "persistent://a/b/t-partition-1",
+            "topic://a/b/t",
+            "t-partition",
+            "segment://a/b/t/0000-7fff-1",
+        ]
+        .map(Vec::from)
+        .into()
     }
 }
 

@@ -1,5 +1,6 @@
 //! A scalable topic's segments, and how they change.
 
+use crate::buckets::{Buckets, INITIAL_BUCKETS, MAX_BUCKETS};
 use crate::v1::scalable_layout::Origin;
 use crate::v1::{Checkpoint, ScalableLayout, SegmentInfo};
 use crate::versioned::Versioned;
@@ -8,7 +9,7 @@ use crate::{Error, Result};
 pub const SLOTS: u32 = 1 << 16;
 pub const MAX_ACTIVE_SEGMENTS: u32 = 1024;
 /// With the sealed ones that are not yet pruned.
-const MAX_SEGMENTS: usize = 4096;
+pub const MAX_SEGMENTS: usize = 4096;
 
 impl Versioned for Checkpoint {
     const NAME: &'static str = "checkpoint";
@@ -77,11 +78,18 @@ impl ScalableLayout {
 
     fn add_evenly(&mut self, count: u32, now: u64) {
         (0..count).for_each(|index| {
-            self.add(index * SLOTS / count, (index + 1) * SLOTS / count - 1, now)
+            self.add(index * SLOTS / count, (index + 1) * SLOTS / count - 1, 0, now)
         });
     }
 
-    fn add(&mut self, first_slot: u32, last_slot: u32, creation_time: u64) {
+    /// For a layout that is not yet in use.
+    #[doc(hidden)]
+    pub fn add_buckets(&mut self) {
+        let each = INITIAL_BUCKETS / self.active().len() as u32;
+        self.segments.iter_mut().filter(|it| it.is_active()).for_each(|it| it.buckets = each);
+    }
+
+    fn add(&mut self, first_slot: u32, last_slot: u32, buckets: u32, creation_time: u64) {
         let (id, created_epoch) = (self.next_segment_id, self.epoch);
         self.segments.push(SegmentInfo {
             id,
@@ -89,6 +97,7 @@ impl ScalableLayout {
             last_slot,
             created_epoch,
             creation_time,
+            buckets,
             ..SegmentInfo::default()
         });
         self.next_segment_id += 1;
@@ -117,7 +126,7 @@ impl ScalableLayout {
 
     #[doc(hidden)]
     pub fn split(&mut self, id: u64, now: u64) -> Result<()> {
-        let SegmentInfo { first_slot, last_slot, .. } = self.active_segment(id)?;
+        let SegmentInfo { first_slot, last_slot, buckets, .. } = self.active_segment(id)?;
         if first_slot == last_slot {
             return Err(Error::invalid(format!("segment {id} has only one slot")));
         } else if self.active().len() >= MAX_ACTIVE_SEGMENTS as usize {
@@ -127,8 +136,8 @@ impl ScalableLayout {
         }
         self.seal(&[id], now)?;
         let middle = first_slot.midpoint(last_slot);
-        self.add(first_slot, middle, now);
-        self.add(middle + 1, last_slot, now);
+        self.add(first_slot, middle, buckets / 2, now);
+        self.add(middle + 1, last_slot, buckets / 2, now);
         Ok(())
     }
 
@@ -142,7 +151,26 @@ impl ScalableLayout {
             )));
         }
         self.seal(&[first, second], now)?;
-        self.add(pair[0].first_slot, pair[1].last_slot, now);
+        // As many consumers have work as before. A count is stored only once some segment has one.
+        let buckets = match pair.iter().any(|it| it.buckets > 0) {
+            true => pair.iter().map(|it| Buckets::of(it).count() as u32).sum(),
+            false => 0,
+        };
+        self.add(pair[0].first_slot, pair[1].last_slot, buckets.min(MAX_BUCKETS), now);
+        Ok(())
+    }
+
+    /// A segment's buckets never change, so it is followed by one with the same slots.
+    #[doc(hidden)]
+    pub fn rebucket(&mut self, id: u64, buckets: u32, now: u64) -> Result<()> {
+        let segment = self.active_segment(id)?;
+        if !(1..=MAX_BUCKETS).contains(&buckets) {
+            return Err(Error::invalid(format!("a segment has 1 to {MAX_BUCKETS} buckets")));
+        } else if Buckets::of(&segment).count() == buckets as usize {
+            return Err(Error::invalid(format!("segment {id} has {buckets} buckets already")));
+        }
+        self.seal(&[id], now)?;
+        self.add(segment.first_slot, segment.last_slot, buckets, now);
         Ok(())
     }
 
@@ -184,6 +212,23 @@ mod tests {
             [&b"hello"[..], b"polygenelubricants"].map(|key| java_partition(key, 1000)),
             [322, 0]
         );
+    }
+
+    #[test]
+    fn splits_and_merges_keep_the_buckets_of_a_topic() {
+        let counts = |it: &ScalableLayout| {
+            Vec::from_iter(it.active().iter().map(|it| Buckets::of(it).count()))
+        };
+        let mut layout = ScalableLayout::new(1, 0).unwrap();
+        layout.add_buckets();
+        assert_eq!(counts(&layout), [4]);
+        layout.split(0, 0).and_then(|()| layout.split(1, 0)).unwrap();
+        assert_eq!(counts(&layout), [1, 1, 2]);
+        layout.merge(4, 2, 0).and_then(|()| layout.rebucket(3, 8, 0)).unwrap();
+        assert_eq!(counts(&layout), [8, 3]);
+        for refused in [0, 3, MAX_BUCKETS + 1] {
+            assert!(layout.rebucket(5, refused, 0).is_err());
+        }
     }
 
     proptest! {

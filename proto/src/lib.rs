@@ -4,6 +4,7 @@
 //! Programs should use `geminga-client`: only what that exports is kept compatible.
 
 mod bounded;
+pub mod buckets;
 pub mod entry;
 mod error;
 #[cfg(any(test, fuzzing))]
@@ -16,6 +17,7 @@ mod policies;
 pub mod pulsar;
 pub mod routing;
 mod schemas;
+mod segment_names;
 pub mod tls;
 pub mod transport;
 pub mod unacked;
@@ -24,6 +26,7 @@ pub mod versioned;
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{MessageId, Position};
 pub use names::{Domain, Namespace, TopicName, check_label, check_tenant};
+pub use segment_names::{Addressed, SegmentAddress};
 
 /// The generated `geminga.v1` package.
 #[allow(clippy::large_enum_variant, reason = "a stream has one large request, its first")]

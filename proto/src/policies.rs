@@ -49,6 +49,7 @@ fields! {
     max_unacked_per_subscription: MaxUnackedPerSubscription,
     delayed_delivery: DelayedDelivery,
     deduplication_snapshot_seconds: DeduplicationSnapshot,
+    classic_clients: ClassicClients,
 }
 
 impl Policies {
@@ -100,9 +101,15 @@ impl Policies {
                 split_above,
                 merge_below,
                 cooldown_seconds,
+                ..AutoScale::default()
             }),
             ..self
         }
+    }
+
+    /// Whether clients from before Pulsar 5 may use a scalable topic.
+    pub fn with_classic_clients(self, allow: bool) -> Self {
+        Self { classic_clients: Some(allow), ..self }
     }
 
     pub fn with_deduplication(self, enabled: bool) -> Self {

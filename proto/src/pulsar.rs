@@ -9,7 +9,15 @@ use crate::{Error, ErrorKind, Result, bounded};
 
 tonic::include_proto!("pulsar");
 
+/// Pulsar 5's commands for scalable topics.
+pub mod scalable {
+    tonic::include_proto!("pulsar.scalable");
+}
+
 pub use envelope::Command;
+
+/// Among the properties of a Pulsar 5 client's producer or consumer of a regular topic.
+pub const FOLLOWS_LAYOUT: (&str, &str) = ("__pulsar.v5.managed", "true");
 
 /// Pulsar's error codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -294,8 +294,22 @@ impl Admin {
         call!(self.merge_segments, v1::MergeSegmentsRequest { topic: topic.into(), first, second })
     }
 
-    /// Makes a regular topic scalable, for good. Without `force`, fails as `Busy` while clients of
-    /// Pulsar's protocol are attached. Fails as `AlreadyExists` if it is scalable already.
+    /// Seals an active segment, and gives its keys to a new one that so many of Pulsar 5's stream
+    /// consumers can share.
+    pub async fn rebucket_segment(
+        &self,
+        topic: &str,
+        segment: u64,
+        buckets: u32,
+    ) -> Result<ScalableLayout> {
+        call!(
+            self.rebucket_segment,
+            v1::RebucketSegmentRequest { topic: topic.into(), segment, buckets }
+        )
+    }
+
+    /// Makes a regular topic scalable, for good. Without `force`, fails as `Busy` while clients are
+    /// attached that it would cut off. Fails as `AlreadyExists` if it is scalable already.
     pub async fn migrate_to_scalable(&self, topic: &str, force: bool) -> Result<ScalableLayout> {
         call!(self.migrate_to_scalable, v1::MigrateRequest { topic: topic.into(), force })
     }

@@ -105,6 +105,7 @@ impl Task {
             subscription: Some(SubscriptionOptions { start, ..config.options.clone() }),
             attachment: Some(v1::Attachment { instance: config.instance, attempt: 0 }),
             resume: offset.map(|offset| v1::Progress { generation: 0, offset }),
+            on_behalf: None,
         };
         let stream = open(&config.client, &attach, location, Duration::ZERO);
         let assembly = Assembly::new(config.chunks, config.progress.clone());
@@ -242,7 +243,7 @@ impl Task {
         let entries: Vec<_> =
             due.take(NACKS_PER_REQUEST).map(|(_, position)| position.into()).collect();
         if !entries.is_empty() {
-            self.send(Request::Redeliver(Redeliver { entries }));
+            self.send(Request::Redeliver(Redeliver { entries, all: false }));
         }
         state
             .nacks

@@ -11,6 +11,9 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 )
 
+// Beyond the client's own timeout for an operation.
+const longestSubscribe = 40 * time.Second
+
 var subscriptionTypes = map[string]pulsar.SubscriptionType{
 	"Exclusive": pulsar.Exclusive,
 	"Failover":  pulsar.Failover,
@@ -23,6 +26,11 @@ func consume(client pulsar.Client, topic, subscription, typeName string) error {
 	if !known {
 		return fmt.Errorf("unknown subscription type %q", typeName)
 	}
+	// This client can deadlock here, if one partition reconnects while another fails to attach.
+	watchdog := time.AfterFunc(longestSubscribe, func() {
+		report(line{Error: "Subscribe has not returned"})
+		os.Exit(0)
+	})
 	consumer, err := client.Subscribe(pulsar.ConsumerOptions{
 		Topic:               topic,
 		SubscriptionName:    subscription,
@@ -32,6 +40,7 @@ func consume(client pulsar.Client, topic, subscription, typeName string) error {
 		// Without it, this client never acks a batch of which another consumer has acked a part.
 		EnableBatchIndexAcknowledgment: true,
 	})
+	watchdog.Stop()
 	if err != nil {
 		return err
 	}

@@ -145,6 +145,13 @@ pub struct Tag {
 pub struct Id(pub u64, pub u64, pub u64, pub u32);
 
 impl Id {
+    /// In place of a segment that the client was not told. The ledger tells it.
+    pub const UNKNOWN: u64 = u64::MAX;
+
+    pub fn in_segment(self, segment: u64) -> Self {
+        Self(segment, self.1, self.2, self.3)
+    }
+
     pub fn segment(self) -> u64 {
         self.0
     }

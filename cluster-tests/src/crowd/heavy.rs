@@ -222,8 +222,12 @@ pub async fn upload_schema(
     topic: &str,
     definition: &Value,
 ) -> Result<u64, String> {
-    let request =
-        pulsar::GetOrCreateSchema { request_id: 0, topic: topic.into(), schema: avro(definition) };
+    let request = pulsar::GetOrCreateSchema {
+        request_id: 0,
+        topic: topic.into(),
+        schema: avro(definition),
+        producer_name: None,
+    };
     bare.send(Command::GetOrCreateSchema(request)).await;
     match next_answer(bare).await {
         Command::GetOrCreateSchemaResponse(answer) => match answer.schema_version {

@@ -177,6 +177,7 @@ async fn stalled(cluster: &Cluster, number: usize) -> Box<dyn Any> {
         _ => {
             let segment = Some(v1::SegmentName { topic: BACKLOG.into(), ..Default::default() });
             let attach = consume_request::Attach {
+                on_behalf: None,
                 segment,
                 subscription,
                 attachment: Some(Default::default()),

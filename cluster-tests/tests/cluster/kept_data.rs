@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use geminga_client::admin::{Policies, Scope};
 use geminga_client::{Message, Place};
 use geminga_cluster_tests::*;
+use geminga_proto::pulsar::Subscribe;
 use tokio::process::Command;
 
-use crate::{nodes, numbers, publish, succeeded, take};
+use crate::{nodes, numbers, publish, pulsar5, succeeded, take};
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures")
@@ -118,5 +119,42 @@ async fn what_each_release_stored_opens_whole() {
             let of_key = received.iter().copied().filter(|number| number % 5 == key);
             assert!(of_key.eq((key..60).step_by(5)), "{received:?}");
         }
+
+        // Every segment of it, as Pulsar 5's clients read them.
+        let (mut bare, mut read) = (Bare::connect(&cluster).await, Vec::new());
+        eventually("feature level 2", async || {
+            (admin.cluster_status().await.ok()?.feature_level >= 2).then_some(())
+        })
+        .await;
+        let last_ids = pulsar5::last_ids(&client, "migrated").await;
+        for it in pulsar5::layout_of(&mut bare, "migrated").await.segments {
+            let name = format!(
+                "segment://public/default/migrated/{:04x}-{:04x}-{}",
+                it.first_slot, it.last_slot, it.id
+            );
+            let reader = Subscribe {
+                durable: Some(false),
+                subscription: "r".into(),
+                ..pulsar5::subscription(&name, 0)
+            };
+            let mut bare = Bare::connect(&cluster).await;
+            pulsar5::attach(&mut bare, reader).await;
+            let last = last_ids.iter().find(|last| last.segment == it.id);
+            while let Some(last) = last {
+                let (delivery, messages) = pulsar5::delivery(&mut bare).await;
+                read.extend(
+                    messages
+                        .iter()
+                        .map(|it| str::from_utf8(&it.payload).unwrap().parse::<usize>().unwrap()),
+                );
+                if (delivery.message_id.ledger, delivery.message_id.entry)
+                    == (last.position.ledger, last.position.entry)
+                {
+                    break;
+                }
+            }
+        }
+        read.sort_unstable();
+        assert!(read.into_iter().eq(0..60));
     }
 }

@@ -52,6 +52,7 @@ impl Admin {
                 Some(inactive.max_duration.unwrap_or(inactive.frequency).as_secs()),
             )
             .with_encryption_required(false)
+            .with_classic_clients(false)
             .with_max_message_size(settings.max_message_size as u64)
             .with_max_unacked_per_consumer(if settings.max_unacked == u64::MAX {
                 0

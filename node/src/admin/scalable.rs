@@ -1,7 +1,9 @@
 //! Admin calls on scalable topics.
 
+use geminga_proto::buckets::INITIAL_BUCKETS;
 use geminga_proto::v1::{self, ScalableLayout};
 use geminga_proto::{Domain, Error, Result, TopicName, unix_millis};
+use geminga_raft::FeatureLevel;
 
 use super::Admin;
 use crate::broker::Need;
@@ -20,7 +22,8 @@ impl Admin {
         if name.domain() == Domain::NonPersistent {
             return Err(Error::invalid("a scalable topic cannot be non-persistent"));
         }
-        let mut layout = ScalableLayout::new(request.segments, unix_millis())?;
+        let mut layout =
+            self.catalog().with_buckets(ScalableLayout::new(request.segments, unix_millis())?);
         layout.properties = request.properties;
         let record = records::Topic { layout: Some(layout.clone()), ..Default::default() };
         with_quorum(self.catalog().create_as(&name, record)).await.map(|()| layout)
@@ -47,6 +50,18 @@ impl Admin {
         .await
     }
 
+    pub async fn rebucket_segment(
+        &self,
+        request: v1::RebucketSegmentRequest,
+    ) -> Result<ScalableLayout> {
+        self.require(Need::admin_of(request.topic.parse()?)).await?;
+        self.broker.metadata.require_level(FeatureLevel::V2, "a segment with buckets")?;
+        self.reshape(&request.topic.parse()?, |layout| {
+            layout.rebucket(request.segment, request.buckets, unix_millis())
+        })
+        .await
+    }
+
     async fn reshape(
         &self,
         name: &TopicName,
@@ -66,7 +81,7 @@ impl Admin {
             with_quorum(self.catalog().declare_migration(&request.topic.parse()?)).await?;
         let migrate = async {
             if !request.force {
-                self.require_no_legacy_clients(&topic).await?;
+                self.require_none_to_cut_off(&topic).await?;
             }
             self.catalog().migrate(&topic.name, intent).await
         };
@@ -80,21 +95,44 @@ impl Admin {
     }
 
     /// An owner catches up before it answers, so from then on it sees the intent and admits no more.
-    async fn require_no_legacy_clients(&self, topic: &Topic) -> Result<()> {
-        let mut clients = Vec::new();
+    async fn require_none_to_cut_off(&self, topic: &Topic) -> Result<()> {
+        let (mut clients, has_facade) =
+            (Vec::new(), self.broker.policies_of(topic)?.classic_clients());
+        let mut forwarded = 0;
         for stats in
             self.owners().stats_of(self.loaded(topic), &v1::TopicRequest::default()).await?
         {
-            let producers = stats.publishers.iter().filter(|it| it.is_legacy);
-            clients.extend(
-                producers.map(|it| format!("producer {:?} at {}", it.producer_name, it.address)),
-            );
+            for it in stats.publishers.iter().filter(|it| it.is_legacy && !it.follows_layout) {
+                // Nothing shows whether one that encrypts also makes batches.
+                let kind = match (has_facade && it.access_mode == "Shared", it.encrypts) {
+                    (true, false) => {
+                        forwarded += 1;
+                        continue;
+                    }
+                    (true, true) => "encrypting producer",
+                    (false, _) => "producer",
+                };
+                clients.push(format!("{kind} {:?} at {}", it.producer_name, it.address));
+            }
             for (name, subscription) in &stats.subscriptions {
-                let consumers = subscription.consumers.iter().filter(|it| it.is_legacy);
+                let is_shared = matches!(subscription.r#type.as_str(), "Shared" | "Key_Shared");
+                let carries_on = has_facade && is_shared && subscription.is_durable;
+                let consumers = subscription
+                    .consumers
+                    .iter()
+                    .filter(|it| it.is_legacy && !it.follows_layout && !carries_on);
                 clients.extend(consumers.map(|it| {
                     format!("consumer {:?} of {name:?} at {}", it.consumer_name, it.address)
                 }));
             }
+        }
+        let lanes = forwarded * topic.record.partitions.max(INITIAL_BUCKETS) as usize;
+        let room = self.broker.lanes_per_topic();
+        if lanes > room {
+            return Err(Error::busy(format!(
+                "the classic producers of {} would need {lanes} attachments, and limits.memory_bytes and limits.max_producers leave it {room}",
+                topic.name
+            )));
         }
         clients.sort();
         clients.dedup();

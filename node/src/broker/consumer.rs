@@ -87,7 +87,7 @@ impl Broker {
 
     /// An owner that has been replaced learns of it at its next write, and delivering takes none.
     /// Until then it would send a new consumer what has been acked at its successor.
-    async fn confirm_ownership(&self, segment: &SegmentKey) -> Result<()> {
+    pub(super) async fn confirm_ownership(&self, segment: &SegmentKey) -> Result<()> {
         let session = *self.session.current().borrow();
         self.catalog.catch_up().await?;
         match session.and_then(|session| self.metadata.session_data(session)) {

@@ -1,12 +1,15 @@
 //! What front ends call to publish and consume. They only translate, and hold no rules.
 
+mod addressing;
 mod chunked_delivery;
+mod classic;
 mod consumer;
 mod membership;
 mod namespace_lists;
 mod permissions;
 mod producer;
 mod schemas;
+mod subscribing;
 mod topic_lists;
 mod topics;
 
@@ -18,10 +21,12 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use geminga_proto::{Error, Result};
 
+pub use addressing::Opened;
+pub use classic::{Facade, Forwarder, Gatherer, Links};
 pub use consumer::{Consumer, Event};
-pub use membership::Membership;
+pub use membership::{Membership, Presence};
 pub use permissions::Need;
-pub use producer::Producer;
+pub use producer::{Accepted, Producer};
 pub use schemas::{Author, check_size as check_schema_size, forms as schema_forms};
 pub use topic_lists::{Pattern, TopicList};
 
@@ -33,6 +38,8 @@ use crate::services;
 
 /// The bytes of entries that may await their quorum, over all segments. Producers wait beyond it.
 const UNCONFIRMED_BYTES: usize = 48 << 20;
+/// The same for classic producers' entries, which the node keeps until their owners have answered.
+const FORWARDED_BYTES: usize = 24 << 20;
 /// How long a producer or consumer waits for a load and for its own attachment.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -44,6 +51,8 @@ pub struct Broker {
     producer_slots: Slots,
     consumer_slots: Slots,
     unconfirmed_bytes: FairBudget,
+    forwarded_bytes: FairBudget,
+    creations: subscribing::Creations,
     schema_fingerprints: schemas::Fingerprints,
 }
 
@@ -65,6 +74,8 @@ impl Broker {
             producer_slots: Slots::new("producers", limits.producers),
             consumer_slots: Slots::new("consumers", limits.consumers),
             unconfirmed_bytes: FairBudget::new(UNCONFIRMED_BYTES),
+            forwarded_bytes: FairBudget::new(FORWARDED_BYTES),
+            creations: Default::default(),
             schema_fingerprints: Default::default(),
         }
     }
@@ -92,6 +103,7 @@ impl Broker {
         metrics::gauge!("geminga_loaded_topics").set(self.loaded_count() as f64);
         metrics::gauge!("geminga_cache_bytes").set(self.cache.bytes() as f64);
         metrics::gauge!("geminga_unconfirmed_bytes").set(self.unconfirmed_bytes.used() as f64);
+        metrics::gauge!("geminga_classic_forwarded_bytes").set(self.forwarded_bytes.used() as f64);
     }
 }
 

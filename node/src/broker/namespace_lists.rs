@@ -3,7 +3,7 @@
 use geminga_proto::transport::MAX_MESSAGE_SIZE_LIMIT;
 use geminga_proto::{Domain, Error, Namespace, Result};
 
-use super::Broker;
+use super::{Broker, Facade};
 use crate::model::Topic;
 use crate::quota::Payer;
 
@@ -13,18 +13,36 @@ const USUAL_BYTES: usize = 1 << 20;
 const GROWTH: usize = 3;
 
 impl Broker {
-    /// The full name of every plain topic and every partition.
+    /// The full name of every plain topic and every partition that a classic client can use.
     pub async fn list_segments(
         &self,
         namespace: &Namespace,
         domains: &[Domain],
     ) -> Result<Vec<String>> {
-        let domains = domains.to_vec();
+        let (domains, catalog) = (domains.to_vec(), self.catalog.clone());
+        let has_facades = domains.contains(&Domain::Persistent);
+        let serves_them =
+            move |topic: &Topic| catalog.policies_of(topic).is_ok_and(|it| it.classic_clients());
         self.list_names(namespace, move |topic| match domains.contains(&topic.name.domain()) {
             true => topic.segments().iter().map(|key| key.name().to_string()).collect(),
+            false if has_facades && topic.is_scalable() && serves_them(topic) => {
+                Facade::names(topic)
+            }
             false => Vec::new(),
         })
         .await
+    }
+
+    /// The full name of every scalable topic that has all of these properties.
+    pub async fn list_scalable(
+        &self,
+        namespace: &Namespace,
+        wanted: Vec<(String, String)>,
+    ) -> Result<Vec<String>> {
+        let has_them = move |topic: &Topic| {
+            wanted.iter().all(|(name, value)| topic.properties().get(name) == Some(value))
+        };
+        self.list_topics_where(namespace, move |topic| topic.is_scalable() && has_them(topic)).await
     }
 
     /// The full name of every topic that is wanted.

@@ -5,31 +5,54 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use geminga_proto::entry::{self, Entry, METADATA_ALLOWANCE};
+use futures::future::Either;
+use geminga_proto::entry::{self, Chunk, Entry, METADATA_ALLOWANCE};
 use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName, check_label, unix_millis};
 use tokio::sync::{SetOnce, oneshot};
 
+use super::classic::{Facade, Forwarder, Inlet, Links};
 use super::{Broker, UNCONFIRMED_BYTES, attached_in_time};
 use crate::auth::RENEWAL_TIME;
-use crate::quota::{Slot, TopicShare};
+use crate::model::Lane;
+use crate::quota::{Account, Slot, TopicShare};
 use crate::runtime::{Client, Hold, SegmentHandle, find_receipts};
 use crate::segment::{Answer, Attached, ClientId, ProducerOptions, Publish, Published, Request};
 
 /// What an entry costs beyond its own bytes while it awaits its quorum.
 const ENTRY_OVERHEAD: usize = 384;
 
-/// Detaches when dropped. Entries that were accepted are still stored.
 pub struct Producer {
-    segment: SegmentHandle,
+    topic: TopicName,
     name: Arc<str>,
-    id: ClientId,
-    evicted: Arc<SetOnce<Error>>,
+    max_message_size: usize,
     /// Once one send is refused so are all later ones, or the name's sequence id would pass it.
     refusal: Option<Error>,
     _slot: Slot,
-    unconfirmed_bytes: TopicShare,
-    /// If dropped after this time it detaches a moment later, so that its client can return with a new token.
-    pub token_expires_at: Option<u64>,
+    budget: TopicShare,
+    way: Way,
+}
+
+enum Way {
+    Here(Attachment),
+    /// Of a classic producer on a scalable topic.
+    Forwarded(Inlet),
+}
+
+/// Detaches when dropped. Entries that were accepted are still stored.
+struct Attachment {
+    segment: SegmentHandle,
+    /// In the producer table.
+    row: Arc<str>,
+    id: ClientId,
+    evicted: Arc<SetOnce<Error>>,
+    token_expires_at: Option<u64>,
+}
+
+/// Entries that have been queued.
+pub struct Accepted<F> {
+    /// Those that are chunks, by their places.
+    pub chunks: Vec<(usize, Chunk)>,
+    pub outcome: F,
 }
 
 impl Broker {
@@ -37,7 +60,7 @@ impl Broker {
     pub async fn attach_producer(
         &self,
         segment: SegmentHandle,
-        options: ProducerOptions,
+        mut options: ProducerOptions,
         on_queued: impl Future<Output = ()>,
     ) -> Result<(Producer, Attached)> {
         check_label("producer name", &options.name)?;
@@ -47,19 +70,26 @@ impl Broker {
             self.check_schemaless_producer(&segment.key)?;
         }
         let (id, topic_id) = (self.unique_number(), segment.key.topic_id);
+        let (row, evicted) =
+            (Lane::row(options.lane, &options.name), Arc::<SetOnce<Error>>::default());
+        let (queued, is_queued) = oneshot::channel();
+        let client = Client::Producer { evicted: evicted.clone(), queued: Some(queued) };
         // Made first, so that it detaches even if this future is dropped.
         let producer = Producer {
             _slot: self.producer_slots.take(topic_id, &options.client.address)?,
-            segment: segment.clone(),
-            name: options.name.clone(),
-            id,
-            evicted: Arc::default(),
+            topic: segment.key.name().clone(),
+            name: std::mem::replace(&mut options.name, row.clone()),
+            max_message_size: self.settings.max_message_size,
             refusal: None,
-            unconfirmed_bytes: self.unconfirmed_bytes.share_of(topic_id),
-            token_expires_at: None,
+            budget: self.unconfirmed_bytes.share_of(topic_id),
+            way: Way::Here(Attachment {
+                segment: segment.clone(),
+                row,
+                id,
+                evicted,
+                token_expires_at: None,
+            }),
         };
-        let (queued, is_queued) = oneshot::channel();
-        let client = Client::Producer { evicted: producer.evicted.clone(), queued: Some(queued) };
         let request = Request::AttachProducer(id, Box::new(options));
         let mut attach = pin!(segment.send(request, Hold::Nothing, Some((id, client))));
         let answered = tokio::select! {
@@ -78,17 +108,44 @@ impl Broker {
         }
         Ok((producer, attached))
     }
+
+    /// The forwarder must be run for the producer's sends to go anywhere.
+    pub async fn attach_classic_producer(
+        &self,
+        links: Links,
+        facade: Facade,
+        options: ProducerOptions,
+        has_new_name: bool,
+        account: &Account,
+    ) -> Result<(Producer, Forwarder)> {
+        check_label("producer name", &options.name)?;
+        options.client.check()?;
+        let (topic, topic_id, name) =
+            (facade.topic.name.clone(), facade.topic.stat.created, options.name.clone());
+        let _slot = self.producer_slots.take(topic_id, &options.client.address)?;
+        let (forwarder, inlet) =
+            Forwarder::attach(links, facade, options, has_new_name, account).await?;
+        let producer = Producer {
+            topic,
+            name,
+            max_message_size: self.settings.max_message_size,
+            refusal: None,
+            _slot,
+            budget: self.forwarded_bytes.share_of(topic_id),
+            way: Way::Forwarded(inlet),
+        };
+        Ok((producer, forwarder))
+    }
 }
 
 impl Producer {
-    /// Queues entries, waiting while the topic or the node has too much unconfirmed. The future
-    /// that it returns gives their receipts.
+    /// Queues entries, waiting while the topic or the node has too much unconfirmed.
     pub async fn publish(
         &mut self,
         entries: Vec<Bytes>,
-    ) -> impl Future<Output = Result<Published>> + use<> {
+    ) -> Accepted<impl Future<Output = Result<Published>> + use<>> {
         let weight: usize = entries.iter().map(|entry| ENTRY_OVERHEAD + entry.len()).sum();
-        let budget = self.unconfirmed_bytes.take(weight).await;
+        let budget = self.budget.take(weight).await;
 
         let mut accepted =
             Vec::with_capacity(entries.len().min(UNCONFIRMED_BYTES / ENTRY_OVERHEAD));
@@ -100,17 +157,25 @@ impl Producer {
             }
         }
 
-        let (name, refusal) = (self.name.clone(), self.refusal.clone());
-        let publish = Publish { id: self.id, name, entries: accepted, refusal };
-        let answered = self.segment.send(Request::Publish(publish), Hold::Budget(budget), None);
-        answered.map(|answered| match answered?.answer {
-            Answer::Published(published) => Ok(published),
-            other => Err(other.unexpected()),
-        })
+        let chunks =
+            accepted.iter().enumerate().filter_map(|(at, it)| Some((at, it.chunk()?))).collect();
+        let refusal = self.refusal.clone();
+        let outcome = match &self.way {
+            Way::Forwarded(inlet) => Either::Left(inlet.send(accepted, refusal, budget)),
+            Way::Here(Attachment { segment, row, id, .. }) => {
+                let publish = Publish { id: *id, name: row.clone(), entries: accepted, refusal };
+                let answered = segment.send(Request::Publish(publish), Hold::Budget(budget), None);
+                Either::Right(answered.map(|answered| match answered?.answer {
+                    Answer::Published(published) => Ok(published),
+                    other => Err(other.unexpected()),
+                }))
+            }
+        };
+        Accepted { chunks, outcome }
     }
 
     fn check(&self, bytes: Bytes) -> Result<Entry> {
-        let limit = self.segment.runtime.settings.max_message_size;
+        let limit = self.max_message_size;
         let entry = Entry::parse(bytes)?.without_properties();
         if entry.payload_size() > limit {
             return Err(entry::too_large(entry.payload_size(), limit));
@@ -120,7 +185,7 @@ impl Producer {
                 format!("a message's metadata is over the limit of {METADATA_ALLOWANCE} bytes");
             return Err(Error::new(ErrorKind::MessageTooLarge, message));
         }
-        if entry.chunk().is_some() && self.segment.key.topic.domain() == Domain::NonPersistent {
+        if entry.chunk().is_some() && self.topic.domain() == Domain::NonPersistent {
             return Err(Error::unsupported("a non-persistent topic takes no chunked messages"));
         }
         // A reload rebuilds the producer table from the names in the entries.
@@ -134,7 +199,14 @@ impl Producer {
     }
 
     pub fn topic(&self) -> &TopicName {
-        self.segment.key.name()
+        &self.topic
+    }
+
+    /// If dropped after this time it detaches a moment later, so that its client can return with a new token.
+    pub fn set_token_expiry(&mut self, time: Option<u64>) {
+        if let Way::Here(attachment) = &mut self.way {
+            attachment.token_expires_at = time;
+        }
     }
 
     /// Has all later sends refused.
@@ -148,16 +220,19 @@ impl Producer {
 
     /// Returns when the producer has been evicted, or the segment is no longer served here.
     pub async fn ended(&self) -> Error {
-        tokio::select! {
-            cause = self.evicted.wait() => cause.clone(),
-            cause = self.segment.ended() => cause,
+        match &self.way {
+            Way::Forwarded(inlet) => inlet.ended().await,
+            Way::Here(Attachment { segment, evicted, .. }) => tokio::select! {
+                cause = evicted.wait() => cause.clone(),
+                cause = segment.ended() => cause,
+            },
         }
     }
 }
 
-impl Drop for Producer {
+impl Drop for Attachment {
     fn drop(&mut self) {
-        let (segment, name, id) = (self.segment.clone(), self.name.clone(), self.id);
+        let (segment, name, id) = (self.segment.clone(), self.row.clone(), self.id);
         let detach = move || segment.producer_left(id, name);
         match self.token_expires_at.is_some_and(|at| at <= unix_millis()) {
             true => drop(tokio::spawn(tokio::time::sleep(RENEWAL_TIME).map(|()| detach()))),

@@ -5,7 +5,7 @@ use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName, v1};
 use super::Broker;
 use crate::catalog::with_quorum;
 use crate::cluster::LiveNode;
-use crate::model::{SegmentKey, Topic, migrated, missing};
+use crate::model::{SegmentKey, Topic, missing};
 
 enum Found {
     Topic(Box<Topic>),
@@ -16,30 +16,6 @@ enum Found {
 }
 
 impl Broker {
-    /// For clients of Pulsar's protocol, which cannot follow a layout.
-    pub fn refuse_if_scalable(&self, name: &TopicName) -> Result<()> {
-        match self.catalog.cached(&name.with_partition(None))? {
-            Some(topic) if topic.is_scalable() => Err(migrated(&topic.name)),
-            _ if name.domain() == Domain::Scalable => {
-                Err(Error::unsupported("topic:// topics need the SDK or gRPC"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// The topic for such a client, created with `may_create` if this is its first use.
-    pub async fn open_legacy_topic(&self, name: &TopicName, may_create: bool) -> Result<Topic> {
-        self.refuse_if_scalable(name)?;
-        let found = if may_create {
-            self.open_topic(name).await
-        } else {
-            with_quorum(self.catalog.find(name)).await
-        };
-        self.refuse_if_scalable(name)?;
-        let topic = found?;
-        with_quorum(self.catalog.clear_lapsed_migration(&topic)).await.map(|()| topic)
-    }
-
     /// The topic, created if this is its first use and its namespace allows that.
     pub async fn open_topic(&self, name: &TopicName) -> Result<Topic> {
         match self.find_or_creatable(name).await? {
@@ -86,14 +62,11 @@ impl Broker {
         }
     }
 
-    /// 0 for a plain topic. With `may_create`, one that does not exist is created if it is to be
-    /// partitioned, since its client will name only the partitions from now on.
-    pub async fn partition_count(&self, name: &TopicName, may_create: bool) -> Result<u32> {
-        // A client that was told too few would never read the rest.
-        if self.metadata.leader().is_some() {
-            self.catalog.catch_up().await?;
-        }
-        self.refuse_if_scalable(name)?;
+    pub(super) async fn regular_partition_count(
+        &self,
+        name: &TopicName,
+        may_create: bool,
+    ) -> Result<u32> {
         match self.find_or_creatable(name).await? {
             Found::Topic(topic) => Ok(topic.partitions()),
             Found::Creatable { .. } if !may_create => Err(missing(name)),
@@ -104,12 +77,35 @@ impl Broker {
         }
     }
 
+    /// For a layout watch. A regular topic that its first use would create plain is `None` until then.
+    pub async fn open_to_watch(&self, name: &TopicName, may_create: bool) -> Result<Option<Topic>> {
+        if name.partition().is_some() || name.domain() == Domain::NonPersistent {
+            return Err(Error::invalid(format!(
+                "{name} has no layout: name a whole persistent or scalable topic"
+            )));
+        }
+        self.catalog.catch_up().await?;
+        match self.find_or_creatable(name).await? {
+            Found::Topic(topic) => Ok(Some(*topic)),
+            Found::Creatable { .. } if !may_create => Err(missing(name)),
+            Found::Creatable { partitions: 0 } if name.domain() != Domain::Scalable => Ok(None),
+            Found::Creatable { partitions } => {
+                self.create_at_first_use(name, partitions).await.map(Some)
+            }
+        }
+    }
+
     /// The node that serves a plain topic or a partition, or will once it is created.
     pub async fn look_up(&self, name: &TopicName) -> Result<LiveNode> {
         let topic_id = match self.find_or_creatable(name).await {
-            // A client that failed here would keep trying. Its attachment is refused for good instead.
-            Err(_) if self.refuse_if_scalable(name).is_err() => 0,
-            Err(error) => return Err(error),
+            // A client that failed here would keep trying, though its attachment needs no segment of that id.
+            Err(error) => match self.catalog.cached(&name.with_partition(None))? {
+                Some(topic) if topic.is_scalable() || name.domain() == Domain::Scalable => {
+                    topic.stat.created
+                }
+                None if name.domain() == Domain::Scalable => 0,
+                _ => return Err(error),
+            },
             Ok(Found::Topic(topic)) => topic.stat.created,
             Ok(Found::Creatable { .. }) => 0,
         };

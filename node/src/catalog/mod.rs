@@ -22,11 +22,11 @@ use geminga_raft::{FeatureLevel, Metadata, Stat, Txn};
 pub use deletion::delete_topic;
 pub use schemas::{StoredSchema, no_such_schema};
 pub use walk::{is_bad_record, or_report};
-pub use watchers::Watchers;
+pub use watchers::{KeyWatch, Watchers};
 
 use crate::model::keys::{Key, Prefix};
 use crate::model::records::{self, Summary};
-use crate::model::{Properties, SegmentKey, Topic, check_partitions, missing};
+use crate::model::{Properties, SegmentKey, Topic, auto_scale, check_partitions, missing};
 use crate::quota::{self, Memory};
 
 /// How long a request may wait for the metadata store.
@@ -134,7 +134,9 @@ impl Catalog {
         check_partitions(partitions)?;
         let mut record = match name.domain() {
             Domain::Scalable => records::Topic {
-                layout: Some(ScalableLayout::new(partitions.max(1), unix_millis())?),
+                layout: Some(
+                    self.with_buckets(ScalableLayout::new(partitions.max(1), unix_millis())?),
+                ),
                 ..Default::default()
             },
             _ => records::Topic { partitions, ..Default::default() },
@@ -238,11 +240,10 @@ impl Catalog {
     }
 
     pub fn policies_of(&self, topic: &Topic) -> Result<Policies> {
-        Ok(topic
-            .record
-            .policies
-            .unwrap_or_default()
-            .or(self.namespace_policies(topic.name.namespace())?))
+        let inherited = self.namespace_policies(topic.name.namespace())?;
+        let mut own = topic.record.policies.unwrap_or_default();
+        own.auto_scale = own.auto_scale.map(|it| auto_scale::inheriting(it, inherited.auto_scale));
+        Ok(own.or(inherited))
     }
 
     /// With the `Stat` of its key. A segment that has never been closed has none.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use geminga_proto::v1::ScalableLayout;
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName, unix_millis};
-use geminga_raft::Txn;
+use geminga_raft::{FeatureLevel, Txn};
 use geminga_storage::Ledger;
 
 use super::deletion::mark_deleted;
@@ -17,6 +17,14 @@ use crate::model::{SegmentKey, Topic, records};
 const INTENT_LIFE: Duration = Duration::from_secs(10);
 
 impl Catalog {
+    /// For a new layout. An older node would drop them, and they can be added later.
+    pub fn with_buckets(&self, mut layout: ScalableLayout) -> ScalableLayout {
+        if self.metadata.has_level(FeatureLevel::V2) {
+            layout.add_buckets();
+        }
+        layout
+    }
+
     /// Returns the topic as it then is.
     pub async fn change_layout(
         &self,
@@ -78,7 +86,7 @@ impl Catalog {
         )))
     }
 
-    /// Holds off clients of Pulsar's protocol, and returns the intent's version. It waits for any
+    /// Holds off classic clients, and returns the intent's version. It waits for any
     /// other migration of the topic to end.
     pub async fn declare_migration(&self, name: &TopicName) -> Result<(Topic, u64)> {
         self.metadata.catch_up().await;
@@ -122,12 +130,12 @@ impl Catalog {
             if self.metadata.get(&key).is_none_or(|stored| stored.stat.version != intent) {
                 return Err(Error::unavailable("the migration took too long"));
             }
-            let mut layout = ScalableLayout::migrated(
+            let mut layout = self.with_buckets(ScalableLayout::migrated(
                 topic.name.to_string(),
                 record.partitions,
                 stat.ctime,
                 unix_millis(),
-            );
+            ));
             layout.properties = std::mem::take(&mut record.properties);
             let mut txn = Txn::new().if_version(&key, intent).delete(&key);
             for segment in topic.segments() {

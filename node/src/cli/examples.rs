@@ -61,6 +61,7 @@ const EXAMPLES: &[&str] = &[
     "geminga scalable-topics stats clicks",
     "geminga scalable-topics split clicks 0",
     "geminga scalable-topics merge clicks 1 2",
+    "geminga scalable-topics rebucket clicks 3 8",
     "geminga scalable-topics delete clicks",
     "geminga subscriptions create orders billing --from earliest",
     "geminga subscriptions list orders",

@@ -28,18 +28,24 @@ impl Forwarding {
         Self { me, auth, dialer, channels: Mutex::default() }
     }
 
+    /// With connections of its own, so that streams which are held up on them hold up no others.
+    pub fn apart(&self) -> Self {
+        Self::new(self.me, self.auth.clone(), self.dialer.clone())
+    }
+
     /// `None` for this node.
     pub fn channel_to(&self, node: LiveNode, caller: &Caller) -> Result<Option<Channel>> {
+        (node.session.node != self.me).then(|| self.channel_to_any(node, caller)).transpose()
+    }
+
+    pub fn channel_to_any(&self, node: LiveNode, caller: &Caller) -> Result<Channel> {
         let (id, address) = (node.session.node, node.info.grpc_address);
-        if id == self.me {
-            return Ok(None);
-        }
         let mut channels = self.channels.lock();
         if channels.get(&id).is_none_or(|(dialled, _)| *dialled != address) {
             let channel = self.dialer.channel(&address)?;
             channels.insert(id, (address, channel));
         }
-        Ok(channels.get(&id).map(|(_, channel)| self.auth.bearer_for(caller).on(channel.clone())))
+        Ok(self.auth.bearer_for(caller).on(channels[&id].1.clone()))
     }
 }
 

@@ -1,8 +1,10 @@
 //! Names, metadata keys, stored records and policies. No I/O.
 
+pub mod auto_scale;
 pub mod envelope;
 mod extent;
 pub mod keys;
+mod lane;
 pub mod policies;
 pub mod properties;
 pub mod records;
@@ -16,6 +18,7 @@ use std::fmt::Display;
 use geminga_proto::{Domain, Error, ErrorKind, TopicName};
 
 pub use extent::Extent;
+pub use lane::Lane;
 pub use properties::Properties;
 pub use time::Now;
 pub use topic::{MAX_PARTITIONS, SegmentKey, Topic, check_partitions};
@@ -28,12 +31,14 @@ pub fn stores_nothing() -> Error {
     Error::invalid("a non-persistent topic stores no messages")
 }
 
-/// For a client of Pulsar's protocol.
+/// For a classic client: one of Pulsar's protocol that cannot follow a layout.
 pub fn migrated(name: &TopicName) -> Error {
     let name = name.with_partition(None).with_domain(Domain::Scalable);
     Error::new(
         ErrorKind::TopicMigrated,
-        format!("TopicMigrated: it is the scalable topic {name}, which needs the SDK or gRPC"),
+        format!(
+            "TopicMigrated: it is the scalable topic {name}, which needs the SDK or gRPC, a Pulsar 5 client, or the classic-clients policy"
+        ),
     )
 }
 

@@ -1,18 +1,17 @@
 //! The table of policies. The command line lists and clears what is declared here, and every
 //! change is validated by it. Tests hold the gRPC fields, the flags and the REST routes to it.
 
-use geminga_proto::layout::MAX_ACTIVE_SEGMENTS;
 use geminga_proto::v1::policies::backlog_quota::Action;
 use geminga_proto::v1::policies::inactive_topics::Mode;
 use geminga_proto::v1::policies::{
-    AutoCreateTopics, AutoScale, BacklogQuota, DelayedDelivery, InactiveTopics, Persistence,
-    Retention, SchemaCompatibility,
+    AutoCreateTopics, BacklogQuota, DelayedDelivery, InactiveTopics, Persistence, Retention,
+    SchemaCompatibility,
 };
 use geminga_proto::v1::{Policies, Policy};
 use geminga_proto::{Error, Result};
 use geminga_raft::FeatureLevel;
 
-use super::check_partitions;
+use super::{auto_scale, check_partitions};
 
 pub struct Declaration {
     pub policy: Policy,
@@ -58,10 +57,12 @@ pub const ALL: &[Declaration] = &[
         name: "auto-scale",
         examples: &[
             "--split-above 5000 --merge-below 100 --min-segments 2 --max-segments 8 --cooldown-seconds 30",
+            "--split-above-bytes 50000000 --merge-below-bytes 5000000 --merge-cooldown-seconds 300 --merge-window-seconds 300",
+            "--split-above-dispatched 50000 --merge-below-dispatched 5000 --split-above-dispatched-bytes 250000000 --merge-below-dispatched-bytes 25000000",
         ],
-        routes: &[],
-        describe: |it| it.auto_scale.map(describe_auto_scale),
-        check: |it| it.auto_scale.map_or(Ok(()), check_auto_scale),
+        routes: &["scalableTopicAutoScalePolicy"],
+        describe: |it| it.auto_scale.map(auto_scale::describe),
+        check: |it| it.auto_scale.map_or(Ok(()), auto_scale::check),
     },
     Declaration {
         policy: Policy::BacklogBytes,
@@ -191,6 +192,14 @@ pub const ALL: &[Declaration] = &[
         describe: |it| describe_limit(it.deduplication_snapshot_seconds, "seconds"),
         check: any_value,
     },
+    Declaration {
+        policy: Policy::ClassicClients,
+        name: "classic-clients",
+        examples: &["--classic-clients true"],
+        routes: &["classicClients"],
+        describe: |it| it.classic_clients.map(|it| it.to_string()),
+        check: any_value,
+    },
 ];
 
 impl Declaration {
@@ -198,6 +207,7 @@ impl Declaration {
     pub fn level_for(&self, policies: &Policies) -> FeatureLevel {
         let is_newer = match self.policy {
             Policy::SchemaCompatibility => policies.schema_compatibility().is_transitive(),
+            Policy::AutoScale => !policies.auto_scale.is_none_or(auto_scale::is_basic),
             policy => policy > Policy::AutoScale && (self.describe)(policies).is_some(),
         };
         if is_newer { FeatureLevel::V2 } else { FeatureLevel::V1 }
@@ -271,24 +281,6 @@ fn check_inactive_topics(policy: InactiveTopics) -> Result<()> {
     }
     if policy.max_inactive_seconds == Some(0) {
         return Err(Error::invalid("a topic must be inactive for at least a second"));
-    }
-    Ok(())
-}
-
-fn describe_auto_scale(it: AutoScale) -> String {
-    format!(
-        "{} to {} segments, split above {}/s, merge below {}/s, {} seconds apart",
-        it.min_segments, it.max_segments, it.split_above, it.merge_below, it.cooldown_seconds
-    )
-}
-
-fn check_auto_scale(policy: AutoScale) -> Result<()> {
-    let has_bounds = (1..=policy.max_segments).contains(&policy.min_segments)
-        && policy.max_segments <= MAX_ACTIVE_SEGMENTS;
-    if !has_bounds || policy.merge_below >= policy.split_above || policy.cooldown_seconds == 0 {
-        return Err(Error::invalid(format!(
-            "auto-scaling needs bounds within 1 to {MAX_ACTIVE_SEGMENTS} segments, a merge rate below the split rate, and a cooldown"
-        )));
     }
     Ok(())
 }

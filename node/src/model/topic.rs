@@ -78,6 +78,11 @@ impl Topic {
         self.record.layout.is_some()
     }
 
+    /// How many it had when it was migrated: 0 if it was plain, and `None` if it never was regular.
+    pub fn former_partitions(&self) -> Option<u32> {
+        Some(self.record.layout.as_ref()?.migrated_from.as_ref()?.partitions)
+    }
+
     /// Whether the name stands for just one log.
     pub fn is_single(&self) -> bool {
         self.name.partition().is_some() || (self.record.partitions == 0 && !self.is_scalable())
@@ -91,6 +96,14 @@ impl Topic {
             (Some(layout), None) => layout.segments.clone(),
             (None, Some(id)) => vec![partition(id)],
             (None, None) => (0..self.record.partitions.max(1)).map(partition).collect(),
+        }
+    }
+
+    pub fn segment_info(&self, id: u64) -> Option<SegmentInfo> {
+        match &self.record.layout {
+            Some(layout) => layout.segment(id).ok().copied(),
+            None => (id < self.record.partitions.max(1).into())
+                .then(|| SegmentInfo::partition(id, self.stat.ctime)),
         }
     }
 

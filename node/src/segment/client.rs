@@ -36,6 +36,8 @@ pub struct ClientInfo {
     pub metadata: BTreeMap<String, String>,
     /// It uses Pulsar's protocol.
     pub is_legacy: bool,
+    /// It does, but is Pulsar 5's, or has a node that follows the layout for it.
+    pub follows_layout: bool,
     pub role: Option<Arc<str>>,
 }
 
@@ -54,6 +56,7 @@ impl ClientInfo {
             connected_at,
             metadata,
             is_legacy: false,
+            follows_layout: false,
             role: None,
         }
     }
@@ -72,7 +75,12 @@ impl ClientInfo {
         Self { role, ..self }
     }
 
-    pub fn legacy(self) -> Self {
-        Self { is_legacy: true, ..self }
+    pub fn of_pulsar(self, follows_layout: bool) -> Self {
+        Self { is_legacy: true, follows_layout, ..self }
+    }
+
+    /// It takes the segment for a whole topic or a partition, which a migration ends.
+    pub fn is_classic(&self) -> bool {
+        self.is_legacy && !self.follows_layout
     }
 }

@@ -121,11 +121,14 @@ impl Context {
         self.room.disk_refusal.clone().filter(|_| !self.is_volatile()).map_or(Ok(()), Err)
     }
 
-    /// Clients of Pulsar's protocol cannot follow a layout.
     pub fn check_protocol(&self, client: &ClientInfo) -> Result<()> {
-        if client.is_legacy && self.topic.is_migrating {
+        let TopicState { is_migrating, lineage, policies, .. } = &self.topic;
+        if !client.is_classic() {
+            Ok(())
+        } else if *is_migrating || (lineage.is_scalable && policies.classic_clients()) {
+            // Its next attachment is to the topic as that is by then.
             Err(Error::unavailable("the topic is being migrated"))
-        } else if client.is_legacy && self.topic.lineage.is_scalable {
+        } else if lineage.is_scalable {
             Err(migrated(&self.key.topic))
         } else {
             Ok(())

@@ -13,7 +13,7 @@ use super::compaction::Compacted;
 use super::pending::{AfterData, Waiting};
 use super::producers::Route;
 use crate::model::records::Envelope;
-use crate::model::{Extent, Now, envelope};
+use crate::model::{Extent, Lane, Now, envelope};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Seal {
@@ -58,6 +58,7 @@ impl DataLog {
         entry: &Entry,
         producer_instance: u64,
         route: Route,
+        lane: Option<Lane>,
         now: Now,
     ) -> Result<(u64, Bytes)> {
         self.broker_time = self.broker_time.max(now.wall);
@@ -73,6 +74,8 @@ impl DataLog {
             growths: route.growths,
             key_hash: route.key_hash.into(),
             key_slot: entry.key_slot().map(u32::from),
+            least_key_slot: entry.metadata().entry_hash_min,
+            lane: lane.map(|it| it.0),
             deliver_at: entry.deliver_at(),
             links: links.transpose()?.flatten(),
         };

@@ -334,7 +334,7 @@ impl Segment {
 
     fn follow_layout(&mut self) {
         lifecycle::seal_if_succeeded(&mut self.cx, &mut self.producers);
-        self.subscriptions.evict_legacy_if_migrated(&mut self.cx);
+        self.subscriptions.evict_classic_if_migrated(&mut self.cx);
     }
 
     /// Each part drops what has expired, and says when something next will.

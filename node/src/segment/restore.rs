@@ -23,7 +23,7 @@ use super::subscriptions::{Subscription, Subscriptions};
 use super::{Config, Positions, Segment, TopicState, View};
 use crate::model::records::state_record::Record;
 use crate::model::records::{self, StateRecord};
-use crate::model::{Extent, Now, SegmentKey, envelope};
+use crate::model::{Extent, Lane, Now, SegmentKey, envelope};
 
 /// Give it the subscriptions, then the state log's records, then the data log's entries from
 /// [`Self::replay_from`] on, and then [`Self::finish`] it.
@@ -90,7 +90,7 @@ impl Restored {
                 broker_time: envelope.broker_time,
                 route: Route { growths: envelope.growths, key_hash: envelope.key_hash() },
             };
-            self.table.set(entry.producer_name().into(), last);
+            self.table.set(Lane::row(envelope.lane.map(Lane), entry.producer_name()), last);
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ use super::{
     ClientId, ConsumerOptions, ConsumerRef, Cursor, LATENCY_BUCKETS, ProducerOptions, Restored,
     Segment,
 };
+use crate::model::Lane;
 use crate::model::records::Summary;
 use crate::model::time::rfc3339;
 
@@ -123,7 +124,7 @@ fn describe_producer((options, traffic): (&ProducerOptions, &Inflow)) -> Publish
         AccessMode::ExclusiveWithFencing => "ExclusiveWithFencing",
     };
     build!(Publisher {
-        producer_name: options.name.to_string(),
+        producer_name: Lane::name_in(&options.name).to_owned(),
         producer_id: options.client.id,
         access_mode: access_mode.to_owned(),
         address: options.client.address.clone(),
@@ -131,6 +132,8 @@ fn describe_producer((options, traffic): (&ProducerOptions, &Inflow)) -> Publish
         client_version: options.client.version.clone(),
         metadata: options.client.metadata.clone(),
         is_legacy: options.client.is_legacy,
+        follows_layout: options.client.follows_layout,
+        encrypts: options.encrypts,
         msg_rate_in: traffic.messages.per_second,
         msg_throughput_in: traffic.bytes.per_second,
         average_msg_size: traffic.bytes.total as f64 / traffic.messages.total.max(1) as f64,
@@ -208,6 +211,7 @@ fn describe_consumer(consumers: &Consumers, id: ClientId, flow: &FlowOf) -> Opti
         client_version: client.version.clone(),
         metadata: client.metadata.clone(),
         is_legacy: client.is_legacy,
+        follows_layout: client.follows_layout,
         app_id: client.role.as_deref().map(str::to_owned),
         key_hash_ranges: ranges.collect(),
         msg_rate_out: traffic.messages.per_second,

@@ -20,11 +20,11 @@ pub fn allowed_idleness(policies: &Policies) -> Option<Duration> {
 
 /// `key` is any of the topic's segments.
 pub async fn expire_subscriptions(runtime: &Arc<Runtime>, key: &SegmentKey) -> Result<()> {
-    // The local replica could be missing a policy that spares them.
-    runtime.metadata.catch_up().await;
     if !runtime.metadata.has_level(FeatureLevel::V2) {
         return Ok(());
     }
+    // The local replica could be missing a policy that spares them.
+    runtime.metadata.catch_up().await;
     let topic = runtime.catalog.topic_of(key)?;
     let Some(allowed) = allowed_idleness(&runtime.policies_of(&topic)?) else { return Ok(()) };
     let (owners, used_by) = (Owners::new(runtime.clone()), runtime.clock.now().ago(allowed));

@@ -12,10 +12,11 @@ use geminga_raft::{SessionId, report_bad_record};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::groups::forget_lapsed_members;
+use super::scaling::ColdPairs;
 use super::{PATIENCE, deletion, expiry, scaling};
 use crate::catalog::is_bad_record;
 use crate::cluster::LiveNode;
-use crate::model::keys::Key;
+use crate::model::keys::{GroupKind, Key};
 use crate::model::{SegmentKey, Topic};
 use crate::runtime::Runtime;
 use crate::segment::{Idleness, has_work};
@@ -53,6 +54,7 @@ struct Sweeper {
     seen: usize,
     /// Whether this pass looks for expired subscriptions, which takes asking their owners.
     checks_expiry: bool,
+    cold: ColdPairs,
 }
 
 pub async fn sweep_closed_segments(runtime: Arc<Runtime>) {
@@ -63,6 +65,7 @@ pub async fn sweep_closed_segments(runtime: Arc<Runtime>) {
         failed: HashMap::new(),
         seen: 0,
         checks_expiry: false,
+        cold: ColdPairs::default(),
     };
     let mut expiry_checked_at = Instant::now();
     loop {
@@ -72,6 +75,7 @@ pub async fn sweep_closed_segments(runtime: Arc<Runtime>) {
         if sweeper.checks_expiry {
             expiry_checked_at = Instant::now();
         }
+        sweeper.cold.begin_pass();
         sweeper.failed.retain(|_, at| at.elapsed() < RETRY_PAUSE);
         for namespace in sweeper.runtime.catalog.all_namespaces(JOB) {
             if let Err(error) = sweeper.sweep(&namespace).await
@@ -138,8 +142,8 @@ impl Sweeper {
 
     fn has_groups_or_staging(&self, topic: &Topic) -> bool {
         let metadata = &self.runtime.metadata;
-        !metadata.list_page(&topic.groups_prefix(), "", 1).is_empty()
-            || metadata.get(&topic.staging_key()).is_some()
+        let has_any = |kind| !metadata.list_page(&topic.groups_prefix(kind), "", 1).is_empty();
+        GroupKind::ALL.into_iter().any(has_any) || metadata.get(&topic.staging_key()).is_some()
     }
 
     async fn pace(&mut self, seen: usize) {
@@ -170,7 +174,7 @@ impl Sweeper {
         for (key, policies) in page {
             match self.chore_for(&key, &policies, &nodes) {
                 Ok(Some(chore)) if !self.failed.contains_key(&key) => {
-                    chores.push(attend(self.runtime.clone(), key, chore))
+                    chores.push(attend(self.runtime.clone(), self.cold.clone(), key, chore))
                 }
                 Err(error) if is_bad_record(&error) => {
                     report_bad_record(JOB, &key.prefix(), &error)
@@ -185,7 +189,9 @@ impl Sweeper {
         };
         let mine =
             to_tend.into_iter().filter(|(key, _)| is_mine(key) && !self.failed.contains_key(key));
-        chores.extend(mine.map(|(key, chore)| attend(self.runtime.clone(), key, chore)));
+        chores.extend(
+            mine.map(|(key, chore)| attend(self.runtime.clone(), self.cold.clone(), key, chore)),
+        );
         let mut outcomes = futures::stream::iter(chores).buffer_unordered(CHORES_AT_ONCE);
         while let Some((key, outcome)) = outcomes.next().await {
             let Err(error) = outcome else { continue };
@@ -237,19 +243,26 @@ impl Sweeper {
 }
 
 /// Each part is done, whatever becomes of the others.
-async fn tend(runtime: &Arc<Runtime>, topic: &Topic) -> Result<()> {
-    let forgotten = forget_lapsed_members(runtime, topic).await;
+async fn tend(runtime: &Arc<Runtime>, cold: &ColdPairs, topic: &Topic) -> Result<()> {
+    let forgotten = forget_lapsed_members(runtime, topic, GroupKind::Stream).await;
+    let forgotten =
+        forget_lapsed_members(runtime, topic, GroupKind::Checkpoint).await.and(forgotten);
     let cleared = runtime.catalog.clear_staging(topic).await;
     if topic.is_scalable() {
-        scaling::tend(runtime, topic).await?;
+        scaling::tend(runtime, cold, topic).await?;
     }
     forgotten.and(cleared)
 }
 
-async fn attend(runtime: Arc<Runtime>, key: SegmentKey, chore: Chore) -> (SegmentKey, Result<()>) {
+async fn attend(
+    runtime: Arc<Runtime>,
+    cold: ColdPairs,
+    key: SegmentKey,
+    chore: Chore,
+) -> (SegmentKey, Result<()>) {
     let work = async {
         match chore {
-            Chore::Tend => tend(&runtime, &runtime.catalog.topic_of(&key)?).await,
+            Chore::Tend => tend(&runtime, &cold, &runtime.catalog.topic_of(&key)?).await,
             Chore::ExpireSubscriptions => expiry::expire_subscriptions(&runtime, &key).await,
             Chore::Delete => deletion::delete(&runtime, &key).await,
             Chore::Visit => {

@@ -39,13 +39,35 @@ pub fn unexpected(command: Command) -> Error {
 
 impl Connection {
     pub async fn to_owner_of(world: &World, topic: &str) -> Result<Self> {
-        let mut any = Self::open(world, world.any_node(PULSAR_PORT)).await?;
+        let mut any = Self::to_any_node(world).await?;
         let lookup = pulsar::Lookup { topic: topic.to_owned(), ..Default::default() };
         match any.ask(Command::Lookup(lookup)).await? {
             Command::LookupResponse(pulsar::LookupResponse { broker_url: Some(url), .. }) => {
                 Self::open(world, url.replace("pulsar://", "")).await
             }
             other => Err(unexpected(other)),
+        }
+    }
+
+    pub async fn to_any_node(world: &World) -> Result<Self> {
+        Self::open(world, world.any_node(PULSAR_PORT)).await
+    }
+
+    /// The same, but it gives up on a node that is silent.
+    pub async fn next_in_time(&mut self) -> Result<Command> {
+        Ok(timeout(PATIENCE, self.next()).await.map_err(broken)??.command)
+    }
+
+    /// For a session, on which nothing comes for long. It pings, as real clients do.
+    pub async fn next_news(&mut self) -> Result<Command> {
+        loop {
+            let command = match timeout(PATIENCE, self.next()).await {
+                Ok(frame) => frame?.command,
+                Err(_) => self.ask(Command::Ping(Nothing {})).await?,
+            };
+            if !matches!(command, Command::Pong(_)) {
+                return Ok(command);
+            }
         }
     }
 
@@ -68,7 +90,7 @@ impl Connection {
 
     pub async fn ask(&mut self, frame: impl Into<Frame>) -> Result<Command> {
         self.send(frame).await?;
-        Ok(timeout(PATIENCE, self.next()).await.map_err(broken)??.command)
+        self.next_in_time().await
     }
 
     /// Answers pings by itself. Cancel-safe, as a write never waits.

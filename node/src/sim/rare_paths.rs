@@ -25,6 +25,8 @@ pub const ALL: &[(&str, &[&str])] = &[
     ("a subscription is held back", &["-> AwaitPredecessors("]),
     ("a segment is drained", &["UpdateSubscription(", "is_drained: true"]),
     ("a migration evicts a client", &["-> Evict(", "TopicMigrated"]),
+    ("a node forwards for a classic producer", &["<- Request(", "Publish(", "\\0"]),
+    ("stream consumers share buckets", &["AttachConsumer(", "buckets: Some("]),
     ("the data log is trimmed", &["-> TrimData"]),
     ("a segment is closed as idle", &["-> Release", "is_idle: true"]),
     ("an inactive topic is deleted", &["deleted as inactive"]),

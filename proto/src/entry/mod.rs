@@ -5,6 +5,7 @@
 mod batch;
 mod chunk;
 mod compression;
+mod dividing;
 mod message;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -13,6 +14,7 @@ use prost::Message as _;
 pub use batch::{Origin, pack};
 pub use chunk::{Chunk, Joining, MAX_WHOLE_MESSAGE_BYTES, Split, Tally, check_whole_size};
 pub use compression::Compression;
+pub use dividing::Keys;
 pub use message::Message;
 
 use crate::pulsar::MessageMetadata;
@@ -214,12 +216,23 @@ fn frame(
     payload_size: usize,
     write_payload: impl FnOnce(&mut Vec<u8>),
 ) -> Bytes {
-    let metadata_size = metadata.encoded_len();
+    frame_with(metadata, &[], payload_size, write_payload)
+}
+
+/// The same, with further fields of the metadata that are encoded already.
+fn frame_with(
+    metadata: &MessageMetadata,
+    further_fields: &[u8],
+    payload_size: usize,
+    write_payload: impl FnOnce(&mut Vec<u8>),
+) -> Bytes {
+    let metadata_size = metadata.encoded_len() + further_fields.len();
     let mut bytes = Vec::with_capacity(HEADER_BYTES + metadata_size + payload_size);
     bytes.put_u16(MAGIC);
     bytes.put_u32(0);
     bytes.put_u32(metadata_size as u32);
     metadata.encode(&mut bytes).expect("a Vec grows as needed");
+    bytes.put_slice(further_fields);
     write_payload(&mut bytes);
     let checksum = crc32c::crc32c(&bytes[CHECKED_FROM..]);
     bytes[2..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());

@@ -55,6 +55,7 @@ pub fn check(facts: &Facts, found: &mut Violations) {
                 }
             }
             &Event::Delivered { session, sighting } => {
+                let sighting = Sighting { id: facts.with_segment(sighting.id), ..sighting };
                 let subscription = subscriptions.get_mut(&of(session)).unwrap();
                 if sighting.is_whole {
                     facts.check_kept(

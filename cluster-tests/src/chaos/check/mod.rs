@@ -85,6 +85,7 @@ struct Facts<'a> {
     requests: BTreeMap<Index, Request<'a>>,
     logs: BTreeMap<&'a str, &'a [Sighting]>,
     stored: HashMap<(&'a str, Tag), Id>,
+    segments_by_ledger: HashMap<u64, u64>,
     deletions: HashMap<&'a str, Deletion>,
 }
 
@@ -102,8 +103,8 @@ struct Request<'a> {
 
 impl<'a> Facts<'a> {
     fn of(events: &'a [Event]) -> Self {
-        let (requests, logs, stored, deletions) = Default::default();
-        let mut facts = Self { events, requests, logs, stored, deletions };
+        let (requests, logs, stored, segments_by_ledger, deletions) = Default::default();
+        let mut facts = Self { events, requests, logs, stored, segments_by_ledger, deletions };
         for (index, event) in events.iter().enumerate() {
             match event {
                 Event::Began(call) => _ = facts.requests.insert(index, Request { call, end: None }),
@@ -112,6 +113,9 @@ impl<'a> Facts<'a> {
                 }
                 Event::Audited { topic, log } => {
                     facts.logs.insert(topic, log);
+                    facts
+                        .segments_by_ledger
+                        .extend(log.iter().map(|it| (it.id.1, it.id.segment())));
                     facts.stored.extend(log.iter().rev().map(|it| ((&**topic, it.tag), it.id)));
                 }
                 _ => {}
@@ -124,6 +128,11 @@ impl<'a> Facts<'a> {
             }
         }
         facts
+    }
+
+    fn with_segment(&self, id: Id) -> Id {
+        let known = self.segments_by_ledger.get(&id.1).filter(|_| id.segment() == Id::UNKNOWN);
+        known.map_or(id, |&segment| id.in_segment(segment))
     }
 
     /// That the log has, under the same id, a message that a client was told of at `index`.

@@ -22,6 +22,7 @@ pub fn check(facts: &Facts, found: &mut Violations) {
         let receipted = match request.end {
             Some((_, Err(failure))) if REFUSALS.contains(&&*failure.kind) => continue,
             Some((index, &Ok(Answer::Receipt(id)))) => {
+                let id = id.map(|id| facts.with_segment(id));
                 check_receipt(facts, topic, tag, id, began..index, found);
                 if let Some(other) = id.and_then(|id| holders.insert((topic, id), tag)) {
                     found.add(

@@ -22,23 +22,33 @@ pub enum Library {
     Python,
     Java,
     Go,
+    /// Java's client for scalable topics. It only consumes streams here.
+    Java5,
 }
 
 impl Library {
+    /// Those of one family share subscriptions.
     pub fn family(self) -> &'static str {
-        if self == Self::Sdk { "Sdk" } else { "Stock" }
+        match self {
+            Self::Sdk => "Sdk",
+            Self::Java5 => "Java5",
+            Self::Python | Self::Java | Self::Go => "Stock",
+        }
     }
 
     /// Of the same family.
     pub fn next(self) -> Self {
         match self {
-            Self::Sdk => Self::Sdk,
+            Self::Sdk | Self::Java5 => self,
             Self::Python => Self::Java,
             Self::Java => Self::Go,
             Self::Go => Self::Python,
         }
     }
 }
+
+/// It serves classic clients once it is migrated. Their ids then name a partition, and not the segment.
+pub const CLASSIC_TOPIC: &str = "migrating-partitioned";
 
 /// How clients reach the cluster, and where they record.
 #[derive(Clone)]

@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 
-use super::{Clients, Library};
+use super::{CLASSIC_TOPIC, Clients, Library};
 use crate::chaos::history::{Failure, Id, Index};
 use crate::programs;
 
@@ -41,6 +41,7 @@ fn program(library: Library) -> Command {
     match library {
         Library::Python => programs::python(["-c", SCRIPT]),
         Library::Java => programs::java("clients", "geminga.Chaos"),
+        Library::Java5 => programs::java("v5", "geminga.v5.Chaos"),
         Library::Go => programs::built("go/chaos"),
         Library::Sdk => unreachable!("the SDK runs in this process"),
     }
@@ -73,10 +74,13 @@ impl Stock {
         // Always read, or the client could block on its output while the runner does on its input.
         let mut output = BufReader::new(child.stdout.take().unwrap()).lines();
         let (sender, mut lines) = mpsc::unbounded_channel();
+        let knows_segments = args[0] != CLASSIC_TOPIC;
         tokio::spawn(async move {
-            while let Some(Ok(line)) =
+            while let Some(Ok(mut line)) =
                 output.next_line().await.unwrap().map(|it| serde_json::from_str::<Line>(&it))
             {
+                line.id =
+                    line.id.map(|id| if knows_segments { id } else { id.in_segment(Id::UNKNOWN) });
                 _ = sender.send(line);
             }
         });

@@ -25,7 +25,8 @@ pub async fn run(mut role: Role, subscription: Arc<Subscription>, mut library: L
             Ok(mut consumer) => {
                 let can_be_cumulative = library == Library::Sdk
                     && matches!(subscription.kind, Kind::Exclusive | Kind::Failover);
-                let is_cumulative = can_be_cumulative && role.rng.random();
+                let is_cumulative =
+                    library == Library::Java5 || (can_be_cumulative && role.rng.random());
                 consume(&mut role, &subscription, &mut consumer, is_cumulative, until).await;
                 bookmark = consumer.close().await;
                 library = library.next();

@@ -17,9 +17,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::GaveUp;
-use super::clients::Library::{Go, Java, Python, Sdk};
+use super::clients::Library::{Go, Java, Java5, Python, Sdk};
 use super::clients::Style::{Batched, Chunked, Plain};
-use super::clients::{Clients, Library, Style, Subscription};
+use super::clients::{CLASSIC_TOPIC, Clients, Library, Style, Subscription};
 use super::history::Kind::{self, Exclusive, Failover, KeyShared, Reader, Shared, Stream};
 use crate::PATIENCE;
 
@@ -85,10 +85,15 @@ const TOPICS: [Topic; 6] = [
         subscriptions: &[(Sdk, Exclusive, 1)],
     },
     Topic {
-        name: "migrating-partitioned",
+        name: CLASSIC_TOPIC,
         shape: Shape::Migrating(2),
-        producers: &[(Sdk, Batched)],
-        subscriptions: &[(Sdk, Stream, 2), (Sdk, Reader, 1)],
+        producers: &[(Sdk, Batched), (Go, Chunked)],
+        subscriptions: &[
+            (Sdk, Stream, 2),
+            (Sdk, Reader, 1),
+            (Python, KeyShared, 2),
+            (Java5, Stream, 1),
+        ],
     },
     Topic {
         name: "idle",
@@ -166,6 +171,8 @@ impl Workload {
             visits_from: (shape == Some(Shape::Idle)).then_some(start),
             may_meet_old_nodes: !changes_topics,
         };
+        // The last release serves only the SDK there.
+        let is_served = |topic, library| changes_topics || topic != CLASSIC_TOPIC || library == Sdk;
         // Before any client starts, so that the load cannot make a creation time out.
         let mut subscribed = Vec::new();
         for &Topic { name, shape, subscriptions, .. } in &TOPICS {
@@ -176,7 +183,11 @@ impl Workload {
                 Shape::Idle => admin.create_topic(name).await.unwrap(),
                 Shape::Scalable => _ = admin.create_scalable_topic(name, 2).await.unwrap(),
             }
-            for &(library, kind, count) in subscriptions {
+            if name == CLASSIC_TOPIC && changes_topics {
+                let classic = Policies::default().with_classic_clients(true);
+                admin.set_policies(Scope::Topic(name), classic).await.unwrap();
+            }
+            for &(library, kind, count) in subscriptions.iter().filter(|it| is_served(name, it.0)) {
                 let subscription = Subscription::create(
                     clients,
                     name,
@@ -193,7 +204,7 @@ impl Workload {
             this.consumers.spawn(consuming::run(role(Some(shape)), subscription, library));
         }
         for &Topic { name, shape, producers, .. } in &TOPICS {
-            for &(library, style) in producers {
+            for &(library, style) in producers.iter().filter(|it| is_served(name, it.0)) {
                 this.writers.spawn(producing::run(role(Some(shape)), name, library, style));
             }
             this.writers.spawn(admin::watch_creation_time(role(None), name));

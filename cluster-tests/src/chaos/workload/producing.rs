@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{PAUSE_AFTER_FAILURE, Role};
 use crate::chaos::MAX_MESSAGE_SIZE;
-use crate::chaos::clients::{Library, Producer, Style};
+use crate::chaos::clients::{CLASSIC_TOPIC, Library, Producer, Style};
 
 const KEYS: u8 = 8;
 
@@ -26,7 +26,9 @@ pub async fn run(mut role: Role, topic: &'static str, mut library: Library, styl
                 library = library.next();
             }
             Err(failure)
-                if library != Library::Sdk && is_migrated(&role, topic, &failure.cause).await =>
+                if library != Library::Sdk
+                    && topic != CLASSIC_TOPIC
+                    && is_migrated(&role, topic, &failure.cause).await =>
             {
                 return;
             }

@@ -8,9 +8,9 @@ use protox::prost_reflect::MessageDescriptor;
 
 use crate::{run, succeeded};
 
-const SENT_ONLY_BY_BROKERS: [u32; 28] = [
+const SENT_ONLY_BY_BROKERS: [u32; 33] = [
     3, 7, 8, 9, 13, 14, 17, 22, 24, 26, 27, 30, 31, 33, 35, 36, 38, 40, 51, 53, 55, 57, 59, 61, 63,
-    65, 66, 68,
+    65, 66, 68, 71, 74, 75, 77, 80,
 ];
 /// These name the next owner, when a broker sends them.
 const FIELDS_SENT_ONLY_BY_BROKERS: [&str; 4] = ["15.3", "15.4", "16.3", "16.4"];
@@ -30,7 +30,7 @@ async fn every_field_that_the_java_client_can_send_is_declared() {
         protox::Compiler::new([Path::new(env!("CARGO_MANIFEST_DIR")).join("../proto")]).unwrap();
     let pool = compiler.open_file("pulsar/commands.proto").unwrap().descriptor_pool();
     let envelope = pool.get_message_by_name("pulsar.Envelope").unwrap();
-    let mut program = programs::java("clients", "geminga.CommandFields");
+    let mut program = programs::java("v5", "geminga.CommandFields");
     let listed =
         String::from_utf8(succeeded(run(program.stdout(Stdio::piped()), b"").await)).unwrap();
     assert!(listed.contains("4.17.3.1 IntRange.START"), "{listed}");

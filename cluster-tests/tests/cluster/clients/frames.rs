@@ -39,6 +39,7 @@ fn keys(mode: i32, allow_out_of_order: bool) -> pulsar::Subscribe {
         mode,
         ranges: vec![],
         allow_out_of_order: Some(allow_out_of_order),
+        shares_buckets: None,
     };
     pulsar::Subscribe { key_shared: Some(keys), ..subscription("t", KEY_SHARED) }
 }

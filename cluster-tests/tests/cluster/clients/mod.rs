@@ -6,7 +6,7 @@ pub mod suite;
 
 use geminga_client::admin::{Policies, Scope};
 use geminga_cluster_tests::{Cluster, ClusterBuilder, programs};
-use suite::Language::{self, Go, Java, Python, Rust};
+use suite::Language::{self, Go, Java, Java5, Python, Rust};
 use suite::{MESSAGE_LIMIT, pass};
 
 use crate::{closing_after, nodes};
@@ -30,13 +30,21 @@ macro_rules! groups {
     };
 }
 
-groups!(java, Java: messaging, schemas, admin, failover);
+groups!(java, Java: messaging, schemas, admin, failover, classic);
+groups!(java5, Java5: admin, failover);
 groups!(go, Go: messaging, schemas, admin, failover);
 groups!(rust, Rust: messaging, schemas, failover);
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_java_admin_client_sees_timestamps_idle_close_chunks_and_migration() {
     pass(&mut start(closing_after(3, 2)).await, Java.scenarios(&["defining"])).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pulsar_5s_java_client_produces_and_consumes_through_every_change_of_layout() {
+    // So that sealed segments are pruned.
+    let nodes = nodes(3).set("broker.producer_expiry_seconds=5");
+    pass(&mut nodes.set(MESSAGE_LIMIT).start().await, Java5.scenarios(&["messaging"])).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -15,6 +15,8 @@ pub const MESSAGE_LIMIT: &str = "broker.max_message_size=1048576";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Language {
     Java,
+    /// Java's client for scalable topics.
+    Java5,
     Go,
     Python,
     /// The `pulsar` crate, not the SDK.
@@ -26,6 +28,7 @@ impl Language {
     pub fn scenarios(self, args: &[&str]) -> Command {
         let mut command = match self {
             Self::Java => programs::java("clients", "geminga.Scenarios"),
+            Self::Java5 => programs::java("v5", "geminga.v5.Scenarios"),
             Self::Go => programs::built("go/scenarios"),
             Self::Python => crate::python("crossing.py"),
             Self::Rust => programs::built("rust/debug/scenarios"),

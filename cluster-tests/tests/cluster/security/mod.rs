@@ -6,6 +6,7 @@ mod limits;
 mod members;
 mod memory;
 mod reload;
+mod sessions;
 mod sockets;
 mod suites;
 mod tls;

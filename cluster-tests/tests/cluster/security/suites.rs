@@ -42,6 +42,11 @@ async fn the_java_client_uses_tls_tokens_and_certificates() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn pulsar_5s_java_client_uses_tls_and_tokens() {
+    pass_secured(Language::Java5).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_go_client_uses_tls_tokens_and_certificates() {
     pass_secured(Language::Go).await
 }

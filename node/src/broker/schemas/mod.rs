@@ -13,13 +13,13 @@ use std::sync::Arc;
 
 use geminga_proto::v1::policies::SchemaCompatibility as Rule;
 use geminga_proto::{Error, ErrorKind, Result, TopicName};
+use geminga_raft::FeatureLevel;
 
 use super::Broker;
 use crate::catalog::{StoredSchema, with_quorum};
 use crate::model::records::Schema;
 use crate::model::{SegmentKey, Topic};
 use crate::quota::Payer;
-use crate::runtime::SegmentHandle;
 pub use fingerprints::Fingerprints;
 use rules::{Check, Fingerprint, json_bytes};
 
@@ -78,6 +78,20 @@ impl Broker {
         }
     }
 
+    /// As in Pulsar, plain bytes can be a topic's schema. Where they cannot, they have no version.
+    pub async fn register_bytes(&self, topic: &Topic) -> Result<Option<u64>> {
+        let bytes = Schema::default();
+        // A version could not be deleted again below that level.
+        let may_add = self.policies_of(topic)?.schema_auto_update()
+            && self.metadata.has_level(FeatureLevel::V2);
+        self.catalog.catch_up().await?;
+        match self.catalog.has_schema(topic) {
+            true => self.find_schema(topic, &bytes).await,
+            false if may_add => self.register_schema(topic, &bytes, Author::Client).await.map(Some),
+            false => Ok(None),
+        }
+    }
+
     /// Fails as an upload would. Returns the version of an equal schema, if there is one.
     pub async fn check_schema(&self, topic: &Topic, schema: &Schema) -> Result<Option<u64>> {
         let found = self.find_schema(topic, schema).await?;
@@ -116,11 +130,11 @@ impl Broker {
     }
 
     /// For a consumer, which must be able to read what is sent. A topic with no schema takes the
-    /// consumer's, but only if nothing has used `segment` without one.
+    /// consumer's, but only if it is not in use without one.
     pub async fn check_reader_schema(
         &self,
         topic: &Topic,
-        segment: &SegmentHandle,
+        is_used: impl Future<Output = Result<bool>>,
         schema: &Schema,
     ) -> Result<()> {
         let latest = self.catalog.schema(topic, None).ok().map(|it| it.version);
@@ -131,7 +145,7 @@ impl Broker {
             return Ok(());
         }
         // Asked first, since a client that brings a schema has stored it by the time that it attaches.
-        let is_used = latest.is_none() && segment.is_used_without_schema().await?;
+        let is_used = latest.is_none() && is_used.await?;
         self.catalog.catch_up().await?;
         let (versions, rule) =
             (self.catalog.schema_versions(topic).stored, self.schema_rule(topic)?);

@@ -1,5 +1,6 @@
 //! The admin commands. Those for tenants and namespaces are here.
 
+mod auto_scale;
 mod cluster;
 mod grants;
 mod policies;

@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use geminga_client::Admin;
 use geminga_client::admin::policies::inactive_topics::Mode;
 use geminga_client::admin::{Policies, Policy, QuotaAction, Scope, policies};
 use geminga_proto::build;
 
+use super::auto_scale::AutoScaleFlags;
 use crate::cli::output::{Format, table};
 use crate::model::policies::{ALL, Declaration};
 
@@ -21,6 +22,7 @@ pub enum PolicyCommand {
         applied: bool,
     },
     /// Set some policies, and leave the others
+    #[command(group = any_flag())]
     SetPolicies {
         name: String,
         #[command(flatten)]
@@ -38,7 +40,6 @@ pub enum PolicyCommand {
 }
 
 #[derive(Args)]
-#[group(required = true, multiple = true)]
 pub struct Flags {
     /// Keep acked messages this long. The two retention limits are set together; one left out is no limit
     #[arg(long, value_name = "N")]
@@ -115,21 +116,11 @@ pub struct Flags {
     /// How long a topic must be unused to be inactive [default: the nodes' setting]
     #[arg(long, value_name = "N", requires = "delete_inactive")]
     max_inactive_seconds: Option<u64>,
-    /// Split a scalable topic's segment above this many messages a second
-    #[arg(long, value_name = "RATE")]
-    split_above: Option<u64>,
-    /// Merge two neighbours that together get fewer than this [default: never]
-    #[arg(long, value_name = "RATE", requires = "split_above")]
-    merge_below: Option<u64>,
-    /// The fewest active segments [default: 1]
-    #[arg(long, value_name = "N", requires = "split_above")]
-    min_segments: Option<u32>,
-    /// The most [default: 64]
-    #[arg(long, value_name = "N", requires = "split_above")]
-    max_segments: Option<u32>,
-    /// The least time between splits or merges [default: 60]
-    #[arg(long, value_name = "N", requires = "split_above")]
-    cooldown_seconds: Option<u64>,
+    /// Let clients from before Pulsar 5 use a scalable topic
+    #[arg(long, value_name = "BOOL")]
+    classic_clients: Option<bool>,
+    #[command(flatten)]
+    auto_scale: AutoScaleFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -205,6 +196,8 @@ impl Flags {
             max_unacked_per_consumer: self.max_unacked_per_consumer,
             max_unacked_per_subscription: self.max_unacked_per_subscription,
             deduplication_snapshot_seconds: self.deduplication_snapshot_seconds,
+            classic_clients: self.classic_clients,
+            auto_scale: self.auto_scale.policy(),
         });
         if let Some(is_enabled) = self.delayed_delivery {
             policies = policies.with_delayed_delivery(
@@ -214,15 +207,6 @@ impl Flags {
         }
         if self.retain_all || self.retention_seconds.or(self.retention_bytes).is_some() {
             policies = policies.with_retention(self.retention_seconds, self.retention_bytes);
-        }
-        if let Some(split_above) = self.split_above {
-            let bounds = self.min_segments.unwrap_or(1)..=self.max_segments.unwrap_or(64);
-            policies = policies.with_auto_scale(
-                bounds,
-                split_above,
-                self.merge_below.unwrap_or(0),
-                self.cooldown_seconds.unwrap_or(60),
-            );
         }
         if let Some(deletion) = self.delete_inactive {
             let mode = match deletion {
@@ -236,6 +220,13 @@ impl Flags {
             self.backlog_bytes.map_or(policies, |limit| policies.with_backlog_bytes(limit, action));
         self.backlog_seconds.map_or(policies, |limit| policies.with_backlog_seconds(limit, action))
     }
+}
+
+/// Clap makes no group of flags that have others flattened into them.
+fn any_flag() -> ArgGroup {
+    let flags = Flags::augment_args(clap::Command::new(""));
+    let ids = flags.get_arguments().map(|flag| flag.get_id().clone());
+    ArgGroup::new("any").args(ids).required(true).multiple(true)
 }
 
 fn policy_by_name() -> impl TypedValueParser<Value = Policy> {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use geminga_client::Admin;
 use geminga_client::admin::{ScalableLayout, SegmentInfo};
+use geminga_proto::buckets::Buckets;
 use geminga_proto::layout::SLOTS;
 
 use super::AdminCommand;
@@ -34,6 +35,8 @@ pub enum ScalableTopics {
     Split { topic: String, segment: u64 },
     /// Seal two neighbouring segments, and give their keys to a new one
     Merge { topic: String, first: u64, second: u64 },
+    /// Seal a segment, and give its keys to a new one that so many of Pulsar 5's stream consumers can share
+    Rebucket { topic: String, segment: u64, buckets: u32 },
     /// Delete a scalable topic and its messages
     Delete {
         topic: String,
@@ -45,7 +48,7 @@ pub enum ScalableTopics {
     #[command(visible_alias = "migrate")]
     MigrateToScalable {
         topic: String,
-        /// Disconnect the clients of Pulsar's protocol, rather than fail
+        /// Disconnect the clients that cannot carry on, rather than fail
         #[arg(long)]
         force: bool,
     },
@@ -61,6 +64,9 @@ impl AdminCommand for ScalableTopics {
             Self::Split { topic, segment } => admin.split_segment(&topic, segment).await?,
             Self::Merge { topic, first, second } => {
                 admin.merge_segments(&topic, first, second).await?
+            }
+            Self::Rebucket { topic, segment, buckets } => {
+                admin.rebucket_segment(&topic, segment, buckets).await?
             }
             Self::MigrateToScalable { topic, force } => {
                 admin.migrate_to_scalable(&topic, force).await?
@@ -100,6 +106,7 @@ fn draw(layout: &ScalableLayout) -> String {
             format!("{}-{}", segment.first_slot, segment.last_slot),
             state.to_owned(),
             parents.join(", "),
+            Buckets::of(segment).count().to_string(),
         ]
     };
     let origin = layout
@@ -110,6 +117,9 @@ fn draw(layout: &ScalableLayout) -> String {
     format!(
         "Epoch {}{origin}\n\n{}",
         layout.epoch,
-        table(["SEGMENT", "KEYS", "SLOTS", "STATE", "PARENTS"], layout.segments.iter().map(row))
+        table(
+            ["SEGMENT", "KEYS", "SLOTS", "STATE", "PARENTS", "BUCKETS"],
+            layout.segments.iter().map(row)
+        )
     )
 }

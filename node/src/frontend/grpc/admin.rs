@@ -62,6 +62,7 @@ delegate! {
     get_scalable_layout(TopicRequest) -> ScalableLayout;
     split_segment(SplitSegmentRequest) -> ScalableLayout;
     merge_segments(MergeSegmentsRequest) -> ScalableLayout;
+    rebucket_segment(RebucketSegmentRequest) -> ScalableLayout;
     migrate_to_scalable(MigrateRequest) -> ScalableLayout;
     create_subscription(PlaceRequest) -> Empty;
     delete_subscription(DeleteSubscriptionRequest) -> Empty;

@@ -1,7 +1,6 @@
 //! The layout session: a topic's segments, or a stream consumer's share of them, as they change.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use geminga_proto::v1::layout::Routing;
 use geminga_proto::{Error, Result, TopicName, v1};
@@ -11,9 +10,6 @@ use crate::auth::Caller;
 use crate::broker::{Broker, Membership, Need};
 use crate::model::{SegmentKey, Topic};
 use crate::quota::Account;
-
-/// How often a group is checked for drained segments and lapsed members.
-const GROUP_INTERVAL: Duration = Duration::from_millis(500);
 
 pub async fn locate(broker: &Broker, key: &SegmentKey) -> Result<v1::LocateResponse> {
     let (owner, relayed) = (broker.locate(key).await?.info.grpc_address, broker.settings.relay);
@@ -54,23 +50,22 @@ pub async fn watch(
     let mut group = None;
     if let Some(member) = request.member {
         let membership = Membership::new(broker.clone(), topic.clone(), &member)?;
-        let changes = broker.watchers.watch(membership.key());
         group =
-            Some((membership.join(member.subscription.and_then(|it| it.start)).await?, changes));
+            Some(membership.subscribe_and_join(member.subscription.and_then(|it| it.start)).await?);
     }
     respond(permit, account, |outbox| async move {
         let mut sent = None;
         loop {
-            let (topic, assigned) = match &group {
-                Some((presence, _)) => {
+            let (topic, assigned) = match &mut group {
+                Some(presence) => {
                     presence.assignment().await.map(|(topic, ids)| (topic, Some(ids)))?
                 }
                 None => (broker.catalog.find_with_id(&name, topic.stat.created).await?, None),
             };
             let mut layout = describe(&broker, &topic);
-            layout
-                .segments
-                .retain(|segment| assigned.as_ref().is_none_or(|ids| ids.contains(&segment.id)));
+            layout.segments.retain(|segment| {
+                assigned.as_ref().is_none_or(|ids| ids.iter().any(|it| it.segment.id == segment.id))
+            });
             if sent.as_ref() != Some(&layout) {
                 if sent.replace(layout.clone()).is_none()
                     && let [only] = layout.segments[..]
@@ -82,9 +77,7 @@ pub async fn watch(
             let regrouped = async {
                 match &mut group {
                     None => std::future::pending().await,
-                    Some((_, members)) => {
-                        _ = tokio::time::timeout(GROUP_INTERVAL, members.changed()).await
-                    }
+                    Some(presence) => presence.changed().await,
                 }
             };
             tokio::select! {
@@ -111,8 +104,6 @@ fn describe(broker: &Broker, topic: &Topic) -> v1::Layout {
         routing: layout.map_or(Routing::Modulo, |_| Routing::Range).into(),
         location: None,
         epoch: layout.map_or(0, |layout| layout.epoch),
-        former_partitions: layout
-            .and_then(|it| it.migrated_from.as_ref())
-            .map_or(0, |it| it.partitions.max(1)),
+        former_partitions: topic.former_partitions().map_or(0, |count| count.max(1)),
     }
 }

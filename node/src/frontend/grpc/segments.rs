@@ -22,8 +22,8 @@ use super::{
 use crate::auth::{Caller, allow_renewal};
 use crate::broker::{Broker, Consumer, Event, Membership, Need, Producer};
 use crate::frontend::listen::Remote;
-use crate::model::SegmentKey;
 use crate::model::records::KeyHash;
+use crate::model::{Lane, SegmentKey};
 use crate::quota::Account;
 use crate::segment::{
     Ack, Attachment, ClientInfo, ConsumerOptions, Delivery, ProducerOptions, Published, Receipt,
@@ -82,6 +82,22 @@ impl Origin {
             caller,
         })
     }
+
+    /// Who is to be shown as attached.
+    fn client(&self, on_behalf: Option<&v1::OnBehalf>) -> Result<ClientInfo> {
+        let Some(it) = on_behalf else { return Ok(self.info.clone()) };
+        if !self.is_relay {
+            return Err(Error::invalid("only a node may attach on a client's behalf"));
+        }
+        let info = ClientInfo::new(
+            it.id,
+            it.address.parse().ok(),
+            &it.version,
+            it.properties.clone(),
+            it.connected_at,
+        );
+        Ok(info.with_role(it.role.as_deref().map(Arc::from)).of_pulsar(true))
+    }
 }
 
 #[tonic::async_trait]
@@ -130,6 +146,9 @@ impl v1::segments_server::Segments for Service {
         let Some(produce_request::Request::Attach(attach)) = &first.request else {
             return Err(out_of_turn("attach").into());
         };
+        // Before any relay, which an owner would take for a node's own call.
+        let on_behalf = attach.on_behalf.as_ref();
+        let client = origin.client(on_behalf)?;
         let (permit, key, owner) =
             self.find(attach.segment.as_ref(), &origin, Need::Produce).await?;
         if let Some(owner) = owner {
@@ -149,14 +168,15 @@ impl v1::segments_server::Segments for Service {
             access: known("access mode", attach.access_mode)?,
             topic_epoch: attach.topic_epoch,
             routing: routing(attach.routing)?,
-            always_deduplicate: true,
-            has_schema: false,
-            encrypts: false,
-            client: origin.info,
+            lane: on_behalf.and_then(|it| it.lane).map(Lane),
+            deduplication: Some(on_behalf.is_none_or(|it| it.deduplicates)),
+            has_schema: on_behalf.is_some_and(|it| it.has_schema),
+            encrypts: on_behalf.is_some_and(|it| it.encrypts),
+            client,
         };
         let (mut producer, attached) =
             permit.during(self.0.attach_producer(self.0.segment(&key)?, options, async {})).await?;
-        producer.token_expires_at = permit.caller.expires_at;
+        producer.set_token_expiry(permit.caller.expires_at);
         let attached = produce_response::Response::Attached(produce_response::Attached {
             last_sequence_id: attached.last_sequence_id,
             missed: attached.missed.into_iter().map(receipt).collect(),
@@ -164,6 +184,7 @@ impl v1::segments_server::Segments for Service {
             log_end: attached.log_end,
             topic_epoch: attached.topic_epoch,
             is_sealed: attached.is_sealed,
+            incomplete: on_behalf.map(|_| attached.incomplete).unwrap_or_default(),
         });
         respond(permit, origin.account, |outbox| async move {
             outbox.send(v1::ProduceResponse { response: Some(attached) }).await?;
@@ -180,6 +201,8 @@ impl v1::segments_server::Segments for Service {
         let Some(consume_request::Request::Attach(attach)) = &first.request else {
             return Err(out_of_turn("attach").into());
         };
+        let on_behalf = attach.on_behalf.as_ref();
+        let client = origin.client(on_behalf)?;
         let subscription = attach.subscription.clone().unwrap_or_default();
         let need = |topic| Need::Subscribe(topic, subscription.name.clone());
         let (permit, key, owner) = self.find(attach.segment.as_ref(), &origin, need).await?;
@@ -204,17 +227,21 @@ impl v1::segments_server::Segments for Service {
                 .iter()
                 .map(|it| it.first.into()..=it.last.into())
                 .collect(),
-            is_unordered: false,
-            expects_bytes: false,
+            is_unordered: on_behalf.is_some_and(|it| it.is_unordered),
+            buckets: None,
+            expects_bytes: on_behalf.is_some_and(|it| !it.has_schema),
             subscription_properties: Default::default(),
             read_compacted: subscription.read_compacted,
             attachment: attachment(attach.attachment)?,
             resume: attach.resume,
-            client: origin.info,
+            client,
         };
         let (consumer, progress) =
             self.0.attach_consumer(self.0.segment(&key)?, options, origin.account.clone()).await?;
-        respond(permit, origin.account, |outbox| consume(consumer, progress, requests, outbox))
+        let has_details = on_behalf.is_some();
+        respond(permit, origin.account, |outbox| {
+            consume(consumer, progress, has_details, requests, outbox)
+        })
     }
 }
 
@@ -265,7 +292,7 @@ async fn produce(
                 None => return Ok(()),
             };
             let Ok(slot) = pending.reserve().await else { return Ok(()) };
-            slot.send(producer.publish(entries).await);
+            slot.send(producer.publish(entries).await.outcome);
             if let Some(refusal) = producer.refusal() {
                 return Err(refusal.clone());
             }
@@ -290,6 +317,7 @@ async fn produce(
 async fn consume(
     mut consumer: Consumer,
     progress: v1::Progress,
+    has_details: bool,
     mut requests: Streaming<v1::ConsumeRequest>,
     outbox: Outbox<v1::ConsumeResponse>,
 ) -> Result<()> {
@@ -308,7 +336,7 @@ async fn consume(
                         acks.push_back(consumer.ack(ack(it)).map_ok(|()| true).boxed());
                     }
                     Some(Some(consume_request::Request::Redeliver(it))) => {
-                        let entries = Some(it.entries.into_iter().map(Position::from).collect());
+                        let entries = (!it.all).then(|| it.entries.into_iter().map(Position::from).collect());
                         acks.push_back(consumer.redeliver(entries).map_ok(|()| false).boxed());
                     }
                     Some(_) => return Err(out_of_turn("attach")),
@@ -322,7 +350,7 @@ async fn consume(
             }
             event = consumer.next_event(), if is_open => match event? {
                 Event::Entries(deliveries) => {
-                    let entries = deliveries.into_iter().map(entry).collect();
+                    let entries = deliveries.into_iter().map(|it| entry(it, has_details)).collect();
                     send(Entries(consume_response::Entries { entries })).await?;
                 }
                 Event::End => send(End(v1::Empty {})).await?,
@@ -341,7 +369,15 @@ fn ack(ack: consume_request::Ack) -> Ack {
     Ack::new(ack.all_before.map(Position::from), ack.entries.into_iter().map(entry).collect())
 }
 
-fn entry(delivery: Delivery) -> consume_response::Entry {
+fn entry(delivery: Delivery, has_details: bool) -> consume_response::Entry {
+    let details = has_details.then(|| consume_response::Details {
+        broker_time: delivery.broker_time,
+        last_index: delivery.last_index,
+        own_position: delivery.chunk_of.map(|_| delivery.position.into()),
+        last_offset: delivery.chunk_of.map_or(0, |it| it.offset),
+        is_start: delivery.chunk_of.is_some_and(|it| it.is_start),
+        is_interleaved: delivery.chunk_of.is_some_and(|it| it.is_interleaved),
+    });
     let Delivery { position, offset, data, unacked, cost, redelivery_count, chunk_of, .. } =
         delivery;
     let position = chunk_of.map_or(position, |message| message.position);
@@ -354,5 +390,6 @@ fn entry(delivery: Delivery) -> consume_response::Entry {
         cost,
         redelivery_count,
         is_chunk: chunk_of.is_some(),
+        details,
     }
 }

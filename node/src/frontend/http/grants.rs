@@ -19,7 +19,7 @@ use super::topics::TopicPath;
 use crate::admin::Admin;
 
 /// By role.
-type Permissions = BTreeMap<String, BTreeSet<&'static str>>;
+pub type Permissions = BTreeMap<String, BTreeSet<&'static str>>;
 
 pub fn namespace_routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
@@ -39,7 +39,7 @@ pub fn topic_routes() -> OpenApiRouter<Node> {
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Role {
+pub struct Role {
     role: String,
 }
 
@@ -55,7 +55,7 @@ fn topic_target(path: &TopicPath) -> v1::Scope {
     v1::Scope { target: Some(Target::Topic(path.name())) }
 }
 
-async fn set(admin: Admin, target: v1::Scope, Role { role }: Role, actions: &[String]) -> Done {
+pub async fn set(admin: Admin, target: v1::Scope, Role { role }: Role, actions: &[String]) -> Done {
     let request = v1::SetGrantRequest {
         target: Some(target),
         role,
@@ -152,10 +152,14 @@ async fn revoke_on_subscription_of_that_name(
 /// With those of its namespace.
 #[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/permissions", params(TopicPath), responses((status = 200, body = BTreeMap<String, Vec<String>>), (status = 404)))]
 async fn topic_grants(admin: Admin, Path(path): Path<TopicPath>) -> Reply<Permissions> {
-    let namespace = Target::Namespace(path.name().parse::<TopicName>()?.namespace().to_string());
-    let own = admin.get_grants(topic_target(&path)).await?.roles;
+    Ok(Json(of_topic(&admin, path.name()).await?))
+}
+
+pub async fn of_topic(admin: &Admin, name: String) -> geminga_proto::Result<Permissions> {
+    let namespace = Target::Namespace(name.parse::<TopicName>()?.namespace().to_string());
+    let own = admin.get_grants(v1::Scope { target: Some(Target::Topic(name)) }).await?.roles;
     let inherited = admin.get_grants(v1::Scope { target: Some(namespace) }).await?.roles;
-    Ok(Json(permissions_of(own.into_iter().chain(inherited))))
+    Ok(permissions_of(own.into_iter().chain(inherited)))
 }
 
 #[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/permissions/{role}", params(TopicPath, Role), request_body = Vec<String>, responses((status = 204), (status = 404)))]

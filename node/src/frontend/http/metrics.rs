@@ -38,6 +38,15 @@ const NODE_SERIES: &[(&str, &str)] = &[
     ("loaded_topics", "Topics and partitions in memory here."),
     ("cache_bytes", "Entries held for consumers at the tail."),
     ("unconfirmed_bytes", "Entries that await their quorum."),
+    (
+        "classic_forwarded_bytes",
+        "Classic producers' entries that await the owners of their segments.",
+    ),
+    (
+        "classic_divided_batches_total",
+        "Classic producers' batches that went to several segments or buckets.",
+    ),
+    ("classic_reroutes_total", "Times that a classic producer's segments or their owners changed."),
     ("idle_closes_total", "Topics and partitions closed as inactive."),
     ("inactive_deletions_total", "Topics and partitions deleted as inactive."),
     ("expired_subscriptions_total", "Subscriptions deleted for having had no consumer."),

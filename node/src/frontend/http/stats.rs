@@ -46,7 +46,10 @@ impl Options {
 }
 
 fn metadata_of(topic: &Topic) -> PartitionCount {
-    PartitionCount { partitions: topic.partitions(), properties: topic.properties().clone() }
+    PartitionCount {
+        partitions: topic.former_partitions().unwrap_or(topic.partitions()),
+        properties: topic.properties().clone(),
+    }
 }
 
 #[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/stats", params(TopicPath, Options), responses((status = 200, body = TopicStats), (status = 404)))]
@@ -72,7 +75,12 @@ async fn partitioned_stats(
     Path(path): Path<TopicPath>,
     Query(options): Query<Options>,
 ) -> Reply<PartitionedTopicStats> {
-    let topic = partitioned_topic(&admin, &path).await?;
+    let topic = admin.topic(&path.name()).await?;
+    // Classic clients go on seeing its partitions, and so do the tools that watch their backlogs.
+    let is_shown_so = !topic.is_single()
+        && topic.former_partitions() > Some(0)
+        && admin.broker.policies_of(&topic)?.classic_clients();
+    let topic = if is_shown_so { topic } else { partitioned_topic(&admin, &path).await? };
     let stats = admin.get_topic_stats(path.request()).await?;
     let partitions = stats.partitions.into_iter().filter(|_| options.per_partition != Some(false));
     Ok(Json(PartitionedTopicStats {

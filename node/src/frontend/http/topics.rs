@@ -175,7 +175,10 @@ async fn get_partitions(
 ) -> Reply<PartitionCount> {
     let name = path.parse()?;
     admin.require(Need::Look(name.clone())).await.map_err(|it| challenge_anonymous(&admin, it))?;
-    let partitions = admin.broker.partition_count(&name, query.check_allow_auto_creation).await?;
+    let partitions = admin
+        .broker
+        .partition_count(&name.clone().into(), false, query.check_allow_auto_creation)
+        .await?;
     let topic = admin.broker.catalog.cached(&name)?.filter(|_| partitions > 0);
     Ok(Json(PartitionCount {
         partitions,

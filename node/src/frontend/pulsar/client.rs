@@ -4,17 +4,20 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use geminga_proto::pulsar::{Code, KeyValue};
-use geminga_proto::{Error, unix_millis};
+use geminga_proto::pulsar::{Code, FOLLOWS_LAYOUT, KeyValue};
+use geminga_proto::{Addressed, Error, unix_millis};
 use parking_lot::Mutex;
 
 use super::holders::{Holders, Liveness};
 use super::outbox::Outbox;
 use super::translate;
 use crate::auth::Caller;
-use crate::broker::Broker;
+use crate::broker::{Broker, Links};
 use crate::quota::Account;
 use crate::segment::ClientInfo;
+
+/// How Apache's own Rust client starts its version. It is not the `pulsar` crate.
+pub const APACHES_RUST: &str = "Pulsar-Rust-v";
 
 /// What a connection's tasks share.
 pub struct Client {
@@ -27,6 +30,9 @@ pub struct Client {
     pub version: String,
     pub protocol: i32,
     pub wants_entry_metadata: bool,
+    /// Its library has Pulsar 5's client, whichever the application uses.
+    pub may_follow_layouts: bool,
+    pub links: Links,
     pub liveness: Liveness,
     pub holders: Arc<Holders>,
     /// Producers that were closed for a refused send, and what their next attachment is told.
@@ -44,6 +50,10 @@ impl Client {
         self.version.starts_with("Pulsar-CPP")
     }
 
+    pub fn is_java(&self) -> bool {
+        self.version.starts_with("Pulsar-Java")
+    }
+
     pub fn is_go(&self) -> bool {
         // Older releases write it with a space.
         self.version.starts_with("Pulsar-Go") || self.version.starts_with("Pulsar Go")
@@ -58,7 +68,8 @@ impl Client {
             || version.is_some_and(|version| version_numbers(version).ge([0, 20]))
     }
 
-    pub fn info(&self, id: u64, metadata: &[KeyValue]) -> ClientInfo {
+    pub fn info(&self, id: u64, name: &Addressed, metadata: &[KeyValue]) -> ClientInfo {
+        let is_marked = metadata.iter().any(|it| (&*it.key, &*it.value) == FOLLOWS_LAYOUT);
         ClientInfo::new(
             id,
             Some(self.peer),
@@ -67,7 +78,7 @@ impl Client {
             unix_millis(),
         )
         .with_role(self.caller.role.clone())
-        .legacy()
+        .of_pulsar(is_marked || name.segment.is_some())
     }
 
     /// Up to 4.2.0, the C++ client drops a chunked message if it still holds part of it from before.
@@ -78,7 +89,7 @@ impl Client {
 
     /// The C++ and Go clients close the connection on REACHED_END_OF_TOPIC.
     pub fn understands_end_of_topic(&self) -> bool {
-        self.ignores_closes() || self.version.starts_with("Pulsar-Java")
+        self.ignores_closes() || self.is_java() || self.version.starts_with(APACHES_RUST)
     }
 }
 

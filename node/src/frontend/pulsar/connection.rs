@@ -18,14 +18,14 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::io::InspectReader;
 
-use super::client::Client;
+use super::client::{APACHES_RUST, Client};
 use super::handshake::TOKEN_METHOD;
 use super::holders::Holders;
 use super::input::Input;
 use super::outbox::Outbox;
-use super::{consumer, lookup, producer, translate, watcher};
+use super::{consumer, lookup, producer, scalable, translate, watcher};
 use crate::auth::{Caller, RENEWAL_TIME};
-use crate::broker::Broker;
+use crate::broker::{Broker, Links};
 use crate::frontend::listen::Accepted;
 use crate::quota::Charge;
 
@@ -50,7 +50,37 @@ const MIN_FRAME_LIMIT: usize = 5 << 20;
 /// A frame, holding its share of the connection's queue.
 pub type Queued = (Frame, (OwnedSemaphorePermit, Charge));
 pub type Inbox = mpsc::UnboundedReceiver<Queued>;
-type Inboxes = HashMap<u64, mpsc::UnboundedSender<Queued>>;
+
+/// A task, by the id that its client gave it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum TaskId {
+    Producer(u64),
+    Consumer(u64),
+    Watcher(u64),
+    LayoutWatch(u64),
+    NamespaceWatch(u64),
+    Member(u64),
+}
+
+impl TaskId {
+    /// The task that a command is for. One that opens a session of Pulsar 5's is for none, and
+    /// takes the place of any that has its id.
+    fn of(command: &Command) -> Option<Self> {
+        Some(match command {
+            Command::Producer(pulsar::Producer { producer_id: id, .. })
+            | Command::Publish(pulsar::Publish { producer_id: id, .. })
+            | Command::CloseProducer(pulsar::Close { id, .. }) => Self::Producer(*id),
+            Command::WatchTopics(pulsar::WatchTopics { watcher_id: id, .. })
+            | Command::CloseWatcher(pulsar::CloseWatcher { watcher_id: id, .. }) => {
+                Self::Watcher(*id)
+            }
+            Command::CloseLayoutWatch(close) => Self::LayoutWatch(close.id),
+            Command::CloseNamespaceWatch(close) => Self::NamespaceWatch(close.id),
+            Command::Leave(leave) => Self::Member(leave.consumer_id),
+            command => Self::Consumer(consumer::addressee(command)?),
+        })
+    }
+}
 
 pub async fn serve(
     socket: Accepted,
@@ -75,6 +105,7 @@ pub async fn serve(
             topic_watchers: Some(true),
             metadata_without_auto_creation: Some(true),
             watcher_reconciliation: Some(true),
+            scalable_topics: Some(true),
         }),
     };
     outbox.send(Command::Connected(connected)).await;
@@ -82,6 +113,9 @@ pub async fn serve(
         client: Arc::new(Client {
             wants_entry_metadata: broker.settings.exposes_entry_metadata
                 && connect.features.is_some_and(|it| it.broker_entry_metadata()),
+            may_follow_layouts: connect.features.is_some_and(|it| it.scalable_topics())
+                || connect.client_version.starts_with(APACHES_RUST),
+            links: Links::new(broker.clone()),
             liveness: Default::default(),
             holders,
             broker,
@@ -93,9 +127,7 @@ pub async fn serve(
             protocol,
             refused_producers: Mutex::default(),
         }),
-        producers: Inboxes::new(),
-        consumers: Inboxes::new(),
-        watchers: Inboxes::new(),
+        inboxes: HashMap::new(),
         tasks: JoinSet::new(),
         room: Arc::new(Semaphore::new(QUEUED_BYTES)),
         renewals,
@@ -149,9 +181,7 @@ pub fn broken(error: std::io::Error) -> Error {
 
 struct Connection {
     client: Arc<Client>,
-    producers: Inboxes,
-    consumers: Inboxes,
-    watchers: Inboxes,
+    inboxes: HashMap<TaskId, mpsc::UnboundedSender<Queued>>,
     /// Dropped with the connection, which detaches every producer and consumer.
     tasks: JoinSet<()>,
     room: Arc<Semaphore>,
@@ -203,51 +233,47 @@ impl Connection {
 
     fn route(&mut self, queued: Queued) {
         if std::iter::from_fn(|| self.tasks.try_join_next()).count() > 0
-            && self.producers.len() + self.consumers.len() + self.watchers.len()
-                > 2 * self.tasks.len()
+            && self.inboxes.len() > 2 * self.tasks.len()
         {
-            for inboxes in [&mut self.producers, &mut self.consumers, &mut self.watchers] {
-                inboxes.retain(|_, inbox| !inbox.is_closed());
-            }
+            self.inboxes.retain(|_, inbox| !inbox.is_closed());
         }
-        let inbox = match &queued.0.command {
-            Command::Producer(pulsar::Producer { producer_id: id, .. })
-            | Command::Publish(pulsar::Publish { producer_id: id, .. })
-            | Command::CloseProducer(pulsar::Close { id, .. }) => self.producers.get(id),
-            Command::WatchTopics(pulsar::WatchTopics { watcher_id: id, .. })
-            | Command::CloseWatcher(pulsar::CloseWatcher { watcher_id: id, .. }) => {
-                self.watchers.get(id)
-            }
-            command => consumer::addressee(command).and_then(|id| self.consumers.get(&id)),
-        };
-        let undelivered = match inbox {
+        let undelivered = match TaskId::of(&queued.0.command).and_then(|id| self.inboxes.get(&id)) {
             Some(inbox) => inbox.send(queued).err().map(|error| error.0),
             None => Some(queued),
         };
         let Some((frame, room)) = undelivered else { return };
 
-        let client = self.client.clone();
-        let attachment = || self.client.account.charge_standing(ATTACHMENT_BYTES + room.1.bytes());
-        let open = |inboxes: &mut Inboxes, id| {
-            let (sender, inbox) = mpsc::unbounded_channel();
-            inboxes.insert(id, sender);
-            inbox
-        };
+        let (client, bytes) = (self.client.clone(), ATTACHMENT_BYTES + room.1.bytes());
         match frame.command {
-            Command::Producer(request) => {
-                let inbox = open(&mut self.producers, request.producer_id);
-                let charge = attachment();
-                self.tasks.spawn(producer::serve(client, request, inbox).map(|()| drop(charge)));
+            Command::Producer(it) => {
+                self.start(TaskId::Producer(it.producer_id), bytes, |inbox| {
+                    producer::serve(client, it, inbox)
+                });
             }
-            Command::Subscribe(request) => {
-                let inbox = open(&mut self.consumers, request.consumer_id);
-                let charge = attachment();
-                self.tasks.spawn(consumer::serve(client, request, inbox).map(|()| drop(charge)));
+            Command::Subscribe(it) => {
+                self.start(TaskId::Consumer(it.consumer_id), bytes, |inbox| {
+                    consumer::serve(client, it, inbox)
+                });
             }
-            Command::WatchTopics(request) => {
-                let inbox = open(&mut self.watchers, request.watcher_id);
-                let charge = (attachment(), self.client.account.charge_standing(PATTERN_BYTES));
-                self.tasks.spawn(watcher::serve(client, request, inbox).map(|()| drop(charge)));
+            Command::WatchTopics(it) => {
+                self.start(TaskId::Watcher(it.watcher_id), bytes + PATTERN_BYTES, |inbox| {
+                    watcher::serve(client, it, inbox)
+                });
+            }
+            Command::WatchLayout(it) => {
+                self.start(TaskId::LayoutWatch(it.id), bytes, |inbox| {
+                    scalable::layout::serve(client, it, inbox)
+                });
+            }
+            Command::WatchNamespace(it) => {
+                self.start(TaskId::NamespaceWatch(it.id), bytes, |inbox| {
+                    scalable::namespace::serve(client, it, inbox)
+                });
+            }
+            Command::Join(it) => {
+                self.start(TaskId::Member(it.consumer_id), bytes, |inbox| {
+                    scalable::member::serve(client, it, inbox)
+                });
             }
             Command::AuthResponse(renewal) => {
                 _ = self
@@ -264,6 +290,18 @@ impl Connection {
             }
         }
     }
+
+    fn start<F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        id: TaskId,
+        bytes: usize,
+        task: impl FnOnce(Inbox) -> F,
+    ) {
+        let ((sender, inbox), charge) =
+            (mpsc::unbounded_channel(), self.client.account.charge_standing(bytes));
+        self.inboxes.insert(id, sender);
+        self.tasks.spawn(task(inbox).map(|()| drop(charge)));
+    }
 }
 
 /// Answers a command that has no producer or consumer to go to.
@@ -274,7 +312,11 @@ pub async fn answer_unattached(client: &Client, command: Command) {
             Some(translate::success(close.request_id))
         }
         Command::CloseWatcher(close) => Some(translate::success(close.request_id)),
-        Command::Publish(_) => None,
+        Command::Leave(leave) => Some(translate::success(leave.request_id)),
+        Command::Publish(_)
+        | Command::CloseLayoutWatch(_)
+        | Command::CloseNamespaceWatch(_)
+        | Command::CloseCoordinatorsWatch(_) => None,
         Command::Producer(pulsar::Producer { request_id, .. })
         | Command::WatchTopics(pulsar::WatchTopics { request_id, .. })
         | Command::Subscribe(pulsar::Subscribe { request_id, .. }) => {

@@ -8,16 +8,17 @@ use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use geminga_proto::entry::Entry;
 use geminga_proto::pulsar::{self, Code, Command, Frame};
-use geminga_proto::{Error, ErrorKind, Position, Result};
+use geminga_proto::{Error, ErrorKind, Position, Result, TopicName};
 use prost::Message;
 
 use super::client::Client;
 use super::connection::{Inbox, finish};
 use super::fields;
 use super::holders::Hold;
+use super::source::Source;
 use super::subscribe::{self, Attached};
 use super::translate::{self, UNSOLICITED, consumer_code, failure, success};
-use crate::broker::{Consumer, Event, Need};
+use crate::broker::{Event, Need};
 use crate::segment::{Ack, Delivery, Target};
 
 const ACKS_IN_FLIGHT: usize = 256;
@@ -94,8 +95,12 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Subscribe, mut inbox: I
 
 struct Task<'a> {
     client: &'a Client,
-    consumer: Consumer,
+    source: Source,
     _hold: Option<Hold>,
+    /// As the client names it, so without a partition if it names a segment. Java compares that in ids.
+    topic: TopicName,
+    subscription: String,
+    follows_layout: bool,
     id: u64,
     epoch: Option<u64>,
     is_shared: bool,
@@ -113,7 +118,10 @@ impl<'a> Task<'a> {
         let start = request.start_message_id.as_ref().filter(|_| !client.is_go());
         Self {
             client,
-            consumer: attached.consumer,
+            source: attached.source,
+            topic: attached.name.topic,
+            subscription: request.subscription.clone(),
+            follows_layout: attached.follows_layout,
             _hold: attached.hold,
             id: request.consumer_id,
             epoch: request.consumer_epoch,
@@ -127,13 +135,14 @@ impl<'a> Task<'a> {
 
     /// Returns what to tell the client once the consumer is detached.
     async fn run(mut self, inbox: &mut Inbox) -> Vec<Command> {
-        let (client, topic) = (self.client, self.consumer.segment.key.name().clone());
-        let need = Need::Subscribe(topic, self.consumer.subscription().to_string());
+        let client = self.client;
+        let need = Need::Subscribe(self.topic.clone(), self.subscription.clone());
         // Outside the loop, which a client that does not read can hold up.
         let mut last_words = tokio::select! {
             last_words = self.serve(inbox) => last_words,
             _ = client.broker.lapse(&client.caller, &need) => vec![self.close()],
         };
+        self.source.close().await;
         let answers: Vec<_> = self.pending.collect().await;
         last_words.splice(..0, answers.into_iter().flatten());
         last_words
@@ -148,7 +157,7 @@ impl<'a> Task<'a> {
                     }
                 }
                 Some(answer) = self.pending.next() => self.say(answer).await,
-                event = self.consumer.next_event() => match event {
+                event = self.source.next_event() => match event {
                     Ok(event) => self.on_event(event).await,
                     Err(error) => {
                         tracing::debug!(peer = %self.client.peer, %error, "closing a Pulsar consumer");
@@ -177,8 +186,8 @@ impl<'a> Task<'a> {
                     pulsar::ActiveConsumerChange { consumer_id, is_active: Some(is_active) };
                 self.say(Some(Command::ActiveConsumerChange(change))).await;
             }
-            Event::Drained => {}
-            Event::End => {
+            Event::Drained if !self.follows_layout => {}
+            Event::End | Event::Drained => {
                 let end = Command::EndOfTopic(pulsar::EndOfTopic { consumer_id });
                 self.say(self.client.understands_end_of_topic().then_some(end)).await;
             }
@@ -193,7 +202,7 @@ impl<'a> Task<'a> {
         let is_early_chunk =
             delivery.chunk_of.is_some_and(|message| message.offset != delivery.offset);
         if !is_early_chunk && self.free_entry.take() == Some(delivery.position) {
-            self.consumer.grant(delivery.cost.into(), 0);
+            self.source.grant(delivery.cost.into());
         }
         // Without the size, the Go client takes the last chunk for the whole message.
         if delivery.chunk_of.is_some() && !is_early_chunk && self.client.is_go() {
@@ -221,10 +230,7 @@ impl<'a> Task<'a> {
         }
         let command = Command::Delivery(pulsar::Delivery {
             consumer_id: self.id,
-            message_id: translate::message_id(
-                Some(delivery.position),
-                self.consumer.segment.key.partition(),
-            ),
+            message_id: translate::message_id(Some(delivery.position), self.topic.partition()),
             redelivery_count: Some(delivery.redelivery_count),
             ack_set: delivery.unacked.words().iter().map(|&word| word as i64).collect(),
             consumer_epoch: self.epoch,
@@ -251,7 +257,7 @@ impl<'a> Task<'a> {
             Command::CloseConsumer(close) => return Some(vec![success(close.request_id)]),
             Command::Subscribe(again) => Some(success(again.request_id)),
             Command::Flow(flow) => {
-                self.consumer.grant(flow.permits.into(), 0);
+                self.source.grant(flow.permits.into());
                 None
             }
             Command::Ack(ack) => {
@@ -263,31 +269,53 @@ impl<'a> Task<'a> {
                 let is_selective = self.is_shared && !request.message_ids.is_empty();
                 let entries = is_selective
                     .then(|| request.message_ids.iter().filter_map(translate::position).collect());
-                self.pending.push_back(self.consumer.redeliver(entries).map(|_| None).boxed());
+                self.pending.push_back(self.source.redeliver(entries).map(|()| None).boxed());
                 None
             }
-            Command::Unsubscribe(request) => match self.consumer.unsubscribe(request.force()).await
-            {
+            Command::Unsubscribe(request) => match self.source.unsubscribe(request.force()).await {
                 Ok(()) => return Some(vec![success(request.request_id)]),
                 Err(error) => refused(request.request_id, error),
             },
-            Command::Seek(request) => match seek(&self.consumer, &request).await {
+            Command::Seek(request) => match seek(&self.source, &request).await {
                 // In the other order, the C++ client would attach again at its old start.
                 Ok(()) => return Some(vec![self.close(), success(request.request_id)]),
                 Err(error) => refused(request.request_id, error),
             },
-            Command::GetLastMessageId(request) => {
-                last_message_id(&self.consumer, self.read_compacted, request.request_id)
-                    .await
-                    .map_or_else(|error| refused(request.request_id, error), Some)
-            }
-            Command::ConsumerStats(request) => {
-                Some(stats(&self.consumer, request.request_id).await)
-            }
+            Command::GetLastMessageId(request) => self
+                .last_message_id(request.request_id)
+                .await
+                .map_or_else(|error| refused(request.request_id, error), Some),
+            Command::ConsumerStats(request) => Some(stats(&self.source, request.request_id).await),
             _ => None,
         };
         self.say(answer).await;
         None
+    }
+
+    fn last_message_id(&self, request_id: u64) -> impl Future<Output = Result<Command>> + use<> {
+        let consumer = self
+            .source
+            .only_segment("a scalable topic has no last message id for a classic consumer");
+        let consumer = consumer.map(|it| (it.segment.clone(), it.subscription()));
+        let (partition, read_compacted) = (self.topic.partition(), self.read_compacted);
+        // Java's checkpoint readers of a regular topic have no marker.
+        let may_await_seal = self.follows_layout || self.client.may_follow_layouts;
+        let broker = self.client.broker.clone();
+        async move {
+            let (segment, subscription) = consumer?;
+            if may_await_seal {
+                broker.complete_seal(&segment).await?;
+            }
+            let found = segment.last_message(read_compacted.then_some(&*subscription)).await?;
+            let mut last = translate::message_id(found.map(|(id, _)| id.position), partition);
+            last.batch_index =
+                found.filter(|(_, is_batch)| *is_batch).map(|(id, _)| id.batch_index as i32);
+            let mark_delete = Some(translate::message_id(
+                segment.mark_delete_position(subscription).await?,
+                partition,
+            ));
+            Ok(Command::LastMessageId(pulsar::LastMessageId { request_id, last, mark_delete }))
+        }
     }
 
     fn ack(&mut self, request: &pulsar::Ack) {
@@ -301,11 +329,11 @@ impl<'a> Task<'a> {
         let mut ack = Ack::new(all_before, entries);
         ack.may_be_partial = all_before.is_none();
         if let Some(code) = request.validation_error {
-            let topic = self.consumer.segment.key.name();
+            let topic = &self.topic;
             tracing::warn!(peer = %self.client.peer, %topic, code, "a consumer has discarded an entry that it could not read");
         }
         let confirmed = match fields::check_ack(request) {
-            Ok(()) => self.consumer.ack(ack).boxed(),
+            Ok(()) => self.source.ack(ack),
             Err(error) => std::future::ready(Err(error)).boxed(),
         };
         let (consumer_id, request_id) = (self.id, request.request_id);
@@ -333,14 +361,18 @@ fn with_entry_metadata(delivery: &Delivery) -> Bytes {
     bytes.into()
 }
 
-fn seek(consumer: &Consumer, request: &pulsar::Seek) -> impl Future<Output = Result<()>> + use<> {
+fn seek(source: &Source, request: &pulsar::Seek) -> impl Future<Output = Result<()>> + use<> {
     let target = request
         .message_id
         .as_ref()
         .map(translate::target)
         .or(request.publish_time.map(Target::PublishTime));
-    let (segment, subscription) = (consumer.segment.clone(), consumer.subscription());
+    let consumer = source.only_segment(
+        "a classic consumer cannot seek in a scalable topic; an admin can reset its cursor",
+    );
+    let consumer = consumer.map(|it| (it.segment.clone(), it.subscription()));
     async move {
+        let (segment, subscription) = consumer?;
         segment
             .seek(
                 &subscription,
@@ -350,28 +382,8 @@ fn seek(consumer: &Consumer, request: &pulsar::Seek) -> impl Future<Output = Res
     }
 }
 
-fn last_message_id(
-    consumer: &Consumer,
-    read_compacted: bool,
-    request_id: u64,
-) -> impl Future<Output = Result<Command>> + use<> {
-    let (segment, subscription) = (consumer.segment.clone(), consumer.subscription());
-    async move {
-        let partition = segment.key.partition();
-        let found = segment.last_message(read_compacted.then_some(&*subscription)).await?;
-        let mut last = translate::message_id(found.map(|(id, _)| id.position), partition);
-        last.batch_index =
-            found.filter(|(_, is_batch)| *is_batch).map(|(id, _)| id.batch_index as i32);
-        let mark_delete = Some(translate::message_id(
-            segment.mark_delete_position(subscription).await?,
-            partition,
-        ));
-        Ok(Command::LastMessageId(pulsar::LastMessageId { request_id, last, mark_delete }))
-    }
-}
-
-fn stats(consumer: &Consumer, request_id: u64) -> impl Future<Output = Command> + use<> {
-    consumer.stats().map(move |outcome| {
+fn stats(source: &Source, request_id: u64) -> impl Future<Output = Command> + use<> {
+    source.stats().map(move |outcome| {
         let mut subscription = match outcome {
             Ok(subscription) => subscription,
             Err(error) => return stats_failure(request_id, consumer_code(&error), &error),

@@ -42,12 +42,14 @@ pub fn check_connect(connect: &pulsar::Connect, authenticates: bool) -> Result<(
         // Honoured.
         auth_refresh: _,
         broker_entry_metadata: _,
+        scalable_topics: _,
         // These change nothing that a client is sent unless it asks.
         partial_producer: _,
         topic_watchers: _,
         metadata_without_auto_creation: _,
         replication_deduplication: _,
         watcher_reconciliation: _,
+        coordinator_discovery: _,
     } = features.unwrap_or_default();
     let is_numbered = auth_method.is_none() && auth_method_number.is_some_and(|it| it != 0);
     refuse_if(is_numbered && authenticates, "a method of authentication that has no name is")?;
@@ -123,8 +125,12 @@ pub fn check_subscribe(request: &pulsar::Subscribe) -> Result<()> {
         subscription_properties: _,
         consumer_epoch: _,
     } = request;
-    if let Some(pulsar::subscribe::KeyShared { mode, ranges: _, allow_out_of_order: _ }) =
-        key_shared
+    if let Some(pulsar::subscribe::KeyShared {
+        mode,
+        ranges: _,
+        allow_out_of_order: _,
+        shares_buckets: _,
+    }) = key_shared
     {
         refuse_if(!matches!(mode, 0 | 1), "that Key_Shared mode is")?;
     }
@@ -173,11 +179,25 @@ pub fn check_request(command: &Command, authenticates: bool) -> Result<()> {
             // They repeat CONNECT's.
             client_version: _, protocol_version: _,
         })
+        | Command::WatchNamespace(scalable::WatchNamespace {
+            // Honoured.
+            id: _, namespace: _, properties: _,
+            // It only lets Pulsar leave out a list that the client has.
+            hash: _,
+        })
         // All fields of the rest are honoured.
+        | Command::WatchLayout(scalable::WatchLayout { id: _, topic: _, create_if_missing: _ })
+        | Command::CloseLayoutWatch(scalable::CloseWatch { id: _ })
+        | Command::Join(scalable::Join { request_id: _, topic: _, subscription: _, consumer_name: _, consumer_id: _, r#type: _ })
+        | Command::Leave(scalable::Leave { request_id: _, consumer_id: _ })
         | Command::WatchTopics(WatchTopics { request_id: _, watcher_id: _, namespace: _, pattern: _, hash: _ })
         | Command::CloseWatcher(CloseWatcher { request_id: _, watcher_id: _ })
         | Command::GetSchema(GetSchema { request_id: _, topic: _, schema_version: _ })
-        | Command::GetOrCreateSchema(GetOrCreateSchema { request_id: _, topic: _, schema: _ })
+        | Command::GetOrCreateSchema(GetOrCreateSchema {
+            request_id: _, topic: _, schema: _,
+            // It only tells Pulsar that a replicator is asking.
+            producer_name: _,
+        })
         | Command::Flow(Flow { consumer_id: _, permits: _ })
         | Command::Redeliver(Redeliver { consumer_id: _, message_ids: _, consumer_epoch: _ })
         | Command::Unsubscribe(Unsubscribe { consumer_id: _, request_id: _, force: _ })

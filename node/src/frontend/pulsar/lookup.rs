@@ -1,16 +1,16 @@
 //! Requests that belong to no producer or consumer.
 
 use geminga_proto::pulsar::{self, Code, Command};
-use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName};
-use geminga_raft::FeatureLevel;
+use geminga_proto::{Addressed, Domain, Error, ErrorKind, Result, TopicName};
 
 use super::client::Client;
 use super::fields;
-use super::translate::{self, code, failure, text};
+use super::translate::{self, code, error_fields, failure};
 use crate::auth::Caller;
 use crate::broker::{Author, Broker, Need, Pattern};
 use crate::catalog::{no_such_schema, with_quorum};
-use crate::model::records::{Schema, url};
+use crate::model::Topic;
+use crate::model::records::url;
 
 /// The answer to `command`, or `None` if it is not such a request.
 pub async fn answer(client: &Client, command: Command) -> Option<Command> {
@@ -18,8 +18,8 @@ pub async fn answer(client: &Client, command: Command) -> Option<Command> {
     let checked = fields::check_request(&command, broker.settings.security.authenticates());
     let allowed = async |topic: &str, need: fn(TopicName) -> Need| {
         checked.clone()?;
-        let name: TopicName = topic.parse()?;
-        broker.authorize(caller, &need(name.clone())).await.map(|()| name)
+        let name: Addressed = topic.parse()?;
+        broker.authorize(caller, &need(name.topic.clone())).await.map(|()| name)
     };
     let no_transactions = || Error::unsupported("transactions are not supported");
     Some(match command {
@@ -28,6 +28,7 @@ pub async fn answer(client: &Client, command: Command) -> Option<Command> {
                 broker
                     .partition_count(
                         &allowed(&request.topic, Need::Look).await?,
+                        client.may_follow_layouts,
                         request.auto_create(),
                     )
                     .await
@@ -44,7 +45,11 @@ pub async fn answer(client: &Client, command: Command) -> Option<Command> {
         }
         Command::Lookup(request) => {
             let outcome = async {
-                broker.look_up_leniently(&allowed(&request.topic, Need::Look).await?).await
+                let Addressed { topic, segment } = allowed(&request.topic, Need::Look).await?;
+                let partition = segment.map(|it| it.id.try_into().unwrap_or(u32::MAX));
+                broker
+                    .look_up_leniently(&topic.with_partition(partition.or(topic.partition())))
+                    .await
             }
             .await;
             let (error, message) = error_fields(&outcome);
@@ -78,7 +83,7 @@ pub async fn answer(client: &Client, command: Command) -> Option<Command> {
                 let version = version
                     .transpose()
                     .map_err(|_| Error::invalid("a schema version has 8 bytes"))?;
-                let name = allowed(&request.topic, Need::Look).await?;
+                let name = allowed(&request.topic, Need::Look).await?.topic;
                 broker.metadata.catch_up().await;
                 let topic = broker.catalog.schema_holder(&name)?;
                 let stored = broker.catalog.schema(
@@ -100,11 +105,8 @@ pub async fn answer(client: &Client, command: Command) -> Option<Command> {
         }
         Command::GetOrCreateSchema(request) => {
             let outcome = async {
-                let topic = allowed(&request.topic, Need::Produce).await?;
-                match translate::is_bytes(Some(&request.schema)) {
-                    true => register_bytes(broker, &topic).await,
-                    false => register_schema(broker, &topic, Some(&request.schema)).await,
-                }
+                let name = allowed(&request.topic, Need::Produce).await?.topic;
+                get_or_create_schema(broker, &name, &request.schema).await
             }
             .await;
             let (error, message) = error_fields(&outcome);
@@ -123,6 +125,14 @@ pub async fn answer(client: &Client, command: Command) -> Option<Command> {
                 message: no_transactions().to_string(),
             })
         }
+        Command::WatchCoordinators(request) => {
+            let (error, message) = error_fields::<()>(&Err(no_transactions()));
+            Command::CoordinatorsUpdate(pulsar::scalable::CoordinatorsUpdate {
+                id: request.id,
+                error,
+                message,
+            })
+        }
         Command::NewTxn(request)
         | Command::AddPartitionToTxn(request)
         | Command::AddSubscriptionToTxn(request)
@@ -133,10 +143,6 @@ pub async fn answer(client: &Client, command: Command) -> Option<Command> {
         }
         _ => return None,
     })
-}
-
-fn error_fields<T>(outcome: &Result<T>) -> (Option<i32>, Option<String>) {
-    outcome.as_ref().err().map(|error| (code(error) as i32, text(error))).unzip()
 }
 
 async fn list_topics(
@@ -170,28 +176,30 @@ async fn list_topics(
     })
 }
 
-/// The version that the producer is to stamp on its messages. Empty if it has no schema.
+/// The version that a producer is to stamp on its messages, if its topic has one for it.
+async fn get_or_create_schema(
+    broker: &Broker,
+    name: &TopicName,
+    schema: &pulsar::Schema,
+) -> Result<Vec<u8>> {
+    // The whole topic, as a classic client's partition may have been pruned.
+    let topic = with_quorum(broker.catalog.find(&name.with_partition(None))).await?;
+    match translate::is_bytes(Some(schema)) {
+        true => Ok(broker
+            .register_bytes(&topic)
+            .await?
+            .map(translate::schema_version)
+            .unwrap_or_default()),
+        false => register_schema(broker, &topic, Some(schema)).await,
+    }
+}
+
+/// The same for an attaching producer. Empty if it has no schema.
 pub async fn register_schema(
     broker: &Broker,
-    topic: &TopicName,
+    topic: &Topic,
     schema: Option<&pulsar::Schema>,
 ) -> Result<Vec<u8>> {
     let Some(schema) = translate::schema(schema) else { return Ok(Vec::new()) };
-    let topic = with_quorum(broker.catalog.find(topic)).await?;
-    broker.register_schema(&topic, &schema, Author::Client).await.map(translate::schema_version)
-}
-
-/// As in Pulsar, plain bytes can be a topic's schema. Where they cannot, they go without a version.
-async fn register_bytes(broker: &Broker, topic: &TopicName) -> Result<Vec<u8>> {
-    let topic = with_quorum(broker.catalog.find(topic)).await?;
-    broker.catalog.catch_up().await?;
-    let bytes = Schema::default();
-    let version = match broker.catalog.has_schema(&topic) {
-        true => broker.find_schema(&topic, &bytes).await?,
-        false if !broker.policies_of(&topic)?.schema_auto_update() => None,
-        // It could not be deleted again.
-        false if !broker.metadata.has_level(FeatureLevel::V2) => None,
-        false => Some(broker.register_schema(&topic, &bytes, Author::Client).await?),
-    };
-    Ok(version.map(translate::schema_version).unwrap_or_default())
+    broker.register_schema(topic, &schema, Author::Client).await.map(translate::schema_version)
 }

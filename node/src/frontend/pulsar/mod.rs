@@ -1,5 +1,6 @@
 //! The front end for Pulsar's binary protocol.
 
+mod attach_producer;
 mod client;
 mod connection;
 mod consumer;
@@ -10,6 +11,9 @@ mod input;
 mod lookup;
 mod outbox;
 mod producer;
+mod receipts;
+mod scalable;
+mod source;
 mod subscribe;
 mod translate;
 mod watcher;

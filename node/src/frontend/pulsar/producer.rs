@@ -3,28 +3,24 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
+use futures::future::OptionFuture;
 use geminga_proto::pulsar::{self, Code, Command, Frame, ProducerSuccess};
-use geminga_proto::v1::AccessMode;
-use geminga_proto::{Error, ErrorKind, Result, TopicName, entry};
-use rand::distr::{Alphanumeric, SampleString};
+use geminga_proto::{Error, ErrorKind, TopicName, entry};
 use tokio::sync::mpsc;
 
+use super::attach_producer::{Attached, attach};
 use super::client::Client;
 use super::connection::{Inbox, answer_unattached, finish};
 use super::fields;
-use super::lookup::register_schema;
+use super::receipts::Receipts;
 use super::translate::{self, UNSOLICITED, code, failure};
-use crate::broker::{Need, Producer};
-use crate::model::stable_hash;
-use crate::segment::{
-    Attachment, ProducerOptions, Published, Routing, Target, require_auto_creation,
-};
+use crate::broker::{Accepted, Need};
+use crate::model::SegmentKey;
+use crate::segment::Published;
 
 const SENDS_PER_BATCH: usize = 1024;
 const BATCHES_IN_FLIGHT: usize = 1024;
 const MAX_REFUSED_PRODUCERS: usize = 1024;
-/// No longer than Pulsar's, since clients count the name against the size limit.
-const MADE_UP_NAME_CHARS: usize = 12;
 
 /// Why a producer's attachment ends.
 enum End {
@@ -53,21 +49,33 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
         attached = attach(&client, &request) => attached.map_err(|error| failure(request.request_id, translate::producer_code(&error), &error)),
         request_id = closed_meanwhile => Err(translate::success(request_id)),
     };
-    let (producer, success, partition) = match attached {
+    let mut attached = match attached {
         Ok(attached) => attached,
         Err(answer) => return finish(&client, inbox, [answer]).await,
     };
-    client.outbox.send(Command::ProducerSuccess(success.clone())).await;
+    client.outbox.send(Command::ProducerSuccess(attached.success.clone())).await;
 
     let close = Command::CloseProducer(pulsar::Close { id, request_id: UNSOLICITED });
-    let need = Need::Produce(producer.topic().clone());
+    let need = Need::Produce(attached.producer.topic().clone());
+    let followed = attached.followed.take().filter(|_| client.is_java());
+    let forward = OptionFuture::from(attached.forwarder.take().map(|it| Box::pin(it.run())));
     let end = tokio::select! {
-        end = publish(&client, producer, &success, partition, &mut inbox) => end,
+        (end, _) = futures::future::join(publish(&client, attached, &mut inbox), forward) => end,
         _ = client.broker.lapse(&client.caller, &need) => End::Evicted,
     };
     let must_hang_up = client.ignores_closes() && !matches!(end, End::ClosedByClient(_));
     let last_words = match end {
         End::ClosedByClient(request_id) => vec![translate::success(request_id)],
+        // Java would attach again. If the new layout overtook that, it would close the whole
+        // connection, and send again what its other producers had stored.
+        End::Evicted if followed.is_some_and(|key| is_sealed(&client, &key)) => {
+            vec![Command::SendError(pulsar::SendError {
+                producer_id: id,
+                sequence_id: 0,
+                error: Code::TopicTerminated as i32,
+                message: "the segment is sealed".to_owned(),
+            })]
+        }
         End::Evicted => vec![close],
         End::Refused(send, error) => {
             // Since 6.9, the Rust client would take a close to mean that the send was lost, and repeat it.
@@ -81,11 +89,20 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
     }
 }
 
+fn is_sealed(client: &Client, key: &SegmentKey) -> bool {
+    let segment = client.broker.catalog.topic_of(key).ok().and_then(|it| it.segment_info(key.id));
+    segment.is_some_and(|it| !it.is_active())
+}
+
 /// Has the client fail a send, in whatever way it does that. The close that follows makes it attach
 /// again, and resend what it has not failed.
 fn refuse(client: &Client, send: pulsar::Publish, error: Error) -> Option<Command> {
     tracing::warn!(peer = %client.peer, %error, "refused a send");
-    let pulsar::Publish { producer_id, sequence_id, .. } = send;
+    let pulsar::Publish { producer_id, mut sequence_id, .. } = send;
+    // Java knows a batch by its highest id, and would otherwise send it again and again.
+    if client.is_java() {
+        sequence_id = sequence_id.max(send.highest_sequence_id());
+    }
     let send_error = |code: Code| {
         let message = error.to_string();
         Some(Command::SendError(pulsar::SendError {
@@ -97,6 +114,8 @@ fn refuse(client: &Client, send: pulsar::Publish, error: Error) -> Option<Comman
     };
     let at_next_attachment = match error.kind() {
         ErrorKind::Corrupt => return send_error(Code::Checksum),
+        // A classic producer of a scalable topic would otherwise return as a new one.
+        ErrorKind::Fenced => Code::ProducerFenced,
         // Go fails no send for a send's error. For this code it fails all that are pending, and goes on.
         _ if client.outlasts_quota_refusals() => Code::BacklogException,
         _ if client.is_go() => Code::ProducerFenced,
@@ -113,90 +132,10 @@ fn refuse(client: &Client, send: pulsar::Publish, error: Error) -> Option<Comman
     None
 }
 
-async fn attach(
-    client: &Client,
-    request: &pulsar::Producer,
-) -> Result<(Producer, ProducerSuccess, Option<u32>)> {
-    let broker = &client.broker;
-    let topic: TopicName = request.topic.parse()?;
-    let need = Need::Produce(topic.clone());
-    broker.authorize(&client.caller, &need).await?;
-    let initial_subscription = Some(request.initial_subscription()).filter(|it| !it.is_empty());
-    if let Some(name) = initial_subscription {
-        broker.authorize(&client.caller, &Need::Subscribe(topic.clone(), name.to_owned())).await?;
-    }
-    let access = AccessMode::try_from(request.access_mode())
-        .map_err(|_| Error::unsupported("that access mode is not supported"))?;
-    let found = broker.open_legacy_topic(&topic, true).await?;
-    let key = found.only_segment()?;
-    let schema_version = Some(register_schema(broker, &topic, request.schema.as_ref()).await?);
-    let segment = broker.segment(&key)?;
-    if let Some(name) = initial_subscription {
-        if broker.metadata.get(&key.subscription_key(name)).is_none() {
-            // As "not found", the client would take it for the topic.
-            require_auto_creation(&broker.policies_of(&found)?, name)
-                .map_err(|it| Error::invalid(it.to_string()))?;
-        }
-        segment.create_subscription(name, Target::Earliest, Default::default()).await?;
-    }
-
-    let name = match request.producer_name() {
-        "" => Alphanumeric.sample_string(&mut rand::rng(), MADE_UP_NAME_CHARS),
-        name => name.to_owned(),
-    };
-    // A name that a broker made up is this client's alone, so its reconnect replaces the holder.
-    let is_made_up = request.producer_name().is_empty() || !request.is_users_name();
-    let instance = if is_made_up { stable_hash::producer_instance(&name) } else { rand::random() };
-    let options = ProducerOptions {
-        name: name.as_str().into(),
-        attachment: Attachment { instance, attempt: request.epoch() },
-        resume: None,
-        access,
-        topic_epoch: request.topic_epoch,
-        routing: Routing::ClientsOwn,
-        always_deduplicate: false,
-        has_schema: !translate::is_bytes(request.schema.as_ref()),
-        encrypts: request.encrypted(),
-        client: client.info(request.producer_id, &request.metadata),
-    };
-    let waiting = ProducerSuccess {
-        request_id: request.request_id,
-        producer_name: name,
-        last_sequence_id: Some(-1),
-        schema_version,
-        topic_epoch: None,
-        is_ready: Some(false),
-    };
-    let on_queued = client.outbox.send(Command::ProducerSuccess(waiting.clone()));
-    let (producer, attached) = tokio::select! {
-        attached = broker.attach_producer(segment, options, on_queued) => attached?,
-        error = broker.lapse(&client.caller, &need) => return Err(error),
-    };
-    let mut last_sequence_id = attached.last_sequence_id.map_or(-1, |id| id as i64);
-    // If it reconnects before its first receipt, the C++ client numbers new messages on from this
-    // value. They would reuse the ids of its pending sends, and be dropped as duplicates. Under a
-    // made-up name the value means nothing to the application, so it can leap past them.
-    if client.is_cpp() && is_made_up && !request.producer_name().is_empty() {
-        last_sequence_id = last_sequence_id.saturating_add(1 << 32);
-    }
-    let last_sequence_id = Some(last_sequence_id);
-    let success = ProducerSuccess {
-        last_sequence_id,
-        topic_epoch: attached.topic_epoch,
-        is_ready: Some(true),
-        ..waiting
-    };
-    Ok((producer, success, key.partition()))
-}
-
 /// Returns once every accepted send has had its receipt, and the producer is detached.
-async fn publish(
-    client: &Client,
-    mut producer: Producer,
-    success: &ProducerSuccess,
-    partition: Option<u32>,
-    inbox: &mut Inbox,
-) -> End {
+async fn publish(client: &Client, attached: Attached, inbox: &mut Inbox) -> End {
+    let Attached { mut producer, success, partition, is_classic, .. } = attached;
+    let topic = producer.topic().with_partition(None);
     let (pending, mut published) = mpsc::channel(BATCHES_IN_FLIGHT);
     let mut closed_by = None;
     let closing = &mut closed_by;
@@ -245,19 +184,33 @@ async fn publish(
             }
         }
     };
+    let mut held = Receipts::default();
     let answer = async {
-        while let Some((sends, outcome)) = published.recv().await {
+        loop {
+            let next = tokio::select! {
+                next = published.recv() => next,
+                () = held.overdue() => {
+                    client.outbox.send_all(held.take_all()).await;
+                    continue;
+                }
+            };
+            let Some((sends, Accepted { mut chunks, outcome })) = next else { break };
             let sends: Vec<pulsar::Publish> = sends;
             let Published { receipts, refusal } = outcome.await.map_err(|_| End::Evicted)?;
-            let frames = sends.iter().zip(&receipts).map(|(send, receipt)| {
-                Frame::from(Command::SendReceipt(pulsar::SendReceipt {
+            let may_hold =
+                is_classic && !chunks.is_empty() && serves_classic_clients(client, &topic);
+            chunks.retain(|(_, chunk)| may_hold || chunk.is_last());
+            let mut chunks = chunks.into_iter().peekable();
+            for (place, (send, receipt)) in sends.iter().zip(&receipts).enumerate() {
+                let receipt = Command::SendReceipt(pulsar::SendReceipt {
                     producer_id: send.producer_id,
                     sequence_id: send.sequence_id,
                     highest_sequence_id: send.highest_sequence_id,
                     message_id: Some(translate::message_id(receipt.position, partition)),
-                }))
-            });
-            client.outbox.send_all(frames.collect()).await;
+                });
+                held.push(receipt.into(), chunks.next_if(|it| it.0 == place).map(|it| it.1));
+            }
+            client.outbox.send_all(held.take_ready()).await;
             if let Some((&send, error)) = sends.get(receipts.len()).zip(refusal) {
                 // Any other cause may pass, or the client learns it when it attaches again.
                 let is_final = matches!(
@@ -267,6 +220,7 @@ async fn publish(
                         | ErrorKind::Unsupported
                         | ErrorKind::Corrupt
                         | ErrorKind::Abandoned
+                        | ErrorKind::Fenced
                 );
                 return Err(if is_final { End::Refused(send, error) } else { End::Evicted });
             }
@@ -275,5 +229,16 @@ async fn publish(
     };
     let outcome = tokio::try_join!(accept.map(Ok), answer);
     // A client that has asked to close must hear back, whatever became of its last sends.
-    closed_by.map(End::ClosedByClient).or(outcome.err()).unwrap_or(End::Evicted)
+    let end = closed_by.map(End::ClosedByClient).or(outcome.err()).unwrap_or(End::Evicted);
+    // An evicted client sends them all again.
+    if !matches!(end, End::Evicted) {
+        client.outbox.send_all(held.take_all()).await;
+    }
+    end
+}
+
+/// Even a regular topic's producer may then find itself on a scalable one.
+fn serves_classic_clients(client: &Client, name: &TopicName) -> bool {
+    let topic = client.broker.catalog.cached(name).ok().flatten();
+    topic.is_some_and(|it| client.broker.policies_of(&it).is_ok_and(|it| it.classic_clients()))
 }

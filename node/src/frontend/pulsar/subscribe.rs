@@ -2,21 +2,28 @@
 
 use std::sync::Arc;
 
+use geminga_client::Place;
+use geminga_proto::buckets::Buckets;
 use geminga_proto::pulsar::{self, Code};
-use geminga_proto::v1::SubscriptionType;
-use geminga_proto::{Error, ErrorKind, Result, TopicName, unix_millis};
+use geminga_proto::v1::{self, SubscriptionType};
+use geminga_proto::{Addressed, Error, ErrorKind, Result, unix_millis};
 
 use super::client::Client;
 use super::holders::Hold;
+use super::source::Source;
 use super::{fields, translate};
-use crate::broker::{Consumer, Need};
+use crate::broker::{Facade, Gatherer, Need, Opened};
+use crate::model::{SegmentKey, Topic};
+use crate::runtime::Owners;
 use crate::segment::{Attachment, ConsumerOptions, Target};
 
 pub struct Attached {
-    pub consumer: Consumer,
+    pub source: Source,
     /// Of an Exclusive subscription.
     pub hold: Option<Hold>,
+    pub name: Addressed,
     pub is_shared: bool,
+    pub follows_layout: bool,
 }
 
 pub async fn attach(
@@ -29,46 +36,137 @@ pub async fn attach(
         _ => (translate::consumer_code(&error), error),
     };
     let broker = &client.broker;
-    let name: TopicName = request.topic.parse().map_err(coded)?;
-    let need = Need::Subscribe(name.clone(), request.subscription.clone());
+    let name: Addressed = request.topic.parse().map_err(coded)?;
+    let need = Need::Subscribe(name.topic.clone(), request.subscription.clone());
     broker.authorize(&client.caller, &need).await.map_err(coded)?;
-    let kind = options(client, request).map_err(coded)?.kind;
+    let options = options(client, request, &name).map_err(coded)?;
     if request.subscription.is_empty() {
         // Odd as it is, this is Pulsar's code for a bad name.
         return Err((Code::ProducerBusy, Error::invalid("the subscription name is empty")));
     }
-    let topic = broker.open_legacy_topic(&name, request.create_topic()).await.map_err(coded)?;
-    let segment = topic.only_segment().and_then(|key| broker.segment(&key)).map_err(coded)?;
+    let (is_shared, follows_layout) = (options.kind.is_shared(), options.client.follows_layout);
+    let opened = broker
+        .open_for_pulsar(&name, follows_layout, request.create_topic())
+        .await
+        .map_err(coded)?;
+    let (outcome, key) = match opened {
+        Opened::Segment(topic, key) => {
+            (attach_to_segment(client, request, &topic, &key, options).await, key)
+        }
+        Opened::Facade(facade) => {
+            let newest = facade.topic.segment_key(facade.topic.newest_segment());
+            (
+                Box::pin(attach_to_facade(client, request, *facade, options))
+                    .await
+                    .map(|it| (it, None)),
+                newest,
+            )
+        }
+    };
+    let (source, hold) = outcome.map_err(|error| match error.kind() {
+        ErrorKind::NotFound if !broker.catalog.is_gone(&key) => (Code::SubscriptionNotFound, error),
+        _ => coded(error),
+    })?;
+    Ok(Attached { source, hold, name, is_shared, follows_layout })
+}
+
+async fn attach_to_segment(
+    client: &Arc<Client>,
+    request: &pulsar::Subscribe,
+    topic: &Topic,
+    key: &SegmentKey,
+    mut options: ConsumerOptions,
+) -> Result<(Source, Option<Hold>)> {
+    let (broker, segment) = (&client.broker, client.broker.segment(key)?);
+    if request.key_shared.as_ref().is_some_and(|it| it.shares_buckets()) {
+        options.buckets = Some(shared_buckets(topic, key, &options)?);
+        options.sticky_ranges.clear();
+    }
     if let Some(schema) = translate::schema(request.schema.as_ref()) {
-        broker.check_reader_schema(&topic, &segment, &schema).await.map_err(coded)?;
+        broker.check_reader_schema(topic, segment.is_used_without_schema(), &schema).await?;
+    }
+    if options.client.follows_layout
+        && options.is_durable
+        && !broker.has_subscription(key, &options.subscription)
+    {
+        Box::pin(ensure_subscription(client, topic, &options)).await?;
     }
 
-    let attempt = async || {
-        broker
-            .attach_consumer(segment.clone(), options(client, request)?, client.account.clone())
-            .await
-    };
-    let subscription = ((*segment.key).clone(), request.subscription.as_str().into());
+    let attempt =
+        || broker.attach_consumer(segment.clone(), options.clone(), client.account.clone());
+    let subscription = (key.clone(), options.subscription.clone());
     let mut outcome = attempt().await;
     if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy && !error.is_limit())
         && client.holders.evict_if_silent(&subscription, client).await
     {
         outcome = attempt().await;
     }
-    let (mut consumer, _) = outcome.map_err(|error| match error.kind() {
-        ErrorKind::NotFound if !broker.catalog.is_gone(&segment.key) => {
-            (Code::SubscriptionNotFound, error)
-        }
-        _ => coded(error),
-    })?;
+    let (mut consumer, _) = outcome?;
     // This protocol counts only messages.
     consumer.grant(0, u64::MAX);
-    let hold =
-        (kind == SubscriptionType::Exclusive).then(|| client.holders.add(subscription, client));
-    Ok(Attached { consumer, hold, is_shared: kind.is_shared() })
+    let is_alone = options.kind == SubscriptionType::Exclusive;
+    Ok((Source::Segment(consumer), is_alone.then(|| client.holders.add(subscription, client))))
 }
 
-fn options(client: &Client, request: &pulsar::Subscribe) -> Result<ConsumerOptions> {
+async fn attach_to_facade(
+    client: &Client,
+    request: &pulsar::Subscribe,
+    facade: Facade,
+    options: ConsumerOptions,
+) -> Result<Source> {
+    let (broker, topic) = (&client.broker, &facade.topic);
+    Gatherer::check(&options)?;
+    if request.key_shared.as_ref().is_some_and(|it| it.shares_buckets()) {
+        return Err(Error::invalid("buckets are shared on one segment, named as segment://"));
+    }
+    if let Some(schema) = translate::schema(request.schema.as_ref()) {
+        let is_used = async {
+            let owners = Owners::new(broker.runtime.clone());
+            let each = owners.stats_of(topic.segments(), &v1::TopicRequest::default()).await?;
+            Ok(each.iter().any(|it| it.storage_size > 0 || !it.publishers.is_empty()))
+        };
+        broker.check_reader_schema(topic, is_used, &schema).await?;
+    }
+    ensure_subscription(client, topic, &options).await?;
+    let gatherer = Gatherer::attach(client.links.clone(), facade, options, client.account.clone());
+    Ok(Source::Gathered(gatherer.await?.into()))
+}
+
+async fn ensure_subscription(
+    client: &Client,
+    topic: &Topic,
+    options: &ConsumerOptions,
+) -> Result<()> {
+    options.check()?;
+    let start = match options.start {
+        Target::Earliest => Place::Earliest,
+        Target::PublishTime(time) => Place::PublishTime(time),
+        _ => Place::Latest,
+    };
+    let properties = options.subscription_properties.clone();
+    client
+        .broker
+        .ensure_subscription(topic, &options.subscription, Some(start.into()), properties)
+        .await
+}
+
+/// Each sharer names all of them.
+fn shared_buckets(topic: &Topic, key: &SegmentKey, options: &ConsumerOptions) -> Result<Buckets> {
+    let buckets = topic.segment_info(key.id).as_ref().map(Buckets::of);
+    let are_named = |buckets: &Buckets| {
+        let own = buckets.iter().map(|it| i64::from(*it.start())..=i64::from(*it.end()));
+        options.kind == SubscriptionType::KeyShared && own.eq(options.sticky_ranges.iter().cloned())
+    };
+    buckets.filter(are_named).ok_or_else(|| {
+        Error::invalid("entryBucketDispatch needs a Key_Shared consumer whose ranges are the segment's buckets")
+    })
+}
+
+fn options(
+    client: &Client,
+    request: &pulsar::Subscribe,
+    name: &Addressed,
+) -> Result<ConsumerOptions> {
     fields::check_subscribe(request)?;
     let kind = SubscriptionType::try_from(request.r#type)
         .ok()
@@ -110,8 +208,9 @@ fn options(client: &Client, request: &pulsar::Subscribe) -> Result<ConsumerOptio
         attachment: Attachment { instance: rand::random(), attempt: 0 },
         resume: None,
         is_unordered: keys.is_some_and(|it| it.allow_out_of_order()),
+        buckets: None,
         expects_bytes: translate::is_bytes(request.schema.as_ref()),
         subscription_properties: translate::properties(&request.subscription_properties),
-        client: client.info(request.consumer_id, &request.metadata),
+        client: client.info(request.consumer_id, name, &request.metadata),
     })
 }

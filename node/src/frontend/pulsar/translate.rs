@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use geminga_proto::pulsar::{self, Code, Command, Failure, KeyValue, MessageIdData};
 use geminga_proto::unacked::Unacked;
-use geminga_proto::{Error, ErrorKind, Position};
+use geminga_proto::{Error, ErrorKind, Position, Result};
 
 use crate::model::records::Schema;
 use crate::segment::Target;
@@ -62,6 +62,10 @@ pub fn text(error: &Error) -> String {
         }
         _ => error.to_string(),
     }
+}
+
+pub fn error_fields<T>(outcome: &Result<T>) -> (Option<i32>, Option<String>) {
+    outcome.as_ref().err().map(|error| (code(error) as i32, text(error))).unzip()
 }
 
 pub fn failure(request_id: u64, code: Code, error: &Error) -> Command {

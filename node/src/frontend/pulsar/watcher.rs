@@ -19,7 +19,11 @@ const LEAST_PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_PER_LISTING: u32 = 4;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// About what a name takes in a list, beyond its text.
-const NAME_BYTES: usize = 64;
+pub const NAME_BYTES: usize = 64;
+
+pub fn pause_after_listing(started: Instant) -> Duration {
+    LEAST_PAUSE.max(started.elapsed() * PAUSE_PER_LISTING)
+}
 
 pub async fn serve(client: Arc<Client>, request: pulsar::WatchTopics, mut inbox: Inbox) {
     let request_id = request.request_id;
@@ -65,7 +69,7 @@ impl Watcher<'_> {
                         Some(account.charge_standing(list.bytes + NAME_BYTES * list.names.len()));
                     known = list;
                     outbox.send_all(news.into_iter().map(Into::into).collect()).await;
-                    Some(LEAST_PAUSE.max(started.elapsed() * PAUSE_PER_LISTING))
+                    Some(pause_after_listing(started))
                 }
                 Err(error) => match asked {
                     Some(asked) => return Some(failure(asked.request_id, code(&error), &error)),

@@ -5,7 +5,7 @@
 //! /tenants/TENANT
 //! /namespaces/TENANT/NS
 //! TENANT/NS/topics/SCHEME/NAME
-//! TENANT/NS/parts/ID/schemas/VERSION, groups/SUBSCRIPTION, migration, staging
+//! TENANT/NS/parts/ID/schemas/VERSION, groups/SUBSCRIPTION, readers/GROUP, migration, staging
 //! TENANT/NS/parts/ID/SEGMENT/owner, record, summary, compaction, subscriptions/NAME
 //! TENANT/NS/parts/ID/SEGMENT/data/..., state/..., compacted/...      three logs
 //! /doomed/TENANT/NS/parts/ID/, or .../ID/SEGMENT/                    parts that await removal
@@ -61,8 +61,22 @@ pub struct Home<'a> {
 pub enum TopicPart<'a> {
     Schema(u64),
     Group(&'a str),
+    /// Feature level 2.
+    CheckpointGroup(&'a str),
     Migration,
     Staging,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupKind {
+    /// The consumers of a stream subscription.
+    Stream,
+    /// Readers that divide the segments between them, and keep their own places.
+    Checkpoint,
+}
+
+impl GroupKind {
+    pub const ALL: [Self; 2] = [Self::Stream, Self::Checkpoint];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +149,7 @@ impl<'a> Key<'a> {
         let part = match first_word(part) {
             ("schemas", Some(version)) => TopicPart::Schema(u64::from_str_radix(version, 16).ok()?),
             ("groups", Some(subscription)) => TopicPart::Group(subscription),
+            ("readers", Some(group)) => TopicPart::CheckpointGroup(group),
             ("migration", None) => TopicPart::Migration,
             ("staging", None) => TopicPart::Staging,
             (segment, part) => {
@@ -206,6 +221,7 @@ impl fmt::Display for Key<'_> {
                         write!(f, "{}{version:08x}", Prefix::Schemas(home))
                     }
                     TopicPart::Group(subscription) => write!(f, "{parts}groups/{subscription}"),
+                    TopicPart::CheckpointGroup(group) => write!(f, "{parts}readers/{group}"),
                     TopicPart::Migration => write!(f, "{parts}migration"),
                     TopicPart::Staging => write!(f, "{parts}staging"),
                 }

@@ -2,7 +2,7 @@
 
 use geminga_proto::{Error, Result, TopicName};
 
-use super::{Home, Key, Log, Prefix, SegmentPart, TopicPart};
+use super::{GroupKind, Home, Key, Log, Prefix, SegmentPart, TopicPart};
 use crate::model::topic::stored_domain;
 use crate::model::{SegmentKey, Topic};
 
@@ -49,12 +49,15 @@ impl Topic {
         self.part(TopicPart::Schema(version))
     }
 
-    pub fn groups_prefix(&self) -> String {
-        self.group_key("")
+    pub fn groups_prefix(&self, kind: GroupKind) -> String {
+        self.group_key(kind, "")
     }
 
-    pub fn group_key(&self, subscription: &str) -> String {
-        self.part(TopicPart::Group(subscription))
+    pub fn group_key(&self, kind: GroupKind, name: &str) -> String {
+        self.part(match kind {
+            GroupKind::Stream => TopicPart::Group(name),
+            GroupKind::Checkpoint => TopicPart::CheckpointGroup(name),
+        })
     }
 
     pub fn migration_key(&self) -> String {
@@ -85,7 +88,7 @@ impl SegmentKey {
         Key::OfSegment(self.home(), self.id, part).into()
     }
 
-    /// While this exists, clients of Pulsar's protocol are held off.
+    /// While this exists, classic clients are held off.
     pub fn migration_key(&self) -> String {
         Key::OfTopic(self.home(), TopicPart::Migration).into()
     }

@@ -45,6 +45,7 @@ fn every_kind<'a>(name: &'a TopicName, subscription: &'a str, ids: (u64, u64)) -
     let of_topic = [
         TopicPart::Schema(segment),
         TopicPart::Group(subscription),
+        TopicPart::CheckpointGroup(subscription),
         TopicPart::Migration,
         TopicPart::Staging,
     ];

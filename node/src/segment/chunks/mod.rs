@@ -109,6 +109,11 @@ pub fn abandoned() -> Error {
 }
 
 impl Chunks {
+    /// The messages that lack their last chunk.
+    pub fn incomplete(&self) -> impl Iterator<Item = u64> {
+        self.open.iter().filter(|(_, open)| !open.is_complete()).map(|(&message, _)| message)
+    }
+
     /// Where a chunk is stored, if its message is still open and has it.
     pub fn find_in_open(&self, chunk: Chunk) -> Option<u64> {
         let open = self.open.get(&chunk.message).filter(|open| !open.is_complete())?;

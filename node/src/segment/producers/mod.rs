@@ -23,7 +23,7 @@ use super::context::Context;
 use super::traffic::Inflow;
 use super::{Attachment, ClientId, ClientInfo, Ticket};
 use crate::model::records::state_record::Record;
-use crate::model::{Extent, policies};
+use crate::model::{Extent, Lane, policies};
 
 #[derive(Debug)]
 pub struct ProducerOptions {
@@ -34,8 +34,9 @@ pub struct ProducerOptions {
     /// From its last attachment.
     pub topic_epoch: Option<u64>,
     pub routing: Routing,
-    /// Rather than only when the topic's policy says so.
-    pub always_deduplicate: bool,
+    pub lane: Option<Lane>,
+    /// `None` goes by the topic's policy.
+    pub deduplication: Option<bool>,
     pub has_schema: bool,
     pub encrypts: bool,
     pub client: ClientInfo,
@@ -43,7 +44,7 @@ pub struct ProducerOptions {
 
 impl ProducerOptions {
     fn deduplicates(&self, policies: &Policies) -> bool {
-        self.always_deduplicate || policies.deduplication == Some(true)
+        self.deduplication.or(policies.deduplication) == Some(true)
     }
 }
 

@@ -145,7 +145,7 @@ impl Producer {
         cx.require_disk_room()?;
         admissible::check(cx, entry)?;
         let (instance, route) = (self.options.attachment.instance, self.route);
-        let (offset, bytes) = cx.data.append(entry, instance, route, cx.now)?;
+        let (offset, bytes) = cx.data.append(entry, instance, route, self.options.lane, cx.now)?;
         stored.push(bytes);
         self.traffic.count(entry);
         cx.traffic.has_chunks |= entry.chunk().is_some();
@@ -172,7 +172,7 @@ impl Producer {
             let has_new = Some(entry.last_sequence_id()) > self.accepted;
             // Dropping such a batch would take its new messages with it. Pulsar's clients could
             // only send it again, so theirs is stored whole.
-            if is_duplicate && has_new && self.options.always_deduplicate {
+            if is_duplicate && has_new && !self.options.client.is_legacy {
                 return Err(Error::invalid("a batch repeats some sequence ids but not all"));
             }
             return Ok(if is_duplicate && !has_new {

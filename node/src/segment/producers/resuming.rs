@@ -33,6 +33,8 @@ pub struct Attached {
     pub log_end: u64,
     /// Every producer is told it, Shared ones too, and shows it when it reconnects.
     pub topic_epoch: Option<u64>,
+    /// Of a sealed segment: the chunked messages that it has only the start of, whatever their ids.
+    pub incomplete: Vec<u64>,
 }
 
 /// Reading back from a producer's last entry finds where its unreceipted ones were stored.
@@ -172,6 +174,7 @@ impl Producers {
             outcome_unknown,
             log_end: self.table.covered.entries,
             topic_epoch: Some(self.topic_epoch.unwrap_or(0)),
+            incomplete: cx.data.chunks.incomplete().take_while(|_| cx.data.is_sealed()).collect(),
         };
         let unreceipted = self.last_of(cx, options).zip(options.resume).filter(|(last, resume)| {
             last.sequence_id >= resume.sequence_id && !outcome_unknown && !cx.is_volatile()

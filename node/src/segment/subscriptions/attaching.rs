@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use geminga_proto::buckets::Buckets;
 use geminga_proto::v1::{Policies, Progress, SubscriptionType};
 use geminga_proto::{Error, Result, check_label};
 use geminga_raft::FeatureLevel;
@@ -25,7 +26,7 @@ const READER_LINGER: Duration = Duration::from_secs(60);
 /// The most unacked messages that are kept in mind for one consumer of a non-persistent topic.
 const MAX_VOLATILE_UNACKED: u64 = 50_000;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ConsumerOptions {
     pub subscription: Arc<str>,
     pub kind: SubscriptionType,
@@ -37,6 +38,8 @@ pub struct ConsumerOptions {
     pub sticky_ranges: Vec<RangeInclusive<i64>>,
     /// Key_Shared: no key need wait for its acks before it moves to another consumer.
     pub is_unordered: bool,
+    /// Key_Shared: the segment's buckets, which are then shared out whole.
+    pub buckets: Option<Buckets>,
     pub read_compacted: bool,
     /// It has declared that it uses no schema.
     pub expects_bytes: bool,
@@ -248,16 +251,17 @@ impl Subscriptions {
         self.dispatch_all();
     }
 
-    pub fn evict_legacy_if_migrated(&mut self, cx: &mut Context) {
+    pub fn evict_classic_if_migrated(&mut self, cx: &mut Context) {
         if !cx.topic.lineage.is_scalable {
             return;
         }
         let consumers =
             self.by_name.values().flat_map(|it| &it.consumers).flat_map(|it| &it.attached);
-        let legacy = consumers.filter(|(_, consumer)| consumer.options.client.is_legacy);
-        let legacy = Vec::from_iter(legacy.map(|(&id, it)| (it.options.subscription.clone(), id)));
+        let classic = consumers.filter(|(_, consumer)| consumer.options.client.is_classic());
+        let classic =
+            Vec::from_iter(classic.map(|(&id, it)| (it.options.subscription.clone(), id)));
         let cause = migrated(&cx.key.topic);
-        legacy
+        classic
             .into_iter()
             .for_each(|(name, id)| _ = self.remove_consumer(cx, &name, id, Some(&cause)));
     }

@@ -113,6 +113,8 @@ impl Consumers {
             Err(Error::busy(format!("the consumers of {name:?} differ on reading compacted")))
         } else if is_sticky == Some(new.sticky_ranges.is_empty()) {
             Err(Error::busy(format!("the consumers of {name:?} differ on using sticky ranges")))
+        } else if self.dispatcher.buckets() != new.buckets {
+            Err(Error::busy(format!("the consumers of {name:?} differ on being stream consumers")))
         } else if is_unordered == Some(!new.is_unordered) {
             Err(Error::busy(format!("the consumers of {name:?} differ on keeping keys in order")))
         } else if new.sticky_ranges.iter().any(|it| self.dispatcher.is_taken(&slots(it))) {
@@ -131,6 +133,7 @@ impl Consumers {
             // Pulsar's clients send no acks on a non-persistent topic.
             is_silent: cx.is_volatile() && options.client.is_legacy,
             is_unordered: options.is_unordered,
+            buckets: options.buckets,
             name: options.name.clone(),
             priority: options.priority,
             sticky_ranges: options.sticky_ranges.iter().map(slots).collect(),

@@ -1,5 +1,4 @@
-//! Keeping the record of a stream subscription's consumers up to date, and removing it after the
-//! last of them.
+//! Keeping the record of a group's members up to date, and removing it after the last of them.
 
 mod assignment;
 
@@ -11,11 +10,16 @@ use geminga_raft::{FeatureLevel, SessionId, Txn, report_bad_record};
 use crate::catalog::{is_bad_record, with_quorum};
 use crate::clock::ago;
 use crate::model::Topic;
+use crate::model::keys::GroupKind;
 use crate::model::records::group::Member;
 use crate::model::records::{Group, Owner};
 use crate::runtime::Runtime;
 
+pub use assignment::{Assigned, share_of};
+
 pub const MAX_MEMBERS: usize = 1024;
+/// A checkpoint group keeps every sealed segment, and its record too must fit in a transaction.
+pub const MAX_READER_NAME_BYTES: usize = 128;
 const JOB: &str = "groups";
 /// Later ones wait for these to be drained, so that the record fits in a transaction.
 const MAX_SEALED_ASSIGNED: usize = 1024;
@@ -34,11 +38,11 @@ pub fn is_present(runtime: &Runtime, member: &Member) -> bool {
 pub async fn update(
     runtime: &Runtime,
     topic: &Topic,
-    subscription: &str,
+    kind: GroupKind,
+    name: &str,
     change: impl Fn(&mut Group) -> Result<()>,
 ) -> Result<(Topic, Group)> {
-    let (Runtime { metadata, catalog, settings, .. }, key) =
-        (runtime, topic.group_key(subscription));
+    let (Runtime { metadata, catalog, settings, .. }, key) = (runtime, topic.group_key(kind, name));
     loop {
         let stored = metadata.get(&key);
         // Read second, so that it is no older than the topic that the record was made for.
@@ -56,10 +60,12 @@ pub async fn update(
         change(&mut group)?;
         let (active, mut sealed): (Vec<_>, Vec<_>) =
             topic.segment_infos().into_iter().partition(|it| it.is_active());
-        sealed.retain(|it| !catalog.is_drained(&topic.segment_key(it.id), subscription));
-        // An older node would assign the rest again, each time.
-        if metadata.has_level(FeatureLevel::V2) {
-            sealed.truncate(MAX_SEALED_ASSIGNED);
+        if kind == GroupKind::Stream {
+            sealed.retain(|it| !catalog.is_drained(&topic.segment_key(it.id), name));
+            // An older node would assign the rest again, each time.
+            if metadata.has_level(FeatureLevel::V2) {
+                sealed.truncate(MAX_SEALED_ASSIGNED);
+            }
         }
         let [active, sealed] =
             [active, sealed].map(|class| Vec::from_iter(class.iter().map(|it| it.id)));
@@ -88,8 +94,12 @@ pub async fn update(
 }
 
 /// Members that are present keep their group's record. This sees to the groups that have none.
-pub async fn forget_lapsed_members(runtime: &Runtime, topic: &Topic) -> Result<()> {
-    let prefix = topic.groups_prefix();
+pub async fn forget_lapsed_members(
+    runtime: &Runtime,
+    topic: &Topic,
+    kind: GroupKind,
+) -> Result<()> {
+    let prefix = topic.groups_prefix(kind);
     let mut groups = runtime.catalog.walk(prefix.clone());
     loop {
         let page: Vec<_> = groups.by_ref().take(UPDATES_AT_ONCE).collect();
@@ -100,7 +110,7 @@ pub async fn forget_lapsed_members(runtime: &Runtime, topic: &Topic) -> Result<(
         for (key, stored) in &page {
             if Group::from_stored(&stored.value).ok().is_none_or(|it| is_overdue(runtime, &it)) {
                 keys.push(key);
-                updates.push(update(runtime, topic, &key[prefix.len()..], leave_as_it_is));
+                updates.push(update(runtime, topic, kind, &key[prefix.len()..], leave_as_it_is));
             }
         }
         let outcomes = join_all(updates).await;
@@ -127,22 +137,26 @@ fn is_overdue(runtime: &Runtime, group: &Group) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use geminga_proto::layout::MAX_ACTIVE_SEGMENTS;
+    use geminga_proto::layout::{MAX_ACTIVE_SEGMENTS, MAX_SEGMENTS};
 
     use super::*;
 
     #[test]
-    fn the_largest_group_fits_in_a_transaction() {
-        let name = |number: usize| format!("{number:0255}");
-        let host = Some(Owner { node: u64::MAX, session: u64::MAX });
-        let member = Member { instance: u64::MAX, host, absent_since: Some(u64::MAX) };
-        let segments = 0..u64::from(MAX_ACTIVE_SEGMENTS) + MAX_SEALED_ASSIGNED as u64;
-        let group = Group {
-            members: (0..MAX_MEMBERS).map(|number| (name(number), member)).collect(),
-            assignments: segments.map(|id| (u64::MAX - id, name(0))).collect(),
-        };
-        let key = name(0).repeat(4);
-        let txn = Txn::new().if_created(&key, 1).if_version(&key, 1).put(&key, group.to_stored());
-        assert!(txn.bytes() <= Txn::MAX_BYTES, "{}", txn.bytes());
+    fn the_largest_group_of_each_kind_fits_in_a_transaction() {
+        let of_stream = (255, MAX_ACTIVE_SEGMENTS as usize + MAX_SEALED_ASSIGNED);
+        for (width, segments) in [of_stream, (MAX_READER_NAME_BYTES, MAX_SEGMENTS)] {
+            let name = |number: usize| format!("{number:0width$}");
+            let host = Some(Owner { node: u64::MAX, session: u64::MAX });
+            let absent_since = Some(u64::MAX);
+            let member = Member { instance: u64::MAX, host, absent_since, shares_buckets: true };
+            let group = Group {
+                members: (0..MAX_MEMBERS).map(|number| (name(number), member)).collect(),
+                assignments: (0..segments as u64).map(|id| (u64::MAX - id, name(0))).collect(),
+            };
+            let key = "k".repeat(1020);
+            let txn =
+                Txn::new().if_created(&key, 1).if_version(&key, 1).put(&key, group.to_stored());
+            assert!(txn.bytes() <= Txn::MAX_BYTES, "{}", txn.bytes());
+        }
     }
 }

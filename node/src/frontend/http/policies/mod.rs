@@ -1,5 +1,6 @@
 //! Routes for the policies of namespaces and topics.
 
+mod auto_scale;
 mod bodies;
 mod described;
 mod quotas;
@@ -14,6 +15,7 @@ use geminga_proto::v1::{Policies, Policy};
 use serde_json::Value;
 use utoipa_axum::router::OpenApiRouter;
 
+pub use auto_scale::AutoScalePolicy;
 pub use scope::Scope;
 pub use whole::{describe_namespace, namespace_from};
 

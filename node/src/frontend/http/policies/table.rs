@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
+use super::AutoScalePolicy;
 use super::bodies::*;
 use super::described::Described;
 use crate::frontend::http::numbers::Int;
@@ -210,6 +211,19 @@ pub static TABLE: LazyLock<Vec<Row>> = LazyLock::new(|| {
                     seconds.map(|it| it.get("an interval")).transpose()?;
                 Ok(it)
             },
+        ),
+        // A topic's is among the routes for scalable topics.
+        row(
+            Policy::AutoScale,
+            ["scalableTopicAutoScalePolicy", "", "scalableTopicAutoScalePolicy"],
+            AutoScalePolicy::of,
+            AutoScalePolicy::apply,
+        ),
+        row(
+            Policy::ClassicClients,
+            ["classicClients", "classicClients", ""],
+            |it| it.classic_clients,
+            |allow, it| Ok(it.with_classic_clients(allow)),
         ),
     ]
 });

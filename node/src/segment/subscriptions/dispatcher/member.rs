@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use geminga_proto::buckets::Buckets;
+
 use super::{ClientId, Delivery, Route, count_step};
 use crate::model::records::Envelope;
 
@@ -32,6 +34,7 @@ pub struct Member {
     pub instance: u64,
     pub priority: i32,
     pub sticky_ranges: Vec<RangeInclusive<u16>>,
+    pub buckets: Option<Buckets>,
     /// Its client may never ack. So no key waits for it, and nobody inherits what it was sent.
     pub is_silent: bool,
     /// No key waits for it, by its own choice.

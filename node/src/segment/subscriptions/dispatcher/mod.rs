@@ -11,6 +11,7 @@
 //!
 //! An operation costs what it changes: none goes through all members, or all that waits.
 
+mod buckets;
 mod delays;
 mod keys;
 mod member;
@@ -23,6 +24,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
+use geminga_proto::buckets::Buckets;
 use geminga_proto::unacked::Unacked;
 use geminga_proto::v1::SubscriptionType;
 use geminga_proto::{Position, Result};
@@ -30,6 +32,7 @@ use geminga_proto::{Position, Result};
 pub use member::{Member, Permits};
 
 use super::cursor::Cursor;
+use crate::model::Lane;
 use crate::model::records::Envelope;
 use crate::segment::{ClientId, Delivery, View};
 use delays::Delays;
@@ -142,6 +145,11 @@ impl Dispatcher {
 
     pub fn is_shared(&self) -> bool {
         self.kind.is_shared()
+    }
+
+    /// If its members are stream consumers that share them.
+    pub fn buckets(&self) -> Option<Buckets> {
+        self.keys.shares.sharers.as_ref().map(|it| it.buckets)
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Member> {
@@ -319,7 +327,13 @@ impl Dispatcher {
 
     fn route_of(&self, envelope: &Envelope) -> Route {
         let slot = envelope.key_slot.filter(|_| self.kind == SubscriptionType::KeyShared);
-        slot.map_or(Route::Anyone, |slot| Route::Key(slot as u16))
+        let Some(buckets) = self.buckets() else {
+            return slot.map_or(Route::Anyone, |slot| Route::Key(slot as u16));
+        };
+        // A batch may have any keys of its bucket, so a bucket moves as one key does.
+        let of_lane = envelope.lane.map(|lane| Lane(lane).first_key_slot());
+        let slot = of_lane.or(envelope.least_key_slot.or(slot).map(|it| it as u16));
+        slot.map_or(Route::Anyone, |it| Route::Key(*buckets.slots(buckets.index_of(it)).start()))
     }
 
     fn enqueue(&mut self, offset: u64, route: Route) {
@@ -463,8 +477,9 @@ impl Dispatcher {
                 Route::Anyone => Some(in_turn),
                 Route::Key(slot) => self.keys.recipient(slot).filter(is_free),
             };
-            match (item.envelope.deliver_at.filter(|&due| due > now && self.is_shared()), recipient)
-            {
+            // A stream stays in order, however many consumers it has.
+            let may_delay = self.is_shared() && self.buckets().is_none();
+            match (item.envelope.deliver_at.filter(|&due| due > now && may_delay), recipient) {
                 (Some(due), _) => self.delayed.insert(offset, due, route),
                 (None, None) => self.enqueue(offset, route),
                 (None, Some(id)) => self.send(id, offset, route, item, cursor),

@@ -9,6 +9,7 @@ use std::ops::RangeInclusive;
 
 use geminga_proto::routing::{key_slot, range_slot};
 
+use super::buckets::Sharers;
 use super::{ClientId, Member, count_step};
 
 /// With this many, shares are typically within a tenth of each other.
@@ -26,6 +27,8 @@ pub struct Shares {
     /// By first slot, each range's last slot and its member.
     sticky: BTreeMap<u16, (u16, ClientId)>,
     ring: BTreeSet<Point>,
+    /// In place of both, for stream consumers.
+    pub sharers: Option<Sharers>,
     /// What each member's points were made from.
     seeds: HashMap<ClientId, Vec<u8>>,
     /// By name, then by instance. The first has the name's points, and the others their own.
@@ -35,6 +38,9 @@ pub struct Shares {
 impl Shares {
     pub fn owner(&self, slot: u16) -> Option<ClientId> {
         count_step();
+        if let Some(sharers) = &self.sharers {
+            return sharers.owner(slot);
+        }
         let next = self.ring.range((slot, [0; 2], 0)..).next().or(self.ring.first());
         next.map(|&(.., id)| id).or_else(|| self.sticky_owner(&(slot..=slot)))
     }
@@ -47,6 +53,9 @@ impl Shares {
 
     pub fn add(&mut self, member: &Member) -> Moved {
         let Member { id, ref name, instance, ref sticky_ranges, .. } = *member;
+        if let Some(buckets) = member.buckets {
+            return self.sharers.get_or_insert_with(|| Sharers::new(buckets)).add(id);
+        }
         let mut moved = merged(sticky_ranges);
         if !moved.is_empty() {
             self.sticky.extend(moved.iter().map(|it| (*it.start(), (*it.end(), id))));
@@ -67,6 +76,9 @@ impl Shares {
     }
 
     pub fn remove(&mut self, member: &Member) -> Moved {
+        if let Some(sharers) = &mut self.sharers {
+            return sharers.remove(member.id);
+        }
         let mut moved = merged(&member.sticky_ranges);
         moved.iter().for_each(|range| _ = self.sticky.remove(range.start()));
         self.lift(member.id, &mut moved);

@@ -16,6 +16,7 @@ pub enum Change {
     Grow,
     Split,
     Merge,
+    Rebucket,
     Migrate,
     AutoScale,
     Compact,
@@ -30,6 +31,7 @@ impl Change {
         Self::Grow,
         Self::Split,
         Self::Merge,
+        Self::Rebucket,
         Self::Migrate,
         Self::AutoScale,
         Self::Compact,
@@ -74,6 +76,17 @@ impl Stream<'_> {
                     _ if active.len() < 4 => {
                         admin.split_segment(topic, active[index].id).await.map(drop)
                     }
+                    _ => Ok(()),
+                }
+            }
+            Change::Rebucket => {
+                let layout = admin.scalable_layout(topic).await?;
+                // Each makes a sealed segment, which every client must then visit.
+                match layout.segments.len() {
+                    ..8 => admin
+                        .rebucket_segment(topic, pick(&layout.active()).id, random_range(1..4))
+                        .await
+                        .map(drop),
                     _ => Ok(()),
                 }
             }

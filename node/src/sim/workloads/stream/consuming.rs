@@ -9,14 +9,46 @@ use rand::seq::SliceRandom;
 use rand::{random_bool, random_range};
 use tokio::time::timeout;
 
-use super::Stream;
 use super::model::{Number, Receiver};
+use super::{Change, Stream};
 use crate::sim::plan::pick;
 
 /// How long a consumer waits for more before it sees to what it has.
 const GATHERING_TIME: Duration = Duration::from_millis(200);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Library {
+    Sdk,
+    PlainGrpc,
+    /// Of a plain topic, until that is migrated.
+    Pulsar,
+    Classic,
+    Pulsar5,
+}
+
 impl Stream<'_> {
+    fn pick_library(&self, kind: SubscriptionType, is_sticky: bool) -> Library {
+        let is_pulsars = !self.has_chunks && !is_sticky && random_bool(0.6);
+        let is_plain = self.partitions == 0 && !self.is_scalable;
+        let is_classic = self.serves_classic && kind.is_shared();
+        let has_layout_client = matches!(kind, SubscriptionType::Stream | SubscriptionType::Shared);
+        if is_pulsars && is_classic && !self.changes.contains(&Change::Grow) {
+            Library::Classic
+        } else if is_pulsars
+            && self.has_pulsar_5
+            && has_layout_client
+            && (!is_plain || !kind.is_shared() || random_bool(0.5))
+        {
+            Library::Pulsar5
+        } else if is_pulsars && is_plain && kind != SubscriptionType::Stream {
+            Library::Pulsar
+        } else if !is_sticky && random_bool(0.15) {
+            Library::PlainGrpc
+        } else {
+            Library::Sdk
+        }
+    }
+
     fn new_receiver(&self, subscription: usize) -> Receiver {
         Receiver { subscription, created_at: self.user.world.next_operation() }
     }
@@ -29,13 +61,7 @@ impl Stream<'_> {
         slots: Option<RangeInclusive<u16>>,
     ) {
         let (user, (name, kind)) = (self.user, self.model.borrow().subscription(subscription));
-        let is_plain = self.partitions == 0 && !self.is_scalable;
-        let mut is_pulsars = is_plain
-            && !self.has_chunks
-            && kind != SubscriptionType::Stream
-            && slots.is_none()
-            && random_bool(0.5);
-        let is_plain_grpc = slots.is_none() && random_bool(0.15);
+        let mut library = self.pick_library(kind, slots.is_some());
         let has_priority = matches!(kind, SubscriptionType::Shared | SubscriptionType::Failover);
         let builder = (user.client.consumer(&user.topic, &name).subscription_type(kind))
             .name(format!("c{member}"))
@@ -45,10 +71,15 @@ impl Stream<'_> {
             .nack_delay(Duration::from_millis(pick(&[0, 300])));
         loop {
             let receiver = self.new_receiver(subscription);
-            let outcome = match is_pulsars {
-                true => self.consume_as_pulsar(receiver, member).await,
-                false if is_plain_grpc => self.consume_plainly(receiver).await,
-                false => match user.subscribe(builder.clone()).await {
+            let outcome = match library {
+                Library::Pulsar => self.consume_as_pulsar(receiver, member).await,
+                Library::Classic => self.consume_classically(receiver, member).await,
+                Library::Pulsar5 if kind.is_shared() => {
+                    self.consume_as_queue(receiver, member).await
+                }
+                Library::Pulsar5 => self.consume_as_stream(receiver, member).await,
+                Library::PlainGrpc => self.consume_plainly(receiver).await,
+                Library::Sdk => match user.subscribe(builder.clone()).await {
                     Ok(consumer) => self.consume_for_a_while(receiver, consumer).await,
                     Err(error) => Err(error),
                 },
@@ -56,7 +87,11 @@ impl Stream<'_> {
             self.model.borrow_mut().letting_go(receiver, None);
             if let Err(error) = outcome {
                 user.world.note_error(&user.topic, "consuming", &error);
-                is_pulsars &= error.kind() != ErrorKind::TopicMigrated;
+                let is_refused = error.kind() == ErrorKind::TopicMigrated
+                    || error.to_string().contains("only rise");
+                if library == Library::Pulsar && is_refused {
+                    library = Library::Sdk;
+                }
             }
             user.world
                 .pause(if user.world.is_storming() { pick(&[10, 500, 4000]) } else { 200 })

@@ -1,19 +1,23 @@
 //! Producers and consumers of every kind on one topic, while an admin reshapes it.
 
 mod administering;
+mod classic;
 mod consuming;
 mod model;
 mod plain_grpc;
 mod producing;
 mod pulsar;
+mod pulsar5;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use geminga_client::SubscriptionType;
 use geminga_client::admin::Policies;
 use geminga_proto::Result;
 use geminga_proto::layout::SLOTS;
+use geminga_raft::FeatureLevel;
 use rand::{random_bool, random_range};
 
 use super::{User, check_eq};
@@ -36,6 +40,10 @@ pub struct Stream<'a> {
     /// Consumers of Pulsar's protocol here cannot join chunks.
     has_chunks: bool,
     has_audit: bool,
+    /// The feature level that these two need is reached.
+    has_pulsar_5: bool,
+    serves_classic: bool,
+    segments_by_ledger: RefCell<BTreeMap<u64, u64>>,
 }
 
 pub async fn run(user: &User) -> Result<()> {
@@ -46,6 +54,7 @@ pub async fn run(user: &User) -> Result<()> {
         // Until the nodes that were first to start have handed topics over to the others.
         tokio::time::sleep(user.world.plan.settings.rebalance_delay * 2).await;
     }
+    let has_pulsar_5 = user.world.plan.level >= FeatureLevel::V2;
     let stream = Stream {
         user,
         model: RefCell::new(Model::new(user, is_undisturbed)),
@@ -55,6 +64,9 @@ pub async fn run(user: &User) -> Result<()> {
         grown_to: Cell::new((partitions, partitions)),
         has_chunks: random_bool(0.4),
         has_audit: random_bool(0.6),
+        has_pulsar_5,
+        serves_classic: has_pulsar_5 && random_bool(0.4),
+        segments_by_ledger: RefCell::default(),
     };
     stream.set_up().await;
     let created_at = user.stats().await.topic_creation_time_stamp;
@@ -107,7 +119,17 @@ pub async fn run(user: &User) -> Result<()> {
 impl Stream<'_> {
     async fn set_up(&self) {
         let user @ User { admin, topic, .. } = self.user;
-        let policies = Policies::default().with_deduplication(true);
+        let mut policies = Policies::default().with_deduplication(true);
+        policies.classic_clients = self.serves_classic.then_some(true);
+        if self.has_pulsar_5 {
+            let level = async || {
+                user.insist("status", async || admin.cluster_status().await).await.feature_level
+            };
+            user.eventually(async || {
+                (level().await < 2).then(|| "the feature level is 1".to_owned())
+            })
+            .await;
+        }
         user.set_namespace_policies(pick(&[policies, policies.with_retention(Some(0), Some(0))]))
             .await;
         let create = async || match self.is_scalable {

@@ -98,6 +98,14 @@ impl<'a> Model<'a> {
         (self.subscriptions[index].name.clone(), self.subscriptions[index].kind)
     }
 
+    pub fn has(&self, kind: SubscriptionType) -> bool {
+        self.subscriptions.iter().any(|it| it.kind == kind)
+    }
+
+    pub fn message(&self, number: Number) -> &Message {
+        &self.sent[number].message
+    }
+
     pub fn subscription_names(&self) -> impl Iterator<Item = &str> {
         self.subscriptions.iter().map(|subscription| &*subscription.name)
     }

@@ -25,6 +25,7 @@ enum Kind {
     PlainGrpcStream,
     /// Until the topic is migrated. Then the SDK takes over.
     Pulsar,
+    Pulsar5,
 }
 
 /// One application, through any number of restarts.
@@ -45,6 +46,7 @@ impl Stream<'_> {
             Kind::PlainGrpcStream,
             Kind::Pulsar,
             Kind::Pulsar,
+            Kind::Pulsar5,
         ]);
         tracing::info!("{}: producer {number} is {kind:?}", self.user.topic);
         let sender = Sender { stream: self, number, pace: pick(&[200, 600, 2000]) };
@@ -56,6 +58,8 @@ impl Stream<'_> {
                     self.user.world.pause(300).await;
                 }
             }
+            Kind::Pulsar5 if self.has_pulsar_5 => sender.publish_as_pulsar_5().await,
+            Kind::Pulsar if self.serves_classic => sender.publish_classically().await,
             Kind::Pulsar if !self.is_scalable => {
                 sender.publish_as_pulsar().await;
                 sender.publish_with_sdk(Kind::Anonymous).await;

@@ -9,36 +9,68 @@ use geminga_proto::{ErrorKind, MessageId, Position, Result, unix_millis};
 use rand::random_bool;
 
 use super::Stream;
-use super::model::Receiver;
+use super::model::{Number, Receiver};
 use super::producing::Sender;
 use crate::sim::plan::pick;
 use crate::sim::pulsar_client::{Connection, unexpected};
 
 /// What a Pulsar client keeps for one partition.
 #[derive(Default)]
-struct PulsarProducer {
-    connection: Option<Connection>,
+pub struct PulsarProducer {
+    pub connection: Option<Connection>,
     epoch: u64,
     topic_epoch: Option<u64>,
 }
 
+impl PulsarProducer {
+    pub async fn attached(
+        &mut self,
+        sender: &Sender<'_, '_>,
+        request: pulsar::Producer,
+    ) -> Result<&mut Connection> {
+        if self.connection.is_none() {
+            let mut connection =
+                Connection::to_owner_of(&sender.stream.user.world, &request.topic).await?;
+            self.epoch += 1;
+            let (producer_name, epoch, topic_epoch) =
+                (Some(sender.name()), Some(self.epoch), self.topic_epoch);
+            let attach = pulsar::Producer { producer_name, epoch, topic_epoch, ..request };
+            match connection.ask(Command::Producer(attach)).await? {
+                Command::ProducerSuccess(success) => self.topic_epoch = success.topic_epoch,
+                other => return Err(unexpected(other)),
+            }
+            self.connection = Some(connection);
+        }
+        Ok(self.connection.as_mut().expect("it has just been made"))
+    }
+}
+
 impl Sender<'_, '_> {
-    /// It routes keys by a hash of its own, and resends each message until that is receipted.
+    pub(super) fn name(&self) -> String {
+        format!("p{}", self.number)
+    }
+
+    /// By a hash of its own.
+    pub(super) fn partition_of(&self, message: &Message) -> Option<u32> {
+        message.key.as_ref().map_or(0, |key| u32::from(key[1])).checked_rem(self.stream.partitions)
+    }
+
+    /// It resends each message until that is receipted.
     pub(super) async fn publish_as_pulsar(&self) {
         let (stream, user) = (self.stream, self.stream.user);
         let mut producers = BTreeMap::<_, PulsarProducer>::new();
         while self.goes_on() {
             let number = self.new_message(false);
+            let partition = self.partition_of(stream.model.borrow().message(number));
+            let producer = producers.entry(partition).or_default();
             loop {
-                let message =
-                    stream.model.borrow_mut().sending(number).with_sequence_id(number as u64);
-                let hash = message.key.as_ref().map_or(0, |key| u32::from(key[1]));
-                let partition = hash.checked_rem(stream.partitions);
-                let producer = producers.entry(partition).or_default();
-                match user
-                    .call("publish as Pulsar", self.send_as_pulsar(producer, partition, message))
-                    .await
-                {
+                let send = async {
+                    let request =
+                        pulsar::Producer { topic: stream.name_of(partition), ..Default::default() };
+                    let connection = producer.attached(self, request).await?;
+                    self.send_one(connection, number, partition.unwrap_or(0).into()).await
+                };
+                match user.call("publish as Pulsar", send).await {
                     Ok(id) => break stream.model.borrow_mut().on_receipt(number, id, true),
                     Err(error) if error.kind() == ErrorKind::TopicMigrated => return,
                     Err(_) => producer.connection = None,
@@ -49,45 +81,21 @@ impl Sender<'_, '_> {
         }
     }
 
-    async fn send_as_pulsar(
+    pub(super) async fn send_one(
         &self,
-        producer: &mut PulsarProducer,
-        partition: Option<u32>,
-        message: Message,
+        connection: &mut Connection,
+        number: Number,
+        segment: u64,
     ) -> Result<Option<MessageId>> {
-        let (user, name) = (self.stream.user, format!("p{}", self.number));
-        let connection = match &mut producer.connection {
-            Some(connection) => connection,
-            unattached => {
-                let topic = partition
-                    .map_or(user.topic.clone(), |it| format!("{}-partition-{it}", user.topic));
-                let mut connection = Connection::to_owner_of(&user.world, &topic).await?;
-                producer.epoch += 1;
-                let (producer_name, epoch, topic_epoch) =
-                    (Some(name.clone()), Some(producer.epoch), producer.topic_epoch);
-                let attach = pulsar::Producer {
-                    topic,
-                    producer_name,
-                    epoch,
-                    topic_epoch,
-                    ..Default::default()
-                };
-                match connection.ask(Command::Producer(attach)).await? {
-                    Command::ProducerSuccess(success) => producer.topic_epoch = success.topic_epoch,
-                    other => return Err(unexpected(other)),
-                }
-                unattached.insert(connection)
-            }
-        };
-        let publish =
-            pulsar::Publish { sequence_id: message.sequence_id.unwrap_or(0), ..Default::default() };
-        let origin = Origin { producer_name: &name, publish_time: unix_millis() };
+        let message =
+            self.stream.model.borrow_mut().sending(number).with_sequence_id(number as u64);
+        let publish = pulsar::Publish { sequence_id: number as u64, ..Default::default() };
+        let origin = Origin { producer_name: &self.name(), publish_time: unix_millis() };
         let entry = entry::pack(origin, Compression::None, &[message]);
         match connection.ask(Frame { command: Command::Publish(publish), entry }).await? {
             Command::SendReceipt(pulsar::SendReceipt { message_id: Some(id), .. }) => {
                 let position = Position { ledger: id.ledger, entry: id.entry };
-                Ok((id.ledger != u64::MAX)
-                    .then(|| MessageId::new(partition.unwrap_or(0).into(), position, 0, 1)))
+                Ok((id.ledger != u64::MAX).then(|| MessageId::new(segment, position, 0, 1)))
             }
             other => Err(unexpected(other)),
         }
@@ -95,19 +103,48 @@ impl Sender<'_, '_> {
 }
 
 impl Stream<'_> {
-    /// Of a plain topic. It acks whole entries, and waits for each ack's answer.
-    pub(super) async fn consume_as_pulsar(&self, receiver: Receiver, member: usize) -> Result<()> {
-        let (user, (subscription, kind)) =
-            (self.user, self.model.borrow().subscription(receiver.subscription));
-        let mut connection = Connection::to_owner_of(&user.world, &user.topic).await?;
-        let (topic, consumer_name) = (user.topic.clone(), Some(format!("c{member}")));
-        let subscribe = pulsar::Subscribe {
+    pub(super) fn name_of(&self, partition: Option<u32>) -> String {
+        let topic = &self.user.topic;
+        partition.map_or(topic.clone(), |it| format!("{topic}-partition-{it}"))
+    }
+
+    pub(super) fn subscribe_request(
+        &self,
+        receiver: Receiver,
+        member: usize,
+        topic: String,
+    ) -> pulsar::Subscribe {
+        let (subscription, kind) = self.model.borrow().subscription(receiver.subscription);
+        let consumer_name = Some(format!("c{member}"));
+        pulsar::Subscribe {
             topic,
             subscription,
             r#type: kind.into(),
             consumer_name,
             ..Default::default()
-        };
+        }
+    }
+
+    /// Of a plain topic.
+    pub(super) async fn consume_as_pulsar(&self, receiver: Receiver, member: usize) -> Result<()> {
+        self.consume_with(
+            receiver,
+            self.subscribe_request(receiver, member, self.name_of(None)),
+            Some(0),
+        )
+        .await
+    }
+
+    /// It acks whole entries, and waits for each ack's answer. With no `segment`, it may get any.
+    pub(super) async fn consume_with(
+        &self,
+        receiver: Receiver,
+        subscribe: pulsar::Subscribe,
+        segment: Option<u64>,
+    ) -> Result<()> {
+        let (user, (_, kind)) =
+            (self.user, self.model.borrow().subscription(receiver.subscription));
+        let mut connection = Connection::to_owner_of(&user.world, &subscribe.topic).await?;
         match connection.ask(Command::Subscribe(subscribe)).await? {
             Command::Success(_) => connection.send(flow(pick(&[1, 50]))).await?,
             other => return Err(unexpected(other)),
@@ -118,7 +155,12 @@ impl Stream<'_> {
             let frame = connection.next().await?;
             match frame.command {
                 Command::Delivery(delivery) => {
-                    let ids = self.take_entry(receiver, &delivery, &Entry::parse(frame.entry)?)?;
+                    let segment = match segment {
+                        Some(segment) => segment,
+                        None => self.segment_with(delivery.message_id.ledger).await?,
+                    };
+                    let ids =
+                        self.take_entry(receiver, segment, &delivery, &Entry::parse(frame.entry)?)?;
                     self.model.borrow_mut().letting_go(receiver, None);
                     if kind == SubscriptionType::Shared
                         && user.world.is_storming()
@@ -165,6 +207,7 @@ impl Stream<'_> {
     fn take_entry(
         &self,
         receiver: Receiver,
+        segment: u64,
         delivery: &pulsar::Delivery,
         entry: &Entry,
     ) -> Result<Vec<MessageId>> {
@@ -175,7 +218,7 @@ impl Stream<'_> {
         let mut ids = Vec::new();
         for (index, message) in (0..).zip(entry.messages()?).filter(|(index, _)| is_unacked(*index))
         {
-            let id = MessageId::new(0, position, index, entry.message_count());
+            let id = MessageId::new(segment, position, index, entry.message_count());
             self.model.borrow_mut().on_delivery(receiver, id, &message, entry.publish_time());
             ids.push(id);
         }

@@ -17,6 +17,8 @@ import geminga.admin.StoredMessages;
 import geminga.admin.Subscriptions;
 import geminga.admin.Tenants;
 import geminga.admin.Topics;
+import geminga.classic.ClassicConsumers;
+import geminga.classic.ClassicProducers;
 import geminga.crossing.Receive;
 import geminga.crossing.Send;
 import geminga.defining.IdleClose;
@@ -65,6 +67,7 @@ public final class Scenarios {
           InheritedPolicies.class, NamespacePolicies.class, StoragePolicyEffects.class,
           AutoCreation.class, SchemaPolicyEffects.class, EncryptionRequired.class,
           SchemaRoutes.class),
+      "classic", Group.concurrent(ClassicProducers.class, ClassicConsumers.class),
       "secured", Group.concurrent(Credentials.class, Permissions.class),
       "failover", Group.sequential(OwnerKilled.class),
       "defining", Group.sequential(

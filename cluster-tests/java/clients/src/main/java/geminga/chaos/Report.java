@@ -3,7 +3,6 @@ package geminga.chaos;
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 
 import java.util.Arrays;
-import org.apache.pulsar.client.api.Message;
 import org.apache.pulsar.client.api.MessageId;
 import org.apache.pulsar.client.api.MessageIdAdv;
 
@@ -15,7 +14,7 @@ public final class Report {
     print("{\"error\":" + quote(failure.toString()) + "}");
   }
 
-  static void started() {
+  public static void started() {
     print("{}");
   }
 
@@ -26,9 +25,9 @@ public final class Report {
     print("{\"token\":" + token + "," + outcome + "}");
   }
 
-  static void message(long token, Message<byte[]> message) {
-    print("{\"token\":" + token + ",\"id\":" + describe(message.getMessageId())
-        + ",\"payload\":" + quote(new String(message.getData(), ISO_8859_1)) + "}");
+  public static void message(long token, MessageId id, byte[] payload) {
+    print("{\"token\":" + token + ",\"id\":" + describe(id)
+        + ",\"payload\":" + quote(new String(payload, ISO_8859_1)) + "}");
   }
 
   /** The receipt of a resend that was dropped as a duplicate has no id. */

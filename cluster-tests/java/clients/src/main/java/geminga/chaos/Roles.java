@@ -74,7 +74,7 @@ public record Roles(PulsarClient client, String topic, BufferedReader input) {
         for (long token = 0; ; token++) {
           Message<byte[]> message = receive.call();
           remember.accept(token, message.getMessageId());
-          Report.message(token, message);
+          Report.message(token, message.getMessageId(), message.getData());
         }
       } catch (Exception failure) {
         Report.failure(failure);

@@ -36,7 +36,8 @@ public final class CommandFields {
 
   private static Class<?> typeOf(Class<?> message, String field) {
     for (Method getter : message.getMethods()) {
-      if (getter.getName().matches("(?i)(get|is)" + field + "(At|(e?s)?List)?")) {
+      if (getter.getName().matches("(?i)(get|is)(" + field + "(At|(e?s)?List)?|"
+          + field.replaceFirst("S$", "") + "At)")) {
         return getter.getGenericReturnType() instanceof ParameterizedType list
             ? (Class<?>) list.getActualTypeArguments()[0]
             : getter.getReturnType();

@@ -1,33 +1,41 @@
 //! Routes for scalable topics.
 
+mod policies;
+mod stats;
+mod subscriptions;
+
 use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
+use geminga_proto::buckets::Buckets;
 use geminga_proto::v1::scalable_layout::Origin;
-use geminga_proto::v1::{self, ScalableLayout, SegmentInfo, TopicStats};
-use geminga_proto::{ErrorKind, Namespace, Result, TopicName};
+use geminga_proto::v1::{self, ScalableLayout, SegmentInfo};
+use geminga_proto::{Error, ErrorKind, Namespace, Result, TopicName};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Node;
+use super::policies::AutoScalePolicy;
 use super::reply::{Body, Done, Refusal, Reply, done};
 use super::topics::Force;
 use crate::admin::Admin;
 use crate::broker::Need;
-use crate::model::Topic;
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
         .routes(routes!(list_scalable))
         .routes(routes!(get_layout, create_scalable, delete_scalable))
-        .routes(routes!(scalable_stats))
         .routes(routes!(split))
         .routes(routes!(merge))
+        .routes(routes!(rebucket))
         .routes(routes!(migrate))
+        .merge(policies::routes())
+        .merge(stats::routes())
+        .merge(subscriptions::routes())
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -69,6 +77,8 @@ struct ScalableSegment {
     created_at_ms: u64,
     sealed_at_ms: i64,
     legacy_topic_name: Option<String>,
+    /// Where each bucket but the first starts.
+    entry_bucket_splits: Vec<u16>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -79,6 +89,7 @@ struct ScalableMetadata {
     properties: BTreeMap<String, String>,
     segments: BTreeMap<u64, ScalableSegment>,
     migrated_from: Option<Origin>,
+    auto_scale_policy: Option<AutoScalePolicy>,
 }
 
 impl From<ScalableLayout> for ScalableMetadata {
@@ -111,11 +122,23 @@ impl From<ScalableLayout> for ScalableMetadata {
             created_at_ms: segment.creation_time,
             sealed_at_ms: segment.seal_time.map_or(-1, |time| time as i64),
             legacy_topic_name: legacy_name(segment.id),
+            entry_bucket_splits: Buckets::of(segment)
+                .iter()
+                .skip(1)
+                .map(|it| *it.start())
+                .collect(),
         };
         let segments =
             layout.segments.iter().map(|segment| (segment.id, describe(segment))).collect();
         let ScalableLayout { epoch, next_segment_id, properties, migrated_from, .. } = layout;
-        Self { epoch, next_segment_id, properties, segments, migrated_from }
+        Self {
+            epoch,
+            next_segment_id,
+            properties,
+            segments,
+            migrated_from,
+            auto_scale_policy: None,
+        }
     }
 }
 
@@ -123,19 +146,28 @@ fn changed(outcome: Result<ScalableLayout>) -> Done {
     done(outcome.map(|_| v1::Empty {}))
 }
 
-#[utoipa::path(get, path = "/scalable/{tenant}/{namespace}", responses((status = 200, body = Vec<String>), (status = 404)))]
+/// With `property=NAME=VALUE`, which may repeat, only those that have all of them.
+#[utoipa::path(get, path = "/scalable/{tenant}/{namespace}", responses((status = 200, body = Vec<String>), (status = 404), (status = 412)))]
 async fn list_scalable(
     admin: Admin,
     Path((tenant, namespace)): Path<(String, String)>,
+    Query(query): Query<Vec<(String, String)>>,
 ) -> Reply<Vec<String>> {
     let namespace: Namespace = format!("{tenant}/{namespace}").parse()?;
     admin.require(Need::List(namespace.clone())).await?;
-    Ok(Json(admin.broker.list_topics_where(&namespace, Topic::is_scalable).await?))
+    let pair = |(_, text): &(String, String)| match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
+        _ => Err(Error::invalid("a property to look for is written NAME=VALUE")),
+    };
+    let wanted = query.iter().filter(|it| it.0 == "property").map(pair).collect::<Result<_>>()?;
+    Ok(Json(admin.broker.list_scalable(&namespace, wanted).await?))
 }
 
 #[utoipa::path(get, path = "/scalable/{tenant}/{namespace}/{topic}", params(Named), responses((status = 200, body = ScalableMetadata), (status = 404)))]
 async fn get_layout(admin: Admin, Path(named): Path<Named>) -> Reply<ScalableMetadata> {
-    Ok(Json(named.layout(&admin).await?.into()))
+    let topic = admin.topic(&named.name()).await?;
+    let auto_scale_policy = topic.record.policies.and_then(|it| AutoScalePolicy::of(&it));
+    Ok(Json(ScalableMetadata { auto_scale_policy, ..topic.layout()?.clone().into() }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -176,25 +208,6 @@ async fn delete_scalable(
     done(admin.delete_found_topic(&topic, force).await)
 }
 
-#[derive(Serialize, ToSchema)]
-struct ScalableStats {
-    #[serde(flatten)]
-    total: TopicStats,
-    /// By id.
-    segments: BTreeMap<u32, TopicStats>,
-}
-
-#[utoipa::path(get, path = "/scalable/{tenant}/{namespace}/{topic}/stats", params(Named), responses((status = 200, body = ScalableStats), (status = 404)))]
-async fn scalable_stats(admin: Admin, Path(named): Path<Named>) -> Reply<ScalableStats> {
-    named.layout(&admin).await?;
-    let stats = admin.get_topic_stats(v1::TopicRequest { topic: named.name() }).await?;
-    let segments = stats
-        .partitions
-        .into_iter()
-        .filter_map(|(name, it)| Some((name.parse::<TopicName>().ok()?.partition()?, it)));
-    Ok(Json(ScalableStats { total: stats.total.unwrap_or_default(), segments: segments.collect() }))
-}
-
 #[derive(Deserialize, IntoParams)]
 struct One {
     segment: u64,
@@ -224,6 +237,27 @@ async fn merge(
                 first: first.segment,
                 second: second.other,
             })
+            .await,
+    )
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+struct Count {
+    bucket_count: i64,
+}
+
+#[utoipa::path(post, path = "/scalable/{tenant}/{namespace}/{topic}/rebucket/{segment}", params(Named, One, Count), responses((status = 204), (status = 404), (status = 412)))]
+async fn rebucket(
+    admin: Admin,
+    Path(named): Path<Named>,
+    Path(One { segment }): Path<One>,
+    Query(count): Query<Count>,
+) -> Done {
+    let buckets = count.bucket_count.try_into().unwrap_or(0);
+    changed(
+        admin
+            .rebucket_segment(v1::RebucketSegmentRequest { topic: named.name(), segment, buckets })
             .await,
     )
 }

@@ -1,0 +1,84 @@
+//! The flags of the auto-scale policy.
+
+use clap::{ArgGroup, Args};
+use geminga_client::admin::policies::AutoScale;
+use geminga_proto::build;
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("splits").multiple(true))]
+pub struct AutoScaleFlags {
+    /// Split a scalable topic's segment above this many messages a second
+    #[arg(long, value_name = "RATE", group = "splits")]
+    split_above: Option<u64>,
+    /// Or above this many bytes a second
+    #[arg(long, value_name = "RATE", group = "splits")]
+    split_above_bytes: Option<u64>,
+    /// Or when it sends its consumers more than this many messages a second
+    #[arg(long, value_name = "RATE", group = "splits")]
+    split_above_dispatched: Option<u64>,
+    /// Or more than this many bytes
+    #[arg(long, value_name = "RATE", group = "splits")]
+    split_above_dispatched_bytes: Option<u64>,
+    /// Merge two neighbours that together get fewer messages than this, and are below every other merge rate [default: never]
+    #[arg(long, value_name = "RATE", requires = "splits")]
+    merge_below: Option<u64>,
+    /// The same in bytes
+    #[arg(long, value_name = "RATE", requires = "splits")]
+    merge_below_bytes: Option<u64>,
+    /// The same in messages sent to consumers
+    #[arg(long, value_name = "RATE", requires = "splits")]
+    merge_below_dispatched: Option<u64>,
+    /// The same in bytes sent to consumers
+    #[arg(long, value_name = "RATE", requires = "splits")]
+    merge_below_dispatched_bytes: Option<u64>,
+    /// The fewest active segments [default: 1]
+    #[arg(long, value_name = "N", requires = "splits")]
+    min_segments: Option<u32>,
+    /// The most [default: 64]
+    #[arg(long, value_name = "N", requires = "splits")]
+    max_segments: Option<u32>,
+    /// The least time between splits or merges [default: 60]
+    #[arg(long, value_name = "N", requires = "splits")]
+    cooldown_seconds: Option<u64>,
+    /// The same before a merge, if that is to differ
+    #[arg(long, value_name = "N", requires = "splits")]
+    merge_cooldown_seconds: Option<u64>,
+    /// How long two neighbours must have been below the merge rates [default: 0]
+    #[arg(long, value_name = "N", requires = "splits")]
+    merge_window_seconds: Option<u64>,
+}
+
+impl AutoScaleFlags {
+    pub fn policy(&self) -> Option<AutoScale> {
+        let Self {
+            split_above_bytes, split_above_dispatched, split_above_dispatched_bytes, ..
+        } = *self;
+        let Self {
+            merge_below_bytes, merge_below_dispatched, merge_below_dispatched_bytes, ..
+        } = *self;
+        self.split_above
+            .or(split_above_bytes)
+            .or(split_above_dispatched)
+            .or(split_above_dispatched_bytes)?;
+        let split_above = self.split_above.unwrap_or(u64::MAX);
+        // Where only other rates are to decide a merge, this one must not stand in the way.
+        let other = merge_below_bytes.or(merge_below_dispatched).or(merge_below_dispatched_bytes);
+        let unhindered =
+            other.map(|_| self.split_above.map_or(u64::MAX, |it| it.saturating_sub(1)));
+        Some(build!(AutoScale {
+            min_segments: self.min_segments.unwrap_or(1),
+            max_segments: self.max_segments.unwrap_or(64),
+            split_above,
+            merge_below: self.merge_below.or(unhindered).unwrap_or(0),
+            cooldown_seconds: self.cooldown_seconds.unwrap_or(60),
+            split_above_bytes,
+            merge_below_bytes,
+            split_above_dispatched,
+            merge_below_dispatched,
+            split_above_dispatched_bytes,
+            merge_below_dispatched_bytes,
+            merge_cooldown_seconds: self.merge_cooldown_seconds,
+            merge_window_seconds: self.merge_window_seconds.unwrap_or(0),
+        }))
+    }
+}
