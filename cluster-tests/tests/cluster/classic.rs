@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use futures::future::join_all;
 use geminga_client::admin::{Policies, Scope};
-use geminga_client::{Admin, ErrorKind, Place};
+use geminga_client::{AccessMode, Admin, ErrorKind, Place};
 use geminga_cluster_tests::*;
 use geminga_proto::pulsar::{self, Code, Command};
 use geminga_proto::routing::range_slot;
@@ -296,4 +296,23 @@ async fn an_id_from_before_a_growth_is_no_more_a_new_producers_after_it_has_reco
         topic_epoch = success.topic_epoch;
     }
     assert_eq!(backlog(&admin, "t", "s").await, 13);
+}
+
+#[tokio::test]
+async fn a_producer_that_was_fenced_while_idle_does_not_return_after_the_holder() {
+    let cluster = nodes(1).start().await;
+    let client = cluster.client().await;
+    serve_classic(&client.admin(), false).await;
+    client.admin().create_scalable_topic("t", 2).await.unwrap();
+    let (mut bare, success) = attached(&cluster, producer("t")).await;
+    let holder = client.producer("t").access_mode(AccessMode::ExclusiveWithFencing);
+    let holder = holder.create().await.unwrap();
+    assert!(matches!(bare.next().await, Some(Command::CloseProducer(_))));
+    holder.close().await.unwrap();
+
+    let again = pulsar::Producer { topic_epoch: success.topic_epoch, ..producer("t") };
+    assert_eq!(
+        code_of(bare.ask(Command::Producer(again)).await),
+        Some(Code::ProducerFenced as i32)
+    );
 }

@@ -161,8 +161,8 @@ impl Forwarder {
         }
     }
 
-    /// Returns once every send has its answer, and the owners have let go of the producer.
-    pub async fn run(mut self) {
+    /// Returns why it ended, once every send has its answer and the owners have let go of the producer.
+    pub async fn run(mut self) -> Error {
         let cause = loop {
             self.forward().await;
             self.close_lanes().await;
@@ -183,7 +183,9 @@ impl Forwarder {
             }
             self.sends.start_over();
         };
-        _ = self.end.set(self.sends.finish(cause));
+        let cause = self.sends.finish(cause);
+        _ = self.end.set(cause.clone());
+        cause
     }
 
     fn is_done(&self) -> bool {

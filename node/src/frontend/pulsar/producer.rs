@@ -60,7 +60,15 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
     let followed = attached.followed.take().filter(|_| client.is_java());
     let forward = OptionFuture::from(attached.forwarder.take().map(|it| Box::pin(it.run())));
     let end = tokio::select! {
-        (end, _) = futures::future::join(publish(&client, attached, &mut inbox), forward) => end,
+        (end, cause) = futures::future::join(publish(&client, attached, &mut inbox), forward) => {
+            // A classic producer of a scalable topic has no epoch that would keep it out.
+            if let (End::Evicted, Some(cause)) = (&end, cause)
+                && cause.kind() == ErrorKind::Fenced
+            {
+                refuse_next_attachment(&client, id, Code::ProducerFenced, cause);
+            }
+            end
+        }
         _ = client.broker.lapse(&client.caller, &need) => End::Evicted,
     };
     let must_hang_up = client.ignores_closes() && !matches!(end, End::ClosedByClient(_));
@@ -125,11 +133,15 @@ fn refuse(client: &Client, send: pulsar::Publish, error: Error) -> Option<Comman
         _ if client.is_cpp() => return send_error(Code::Checksum),
         _ => return send_error(code(&error)),
     };
+    refuse_next_attachment(client, producer_id, at_next_attachment, error);
+    None
+}
+
+fn refuse_next_attachment(client: &Client, producer_id: u64, code: Code, error: Error) {
     let mut refused = client.refused_producers.lock();
     if refused.len() < MAX_REFUSED_PRODUCERS {
-        refused.insert(producer_id, (at_next_attachment, error));
+        refused.insert(producer_id, (code, error));
     }
-    None
 }
 
 /// Returns once every accepted send has had its receipt, and the producer is detached.

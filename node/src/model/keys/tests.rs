@@ -112,6 +112,7 @@ fn keys_are_spelled_as_the_first_release_stored_them() {
     let stored = "/initialised /permissions /stopping/12 /tenants/a /namespaces/a/b \
         a/b/topics/non-persistent/t /doomed/a/b/parts/7/ /doomed/a/b/parts/7/12/ \
         a/b/parts/7/schemas/0000000c a/b/parts/7/groups/data/ledgers/x \
+        a/b/parts/7/readers/data/ledgers/x \
         a/b/parts/7/migration a/b/parts/7/staging \
         a/b/parts/7/12/owner a/b/parts/7/12/record a/b/parts/7/12/summary \
         a/b/parts/7/12/compaction a/b/parts/7/12/subscriptions/data/ledgers/x \

@@ -4,7 +4,10 @@
 use std::time::Duration;
 
 use geminga_client::Message;
-use geminga_proto::{Result, unix_millis};
+use geminga_proto::v1::produce_request::{Attach, Request};
+use geminga_proto::v1::produce_response::{Attached, Response};
+use geminga_proto::v1::segments_client::SegmentsClient;
+use geminga_proto::{Error, Result, unix_millis, v1};
 
 use super::{User, check, check_eq};
 use crate::sim::plan::{DAY, pick};
@@ -44,5 +47,35 @@ pub async fn run(user: &User) -> Result<()> {
         }
         user.world.pause(5000).await;
     }
+    // Whether or not the name has expired by now.
+    user.eventually(async || match resume_as_another_instance(user).await {
+        Ok(attached) => {
+            check!(user, attached.outcome_unknown, "it was told {attached:?} of another's sends");
+            None
+        }
+        Err(error) => Some(error.to_string()),
+    })
+    .await;
     Ok(())
+}
+
+/// As a producer would that had the name before any of those, and lost its receipts. Any node is
+/// tried, and only the owner answers.
+async fn resume_as_another_instance(user: &User) -> Result<Attached> {
+    let segment = Some(v1::SegmentName { topic: user.topic.clone(), ..Default::default() });
+    let mut node = SegmentsClient::new(user.world.channel());
+    node.locate(v1::LocateRequest { segment: segment.clone() }).await?;
+    let attach = Attach {
+        segment,
+        producer_name: "p".into(),
+        attachment: Some(v1::Attachment { instance: 1, attempt: user.world.next_operation() }),
+        resume: Some(Default::default()),
+        ..Default::default()
+    };
+    let first = v1::ProduceRequest { request: Some(Request::Attach(attach)) };
+    let mut responses = node.produce(futures::stream::iter([first])).await?.into_inner();
+    match responses.message().await?.and_then(|it| it.response) {
+        Some(Response::Attached(attached)) => Ok(attached),
+        _ => Err(Error::unavailable("the node ended the stream")),
+    }
 }
