@@ -1,7 +1,8 @@
 //! Numbered messages flow while the topic's owner is killed.
 //!
 //! The client gives a consumer up for good if it reconnects while a dying node's port still
-//! accepts. So the consumers' runtime stands still during the kill, while the producer, which has
+//! accepts, or if a write fails before it has read to the connection's end. So the consumers'
+//! runtime stands still during the kill, with no ack left to write, while the producer, which has
 //! no such fault, carries on in another.
 
 use std::cell::RefCell;
@@ -78,6 +79,8 @@ async fn drive(env: &Env, batch_size: Option<u32>, seen: &RefCell<Deliveries>) -
     let publishing = spawn_blocking(move || block_on(publish(publisher, batch_size, owner)));
     let killing = async {
         await_seen(ROUNDS_EACH_SIDE * ROUND).await?;
+        env.await_backlog(0).await?;
+        owner_lives.send(())?;
         ask(&format!("kill {}", env.topic))?;
         drop(owner_lives);
         Ok(())
@@ -87,12 +90,15 @@ async fn drive(env: &Env, batch_size: Option<u32>, seen: &RefCell<Deliveries>) -
     Ok(sent)
 }
 
-/// Sends until the channel is closed, and then some more.
+/// Sends some and waits for the signal. Then it sends until the channel is closed, and some more.
 async fn publish(env: Env, batch_size: Option<u32>, owner: Receiver<()>) -> Result<usize> {
     let options = ProducerOptions { batch_size, ..Default::default() };
     let mut producer = env.with_own_client().await?.producer_with(options).await?;
     let (mut sent, mut rounds_after) = (0, 0);
     while rounds_after < ROUNDS_EACH_SIDE {
+        if sent == ROUNDS_EACH_SIDE * ROUND {
+            owner.recv()?;
+        }
         rounds_after += usize::from(owner.try_recv() == Err(TryRecvError::Disconnected));
         send(&mut producer, (sent..sent + ROUND).map(|n| keyed(n % KEYS, n))).await?;
         sent += ROUND;

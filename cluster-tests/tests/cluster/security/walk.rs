@@ -66,6 +66,8 @@ fn aimed_at_victim(files: &FileDescriptorSet, name: &str) -> Vec<u8> {
             (Type::String, "namespace") => "theirs/ns".into(),
             (Type::String, "tenant") => "theirs".into(),
             (Type::String, "subscription") => "s".into(),
+            // Only nodes may set it, which `sessions` tests.
+            (Type::Message, "on_behalf") => continue,
             (Type::Message, _) => aimed_at_victim(files, field.type_name()),
             _ => continue,
         };
@@ -187,9 +189,13 @@ async fn every_route_is_closed() {
             _ => part,
         };
         let path = template.split('/').map(fill).collect::<Vec<_>>().join("/");
-        routes.extend(
-            methods.as_object().unwrap().keys().map(|method| (method.to_uppercase(), path.clone())),
-        );
+        for (method, operation) in methods.as_object().unwrap() {
+            let parameters = operation["parameters"].as_array().into_iter().flatten();
+            let required = parameters.filter(|it| it["in"] == "query" && it["required"] == true);
+            let query = required.zip(std::iter::once('?').chain(std::iter::repeat('&')));
+            let query = query.map(|(it, mark)| format!("{mark}{}=7", it["name"].as_str().unwrap()));
+            routes.push((method.to_uppercase(), format!("{path}{}", String::from_iter(query))));
+        }
     }
     routes.retain(|(_, path)| path != "/admin/v2/brokers/health");
     assert!(routes.len() > 70);
@@ -268,7 +274,12 @@ async fn every_pulsar_command_is_closed() {
             bare.0.write_all(&frame).await.unwrap();
             let answer = format!("{:?}", bare.next().await);
             let has_code = answer.contains("error: 4,") || answer.contains("error: Some(4)");
-            assert!(has_code && answer.contains("may not"), "{}: {answer}", field.name());
+            let is_refused = match field.name() {
+                // Only a node sends it.
+                "layout_update" => answer == "None",
+                _ => has_code && answer.contains("may not"),
+            };
+            assert!(is_refused, "{}: {answer}", field.name());
             naming += 1;
         }
     }

@@ -98,7 +98,7 @@ impl Sender<'_, '_> {
         let request = pulsar::Producer { topic: self.stream.name_of(index), ..Default::default() };
         let connection = partition.producer.attached(self, request).await?;
         for Batch { numbers, sequence_id, entry } in &partition.pending {
-            numbers.iter().for_each(|&it| drop(model.borrow_mut().sending(it)));
+            numbers.iter().for_each(|&it| model.borrow_mut().sending_through_a_node(it));
             let publish = pulsar::Publish { sequence_id: *sequence_id, ..Default::default() };
             connection
                 .send(Frame { command: Command::Publish(publish), entry: entry.clone() })

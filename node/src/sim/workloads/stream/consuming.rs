@@ -32,7 +32,7 @@ impl Stream<'_> {
         let is_plain = self.partitions == 0 && !self.is_scalable;
         let is_classic = self.serves_classic && kind.is_shared();
         let has_layout_client = matches!(kind, SubscriptionType::Stream | SubscriptionType::Shared);
-        if is_pulsars && is_classic && !self.changes.contains(&Change::Grow) {
+        if is_pulsars && is_classic && (is_plain || !self.changes.contains(&Change::Grow)) {
             Library::Classic
         } else if is_pulsars
             && self.has_pulsar_5

@@ -35,7 +35,7 @@ struct Sent {
     first_sent_at: u64,
     times_sent: u32,
     outcome: Outcome,
-    /// The application has sent it again when the topic may no longer have known of it.
+    /// It has been sent again when the topic may no longer have known of it.
     may_be_stored_twice: bool,
     places: BTreeSet<Place>,
 }
@@ -142,6 +142,12 @@ impl<'a> Model<'a> {
         sent.outcome =
             if sent.outcome == Outcome::Receipted { sent.outcome } else { Outcome::Unknown };
         sent.message.clone()
+    }
+
+    /// As [`Self::sending`], where a node sends it on, and again if its owner fails.
+    pub fn sending_through_a_node(&mut self, number: Number) {
+        self.sending(number);
+        self.sent[number].may_be_stored_twice = true;
     }
 
     /// `is_recognised` says that the topic can tell a resend by its sequence id, until it forgets
