@@ -79,6 +79,8 @@ def consume(client: pulsar.Client, topic: str, subscription: str, kind: str) -> 
         consumer_type=getattr(pulsar.ConsumerType, kind),
         receiver_queue_size=50,
         negative_ack_redelivery_delay_ms=200,
+        # Without it, this client never acks a batch of which another consumer has acked a part.
+        batch_index_ack_enabled=True,
     )
     messages = pass_on(consumer.receive)
     actions = {"ack": consumer.acknowledge, "nack": consumer.negative_acknowledge}

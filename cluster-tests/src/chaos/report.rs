@@ -77,6 +77,7 @@ pub fn count(
     let receipts_of = |producer| match calls[producer] {
         Call::Other(what) if what.contains(" Python ") => "Python receipts",
         Call::Other(what) if what.contains(" Java ") => "Java receipts",
+        Call::Other(what) if what.contains(" Java5 ") => "Pulsar 5 receipts",
         Call::Other(what) if what.contains(" Go ") => "Go receipts",
         _ => "SDK receipts",
     };
@@ -104,6 +105,7 @@ pub fn count(
     counts.insert("idle closes", node_logs.matches("closed idle=true").count());
     counts.insert("recovered ledgers", node_logs.matches("recovered a ledger").count());
     if changes_topics {
+        counts.entry("Pulsar 5 receipts").or_default();
         let (recreated, grown) = count_changed_topics(events, &calls);
         counts.extend([("re-created topics", recreated), ("grown topics", grown)]);
     }

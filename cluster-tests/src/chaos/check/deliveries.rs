@@ -58,6 +58,9 @@ pub fn check(facts: &Facts, found: &mut Violations) {
                 let sighting = Sighting { id: facts.with_segment(sighting.id), ..sighting };
                 let subscription = subscriptions.get_mut(&of(session)).unwrap();
                 if sighting.is_whole {
+                    if facts.repeats.contains(&(subscription.topic, sighting.tag, sighting.id)) {
+                        continue;
+                    }
                     facts.check_kept(
                         subscription.topic,
                         sighting.tag,
@@ -72,8 +75,8 @@ pub fn check(facts: &Facts, found: &mut Violations) {
         }
     }
     for Subscription { topic, name, delivered, .. } in subscriptions.values() {
-        let log = facts.logs.get(topic).copied().unwrap_or_default();
-        for Sighting { tag, id, .. } in log.iter().filter(|it| !delivered.contains(&it.tag)) {
+        let log = facts.logs.get(topic).into_iter().flatten();
+        for Sighting { tag, id, .. } in log.filter(|it| !delivered.contains(&it.tag)) {
             found.add(
                 Violation::Undelivered,
                 format!("{name} of {topic} never got {tag:?} at {id:?}"),
@@ -85,7 +88,7 @@ pub fn check(facts: &Facts, found: &mut Violations) {
 impl<'a> Subscription<'a> {
     fn new(facts: &Facts, topic: &'a str, name: &'a str, kind: Kind) -> Self {
         let mut strands = HashMap::<_, Vec<Sighting>>::new();
-        for &sighting in facts.logs.get(topic).copied().unwrap_or_default() {
+        for &sighting in facts.logs.get(topic).into_iter().flatten() {
             strands.entry(strand(sighting.tag)).or_default().push(sighting);
         }
         strands.values_mut().for_each(|strand| strand.sort_by_key(|it| it.tag.number));

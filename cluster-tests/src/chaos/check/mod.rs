@@ -7,7 +7,7 @@ mod sends;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::history::{Answer, Call, Event, Failure, Id, Index, Sighting, Tag};
 
@@ -83,7 +83,10 @@ struct Facts<'a> {
     events: &'a [Event],
     /// By when they began.
     requests: BTreeMap<Index, Request<'a>>,
-    logs: BTreeMap<&'a str, &'a [Sighting]>,
+    /// Without the `repeats`.
+    logs: BTreeMap<&'a str, Vec<Sighting>>,
+    /// Further copies of a message that are no fault. See [`Facts::may_repeat`].
+    repeats: HashSet<(&'a str, Tag, Id)>,
     stored: HashMap<(&'a str, Tag), Id>,
     segments_by_ledger: HashMap<u64, u64>,
     deletions: HashMap<&'a str, Deletion>,
@@ -103,21 +106,16 @@ struct Request<'a> {
 
 impl<'a> Facts<'a> {
     fn of(events: &'a [Event]) -> Self {
-        let (requests, logs, stored, segments_by_ledger, deletions) = Default::default();
-        let mut facts = Self { events, requests, logs, stored, segments_by_ledger, deletions };
+        let (requests, logs, repeats, stored, segments_by_ledger, deletions) = Default::default();
+        let mut facts =
+            Self { events, requests, logs, repeats, stored, segments_by_ledger, deletions };
         for (index, event) in events.iter().enumerate() {
             match event {
                 Event::Began(call) => _ = facts.requests.insert(index, Request { call, end: None }),
                 Event::Ended { call, outcome } => {
                     facts.requests.get_mut(call).expect("a call").end = Some((index, outcome));
                 }
-                Event::Audited { topic, log } => {
-                    facts.logs.insert(topic, log);
-                    facts
-                        .segments_by_ledger
-                        .extend(log.iter().map(|it| (it.id.1, it.id.segment())));
-                    facts.stored.extend(log.iter().rev().map(|it| ((&**topic, it.tag), it.id)));
-                }
+                Event::Audited { topic, log } => facts.add_log(topic, log),
                 _ => {}
             }
         }
@@ -128,6 +126,27 @@ impl<'a> Facts<'a> {
             }
         }
         facts
+    }
+
+    fn add_log(&mut self, topic: &'a str, log: &[Sighting]) {
+        let (mut firsts, mut newest_segments) = (Vec::new(), HashMap::new());
+        for &sighting @ Sighting { tag, id, is_whole } in log {
+            self.segments_by_ledger.insert(id.1, id.segment());
+            self.stored.entry((topic, tag)).or_insert(id);
+            let earlier = newest_segments.insert(tag, id.segment());
+            match is_whole && earlier.is_some_and(|it| it < id.segment()) && self.may_repeat(tag) {
+                true => _ = self.repeats.insert((topic, tag, id)),
+                false => firsts.push(sighting),
+            }
+        }
+        self.logs.insert(topic, firsts);
+    }
+
+    /// After a seal, Pulsar 5's producer sends what has no receipt to the successors, without asking
+    /// what was stored. So each of a message's copies may be in a newer segment than the last.
+    fn may_repeat(&self, tag: Tag) -> bool {
+        let creation = self.requests.get(&tag.producer).map(|it| it.call);
+        matches!(creation, Some(Call::Other(what)) if what.contains(" Java5 "))
     }
 
     fn with_segment(&self, id: Id) -> Id {
@@ -145,9 +164,10 @@ impl<'a> Facts<'a> {
         found: &mut Violations,
     ) {
         let case = || format!("{tag:?} of {topic} had {id:?} at event {index}");
+        let is_elsewhere = |id, now| id != now && !self.repeats.contains(&(topic, tag, id));
         match self.stored.get(&(topic, tag)) {
             None if self.logs.contains_key(topic) => found.add(Violation::Lost, case()),
-            Some(&now) if id.is_some_and(|id| id != now) => {
+            Some(&now) if id.is_some_and(|id| is_elsewhere(id, now)) => {
                 found.add(Violation::Moved, format!("{}, and now has {now:?}", case()));
             }
             _ => {}

@@ -22,7 +22,7 @@ pub enum Library {
     Python,
     Java,
     Go,
-    /// Java's client for scalable topics. It only consumes streams here.
+    /// Java's client for scalable topics. It has no queue consumer or reader here.
     Java5,
 }
 

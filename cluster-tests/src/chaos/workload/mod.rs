@@ -87,7 +87,7 @@ const TOPICS: [Topic; 6] = [
     Topic {
         name: CLASSIC_TOPIC,
         shape: Shape::Migrating(2),
-        producers: &[(Sdk, Batched), (Go, Chunked)],
+        producers: &[(Sdk, Batched), (Go, Chunked), (Java5, Plain)],
         subscriptions: &[
             (Sdk, Stream, 2),
             (Sdk, Reader, 1),

@@ -19,7 +19,7 @@ public final class Report {
   }
 
   /** Of a send, which has either an id or a failure. */
-  static void outcome(long token, MessageId id, Throwable failure) {
+  public static void outcome(long token, MessageId id, Throwable failure) {
     String outcome =
         failure == null ? "\"id\":" + describe(id) : "\"error\":" + quote(failure.toString());
     print("{\"token\":" + token + "," + outcome + "}");

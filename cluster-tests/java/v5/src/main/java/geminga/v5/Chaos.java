@@ -7,31 +7,70 @@ import geminga.support.Threads;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
+import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import org.apache.pulsar.client.api.v5.MessageId;
+import org.apache.pulsar.client.api.v5.Producer;
 import org.apache.pulsar.client.api.v5.PulsarClient;
 import org.apache.pulsar.client.api.v5.PulsarClientException;
 import org.apache.pulsar.client.api.v5.StreamConsumer;
+import org.apache.pulsar.client.api.v5.config.BatchingPolicy;
 import org.apache.pulsar.client.api.v5.schema.Schema;
 import org.apache.pulsar.client.impl.v5.V5Interop;
 
 /**
- * A stream consumer that the chaos runner drives, as it does {@code geminga.Chaos}. Usage:
- * {@code Chaos SERVICE_URL TOPIC consume SUBSCRIPTION Stream}. Each ack is cumulative.
+ * A producer or a stream consumer that the chaos runner drives, as it does {@code geminga.Chaos}.
+ * Each ack is cumulative.
+ *
+ * <pre>
+ * Chaos SERVICE_URL TOPIC produce Plain
+ * Chaos SERVICE_URL TOPIC consume SUBSCRIPTION Stream
+ * </pre>
  */
 public final class Chaos {
+  private static final BufferedReader INPUT =
+      new BufferedReader(new InputStreamReader(System.in, UTF_8));
+
   private Chaos() {}
 
   public static void main(String[] args) throws IOException {
-    try (var client = PulsarClient.builder().serviceUrl(args[0]).build();
-        var consumer = client.newStreamConsumer(Schema.bytes()).topic(args[1])
+    try (var client = PulsarClient.builder().serviceUrl(args[0]).build()) {
+      if (args[2].equals("produce")) {
+        produce(client.newProducer(Schema.bytes()).topic(args[1]).sendTimeout(Duration.ZERO)
+            .batchingPolicy(BatchingPolicy.ofDisabled()).create());
+      } else {
+        try (var consumer = client.newStreamConsumer(Schema.bytes()).topic(args[1])
             .subscriptionName(args[3]).subscribe()) {
-      consume(consumer);
+          consume(consumer);
+        }
+      }
     } catch (PulsarClientException failure) {
       Report.failure(failure);
     }
     System.exit(0);
+  }
+
+  private static void produce(Producer<byte[]> producer) throws IOException {
+    Report.started();
+    for (String line; (line = INPUT.readLine()) != null; ) {
+      String[] parts = line.split(" ", 3);
+      long token = Long.parseLong(parts[0]);
+      producer.async().newMessage().key(parts[1]).value(parts[2].getBytes(UTF_8)).send()
+          .thenApply(Chaos::classicId)
+          .whenComplete((id, failure) -> Report.outcome(token, id, failure));
+    }
+  }
+
+  /** The client has no public way to the ledger and the entry of a receipt. */
+  private static org.apache.pulsar.client.api.MessageId classicId(MessageId id) {
+    try {
+      var getter = id.getClass().getDeclaredMethod("v4MessageId");
+      getter.setAccessible(true);
+      return (org.apache.pulsar.client.api.MessageId) getter.invoke(id);
+    } catch (ReflectiveOperationException e) {
+      throw new IllegalStateException(e);
+    }
   }
 
   private static void consume(StreamConsumer<byte[]> consumer) throws IOException {
@@ -49,8 +88,7 @@ public final class Chaos {
         Report.failure(failure);
       }
     });
-    var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
-    for (String line; (line = input.readLine()) != null; ) {
+    for (String line; (line = INPUT.readLine()) != null; ) {
       consumer.acknowledgeCumulative(ids.remove(Long.parseLong(line.split(" ")[1])));
     }
   }

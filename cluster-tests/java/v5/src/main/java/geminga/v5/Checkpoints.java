@@ -39,8 +39,8 @@ public final class Checkpoints extends Fixture {
   public void checkpointHoldsAcrossMigrationSplitMergeAndPruning() throws Exception {
     retain(-1);
     admin.topics().createPartitionedTopic(regular, 2);
-    var producer = producer().create();
-    send(producer, 10);
+    send(producer().create(), 10);
+    var producer = unbatchedProducer().create();
     Checkpoint place = read(Checkpoint.earliest(), 150);
     try (var attached = from(Checkpoint.earliest()).create()) {
       present(attached.receive(DEADLINE));
@@ -76,7 +76,7 @@ public final class Checkpoints extends Fixture {
         note(consumer.receive());
       }
     });
-    var producer = producer().create();
+    var producer = unbatchedProducer().create();
     sendDuring(producer, () -> topics.splitSegment(topic, 0));
     sendDuring(producer, () -> topics.mergeSegments(topic, 1, 2));
     sendDuring(producer, () -> topics.rebucketSegment(topic, 3, 2));

@@ -26,6 +26,7 @@ import org.apache.pulsar.client.api.v5.QueueConsumerBuilder;
 import org.apache.pulsar.client.api.v5.StreamConsumer;
 import org.apache.pulsar.client.api.v5.StreamConsumerBuilder;
 import org.apache.pulsar.client.api.v5.auth.AuthenticationFactory;
+import org.apache.pulsar.client.api.v5.config.BatchingPolicy;
 import org.apache.pulsar.client.api.v5.config.SubscriptionInitialPosition;
 import org.apache.pulsar.client.api.v5.schema.Schema;
 import org.apache.pulsar.tls.TlsPolicy;
@@ -71,6 +72,14 @@ abstract class Fixture {
 
   final ProducerBuilder<String> producer() {
     return client().newProducer(Schema.string()).topic(topic).blockIfQueueFull(true);
+  }
+
+  /**
+   * For sending while a segment is sealed. The client never completes a send that it adds to a
+   * batch just after it has closed that segment's producer.
+   */
+  final ProducerBuilder<String> unbatchedProducer() {
+    return producer().batchingPolicy(BatchingPolicy.ofDisabled());
   }
 
   final StreamConsumerBuilder<String> stream() {

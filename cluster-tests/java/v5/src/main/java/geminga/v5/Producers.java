@@ -42,7 +42,7 @@ public final class Producers extends Fixture {
     }
     follow(stream().topic(regular).subscribe());
     queue().topic(regular).subscribe();
-    var producer = producer().topic(regular).producerName("p").accessMode(mode).create();
+    var producer = unbatchedProducer().topic(regular).producerName("p").accessMode(mode).create();
     send(producer, 1);
     int child = Math.max(partitions, 1);
     sendDuring(producer, () -> topics.migrateToScalable(regular, false));

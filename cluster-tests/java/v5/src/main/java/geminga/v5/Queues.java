@@ -14,7 +14,7 @@ import org.apache.pulsar.client.api.v5.config.SubscriptionInitialPosition;
 public final class Queues extends Fixture {
   @Scenario
   public void oneThatStartsAtTheEndGetsAllThatFollowsThroughSplits() throws Exception {
-    var producer = producer().create();
+    var producer = unbatchedProducer().create();
     send(producer, 1);
     topics.splitSegment(topic, 0);
     queue().subscriptionInitialPosition(SubscriptionInitialPosition.LATEST).subscribe().close();

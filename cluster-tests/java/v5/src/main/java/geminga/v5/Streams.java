@@ -39,7 +39,7 @@ public final class Streams extends Fixture {
     send(producer, 5);
     eventually("work for each", () -> counts, all -> all.stream().allMatch(it -> it.get() > 0));
 
-    sendDuring(producer, () -> topics.splitSegment(topic, 0));
+    sendDuring(unbatchedProducer().create(), () -> topics.splitSegment(topic, 0));
     for (var leaving : consumers.subList(0, 3)) {
       sendDuring(producer, leaving::close);
     }
