@@ -101,7 +101,7 @@ async fn a_node_killed_mid_write_starts_again_whatever_junk_ends_its_journal() {
     let client = cluster.client().await;
     let producer = client.producer("t").send_timeout(None).create().await.unwrap();
     let payload = |number: usize| vec![number as u8; 1 << 20];
-    let mut pending = Vec::new();
+    let (mut pending, mut junked) = (Vec::new(), 0);
     for round in 0..100 {
         // The first receipt shows that the node is writing; the kill lands somewhere in the rest.
         for number in round * 3..round * 3 + 3 {
@@ -110,9 +110,11 @@ async fn a_node_killed_mid_write_starts_again_whatever_junk_ends_its_journal() {
         in_time("a receipt", pending.remove(pending.len() - 3)).await.unwrap();
         tokio::time::sleep(Duration::from_micros(rng.random_range(0..3000))).await;
         cluster.kill(1);
-        if round < 64 {
-            let journal = files_under(&cluster.data_dir(1).join("journal")).pop().unwrap();
-            let junk: Vec<u8> = (0..=round).map(|_| rng.random()).collect();
+        let journal = files_under(&cluster.data_dir(1).join("journal")).pop().unwrap();
+        // A new file's header is synced before anything follows it, so no crash leaves junk in its place.
+        if junked < 64 && journal.metadata().unwrap().len() > 0 {
+            junked += 1;
+            let junk: Vec<u8> = (0..junked).map(|_| rng.random()).collect();
             std::fs::File::options().append(true).open(journal).unwrap().write_all(&junk).unwrap();
         }
         cluster.start(1).await;

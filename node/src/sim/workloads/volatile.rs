@@ -12,12 +12,16 @@ pub async fn run(user: &User) -> Result<()> {
     let topic = format!("non-persistent://{}", user.topic);
     let mut consumer = user.subscribe(user.client.consumer(&topic, "s")).await?;
     let producer = user.call("create a producer", user.client.producer(&topic).create()).await?;
-    let mut latest = 0;
+    let (mut latest, mut last_log) = (0, None);
     for number in 1..20u8 {
         let since = user.world.now();
-        user.send(&producer, Message::new(vec![number])).await?;
+        let id = user.send(&producer, Message::new(vec![number])).await?;
+        // Nodes rebalance even in a calm, and the producer may reach the new owner before the consumer.
+        let log = id.map(|id| id.position.ledger);
+        let is_first_of_log = std::mem::replace(&mut last_log, log) != log;
         let Ok(received) = timeout(Duration::from_millis(500), consumer.receive()).await else {
-            let is_excused = user.world.plan.settings.cache_bytes == 0
+            let is_excused = is_first_of_log
+                || user.world.plan.settings.cache_bytes == 0
                 || !user.world.is_calm_since(since.saturating_sub(super::RECOVERY_TIME));
             check!(user, is_excused, "message {number} was dropped for no reason");
             continue;
