@@ -40,8 +40,9 @@ public final class Chaos {
         produce(client.newProducer(Schema.bytes()).topic(args[1]).sendTimeout(Duration.ZERO)
             .batchingPolicy(BatchingPolicy.ofDisabled()).create());
       } else {
+        // With grouping, a lost ack of a sealed segment's last message is never made again.
         try (var consumer = client.newStreamConsumer(Schema.bytes()).topic(args[1])
-            .subscriptionName(args[3]).subscribe()) {
+            .subscriptionName(args[3]).acknowledgmentGroupTime(Duration.ZERO).subscribe()) {
           consume(consumer);
         }
       }
