@@ -1,11 +1,9 @@
-//! Measures Geminga, NATS JetStream, Kafka and Pulsar in turn, each on three nodes of this machine,
-//! and the disk.
+//! Measures Geminga and NATS JetStream in turn, each on three nodes of this machine, and the disk.
 
 mod chart;
 mod costs;
 mod disk;
 mod growth;
-mod java;
 mod loads;
 mod nats;
 mod product;
@@ -33,12 +31,9 @@ struct Options {
     /// NATS 2.10 or later
     #[arg(long, env = "NATS_SERVER", default_value = "nats-server")]
     nats: PathBuf,
-    /// Leave the other brokers out
+    /// Leave NATS out
     #[arg(long)]
     alone: bool,
-    /// Whom the Java client is also pointed at [default: all]
-    #[arg(long, value_delimiter = ',')]
-    java_peers: Vec<java::Peer>,
     /// What to measure [default: all but endurance, growth and costs]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
@@ -49,10 +44,6 @@ struct Options {
     runs: usize,
     #[arg(long, default_value_t = 10)]
     seconds: u64,
-    /// For the Java client's parts, after half as long a warm-up. Kafka leaves its writes to the page
-    /// cache, which hides the disk from a short run.
-    #[arg(long, default_value_t = 40, value_parser = clap::value_parser!(u64).range(1..))]
-    java_seconds: u64,
     /// Where to draw the charts
     #[arg(long, value_name = "DIR")]
     charts: Option<PathBuf>,
@@ -66,19 +57,11 @@ enum Part {
     Unbatched,
     Small,
     Large,
-    /// 1,000 topics
     Topics,
-    /// 10,000 topics
-    ManyTopics,
     OneInFlight,
     EndToEnd,
     Failover,
     OtherClients,
-    /// The Java client on one partition
-    JavaOne,
-    /// The Java client on 1,000 partitions
-    JavaMany,
-    JavaEndToEnd,
     Endurance,
     /// Includes the costs
     Growth,
@@ -95,9 +78,6 @@ async fn main() {
     if options.only.is_empty() {
         options.only =
             Part::value_variants().iter().copied().filter(|&it| it < Part::Endurance).collect();
-    }
-    if options.java_peers.is_empty() {
-        options.java_peers = java::Peer::value_variants().into();
     }
     let peer = (!options.alone).then(|| nats::version(&options.nats));
     let mut results = Results::default();
@@ -126,13 +106,6 @@ impl Options {
         if part == Part::Disk {
             return results.add(part, "disk", disk::measure(time));
         }
-        if let Some(load) = java::Load::of(part, self.java_seconds) {
-            results.add(part, "Geminga", load.on_geminga(&self.geminga).await);
-            for &peer in self.java_peers.iter().filter(|_| !self.alone) {
-                results.add(part, peer.name(), load.on(peer).await);
-            }
-            return;
-        }
         let mut geminga = Geminga::start(&self.geminga, &[]).await;
         let mut figures = common(part, &mut geminga, time).await;
         match part {
@@ -148,7 +121,7 @@ impl Options {
 
         let peers: &[_] = match part {
             _ if self.alone => &[],
-            Part::Unbatched | Part::Topics | Part::ManyTopics | Part::OtherClients => &[],
+            Part::Unbatched | Part::Topics | Part::OtherClients => &[],
             Part::OneInFlight => &[Syncing::Never, Syncing::Always],
             _ => &[Syncing::Never],
         };
@@ -172,10 +145,11 @@ async fn common(part: Part, system: &mut impl System, time: Duration) -> loads::
         Part::Small => Publish::of(100, time).run(system).await,
         Part::Large => Publish::of(64 << 10, time).run(system).await,
         Part::Topics => Publish { topics: 1000, ..usual }.run(system).await,
-        Part::ManyTopics => Publish { topics: 10_000, ..usual }.run(system).await,
         Part::OneInFlight => Publish { window: Some(1), time: time / 2, ..usual }.run(system).await,
         Part::EndToEnd => loads::end_to_end(system, time).await,
         Part::Failover => loads::failover(system).await,
-        _ => Default::default(),
+        Part::Disk | Part::OtherClients | Part::Endurance | Part::Growth | Part::Costs => {
+            Default::default()
+        }
     }
 }
