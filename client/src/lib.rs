@@ -30,7 +30,6 @@ pub mod admin;
 mod attachment;
 mod client;
 mod consumer;
-mod departures;
 mod layout;
 mod nodes;
 mod place;

@@ -116,11 +116,7 @@ impl Runtime {
 
     /// Wakes the segments that have cause to, for as long as it is polled.
     pub async fn run(self: Arc<Self>) {
-        let Settings { session_timeout, election_timeout, .. } = self.settings;
-        tokio::join!(
-            self.wakeups.run(&self),
-            self.contact.watch(session_timeout, election_timeout)
-        );
+        tokio::join!(self.wakeups.run(&self), self.contact.watch(self.settings.session_timeout));
     }
 
     /// Says why the node cannot serve, if it cannot.
