@@ -7,20 +7,23 @@ use geminga_proto::Result;
 use tokio::time::timeout;
 
 use super::{User, check, check_eq};
+use crate::sim::trace;
 
 pub async fn run(user: &User) -> Result<()> {
     let topic = format!("non-persistent://{}", user.topic);
+    let (start, load) = (trace::length(), format!("{}}}: loaded", user.topic));
     let mut consumer = user.subscribe(user.client.consumer(&topic, "s")).await?;
     let producer = user.call("create a producer", user.client.producer(&topic).create()).await?;
     let (mut latest, mut last_log) = (0, None);
     for number in 1..20u8 {
         let since = user.world.now();
         let id = user.send(&producer, Message::new(vec![number])).await?;
-        // Nodes rebalance even in a calm, and the producer may reach the new owner before the consumer.
         let log = id.map(|id| id.position.ledger);
         let is_first_of_log = std::mem::replace(&mut last_log, log) != log;
         let Ok(received) = timeout(Duration::from_millis(500), consumer.receive()).await else {
-            let is_excused = is_first_of_log
+            // Nodes rebalance even in a calm, and the producer may reach the new owner first.
+            let has_moved = is_first_of_log && trace::lines_with(&load, start).len() > 1;
+            let is_excused = has_moved
                 || user.world.plan.settings.cache_bytes == 0
                 || !user.world.is_calm_since(since.saturating_sub(super::RECOVERY_TIME));
             check!(user, is_excused, "message {number} was dropped for no reason");
