@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::{User, check};
 use crate::sim::plan::pick;
+use crate::sim::trace;
 
 pub async fn run(user: &User) -> Result<()> {
     let create = |mode| user.client.producer(&user.topic).access_mode(mode).create();
@@ -33,11 +34,12 @@ pub async fn run(user: &User) -> Result<()> {
     }
 
     // If the holder has to reconnect, the other may find the topic free.
-    let (since, mut next) = (user.world.now(), pin!(create(AccessMode::WaitForExclusive)));
+    let (since, start) = (user.world.now(), trace::length());
+    let mut next = pin!(create(AccessMode::WaitForExclusive));
     if let Ok(outcome) = timeout(Duration::from_secs(1), &mut next).await {
         check!(
             user,
-            outcome.is_err() || !user.world.is_calm_since(since),
+            outcome.is_err() || !user.world.is_calm_since(since) || user.loads_since(start) > 0,
             "two producers have exclusive access"
         );
         return outcome.map(drop);

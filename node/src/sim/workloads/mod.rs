@@ -237,6 +237,11 @@ impl User {
         self.call("receive", consumer.receive()).await
     }
 
+    /// From a position in the trace on. Nodes rebalance even in a calm, so any topic may move.
+    pub fn loads_since(&self, position: usize) -> usize {
+        super::trace::lines_with(&format!("{}}}: loaded", self.topic), position).len()
+    }
+
     pub async fn maybe_unload(&self) {
         if rand::random_bool(0.3) {
             _ = self.call("unload", self.admin.unload_topic(&self.topic)).await;

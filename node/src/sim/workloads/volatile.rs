@@ -11,7 +11,7 @@ use crate::sim::trace;
 
 pub async fn run(user: &User) -> Result<()> {
     let topic = format!("non-persistent://{}", user.topic);
-    let (start, load) = (trace::length(), format!("{}}}: loaded", user.topic));
+    let start = trace::length();
     let mut consumer = user.subscribe(user.client.consumer(&topic, "s")).await?;
     let producer = user.call("create a producer", user.client.producer(&topic).create()).await?;
     let (mut latest, mut last_log) = (0, None);
@@ -21,8 +21,8 @@ pub async fn run(user: &User) -> Result<()> {
         let log = id.map(|id| id.position.ledger);
         let is_first_of_log = std::mem::replace(&mut last_log, log) != log;
         let Ok(received) = timeout(Duration::from_millis(500), consumer.receive()).await else {
-            // Nodes rebalance even in a calm, and the producer may reach the new owner first.
-            let has_moved = is_first_of_log && trace::lines_with(&load, start).len() > 1;
+            // The producer may reach a new owner before the consumer.
+            let has_moved = is_first_of_log && user.loads_since(start) > 1;
             let is_excused = has_moved
                 || user.world.plan.settings.cache_bytes == 0
                 || !user.world.is_calm_since(since.saturating_sub(super::RECOVERY_TIME));
