@@ -11,6 +11,7 @@ use rand::{random_bool, random_range};
 
 use super::{User, check, check_eq};
 use crate::sim::plan::{DAY, pick};
+use crate::sim::trace;
 use crate::sim::world::MAX_SKEW;
 
 const SUBSCRIPTION: &str = "s";
@@ -157,6 +158,7 @@ async fn retention_empties_the_topic(user: &User) -> Result<()> {
     );
     // Only a closed ledger can go.
     user.insist("unload", async || user.admin.unload_topic(&user.topic).await).await;
+    let unloaded = trace::length();
     let_pass(user, age).await;
     user.world.pause(3000).await;
     check_eq!(
@@ -170,6 +172,10 @@ async fn retention_empties_the_topic(user: &User) -> Result<()> {
         user.admin.seek(&user.topic, SUBSCRIPTION, Place::Latest).await
     })
     .await;
+    // An owner that had died closed nothing, and a ledger's age counts from its close.
+    if !trace::lines_with(&format!("{}}}: recovered a ledger", user.topic), unloaded).is_empty() {
+        let_pass(user, age).await;
+    }
     user.eventually(async || {
         let stats = user.stats().await;
         check_eq!(user, stats.last_publish_time_stamp, last_publish, "the last publish time");
