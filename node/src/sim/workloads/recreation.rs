@@ -5,6 +5,7 @@ use geminga_proto::v1::messaging_client::MessagingClient;
 use geminga_proto::{Result, build, v1};
 
 use super::{User, check, check_eq};
+use crate::sim::world::MAX_SKEW;
 
 pub async fn run(user: &User) -> Result<()> {
     let plain_grpc = MessagingClient::new(user.world.channel());
@@ -26,6 +27,7 @@ pub async fn run(user: &User) -> Result<()> {
     publish("old").await?;
     let created_at = user.stats().await.topic_creation_time_stamp;
 
+    let created_by = user.world.now();
     user.world.pause(1500).await;
     let since = user.world.now();
     user.call("delete", user.admin.delete_topic(&user.topic, true)).await?;
@@ -51,9 +53,11 @@ pub async fn run(user: &User) -> Result<()> {
         stats.subscriptions
     );
     check_eq!(user, stats.subscriptions["new"].msg_backlog, 2, "the new topic's backlog");
+    // Two nodes' clocks may read the same at different times.
+    let may_coincide = since - created_by <= 2 * MAX_SKEW;
     check!(
         user,
-        stats.topic_creation_time_stamp != created_at,
+        stats.topic_creation_time_stamp != created_at || may_coincide,
         "it has the old topic's creation time"
     );
     Ok(())
