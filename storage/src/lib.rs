@@ -6,6 +6,7 @@
 
 mod bookie;
 mod garbage;
+mod lapses;
 mod ledger;
 mod link;
 mod log;

@@ -17,6 +17,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::bookie::{Refusal, Reply, Request, Sender};
+use crate::lapses::Lapses;
 use crate::pb::bookie_client::BookieClient;
 use crate::{Bookie, LedgerId, pb};
 
@@ -29,6 +30,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Link {
     buffer: Arc<Semaphore>,
     route: Route,
+    pub lapses: Lapses,
 }
 
 enum Route {
@@ -55,7 +57,11 @@ struct Stream {
 
 impl Link {
     pub fn local(bookie: Bookie) -> Self {
-        Self { buffer: Arc::new(Semaphore::new(BUFFER_BYTES)), route: Route::Local(bookie) }
+        Self {
+            buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
+            route: Route::Local(bookie),
+            lapses: Lapses::default(),
+        }
     }
 
     pub fn remote(metadata: Metadata, member: MemberId) -> Self {
@@ -66,6 +72,7 @@ impl Link {
         Self {
             buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
             route: Route::Remote { remote, _task },
+            lapses: Lapses::default(),
         }
     }
 

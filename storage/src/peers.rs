@@ -60,7 +60,9 @@ impl Peers {
 
     /// Whether it keeps up, and has room.
     pub fn is_fit(&self, member: MemberId) -> bool {
-        self.is_keeping_up(member) && !self.is_full(member)
+        self.links
+            .get(&member)
+            .is_some_and(|it| it.lapses.note(it.is_keeping_up() && !it.is_full()))
     }
 
     pub fn has_quorum(&self) -> bool {

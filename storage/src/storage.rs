@@ -36,8 +36,8 @@ struct Shared {
 #[derive(PartialEq, Eq)]
 pub struct Health {
     roster_version: u64,
-    /// Whether each bookie keeps up, and whether it is full.
-    bookies: Vec<(bool, bool)>,
+    /// Whether each bookie keeps up, whether it is full, and the mark of its lapses.
+    bookies: Vec<(bool, bool, Option<u64>)>,
 }
 
 impl Storage {
@@ -95,7 +95,10 @@ impl Storage {
 
     pub fn health(&self) -> Health {
         let peers = self.peers();
-        let bookies = peers.links.values().map(|link| (link.is_keeping_up(), link.is_full()));
+        let bookies = peers.links.values().map(|link| {
+            let (is_keeping_up, is_full) = (link.is_keeping_up(), link.is_full());
+            (is_keeping_up, is_full, link.lapses.mark(is_keeping_up && !is_full))
+        });
         Health { roster_version: peers.roster.version, bookies: bookies.collect() }
     }
 

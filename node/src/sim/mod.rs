@@ -34,6 +34,8 @@ const SEEDS_THAT_FOUND_BUGS: &[u64] = &[
     3611,
     // After a merge, the SDK sent past an id that had failed, whose resend was then taken for a duplicate.
     7771,
+    // A node restarted between two looks at its health, and idle ledgers never regained its copy.
+    18648,
 ];
 
 #[test]
