@@ -1,12 +1,14 @@
 //! One stream to a segment's owner, from locating it to the stream's end.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use geminga_proto::transport::{Channel, MAX_FRAME_BYTES};
 use geminga_proto::v1::segments_client::SegmentsClient;
-use geminga_proto::{Error, Result};
+use geminga_proto::{Error, Result, v1};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
@@ -15,13 +17,20 @@ use tonic::{Response, Status, Streaming};
 use crate::Client;
 use crate::layout::Segment;
 
-/// While an owner is slow to answer, how often to check whether it has been replaced.
-const RELOCATE_INTERVAL: Duration = Duration::from_millis(250);
-
 pub struct Attachment<Req, Resp> {
     /// Bounded by the sender: producers by the memory limit, consumers by one ack at a time.
     requests: Option<mpsc::UnboundedSender<Req>>,
     responses: BoxStream<'static, Result<Resp>>,
+    target: Arc<Target>,
+    /// While an answer is owed.
+    departure: Option<BoxFuture<'static, Error>>,
+}
+
+struct Target {
+    client: Client,
+    segment: v1::SegmentName,
+    /// Once it is located.
+    owner: OnceLock<String>,
 }
 
 impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
@@ -39,31 +48,40 @@ impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
     {
         let (requests, queue) = mpsc::unbounded_channel();
         _ = requests.send(attach);
+        let target = Arc::new(Target { client, segment, owner: OnceLock::new() });
+        let opening = target.clone();
         let open = async move {
+            let Target { client, segment, owner: located } = &*opening;
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
             let (owner, channel) = match location {
                 Some(location) => location,
-                None => client.locate(&segment).await?,
+                None => client.locate(segment).await?,
             };
             let stub = SegmentsClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES);
-            let replaced = async {
-                loop {
-                    tokio::time::sleep(RELOCATE_INTERVAL).await;
-                    if client.locate(&segment).await.is_ok_and(|(now, _)| now != owner) {
-                        return Error::unavailable(format!("{owner} is no longer the owner"));
-                    }
-                }
-            };
             tokio::select! {
                 opened = call(stub, queue.into()) => Ok(opened?.into_inner().map_err(Error::from)),
-                error = replaced => Err(error),
+                error = client.departure(located.get_or_init(|| owner), segment) => Err(error),
             }
         };
         Self {
             requests: Some(requests),
             responses: futures::stream::once(open).try_flatten().boxed(),
+            target,
+            departure: None,
+        }
+    }
+
+    /// Until its next response, the stream fails if the cluster gives up on the owner.
+    pub fn expect_answer(&mut self) {
+        if self.departure.is_none() && self.target.owner.get().is_some() {
+            let target = self.target.clone();
+            let departure = async move {
+                let owner = target.owner.get().expect("it has been located");
+                target.client.departure(owner, &target.segment).await
+            };
+            self.departure = Some(departure.boxed());
         }
     }
 
@@ -74,8 +92,13 @@ impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
 
     /// The next response. The stream's end is an error too. Cancel-safe.
     pub async fn next(&mut self) -> Result<Resp> {
-        (self.responses.next().await)
-            .unwrap_or_else(|| Err(Error::unavailable("the owner hung up")))
+        let response = tokio::select! {
+            biased;
+            response = self.responses.next() => response,
+            Some(error) = OptionFuture::from(self.departure.as_mut()) => Some(Err(error)),
+        };
+        self.departure = None;
+        response.unwrap_or_else(|| Err(Error::unavailable("the owner hung up")))
     }
 
     /// Ends the request side, and waits until the owner has let go.

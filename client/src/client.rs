@@ -12,11 +12,16 @@ use geminga_proto::{Error, ErrorKind, Result, v1};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use crate::departures::Departures;
 use crate::nodes::Nodes;
 use crate::{Admin, ConsumerBuilder, ProducerBuilder, TableView, Tls};
 
 /// How long a look-up waits for one node before asking another as well.
 const LOOKUP_PATIENCE: Option<Duration> = Some(Duration::from_millis(100));
+
+/// How many idle producers reconnect at once after a failover. Those with something to send do not
+/// wait, and so find only this many ahead of them.
+const RECONNECTING_AT_ONCE: usize = 128;
 
 /// The address of the node that serves a segment, and the channel by which to reach it.
 pub(crate) type Location = (String, Channel);
@@ -33,6 +38,8 @@ pub(crate) struct Shared {
     pub memory: Arc<Semaphore>,
     /// In microseconds.
     pub quickest_receipt: Arc<AtomicU64>,
+    pub departures: Departures,
+    pub idle_producers_turns: Arc<Semaphore>,
 }
 
 /// Settings for a [`Client`].
@@ -110,6 +117,8 @@ impl ClientBuilder {
             memory_limit,
             memory,
             quickest_receipt,
+            departures: Departures::default(),
+            idle_producers_turns: Semaphore::new(RECONNECTING_AT_ONCE).into(),
         })))
     }
 }
@@ -136,8 +145,15 @@ impl Client {
     pub fn with_token(&self, token: impl Into<String>) -> Self {
         let (token, shared) = (token.into(), &*self.0);
         let nodes = shared.nodes.with_bearer(Bearer::new(move || token.clone()));
-        let (memory, quickest_receipt) = (shared.memory.clone(), shared.quickest_receipt.clone());
-        Self(Arc::new(Shared { nodes, memory, quickest_receipt, ..*shared }))
+        Self(Arc::new(Shared {
+            nodes,
+            memory: shared.memory.clone(),
+            quickest_receipt: shared.quickest_receipt.clone(),
+            // Its own, since the other's token may not allow a look-up.
+            departures: Departures::default(),
+            idle_producers_turns: shared.idle_producers_turns.clone(),
+            ..*shared
+        }))
     }
 
     /// Prepares a producer. The topic is created if it does not exist.
@@ -186,12 +202,20 @@ impl Client {
     }
 
     pub(crate) async fn locate(&self, segment: &v1::SegmentName) -> Result<Location> {
+        let (located, asked) = self.look_up(segment).await?;
+        self.location(located, asked)
+    }
+
+    /// With the channel of the node that gave the answer.
+    pub(crate) async fn look_up(
+        &self,
+        segment: &v1::SegmentName,
+    ) -> Result<(v1::LocateResponse, Channel)> {
         let locate = |channel| async move {
             let request = v1::LocateRequest { segment: Some(segment.clone()) };
             SegmentsClient::new(channel).locate(request).await
         };
-        let (located, asked) = self.0.nodes.ask(LOOKUP_PATIENCE, locate).await?;
-        self.location(located, asked)
+        self.0.nodes.ask(LOOKUP_PATIENCE, locate).await
     }
 
     /// `asked` leads to the node that gave the answer.
@@ -206,7 +230,7 @@ impl Client {
     }
 }
 
-/// The pauses between attempts. They stay short, since failover takes about a second.
+/// The pauses between attempts. They stay short, since failover is quick.
 pub(crate) fn backoff() -> ExponentialBackoff {
     ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(5))

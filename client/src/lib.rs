@@ -30,6 +30,7 @@ pub mod admin;
 mod attachment;
 mod client;
 mod consumer;
+mod departures;
 mod layout;
 mod nodes;
 mod place;

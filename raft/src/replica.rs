@@ -1,6 +1,7 @@
 //! This node's replica of the metadata store, from opening to shutdown.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use geminga_proto::transport::MAX_FRAME_BYTES;
@@ -8,6 +9,7 @@ use geminga_proto::{Error, Result};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ServerState, SnapshotPolicy};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tonic::service::Routes;
 
@@ -101,6 +103,7 @@ impl Replica {
             metadata.clone(),
             timeout,
         ));
+        self.tasks.lock().spawn(consensus.clone().succeed_dead_leaders());
         self.tasks.lock().spawn(voters::follow_roster(consensus.clone(), metadata.clone()));
         let stay = bootstrap::stay_in_touch(self.shared.clone(), metadata.clone());
         let staying = self.shared.clone();
@@ -159,6 +162,9 @@ impl Replica {
             network: network.clone(),
             liveness: Mutex::default(),
             in_touch: false.into(),
+            leader_is_suspect: Notify::new(),
+            may_stand: true.into(),
+            yielded_term: 0.into(),
         });
         Ok(self.shared.consensus.get_or_init(|| consensus).clone())
     }
@@ -199,6 +205,7 @@ impl Replica {
         let Some(consensus) = self.shared.consensus.get() else { return };
         let (raft, me) = (&consensus.raft, self.shared.dir.member());
         raft.runtime_config().elect(false);
+        consensus.may_stand.store(false, Ordering::Relaxed);
         let successor = {
             let metrics = raft.metrics();
             let metrics = metrics.borrow_watched();

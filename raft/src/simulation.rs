@@ -120,7 +120,7 @@ impl Store {
             let silent = {
                 let Leader { state, liveness, boots, .. } = &mut *self.0.leader.lock();
                 if self.0.faults.borrow().is_leaderless {
-                    liveness.reset();
+                    liveness.tick_as_follower();
                 }
                 let session = |&node: &NodeId| {
                     Some(SessionId { node, version: state.get(&session_key(node))?.stat.version })

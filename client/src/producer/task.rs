@@ -1,16 +1,19 @@
 //! Connects a producer's queue for one segment to its owner, again after every failure.
 
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use backon::ExponentialBackoff;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use geminga_proto::entry::Compression;
 use geminga_proto::transport::CLIENT_FRAME_TARGET_BYTES;
 use geminga_proto::v1::produce_request::{Attach, Entries, Request, Routing};
 use geminga_proto::v1::produce_response::Response;
 use geminga_proto::{Error, ErrorKind, Result, unix_millis, v1};
-use tokio::sync::mpsc;
-use tokio::time::Instant;
+use tokio::sync::{AcquireError, OwnedSemaphorePermit, mpsc};
+use tokio::time::{Instant, Sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::queue::{Batching, Gap, Queued, SendQueue};
@@ -59,6 +62,18 @@ pub struct Task {
     last_error: Option<Error>,
     /// Why the producer can never send again.
     failure: Option<Error>,
+    /// Rings no later than the queue's next deadline. It is set again only for an earlier one.
+    alarm: Pin<Box<Sleep>>,
+    /// It has been attached, and gives up nothing by being away for a while.
+    can_wait_its_turn: bool,
+    turn: Turn,
+}
+
+/// Of a producer with nothing to send, to attach again.
+enum Turn {
+    NotNeeded,
+    Awaited(BoxFuture<'static, Result<OwnedSemaphorePermit, AcquireError>>),
+    Taken { _permit: Option<OwnedSemaphorePermit> },
 }
 
 fn open(client: &Client, attach: &Attach, location: Option<Location>, pause: Duration) -> Stream {
@@ -94,6 +109,9 @@ impl Task {
             pauses: backoff(),
             last_error: None,
             failure: config.fenced.get().cloned(),
+            alarm: Box::pin(tokio::time::sleep(Duration::MAX)),
+            can_wait_its_turn: false,
+            turn: Turn::NotNeeded,
             config,
             attach,
             queue,
@@ -199,29 +217,51 @@ impl Task {
             self.queue.fail_all(error);
             return until(had_messages.then(Instant::now)).await;
         }
+        let is_idle = self.is_idle();
+        if let Turn::Awaited(turn) = &mut self.turn {
+            self.turn = match is_idle {
+                true => Turn::Taken { _permit: turn.await.ok() },
+                false => Turn::NotNeeded,
+            };
+        }
         if self.is_attached {
             self.send_ready_entries();
+            if self.queue.awaits_receipt() {
+                self.stream.expect_answer();
+            }
         }
         let linger = self.queue.linger_deadline().filter(|_| self.is_attached);
-        let expiry = self
-            .queue
-            .oldest()
-            .zip(self.config.send_timeout)
+        let expiry = (self.queue.oldest().zip(self.config.send_timeout))
             .and_then(|(at, limit)| at.checked_add(limit));
+        let deadline = linger.into_iter().chain(expiry).min();
+        if let Some(at) =
+            deadline.filter(|&at| at < self.alarm.deadline() || self.alarm.is_elapsed())
+        {
+            self.alarm.as_mut().reset(at);
+        }
         tokio::select! {
-                    biased;
-                    response = self.stream.next(), if !self.is_sealed => {
-                        if let Err(error) = response.and_then(|response| self.on_response(response)) {
-                            self.on_failure(error);
-                        }
-                    }
-                    () = until(expiry) => {
-                        let limit = self.config.send_timeout.unwrap_or_default();
-                        self.queue.fail_all(&timed_out("no receipt", limit, self.last_error.as_ref()));
-        if self.is_attached { self.reattach(); }
-                    }
-                    () = until(linger) => {}
+            biased;
+            response = self.stream.next(), if !self.is_sealed => {
+                self.turn = Turn::NotNeeded;
+                if let Err(error) = response.and_then(|response| self.on_response(response)) {
+                    self.on_failure(error);
                 }
+            }
+            () = &mut self.alarm, if deadline.is_some() => {
+                if expiry.is_some_and(|at| at <= Instant::now()) {
+                    self.time_out();
+                }
+            }
+            else => std::future::pending().await,
+        }
+    }
+
+    fn time_out(&mut self) {
+        let limit = self.config.send_timeout.unwrap_or_default();
+        self.queue.fail_all(&timed_out("no receipt", limit, self.last_error.as_ref()));
+        if self.is_attached {
+            self.reattach();
+        }
     }
 
     fn send_ready_entries(&mut self) {
@@ -249,6 +289,7 @@ impl Task {
             };
             self.attach.topic_epoch = attached.topic_epoch;
             (self.is_sealed, self.is_attached) = (attached.is_sealed, !attached.is_sealed);
+            self.can_wait_its_turn = self.config.access_mode == v1::AccessMode::Shared;
             self.queue.on_attached(attached);
             return Ok(());
         }
@@ -283,7 +324,16 @@ impl Task {
         self.is_attached = false;
         self.attach.attachment.get_or_insert_default().attempt += 1;
         self.attach.resume = self.queue.resume();
-        self.stream =
-            open(&self.config.client, &self.attach, None, self.pauses.next().unwrap_or_default());
+        let mut pause = self.pauses.next().unwrap_or_default();
+        if self.can_wait_its_turn && self.is_idle() {
+            let turns = self.config.client.0.idle_producers_turns.clone();
+            let pause = tokio::time::sleep(std::mem::take(&mut pause));
+            self.turn = Turn::Awaited(pause.then(|()| turns.acquire_owned()).boxed());
+        }
+        self.stream = open(&self.config.client, &self.attach, None, pause);
+    }
+
+    fn is_idle(&self) -> bool {
+        self.queue.oldest().is_none() && !self.queue.is_in_doubt()
     }
 }

@@ -1,61 +1,93 @@
 //! Measures how long publishing stops when a topic's owner fails, on three nodes of this machine.
-//! Usage: `bench-failover PATH_TO_GEMINGA [quiet|loaded|attached|saturated]...`.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use clap::{Parser, ValueEnum};
 use futures::StreamExt;
 use geminga_client::{Client, Message, Producer};
 use geminga_cluster_tests::{Cluster, ClusterBuilder, Network, NodeId, eventually};
 
-const RUNS: usize = 10;
 const MANY_TOPICS: usize = 10_000;
 const TOPICS_AT_ONCE: usize = 512;
 /// Publishing goes on this long before the fault, and after the node is gone.
 const MARGIN: Duration = Duration::from_millis(500);
-const SATURATED_SECONDS: &str = "30";
+const SATURATED_TOPICS: usize = 1000;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Parser)]
+struct Options {
+    geminga: String,
+    /// What to measure [default: all]
+    parts: Vec<Part>,
+    /// [default: all]
+    #[arg(long, value_delimiter = ',')]
+    faults: Vec<Fault>,
+    /// For each row. Every second one strikes the Raft leader.
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(2..))]
+    runs: u64,
+    #[arg(long, default_value_t = 600)]
+    saturated_seconds: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Quiet,
+    Loaded,
+    Attached,
+    Saturated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Fault {
     Terminate,
     Kill,
     Pause,
-    /// From the other nodes, while clients still reach it.
+    /// From the other nodes, while clients still reach it
     Partition,
+}
+
+#[derive(Default)]
+struct Worst {
+    /// With the owner as a Raft follower, and as the leader.
+    gaps: [Duration; 2],
+    /// From the fault until each attached producer has had a receipt.
+    until_all_have_sent: Duration,
 }
 
 #[tokio::main]
 async fn main() {
-    let mut args = std::env::args().skip(1);
-    let binary = args.next().expect("usage: bench-failover PATH_TO_GEMINGA [PART]...");
-    let parts: Vec<_> = args.collect();
-    let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|it| it == part);
+    let options = Options::parse();
+    let is_wanted = |part| options.parts.is_empty() || options.parts.contains(&part);
+    let mut faults = Fault::value_variants().to_vec();
+    faults.retain(|fault| options.faults.is_empty() || options.faults.contains(fault));
     println!(
-        "| other topics | fault | worst gap as follower, ms | as leader, ms |\n|---|---|---|---|"
+        "| other topics | fault | worst gap as follower, ms | as leader, ms | all have sent, ms |"
     );
-    for (part, title, topics, stay_attached) in [
-        ("quiet", "none", 0, false),
-        ("loaded", "10,000 loaded", MANY_TOPICS, false),
-        ("attached", "10,000, each with a producer", MANY_TOPICS, true),
+    println!("|---|---|---|---|---|");
+    for (part, title, topics) in [
+        (Part::Quiet, "none", 0),
+        (Part::Loaded, "10,000 loaded", MANY_TOPICS),
+        (Part::Attached, "10,000, each with a producer", MANY_TOPICS),
     ] {
-        if !is_wanted(part) {
-            continue;
-        }
-        for fault in [Fault::Terminate, Fault::Kill, Fault::Pause, Fault::Partition] {
-            let worst = measure(&binary, fault, topics, stay_attached).await;
-            let [as_follower, as_leader] = worst.map(|gap| gap.as_millis());
-            println!("| {title} | {fault:?} | {as_follower} | {as_leader} |");
+        for &fault in faults.iter().filter(|_| is_wanted(part)) {
+            let worst = measure(&options, fault, topics, part == Part::Attached).await;
+            let [as_follower, as_leader] = worst.gaps.map(|gap| gap.as_millis());
+            let all =
+                (part == Part::Attached).then(|| worst.until_all_have_sent.as_millis().to_string());
+            println!(
+                "| {title} | {fault:?} | {as_follower} | {as_leader} | {} |",
+                all.unwrap_or_default()
+            );
         }
     }
-    if is_wanted("saturated") {
-        saturate(&binary).await;
+    if is_wanted(Part::Saturated) {
+        saturate(&options.geminga, options.saturated_seconds).await;
     }
 }
 
-/// The worst gap with the owner as a Raft follower, and as the leader.
-async fn measure(binary: &str, fault: Fault, topics: usize, stay_attached: bool) -> [Duration; 2] {
+async fn measure(options: &Options, fault: Fault, topics: usize, stay_attached: bool) -> Worst {
     // The probe is on a topic that is where it belongs, so rebalancing does not move it.
-    let builder = ClusterBuilder::new(binary, 3).set("cluster.rebalance_delay_seconds=0");
+    let builder = ClusterBuilder::new(&options.geminga, 3).set("cluster.rebalance_delay_seconds=0");
     let (mut cluster, network) = match fault {
         Fault::Partition => builder.start_with_network().await,
         // The network's proxies would only slow these.
@@ -64,19 +96,15 @@ async fn measure(binary: &str, fault: Fault, topics: usize, stay_attached: bool)
     let (client, mut names) =
         (cluster.client().await, (0..).map(|number| format!("probe-{number}")));
     let attached = if stay_attached { load(&client, topics).await } else { Vec::new() };
-    let mut worst = [Duration::ZERO; 2];
-    for run in 0..RUNS {
+    let mut worst = Worst::default();
+    for run in 0..options.runs {
         if stay_attached {
-            let sends = futures::stream::iter(&attached);
-            sends
-                .for_each_concurrent(TOPICS_AT_ONCE, async |it| {
-                    _ = it.send(Message::new("")).await.unwrap()
-                })
-                .await;
+            send_through_each(&attached, 0).await;
         } else {
             drop(load(&client, topics).await);
         }
         evenly_loaded(&cluster, topics).await;
+        send_through_each(&attached, 0).await;
         let (leads, leader) = (run % 2 == 1, cluster.leader().await);
         let (producer, owner) = loop {
             let topic = names.next().unwrap_or_default();
@@ -86,12 +114,25 @@ async fn measure(binary: &str, fault: Fault, topics: usize, stay_attached: bool)
                 break (producer, owner);
             }
         };
+        let struck_at = Instant::now() + MARGIN;
         let gap = gap(&mut cluster, &network, &producer, owner, fault).await;
-        eprintln!("{fault:?}, leader {leads}: {gap:?}");
-        worst[usize::from(leads)] = gap.max(worst[usize::from(leads)]);
+        send_through_each(&attached, 0).await;
+        let until_all_have_sent = struck_at.elapsed();
+        eprintln!("{fault:?}, leader {leads}: {gap:?}, and {until_all_have_sent:?} for all");
+        worst.gaps[usize::from(leads)] = gap.max(worst.gaps[usize::from(leads)]);
+        worst.until_all_have_sent = worst.until_all_have_sent.max(until_all_have_sent);
+        if matches!(fault, Fault::Pause | Fault::Partition) {
+            cluster.kill(owner);
+            network.heal();
+        }
         cluster.start(owner).await;
     }
     worst
+}
+
+async fn send_through_each(producers: &[Producer], size: usize) {
+    let send = async |it: &Producer| _ = it.send(Message::new(vec![0; size])).await.unwrap();
+    futures::stream::iter(producers).for_each_concurrent(TOPICS_AT_ONCE, send).await;
 }
 
 /// Leaves each topic loaded, with an open ledger.
@@ -114,7 +155,7 @@ async fn evenly_loaded(cluster: &Cluster, topics: usize) {
     .await;
 }
 
-/// The longest wait for a receipt, with one message in flight. It leaves the owner stopped.
+/// The longest wait for a receipt, with one message in flight. It leaves the fault in place.
 async fn gap(
     cluster: &mut Cluster,
     network: &Network,
@@ -143,36 +184,29 @@ async fn gap(
         tokio::time::sleep(MARGIN).await;
         is_over.set(true);
     };
-    let longest = tokio::join!(publish, strike).0;
-    if matches!(fault, Fault::Pause | Fault::Partition) {
-        cluster.kill(owner);
-        network.heal();
-    }
-    longest
+    tokio::join!(publish, strike).0
 }
 
-/// Six producers at full speed must cause no election, and no change of owner.
-async fn saturate(binary: &str) {
-    let cluster = ClusterBuilder::new(binary, 3).start().await;
-    let term = cluster.metric(1, "geminga_raft_term").await;
+/// Producers at full speed, on six topics and over a thousand more, must cause no election and no
+/// change of owner. Nothing is retained, so that the disk lasts.
+async fn saturate(binary: &str, seconds: u64) {
+    let cluster = ClusterBuilder::new(binary, 3).set("retention.seconds=0").start().await;
+    let many = load(&cluster.client().await, SATURATED_TOPICS).await;
+    let (term, started) = (cluster.metric(1, "geminga_raft_term").await, Instant::now());
     let produce = async |(number, size): (usize, &str)| {
-        let args = [
-            "perf",
-            "produce",
-            &format!("t{number}"),
-            "--size",
-            size,
-            "--seconds",
-            SATURATED_SECONDS,
-        ];
+        let (topic, seconds) = (format!("busy-{number}"), seconds.to_string());
+        let args = ["perf", "produce", &topic, "--size", size, "--seconds", &seconds];
         assert!(cluster.command(&args).output().await.unwrap().status.success());
     };
-    futures::future::join_all(
-        ["100", "1024", "65536"].repeat(2).into_iter().enumerate().map(produce),
-    )
-    .await;
+    let sizes = ["100", "1024", "65536"].repeat(2);
+    let spread = async {
+        while started.elapsed().as_secs() < seconds {
+            send_through_each(&many, 1024).await;
+        }
+    };
+    tokio::join!(futures::future::join_all(sizes.into_iter().enumerate().map(produce)), spread);
     println!(
-        "\nSaturated for {SATURATED_SECONDS} s, {:.0} MiB stored: {} elections, {} expired sessions, {} takeovers, {} moves.",
+        "\nSaturated for {seconds} s, {:.0} MiB stored: {} elections, {} expired sessions, {} takeovers, {} moves.",
         cluster.total("geminga_bytes_in_total").await / f64::from(1 << 20),
         cluster.metric(1, "geminga_raft_term").await - term,
         cluster.total("geminga_sessions_expired_total").await,

@@ -140,9 +140,11 @@ impl Segments for Service {
         requests: Request<Streaming<v1::ProduceRequest>>,
     ) -> Answer<v1::ProduceResponse> {
         let (trap, sends) = (self.trap.clone(), self.trap.clone());
+        // The SDK may leave a stalled stream by itself, and its next one is not the stalled link.
+        let is_spared = trap.is_holding();
         let requests = until_broken(requests).map(move |mut request| {
             if let Some(produce_request::Request::Entries(sent)) = &mut request.request {
-                sent.entries.retain(|_| sends.passes_send());
+                sent.entries.retain(|_| is_spared || sends.passes_send());
             }
             request
         });

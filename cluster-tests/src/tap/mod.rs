@@ -30,6 +30,7 @@ struct Counts {
     sends: usize,
     receipts: usize,
     deliveries: usize,
+    has_sprung: bool,
     cut: Arc<SetOnce<()>>,
 }
 
@@ -49,6 +50,11 @@ impl Trap {
         in_time("the trap", self.sprung.notified()).await;
         meanwhile.await;
         _ = std::mem::take(&mut *self.counts.lock().unwrap()).cut.set(());
+    }
+
+    /// Whether a link is stalled, and not yet cut.
+    fn is_holding(&self) -> bool {
+        self.counts.lock().unwrap().has_sprung
     }
 
     fn passes_send(&self) -> bool {
@@ -78,7 +84,9 @@ impl Trap {
     async fn passes(&self, is_due: impl FnOnce(&mut Counts) -> bool) -> bool {
         let cut = {
             let mut counts = self.counts.lock().unwrap();
-            is_due(&mut counts).then(|| counts.cut.clone())
+            let is_due = is_due(&mut counts);
+            counts.has_sprung |= is_due;
+            is_due.then(|| counts.cut.clone())
         };
         let Some(cut) = cut else { return true };
         self.sprung.notify_one();

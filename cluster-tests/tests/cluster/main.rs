@@ -8,6 +8,7 @@ mod clients;
 mod compaction;
 mod compose;
 mod console;
+mod detection;
 mod disks;
 mod examples;
 mod expiry;
@@ -49,6 +50,8 @@ use tokio::process::Command;
 fn nodes(count: u64) -> ClusterBuilder {
     ClusterBuilder::new(env!("CARGO_BIN_EXE_geminga-under-test"), count)
         .set("cluster.rebalance_delay_seconds=86400")
+        // Unoptimised nodes share the cores with other tests' nodes, and can stall for over a second.
+        .set("cluster.session_timeout_seconds=3")
 }
 
 /// Nodes that close a topic once it has had no client for that long.

@@ -1,5 +1,5 @@
 //! Noticing that this node is cut off from the others. It would never learn of its successors, so
-//! it must send its clients away by itself, at about the time when the others end its session.
+//! it must send its clients away by itself, once the others will have ended its session.
 
 use std::time::Duration;
 
@@ -10,11 +10,13 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// Election timeouts without a leader, below which a node may only be seeing an election.
+const ELECTION_ALLOWANCE: u32 = 10;
 
 pub struct Contact {
     metadata: Metadata,
     storage: Storage,
-    /// The node has been out of touch with the Raft leader for as long as a session lasts.
+    /// The node has been out of touch with the Raft leader for longer than a session or an election lasts.
     pub is_cut_off: watch::Sender<bool>,
     found_isolated: Notify,
 }
@@ -40,13 +42,14 @@ impl Contact {
         isolated()
     }
 
-    pub async fn watch(&self, session_timeout: Duration) {
+    pub async fn watch(&self, session_timeout: Duration, election_timeout: Duration) {
+        let limit = session_timeout.max(election_timeout * ELECTION_ALLOWANCE);
         let mut last_in_touch = Instant::now();
         loop {
             if self.metadata.leader().is_some() {
                 last_in_touch = Instant::now();
             }
-            let is_cut_off = last_in_touch.elapsed() > session_timeout;
+            let is_cut_off = last_in_touch.elapsed() > limit;
             self.is_cut_off
                 .send_if_modified(|was| std::mem::replace(was, is_cut_off) != is_cut_off);
             if self.refuse_if_isolated().is_err() {

@@ -116,7 +116,11 @@ impl Runtime {
 
     /// Wakes the segments that have cause to, for as long as it is polled.
     pub async fn run(self: Arc<Self>) {
-        tokio::join!(self.wakeups.run(&self), self.contact.watch(self.settings.session_timeout));
+        let Settings { session_timeout, election_timeout, .. } = self.settings;
+        tokio::join!(
+            self.wakeups.run(&self),
+            self.contact.watch(session_timeout, election_timeout)
+        );
     }
 
     /// Says why the node cannot serve, if it cannot.

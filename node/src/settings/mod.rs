@@ -104,7 +104,7 @@ impl Default for Settings {
                 scrub_interval: Duration::from_secs(7 * 24 * HOUR),
                 scrub_bytes_per_second: 8 << 20,
             },
-            session_timeout: Duration::from_secs(3),
+            session_timeout: Duration::from_secs(1),
             election_timeout: Duration::from_millis(300),
             snapshot_interval: 5000,
             max_feature_level: FeatureLevel::NEWEST,

@@ -2,9 +2,10 @@
 
 pub mod liveness;
 pub mod network;
+mod succession;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use geminga_proto::transport::Dialer;
@@ -12,6 +13,7 @@ use geminga_proto::{Error, Result, unix_millis};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant, ReadPolicy, ServerState};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tonic::Status;
 
 use crate::kv::{Applied, Quorum};
@@ -36,6 +38,12 @@ pub struct Consensus {
     pub liveness: Mutex<Liveness>,
     /// Whether the last session heartbeat reached a leader that has a quorum.
     pub in_touch: AtomicBool,
+    /// A call to the leader has failed.
+    pub leader_is_suspect: Notify,
+    /// Not once the node is shutting down.
+    pub may_stand: AtomicBool,
+    /// The last term in which it made way for another candidate.
+    pub yielded_term: AtomicU64,
 }
 
 impl Consensus {
@@ -68,6 +76,12 @@ impl Consensus {
         let read =
             self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.map_err(raft_error)?;
         Ok(pb::ReadIndexReply { index: read.read_log_id().index() })
+    }
+
+    /// By asking a quorum now.
+    pub async fn confirms_it_leads(&self) -> bool {
+        let asked = tokio::time::timeout(self.quorum_silence(), self.read_index_as_leader()).await;
+        asked.is_ok_and(|answer| answer.is_ok())
     }
 
     pub fn hear_as_leader(&self, heartbeat: pb::HeartbeatRequest) -> Result<pb::Empty> {
@@ -109,6 +123,7 @@ impl Consensus {
             biased;
             answer = attempt(leader) => answer
                 .inspect_err(|error| tracing::debug!(%leader, %error, "no answer from the leader"))
+                .inspect_err(|_| self.leader_is_suspect.notify_one())
                 .ok(),
             () = replaced => None,
         }
@@ -175,6 +190,9 @@ impl Quorum for Consensus {
 
     fn look_for(&self, member: MemberId) {
         self.network.seek(member);
+        if self.leader() == Some(member) {
+            self.leader_is_suspect.notify_one();
+        }
     }
 }
 

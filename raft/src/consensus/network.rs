@@ -132,8 +132,8 @@ impl Network {
 }
 
 pub struct Peer {
-    network: Arc<Network>,
-    member: MemberId,
+    pub(super) network: Arc<Network>,
+    pub(super) member: MemberId,
 }
 
 impl RaftNetworkFactory<Types> for Arc<Network> {
@@ -149,7 +149,7 @@ impl RaftNetworkFactory<Types> for Arc<Network> {
 }
 
 impl Peer {
-    async fn request_vote(
+    pub(super) async fn request_vote(
         &self,
         request: VoteRequest<Types>,
         pre_vote: bool,

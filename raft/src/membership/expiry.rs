@@ -17,11 +17,16 @@ pub async fn expire_silent_sessions(
     loop {
         tokio::time::sleep(HEARTBEAT_INTERVAL).await;
         if !consensus.leads_a_quorum() {
-            consensus.liveness.lock().reset();
+            consensus.liveness.lock().tick_as_follower();
             continue;
         }
         let open = metadata.live_sessions().into_iter().map(|(session, _)| session);
         let silent = consensus.liveness.lock().tick(open, limit);
+        // A leader that has just been cut off hears nobody either. Its proposal would be repeated
+        // until it is back, and would then end a healthy node's session.
+        if silent.is_empty() || !consensus.confirms_it_leads().await {
+            continue;
+        }
         for session in silent {
             tracing::warn!(node = session.node, "ending the session of a silent node");
             metrics::counter!("geminga_sessions_expired_total").increment(1);

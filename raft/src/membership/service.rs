@@ -16,7 +16,7 @@ use super::{Shared, admission, greeting, starts};
 use crate::consensus::{Consensus, raft_status};
 use crate::kv::state::PROGRESS_ROW;
 use crate::pb::append_reply::Reply;
-use crate::store::convert::LogId;
+use crate::store::convert::{LogId, Types};
 use crate::{Metadata, Recipient, blocking, pb};
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -67,7 +67,7 @@ impl pb::raft_server::Raft for RaftService {
     }
 
     async fn append(&self, request: Request<pb::AppendRequest>) -> Answer<pb::AppendReply> {
-        let raft = &self.admit(request.metadata()).await?.raft;
+        let Consensus { raft, liveness, .. } = self.admit(request.metadata()).await?;
         let request = request.into_inner();
         let entries = request.entries.into_iter().map(pb::Entry::into_raft);
         let entries = entries.collect::<Result<_, _>>().map_err(|error| {
@@ -75,12 +75,13 @@ impl pb::raft_server::Raft for RaftService {
             _ = self.0.ended.set(Err(error.clone()));
             error
         })?;
-        let request = AppendEntriesRequest {
+        let request = AppendEntriesRequest::<Types> {
             vote: request.ballot.unwrap_or_default().into(),
             prev_log_id: request.previous.map(LogId::from),
             entries,
             leader_commit: request.committed.map(LogId::from),
         };
+        liveness.lock().heard_leader(request.vote.leader_id.node_id.node);
         let reply = match raft.append_entries(request).await.map_err(raft_status)? {
             AppendEntriesResponse::Success => Reply::Success(pb::Empty {}),
             AppendEntriesResponse::Conflict => Reply::Conflict(pb::Empty {}),
@@ -91,7 +92,7 @@ impl pb::raft_server::Raft for RaftService {
     }
 
     async fn vote(&self, request: Request<pb::VoteRequest>) -> Answer<pb::VoteReply> {
-        let raft = &self.admit(request.metadata()).await?.raft;
+        let consensus = self.admit(request.metadata()).await?;
         starts::check_vote(&self.0, request.get_ref())?;
         let pb::VoteRequest { ballot, last_log_id, leadership_transfer, pre_vote, .. } =
             request.into_inner();
@@ -100,8 +101,7 @@ impl pb::raft_server::Raft for RaftService {
             last_log_id: last_log_id.map(LogId::from),
             leadership_transfer,
         };
-        let reply = if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };
-        let reply = reply.map_err(raft_status)?;
+        let reply = consensus.answer_candidate(request, pre_vote).await?;
         Ok(Response::new(pb::VoteReply {
             ballot: Some(reply.vote.into()),
             granted: reply.vote_granted,

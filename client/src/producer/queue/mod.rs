@@ -357,6 +357,10 @@ impl SendQueue {
         self.is_packing = is_packing;
     }
 
+    pub fn awaits_receipt(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
     /// Whether the broker may hold more than [`Self::last_stored`] says.
     pub fn is_in_doubt(&self) -> bool {
         !self.in_flight.is_empty() || self.last_packed > self.last_stored

@@ -64,7 +64,7 @@ impl Fault {
         !self.destroys_data() && self != Self::Join
     }
 
-    /// Up to well past the three seconds of a session, for the faults that are silent.
+    /// Up to well past a session and a keep-alive, for the faults that are silent.
     fn hold_millis(self) -> std::ops::Range<u64> {
         match self {
             Self::Pause | Self::Isolate | Self::Sever | Self::OneWay => 1500..7000,
