@@ -12,11 +12,11 @@ use geminga_proto::transport::{Channel, FRAME_TARGET_BYTES, MAX_FRAME_BYTES};
 use geminga_proto::{Error, Result};
 use geminga_raft::{MemberId, Metadata, Recipient};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::bookie::{Refusal, Reply, Request, Sender};
+use crate::bookie::{ReplyTo, Request, Sender};
 use crate::lapses::Lapses;
 use crate::pb::bookie_client::BookieClient;
 use crate::{Bookie, LedgerId, pb};
@@ -52,7 +52,7 @@ struct Remote {
 /// Both queues are bounded by the permits in `waiting`.
 struct Stream {
     outgoing: mpsc::UnboundedSender<Request>,
-    waiting: VecDeque<(oneshot::Sender<Reply>, OwnedSemaphorePermit)>,
+    waiting: VecDeque<(ReplyTo, OwnedSemaphorePermit)>,
 }
 
 impl Link {
@@ -96,21 +96,21 @@ impl Link {
         self.is_up() && self.buffer.available_permits() > BUFFER_BYTES / 2
     }
 
-    /// Sends now, not when polled, so requests reach the bookie in the order of the calls.
-    pub fn send(&self, request: Request) -> impl Future<Output = Reply> + use<> {
-        let permit = self.buffer.clone().try_acquire_many_owned(request.weight() as u32).ok();
-        let reply = permit.and_then(|permit| match &self.route {
-            Route::Local(bookie) => Some(bookie.submit(Sender::ThisNode, request, Some(permit))),
+    /// Requests reach the bookie in the order of the calls. One that cannot be sent is dropped.
+    pub fn send(&self, request: Request, reply_to: ReplyTo) {
+        let Ok(permit) = self.buffer.clone().try_acquire_many_owned(request.weight() as u32) else {
+            return;
+        };
+        match &self.route {
+            Route::Local(bookie) => bookie.queue(Sender::ThisNode, request, reply_to, Some(permit)),
             Route::Remote { remote, .. } => {
-                let mut stream = remote.stream.lock();
-                let stream = stream.as_mut().filter(|_| self.is_up())?;
-                let (sender, reply) = oneshot::channel();
-                stream.outgoing.send(request).ok()?;
-                stream.waiting.push_back((sender, permit));
-                Some(reply)
+                if let Some(stream) = remote.stream.lock().as_mut().filter(|_| self.is_up())
+                    && stream.outgoing.send(request).is_ok()
+                {
+                    stream.waiting.push_back((reply_to, permit));
+                }
             }
-        });
-        async move { reply.ok_or(Refusal::Unreachable)?.await.unwrap_or(Err(Refusal::Unreachable)) }
+        }
     }
 
     /// At least one entry from the start of `range`.
@@ -179,9 +179,9 @@ impl Remote {
             let mut stream = self.stream.lock();
             let waiting = &mut stream.as_mut().expect("only this task removes the stream").waiting;
             for reply in replies {
-                let (sender, _permit) =
+                let (reply_to, _permit) =
                     waiting.pop_front().ok_or_else(|| Error::internal("an unexpected reply"))?;
-                _ = sender.send(reply.into());
+                reply_to.send(reply.into());
             }
         }
         Err(Error::unavailable("it closed the stream"))

@@ -7,6 +7,7 @@ use geminga_proto::{Error, ErrorKind, Result};
 use geminga_raft::{MemberId, Metadata, NodeId, Roster};
 
 use crate::Bookie;
+use crate::bookie::{ReplyTo, Request};
 use crate::link::Link;
 
 const COPIES: usize = 3;
@@ -44,6 +45,13 @@ impl Peers {
         };
         let links = roster.current().map(|seat| (seat.member, link(seat.member))).collect();
         Self { roster, links, me }
+    }
+
+    /// A request for a member that has left is dropped.
+    pub fn send(&self, member: MemberId, request: Request, reply_to: ReplyTo) {
+        if let Some(link) = self.links.get(&member) {
+            link.send(request, reply_to);
+        }
     }
 
     pub fn is_connected(&self, node: NodeId) -> bool {

@@ -12,7 +12,7 @@ use geminga_proto::{Error, ErrorKind, Result};
 use geminga_raft::{MemberId, Metadata, NodeId};
 use parking_lot::RwLock;
 
-use crate::bookie::{Refusal, Reply, Request};
+use crate::bookie::{Refusal, Reply, ReplyTo, Request};
 use crate::peers::Peers;
 use crate::repair::{self, Census};
 use crate::{Bookie, DiskUsage, LedgerId, RepairConfig, garbage};
@@ -148,8 +148,9 @@ impl Storage {
         member: MemberId,
         request: Request,
     ) -> impl Future<Output = Reply> + use<> {
-        let reply = self.peers().links.get(&member).map(|link| link.send(request));
-        async move { reply.ok_or(Refusal::Unreachable)?.await }
+        let (reply_to, reply) = ReplyTo::caller();
+        self.peers().send(member, request, reply_to);
+        async move { reply.await.unwrap_or(Err(Refusal::Unreachable)) }
     }
 
     /// The greatest length among the first `needed` of `members` to answer.

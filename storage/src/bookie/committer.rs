@@ -44,7 +44,7 @@ impl Committer {
             index.checkpoint()?,
             |record, place, size| changes.apply(index, record, place, size),
         )?;
-        index.write(changes, journal.synced_end())?;
+        index.write(&changes, journal.synced_end())?;
         Ok(Self::new(store, journal, file_bytes))
     }
 
@@ -54,12 +54,12 @@ impl Committer {
         let mut changes = Changes::default();
         let visit = |record: &Record, place: Place, size: u32| {
             if changes.runs.len() >= SALVAGED_RUNS_PER_WRITE {
-                index.write(std::mem::take(&mut changes), place)?;
+                index.write(&std::mem::take(&mut changes), place)?;
             }
             changes.apply(index, record, place, size)
         };
         let journal = Journal::salvage(store.disk.clone(), salts, index.checkpoint()?, visit)?;
-        index.write(changes, journal.synced_end())?;
+        index.write(&changes, journal.synced_end())?;
         // No later replay may start in front of the damage.
         index.flush(true)?;
         Ok(Self::new(store, journal, file_bytes))
@@ -111,7 +111,7 @@ impl Committer {
                 self.copies_from = start.offset + own_bytes;
             }
             self.journal.uncache(self.copies_from, start.offset);
-            self.store.index.write(changes, self.journal.synced_end())?;
+            self.store.index.write(&changes, self.journal.synced_end())?;
             metrics::counter!("geminga_bookie_written_bytes_total")
                 .increment(self.buffer.len() as u64);
         }
@@ -128,7 +128,7 @@ impl Committer {
     pub fn roll(&mut self) -> io::Result<()> {
         self.journal.roll()?;
         self.copies_from = 0;
-        self.store.index.write(Changes::default(), self.journal.synced_end())?;
+        self.store.index.write(&Changes::default(), self.journal.synced_end())?;
         self.store.index.flush(false)
     }
 }

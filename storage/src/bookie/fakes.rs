@@ -10,17 +10,28 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 
 use crate::LedgerId;
+use crate::bookie::buffered_index::BufferedIndex;
 use crate::bookie::committer::Committer;
 use crate::bookie::disk::{Disk, DiskFile, FileId};
 use crate::bookie::index::{Changes, Index, LedgerRow};
 use crate::bookie::store::Store;
 use crate::pb::{LedgerState, Place, Run};
 
+/// Small, so that it is often full, and often not.
+const BUFFERED_RUNS: usize = 8;
+
 /// One node's storage hardware.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Machine {
     pub disk: FakeDisk,
-    index: Arc<FakeIndex>,
+    index: Arc<BufferedIndex<FakeIndex>>,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        let index = BufferedIndex::new(FakeIndex::default(), BUFFERED_RUNS);
+        Self { disk: FakeDisk::default(), index: index.into() }
+    }
 }
 
 impl Machine {
@@ -41,7 +52,8 @@ impl Machine {
     pub fn kill(&self) {
         self.disk.0.lock().syncs_until_failure = None;
         self.disk.0.lock().is_dying = false;
-        let mut index = self.index.0.lock();
+        self.index.lose_buffer();
+        let mut index = self.index.stored.0.lock();
         index.written = index.flushed.clone();
     }
 
@@ -278,7 +290,7 @@ impl Index for FakeIndex {
         Ok(self.0.lock().written.live_bytes.get(&file).copied().unwrap_or(0))
     }
 
-    fn write(&self, changes: Changes, checkpoint: Place) -> io::Result<()> {
+    fn write(&self, changes: &Changes, checkpoint: Place) -> io::Result<()> {
         let rows = &mut self.0.lock().written;
         rows.runs.extend(changes.runs.iter().map(|&(ledger, run)| ((ledger, run.first), run)));
         for (id, state) in changes.known_ledgers() {
@@ -287,7 +299,7 @@ impl Index for FakeIndex {
             }
             rows.ledgers.insert(id, state.clone());
         }
-        rows.live_bytes.extend(changes.live_bytes);
+        rows.live_bytes.extend(&changes.live_bytes);
         rows.checkpoint = Some(checkpoint);
         Ok(())
     }

@@ -65,7 +65,7 @@ impl GroupWriter {
             shared.volume.measure()?;
         }
         for ((waiter, _permit), reply) in waiters.into_iter().flatten().zip(replies) {
-            _ = waiter.send(reply);
+            waiter.send(reply);
         }
         Ok(())
     }

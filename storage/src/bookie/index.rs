@@ -28,7 +28,7 @@ pub trait Index: Send + Sync {
     /// How many of a file's bytes belong to ledgers that are not deleted.
     fn live_bytes(&self, file: FileId) -> io::Result<u64>;
     /// Applies the changes and the new checkpoint together.
-    fn write(&self, changes: Changes, checkpoint: Place) -> io::Result<()>;
+    fn write(&self, changes: &Changes, checkpoint: Place) -> io::Result<()>;
     /// Makes what has been written durable: before returning if `wait`, otherwise soon.
     fn flush(&self, wait: bool) -> io::Result<()>;
     /// Ledgers below this that it does not know count as fenced; see [`super::fences`].

@@ -1,5 +1,6 @@
 //! This node's ledger storage: payloads written once to journal files, and an index in RocksDB.
 
+mod buffered_index;
 pub(crate) mod committer;
 mod compaction;
 pub(crate) mod disk;
@@ -13,6 +14,7 @@ mod group_writer;
 pub(crate) mod index;
 mod journal;
 mod opening;
+mod reply_to;
 mod request;
 mod rocks_index;
 #[cfg(feature = "simulation")]
@@ -35,6 +37,7 @@ use geminga_proto::{Error, ErrorKind, Result};
 use geminga_raft::{DataDir, StallWatch, blocking};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
+pub(crate) use reply_to::{Listener, ReplyTo};
 pub(crate) use request::{Op, Refusal, Reply, Request};
 pub use space::{DiskUsage, make_room_to_start};
 pub(crate) use store::Checked;
@@ -61,7 +64,7 @@ pub(crate) enum Sender {
 
 enum Job {
     /// The permit is the request's share of its sender's budget, which is what bounds the queue.
-    Write(Sender, Request, oneshot::Sender<Reply>, Option<OwnedSemaphorePermit>),
+    Write(Sender, Request, ReplyTo, Option<OwnedSemaphorePermit>),
     Roll(oneshot::Sender<()>),
     RaiseFloor(LedgerId, oneshot::Sender<()>),
     Stop(io::Error),
@@ -191,13 +194,24 @@ impl Bookie {
         request: Request,
         permit: Option<OwnedSemaphorePermit>,
     ) -> oneshot::Receiver<Reply> {
-        let (sender, reply) = oneshot::channel();
-        if matches!(request.op, Op::Add { .. } | Op::Fence) && self.doubts(request.ledger) {
-            _ = sender.send(Err(Refusal::Unreachable));
-        } else {
-            _ = self.jobs.send(Job::Write(from, request, sender, permit));
-        }
+        let (reply_to, reply) = ReplyTo::caller();
+        self.queue(from, request, reply_to, permit);
         reply
+    }
+
+    /// The same, with the reply going wherever the sender says.
+    pub(crate) fn queue(
+        &self,
+        from: Sender,
+        request: Request,
+        reply_to: ReplyTo,
+        permit: Option<OwnedSemaphorePermit>,
+    ) {
+        if matches!(request.op, Op::Add { .. } | Op::Fence) && self.doubts(request.ledger) {
+            reply_to.send(Err(Refusal::Unreachable));
+        } else {
+            _ = self.jobs.send(Job::Write(from, request, reply_to, permit));
+        }
     }
 
     /// At least one entry from the start of `range`, and about a frame's worth at most.

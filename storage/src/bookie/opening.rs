@@ -8,6 +8,7 @@ use std::sync::Arc;
 use geminga_proto::{Error, ErrorKind, Result};
 use geminga_raft::{DataDir, is_damage};
 
+use super::buffered_index::BufferedIndex;
 use super::committer::Committer;
 use super::disk::Directory;
 use super::rocks_index::RocksIndex;
@@ -18,6 +19,8 @@ const INDEX: &str = "index";
 /// In the data directory: the cluster has yet to be told of a salvage. In the index: it must be
 /// rebuilt.
 const MARKER: &str = "DAMAGED";
+/// The committer waits while this many are written to the index.
+const BUFFERED_RUNS: usize = 2048;
 
 pub fn salvage_marker(dir: &DataDir) -> PathBuf {
     dir.path().join(MARKER)
@@ -64,7 +67,7 @@ fn open_store(journal: &Path, index: &Path) -> io::Result<Store> {
     }
     Ok(Store {
         disk: Arc::new(Directory::open(journal)?),
-        index: Arc::new(RocksIndex::open(index)?),
+        index: Arc::new(BufferedIndex::new(RocksIndex::open(index)?, BUFFERED_RUNS)),
     })
 }
 

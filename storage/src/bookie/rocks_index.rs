@@ -163,7 +163,7 @@ impl Index for RocksIndex {
         Ok(self.get(&file_key(file))?.unwrap_or(0))
     }
 
-    fn write(&self, changes: Changes, checkpoint: Place) -> io::Result<()> {
+    fn write(&self, changes: &Changes, checkpoint: Place) -> io::Result<()> {
         let is_deleted = |ledger| changes.ledgers.get(ledger).is_some_and(|state| state.deleted);
         self.write_unlogged(|batch| {
             for (ledger, run) in changes.runs.iter().filter(|(ledger, _)| !is_deleted(ledger)) {

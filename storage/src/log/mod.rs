@@ -1,6 +1,7 @@
 //! A log: a chain of ledgers with one writer at a time. It has no task of its own; its owner
 //! polls [`Log::progress`].
 
+mod answers;
 mod chain;
 mod discard;
 mod index;

@@ -1,20 +1,19 @@
 //! The ledger that a log is writing to.
 
-use std::task::{Context, Poll};
+use std::task::Context;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
 use geminga_proto::transport::FRAME_TARGET_BYTES;
 use tokio::time::Instant;
 
+use super::answers::Answers;
 use super::chain::{Chain, End};
 use super::{Ledger, Rollover};
 use crate::Storage;
-use crate::bookie::{Op, Reply, Request};
+use crate::bookie::{Op, Request};
 use crate::ledger::Writer;
+use crate::peers::Peers;
 
 /// A ledger younger than this is not replaced because of a member's state, in case that flaps.
 const MIN_AGE: Duration = Duration::from_secs(1);
@@ -22,7 +21,7 @@ const MIN_AGE: Duration = Duration::from_secs(1);
 pub struct OpenLedger {
     pub ledger: Ledger,
     pub writer: Writer,
-    replies: FuturesUnordered<BoxFuture<'static, (usize, Reply)>>,
+    answers: Answers,
     bytes: u64,
     opened_at: Instant,
     /// When it was opened, or last left a member behind.
@@ -33,12 +32,12 @@ pub struct OpenLedger {
 
 impl OpenLedger {
     pub fn new(ledger: Ledger) -> Self {
-        let (writer, replies) = (Writer::new(ledger.quorums()), FuturesUnordered::new());
+        let (writer, answers) = (Writer::new(ledger.quorums()), Answers::new(ledger.quorums()));
         let now = Instant::now();
         Self {
             ledger,
             writer,
-            replies,
+            answers,
             bytes: 0,
             opened_at: now,
             changed_at: now,
@@ -85,11 +84,8 @@ impl OpenLedger {
     }
 
     pub(super) fn take_replies(&mut self, chain: &Chain, cx: &mut Context<'_>) {
-        while let Poll::Ready(Some((member, reply))) = self.replies.poll_next_unpin(cx) {
-            self.writer.on_reply(member, reply);
-            if reply.is_err() {
-                self.leave_behind(chain, member);
-            }
+        for member in self.answers.pass_to(&mut self.writer, cx.waker()) {
+            self.leave_behind(chain, member);
         }
     }
 
@@ -104,8 +100,7 @@ impl OpenLedger {
     }
 
     /// Leaves members with full disks behind, if the rest make a quorum.
-    fn spare_the_full(&mut self, chain: &Chain) {
-        let peers = chain.storage.peers();
+    fn spare_the_full(&mut self, chain: &Chain, peers: &Peers) {
         let member = |index: &usize| self.ledger.ensemble[*index];
         let full: Vec<_> = self.writer.followers().filter(|it| peers.is_full(member(it))).collect();
         let fit = || self.writer.followers().filter(|it| peers.is_fit(member(it))).count();
@@ -121,7 +116,8 @@ impl OpenLedger {
         queued: impl Iterator<Item = &'a Bytes>,
         can_wait: bool,
     ) {
-        self.spare_the_full(chain);
+        let peers = chain.storage.peers();
+        self.spare_the_full(chain, &peers);
         let (mut entries, mut bytes) = (Vec::new(), 0);
         for entry in queued {
             entries.push(entry.clone());
@@ -134,8 +130,7 @@ impl OpenLedger {
         let first = self.writer.send(entries.len() as u64);
         let request = Request { ledger: self.ledger.id, op: Op::Add { first, entries, can_wait } };
         for index in self.writer.followers() {
-            let reply = chain.storage.send(self.ledger.ensemble[index], request.clone());
-            self.replies.push(reply.map(move |reply| (index, reply)).boxed());
+            peers.send(self.ledger.ensemble[index], request.clone(), self.answers.of(index));
         }
     }
 
