@@ -91,8 +91,7 @@ impl Store {
 
     /// What is committed under `prefix`, whether or not any replica has it yet.
     pub fn list(&self, prefix: &str) -> Vec<(Arc<str>, Record)> {
-        let state = &self.0.leader.lock().state;
-        state.range(prefix, "").map(|(key, record)| (key.clone(), record.clone())).collect()
+        self.0.leader.lock().state.range(prefix, "").collect()
     }
 
     /// Unless it has been removed, or given up for lost.
@@ -146,7 +145,8 @@ impl Store {
     }
 
     fn roster(&self) -> Roster {
-        Roster::decode(self.0.leader.lock().state.get(crate::kv::roster::KEY)).expect("it is ours")
+        Roster::decode(self.0.leader.lock().state.get(crate::kv::roster::KEY).as_ref())
+            .expect("it is ours")
     }
 
     fn commit_as_leader(&self, txn: Txn) {

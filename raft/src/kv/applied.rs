@@ -24,7 +24,7 @@ pub struct Applied {
 
 impl Applied {
     pub fn new(state: State) -> io::Result<Self> {
-        let roster = Roster::decode(state.get(roster::KEY)).map_err(io::Error::other)?;
+        let roster = Roster::decode(state.get(roster::KEY).as_ref()).map_err(io::Error::other)?;
         Ok(Self {
             roster: watch::Sender::new(Arc::new(roster)),
             index: watch::Sender::new(state.progress.applied.map(|id| id.index)),
@@ -48,7 +48,7 @@ impl Applied {
 
     /// Call it after each change of the state.
     pub fn announce(&self, events: impl IntoIterator<Item = Event>) -> io::Result<()> {
-        let record = self.state.read().get(roster::KEY).cloned();
+        let record = self.state.read().get(roster::KEY);
         if record.as_ref().map_or(0, |record| record.stat.version) != self.roster().version {
             let roster = Roster::decode(record.as_ref()).map_err(io::Error::other)?;
             self.roster.send_replace(Arc::new(roster));

@@ -94,13 +94,13 @@ impl Metadata {
         self.applied.state.read().progress.revision
     }
 
-    /// About how much memory the local replica takes.
+    /// About how much memory the local replica's records take when unpacked.
     pub fn bytes(&self) -> usize {
         self.applied.state.read().bytes
     }
 
     pub fn get(&self, key: &str) -> Option<Record> {
-        self.applied.state.read().get(key).cloned()
+        self.applied.state.read().get(key)
     }
 
     /// Every key that starts with `prefix`, in order, as of one instant.
@@ -110,10 +110,7 @@ impl Metadata {
 
     /// Up to `limit` of the keys that start with `prefix` and sort after `after`.
     pub fn list_page(&self, prefix: &str, after: &str, limit: usize) -> Vec<(Arc<str>, Record)> {
-        let state = self.applied.state.read();
-        (state.range(prefix, after).take(limit))
-            .map(|(key, record)| (key.clone(), record.clone()))
-            .collect()
+        self.applied.state.read().range(prefix, after).take(limit).collect()
     }
 
     pub fn watch(&self, prefix: impl Into<String>) -> Watch {

@@ -9,6 +9,7 @@ pub mod metadata;
 mod proposer;
 mod quorum;
 mod reader;
+mod records;
 pub mod roster;
 pub mod session;
 pub mod starts;

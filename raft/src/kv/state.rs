@@ -1,12 +1,12 @@
 //! The replicated state machine, free of I/O: proposals go in, outcomes and changed rows come out.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io;
-use std::ops::Bound;
 use std::sync::Arc;
 
 use prost::Message;
 
+use super::records::{Loader, Records};
 use crate::pb::change::Action;
 use crate::pb::txn_outcome::Outcome;
 use crate::{MemberId, Record, Stat, pb};
@@ -18,11 +18,12 @@ pub const PROGRESS_ROW: &[u8] = b"p";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct State {
-    records: BTreeMap<Arc<str>, Record>,
+    records: Records,
     /// Each member's latest outcome, so that a repeated proposal is answered and not applied.
     outcomes: HashMap<MemberId, pb::ProposalOutcome>,
     pub progress: pb::Progress,
-    /// About how much memory the records take.
+    /// What the records count as against the node's memory: their size unpacked, as a listing or
+    /// a snapshot has them.
     pub bytes: usize,
 }
 
@@ -35,7 +36,7 @@ pub struct Effects {
 }
 
 impl State {
-    pub fn get(&self, key: &str) -> Option<&Record> {
+    pub fn get(&self, key: &str) -> Option<Record> {
         self.records.get(key)
     }
 
@@ -43,11 +44,9 @@ impl State {
     pub fn range<'a>(
         &'a self,
         prefix: &'a str,
-        after: &str,
-    ) -> impl Iterator<Item = (&'a Arc<str>, &'a Record)> {
-        let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
-        (self.records.range::<str, _>((start, Bound::Unbounded)))
-            .take_while(move |(key, _)| key.starts_with(prefix))
+        after: &'a str,
+    ) -> impl Iterator<Item = (Arc<str>, Record)> {
+        self.records.range(prefix, after)
     }
 
     /// Applies a proposal unless its request id shows that it is a repeat, and returns the
@@ -84,8 +83,8 @@ impl State {
         let version = self.progress.revision;
         for pb::Change { key, action } in txn.changes {
             let key = Arc::<str>::from(key);
-            let old = self.records.remove(&key);
-            self.bytes -= old.as_ref().map_or(0, |old| weight(&key, old));
+            let old = self.records.get(&key);
+            self.bytes -= old.as_ref().map_or(0, |old| weight(&key, &old.value));
             let (created, ctime) =
                 old.as_ref().map_or((version, time), |old| (old.stat.created, old.stat.ctime));
             let value = match (action.expect("no entry with an unknown action is read"), old) {
@@ -98,40 +97,49 @@ impl State {
                 .map(|value| Record { value, stat: Stat { version, created, ctime, mtime: time } });
             let row = row_key(VALUE_ROW, key.as_bytes());
             effects.rows.push((row, record.as_ref().map(encode_record)));
-            effects.keys.push(key.clone());
-            record.into_iter().for_each(|record| self.insert(key.clone(), record));
+            self.bytes += record.as_ref().map_or(0, |new| weight(&key, &new.value));
+            self.records.set(&key, record.as_ref());
+            effects.keys.push(key);
         }
         Outcome::Revision(version)
     }
+}
 
-    fn insert(&mut self, key: Arc<str>, record: Record) {
-        self.bytes += weight(&key, &record);
-        self.records.insert(key, record);
-    }
+/// Rebuilds a state from its stored rows, which must come in order.
+#[derive(Default)]
+pub struct Restorer {
+    state: State,
+    records: Loader,
+}
 
-    /// Takes in one stored row.
-    pub fn restore(&mut self, row: &[u8], stored: &[u8]) -> io::Result<()> {
+impl Restorer {
+    pub fn take(&mut self, row: &[u8], stored: &[u8]) -> io::Result<()> {
+        let Self { state, records } = self;
         match row.split_first() {
             Some((&VALUE_ROW, key)) => {
                 let key = str::from_utf8(key).map_err(io::Error::other)?;
                 let pb::StoredValue { version, created, ctime, mtime, value } =
                     Message::decode(stored)?;
-                let stat = Stat { version, created, ctime, mtime };
-                self.insert(key.into(), Record { value: value.into(), stat });
+                state.bytes += weight(key, &value);
+                records.push(key, Stat { version, created, ctime, mtime }, &value)?;
             }
             Some((&OUTCOME_ROW, member)) => {
-                self.outcomes.insert(pb::Member::decode(member)?.into(), Message::decode(stored)?);
+                state.outcomes.insert(pb::Member::decode(member)?.into(), Message::decode(stored)?);
             }
-            _ if row == PROGRESS_ROW => self.progress = Message::decode(stored)?,
+            _ if row == PROGRESS_ROW => state.progress = Message::decode(stored)?,
             _ => return Err(io::Error::other(format!("unknown metadata row {row:?}"))),
         }
         Ok(())
     }
+
+    pub fn finish(self) -> State {
+        State { records: self.records.finish(), ..self.state }
+    }
 }
 
-fn weight(key: &str, record: &Record) -> usize {
+fn weight(key: &str, value: &[u8]) -> usize {
     const OVERHEAD: usize = 200;
-    OVERHEAD + key.len() + record.value.len()
+    OVERHEAD + key.len() + value.len()
 }
 
 fn row_key(kind: u8, rest: &[u8]) -> Vec<u8> {
@@ -145,6 +153,8 @@ fn encode_record(record: &Record) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
     use crate::Txn;
 
@@ -227,11 +237,11 @@ mod tests {
         machine.run(Txn::new().put("a", "1").put("b", "2"));
         machine.run(Txn::new().delete("a").touch("b"));
         let rows: BTreeMap<_, _> = machine.effects.rows.into_iter().collect();
-        let mut restored = State::default();
-        restored.restore(PROGRESS_ROW, &machine.state.progress.encode_to_vec()).unwrap();
+        let mut restored = Restorer::default();
+        restored.take(PROGRESS_ROW, &machine.state.progress.encode_to_vec()).unwrap();
         for (row, stored) in rows {
-            stored.inspect(|stored| restored.restore(&row, stored).unwrap());
+            stored.inspect(|stored| restored.take(&row, stored).unwrap());
         }
-        assert_eq!(restored, machine.state);
+        assert_eq!(restored.finish(), machine.state);
     }
 }

@@ -18,7 +18,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Db, META, Open, STATE};
 use crate::kv::Applied;
-use crate::kv::state::{Effects, PROGRESS_ROW, State};
+use crate::kv::state::{Effects, PROGRESS_ROW, Restorer};
 use crate::pb::snapshot_part::Row;
 use crate::store::convert::{LogId, SnapshotMeta, Types};
 use crate::{Event, pb};
@@ -37,14 +37,14 @@ pub struct StateMachine {
 
 impl StateMachine {
     pub(super) fn load(db: Db) -> io::Result<Self> {
-        let mut state = State::default();
+        let mut state = Restorer::default();
         db.rocks().with(|open| {
             open.iterator_cf(open.family(STATE), IteratorMode::Start).try_for_each(|row| {
                 let (key, stored) = row.map_err(io::Error::other)?;
-                state.restore(&key, &stored)
+                state.take(&key, &stored)
             })
         })?;
-        Ok(Self { db, applied: Arc::new(Applied::new(state)?) })
+        Ok(Self { db, applied: Arc::new(Applied::new(state.finish())?) })
     }
 
     /// The rows as they are now. They are read as the stream is polled.
@@ -168,8 +168,9 @@ impl RaftStateMachine<Types> for StateMachine {
         let rows: Vec<Row> = rows.try_concat().await?;
         let applied = self.applied.clone();
         let install = move |db: &Db| {
-            let mut state = State::default();
-            rows.iter().try_for_each(|Row { key, value }| state.restore(key, value))?;
+            let mut state = Restorer::default();
+            rows.iter().try_for_each(|Row { key, value }| state.take(key, value))?;
+            let state = state.finish();
             db.write_synced(|open, batch| {
                 batch.delete_range_cf(open.family(STATE), [0], [u8::MAX]);
                 for Row { key, value } in &rows {

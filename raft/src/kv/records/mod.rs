@@ -1,0 +1,155 @@
+//! Every record in memory, in the order of the keys, packed into small pages.
+//!
+//! Neighbours have most of their keys and times in common, so a record takes little more than its
+//! value. A change writes its page anew.
+
+mod page;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io;
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{Record, Stat};
+use page::{Cursor, Writer};
+
+/// A page is split beyond this. Larger ones would save memory, and slow every read.
+const PAGE_BYTES: usize = 2 << 10;
+/// One that has shrunk below this is joined with the next.
+const SMALL_PAGE_BYTES: usize = PAGE_BYTES / 4;
+
+#[derive(Default)]
+pub struct Records {
+    /// By their first keys. None is empty.
+    pages: BTreeMap<Box<[u8]>, Bytes>,
+}
+
+impl Records {
+    pub fn get(&self, key: &str) -> Option<Record> {
+        let (first_key, page) = self.page_at(key.as_bytes())?;
+        let mut cursor = Cursor::new(first_key, page);
+        while cursor.advance() && cursor.key() < key.as_bytes() {}
+        (cursor.key() == key.as_bytes()).then(|| cursor.record())
+    }
+
+    /// The keys that start with `prefix` and sort after `after`.
+    pub fn range<'a>(
+        &'a self,
+        prefix: &'a str,
+        after: &'a str,
+    ) -> impl Iterator<Item = (Arc<str>, Record)> {
+        let (prefix, after) = (prefix.as_bytes(), after.as_bytes());
+        let start = self.page_at(prefix.max(after)).map_or(Unbounded, |(first, _)| Included(first));
+        let mut pages = self.pages.range::<[u8], _>((start, Unbounded));
+        let mut cursor: Option<Cursor> = None;
+        std::iter::from_fn(move || {
+            loop {
+                if !cursor.as_mut().is_some_and(Cursor::advance) {
+                    let (first_key, page) = pages.next()?;
+                    cursor = Some(Cursor::new(first_key, page));
+                } else if let Some(at) = &cursor
+                    && at.key() >= prefix
+                    && at.key() > after
+                {
+                    let key = str::from_utf8(at.key()).expect("it came as text");
+                    return at.key().starts_with(prefix).then(|| (key.into(), at.record()));
+                }
+            }
+        })
+    }
+
+    /// Stores the key's record, or with `None` removes it.
+    pub fn set(&mut self, key: &str, record: Option<&Record>) {
+        let key = key.as_bytes();
+        let first_page = || self.pages.first_key_value().map(|(first, page)| (&**first, page));
+        let own = self.page_at(key).or_else(first_page);
+        let is_small = |(_, page): &(&[u8], &Bytes)| page.len() < SMALL_PAGE_BYTES;
+        let next = own.filter(is_small).and_then(|(first, _)| self.page_after(first));
+        let replaced = [own, next.filter(|(_, page)| page.len() <= PAGE_BYTES)];
+
+        let old_bytes: usize = replaced.iter().flatten().map(|(_, page)| page.len()).sum();
+        // In halves, or each further change would split off another sliver.
+        let is_splitting = old_bytes + record.map_or(0, |it| it.value.len()) > PAGE_BYTES;
+        let mut writer =
+            Writer::new(if is_splitting { PAGE_BYTES * 5 / 8 } else { 2 * PAGE_BYTES });
+        let mut new = record;
+        for (first_key, page) in replaced.into_iter().flatten() {
+            let (mut old, mut is_in_step) = (Cursor::new(first_key, page), false);
+            while old.advance() {
+                if let Some(new) = new.take_if(|_| key <= old.key()) {
+                    writer.push(key, new.stat, &new.value);
+                    is_in_step = false;
+                }
+                let is_kept = old.key() != key;
+                match (is_kept, is_in_step) {
+                    (true, true) => writer.carry_over(&old),
+                    (true, false) => writer.push(old.key(), old.stat, old.value),
+                    (false, _) => {}
+                }
+                is_in_step = is_kept;
+            }
+        }
+        if let Some(new) = new {
+            writer.push(key, new.stat, &new.value);
+        }
+        let first_keys = replaced.map(|page| page.map(|(first_key, _)| first_key.to_vec()));
+        for first_key in first_keys.iter().flatten() {
+            self.pages.remove(&first_key[..]);
+        }
+        self.pages.extend(writer.finish());
+    }
+
+    /// The last page that starts at or before `key`.
+    fn page_at(&self, key: &[u8]) -> Option<(&[u8], &Bytes)> {
+        let found = self.pages.range::<[u8], _>((Unbounded, Included(key))).next_back();
+        found.map(|(first_key, page)| (&**first_key, page))
+    }
+
+    fn page_after(&self, key: &[u8]) -> Option<(&[u8], &Bytes)> {
+        let found = self.pages.range::<[u8], _>((Excluded(key), Unbounded)).next();
+        found.map(|(first_key, page)| (&**first_key, page))
+    }
+}
+
+/// Where the pages divide makes no difference.
+impl PartialEq for Records {
+    fn eq(&self, other: &Self) -> bool {
+        self.range("", "").eq(other.range("", ""))
+    }
+}
+
+impl fmt::Debug for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.range("", "")).finish()
+    }
+}
+
+/// Packs records that come in order, each once.
+pub struct Loader(Writer);
+
+impl Default for Loader {
+    fn default() -> Self {
+        Self(Writer::new(PAGE_BYTES * 7 / 8))
+    }
+}
+
+impl Loader {
+    pub fn push(&mut self, key: &str, stat: Stat, value: &[u8]) -> io::Result<()> {
+        if !self.0.can_take(key.as_bytes()) {
+            let message = format!("the metadata's key {key:?} is out of order");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        }
+        self.0.push(key.as_bytes(), stat, value);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Records {
+        Records { pages: self.0.finish().into_iter().collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests;
