@@ -10,6 +10,7 @@ use geminga_proto::transport::{Channel, MAX_FRAME_BYTES};
 use geminga_proto::v1::segments_client::SegmentsClient;
 use geminga_proto::{Error, Result, v1};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use tonic::{Response, Status, Streaming};
@@ -29,8 +30,8 @@ pub struct Attachment<Req, Resp> {
 struct Target {
     client: Client,
     segment: v1::SegmentName,
-    /// Once it is located.
-    owner: OnceLock<String>,
+    /// Once it is located, and when that was.
+    owner: OnceLock<(String, Instant)>,
 }
 
 impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
@@ -62,7 +63,7 @@ impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
             let stub = SegmentsClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES);
             tokio::select! {
                 opened = call(stub, queue.into()) => Ok(opened?.into_inner().map_err(Error::from)),
-                error = client.departure(located.get_or_init(|| owner), segment) => Err(error),
+                error = client.departure(&located.get_or_init(|| (owner, Instant::now())).0, segment) => Err(error),
             }
         };
         Self {
@@ -78,11 +79,16 @@ impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
         if self.departure.is_none() && self.target.owner.get().is_some() {
             let target = self.target.clone();
             let departure = async move {
-                let owner = target.owner.get().expect("it has been located");
+                let (owner, _) = target.owner.get().expect("it has been located");
                 target.client.departure(owner, &target.segment).await
             };
             self.departure = Some(departure.boxed());
         }
+    }
+
+    /// Its address, once it has been located, and when that was.
+    pub fn owner(&self) -> Option<&(String, Instant)> {
+        self.target.owner.get()
     }
 
     pub fn send(&self, request: Req) {

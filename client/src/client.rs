@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use crate::departures::Departures;
 use crate::nodes::Nodes;
+use crate::producer::Turns;
 use crate::{Admin, ConsumerBuilder, ProducerBuilder, TableView, Tls};
 
 /// How long a look-up waits for one node before asking another as well.
@@ -39,7 +40,8 @@ pub(crate) struct Shared {
     /// In microseconds.
     pub quickest_receipt: Arc<AtomicU64>,
     pub departures: Departures,
-    pub idle_producers_turns: Arc<Semaphore>,
+    pub reconnections: Arc<Semaphore>,
+    pub turns: Arc<Turns>,
 }
 
 /// Settings for a [`Client`].
@@ -50,6 +52,7 @@ pub struct ClientBuilder {
     tls: Option<Tls>,
     operation_timeout: Duration,
     memory_limit: usize,
+    turns: u16,
 }
 
 impl ClientBuilder {
@@ -64,6 +67,13 @@ impl ClientBuilder {
     /// that much is in use. The default is 32 MiB.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.memory_limit = bytes;
+        self
+    }
+
+    /// For tests, so that a few producers are enough to have to take turns at a node.
+    #[doc(hidden)]
+    pub fn turns(mut self, count: u16) -> Self {
+        self.turns = count;
         self
     }
 
@@ -104,7 +114,7 @@ impl ClientBuilder {
     }
 
     fn build(self, nodes: Nodes) -> Result<Client> {
-        let Self { operation_timeout, memory_limit, .. } = self;
+        let Self { operation_timeout, memory_limit, turns, .. } = self;
         if memory_limit == 0 || memory_limit > i32::MAX as usize {
             return Err(Error::invalid("the memory limit must be above 0 and below 2 GiB"));
         }
@@ -118,7 +128,8 @@ impl ClientBuilder {
             memory,
             quickest_receipt,
             departures: Departures::default(),
-            idle_producers_turns: Semaphore::new(RECONNECTING_AT_ONCE).into(),
+            reconnections: Semaphore::new(RECONNECTING_AT_ONCE).into(),
+            turns: Turns::new(turns).into(),
         })))
     }
 }
@@ -138,6 +149,7 @@ impl Client {
             tls: None,
             operation_timeout: Duration::from_secs(30),
             memory_limit: 32 << 20,
+            turns: Turns::USUAL_COUNT,
         }
     }
 
@@ -151,7 +163,8 @@ impl Client {
             quickest_receipt: shared.quickest_receipt.clone(),
             // Its own, since the other's token may not allow a look-up.
             departures: Departures::default(),
-            idle_producers_turns: shared.idle_producers_turns.clone(),
+            reconnections: shared.reconnections.clone(),
+            turns: shared.turns.clone(),
             ..*shared
         }))
     }

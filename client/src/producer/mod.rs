@@ -4,6 +4,7 @@ mod queue;
 mod router;
 mod routes;
 mod task;
+mod turns;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use router::{Follower, Router, no_active_segment};
 pub use routes::KeyHash;
 use routes::Routes;
 use task::{Config, Task};
+pub(crate) use turns::Turns;
 
 const ATTACHMENTS_AT_ONCE: usize = 64;
 /// Small enough not to hold up other producers, or to weigh on a node's memory.
@@ -114,6 +116,7 @@ impl ProducerBuilder {
 
     /// On by default. A message sent while nothing is in flight leaves at once; others wait for
     /// company, up to a millisecond, or longer while load holds receipts up.
+    /// Once dozens of a client's producers await one node, the rest take turns, for up to 250 ms.
     /// A batch holds consecutive messages of one key.
     pub fn batching(mut self, enabled: bool) -> Self {
         self.batching = enabled;

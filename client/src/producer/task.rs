@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use backon::ExponentialBackoff;
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use geminga_proto::entry::Compression;
 use geminga_proto::transport::CLIENT_FRAME_TARGET_BYTES;
 use geminga_proto::v1::produce_request::{Attach, Entries, Request, Routing};
@@ -17,6 +17,7 @@ use tokio::time::{Instant, Sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::queue::{Batching, Gap, Queued, SendQueue};
+use super::turns::Turn;
 use crate::attachment::{Attachment, unexpected_response};
 use crate::client::{Location, backoff, timed_out, until};
 use crate::layout::Segment;
@@ -65,15 +66,23 @@ pub struct Task {
     /// Rings no later than the queue's next deadline. It is set again only for an earlier one.
     alarm: Pin<Box<Sleep>>,
     /// It has been attached, and gives up nothing by being away for a while.
-    can_wait_its_turn: bool,
-    turn: Turn,
+    can_reconnect_late: bool,
+    reconnection: Reconnection,
+    /// While it is attached.
+    turn: Option<Turn>,
 }
 
-/// Of a producer with nothing to send, to attach again.
-enum Turn {
+/// The leave of a producer with nothing to send to attach again.
+enum Reconnection {
     NotNeeded,
     Awaited(BoxFuture<'static, Result<OwnedSemaphorePermit, AcquireError>>),
     Taken { _permit: Option<OwnedSemaphorePermit> },
+}
+
+enum Event {
+    Response(Result<v1::ProduceResponse>),
+    Turn,
+    Alarm,
 }
 
 fn open(client: &Client, attach: &Attach, location: Option<Location>, pause: Duration) -> Stream {
@@ -110,8 +119,9 @@ impl Task {
             last_error: None,
             failure: config.fenced.get().cloned(),
             alarm: Box::pin(tokio::time::sleep(Duration::MAX)),
-            can_wait_its_turn: false,
-            turn: Turn::NotNeeded,
+            can_reconnect_late: false,
+            reconnection: Reconnection::NotNeeded,
+            turn: None,
             config,
             attach,
             queue,
@@ -168,6 +178,11 @@ impl Task {
     ) -> Result<Remains> {
         let mut arrived = Vec::new();
         loop {
+            if self.awaits_turn() {
+                // Messages can only gather, so they need not wake the task one by one.
+                self.step_gathering(Some(&mut inbox)).await;
+                continue;
+            }
             tokio::select! {
                 count = inbox.recv_many(&mut arrived, MESSAGES_PER_TURN) => if count == 0 { break },
                 () = self.step() => {}
@@ -212,47 +227,77 @@ impl Task {
 
     /// Sends what is ready, then handles one response or deadline. Cancel-safe.
     async fn step(&mut self) {
+        self.step_gathering(None).await;
+    }
+
+    /// The same, but takes in all of `inbox` before it handles anything. A failure must reach the
+    /// messages there too.
+    async fn step_gathering(&mut self, inbox: Option<&mut mpsc::UnboundedReceiver<Queued>>) {
         if let Some(error) = &self.failure {
             let had_messages = self.queue.oldest().is_some();
             self.queue.fail_all(error);
             return until(had_messages.then(Instant::now)).await;
         }
         let is_idle = self.is_idle();
-        if let Turn::Awaited(turn) = &mut self.turn {
-            self.turn = match is_idle {
-                true => Turn::Taken { _permit: turn.await.ok() },
-                false => Turn::NotNeeded,
+        if let Reconnection::Awaited(permit) = &mut self.reconnection {
+            self.reconnection = match is_idle {
+                true => Reconnection::Taken { _permit: permit.await.ok() },
+                false => Reconnection::NotNeeded,
             };
         }
         if self.is_attached {
-            self.send_ready_entries();
-            if self.queue.awaits_receipt() {
-                self.stream.expect_answer();
+            let was_waiting = self.awaits_turn();
+            self.send_in_turn();
+            if self.awaits_turn() && !was_waiting {
+                return tracing::trace!(segment = ?self.attach.segment, "it waits for its turn");
             }
         }
         let linger = self.queue.linger_deadline().filter(|_| self.is_attached);
         let expiry = (self.queue.oldest().zip(self.config.send_timeout))
             .and_then(|(at, limit)| at.checked_add(limit));
-        let deadline = linger.into_iter().chain(expiry).min();
+        let turn_ends = self.turn.as_ref().and_then(Turn::deadline);
+        let deadline = [linger, expiry, turn_ends].into_iter().flatten().min();
         if let Some(at) =
             deadline.filter(|&at| at < self.alarm.deadline() || self.alarm.is_elapsed())
         {
             self.alarm.as_mut().reset(at);
         }
-        tokio::select! {
+        let event = tokio::select! {
             biased;
-            response = self.stream.next(), if !self.is_sealed => {
-                self.turn = Turn::NotNeeded;
+            response = self.stream.next(), if !self.is_sealed => Event::Response(response),
+            Some(()) = OptionFuture::from(self.turn.as_mut().map(Turn::came)) => Event::Turn,
+            () = &mut self.alarm, if deadline.is_some() => Event::Alarm,
+            else => std::future::pending().await,
+        };
+        if let Some(inbox) = inbox {
+            (0..inbox.len())
+                .map_while(|_| inbox.try_recv().ok())
+                .for_each(|it| self.queue.push(it));
+        }
+        match event {
+            Event::Response(response) => {
+                self.reconnection = Reconnection::NotNeeded;
                 if let Err(error) = response.and_then(|response| self.on_response(response)) {
                     self.on_failure(error);
                 }
             }
-            () = &mut self.alarm, if deadline.is_some() => {
-                if expiry.is_some_and(|at| at <= Instant::now()) {
-                    self.time_out();
-                }
-            }
-            else => std::future::pending().await,
+            Event::Alarm if expiry.is_some_and(|at| at <= Instant::now()) => self.time_out(),
+            Event::Alarm => self.turn.iter_mut().for_each(|turn| turn.on_time(Instant::now())),
+            Event::Turn => {}
+        }
+    }
+
+    fn awaits_turn(&self) -> bool {
+        self.turn.as_ref().is_some_and(Turn::is_awaited)
+    }
+
+    fn send_in_turn(&mut self) {
+        self.queue.is_held_back =
+            self.queue.has_messages_to_pack() && self.turn.as_mut().is_some_and(|turn| !turn.ask());
+        self.send_ready_entries();
+        match self.queue.awaits_receipt() {
+            true => self.stream.expect_answer(),
+            false => self.turn.iter_mut().for_each(Turn::give_up),
         }
     }
 
@@ -289,7 +334,11 @@ impl Task {
             };
             self.attach.topic_epoch = attached.topic_epoch;
             (self.is_sealed, self.is_attached) = (attached.is_sealed, !attached.is_sealed);
-            self.can_wait_its_turn = self.config.access_mode == v1::AccessMode::Shared;
+            self.can_reconnect_late = self.config.access_mode == v1::AccessMode::Shared;
+            let owner = self.stream.owner().filter(|_| self.is_attached);
+            let Config { client, send_timeout, .. } = &self.config;
+            self.turn = owner
+                .map(|(owner, since)| client.0.turns.at(owner, since.elapsed(), *send_timeout));
             self.queue.on_attached(attached);
             return Ok(());
         }
@@ -297,7 +346,14 @@ impl Task {
             return Err(unexpected_response());
         };
         (self.pauses, self.last_error) = (backoff(), None);
-        receipts.receipts.into_iter().try_for_each(|receipt| self.queue.on_receipt(receipt))
+        receipts.receipts.into_iter().try_for_each(|receipt| self.queue.on_receipt(receipt))?;
+        if let Some(turn) = &mut self.turn {
+            turn.on_receipt(self.queue.last_round_trip);
+            if !self.queue.awaits_receipt() {
+                turn.give_up();
+            }
+        }
+        Ok(())
     }
 
     fn on_failure(&mut self, error: Error) {
@@ -321,14 +377,15 @@ impl Task {
     }
 
     fn reattach(&mut self) {
-        self.is_attached = false;
+        (self.is_attached, self.turn) = (false, None);
         self.attach.attachment.get_or_insert_default().attempt += 1;
         self.attach.resume = self.queue.resume();
         let mut pause = self.pauses.next().unwrap_or_default();
-        if self.can_wait_its_turn && self.is_idle() {
-            let turns = self.config.client.0.idle_producers_turns.clone();
+        if self.can_reconnect_late && self.is_idle() {
+            let permits = self.config.client.0.reconnections.clone();
             let pause = tokio::time::sleep(std::mem::take(&mut pause));
-            self.turn = Turn::Awaited(pause.then(|()| turns.acquire_owned()).boxed());
+            self.reconnection =
+                Reconnection::Awaited(pause.then(|()| permits.acquire_owned()).boxed());
         }
         self.stream = open(&self.config.client, &self.attach, None, pause);
     }

@@ -36,6 +36,27 @@ async fn messages_keep_their_fields_under_every_codec_batched_or_not() {
 }
 
 #[tokio::test]
+async fn producers_that_take_turns_keep_their_order_and_finish_before_they_close() {
+    let cluster = nodes(1).start().await;
+    let client = Client::builder(&cluster.urls()).turns(1).connect().await.unwrap();
+    let texts = Vec::from_iter((0..100).map(|n| n.to_string()));
+    let go_through = async |number| {
+        let topic = format!("t{number}");
+        let producer = client.producer(&topic).batching(number % 2 == 0).create().await.unwrap();
+        for (text, place) in texts.iter().zip(1..) {
+            let receipt = producer.enqueue(Message::new(text.clone())).await.unwrap();
+            if place % 7 == 0 {
+                receipt.await.unwrap();
+            }
+        }
+        producer.close().await.unwrap();
+        let received = drain(&client, &topic, "s").await;
+        assert_eq!(Vec::from_iter(received.into_iter().map(|it| it.message.payload)), texts);
+    };
+    futures::future::join_all((0..40).map(go_through)).await;
+}
+
+#[tokio::test]
 async fn a_subscription_has_one_consumer_and_keeps_its_place() {
     let cluster = nodes(1).start().await;
     let client = cluster.client().await;

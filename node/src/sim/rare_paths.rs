@@ -12,6 +12,7 @@ pub const ALL: &[(&str, &[&str])] = &[
     ("a producer's outcome is unknown", &["ProducerAttached", "outcome_unknown: true"]),
     ("a sealed segment is asked what it stored", &["ProducerAttached", "is_sealed: true"]),
     ("a new producer may inherit a sequence id", &["-> CatchUp(Producer"]),
+    ("a producer waits for its turn at a node", &["it waits for its turn"]),
     ("a duplicate is dropped", &["Published", "position: None"]),
     ("a producer is fenced", &["-> Evict(", "Fenced"]),
     ("a producer waits for exclusive access", &["-> Queued("]),

@@ -112,7 +112,8 @@ impl World {
             Vec::from_iter((1..=self.plan.nodes).map(|node| address_of(node, GRPC_PORT)));
         nodes.shuffle(&mut rand::rng());
         let builder = Client::builder(&nodes.join(","))
-            .operation_timeout(Duration::from_secs(pick(&[5, 30])));
+            .operation_timeout(Duration::from_secs(pick(&[5, 30])))
+            .turns(pick(&[1, 50]));
         builder.connect_lazily(self.network.dialer(CLIENTS)).unwrap()
     }
 

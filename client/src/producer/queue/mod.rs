@@ -125,7 +125,10 @@ pub struct SendQueue {
     linger: Duration,
     /// In microseconds, over all of the client's producers.
     pub quickest_receipt: Arc<AtomicU64>,
+    pub last_round_trip: Duration,
     is_packing: bool,
+    /// It is not the producer's turn. Only what is in flight already may be sent.
+    pub is_held_back: bool,
     pub progress: ChunkProgress,
 }
 
@@ -147,7 +150,9 @@ impl SendQueue {
             progressed_at: None,
             linger: Batching::LEAST_LINGER,
             quickest_receipt: Arc::new(u64::MAX.into()),
+            last_round_trip: Duration::MAX,
             is_packing: true,
+            is_held_back: false,
             progress: ChunkProgress::default(),
         }
     }
@@ -175,7 +180,7 @@ impl SendQueue {
     pub fn linger_deadline(&self) -> Option<Instant> {
         self.waiting
             .front()
-            .filter(|_| self.is_packing && self.sent == self.in_flight.len())
+            .filter(|_| self.is_packing && !self.is_held_back && self.sent == self.in_flight.len())
             .map(|queued| queued.since + self.linger)
     }
 
@@ -344,7 +349,8 @@ impl SendQueue {
             |entry: &mut InFlight| self.sent > 0 && entry.last_sequence_id == receipt.sequence_id;
         let entry = self.in_flight.pop_front_if(is_due).ok_or_else(unexpected_response)?;
         self.sent -= 1;
-        let took = entry.packed_at.elapsed().as_micros() as u64;
+        self.last_round_trip = entry.packed_at.elapsed();
+        let took = self.last_round_trip.as_micros() as u64;
         let held_up = took.saturating_sub(self.quickest_receipt.fetch_min(took, Ordering::Relaxed));
         self.linger = Duration::from_micros(held_up).max(Batching::LEAST_LINGER);
         self.last_stored = Some(receipt.sequence_id);
@@ -355,6 +361,10 @@ impl SendQueue {
     /// While it does not pack, waiting messages only time out or go to [`Self::take_unstored`].
     pub fn set_packing(&mut self, is_packing: bool) {
         self.is_packing = is_packing;
+    }
+
+    pub fn has_messages_to_pack(&self) -> bool {
+        self.is_packing && !self.waiting.is_empty()
     }
 
     pub fn awaits_receipt(&self) -> bool {
