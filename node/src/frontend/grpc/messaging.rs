@@ -1,5 +1,6 @@
 //! The `Messaging` service: plain messages, carried to and from the owner by the SDK.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use geminga_proto::v1::{
 };
 use geminga_proto::{Error, ErrorKind, Result, TopicName, entry};
 use tokio::sync::{Mutex, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Streaming};
 
 use super::gate::{account_of, caller_of};
@@ -25,6 +27,7 @@ use crate::broker::{Broker, Need};
 use crate::quota::{Account, FairBudget, TopicShare};
 
 const MESSAGES_IN_FLIGHT: usize = 10_000;
+const RECEIPTS_AT_ONCE: usize = 256;
 /// The messages that may await their receipts, over all calls.
 const UNRECEIPTED_BYTES: usize = 48 << 20;
 /// The memory that one stream's unconfirmed acks may take, and the most for one request.
@@ -248,7 +251,7 @@ async fn publish_stream(
         last_sequence_id: producer.last_sequence_id_at_creation(),
     }))
     .await?;
-    let (pending, mut queued) = mpsc::channel::<(PendingReceipt, _)>(MESSAGES_IN_FLIGHT);
+    let (pending, queued) = mpsc::channel::<(PendingReceipt, _)>(MESSAGES_IN_FLIGHT);
     let turn = Arc::new(Mutex::new(()));
     let account = &outbox.account;
     let accept = async move {
@@ -281,8 +284,13 @@ async fn publish_stream(
         Ok(())
     };
     let answer = async {
-        while let Some((outcome, _held)) = queued.recv().await {
-            send(Receipt(receipt(outcome.await?))).await?;
+        let outcomes = ReceiverStream::new(queued).then(async |(outcome, _held)| outcome.await);
+        let mut bunches = pin!(outcomes.ready_chunks(RECEIPTS_AT_ONCE));
+        while let Some(outcomes) = bunches.next().await {
+            let receipts = outcomes.iter().map_while(|it| it.as_ref().ok().copied().map(receipt));
+            let respond = |it| v1::PublishStreamResponse { response: Some(Receipt(it)) };
+            outbox.send_all(Vec::from_iter(receipts.map(respond))).await?;
+            outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
         }
         Ok(())
     };

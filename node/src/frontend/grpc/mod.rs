@@ -83,18 +83,30 @@ impl Health {
     }
 }
 
-/// The sending side of a response stream. It holds one response, so a client that does not read
-/// holds up only its own stream.
+type Bunch<T> = (Vec<Result<T, Status>>, Option<Charge>);
+
+/// The sending side of a response stream. It holds what one call gave it, so a client that does not
+/// read holds up only its own stream.
 struct Outbox<T> {
-    queue: mpsc::Sender<(Result<T, Status>, Option<Charge>)>,
+    queue: mpsc::Sender<Bunch<T>>,
     account: Account,
 }
 
 impl<T: prost::Message> Outbox<T> {
     async fn send(&self, response: T) -> Result<()> {
-        let charge = self.account.charge(response.encoded_len());
+        self.send_all([response]).await
+    }
+
+    /// They are all ready at once, and so share frames and writes.
+    async fn send_all(&self, responses: impl IntoIterator<Item = T>) -> Result<()> {
+        let responses = Vec::from_iter(responses.into_iter().map(Ok::<_, Status>));
+        if responses.is_empty() {
+            return Ok(());
+        }
+        let bytes: usize = responses.iter().flatten().map(T::encoded_len).sum();
+        let charge = self.account.charge(bytes + size_of_val(&responses[..]));
         self.queue
-            .send((Ok(response), Some(charge)))
+            .send((responses, Some(charge)))
             .await
             .map_err(|_| Error::unavailable("the client has gone"))
     }
@@ -122,10 +134,11 @@ where
             () = sender.closed() => return,
         };
         if let Err(error) = outcome {
-            _ = sender.send((Err(error.into()), None)).await;
+            _ = sender.send((vec![Err(error.into())], None)).await;
         }
     });
-    Ok(Response::new(ReceiverStream::new(responses).map(|(response, _charge)| response).boxed()))
+    let each = |(responses, _charge)| futures::stream::iter(responses);
+    Ok(Response::new(ReceiverStream::new(responses).flat_map(each).boxed()))
 }
 
 fn out_of_turn(first: &str) -> Error {
