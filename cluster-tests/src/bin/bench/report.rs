@@ -39,7 +39,7 @@ const ROWS: &[Row] = &[
     ("publish 100 B, messages/s", ours(Small, "rate"), Some(("NATS", nats(Small, "rate"))), Target::AtLeast(10.0)),
     ("publish 64 KiB, MiB/s", ours(Large, "mib"), DISK, Target::AtLeast(0.8)),
     ("publish 64 KiB, MiB/s", ours(Large, "mib"), Some(("NATS", nats(Large, "mib"))), Target::None),
-    ("publish 1 KiB over 1,000 topics, messages/s", ours(Topics, "rate"), Some(("one, unbatched", ours(Unbatched, "rate"))), Target::AtLeast(0.7)),
+    ("publish 1 KiB over 1,000 topics, messages/s", ours(Topics, "rate"), Some(("one, unbatched", ours(Unbatched, "rate"))), Target::AtLeast(0.75)),
     ("one in flight, p50 ms", ours(OneInFlight, "p50"), Some(("NATS syncing", (OneInFlight, "NATS syncing", "p50"))), Target::AtMost(0.5)),
     ("one in flight, p99 ms", ours(OneInFlight, "p99"), Some(("NATS syncing", (OneInFlight, "NATS syncing", "p99"))), Target::AtMost(0.5)),
     ("one in flight, p50 ms", ours(OneInFlight, "p50"), Some(("NATS", nats(OneInFlight, "p50"))), Target::None),
@@ -59,7 +59,7 @@ const ROWS: &[Row] = &[
     ("CPU s/GiB, 1 KiB unbatched", ours(Unbatched, "cpu"), Some(("NATS", nats(Batched, "cpu"))), Target::None),
     ("CPU s/GiB, 64 KiB", ours(Large, "cpu"), Some(("NATS", nats(Large, "cpu"))), Target::None),
     ("CPU s/GiB, drain", ours(Batched, "drain cpu"), Some(("NATS", nats(Batched, "drain cpu"))), Target::None),
-    ("publish 1 KiB by plain gRPC, messages/s", ours(OtherClients, "grpc"), None, Target::None),
+    ("publish 1 KiB by plain gRPC, messages/s", ours(OtherClients, "grpc"), Some(("the SDK, unbatched", ours(Unbatched, "rate"))), Target::AtLeast(0.8)),
     ("publish 1 KiB by Pulsar's Python client, messages/s", ours(OtherClients, "python"), None, Target::None),
 ];
 
