@@ -104,11 +104,12 @@ bench-memory:
 	cargo build --locked --release --workspace --bins
 	target/release/bench-memory target/release/geminga
 
-# Beside the nats-server on the PATH, or NATS_SERVER=PATH. About fifteen minutes, on an otherwise
-# idle machine. For other parts or lengths, see BENCH_FLAGS=--help.
-bench: setup
+# Beside NATS, Kafka and Pulsar, which it installs. NATS_SERVER=PATH names another nats-server. Over an
+# hour, on an otherwise idle machine. For other parts or lengths, see BENCH_FLAGS=--help.
+bench:
+	@scripts/setup peers
 	cargo build --locked --release --workspace --bins
-	target/release/bench target/release/geminga --charts docs/charts $(BENCH_FLAGS)
+	PATH="target/tools/nats:$$PATH" target/release/bench target/release/geminga --charts docs/charts $(BENCH_FLAGS)
 
 # About half an hour, on an otherwise idle machine.
 bench-failover:

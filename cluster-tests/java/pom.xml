@@ -10,13 +10,26 @@
 
   <modules>
     <module>clients</module>
+    <module>load</module>
     <module>spring</module>
     <module>v5</module>
   </modules>
 
+  <profiles>
+    <!-- Only the benchmarks need these large downloads. -->
+    <profile>
+      <id>peers</id>
+      <modules>
+        <module>kafka</module>
+        <module>pulsar</module>
+      </modules>
+    </profile>
+  </profiles>
+
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <maven.compiler.release>17</maven.compiler.release>
+    <kafka.version>4.4.0</kafka.version>
     <!-- Maven finds this directory by the `.mvn` in it. -->
     <suite.dir>${maven.multiModuleProjectDirectory}</suite.dir>
     <examples.dir>${suite.dir}/../../examples/java</examples.dir>
@@ -113,6 +126,7 @@
           <propertyExpansion>org.checkstyle.google.severity=error</propertyExpansion>
           <sourceDirectories>
             <directory>${suite.dir}/clients/src/main/java</directory>
+            <directory>${suite.dir}/load/src/main/java</directory>
             <directory>${suite.dir}/spring/src/main/java</directory>
             <directory>${suite.dir}/v5/src/main/java</directory>
             <directory>${examples.dir}</directory>

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use crate::Part::*;
+use crate::java::Peer::*;
 use crate::report::{Key, Results, nats, ours, show};
 
 const WIDTH: f64 = 720.0;
@@ -43,8 +44,21 @@ pub fn draw_all(results: &Results, dir: &Path) {
             &[ours(Failover, "gap"), nats(Failover, "gap")],
         ),
     ];
+    let all = |part, figure| {
+        let peers = [Kafka, KafkaSyncing, Pulsar, PulsarNotSyncing];
+        Vec::from_iter(
+            [ours(part, figure)].into_iter().chain(peers.map(|it| (part, it.name(), figure))),
+        )
+    };
+    let java: &[Group] = &[
+        ("Publish 1 KiB to one partition, messages/s", &all(JavaOne, "rate")),
+        ("Publish 1 KiB over 1,000 partitions, messages/s", &all(JavaMany, "rate")),
+        ("Publish to receive at 10,000 messages/s, p99 ms", &all(JavaEndToEnd, "p99")),
+    ];
     std::fs::create_dir_all(dir).unwrap();
-    for (name, groups) in [("throughput.svg", throughput), ("latency.svg", latency)] {
+    for (name, groups) in
+        [("throughput.svg", throughput), ("latency.svg", latency), ("java.svg", java)]
+    {
         // A run of only some parts leaves the old chart.
         draw(results, groups)
             .into_iter()
@@ -64,6 +78,7 @@ fn draw(results: &Results, groups: &[Group]) -> Option<String> {
             let (width, top) = (value * scale, y - 13);
             let label = match who {
                 "NATS" => "NATS, no fsync",
+                "Kafka" => "Kafka, no fsync",
                 "disk" => "the disk's limit",
                 _ => who,
             };

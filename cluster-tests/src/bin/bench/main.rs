@@ -1,9 +1,11 @@
-//! Measures Geminga and NATS JetStream in turn, each on three nodes of this machine, and the disk.
+//! Measures Geminga, NATS JetStream, Kafka and Pulsar in turn, each on three nodes of this machine,
+//! and the disk.
 
 mod chart;
 mod costs;
 mod disk;
 mod growth;
+mod java;
 mod loads;
 mod nats;
 mod product;
@@ -31,9 +33,12 @@ struct Options {
     /// NATS 2.10 or later
     #[arg(long, env = "NATS_SERVER", default_value = "nats-server")]
     nats: PathBuf,
-    /// Leave NATS out
+    /// Leave the other brokers out
     #[arg(long)]
     alone: bool,
+    /// Whom the Java client is also pointed at [default: all]
+    #[arg(long, value_delimiter = ',')]
+    java_peers: Vec<java::Peer>,
     /// What to measure [default: all but endurance, growth and costs]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
@@ -44,6 +49,10 @@ struct Options {
     runs: usize,
     #[arg(long, default_value_t = 10)]
     seconds: u64,
+    /// For the Java client's parts, after half as long a warm-up. Kafka leaves its writes to the page
+    /// cache, which hides the disk from a short run.
+    #[arg(long, default_value_t = 40, value_parser = clap::value_parser!(u64).range(1..))]
+    java_seconds: u64,
     /// Where to draw the charts
     #[arg(long, value_name = "DIR")]
     charts: Option<PathBuf>,
@@ -57,11 +66,19 @@ enum Part {
     Unbatched,
     Small,
     Large,
+    /// 1,000 topics
     Topics,
+    /// 10,000 topics
+    ManyTopics,
     OneInFlight,
     EndToEnd,
     Failover,
     OtherClients,
+    /// The Java client on one partition
+    JavaOne,
+    /// The Java client on 1,000 partitions
+    JavaMany,
+    JavaEndToEnd,
     Endurance,
     /// Includes the costs
     Growth,
@@ -78,6 +95,9 @@ async fn main() {
     if options.only.is_empty() {
         options.only =
             Part::value_variants().iter().copied().filter(|&it| it < Part::Endurance).collect();
+    }
+    if options.java_peers.is_empty() {
+        options.java_peers = java::Peer::value_variants().into();
     }
     let peer = (!options.alone).then(|| nats::version(&options.nats));
     let mut results = Results::default();
@@ -106,6 +126,13 @@ impl Options {
         if part == Part::Disk {
             return results.add(part, "disk", disk::measure(time));
         }
+        if let Some(load) = java::Load::of(part, self.java_seconds) {
+            results.add(part, "Geminga", load.on_geminga(&self.geminga).await);
+            for &peer in self.java_peers.iter().filter(|_| !self.alone) {
+                results.add(part, peer.name(), load.on(peer).await);
+            }
+            return;
+        }
         let mut geminga = Geminga::start(&self.geminga, &[]).await;
         let mut figures = common(part, &mut geminga, time).await;
         match part {
@@ -121,7 +148,7 @@ impl Options {
 
         let peers: &[_] = match part {
             _ if self.alone => &[],
-            Part::Unbatched | Part::Topics | Part::OtherClients => &[],
+            Part::Unbatched | Part::Topics | Part::ManyTopics | Part::OtherClients => &[],
             Part::OneInFlight => &[Syncing::Never, Syncing::Always],
             _ => &[Syncing::Never],
         };
@@ -145,11 +172,10 @@ async fn common(part: Part, system: &mut impl System, time: Duration) -> loads::
         Part::Small => Publish::of(100, time).run(system).await,
         Part::Large => Publish::of(64 << 10, time).run(system).await,
         Part::Topics => Publish { topics: 1000, ..usual }.run(system).await,
+        Part::ManyTopics => Publish { topics: 10_000, ..usual }.run(system).await,
         Part::OneInFlight => Publish { window: Some(1), time: time / 2, ..usual }.run(system).await,
         Part::EndToEnd => loads::end_to_end(system, time).await,
         Part::Failover => loads::failover(system).await,
-        Part::Disk | Part::OtherClients | Part::Endurance | Part::Growth | Part::Costs => {
-            Default::default()
-        }
+        _ => Default::default(),
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::Part::{self, *};
+use crate::java::Peer::{self, *};
 use crate::loads::Figures;
 
 /// A part, who was measured, and the figure's name.
@@ -31,6 +32,16 @@ type Row = (&'static str, Key, Option<(&'static str, Key)>, Target);
 
 const DISK: Option<(&str, Key)> = Some(("disk", (Disk, "disk", "mib")));
 
+/// For a part of the Java client's.
+const fn beside(title: &'static str, part: Part, peer: Peer, target: Target) -> Row {
+    let figure = if matches!(part, JavaEndToEnd) { "p99" } else { "rate" };
+    (title, ours(part, figure), Some((peer.name(), (part, peer.name(), figure))), target)
+}
+
+const JAVA_ONE: &str = "publish 1 KiB by the Java client, messages/s";
+const JAVA_MANY: &str = "publish 1 KiB by the Java client over 1,000 partitions, messages/s";
+const JAVA_END_TO_END: &str = "publish to receive by the Java client at 10,000/s, p99 ms";
+
 #[rustfmt::skip]
 const ROWS: &[Row] = &[
     ("publish 1 KiB, messages/s", ours(Batched, "rate"), Some(("NATS", nats(Batched, "rate"))), Target::AtLeast(2.5)),
@@ -40,6 +51,7 @@ const ROWS: &[Row] = &[
     ("publish 64 KiB, MiB/s", ours(Large, "mib"), DISK, Target::AtLeast(0.8)),
     ("publish 64 KiB, MiB/s", ours(Large, "mib"), Some(("NATS", nats(Large, "mib"))), Target::None),
     ("publish 1 KiB over 1,000 topics, messages/s", ours(Topics, "rate"), Some(("one, unbatched", ours(Unbatched, "rate"))), Target::AtLeast(0.75)),
+    ("publish 1 KiB over 10,000 topics, messages/s", ours(ManyTopics, "rate"), Some(("one, unbatched", ours(Unbatched, "rate"))), Target::AtLeast(0.5)),
     ("one in flight, p50 ms", ours(OneInFlight, "p50"), Some(("NATS syncing", (OneInFlight, "NATS syncing", "p50"))), Target::AtMost(0.5)),
     ("one in flight, p99 ms", ours(OneInFlight, "p99"), Some(("NATS syncing", (OneInFlight, "NATS syncing", "p99"))), Target::AtMost(0.5)),
     ("one in flight, p50 ms", ours(OneInFlight, "p50"), Some(("NATS", nats(OneInFlight, "p50"))), Target::None),
@@ -61,6 +73,18 @@ const ROWS: &[Row] = &[
     ("CPU s/GiB, drain", ours(Batched, "drain cpu"), Some(("NATS", nats(Batched, "drain cpu"))), Target::None),
     ("publish 1 KiB by plain gRPC, messages/s", ours(OtherClients, "grpc"), Some(("the SDK, unbatched", ours(Unbatched, "rate"))), Target::AtLeast(0.8)),
     ("publish 1 KiB by Pulsar's Python client, messages/s", ours(OtherClients, "python"), None, Target::None),
+    beside(JAVA_ONE, JavaOne, Kafka, Target::AtLeast(1.0)),
+    beside(JAVA_ONE, JavaOne, KafkaSyncing, Target::AtLeast(3.0)),
+    beside(JAVA_ONE, JavaOne, Pulsar, Target::None),
+    beside(JAVA_ONE, JavaOne, PulsarNotSyncing, Target::None),
+    beside(JAVA_MANY, JavaMany, Kafka, Target::AtLeast(1.5)),
+    beside(JAVA_MANY, JavaMany, KafkaSyncing, Target::AtLeast(3.0)),
+    beside(JAVA_MANY, JavaMany, Pulsar, Target::None),
+    beside(JAVA_MANY, JavaMany, PulsarNotSyncing, Target::None),
+    beside(JAVA_END_TO_END, JavaEndToEnd, Kafka, Target::AtMost(1.0)),
+    beside(JAVA_END_TO_END, JavaEndToEnd, KafkaSyncing, Target::None),
+    beside(JAVA_END_TO_END, JavaEndToEnd, Pulsar, Target::None),
+    beside(JAVA_END_TO_END, JavaEndToEnd, PulsarNotSyncing, Target::None),
 ];
 
 /// To three significant digits or so.

@@ -1,0 +1,90 @@
+//! One Java load generator on Geminga's Pulsar port, on Kafka and on Pulsar, each with three copies.
+
+mod kafka;
+mod pulsar;
+mod servers;
+
+use std::collections::BTreeMap;
+use std::process::Stdio;
+
+use clap::ValueEnum;
+use geminga_cluster_tests::programs;
+
+use crate::Part;
+use crate::loads::Figures;
+use crate::product::Geminga;
+
+/// As in the generator's `Topic`.
+const TOPIC: &str = "load";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Peer {
+    /// With its default, which does not sync before a receipt
+    Kafka,
+    KafkaSyncing,
+    /// With its default, which syncs its journal before a receipt
+    Pulsar,
+    PulsarNotSyncing,
+}
+
+impl Peer {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Kafka => "Kafka",
+            Self::KafkaSyncing => "Kafka syncing",
+            Self::Pulsar => "Pulsar",
+            Self::PulsarNotSyncing => "Pulsar not syncing",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Load {
+    kind: &'static str,
+    partitions: u32,
+    seconds: u64,
+}
+
+impl Load {
+    /// `None` if the part is not one of the Java client's.
+    pub fn of(part: Part, seconds: u64) -> Option<Self> {
+        let (kind, partitions) = match part {
+            Part::JavaOne => ("rate", 1),
+            Part::JavaMany => ("rate", 1000),
+            Part::JavaEndToEnd => ("latency", 1),
+            _ => return None,
+        };
+        Some(Self { kind, partitions, seconds })
+    }
+
+    pub async fn on_geminga(self, binary: &str) -> Figures {
+        let geminga = Geminga::start(binary, &[]).await;
+        geminga.client.admin().create_partitioned_topic(TOPIC, self.partitions).await.unwrap();
+        self.run("pulsar", &geminga.cluster.pulsar_url()).await
+    }
+
+    pub async fn on(self, peer: Peer) -> Figures {
+        match peer {
+            Peer::Kafka | Peer::KafkaSyncing => {
+                let servers = kafka::start(peer == Peer::KafkaSyncing).await;
+                self.run("kafka", &servers.addresses(kafka::PORT)).await
+            }
+            Peer::Pulsar | Peer::PulsarNotSyncing => {
+                let servers = pulsar::start(peer == Peer::Pulsar, TOPIC, self.partitions).await;
+                self.run("pulsar", &servers.site.pulsar_url()).await
+            }
+        }
+    }
+
+    async fn run(self, client: &str, addresses: &str) -> Figures {
+        let warm_up = self.seconds.div_ceil(2);
+        let mut generator = programs::java("load", "geminga.load.Load");
+        generator.args([client, addresses, self.kind]).stderr(Stdio::inherit());
+        generator.args([self.partitions.into(), warm_up, self.seconds].map(|it| it.to_string()));
+        let output = generator.output().await.unwrap();
+        assert!(output.status.success(), "the load on {addresses} failed");
+        let printed: BTreeMap<String, f64> = serde_json::from_slice(&output.stdout).unwrap();
+        let figure = |name| Some((name, *printed.get(name)?));
+        ["rate", "p50", "p99"].into_iter().filter_map(figure).collect()
+    }
+}
