@@ -13,7 +13,6 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use openraft::type_config::alias::SnapshotOf;
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -25,8 +24,8 @@ use crate::kv::Applied;
 use crate::kv::starts::last_start;
 use crate::pb::append_reply::Reply;
 use crate::pb::raft_client::RaftClient;
-use crate::store::Rows;
 use crate::store::convert::{LogId, Types, Vote};
+use crate::store::snapshot::{Content, Snapshot};
 use crate::{DataDir, MemberId, NodeId, Recipient, pb};
 
 /// For replication, where a slow disk must not look like a dead node. openraft sets shorter
@@ -171,7 +170,7 @@ impl Peer {
 }
 
 impl RaftNetworkV2<Types> for Peer {
-    type SnapshotData = Rows;
+    type SnapshotData = Content;
 
     async fn append_entries(
         &mut self,
@@ -215,12 +214,14 @@ impl RaftNetworkV2<Types> for Peer {
     async fn full_snapshot(
         &mut self,
         vote: Vote,
-        snapshot: SnapshotOf<Types, Rows>,
+        snapshot: Snapshot,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         option: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let (sender, parts) = mpsc::channel(1);
-        let mut rows = snapshot.snapshot;
+        let Content::Stored(mut rows) = snapshot.snapshot else {
+            return Err(unreachable(Error::internal("only a stored snapshot is sent")).into());
+        };
         let feed = async move {
             // A read error ends the stream without its last part, so the receiver discards it.
             while let Some(rows) = rows.try_next().await? {

@@ -96,7 +96,7 @@ impl Metadata {
 
     /// About how much memory the local replica's records take when unpacked.
     pub fn bytes(&self) -> usize {
-        self.applied.state.read().bytes
+        self.applied.state.read().unpacked_bytes
     }
 
     pub fn get(&self, key: &str) -> Option<Record> {

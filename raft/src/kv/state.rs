@@ -1,6 +1,6 @@
 //! The replicated state machine, free of I/O: proposals go in, outcomes and changed rows come out.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::Arc;
 
@@ -22,9 +22,9 @@ pub struct State {
     /// Each member's latest outcome, so that a repeated proposal is answered and not applied.
     outcomes: HashMap<MemberId, pb::ProposalOutcome>,
     pub progress: pb::Progress,
-    /// What the records count as against the node's memory: their size unpacked, as a listing or
-    /// a snapshot has them.
-    pub bytes: usize,
+    /// What the records count as against the node's memory: their size unpacked, as a listing or a
+    /// loaded topic has them.
+    pub unpacked_bytes: usize,
 }
 
 /// What applying proposals changed.
@@ -49,6 +49,23 @@ impl State {
         self.records.range(prefix, after)
     }
 
+    /// Gives the rows that a [`Restorer`] makes this state from.
+    pub fn try_for_each_row(
+        &self,
+        mut take: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        for (key, record) in self.records.all_from("") {
+            take(&row_key(VALUE_ROW, key.as_bytes()), &encode_record(&record))?;
+        }
+        let by_row = |(&member, outcome): (&MemberId, &pb::ProposalOutcome)| {
+            (outcome_row(member.into()), outcome.encode_to_vec())
+        };
+        for (row, stored) in BTreeMap::from_iter(self.outcomes.iter().map(by_row)) {
+            take(&row, &stored)?;
+        }
+        take(PROGRESS_ROW, &self.progress.encode_to_vec())
+    }
+
     /// Applies a proposal unless its request id shows that it is a repeat, and returns the
     /// proposer's latest outcome.
     pub fn apply(&mut self, proposal: pb::Proposal, effects: &mut Effects) -> pb::ProposalOutcome {
@@ -63,8 +80,7 @@ impl State {
             .map(|txn| pb::TxnOutcome { outcome: Some(self.apply_txn(txn, time, effects)) })
             .collect();
         let outcome = pb::ProposalOutcome { boot, sequence, time, txns };
-        let row = row_key(OUTCOME_ROW, &proposer.encode_to_vec());
-        effects.rows.push((row, Some(outcome.encode_to_vec())));
+        effects.rows.push((outcome_row(proposer), Some(outcome.encode_to_vec())));
         self.outcomes.insert(proposer.into(), outcome.clone());
         outcome
     }
@@ -84,7 +100,7 @@ impl State {
         for pb::Change { key, action } in txn.changes {
             let key = Arc::<str>::from(key);
             let old = self.records.get(&key);
-            self.bytes -= old.as_ref().map_or(0, |old| weight(&key, &old.value));
+            self.unpacked_bytes -= old.as_ref().map_or(0, |old| weight(&key, &old.value));
             let (created, ctime) =
                 old.as_ref().map_or((version, time), |old| (old.stat.created, old.stat.ctime));
             let value = match (action.expect("no entry with an unknown action is read"), old) {
@@ -97,7 +113,7 @@ impl State {
                 .map(|value| Record { value, stat: Stat { version, created, ctime, mtime: time } });
             let row = row_key(VALUE_ROW, key.as_bytes());
             effects.rows.push((row, record.as_ref().map(encode_record)));
-            self.bytes += record.as_ref().map_or(0, |new| weight(&key, &new.value));
+            self.unpacked_bytes += record.as_ref().map_or(0, |new| weight(&key, &new.value));
             self.records.set(&key, record.as_ref());
             effects.keys.push(key);
         }
@@ -120,7 +136,7 @@ impl Restorer {
                 let key = str::from_utf8(key).map_err(io::Error::other)?;
                 let pb::StoredValue { version, created, ctime, mtime, value } =
                     Message::decode(stored)?;
-                state.bytes += weight(key, &value);
+                state.unpacked_bytes += weight(key, &value);
                 records.push(key, Stat { version, created, ctime, mtime }, &value)?;
             }
             Some((&OUTCOME_ROW, member)) => {
@@ -146,6 +162,10 @@ fn row_key(kind: u8, rest: &[u8]) -> Vec<u8> {
     [&[kind], rest].concat()
 }
 
+fn outcome_row(member: pb::Member) -> Vec<u8> {
+    row_key(OUTCOME_ROW, &member.encode_to_vec())
+}
+
 fn encode_record(record: &Record) -> Vec<u8> {
     let Stat { version, created, ctime, mtime } = record.stat;
     pb::StoredValue { version, created, ctime, mtime, value: record.value.to_vec() }.encode_to_vec()
@@ -153,8 +173,6 @@ fn encode_record(record: &Record) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use super::*;
     use crate::Txn;
 

@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 
-use futures::StreamExt;
+use futures::TryStreamExt;
 use geminga_proto::{Error, Result};
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest,
 };
-use openraft::storage::Snapshot;
-use prost::Message;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Shared, admission, greeting, starts};
 use crate::consensus::{Consensus, raft_status};
-use crate::kv::state::PROGRESS_ROW;
 use crate::pb::append_reply::Reply;
 use crate::store::convert::{LogId, Types};
+use crate::store::snapshot::{self, Content, Snapshot};
 use crate::{Metadata, Recipient, blocking, pb};
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -129,22 +127,16 @@ impl pb::raft_server::Raft for RaftService {
         request: Request<Streaming<pb::SnapshotPart>>,
     ) -> Answer<pb::Ballot> {
         let raft = &self.admit(request.metadata()).await?.raft;
-        let mut parts = request.into_inner();
-        let mut rows = Vec::new();
-        let ballot = loop {
-            let part = parts.message().await?.ok_or_else(|| raft_status("snapshot cut short"))?;
-            rows.extend(part.rows);
-            if let Some(ballot) = part.ballot {
-                break ballot;
-            }
-        };
-        let progress = rows.iter().find(|row| row.key == PROGRESS_ROW);
-        let progress = progress.ok_or_else(|| raft_status("the snapshot has no position"))?;
-        let progress = pb::Progress::decode(&*progress.value).map_err(raft_status)?;
-        let snapshot = Snapshot {
-            meta: progress.to_snapshot_meta().map_err(raft_status)?,
-            snapshot: futures::stream::iter([Ok(rows)]).boxed(),
-        };
+        let mut ballot = None;
+        let parts = request.into_inner().map_err(std::io::Error::other).map_ok(|part| {
+            ballot = part.ballot;
+            part.rows
+        });
+        let state = snapshot::gather(parts).await.map_err(raft_status)?;
+        let ballot = ballot.ok_or_else(|| raft_status("snapshot cut short"))?;
+        state.progress.applied.ok_or_else(|| raft_status("the snapshot has no position"))?;
+        let meta = state.progress.to_snapshot_meta().map_err(raft_status)?;
+        let snapshot = Snapshot { meta, snapshot: Content::Received(state) };
         let reply =
             raft.install_full_snapshot(ballot.into(), snapshot).await.map_err(raft_status)?;
         metrics::counter!("geminga_raft_snapshots_installed_total").increment(1);

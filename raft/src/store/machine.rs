@@ -4,30 +4,21 @@
 use std::io;
 use std::sync::Arc;
 
-use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, TryStreamExt};
-use geminga_proto::transport::FRAME_TARGET_BYTES;
+use futures::{Stream, TryStreamExt};
 use openraft::EntryPayload;
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
-use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
+use openraft::type_config::alias::StoredMembershipOf;
 use prost::Message;
-use rocksdb::{IteratorMode, WriteBatch};
-use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot};
-use tokio_stream::wrappers::ReceiverStream;
+use rocksdb::WriteBatch;
 
+use super::snapshot::{self, Content, Snapshot};
 use super::{Db, META, Open, STATE};
 use crate::kv::Applied;
 use crate::kv::state::{Effects, PROGRESS_ROW, Restorer};
-use crate::pb::snapshot_part::Row;
 use crate::store::convert::{LogId, SnapshotMeta, Types};
 use crate::{Event, pb};
 
 const HAS_SNAPSHOT: &[u8] = b"has-snapshot";
-
-/// A snapshot's content, in parts of about one frame.
-pub type Rows = BoxStream<'static, io::Result<Vec<Row>>>;
-type Snapshot = SnapshotOf<Types, Rows>;
 
 #[derive(Clone)]
 pub struct StateMachine {
@@ -39,70 +30,23 @@ impl StateMachine {
     pub(super) fn load(db: Db) -> io::Result<Self> {
         let mut state = Restorer::default();
         db.rocks().with(|open| {
-            open.iterator_cf(open.family(STATE), IteratorMode::Start).try_for_each(|row| {
-                let (key, stored) = row.map_err(io::Error::other)?;
-                state.take(&key, &stored)
-            })
+            let mut rows = open.raw_iterator_cf(open.family(STATE));
+            rows.seek_to_first();
+            while let Some((key, stored)) = rows.item() {
+                state.take(key, stored)?;
+                rows.next();
+            }
+            rows.status().map_err(io::Error::other)
         })?;
         Ok(Self { db, applied: Arc::new(Applied::new(state.finish())?) })
     }
-
-    /// The rows as they are now. They are read as the stream is polled.
-    async fn view(&self) -> io::Result<Snapshot> {
-        let (meta_sender, meta) = oneshot::channel();
-        let (part_sender, parts) = mpsc::channel(1);
-        let db = self.db.clone();
-        tokio::task::spawn_blocking(move || {
-            let send_rows = |open: &Open| {
-                let view = open.snapshot();
-                let read_meta = || {
-                    let stored =
-                        view.get_cf(open.family(STATE), PROGRESS_ROW).map_err(io::Error::other)?;
-                    pb::Progress::decode(&*stored.unwrap_or_default())?.to_snapshot_meta()
-                };
-                _ = meta_sender.send(read_meta());
-                let mut rows = view.iterator_cf(open.family(STATE), IteratorMode::Start).peekable();
-                while rows.peek().is_some() {
-                    let part = next_part(&mut rows);
-                    Handle::current().block_on(async {
-                        tokio::select! {
-                            sent = part_sender.send(part) => sent.map_err(io::Error::other),
-                            () = db.rocks().wants_reopening() => Err(io::ErrorKind::StorageFull.into()),
-                        }
-                    })?;
-                }
-                Ok(())
-            };
-            // A stream that just ended would pass for a whole snapshot.
-            if let Err(error) = db.rocks().with(send_rows) {
-                _ = part_sender.blocking_send(Err(error));
-            }
-        });
-        let meta = meta.await.map_err(io::Error::other)??;
-        Ok(Snapshot { meta, snapshot: ReceiverStream::new(parts).boxed() })
-    }
-}
-
-fn next_part(
-    rows: impl Iterator<Item = Result<(Box<[u8]>, Box<[u8]>), rocksdb::Error>>,
-) -> io::Result<Vec<Row>> {
-    let (mut part, mut bytes) = (Vec::new(), 0);
-    for row in rows {
-        let (key, value) = row.map_err(io::Error::other)?;
-        bytes += key.len() + value.len();
-        part.push(Row { key: key.into(), value: value.into() });
-        if bytes >= FRAME_TARGET_BYTES {
-            break;
-        }
-    }
-    Ok(part)
 }
 
 impl RaftSnapshotBuilder<Types> for StateMachine {
-    type SnapshotData = Rows;
+    type SnapshotData = Content;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        let snapshot = self.view().await?;
+        let snapshot = snapshot::view(self.db.clone()).await?;
         // The sync also makes every row in the view durable, so the log may be purged up to it.
         self.db.run(|db| db.put_synced(META, HAS_SNAPSHOT, &true)).await?;
         Ok(snapshot)
@@ -110,7 +54,7 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
 }
 
 impl RaftStateMachine<Types> for StateMachine {
-    type SnapshotData = Rows;
+    type SnapshotData = Content;
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
@@ -164,20 +108,17 @@ impl RaftStateMachine<Types> for StateMachine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMeta, rows: Rows) -> io::Result<()> {
-        let rows: Vec<Row> = rows.try_concat().await?;
+    async fn install_snapshot(&mut self, _: &SnapshotMeta, content: Content) -> io::Result<()> {
+        let state = match content {
+            Content::Stored(parts) => *snapshot::gather(parts).await?,
+            Content::Received(state) => *state,
+        };
         let applied = self.applied.clone();
         let install = move |db: &Db| {
-            let mut state = Restorer::default();
-            rows.iter().try_for_each(|Row { key, value }| state.take(key, value))?;
-            let state = state.finish();
-            db.write_synced(|open, batch| {
-                batch.delete_range_cf(open.family(STATE), [0], [u8::MAX]);
-                for Row { key, value } in &rows {
-                    batch.put_cf(open.family(STATE), key, value);
-                }
-                batch.put_cf(open.family(META), HAS_SNAPSHOT, true.encode_to_vec());
-            })?;
+            // Or a power loss could keep the new rows, and lose the vote or the log from before them.
+            db.sync()?;
+            db.rocks().replace(STATE, |put| state.try_for_each_row(put))?;
+            db.put_synced(META, HAS_SNAPSHOT, &true)?;
             // Bound to a name, so that it is freed after the lock is released.
             let _replaced = std::mem::replace(&mut *applied.state.write(), state);
             Ok(())
@@ -188,7 +129,7 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
         match self.db.run(|db| db.get::<bool>(META, HAS_SNAPSHOT)).await? {
-            Some(_) => self.view().await.map(Some),
+            Some(_) => snapshot::view(self.db.clone()).await.map(Some),
             None => Ok(None),
         }
     }

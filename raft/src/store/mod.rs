@@ -10,6 +10,7 @@ mod log;
 mod machine;
 pub mod open_files;
 mod rocks;
+pub mod snapshot;
 pub mod stall;
 mod synced;
 
@@ -23,7 +24,7 @@ use prost::Message;
 use rocksdb::WriteBatch;
 
 pub use log::LogStore;
-pub use machine::{Rows, StateMachine};
+pub use machine::StateMachine;
 pub use synced::SyncedNote;
 
 use crate::{StallWatch, blocking};
@@ -137,14 +138,16 @@ impl Db {
 mod tests {
     use futures::TryStreamExt;
     use openraft::StorageError;
-    use openraft::storage::RaftSnapshotBuilder;
+    use openraft::storage::{RaftSnapshotBuilder, RaftStateMachine};
     use openraft::testing::log::{StoreBuilder, Suite};
     use rocksdb::{DB, Options};
     use tempfile::TempDir;
 
     use super::*;
-    use crate::MemberId;
+    use crate::kv::state::{Effects, State};
     use crate::store::convert::Types;
+    use crate::store::snapshot::Content;
+    use crate::{MemberId, Txn, pb};
 
     impl From<u64> for MemberId {
         fn from(node: u64) -> Self {
@@ -205,8 +208,43 @@ mod tests {
         let snapshot = machine.build_snapshot().await.unwrap();
         machine.db.rocks().pretend_to_be_stuck();
         machine.db.put_synced(META, b"later", &true).unwrap();
-        assert!(snapshot.snapshot.try_concat().await.is_err());
+        let Content::Stored(parts) = snapshot.snapshot else { panic!("it is not the stored one") };
+        assert!(parts.try_concat().await.is_err());
         assert!(machine.db.get(STATE, &[4]).unwrap() == Some(row));
+    }
+
+    fn state_with(keys: std::ops::Range<u64>) -> Box<State> {
+        let mut state = Box::<State>::default();
+        for key in keys {
+            let (proposer, txn) = (MemberId::from(key % 300), Txn::new().put(key.to_string(), "v"));
+            let proposer = Some(proposer.into());
+            let proposal =
+                pb::Proposal { proposer, boot: 1, sequence: key, time: 1, txns: vec![txn.0] };
+            state.apply(proposal, &mut Effects::default());
+        }
+        state
+    }
+
+    #[tokio::test]
+    async fn an_installed_snapshot_replaces_every_row_and_later_writes_outlast_a_reopening() {
+        let dir = tempfile::tempdir().unwrap();
+        for keys in [0..2000, 1000..3000, 5..6] {
+            let (log, mut machine) = open(dir.path()).unwrap();
+            machine
+                .db
+                .rocks()
+                .write(|it, batch| batch.put_cf(it.family(STATE), "kstale", ""))
+                .unwrap();
+            let content = Content::Received(state_with(keys.clone()));
+            machine.install_snapshot(&Default::default(), content).await.unwrap();
+            machine.db.put_synced(META, b"later", &keys.end).unwrap();
+            assert!(*machine.applied.state.read() == *state_with(keys.clone()));
+            drop((log, machine));
+
+            let (_log, machine) = open(dir.path()).unwrap();
+            assert!(*machine.applied.state.read() == *state_with(keys.clone()));
+            assert_eq!(machine.db.get(META, b"later").unwrap(), Some(keys.end));
+        }
     }
 
     #[test]

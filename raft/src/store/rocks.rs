@@ -8,7 +8,9 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use parking_lot::{Mutex, RwLock};
-use rocksdb::{ColumnFamily, DB, DBRecoveryMode, Options, WriteBatch};
+use rocksdb::{
+    ColumnFamily, DB, DBRecoveryMode, IngestExternalFileOptions, Options, SstFileWriter, WriteBatch,
+};
 use tokio::sync::watch;
 
 use super::{LOG, META, STATE};
@@ -16,6 +18,11 @@ use crate::store::ballast::{Ballast, is_out_of_space};
 
 /// Left by damage that only a compaction reads, such as in purged entries. Opening would miss it.
 const DAMAGE_MARKER: &str = "DAMAGED";
+/// A family's new rows, until RocksDB has taken them.
+const REPLACEMENT: &str = "REPLACEMENT";
+
+/// Takes a row's key and value.
+pub type Put<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> io::Result<()>;
 
 /// Every call blocks.
 pub struct Rocks {
@@ -70,6 +77,8 @@ impl Rocks {
             let message = "it was found damaged while running";
             return Err(io::Error::new(io::ErrorKind::InvalidData, message));
         }
+        // A crash may have left one.
+        remove_if_there(&path.join(REPLACEMENT))?;
         let ballast = Ballast::beside(path);
         // Preallocated files could take most of a ballast that has just been spent.
         let is_new = !path.join("CURRENT").exists();
@@ -92,14 +101,44 @@ impl Rocks {
         let write = |open: &Open| {
             let mut batch = WriteBatch::default();
             fill(open, &mut batch);
-            let _writing = self.writing.lock();
-            open.write(batch).map_err(|error| self.failure(error)).inspect_err(|error| {
-                if is_out_of_space(error) {
-                    self.is_stuck.send_replace(true);
-                }
-            })
+            self.change(|| open.write(batch))
         };
         self.ballast.until_it_fits(|| self.reopen_if_stuck().and_then(|()| self.with(write)))
+    }
+
+    /// Replaces all of a family's rows at once and durably, however many they are. `fill` gives them in
+    /// order, and is called again if the write has to be.
+    pub fn replace(&self, family: &str, fill: impl Fn(Put) -> io::Result<()>) -> io::Result<()> {
+        let (path, options) = (self.path.join(REPLACEMENT), Options::default());
+        // A copy would need the space twice.
+        let mut by_link = IngestExternalFileOptions::default();
+        by_link.set_move_files(true);
+        let replace = || {
+            self.reopen_if_stuck()?;
+            // One that is left may be another name for a table in use.
+            remove_if_there(&path)?;
+            let mut table = SstFileWriter::create(&options);
+            table.open(&path).map_err(io::Error::other)?;
+            // It spares the rows of its own file.
+            table.delete_range([0], [u8::MAX]).map_err(io::Error::other)?;
+            fill(&mut |key, value| table.put(key, value).map_err(io::Error::other))?;
+            table.finish().map_err(io::Error::other)?;
+            self.with(|it| {
+                self.change(|| {
+                    it.ingest_external_file_cf_opts(it.family(family), &by_link, vec![&path])
+                })
+            })
+        };
+        self.ballast.until_it_fits(|| replace().inspect_err(|_| _ = remove_if_there(&path)))
+    }
+
+    fn change(&self, change: impl FnOnce() -> Result<(), rocksdb::Error>) -> io::Result<()> {
+        let _writing = self.writing.lock();
+        change().map_err(|error| self.failure(error)).inspect_err(|error| {
+            if is_out_of_space(error) {
+                self.is_stuck.send_replace(true);
+            }
+        })
     }
 
     /// Makes every write so far durable, and returns the sequence number of the last.
@@ -153,6 +192,13 @@ impl Rocks {
             _ = std::fs::File::create(self.path.join(DAMAGE_MARKER));
         }
         io::Error::other(error)
+    }
+}
+
+fn remove_if_there(path: &Path) -> io::Result<()> {
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
     }
 }
 

@@ -4,17 +4,16 @@
 //! value. A change writes its page anew.
 
 mod page;
+mod shelf;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::io;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use crate::{Record, Stat};
 use page::{Cursor, Writer};
+use shelf::{Page, Shelf};
 
 /// A page is split beyond this. Larger ones would save memory, and slow every read.
 const PAGE_BYTES: usize = 2 << 10;
@@ -22,15 +21,12 @@ const PAGE_BYTES: usize = 2 << 10;
 const SMALL_PAGE_BYTES: usize = PAGE_BYTES / 4;
 
 #[derive(Default)]
-pub struct Records {
-    /// By their first keys. None is empty.
-    pages: BTreeMap<Box<[u8]>, Bytes>,
-}
+pub struct Records(Shelf);
 
 impl Records {
     pub fn get(&self, key: &str) -> Option<Record> {
-        let (first_key, page) = self.page_at(key.as_bytes())?;
-        let mut cursor = Cursor::new(first_key, page);
+        let (first_key, page) = self.0.page_at(key.as_bytes())?;
+        let mut cursor = Cursor::new(first_key, page.open());
         while cursor.advance() && cursor.key() < key.as_bytes() {}
         (cursor.key() == key.as_bytes()).then(|| cursor.record())
     }
@@ -41,21 +37,24 @@ impl Records {
         prefix: &'a str,
         after: &'a str,
     ) -> impl Iterator<Item = (Arc<str>, Record)> {
-        let (prefix, after) = (prefix.as_bytes(), after.as_bytes());
-        let start = self.page_at(prefix.max(after)).map_or(Unbounded, |(first, _)| Included(first));
-        let mut pages = self.pages.range::<[u8], _>((start, Unbounded));
+        let records = self.all_from(prefix.max(after)).skip_while(move |(key, _)| **key == *after);
+        records.take_while(move |(key, _)| key.starts_with(prefix))
+    }
+
+    /// The keys from `least` on.
+    pub fn all_from<'a>(&'a self, least: &'a str) -> impl Iterator<Item = (Arc<str>, Record)> {
+        let start =
+            self.0.page_at(least.as_bytes()).map_or(Unbounded, |(first, _)| Included(first));
+        let mut pages = self.0.pages_from(start);
         let mut cursor: Option<Cursor> = None;
         std::iter::from_fn(move || {
             loop {
                 if !cursor.as_mut().is_some_and(Cursor::advance) {
                     let (first_key, page) = pages.next()?;
-                    cursor = Some(Cursor::new(first_key, page));
-                } else if let Some(at) = &cursor
-                    && at.key() >= prefix
-                    && at.key() > after
-                {
+                    cursor = Some(Cursor::new(first_key, page.open()));
+                } else if let Some(at) = cursor.as_ref().filter(|at| at.key() >= least.as_bytes()) {
                     let key = str::from_utf8(at.key()).expect("it came as text");
-                    return at.key().starts_with(prefix).then(|| (key.into(), at.record()));
+                    return Some((key.into(), at.record()));
                 }
             }
         })
@@ -64,20 +63,20 @@ impl Records {
     /// Stores the key's record, or with `None` removes it.
     pub fn set(&mut self, key: &str, record: Option<&Record>) {
         let key = key.as_bytes();
-        let first_page = || self.pages.first_key_value().map(|(first, page)| (&**first, page));
-        let own = self.page_at(key).or_else(first_page);
-        let is_small = |(_, page): &(&[u8], &Bytes)| page.len() < SMALL_PAGE_BYTES;
-        let next = own.filter(is_small).and_then(|(first, _)| self.page_after(first));
-        let replaced = [own, next.filter(|(_, page)| page.len() <= PAGE_BYTES)];
+        let own = self.0.page_at(key).or_else(|| self.0.pages_from(Unbounded).next());
+        let is_small = |(_, page): &(&[u8], &Page)| page.size < SMALL_PAGE_BYTES;
+        let next =
+            own.filter(is_small).and_then(|(first, _)| self.0.pages_from(Excluded(first)).next());
+        let replaced = [own, next.filter(|(_, page)| page.size <= PAGE_BYTES)];
 
-        let old_bytes: usize = replaced.iter().flatten().map(|(_, page)| page.len()).sum();
+        let old_bytes: usize = replaced.iter().flatten().map(|(_, page)| page.size).sum();
         // In halves, or each further change would split off another sliver.
         let is_splitting = old_bytes + record.map_or(0, |it| it.value.len()) > PAGE_BYTES;
         let mut writer =
             Writer::new(if is_splitting { PAGE_BYTES * 5 / 8 } else { 2 * PAGE_BYTES });
         let mut new = record;
         for (first_key, page) in replaced.into_iter().flatten() {
-            let (mut old, mut is_in_step) = (Cursor::new(first_key, page), false);
+            let (mut old, mut is_in_step) = (Cursor::new(first_key, page.open()), false);
             while old.advance() {
                 if let Some(new) = new.take_if(|_| key <= old.key()) {
                     writer.push(key, new.stat, &new.value);
@@ -86,7 +85,7 @@ impl Records {
                 let is_kept = old.key() != key;
                 match (is_kept, is_in_step) {
                     (true, true) => writer.carry_over(&old),
-                    (true, false) => writer.push(old.key(), old.stat, old.value),
+                    (true, false) => writer.push(old.key(), old.stat, old.value()),
                     (false, _) => {}
                 }
                 is_in_step = is_kept;
@@ -97,20 +96,9 @@ impl Records {
         }
         let first_keys = replaced.map(|page| page.map(|(first_key, _)| first_key.to_vec()));
         for first_key in first_keys.iter().flatten() {
-            self.pages.remove(&first_key[..]);
+            self.0.remove(first_key);
         }
-        self.pages.extend(writer.finish());
-    }
-
-    /// The last page that starts at or before `key`.
-    fn page_at(&self, key: &[u8]) -> Option<(&[u8], &Bytes)> {
-        let found = self.pages.range::<[u8], _>((Unbounded, Included(key))).next_back();
-        found.map(|(first_key, page)| (&**first_key, page))
-    }
-
-    fn page_after(&self, key: &[u8]) -> Option<(&[u8], &Bytes)> {
-        let found = self.pages.range::<[u8], _>((Excluded(key), Unbounded)).next();
-        found.map(|(first_key, page)| (&**first_key, page))
+        writer.finish().into_iter().for_each(|(first_key, page)| self.0.insert(first_key, page));
     }
 }
 
@@ -128,26 +116,34 @@ impl fmt::Debug for Records {
 }
 
 /// Packs records that come in order, each once.
-pub struct Loader(Writer);
+pub struct Loader {
+    writer: Writer,
+    shelf: Shelf,
+}
 
 impl Default for Loader {
     fn default() -> Self {
-        Self(Writer::new(PAGE_BYTES * 7 / 8))
+        Self { writer: Writer::new(PAGE_BYTES * 7 / 8), shelf: Shelf::default() }
     }
 }
 
 impl Loader {
     pub fn push(&mut self, key: &str, stat: Stat, value: &[u8]) -> io::Result<()> {
-        if !self.0.can_take(key.as_bytes()) {
+        if !self.writer.can_take(key.as_bytes()) {
             let message = format!("the metadata's key {key:?} is out of order");
             return Err(io::Error::new(io::ErrorKind::InvalidData, message));
         }
-        self.0.push(key.as_bytes(), stat, value);
+        self.writer.push(key.as_bytes(), stat, value);
+        self.writer
+            .take_pages()
+            .into_iter()
+            .for_each(|(first, page)| self.shelf.insert(first, page));
         Ok(())
     }
 
-    pub fn finish(self) -> Records {
-        Records { pages: self.0.finish().into_iter().collect() }
+    pub fn finish(mut self) -> Records {
+        self.writer.finish().into_iter().for_each(|(first, page)| self.shelf.insert(first, page));
+        Records(self.shelf)
     }
 }
 

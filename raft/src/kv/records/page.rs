@@ -9,6 +9,8 @@
 //! is given by its distance from `version` or `mtime`, and those two by their distance from the
 //! previous record's. Pages never leave the process.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use prost::encoding::{decode_varint, encode_varint};
 
@@ -17,37 +19,34 @@ use crate::{Record, Stat};
 const NO_STAT: Stat = Stat { version: 0, created: 0, ctime: 0, mtime: 0 };
 
 /// Goes through a page, and is at no record until [`Self::advance`].
-pub struct Cursor<'a> {
-    page: &'a Bytes,
-    rest: &'a [u8],
-    /// The record as the page has it.
-    packed: &'a [u8],
+pub struct Cursor {
+    page: Bytes,
+    /// Where the record is in the page. Its value comes last.
+    packed: Range<usize>,
+    value_size: usize,
     key: Vec<u8>,
     pub stat: Stat,
-    pub value: &'a [u8],
 }
 
-impl<'a> Cursor<'a> {
-    pub fn new(first_key: &[u8], page: &'a Bytes) -> Self {
-        Self { page, rest: page, packed: &[], key: first_key.to_vec(), stat: NO_STAT, value: &[] }
+impl Cursor {
+    pub fn new(first_key: &[u8], page: Bytes) -> Self {
+        Self { page, packed: 0..0, value_size: 0, key: first_key.to_vec(), stat: NO_STAT }
     }
 
     /// Returns false at the end.
     pub fn advance(&mut self) -> bool {
-        if self.rest.is_empty() {
+        let rest = &mut &self.page[self.packed.end..];
+        if rest.is_empty() {
             return false;
         }
-        let start = self.rest;
-        let shared = self.number() as usize;
-        let suffix = self.sized();
-        self.key.truncate(shared);
-        self.key.extend_from_slice(suffix);
-        let version = self.near(self.stat.version);
-        let created = self.near(version);
-        let mtime = self.near(self.stat.mtime);
-        self.stat = Stat { version, created, mtime, ctime: self.near(mtime) };
-        self.value = self.sized();
-        self.packed = &start[..start.len() - self.rest.len()];
+        self.key.truncate(number(rest) as usize);
+        self.key.extend_from_slice(sized(rest));
+        let version = near(rest, self.stat.version);
+        let created = near(rest, version);
+        let mtime = near(rest, self.stat.mtime);
+        self.stat = Stat { version, created, mtime, ctime: near(rest, mtime) };
+        self.value_size = sized(rest).len();
+        self.packed = self.packed.end..self.page.len() - rest.len();
         true
     }
 
@@ -55,28 +54,32 @@ impl<'a> Cursor<'a> {
         &self.key
     }
 
+    pub fn value(&self) -> &[u8] {
+        &self.page[self.packed.end - self.value_size..self.packed.end]
+    }
+
     pub fn record(&self) -> Record {
         // A small value is copied, or whoever keeps it would keep the whole page.
-        let value = match self.value.len() < self.page.len() / 2 {
-            true => Bytes::copy_from_slice(self.value),
-            false => self.page.slice_ref(self.value),
+        let value = match self.value_size < self.page.len() / 2 {
+            true => Bytes::copy_from_slice(self.value()),
+            false => self.page.slice_ref(self.value()),
         };
         Record { value, stat: self.stat }
     }
+}
 
-    fn number(&mut self) -> u64 {
-        decode_varint(&mut self.rest).expect("a writer packed it")
-    }
+fn number(rest: &mut &[u8]) -> u64 {
+    decode_varint(rest).expect("a writer packed it")
+}
 
-    fn near(&mut self, base: u64) -> u64 {
-        let zigzag = self.number();
-        base.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg())
-    }
+fn near(rest: &mut &[u8], base: u64) -> u64 {
+    let zigzag = number(rest);
+    base.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg())
+}
 
-    fn sized(&mut self) -> &'a [u8] {
-        let size = self.number() as usize;
-        self.rest.split_off(..size).expect("a writer packed it")
-    }
+fn sized<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
+    let size = number(rest) as usize;
+    rest.split_off(..size).expect("a writer packed it")
 }
 
 /// Packs records, which must come in order, into pages.
@@ -125,10 +128,10 @@ impl Writer {
 
     /// As [`Self::push`], but quicker. The last record must be the one before it in its old page.
     pub fn carry_over(&mut self, old: &Cursor) {
-        if !self.has_room_for(old.value) {
-            return self.push(old.key(), old.stat, old.value);
+        if !self.has_room_for(old.value()) {
+            return self.push(old.key(), old.stat, old.value());
         }
-        self.page.extend_from_slice(old.packed);
+        self.page.extend_from_slice(&old.page[old.packed.clone()]);
         self.last_key.clone_from(&old.key);
         self.last_stat = old.stat;
     }
@@ -136,6 +139,11 @@ impl Writer {
     /// A large value gets a page of its own, so that its neighbours' changes do not copy it.
     fn has_room_for(&self, value: &[u8]) -> bool {
         self.page.len() < self.full_at && value.len() < self.full_at
+    }
+
+    /// Those that it has ended so far.
+    pub fn take_pages(&mut self) -> Vec<(Box<[u8]>, Bytes)> {
+        std::mem::take(&mut self.pages)
     }
 
     /// Each with its first key.

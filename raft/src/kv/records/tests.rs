@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -53,18 +55,21 @@ fn pages_stay_neither_tiny_nor_large_as_keys_come_and_go() {
     let record = Record { value: vec![7; 30].into(), stat };
     let key = |number: u32| format!("/topics/public/default/{:08}", number * 7919 % 10_000);
     let check = |records: &Records, count: usize| {
-        let bytes: usize = records.pages.iter().map(|(key, page)| key.len() + page.len()).sum();
+        let pages = Vec::from_iter(records.0.pages_from(Unbounded));
+        let bytes: usize = pages.iter().map(|(key, page)| key.len() + page.size).sum();
         assert!(bytes < count * 45, "{count} records take {bytes} bytes");
-        assert!(bytes / records.pages.len() > SMALL_PAGE_BYTES);
-        assert!(records.pages.values().all(|page| page.len() < PAGE_BYTES + 100));
+        assert!(bytes / pages.len() > SMALL_PAGE_BYTES);
+        assert!(pages.iter().all(|(_, page)| page.size < PAGE_BYTES + 100));
     };
     let mut records = Records::default();
     (0..10_000).for_each(|number| records.set(&key(number), Some(&record)));
     check(&records, 10_000);
+    let stored: usize = records.0.pages_from(Unbounded).map(|(_, page)| page.stored_bytes()).sum();
+    assert!(stored < 10_000 * 15, "alike as they are, they take {stored} bytes");
     (1000..10_000).for_each(|number| records.set(&key(number), None));
     check(&records, 1000);
     (0..1000).for_each(|number| records.set(&key(number), None));
-    assert!(records.pages.is_empty());
+    assert_eq!(records.0.pages_from(Unbounded).count(), 0);
 }
 
 #[test]
