@@ -24,6 +24,8 @@ use crate::runtime::SegmentHandle;
 const JOB: &str = "search";
 const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 1000;
+/// About the most that a ranked name takes.
+const NAME_BYTES: usize = 1024;
 const REPORTS_AT_ONCE: usize = 256;
 /// An owner answers with what it has by then, and is waited for twice as long.
 const REPORTING_TIME: Duration = Duration::from_secs(2);
@@ -86,18 +88,19 @@ impl Admin {
             (self.broker.clone(), reports.clone(), request.descending);
         let limit = if request.limit == 0 { DEFAULT_LIMIT } else { request.limit as usize };
         let offset = request.offset as usize;
+        let wanted = offset.saturating_add(limit);
         let find_page = move || -> Result<_> {
-            let ranked = rank(&broker, &filter, order, descending, &known)?;
-            let page = ranked.iter().skip(offset).take(limit);
+            let (total, ranked) = rank(&broker, &filter, order, descending, &known, wanted)?;
+            let page = ranked.iter().skip(offset);
             let page = page.filter_map(|name| broker.catalog.cached(name).transpose());
             let page: Vec<_> = page.collect::<Result<_>>()?;
             let has_owner = |key: SegmentKey| broker.metadata.get(&key.owner_key()).is_some();
             let owned = page.iter().filter(|it| it.segments().into_iter().any(has_owner));
             let names = Vec::from_iter(owned.map(|it| it.name.to_string()));
-            Ok((ranked.len() as u64, page, names))
+            Ok((total, page, names))
         };
-        // It holds the name of every topic that matches.
-        let bytes = self.broker.metadata.bytes() / 4;
+        // It holds up to twice as many names as it wants, or else that of every topic.
+        let bytes = wanted.saturating_mul(2 * NAME_BYTES).min(self.broker.metadata.bytes() / 4);
         let (total, page, names) = workers.run(&payer, bytes, find_page).await?;
 
         if !needs_all && !names.is_empty() {
@@ -164,14 +167,15 @@ impl Admin {
     }
 }
 
-/// The names of all topics that match, in order.
+/// How many topics match, and the names of the first that are `wanted`, in order.
 fn rank(
     broker: &Broker,
     filter: &Filter,
     order: Order,
     descending: bool,
     reports: &Reports,
-) -> Result<Vec<TopicName>> {
+    wanted: usize,
+) -> Result<(u64, Vec<TopicName>)> {
     let key = |topic: &Topic| match order {
         Order::Name => None,
         Order::CreationTime => Some(topic.stat.ctime),
@@ -186,15 +190,22 @@ fn rank(
         None => catalog.all_namespaces(JOB).collect(),
     };
     let topics = namespaces.iter().flat_map(|namespace| catalog.cached_topics(JOB, namespace, ""));
-    let mut found: Vec<_> =
-        topics.filter(|it| filter.admits(&it.name)).map(|it| (key(&it), it.name)).collect();
-    found.sort_by(|(a_key, a), (b_key, b)| {
-        a_key.cmp(b_key).then_with(|| (a.namespace(), a.local()).cmp(&(b.namespace(), b.local())))
-    });
-    if descending {
-        found.reverse();
+    let compare = |(a_key, a): &(Option<u64>, TopicName), (b_key, b): &(Option<u64>, TopicName)| {
+        let order = (a_key, a.namespace(), a.local()).cmp(&(b_key, b.namespace(), b.local()));
+        let order = order.then_with(|| a.to_string().cmp(&b.to_string()));
+        if descending { order.reverse() } else { order }
+    };
+    let (mut total, mut found) = (0, Vec::new());
+    for topic in topics.filter(|it| filter.admits(&it.name)) {
+        total += 1;
+        found.push((key(&topic), topic.name));
+        if found.len() / 2 > wanted {
+            found.select_nth_unstable_by(wanted, compare);
+            found.truncate(wanted);
+        }
     }
-    Ok(found.into_iter().map(|(_, name)| name).collect())
+    found.sort_by(compare);
+    Ok((total, found.into_iter().take(wanted).map(|(_, name)| name).collect()))
 }
 
 fn describe(broker: &Broker, topic: &Topic, reports: &Reports) -> Found {
