@@ -15,7 +15,7 @@ use parking_lot::RwLock;
 use crate::bookie::{Refusal, Reply, ReplyTo, Request};
 use crate::peers::Peers;
 use crate::repair::{self, Census};
-use crate::{Bookie, DiskUsage, LedgerId, RepairConfig, garbage};
+use crate::{Bookie, DiskUsage, Ledger, LedgerId, RepairConfig, garbage};
 
 const TENDING_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -91,6 +91,13 @@ impl Storage {
     /// Whether enough bookies are within reach for a new ledger to confirm entries.
     pub fn has_quorum(&self) -> bool {
         self.peers().has_quorum()
+    }
+
+    /// Higher for the log that this node's bookie has seen written to later, and 0 if it has not seen
+    /// that. It is only a hint.
+    pub fn recency(&self, log_prefix: &str) -> u64 {
+        let last = Ledger::list(self.metadata(), log_prefix).unwrap_or_default().pop();
+        last.map_or(0, |ledger| self.bookie().recency(ledger.id))
     }
 
     pub fn health(&self) -> Health {

@@ -3,12 +3,14 @@
 mod budget;
 mod fair_budget;
 mod machine;
+mod ranked_turns;
 mod share;
 mod slots;
 mod workers;
 
 pub use budget::{Account, Budget, Charge};
 pub use fair_budget::{FairBudget, Taken, TopicShare};
+pub use ranked_turns::{RankedTurns, Turn};
 pub use share::Payer;
 pub use slots::{Slot, Slots};
 pub use workers::Workers;

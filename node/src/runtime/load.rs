@@ -1,5 +1,6 @@
 //! Takes a segment over: claims it, recovers its logs, and replays them.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use geminga_proto::versioned::Versioned;
 use geminga_proto::{Domain, Error, Result};
 use geminga_raft::SessionId;
 use geminga_storage::{Log, LogIndex, LogView, Rollover};
+use tokio::time::timeout;
 
 use super::driver::Driver;
 use super::following::Following;
@@ -16,14 +18,29 @@ use super::{Owners, Runtime, SegmentHandle, compaction};
 use crate::catalog::with_quorum;
 use crate::cluster::Claim;
 use crate::model::{SegmentKey, records};
+use crate::quota::Turn;
 use crate::segment::{Load, Restored};
 
 /// Small ledgers, since the state log is trimmed a whole ledger at a time and replayed in full.
 const STATE_ROLLOVER: Rollover =
     Rollover { max_entries: 20_000, max_bytes: 2 << 20, max_age: Duration::MAX };
 
+/// A takeover that is stuck, or waits for other segments to load, then goes on without its turn.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
+
 impl Driver {
     pub(super) async fn load(handle: &SegmentHandle, session: SessionId) -> Result<Self> {
+        let turn = turn_to_take_over(&handle.runtime, &handle.key).await?;
+        let mut load = pin!(Self::load_now(handle, session));
+        if let Some(_turn) = turn
+            && let Ok(loaded) = timeout(LONGEST_TURN, &mut load).await
+        {
+            return loaded;
+        }
+        load.await
+    }
+
+    async fn load_now(handle: &SegmentHandle, session: SessionId) -> Result<Self> {
         let SegmentHandle { runtime, key, .. } = handle;
         let started = runtime.clock.now();
         let Claim { guard, revision, was_closed } =
@@ -84,6 +101,21 @@ impl Driver {
             in_flight: Default::default(),
         })
     }
+}
+
+/// When a node dies, all its clients return at once, and most have nothing to send. So of the segments
+/// that it did not close, those go first that were written to last.
+async fn turn_to_take_over(runtime: &Runtime, key: &SegmentKey) -> Result<Option<Turn>> {
+    let needs_recovery = key.topic.domain() != Domain::NonPersistent
+        && runtime.metadata.get(&key.owner_key()).is_some()
+        && runtime.ownership.owner(key)?.is_none();
+    if !needs_recovery {
+        return Ok(None);
+    }
+    let logs = [key.data_log_prefix(), key.state_log_prefix()];
+    let recency = logs.iter().map(|log| runtime.storage.recency(log)).max();
+    let turn = runtime.takeovers.take(recency.unwrap_or(0)).await;
+    runtime.refuse_if_stopping().map(|()| Some(turn))
 }
 
 /// A segment is loaded only once those that it follows take no more writes. So loading one

@@ -43,13 +43,16 @@ use crate::clock::Clock;
 use crate::cluster::{Contact, Forwarding, LiveNode, Ownership};
 use crate::model::records::NodeInfo;
 use crate::model::{SegmentKey, Topic};
-use crate::quota::{self, Memory, Workers};
+use crate::quota::{self, Memory, RankedTurns, Workers};
 use crate::segment::Config;
 use crate::settings::Settings;
 use cache::Cache;
 use handle::WeakHandle;
 use totals::Totals;
 use wakeups::Wakeups;
+
+/// Enough for them to share Raft's entries and the bookies' syncs, and few enough that each is quick.
+const TAKEOVERS_AT_ONCE: usize = 128;
 
 pub struct Runtime {
     pub settings: Settings,
@@ -70,6 +73,7 @@ pub struct Runtime {
     pub cache: Cache,
     pub totals: Totals,
     pub wakeups: Wakeups,
+    pub takeovers: RankedTurns,
     /// For stored entries that have been read before their consumers ask for them.
     read_ahead_bytes: Arc<Semaphore>,
     loaded: Mutex<HashMap<SegmentKey, WeakHandle>>,
@@ -97,6 +101,7 @@ impl Runtime {
             cache: Cache::new(settings.cache_bytes),
             totals: Totals::new(),
             wakeups: Wakeups::default(),
+            takeovers: RankedTurns::new(TAKEOVERS_AT_ONCE),
             read_ahead_bytes: Arc::new(Semaphore::new(memory.read_ahead_bytes())),
             loaded: Mutex::default(),
             is_stopping: AtomicBool::new(false),
@@ -165,9 +170,7 @@ impl Runtime {
         if let Some(segment) = loaded.get(key).and_then(|known| known.upgrade(self)) {
             return Ok(segment);
         }
-        if self.is_stopping.load(Ordering::Relaxed) {
-            return Err(Error::unavailable("the node is shutting down"));
-        }
+        self.refuse_if_stopping()?;
         self.contact.refuse_if_isolated()?;
         let limit = self.memory.loaded_segments();
         if loaded.len() >= limit {
@@ -179,6 +182,13 @@ impl Runtime {
         let segment = SegmentHandle::start(self.clone(), key.clone());
         loaded.insert(key.clone(), segment.downgrade());
         Ok(segment)
+    }
+
+    fn refuse_if_stopping(&self) -> Result<()> {
+        match self.is_stopping.load(Ordering::Relaxed) {
+            true => Err(Error::unavailable("the node is shutting down")),
+            false => Ok(()),
+        }
     }
 
     /// The segment's task, if it has one here.

@@ -25,7 +25,7 @@ use crate::frontend::listen::{Accepted, Credentials, NODE_AGENT, accept_simulate
 use crate::frontend::{grpc, pulsar};
 use crate::model::keys::is_ledger_key;
 use crate::model::records::NodeInfo;
-use crate::quota::{Budget, Memory, Workers};
+use crate::quota::{Budget, Memory, RankedTurns, Workers};
 use crate::runtime::Runtime;
 use crate::services;
 use crate::settings::Settings;
@@ -99,7 +99,7 @@ impl Process {
             Arc::new(move |address| probing.connect(me, address).map(|it| it.map(drop)).boxed());
         let dialer = Dialer { agent: Some(NODE_AGENT), ..network.dialer(me) };
         let client = Client::builder(&info.grpc_address).connect_lazily(dialer.clone())?;
-        let runtime = Runtime::new(
+        let mut runtime = Runtime::new(
             settings.clone(),
             info,
             catalog,
@@ -108,6 +108,9 @@ impl Process {
             Forwarding::new(me, auth.clone(), dialer),
             Workers::without_threads(memory),
         );
+        if rand::random() {
+            runtime.takeovers = RankedTurns::new(1);
+        }
         let broker = Arc::new(Broker::new(Arc::new(runtime), auth));
         let (routes, _) = grpc::routes(broker.clone(), client)?;
         tasks.spawn(grpc::serve_clients(grpc_port, routes, broker.clone()).map(drop));

@@ -14,6 +14,7 @@ mod group_writer;
 pub(crate) mod index;
 mod journal;
 mod opening;
+mod recency;
 mod reply_to;
 mod request;
 mod rocks_index;
@@ -46,6 +47,7 @@ use crate::LedgerId;
 use committer::Committer;
 use group_writer::GroupWriter;
 use opening::storage_error;
+use recency::Recency;
 use space::Space;
 use store::{Store, is_unreadable};
 use volume::{DataVolume, Volume};
@@ -87,6 +89,7 @@ struct Shared {
     doubts_up_to: AtomicU64,
     /// Ledgers in which a read has met damage.
     suspects: watch::Sender<BTreeSet<LedgerId>>,
+    recency: Recency,
 }
 
 impl Bookie {
@@ -121,9 +124,9 @@ impl Bookie {
     }
 
     fn new(volume: Box<dyn Volume>, store: Store, committer: Committer) -> (Self, GroupWriter) {
-        let (syncs, doubts_up_to, suspects) = Default::default();
+        let (syncs, doubts_up_to, suspects, recency) = Default::default();
         let reads = Arc::new(Semaphore::new(CONCURRENT_READS));
-        let shared = Arc::new(Shared { volume, syncs, reads, doubts_up_to, suspects });
+        let shared = Arc::new(Shared { volume, syncs, reads, doubts_up_to, suspects, recency });
         let (jobs, queue) = mpsc::unbounded_channel();
         let (report, failure) = watch::channel(None);
         let bookie = Self { store, jobs, failure, shared: shared.clone() };
@@ -187,6 +190,10 @@ impl Bookie {
         self.shared.suspects.send_if_modified(|it| it.len() < MAX_SUSPECTS && it.insert(ledger));
     }
 
+    pub(crate) fn recency(&self, ledger: LedgerId) -> u64 {
+        self.shared.recency.of(ledger)
+    }
+
     /// Queues a request at once. One sender's requests are carried out in the order queued.
     pub(crate) fn submit(
         &self,
@@ -207,6 +214,9 @@ impl Bookie {
         reply_to: ReplyTo,
         permit: Option<OwnedSemaphorePermit>,
     ) {
+        if matches!(request.op, Op::Add { .. }) {
+            self.shared.recency.note_add(request.ledger);
+        }
         if matches!(request.op, Op::Add { .. } | Op::Fence) && self.doubts(request.ledger) {
             reply_to.send(Err(Refusal::Unreachable));
         } else {
