@@ -112,8 +112,7 @@ bench:
 	PATH="target/tools/nats:$$PATH" target/release/bench target/release/geminga --charts docs/charts $(BENCH_FLAGS)
 
 # About half an hour, on an otherwise idle machine.
-bench-failover:
-	@scripts/setup
+bench-failover: setup
 	cargo build --locked --release --workspace --bins
 	target/release/bench-failover target/release/geminga
 

@@ -107,6 +107,7 @@ async fn main() {
             options.measure(part, &mut results).await;
         }
     }
+    results.derive();
     results.print(peer.as_deref());
     options.charts.iter().for_each(|dir| chart::draw_all(&results, dir));
     if options.only.contains(&Part::Endurance) {

@@ -31,6 +31,9 @@ pub const fn nats(part: Part, figure: &'static str) -> Key {
 type Row = (&'static str, Key, Option<(&'static str, Key)>, Target);
 
 const DISK: Option<(&str, Key)> = Some(("disk", (Disk, "disk", "mib")));
+const ONE_SYNC: Key = (Disk, "disk", "p50");
+/// What NATS would take if it synced, and that cost nothing but the sync.
+const NATS_PLUS_SYNC: Key = (OneInFlight, "NATS plus one sync", "p50");
 
 /// For a part of the Java client's.
 const fn beside(title: &'static str, part: Part, peer: Peer, target: Target) -> Row {
@@ -55,7 +58,8 @@ const ROWS: &[Row] = &[
     ("one in flight, p50 ms", ours(OneInFlight, "p50"), Some(("NATS syncing", (OneInFlight, "NATS syncing", "p50"))), Target::AtMost(0.5)),
     ("one in flight, p99 ms", ours(OneInFlight, "p99"), Some(("NATS syncing", (OneInFlight, "NATS syncing", "p99"))), Target::AtMost(0.5)),
     ("one in flight, p50 ms", ours(OneInFlight, "p50"), Some(("NATS", nats(OneInFlight, "p50"))), Target::None),
-    ("one in flight, p50 ms", ours(OneInFlight, "p50"), Some(("one sync", (Disk, "disk", "p50"))), Target::None),
+    ("one in flight, p50 ms", ours(OneInFlight, "p50"), Some(("one sync", ONE_SYNC)), Target::None),
+    ("one in flight, p50 ms", ours(OneInFlight, "p50"), Some((NATS_PLUS_SYNC.1, NATS_PLUS_SYNC)), Target::AtMost(0.9)),
     ("publish to receive at 10,000/s, p99 ms", ours(EndToEnd, "p99"), None, Target::AtMost(10.0)),
     ("publish to receive at 10,000/s, p99 ms", ours(EndToEnd, "p99"), Some(("one sync", (Disk, "disk", "p99"))), Target::None),
     ("publish to receive at 10,000/s, p99 ms", ours(EndToEnd, "p99"), Some(("NATS", nats(EndToEnd, "p99"))), Target::None),
@@ -63,6 +67,7 @@ const ROWS: &[Row] = &[
     ("publish beside a cold drain, messages/s", ours(Batched, "rate beside drain"), Some(("alone", ours(Batched, "rate"))), Target::AtLeast(0.6)),
     ("that cold drain, messages/s", ours(Batched, "cold drain"), None, Target::None),
     ("gap after kill -9 of the owner, ms", ours(Failover, "gap"), Some(("NATS", nats(Failover, "gap"))), Target::AtMost(1.0 / 3.0)),
+    ("gap after kill -9 of the owner, ms", ours(Failover, "gap"), None, Target::AtMost(500.0)),
     ("bytes written per payload byte and copy", ours(Batched, "written"), None, Target::AtMost(1.15)),
     ("peak MiB per node, 1 KiB", ours(Batched, "peak"), None, Target::AtMost(512.0)),
     ("peak MiB per node, 1,000 topics", ours(Topics, "peak"), None, Target::AtMost(512.0)),
@@ -103,6 +108,16 @@ impl Results {
         for (name, value) in figures {
             let values = self.0.entry((part, who, name)).or_default();
             values.insert(values.partition_point(|&it| it < value), value);
+        }
+    }
+
+    /// Adds the figures that follow from others, once all runs are in.
+    pub fn derive(&mut self) {
+        if let Some((nats, syncs)) =
+            self.0.get(&nats(OneInFlight, "p50")).zip(self.0.get(&ONE_SYNC))
+        {
+            let sums = nats.iter().zip(syncs).map(|(nats, sync)| nats + sync).collect();
+            self.0.insert(NATS_PLUS_SYNC, sums);
         }
     }
 

@@ -1,15 +1,18 @@
 //! Measures how long publishing stops when a topic's owner fails, on three nodes of this machine.
 
+mod crowd;
+
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
-use futures::StreamExt;
-use geminga_client::{Client, Message, Producer};
 use geminga_cluster_tests::{Cluster, ClusterBuilder, Network, NodeId, eventually};
 
+use crowd::Crowd;
+
 const MANY_TOPICS: usize = 10_000;
-const TOPICS_AT_ONCE: usize = 512;
+/// A prime, so that the probes come from all over a crowd.
+const PROBE_STRIDE: usize = 3571;
 /// Publishing goes on this long before the fault, and after the node is gone.
 const MARGIN: Duration = Duration::from_millis(500);
 const SATURATED_TOPICS: usize = 1000;
@@ -29,15 +32,16 @@ struct Options {
     saturated_seconds: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
 enum Part {
     Quiet,
     Loaded,
     Attached,
+    Java,
     Saturated,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, ValueEnum)]
 enum Fault {
     Terminate,
     Kill,
@@ -68,12 +72,15 @@ async fn main() {
         (Part::Quiet, "none", 0),
         (Part::Loaded, "10,000 loaded", MANY_TOPICS),
         (Part::Attached, "10,000, each with a producer", MANY_TOPICS),
+        (Part::Java, "10,000, each with a Java producer", MANY_TOPICS),
     ] {
-        for &fault in faults.iter().filter(|_| is_wanted(part)) {
-            let worst = measure(&options, fault, topics, part == Part::Attached).await;
+        // The Java client waits for its keep-alive to find that a node is silent.
+        let is_measured = |fault| part < Part::Java || fault <= Fault::Kill;
+        for &fault in faults.iter().filter(|&&fault| is_wanted(part) && is_measured(fault)) {
+            let worst = measure(&options, fault, topics, part).await;
             let [as_follower, as_leader] = worst.gaps.map(|gap| gap.as_millis());
             let all =
-                (part == Part::Attached).then(|| worst.until_all_have_sent.as_millis().to_string());
+                (part >= Part::Attached).then(|| worst.until_all_have_sent.as_millis().to_string());
             println!(
                 "| {title} | {fault:?} | {as_follower} | {as_leader} | {} |",
                 all.unwrap_or_default()
@@ -85,7 +92,7 @@ async fn main() {
     }
 }
 
-async fn measure(options: &Options, fault: Fault, topics: usize, stay_attached: bool) -> Worst {
+async fn measure(options: &Options, fault: Fault, topics: usize, part: Part) -> Worst {
     // The probe is on a topic that is where it belongs, so rebalancing does not move it.
     let builder = ClusterBuilder::new(&options.geminga, 3).set("cluster.rebalance_delay_seconds=0");
     let (mut cluster, network) = match fault {
@@ -93,30 +100,33 @@ async fn measure(options: &Options, fault: Fault, topics: usize, stay_attached: 
         // The network's proxies would only slow these.
         _ => (builder.start().await, Network::default()),
     };
-    let (client, mut names) =
-        (cluster.client().await, (0..).map(|number| format!("probe-{number}")));
-    let attached = if stay_attached { load(&client, topics).await } else { Vec::new() };
+    let client = cluster.client().await;
+    let mut crowd = match part {
+        Part::Java => Crowd::of_java(&cluster, topics),
+        Part::Attached => Crowd::of_the_sdk(&client, topics).await,
+        _ => Crowd::Sdk(Vec::new()),
+    };
+    let mut numbers = (0..MANY_TOPICS).cycle().step_by(PROBE_STRIDE);
     let mut worst = Worst::default();
     for run in 0..options.runs {
-        if stay_attached {
-            send_through_each(&attached, 0).await;
-        } else {
-            drop(load(&client, topics).await);
+        if part == Part::Loaded {
+            drop(Crowd::of_the_sdk(&client, topics).await);
         }
+        crowd.send_through_each(0).await;
         evenly_loaded(&cluster, topics).await;
-        send_through_each(&attached, 0).await;
+        crowd.send_through_each(0).await;
         let (leads, leader) = (run % 2 == 1, cluster.leader().await);
-        let (producer, owner) = loop {
-            let topic = names.next().unwrap_or_default();
-            let producer = client.producer(&topic).create().await.unwrap();
-            let owner = cluster.owner(&topic).await;
+        let (probe, owner) = loop {
+            let number = numbers.next().unwrap_or_default();
+            let (probe, owner) = crowd.probe(&cluster, &client, number).await;
             if (owner == leader) == leads {
-                break (producer, owner);
+                break (probe, owner);
             }
         };
         let struck_at = Instant::now() + MARGIN;
-        let gap = gap(&mut cluster, &network, &producer, owner, fault).await;
-        send_through_each(&attached, 0).await;
+        let send = async || crowd.send_through(&probe).await;
+        let gap = gap(&mut cluster, &network, send, owner, fault).await;
+        crowd.send_through_each(0).await;
         let until_all_have_sent = struck_at.elapsed();
         eprintln!("{fault:?}, leader {leads}: {gap:?}, and {until_all_have_sent:?} for all");
         worst.gaps[usize::from(leads)] = gap.max(worst.gaps[usize::from(leads)]);
@@ -128,21 +138,6 @@ async fn measure(options: &Options, fault: Fault, topics: usize, stay_attached: 
         cluster.start(owner).await;
     }
     worst
-}
-
-async fn send_through_each(producers: &[Producer], size: usize) {
-    let send = async |it: &Producer| _ = it.send(Message::new(vec![0; size])).await.unwrap();
-    futures::stream::iter(producers).for_each_concurrent(TOPICS_AT_ONCE, send).await;
-}
-
-/// Leaves each topic loaded, with an open ledger.
-async fn load(client: &Client, topics: usize) -> Vec<Producer> {
-    let open = async |number| {
-        let producer = client.producer(&format!("t{number}")).create().await.unwrap();
-        producer.send(Message::new("")).await.unwrap();
-        producer
-    };
-    futures::stream::iter(0..topics).map(open).buffer_unordered(TOPICS_AT_ONCE).collect().await
 }
 
 async fn evenly_loaded(cluster: &Cluster, topics: usize) {
@@ -159,7 +154,7 @@ async fn evenly_loaded(cluster: &Cluster, topics: usize) {
 async fn gap(
     cluster: &mut Cluster,
     network: &Network,
-    producer: &Producer,
+    mut send: impl AsyncFnMut(),
     owner: NodeId,
     fault: Fault,
 ) -> Duration {
@@ -168,7 +163,7 @@ async fn gap(
         let mut longest = Duration::ZERO;
         while !is_over.get() {
             let sent = Instant::now();
-            producer.send(Message::new(vec![0; 1024])).await.unwrap();
+            send().await;
             longest = longest.max(sent.elapsed());
         }
         longest
@@ -191,7 +186,7 @@ async fn gap(
 /// change of owner. Nothing is retained, so that the disk lasts.
 async fn saturate(binary: &str, seconds: u64) {
     let cluster = ClusterBuilder::new(binary, 3).set("retention.seconds=0").start().await;
-    let many = load(&cluster.client().await, SATURATED_TOPICS).await;
+    let mut many = Crowd::of_the_sdk(&cluster.client().await, SATURATED_TOPICS).await;
     let (term, started) = (cluster.metric(1, "geminga_raft_term").await, Instant::now());
     let produce = async |(number, size): (usize, &str)| {
         let (topic, seconds) = (format!("busy-{number}"), seconds.to_string());
@@ -201,7 +196,7 @@ async fn saturate(binary: &str, seconds: u64) {
     let sizes = ["100", "1024", "65536"].repeat(2);
     let spread = async {
         while started.elapsed().as_secs() < seconds {
-            send_through_each(&many, 1024).await;
+            many.send_through_each(1024).await;
         }
     };
     tokio::join!(futures::future::join_all(sizes.into_iter().enumerate().map(produce)), spread);
