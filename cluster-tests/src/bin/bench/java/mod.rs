@@ -70,7 +70,7 @@ impl Load {
                 self.run("kafka", &servers.addresses(kafka::PORT)).await
             }
             Peer::Pulsar | Peer::PulsarNotSyncing => {
-                let servers = pulsar::start(peer == Peer::Pulsar, TOPIC, self.partitions).await;
+                let servers = pulsar::start(peer == Peer::Pulsar, self.partitions).await;
                 self.run("pulsar", &servers.site.pulsar_url()).await
             }
         }

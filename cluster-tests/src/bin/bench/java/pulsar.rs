@@ -8,7 +8,8 @@ use super::servers::Servers;
 const CLUSTER: &str = "bench";
 const ZOOKEEPER_PORT: u16 = 2181;
 
-pub async fn start(syncs_its_journal: bool, topic: &str, partitions: u32) -> Servers {
+/// Any topic gets that many partitions at its first use.
+pub async fn start(syncs_its_journal: bool, partitions: u32) -> Servers {
     let mut servers = Servers::new("pulsar");
     let store = start_zookeeper(&mut servers).await;
     for node in servers.site.nodes() {
@@ -23,6 +24,8 @@ pub async fn start(syncs_its_journal: bool, topic: &str, partitions: u32) -> Ser
             "managedLedgerDefaultEnsembleSize=3".to_owned(),
             "managedLedgerDefaultWriteQuorum=3".to_owned(),
             "managedLedgerDefaultAckQuorum=2".to_owned(),
+            "allowAutoTopicCreationType=partitioned".to_owned(),
+            format!("defaultNumPartitions={partitions}"),
             // Every node sees the whole machine as busy, and would keep handing its topics on.
             "loadBalancerSheddingEnabled=false".to_owned(),
         ];
@@ -51,9 +54,6 @@ pub async fn start(syncs_its_journal: bool, topic: &str, partitions: u32) -> Ser
         };
         servers.until("Pulsar to be ready", is_ready).await;
     }
-    let path = format!("/admin/v2/persistent/public/default/{topic}/partitions");
-    let answer = servers.site.http(1, "PUT", &path, &partitions.to_string()).await;
-    assert!(matches!(answer, Some((204, _))), "Pulsar did not create the topic: {answer:?}");
     servers
 }
 
