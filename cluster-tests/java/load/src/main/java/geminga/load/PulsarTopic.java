@@ -9,7 +9,7 @@ import org.apache.pulsar.client.api.PulsarClientException;
 import org.apache.pulsar.client.api.SizeUnit;
 import org.apache.pulsar.client.api.SubscriptionInitialPosition;
 
-/** Through Pulsar's client, on Pulsar or on Geminga. The topic exists, or is made at first use. */
+/** Through Pulsar's client, on Pulsar or on Geminga. The broker may make the topic. */
 final class PulsarTopic implements Topic {
   private final PulsarClient client;
   private final Producer<byte[]> producer;
