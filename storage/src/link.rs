@@ -96,6 +96,11 @@ impl Link {
         self.is_up() && self.buffer.available_permits() > BUFFER_BYTES / 2
     }
 
+    /// Whether it keeps up, and has room.
+    pub fn is_fit(&self) -> bool {
+        self.is_keeping_up() && !self.is_full()
+    }
+
     /// Requests reach the bookie in the order of the calls. One that cannot be sent is dropped.
     pub fn send(&self, request: Request, reply_to: ReplyTo) {
         let Ok(permit) = self.buffer.clone().try_acquire_many_owned(request.weight() as u32) else {

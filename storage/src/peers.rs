@@ -66,11 +66,8 @@ impl Peers {
         self.links.get(&member).is_some_and(|link| link.is_full())
     }
 
-    /// Whether it keeps up, and has room.
     pub fn is_fit(&self, member: MemberId) -> bool {
-        self.links
-            .get(&member)
-            .is_some_and(|it| it.lapses.note(it.is_keeping_up() && !it.is_full()))
+        self.links.get(&member).is_some_and(|it| it.lapses.note(it.is_fit()))
     }
 
     pub fn has_quorum(&self) -> bool {

@@ -96,16 +96,13 @@ impl Storage {
     /// Higher for the log that this node's bookie has seen written to later, and 0 if it has not seen
     /// that. It is only a hint.
     pub fn recency(&self, log_prefix: &str) -> u64 {
-        let last = Ledger::list(self.metadata(), log_prefix).unwrap_or_default().pop();
-        last.map_or(0, |ledger| self.bookie().recency(ledger.id))
+        Ledger::last(self.metadata(), log_prefix).map_or(0, |it| self.bookie().recency(it.id))
     }
 
     pub fn health(&self) -> Health {
         let peers = self.peers();
-        let bookies = peers.links.values().map(|link| {
-            let (is_keeping_up, is_full) = (link.is_keeping_up(), link.is_full());
-            (is_keeping_up, is_full, link.lapses.mark(is_keeping_up && !is_full))
-        });
+        let bookies = (peers.links.values())
+            .map(|it| (it.is_keeping_up(), it.is_full(), it.lapses.mark(it.is_fit())));
         Health { roster_version: peers.roster.version, bookies: bookies.collect() }
     }
 

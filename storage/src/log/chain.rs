@@ -40,6 +40,12 @@ impl Ledger {
         records.iter().map(|(_, record)| Self::decode(record)).collect()
     }
 
+    /// The newest of them, if it can be read.
+    pub(crate) fn last(metadata: &Metadata, prefix: &str) -> Option<Self> {
+        let (_, record) = metadata.list(&format!("{prefix}ledgers/")).pop()?;
+        Self::decode(&record).ok()
+    }
+
     /// Adds to `txn` what must go with the deletion of a ledger's key.
     pub fn discard_with_key(txn: Txn, key: &str, record: &Record) -> Result<Txn> {
         let ledger = Self::decode(record)?;
