@@ -41,9 +41,10 @@ pub fn up_to(most: Duration) -> Duration {
 }
 
 impl Plan {
-    pub fn draw() -> Self {
-        let mut workloads = some_of(Workload::ALL, 0.17);
-        workloads.push(pick(Workload::ALL));
+    pub fn draw(seed: u64) -> Self {
+        let mut workloads = some_of(Workload::ALL, 0.14);
+        // In turn, so that a short run of seeds has them all.
+        workloads.push(Workload::ALL[seed as usize % Workload::ALL.len()]);
         let mut plan = Self {
             nodes: pick(&[3, 3, 4, 5]),
             level: if random_bool(0.15) { FeatureLevel::V1 } else { FeatureLevel::NEWEST },

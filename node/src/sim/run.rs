@@ -22,7 +22,7 @@ const TIME_TO_FINISH: Duration = Duration::from_secs(240);
 pub fn simulate(seed: u64) -> Summary {
     seed_this_thread(seed);
     trace::start(seed);
-    let world = World::new(Plan::draw());
+    let world = World::new(Plan::draw(seed));
     let enter = |now: Duration, host: HostId, clock_offset: Duration| {
         set_clocks(world.wall_at(now) + clock_offset - MAX_SKEW, now);
         trace::enter(now, host);

@@ -16,12 +16,22 @@ use crate::sim::world::MAX_SKEW;
 
 const SUBSCRIPTION: &str = "s";
 
-pub async fn run(user: &User) -> Result<()> {
-    match random_range(0..6) {
-        0 | 1 => backlog_expires(user).await,
-        2 => quota_stops_producers(user).await,
-        3 if user.world.plan.level >= FeatureLevel::V2 => subscription_expires(user).await,
-        _ => retention_empties_the_topic(user).await,
+#[derive(Clone, Copy, Debug)]
+pub enum Limit {
+    BacklogAge,
+    BacklogSize,
+    SubscriptionAge,
+    Retention,
+}
+
+pub async fn run(user: &User, limit: Limit) -> Result<()> {
+    match limit {
+        Limit::BacklogAge => backlog_expires(user).await,
+        Limit::BacklogSize => quota_stops_producers(user).await,
+        Limit::SubscriptionAge if user.world.plan.level >= FeatureLevel::V2 => {
+            subscription_expires(user).await
+        }
+        Limit::SubscriptionAge | Limit::Retention => retention_empties_the_topic(user).await,
     }
 }
 
@@ -137,7 +147,7 @@ async fn quota_stops_producers(user: &User) -> Result<()> {
 }
 
 async fn retention_empties_the_topic(user: &User) -> Result<()> {
-    let (age, is_deleted) = (pick(&[Duration::from_secs(6), 3 * DAY]), random_bool(0.5));
+    let age = pick(&[Duration::from_secs(6), 3 * DAY]);
     user.set_namespace_policies(Policies::default().with_retention(Some(age.as_secs()), None))
         .await;
     user.create_topic().await;
@@ -182,15 +192,14 @@ async fn retention_empties_the_topic(user: &User) -> Result<()> {
         (stats.storage_size > 0).then(|| format!("{} bytes are still stored", stats.storage_size))
     })
     .await;
-    if is_deleted {
-        let mode = Some(Mode::DeleteWhenSubscriptionsCaughtUp);
-        user.set_namespace_policies(Policies::default().with_inactive_topics(mode, Some(2))).await;
-        user.eventually(async || {
-            let listed =
-                user.insist("list", async || user.admin.list_topics(&user.namespace).await).await;
-            (!listed.is_empty()).then(|| format!("it is not deleted: {listed:?}"))
-        })
-        .await;
-    }
+
+    let mode = Some(Mode::DeleteWhenSubscriptionsCaughtUp);
+    user.set_namespace_policies(Policies::default().with_inactive_topics(mode, Some(2))).await;
+    user.eventually(async || {
+        let listed =
+            user.insist("list", async || user.admin.list_topics(&user.namespace).await).await;
+        (!listed.is_empty()).then(|| format!("it is not deleted: {listed:?}"))
+    })
+    .await;
     Ok(())
 }

@@ -37,12 +37,12 @@ pub async fn run(user: &User) -> Result<()> {
     let (since, start) = (user.world.now(), trace::length());
     let mut next = pin!(create(AccessMode::WaitForExclusive));
     if let Ok(outcome) = timeout(Duration::from_secs(1), &mut next).await {
-        check!(
-            user,
-            outcome.is_err() || !user.world.is_calm_since(since) || user.loads_since(start) > 0,
-            "two producers have exclusive access"
-        );
-        return outcome.map(drop);
+        let _next = outcome?;
+        let was_away = !user.world.is_calm_since(since) || user.loads_since(start) > 0;
+        check!(user, was_away, "a waiting producer took the topic from its holder");
+        let sent = user.send(&holder, Message::new("replaced")).await;
+        check!(user, sent.is_err(), "two producers have exclusive access");
+        return Ok(());
     }
     user.call("close", holder.close()).await?;
     let next = user.call("wait for access", next).await?;

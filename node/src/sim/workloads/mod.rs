@@ -23,13 +23,14 @@ use geminga_proto::v1::TopicStats;
 use geminga_proto::{ErrorKind, MessageId, Result};
 
 use super::world::World;
+use expiry::Limit;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Workload {
     Stream,
     Cursor,
     Table,
-    Expiry,
+    Expiry(Limit),
     Fencing,
     Recreation,
     Volatile,
@@ -48,9 +49,13 @@ impl Workload {
         Self::Stream,
         Self::Stream,
         Self::Stream,
+        Self::Stream,
         Self::Cursor,
         Self::Table,
-        Self::Expiry,
+        Self::Expiry(Limit::BacklogAge),
+        Self::Expiry(Limit::BacklogSize),
+        Self::Expiry(Limit::SubscriptionAge),
+        Self::Expiry(Limit::Retention),
         Self::Fencing,
         Self::Recreation,
         Self::Volatile,
@@ -66,7 +71,7 @@ impl Workload {
             Self::Stream => stream::run(user).await,
             Self::Cursor => cursor::run(user).await,
             Self::Table => table::run(user).await,
-            Self::Expiry => expiry::run(user).await,
+            Self::Expiry(limit) => expiry::run(user, limit).await,
             Self::Fencing => fencing::run(user).await,
             Self::Recreation => recreation::run(user).await,
             Self::Volatile => volatile::run(user).await,
@@ -83,7 +88,7 @@ impl Workload {
     async fn run(self, world: World, number: usize) {
         let client = world.client();
         for round in 0.. {
-            let name = format!("{self:?}{number}r{round}x").to_lowercase();
+            let name = format!("{self:?}{number}r{round}x").to_lowercase().replace(['(', ')'], "");
             let (namespace, topic) = (format!("public/{name}"), format!("public/{name}/{name}"));
             let user = User {
                 world: world.clone(),

@@ -27,8 +27,9 @@ pub async fn run(user: &User) -> Result<()> {
     publish("old").await?;
     let created_at = user.stats().await.topic_creation_time_stamp;
 
-    let created_by = user.world.now();
-    user.world.pause(1500).await;
+    // Any sooner, two nodes' clocks could give both topics one creation time.
+    tokio::time::sleep(2 * MAX_SKEW).await;
+    user.world.pause(500).await;
     let since = user.world.now();
     user.call("delete", user.admin.delete_topic(&user.topic, true)).await?;
     let was_calm = user.world.is_calm_since(since);
@@ -53,12 +54,10 @@ pub async fn run(user: &User) -> Result<()> {
         stats.subscriptions
     );
     check_eq!(user, stats.subscriptions["new"].msg_backlog, 2, "the new topic's backlog");
-    // Two nodes' clocks may read the same at different times.
-    let may_coincide = since - created_by <= 2 * MAX_SKEW;
     check!(
         user,
-        stats.topic_creation_time_stamp != created_at || may_coincide,
-        "it has the old topic's creation time"
+        stats.topic_creation_time_stamp > created_at,
+        "it is no younger than the old topic"
     );
     Ok(())
 }
