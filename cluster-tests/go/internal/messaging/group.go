@@ -55,5 +55,6 @@ var Group = scenario.Group{Scenarios: map[string]func(*scenario.Env){
 	"table-view": tableViewFollowsUpdates,
 
 	"reconnect-shared-producer":    sharedProducerIsNotFencedAtReconnect,
+	"reconnect-stale-sends":        staleSendsDoNotPassTheResends,
 	"reconnect-exclusive-consumer": exclusiveConsumerReplacesItsDeadConnection,
 }}

@@ -1,6 +1,8 @@
 package messaging
 
 import (
+	"strconv"
+
 	"github.com/apache/pulsar-client-go/pulsar"
 
 	"geminga/cluster-tests/internal/check"
@@ -21,6 +23,31 @@ func sharedProducerIsNotFencedAtReconnect(env *scenario.Env) {
 	network.Cut()
 	messages.Send(producer, "after")
 	messages.Expect(env.Reader(pulsar.ReaderOptions{Topic: env.Topic()}).Next, "before", "after")
+}
+
+// On a slow link, this client's request to attach again overtakes the sends that it has queued.
+func staleSendsDoNotPassTheResends(env *scenario.Env) {
+	const count = 500
+	namespace := scenario.NewNamespace()
+	check.OK(scenario.Admin().Namespaces().SetDeduplicationStatus(namespace, true))
+	topic := env.TopicIn(namespace)
+	consumer := env.Subscribe(pulsar.ConsumerOptions{Topic: topic})
+	client, network := proxy.Client(env, topic)
+	network.Throttle(16 << 20)
+	producer := check.Must(client.CreateProducer(pulsar.ProducerOptions{Topic: topic, DisableBatching: true}))
+
+	payload := messages.Pattern(64<<10, 0)
+	messages.SendAll(producer, count, func(n int) pulsar.ProducerMessage {
+		if n == count-1 {
+			messages.Next(consumer.Receive)
+			check.OK(scenario.Admin().Topics().Unload(scenario.Parsed(topic)))
+		}
+		return pulsar.ProducerMessage{Key: strconv.Itoa(n), Payload: payload}
+	})
+	check.Equal("messages stored", scenario.SubscriptionStats(topic).MsgBacklog, count)
+	for n, message := range messages.Take(env.Reader(pulsar.ReaderOptions{Topic: topic}).Next, count) {
+		check.Equal("key", message.Key(), strconv.Itoa(n))
+	}
 }
 
 // This client closes a consumer for good if a reconnect is answered with ConsumerBusy,

@@ -5,6 +5,8 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"geminga/cluster-tests/internal/check"
 )
@@ -14,6 +16,8 @@ type Proxy struct {
 	listener net.Listener
 	mutex    sync.Mutex
 	links    []link
+	// The time that each byte from a client takes.
+	byteTime atomic.Int64
 }
 
 type link struct{ client, broker net.Conn }
@@ -32,7 +36,7 @@ func start(broker string) *Proxy {
 	return proxy
 }
 
-// connect passes on bytes, but never the end of a connection: only Cut ends the broker's side.
+// connect passes on bytes and the broker's hang-up, but never the client's: only Cut ends the broker's side.
 func (p *Proxy) connect(client net.Conn, address string) {
 	broker, err := net.Dial("tcp", address)
 	if err != nil {
@@ -42,8 +46,26 @@ func (p *Proxy) connect(client net.Conn, address string) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	p.links = append(p.links, link{client, broker})
-	go io.Copy(broker, client)
-	go io.Copy(client, broker)
+	go io.Copy(paced{broker, &p.byteTime}, client)
+	go func() {
+		io.Copy(client, broker)
+		client.Close()
+	}()
+}
+
+// Throttle limits what each connection passes to the broker.
+func (p *Proxy) Throttle(bytesPerSecond int64) {
+	p.byteTime.Store(int64(time.Second) / bytesPerSecond)
+}
+
+type paced struct {
+	to       io.Writer
+	byteTime *atomic.Int64
+}
+
+func (p paced) Write(data []byte) (int, error) {
+	time.Sleep(time.Duration(p.byteTime.Load() * int64(len(data))))
+	return p.to.Write(data)
 }
 
 // Abandon closes the client's side of each connection. The broker's side stays open and silent,

@@ -4,6 +4,7 @@ mod deletion;
 mod duplicates;
 mod fencing;
 mod owner;
+mod stale_sends;
 
 use futures::channel::mpsc;
 use geminga_client::{Client, Message};

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::holders::{Holders, Liveness};
 use super::outbox::Outbox;
+use super::stale_sends::SendsSeen;
 use super::translate;
 use crate::auth::Caller;
 use crate::broker::{Broker, Links};
@@ -37,6 +38,7 @@ pub struct Client {
     pub holders: Arc<Holders>,
     /// Producers that were closed for a refused send, and what their next attachment is told.
     pub refused_producers: Mutex<HashMap<u64, (Code, Error)>>,
+    pub sends_seen: SendsSeen,
 }
 
 impl Client {

@@ -23,6 +23,7 @@ use super::handshake::TOKEN_METHOD;
 use super::holders::Holders;
 use super::input::Input;
 use super::outbox::Outbox;
+use super::stale_sends::Arrival;
 use super::{consumer, lookup, producer, scalable, translate, watcher};
 use crate::auth::{Caller, RENEWAL_TIME};
 use crate::broker::{Broker, Links};
@@ -47,9 +48,15 @@ const PATTERN_BYTES: usize = 64 << 10;
 /// Large acks and schemas must fit, however small messages are limited to be.
 const MIN_FRAME_LIMIT: usize = 5 << 20;
 
-/// A frame, holding its share of the connection's queue.
-pub type Queued = (Frame, (OwnedSemaphorePermit, Charge));
+pub type Queued = (Frame, Room);
 pub type Inbox = mpsc::UnboundedReceiver<Queued>;
+
+/// A frame's place in the connection's queue.
+pub struct Room {
+    _share: OwnedSemaphorePermit,
+    charge: Charge,
+    pub arrival: Arrival,
+}
 
 /// A task, by the id that its client gave it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -126,6 +133,7 @@ pub async fn serve(
             version: connect.client_version,
             protocol,
             refused_producers: Mutex::default(),
+            sends_seen: Default::default(),
         }),
         inboxes: HashMap::new(),
         tasks: JoinSet::new(),
@@ -227,7 +235,11 @@ impl Connection {
                 }
             };
             liveness.is_held_back.store(false, Ordering::Relaxed);
-            self.route((frame, (room, charge)));
+            let arrival = match client.is_go() {
+                true => client.sends_seen.note(&frame, &client.account),
+                false => Arrival::default(),
+            };
+            self.route((frame, Room { _share: room, charge, arrival }));
         }
     }
 
@@ -243,7 +255,7 @@ impl Connection {
         };
         let Some((frame, room)) = undelivered else { return };
 
-        let (client, bytes) = (self.client.clone(), ATTACHMENT_BYTES + room.1.bytes());
+        let (client, bytes) = (self.client.clone(), ATTACHMENT_BYTES + room.charge.bytes());
         match frame.command {
             Command::Producer(it) => {
                 self.start(TaskId::Producer(it.producer_id), bytes, |inbox| {

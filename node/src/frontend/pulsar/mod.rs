@@ -14,6 +14,7 @@ mod producer;
 mod receipts;
 mod scalable;
 mod source;
+mod stale_sends;
 mod subscribe;
 mod translate;
 mod watcher;

@@ -1,6 +1,6 @@
 //! One producer of a Pulsar connection.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
 use futures::future::OptionFuture;
@@ -28,13 +28,15 @@ enum End {
     /// This send was refused, and so were all later ones.
     Refused(pulsar::Publish, Error),
     Evicted,
+    /// Its sends may be stale ones.
+    OutOfStep,
 }
 
 pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: Inbox) {
     let id = request.producer_id;
     let refusal = client.refused_producers.lock().remove(&id);
     if let Some((code, error)) = refusal {
-        return finish(&client, inbox, [failure(request.request_id, code, &error)]).await;
+        return finish(&client, inbox, [refuse_attachment(&client, &request, code, &error)]).await;
     }
     let closed_meanwhile = async {
         loop {
@@ -46,7 +48,7 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
         }
     };
     let attached = tokio::select! {
-        attached = attach(&client, &request) => attached.map_err(|error| failure(request.request_id, translate::producer_code(&error), &error)),
+        attached = attach(&client, &request) => attached.map_err(|error| refuse_attachment(&client, &request, translate::producer_code(&error), &error)),
         request_id = closed_meanwhile => Err(translate::success(request_id)),
     };
     let mut attached = match attached {
@@ -60,7 +62,7 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
     let followed = attached.followed.take().filter(|_| client.is_java());
     let forward = OptionFuture::from(attached.forwarder.take().map(|it| Box::pin(it.run())));
     let end = tokio::select! {
-        (end, cause) = futures::future::join(publish(&client, attached, &mut inbox), forward) => {
+        (end, cause) = futures::future::join(publish(&client, id, attached, &mut inbox), forward) => {
             // A classic producer of a scalable topic has no epoch that would keep it out.
             if let (End::Evicted, Some(cause)) = (&end, cause)
                 && cause.kind() == ErrorKind::Fenced
@@ -71,7 +73,11 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
         }
         _ = client.broker.lapse(&client.caller, &need) => End::Evicted,
     };
-    let must_hang_up = client.ignores_closes() && !matches!(end, End::ClosedByClient(_));
+    let must_hang_up = match end {
+        End::ClosedByClient(_) => false,
+        End::OutOfStep => true,
+        End::Refused(..) | End::Evicted => client.ignores_closes(),
+    };
     let last_words = match end {
         End::ClosedByClient(request_id) => vec![translate::success(request_id)],
         // Java would attach again. If the new layout overtook that, it would close the whole
@@ -85,6 +91,10 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
             })]
         }
         End::Evicted => vec![close],
+        End::OutOfStep => {
+            tracing::info!(peer = %client.peer, "closing a Pulsar connection whose producer is out of step");
+            Vec::new()
+        }
         End::Refused(send, error) => {
             // Since 6.9, the Rust client would take a close to mean that the send was lost, and repeat it.
             let close = (!must_hang_up).then_some(close);
@@ -95,6 +105,19 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
     if must_hang_up {
         client.outbox.hang_up();
     }
+}
+
+fn refuse_attachment(
+    client: &Client,
+    request: &pulsar::Producer,
+    code: Code,
+    error: &Error,
+) -> Command {
+    // The client then fails every send that is pending.
+    if code == Code::BacklogException && client.is_go() {
+        client.sends_seen.give_up(request.producer_id, &client.account);
+    }
+    failure(request.request_id, code, error)
 }
 
 fn is_sealed(client: &Client, key: &SegmentKey) -> bool {
@@ -145,12 +168,17 @@ fn refuse_next_attachment(client: &Client, producer_id: u64, code: Code, error: 
 }
 
 /// Returns once every accepted send has had its receipt, and the producer is detached.
-async fn publish(client: &Client, attached: Attached, inbox: &mut Inbox) -> End {
+async fn publish(client: &Client, id: u64, attached: Attached, inbox: &mut Inbox) -> End {
     let Attached { mut producer, success, partition, is_classic, .. } = attached;
     let topic = producer.topic().with_partition(None);
     let (pending, mut published) = mpsc::channel(BATCHES_IN_FLIGHT);
-    let mut closed_by = None;
-    let closing = &mut closed_by;
+    let (mut closed_by, mut is_out_of_step) = (None, false);
+    let (closing, has_strayed) = (&mut closed_by, &mut is_out_of_step);
+    // The number of its first send, among those that the connection has seen of it.
+    let first = &OnceLock::new();
+    let settle = |held: &Receipts| {
+        first.get().inspect(|&first| client.sends_seen.settle(id, first + held.released));
+    };
     let accept = async move {
         loop {
             let mut next = tokio::select! {
@@ -160,6 +188,10 @@ async fn publish(client: &Client, attached: Attached, inbox: &mut Inbox) -> End 
             let (mut sends, mut entries, mut rooms) = (Vec::new(), Vec::new(), Vec::new());
             let mut refused = None;
             while let Some((Frame { command: Command::Publish(send), entry }, room)) = next {
+                if room.arrival.is_out_of_step(first.get().is_none()) {
+                    return *has_strayed = true;
+                }
+                _ = first.set(room.arrival.number);
                 if let Err(error) = fields::check_send(&send) {
                     (refused, next) = (Some((send, error)), None);
                     break;
@@ -223,6 +255,7 @@ async fn publish(client: &Client, attached: Attached, inbox: &mut Inbox) -> End 
                 held.push(receipt.into(), chunks.next_if(|it| it.0 == place).map(|it| it.1));
             }
             client.outbox.send_all(held.take_ready()).await;
+            settle(&held);
             if let Some((&send, error)) = sends.get(receipts.len()).zip(refusal) {
                 // Any other cause may pass, or the client learns it when it attaches again.
                 let is_final = matches!(
@@ -240,12 +273,17 @@ async fn publish(client: &Client, attached: Attached, inbox: &mut Inbox) -> End 
         Ok(())
     };
     let outcome = tokio::try_join!(accept.map(Ok), answer);
+    if is_out_of_step {
+        return End::OutOfStep;
+    }
     // A client that has asked to close must hear back, whatever became of its last sends.
     let end = closed_by.map(End::ClosedByClient).or(outcome.err()).unwrap_or(End::Evicted);
     // An evicted client sends them all again.
     if !matches!(end, End::Evicted) {
         client.outbox.send_all(held.take_all()).await;
     }
+    settle(&held);
+    client.sends_seen.end_attachment(id);
     end
 }
 

@@ -22,6 +22,8 @@ pub struct Receipts {
     /// The messages that the rest wait for.
     awaited: BTreeSet<u64>,
     deadline: Option<Instant>,
+    /// How many have been taken in all.
+    pub released: u64,
 }
 
 impl Receipts {
@@ -36,17 +38,23 @@ impl Receipts {
             None => {}
         }
         if self.awaited.is_empty() || self.frames.len() - self.ready > MAX_HELD {
-            (self.ready, self.deadline) = (self.frames.len(), None);
-            self.awaited.clear();
+            self.release_all();
         }
     }
 
     pub fn take_ready(&mut self) -> Vec<Frame> {
+        self.released += self.ready as u64;
         self.frames.drain(..std::mem::take(&mut self.ready)).collect()
     }
 
     pub fn take_all(&mut self) -> Vec<Frame> {
-        std::mem::take(self).frames
+        self.release_all();
+        self.take_ready()
+    }
+
+    fn release_all(&mut self) {
+        (self.ready, self.deadline) = (self.frames.len(), None);
+        self.awaited.clear();
     }
 
     /// Returns once those that are held have waited for long enough.
@@ -78,6 +86,6 @@ mod tests {
             push(message, index);
         }
         assert_eq!((receipts.take_ready().len(), receipts.take_ready().len()), (2, 0));
-        assert_eq!(receipts.take_all().len(), 3);
+        assert_eq!((receipts.take_all().len(), receipts.released), (3, 5));
     }
 }
