@@ -13,6 +13,8 @@ use geminga_client::{Error, MessageId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::clients::Library;
+
 /// An event's place in the history, from 0. It also names what the event began.
 pub type Index = usize;
 
@@ -87,6 +89,12 @@ pub enum Call {
         name: String,
         node: u64,
         op: Op,
+    },
+    /// Its index is the producer in its messages' tags.
+    CreateProducer {
+        topic: String,
+        library: Library,
+        style: String,
     },
     /// Of these, only that they end is checked.
     Other(String),

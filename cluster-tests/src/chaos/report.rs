@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::check::Violations;
+use super::clients::Library;
 use super::history::{Answer, Call, Event, Index};
 
 pub struct Report {
@@ -75,10 +76,10 @@ pub fn count(
         )
         .collect();
     let receipts_of = |producer| match calls[producer] {
-        Call::Other(what) if what.contains(" Python ") => "Python receipts",
-        Call::Other(what) if what.contains(" Java ") => "Java receipts",
-        Call::Other(what) if what.contains(" Java5 ") => "Pulsar 5 receipts",
-        Call::Other(what) if what.contains(" Go ") => "Go receipts",
+        Call::CreateProducer { library: Library::Python, .. } => "Python receipts",
+        Call::CreateProducer { library: Library::Java, .. } => "Java receipts",
+        Call::CreateProducer { library: Library::Java5, .. } => "Pulsar 5 receipts",
+        Call::CreateProducer { library: Library::Go, .. } => "Go receipts",
         _ => "SDK receipts",
     };
     for event in events {

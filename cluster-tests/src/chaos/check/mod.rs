@@ -9,6 +9,7 @@ mod tests;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::clients::Library;
 use super::history::{Answer, Call, Event, Failure, Id, Index, Sighting, Tag};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -146,7 +147,7 @@ impl<'a> Facts<'a> {
     /// what was stored. So each of a message's copies may be in a newer segment than the last.
     fn may_repeat(&self, tag: Tag) -> bool {
         let creation = self.requests.get(&tag.producer).map(|it| it.call);
-        matches!(creation, Some(Call::Other(what)) if what.contains(" Java5 "))
+        matches!(creation, Some(Call::CreateProducer { library: Library::Java5, .. }))
     }
 
     fn with_segment(&self, id: Id) -> Id {

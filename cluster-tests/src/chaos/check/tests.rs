@@ -100,18 +100,19 @@ fn a_receipted_message_must_stay_under_its_id() {
 #[test]
 fn only_pulsar_5s_producer_may_repeat_a_message_and_only_in_a_newer_segment() {
     let copy_in = |segment| Sighting { id: Id(segment, 2, 0, 0), ..stored(10) };
-    let receipted_at = |library: &str, copy: Sighting| {
+    let receipted_at = |library, copy: Sighting| {
         let mut script = Script::default();
-        script.call(Call::Other(format!("create a {library} producer")), Ok(Answer::Done));
+        let create = Call::CreateProducer { topic: String::new(), library, style: String::new() };
+        script.call(create, Ok(Answer::Done));
         script.send_with(copy.tag, Ok(Answer::Receipt(Some(copy.id))));
         script
     };
     let twice = |library, copy| receipted_at(library, copy).with_log(vec![stored(10), copy]);
-    twice("Java5", copy_in(2)).shows(&[]);
-    twice("Java", copy_in(2)).shows(&[Moved, Duplicated]);
-    twice("Java5", copy_in(1)).shows(&[Moved, Duplicated]);
-    twice("Java5", copy_in(0)).shows(&[Moved, Duplicated]);
-    receipted_at("Java5", copy_in(2)).holding(&[10]).shows(&[Moved]);
+    twice(Library::Java5, copy_in(2)).shows(&[]);
+    twice(Library::Java, copy_in(2)).shows(&[Moved, Duplicated]);
+    twice(Library::Java5, copy_in(1)).shows(&[Moved, Duplicated]);
+    twice(Library::Java5, copy_in(0)).shows(&[Moved, Duplicated]);
+    receipted_at(Library::Java5, copy_in(2)).holding(&[10]).shows(&[Moved]);
 }
 
 #[test]

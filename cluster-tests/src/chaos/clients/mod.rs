@@ -15,7 +15,7 @@ pub use producer::{Producer, Style};
 use super::history::History;
 use super::members::Members;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Library {
     Sdk,
     // Pulsar's own clients.

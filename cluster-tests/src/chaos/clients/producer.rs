@@ -52,8 +52,11 @@ impl Producer {
         send_timeout: Duration,
     ) -> Result<Self, Failure> {
         let history = clients.history.clone();
-        let name = history
-            .begin(Call::Other(format!("create a {style:?} {library:?} producer of {topic}")));
+        let name = history.begin(Call::CreateProducer {
+            topic: topic.to_owned(),
+            library,
+            style: format!("{style:?}"),
+        });
         let inner = match library {
             Library::Sdk => (clients.sdk.producer(topic))
                 .batching(style != Style::Plain)
