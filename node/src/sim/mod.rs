@@ -20,9 +20,11 @@ mod world;
 
 use runner::{Summary, run_seeds, setting};
 
-/// As many as a debug build runs in about a minute.
-const FIXED_SEEDS: u64 = 24;
-/// A change to the code changes every run, and so which seed first reaches a rare path.
+/// One for each workload.
+const FIXED_SEEDS: u64 = workloads::Workload::ALL.len() as u64;
+/// They reach what those do not. If the test has had to search, it prints the seeds to put here.
+const SEEDS_WITH_THE_RAREST_PATHS: &[u64] = &[21, 96];
+/// A change to the code can change every run, and so which seed reaches a rare path.
 const SEEDS_TO_REACH_RARE_PATHS: u64 = 150;
 /// Each failed until its bug was fixed. As runs change with the code, cluster tests hold the fixes too.
 const SEEDS_THAT_FOUND_BUGS: &[u64] = &[
@@ -40,11 +42,15 @@ const SEEDS_THAT_FOUND_BUGS: &[u64] = &[
 
 #[test]
 fn fixed_seeds_keep_every_promise_and_reach_every_rare_path() {
-    let seeds = (1..=FIXED_SEEDS).chain(SEEDS_THAT_FOUND_BUGS.iter().copied());
-    let mut summary = run_seeds(seeds, None).require_success();
+    let kept = SEEDS_WITH_THE_RAREST_PATHS.iter().chain(SEEDS_THAT_FOUND_BUGS).copied();
+    let mut summary = run_seeds((1..=FIXED_SEEDS).chain(kept), None).require_success();
     for first in (FIXED_SEEDS + 1..SEEDS_TO_REACH_RARE_PATHS).step_by(4) {
-        if !summary.missed_paths().is_empty() {
-            summary.add(run_seeds(first..first + 4, None).require_success());
+        let (missed, seeds) = (summary.missed_paths().len(), first..first + 4);
+        if missed > 0 {
+            summary.add(run_seeds(seeds.clone(), None).require_success());
+        }
+        if summary.missed_paths().len() < missed {
+            println!("A seed in {seeds:?} reaches a rare path that the fixed ones miss.");
         }
     }
     summary.require_rare_paths();
