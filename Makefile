@@ -116,11 +116,11 @@ bench-failover: setup
 	cargo build --locked --release --workspace --bins
 	target/release/bench-failover target/release/geminga
 
-# 100,000 topics. About four minutes, on an otherwise idle machine.
+# A million topics, or TOPICS. About 20 minutes, on an otherwise idle machine.
 bench-topics:
 	@scripts/setup
 	cargo build --locked --release --workspace --bins
-	target/release/bench-topics target/release/geminga
+	target/release/bench-topics target/release/geminga $(TOPICS)
 
 # Writes 15 GB. About two minutes, on an otherwise idle machine.
 bench-migration:

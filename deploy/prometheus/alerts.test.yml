@@ -120,6 +120,18 @@ tests:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations: { summary: a stores no new messages. Free or add disk space. }
 
+  - name: the metadata nears its limit
+    interval: 1m
+    input_series:
+      - { series: 'geminga_metadata_fullness{instance="a"}', values: 0.8 0.9 }
+    alert_rule_test:
+      - { eval_time: 0m, alertname: GemingaMetadataNearlyFull }
+      - eval_time: 1m
+        alertname: GemingaMetadataNearlyFull
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: "a will soon refuse new topics. Delete some, or add memory." }
+
   - name: a task's first bad record is reported for an hour
     interval: 1m
     input_series:

@@ -67,6 +67,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} stores no new messages. Free or add disk space."
 
+      - alert: GemingaMetadataNearlyFull
+        expr: geminga_metadata_fullness > 0.85
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} will soon refuse new topics. Delete some, or add memory."
+
       - alert: GemingaBadRecords
         # Summed first, since a task's series begins only with its first bad record.
         expr: delta((sum by (instance) (geminga_bad_records_total))[1h:1m]) > 0

@@ -26,7 +26,7 @@ use crate::catalog::Catalog;
 use crate::cluster::{Forwarding, Ownership, probe_by_tcp};
 use crate::frontend::listen::{self, Credentials, Ports};
 use crate::frontend::{grpc, http, pulsar};
-use crate::model::keys::is_ledger_key;
+use crate::model::keys::{is_ledger_key, reading_of};
 use crate::quota::{Budget, Memory, Workers};
 use crate::runtime::Runtime;
 use crate::services;
@@ -68,6 +68,7 @@ pub async fn serve(settings: Settings, topology: Topology, hangups: Signal) -> R
         election_timeout: settings.election_timeout,
         snapshot_interval: settings.snapshot_interval,
         max_level: settings.max_feature_level,
+        readings: reading_of,
     };
     let stores = try_join(
         Replica::open(dir.clone(), config),

@@ -23,6 +23,7 @@ pub use kv::member::{MemberId, NodeId, Recipient};
 pub use kv::metadata::Metadata;
 pub use kv::roster::{Roster, Seat, Standing};
 pub use kv::session::{Session, SessionId};
+pub use kv::size::{Reading, Readings, Size};
 pub use kv::txn::{Conflict, Record, Stat, Txn};
 pub use kv::watch::{Event, Watch};
 pub use membership::ReplicaConfig;

@@ -21,7 +21,9 @@ use crate::membership::service::RaftService;
 use crate::membership::{Shared, bootstrap, expiry, greeting, starts, voters};
 use crate::pb::raft_server::RaftServer;
 use crate::store::{self, LogStore, StateMachine};
-use crate::{DataDir, FeatureLevel, Metadata, ReplicaConfig, StallWatch, blocking, is_damage};
+use crate::{
+    DataDir, FeatureLevel, Metadata, Readings, ReplicaConfig, StallWatch, blocking, is_damage,
+};
 
 const STORE: &str = "metadata";
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -38,7 +40,8 @@ impl Replica {
     pub async fn open(dir: Arc<DataDir>, config: ReplicaConfig) -> Result<Self> {
         let syncs = StallWatch::default();
         let (opening, watch) = (dir.clone(), syncs.clone());
-        let (log, machine) = blocking(move || open_store(&opening, &watch)).await?;
+        let readings = config.readings;
+        let (log, machine) = blocking(move || open_store(&opening, &watch, readings)).await?;
         let applied = machine.applied.clone();
         let network = Arc::new(Network::new(
             dir.clone(),
@@ -236,14 +239,20 @@ impl Replica {
 }
 
 /// Blocks.
-fn open_store(dir: &DataDir, syncs: &StallWatch) -> Result<(LogStore, StateMachine)> {
-    dir.renew_stale_store(STORE, |path| store::open(path, true, syncs.clone()).map(drop))?;
+fn open_store(
+    dir: &DataDir,
+    syncs: &StallWatch,
+    readings: Readings,
+) -> Result<(LogStore, StateMachine)> {
+    dir.renew_stale_store(STORE, |path| {
+        store::open(path, true, syncs.clone(), readings).map(drop)
+    })?;
     let path = dir.store(STORE)?;
-    match store::open(&path, dir.recipient().is_none(), syncs.clone()) {
+    match store::open(&path, dir.recipient().is_none(), syncs.clone(), readings) {
         // It takes two others to make a quorum that can admit this node again.
         Err(error) if is_damage(&error) && dir.known_peers().len() >= 2 => {
             tracing::error!(%error, "the metadata store is damaged; rejoining as a new member");
-            dir.reincarnate().and_then(|()| open_store(dir, syncs))
+            dir.reincarnate().and_then(|()| open_store(dir, syncs, readings))
         }
         opened => opened.map_err(|error| Error::corrupt(format!("{}: {error}", path.display()))),
     }

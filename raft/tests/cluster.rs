@@ -32,6 +32,7 @@ async fn start_three() -> Vec<Node> {
         election_timeout: Duration::from_millis(300),
         snapshot_interval: 1000,
         max_level: FeatureLevel::NEWEST,
+        readings: |_| geminga_raft::Reading::InPages,
     };
     join_all((1..).zip(listeners).map(async |(id, listener)| {
         let temp = tempfile::tempdir().unwrap();

@@ -23,7 +23,7 @@ const IDLE_WINDOW: Duration = Duration::from_secs(30);
 async fn main() {
     let mut args = std::env::args().skip(1);
     let binary = args.next().expect("usage: bench-topics PATH_TO_GEMINGA [TOPICS]");
-    let topics = args.next().map_or(100_000, |count| count.parse().expect("TOPICS is a number"));
+    let topics = args.next().map_or(1_000_000, |count| count.parse().expect("TOPICS is a number"));
     println!("| measure | result |\n|---|---|");
     closed_topics(&binary, topics).await;
     loaded_topics(&binary).await;
@@ -67,6 +67,7 @@ fn each(cluster: &Cluster, figure: impl Fn(u64) -> String) -> String {
 
 async fn closed_topics(binary: &str, topics: usize) {
     let mut cluster = ClusterBuilder::new(binary, 3)
+        .set(&format!("limits.memory_bytes={}", 1 << 30))
         .set("inactive_topics.close_enabled=true")
         .set("inactive_topics.mode=close_when_no_clients")
         .set("inactive_topics.frequency_seconds=1")
@@ -102,6 +103,8 @@ async fn closed_topics(binary: &str, topics: usize) {
         "| each node's memory, MiB | {} |",
         each(&cluster, |node| (cluster.process(node).resident_kib() / 1024).to_string())
     );
+    let metadata_bytes = cluster.total("geminga_metadata_bytes").await / 3.0;
+    println!("| of that, metadata for each topic, bytes | {:.0} |", metadata_bytes / topics as f64);
     let (lines, bytes) = metrics_size(&cluster).await;
     println!("| `/metrics` with {topics} topics closed | {lines} lines, {bytes} bytes |");
 

@@ -100,7 +100,8 @@ impl Admin {
             Ok((total, page, names))
         };
         // It holds up to twice as many names as it wants, or else that of every topic.
-        let bytes = wanted.saturating_mul(2 * NAME_BYTES).min(self.broker.metadata.bytes() / 4);
+        let bytes =
+            wanted.saturating_mul(2 * NAME_BYTES).min(self.broker.metadata.size().unpacked / 4);
         let (total, page, names) = workers.run(&payer, bytes, find_page).await?;
 
         if !needs_all && !names.is_empty() {

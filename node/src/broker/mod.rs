@@ -101,6 +101,8 @@ impl Broker {
         metrics::gauge!("geminga_disk_full").set(u8::from(disk.is_full));
         metrics::gauge!("geminga_ready").set(u8::from(self.readiness().is_ok()));
         metrics::gauge!("geminga_loaded_topics").set(self.loaded_count() as f64);
+        metrics::gauge!("geminga_metadata_bytes").set(self.metadata.size().packed as f64);
+        metrics::gauge!("geminga_metadata_fullness").set(self.catalog.fullness());
         metrics::gauge!("geminga_cache_bytes").set(self.cache.bytes() as f64);
         metrics::gauge!("geminga_unconfirmed_bytes").set(self.unconfirmed_bytes.used() as f64);
         metrics::gauge!("geminga_classic_forwarded_bytes").set(self.forwarded_bytes.used() as f64);

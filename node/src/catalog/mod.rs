@@ -4,6 +4,7 @@ mod deletion;
 mod grants;
 mod properties;
 mod reshape;
+mod room;
 mod scalable;
 mod schemas;
 mod tenancy;
@@ -27,7 +28,7 @@ pub use watchers::{KeyWatch, Watchers};
 use crate::model::keys::{Key, Prefix};
 use crate::model::records::{self, Summary};
 use crate::model::{Properties, SegmentKey, Topic, auto_scale, check_partitions, missing};
-use crate::quota::{self, Memory};
+use crate::quota::Memory;
 
 /// How long a request may wait for the metadata store.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
@@ -53,19 +54,6 @@ impl Catalog {
     /// Makes the reads that follow linearizable.
     pub async fn catch_up(&self) -> Result<()> {
         with_quorum(self.metadata.catch_up().map(Ok)).await
-    }
-
-    /// Before a client adds to the metadata, which every node holds in memory. What exists already
-    /// goes on working beyond the limit.
-    pub fn check_room(&self) -> Result<()> {
-        let limit = self.memory.metadata_bytes();
-        if self.metadata.bytes() < limit {
-            return Ok(());
-        }
-        Err(Error::limit(format!(
-            "the metadata has its limit of {limit} bytes ({}); delete topics, subscriptions or schemas",
-            quota::SETTING
-        )))
     }
 
     pub fn read<R: Versioned>(&self, key: &str) -> Result<Option<(R, Stat)>> {

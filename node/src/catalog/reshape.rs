@@ -176,9 +176,9 @@ impl Catalog {
             missing * (RECORD_BYTES + prefix.len() + name_bytes)
         };
         let needed: usize = segments.iter().map(missing_bytes).sum();
-        let limit = self.memory.metadata_bytes();
-        if self.metadata.bytes() + needed <= limit {
-            return Ok(());
+        let limit = self.memory.bulk_metadata_bytes();
+        if self.bulk_bytes(self.metadata.size()) + needed <= limit {
+            return self.check_room();
         }
         Err(Error::busy(format!(
             "{what} takes {needed} bytes, which would put the metadata over its limit of {limit} ({})",

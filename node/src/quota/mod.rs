@@ -21,7 +21,7 @@ pub const SETTING: &str = "limits.memory_bytes";
 const CONNECTION_BYTES: usize = 24 << 10;
 const SEGMENT_BYTES: usize = 20 << 10;
 
-/// The shares add up to about five sixths, and are seldom all full. The rest is for the cache, the
+/// The shares add up to about the whole, and are seldom all full. What they leave is for the cache, the
 /// stores and replication.
 #[derive(Clone, Copy, Debug)]
 pub struct Memory(usize);
@@ -40,7 +40,13 @@ impl Memory {
         self.0 / 4
     }
 
-    pub fn metadata_bytes(self) -> usize {
+    /// For every record, as the replica packs it.
+    pub fn packed_metadata_bytes(self) -> usize {
+        self.0 / 16 * 3
+    }
+
+    /// For the records that may be unpacked many at once.
+    pub fn bulk_metadata_bytes(self) -> usize {
         self.0 / 8
     }
 

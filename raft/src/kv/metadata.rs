@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::proposer::{self, Write};
 use super::{Applied, Quorum, reader};
-use crate::{Conflict, MemberId, NodeId, Recipient, Record, Stat, Txn, Watch};
+use crate::{Conflict, MemberId, NodeId, Recipient, Record, Size, Stat, Txn, Watch};
 
 /// Reads come from the local replica, and may be behind. Before acting on a key's absence, call
 /// [`Self::catch_up`] or make it a condition.
@@ -94,9 +94,9 @@ impl Metadata {
         self.applied.state.read().progress.revision
     }
 
-    /// About how much memory the local replica's records take when unpacked.
-    pub fn bytes(&self) -> usize {
-        self.applied.state.read().unpacked_bytes
+    /// About how much memory the local replica's records take.
+    pub fn size(&self) -> Size {
+        self.applied.state.read().size()
     }
 
     pub fn get(&self, key: &str) -> Option<Record> {

@@ -12,6 +12,7 @@ mod reader;
 mod records;
 pub mod roster;
 pub mod session;
+pub mod size;
 pub mod starts;
 pub mod state;
 pub mod txn;

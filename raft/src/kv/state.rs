@@ -7,6 +7,7 @@ use std::sync::Arc;
 use prost::Message;
 
 use super::records::{Loader, Records};
+use super::size::{Readings, Size, Tally};
 use crate::pb::change::Action;
 use crate::pb::txn_outcome::Outcome;
 use crate::{MemberId, Record, Stat, pb};
@@ -22,9 +23,7 @@ pub struct State {
     /// Each member's latest outcome, so that a repeated proposal is answered and not applied.
     outcomes: HashMap<MemberId, pb::ProposalOutcome>,
     pub progress: pb::Progress,
-    /// What the records count as against the node's memory: their size unpacked, as a listing or a
-    /// loaded topic has them.
-    pub unpacked_bytes: usize,
+    tally: Tally,
 }
 
 /// What applying proposals changed.
@@ -38,6 +37,15 @@ pub struct Effects {
 impl State {
     pub fn get(&self, key: &str) -> Option<Record> {
         self.records.get(key)
+    }
+
+    pub fn size(&self) -> Size {
+        self.tally.size(&self.records)
+    }
+
+    /// For another state that is weighed as this one is.
+    pub fn restorer(&self) -> Restorer {
+        Restorer::new(self.tally.readings)
     }
 
     /// The keys that start with `prefix` and sort after `after`.
@@ -100,7 +108,7 @@ impl State {
         for pb::Change { key, action } in txn.changes {
             let key = Arc::<str>::from(key);
             let old = self.records.get(&key);
-            self.unpacked_bytes -= old.as_ref().map_or(0, |old| weight(&key, &old.value));
+            let old_size = old.as_ref().map(|old| old.value.len());
             let (created, ctime) =
                 old.as_ref().map_or((version, time), |old| (old.stat.created, old.stat.ctime));
             let value = match (action.expect("no entry with an unknown action is read"), old) {
@@ -113,7 +121,8 @@ impl State {
                 .map(|value| Record { value, stat: Stat { version, created, ctime, mtime: time } });
             let row = row_key(VALUE_ROW, key.as_bytes());
             effects.rows.push((row, record.as_ref().map(encode_record)));
-            self.unpacked_bytes += record.as_ref().map_or(0, |new| weight(&key, &new.value));
+            let new_size = record.as_ref().map(|new| new.value.len());
+            self.tally.replace(&self.records, &key, old_size, new_size);
             self.records.set(&key, record.as_ref());
             effects.keys.push(key);
         }
@@ -122,13 +131,17 @@ impl State {
 }
 
 /// Rebuilds a state from its stored rows, which must come in order.
-#[derive(Default)]
 pub struct Restorer {
     state: State,
     records: Loader,
 }
 
 impl Restorer {
+    pub fn new(readings: Readings) -> Self {
+        let state = State { tally: Tally::new(readings), ..State::default() };
+        Self { state, records: Loader::default() }
+    }
+
     pub fn take(&mut self, row: &[u8], stored: &[u8]) -> io::Result<()> {
         let Self { state, records } = self;
         match row.split_first() {
@@ -136,7 +149,7 @@ impl Restorer {
                 let key = str::from_utf8(key).map_err(io::Error::other)?;
                 let pb::StoredValue { version, created, ctime, mtime, value } =
                     Message::decode(stored)?;
-                state.unpacked_bytes += weight(key, &value);
+                state.tally.restore(key, value.len());
                 records.push(key, Stat { version, created, ctime, mtime }, &value)?;
             }
             Some((&OUTCOME_ROW, member)) => {
@@ -151,11 +164,6 @@ impl Restorer {
     pub fn finish(self) -> State {
         State { records: self.records.finish(), ..self.state }
     }
-}
-
-fn weight(key: &str, value: &[u8]) -> usize {
-    const OVERHEAD: usize = 200;
-    OVERHEAD + key.len() + value.len()
 }
 
 fn row_key(kind: u8, rest: &[u8]) -> Vec<u8> {
@@ -254,8 +262,8 @@ mod tests {
         let mut machine = Machine::default();
         machine.run(Txn::new().put("a", "1").put("b", "2"));
         machine.run(Txn::new().delete("a").touch("b"));
-        let rows: BTreeMap<_, _> = machine.effects.rows.into_iter().collect();
-        let mut restored = Restorer::default();
+        let rows: BTreeMap<_, _> = machine.effects.rows.drain(..).collect();
+        let mut restored = machine.state.restorer();
         restored.take(PROGRESS_ROW, &machine.state.progress.encode_to_vec()).unwrap();
         for (row, stored) in rows {
             stored.inspect(|stored| restored.take(&row, stored).unwrap());

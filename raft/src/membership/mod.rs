@@ -21,7 +21,7 @@ use tokio::sync::SetOnce;
 use crate::consensus::Consensus;
 use crate::consensus::network::Network;
 use crate::kv::Applied;
-use crate::{DataDir, FeatureLevel, Metadata, NodeId};
+use crate::{DataDir, FeatureLevel, Metadata, NodeId, Readings};
 
 #[derive(Clone, Debug)]
 pub struct ReplicaConfig {
@@ -43,6 +43,8 @@ pub struct ReplicaConfig {
     pub snapshot_interval: u64,
     /// The cluster's feature level does not rise past this while the node is a member.
     pub max_level: FeatureLevel,
+    /// For [`Metadata::size`].
+    pub readings: Readings,
 }
 
 /// What the replica and its service on the peer port both need.

@@ -132,7 +132,7 @@ impl pb::raft_server::Raft for RaftService {
             ballot = part.ballot;
             part.rows
         });
-        let state = snapshot::gather(parts).await.map_err(raft_status)?;
+        let state = snapshot::gather(&self.0.applied, parts).await.map_err(raft_status)?;
         let ballot = ballot.ok_or_else(|| raft_status("snapshot cut short"))?;
         state.progress.applied.ok_or_else(|| raft_status("the snapshot has no position"))?;
         let meta = state.progress.to_snapshot_meta().map_err(raft_status)?;

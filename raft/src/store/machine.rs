@@ -16,7 +16,7 @@ use super::{Db, META, Open, STATE};
 use crate::kv::Applied;
 use crate::kv::state::{Effects, PROGRESS_ROW, Restorer};
 use crate::store::convert::{LogId, SnapshotMeta, Types};
-use crate::{Event, pb};
+use crate::{Event, Readings, pb};
 
 const HAS_SNAPSHOT: &[u8] = b"has-snapshot";
 
@@ -27,8 +27,8 @@ pub struct StateMachine {
 }
 
 impl StateMachine {
-    pub(super) fn load(db: Db) -> io::Result<Self> {
-        let mut state = Restorer::default();
+    pub(super) fn load(db: Db, readings: Readings) -> io::Result<Self> {
+        let mut state = Restorer::new(readings);
         db.rocks().with(|open| {
             let mut rows = open.raw_iterator_cf(open.family(STATE));
             rows.seek_to_first();
@@ -110,7 +110,7 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn install_snapshot(&mut self, _: &SnapshotMeta, content: Content) -> io::Result<()> {
         let state = match content {
-            Content::Stored(parts) => *snapshot::gather(parts).await?,
+            Content::Stored(parts) => *snapshot::gather(&self.applied, parts).await?,
             Content::Received(state) => *state,
         };
         let applied = self.applied.clone();

@@ -27,7 +27,7 @@ pub use log::LogStore;
 pub use machine::StateMachine;
 pub use synced::SyncedNote;
 
-use crate::{StallWatch, blocking};
+use crate::{Readings, StallWatch, blocking};
 use rocks::{Open, Rocks};
 
 const FORMAT: u32 = 1;
@@ -54,6 +54,7 @@ pub fn open(
     path: &Path,
     may_be_new: bool,
     syncs: StallWatch,
+    readings: Readings,
 ) -> io::Result<(LogStore, StateMachine)> {
     let rocks = Rocks::open(path)?;
     let synced = SyncedNote::open(&path.join("SYNCED"))?;
@@ -67,7 +68,7 @@ pub fn open(
         None if may_be_new => db.put_synced(META, b"format", &FORMAT)?,
         None => return Err(io::Error::new(io::ErrorKind::InvalidData, "its content is gone")),
     }
-    Ok((LogStore::new(db.clone())?, StateMachine::load(db)?))
+    Ok((LogStore::new(db.clone())?, StateMachine::load(db, readings)?))
 }
 
 /// Whether an error from RocksDB or a file means that stored bytes are wrong or missing, rather
@@ -156,7 +157,7 @@ mod tests {
     }
 
     fn open(path: &Path) -> io::Result<(LogStore, StateMachine)> {
-        super::open(path, true, StallWatch::default())
+        super::open(path, true, StallWatch::default(), |_| crate::Reading::AllAtOnce)
     }
 
     struct InTempDir;

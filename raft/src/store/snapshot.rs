@@ -15,6 +15,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::convert::Types;
 use super::{Db, Open, STATE};
+use crate::kv::Applied;
 use crate::kv::state::{PROGRESS_ROW, Restorer, State};
 use crate::pb::snapshot_part::Row;
 use crate::{blocking, pb};
@@ -27,14 +28,18 @@ pub enum Content {
     Received(Box<State>),
 }
 
-/// Builds the state that the parts hold.
-pub async fn gather(parts: impl Stream<Item = io::Result<Vec<Row>>>) -> io::Result<Box<State>> {
+/// Builds the state that the parts hold, to take the place of `current`.
+pub async fn gather(
+    current: &Applied,
+    parts: impl Stream<Item = io::Result<Vec<Row>>>,
+) -> io::Result<Box<State>> {
     let take = |mut state: Box<Restorer>, rows: Vec<Row>| {
         blocking(move || {
             rows.iter().try_for_each(|Row { key, value }| state.take(key, value)).map(|()| state)
         })
     };
-    let state = parts.try_fold(Box::default(), take).await?;
+    let empty = Box::new(current.state.read().restorer());
+    let state = parts.try_fold(empty, take).await?;
     Ok(blocking(move || state.finish().into()).await)
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use geminga_client::{ErrorKind, Message};
+use geminga_client::{ErrorKind, Message, Place};
 use geminga_cluster_tests::*;
 use geminga_proto::pulsar::{self, Command};
 use geminga_proto::transport::Dialer;
@@ -249,8 +249,28 @@ async fn loaded_topics_and_metadata_keep_to_their_shares() {
         );
     }
     producer.send(Message::new("what exists goes on")).await.unwrap();
+    assert!(cluster.total("geminga_metadata_fullness").await >= 1.0);
     for number in 0..30 {
         assert_eq!(cluster.http(1, "DELETE", &tenant(number), "").await.unwrap().0, 204);
     }
     admin.create_topic("more").await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_partitions_first_subscriptions_count_only_as_they_are_packed() {
+    let cluster = node_with(512).await;
+    let admin = cluster.client().await.admin();
+    admin.create_partitioned_topic("t", 1).await.unwrap();
+    let fullness_with = async |numbers: std::ops::Range<u32>, partitions| {
+        for number in numbers {
+            admin.create_subscription("t", &number.to_string(), Place::Earliest).await.unwrap();
+        }
+        admin.grow_topic("t", partitions).await.unwrap();
+        cluster.total("geminga_metadata_fullness").await
+    };
+    let bulk_bytes = |fullness: f64| fullness * f64::from(64 << 20);
+    let usual = bulk_bytes(fullness_with(0..4, 128).await);
+    assert!(usual < 4.0 * 128.0 * 50.0, "{usual}");
+    let with_more = bulk_bytes(fullness_with(4..6, 256).await);
+    assert!(with_more > 2.0 * 256.0 * 200.0, "{with_more}");
 }

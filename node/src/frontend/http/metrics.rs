@@ -62,6 +62,11 @@ const NODE_SERIES: &[(&str, &str)] = &[
         "work_bytes",
         "What large jobs in the pool of workers hold, of an eighth of the node's memory.",
     ),
+    ("metadata_bytes", "What this node's copy of the metadata holds."),
+    (
+        "metadata_fullness",
+        "The part of its limit that the metadata has. At 1, nothing new is made.",
+    ),
     ("work_jobs_total", "Jobs that the pool of workers has run."),
     ("compactions_running", "Compactions that have their turn."),
     ("rebalanced_total", "Topics and partitions unloaded for another node to own."),

@@ -23,7 +23,7 @@ mod tests;
 
 use std::fmt;
 
-use geminga_raft::NodeId;
+use geminga_raft::{NodeId, Reading};
 use geminga_storage::Ledger;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +111,17 @@ pub enum Prefix<'a> {
 
 pub fn is_ledger_key(key: &str) -> bool {
     matches!(Key::parse(key), Some(Key::OfSegment(_, _, part)) if part.is_ledger())
+}
+
+/// Tenants and namespaces are listed whole, and a loaded segment has all of its subscriptions.
+pub fn reading_of(key: &str) -> Reading {
+    match Key::parse(key) {
+        Some(Key::Tenant(_) | Key::Namespace(_)) => Reading::AllAtOnce,
+        Some(Key::OfSegment(_, _, SegmentPart::Subscription(name))) => {
+            Reading::WithSiblings(key.len() - name.len())
+        }
+        _ => Reading::InPages,
+    }
 }
 
 /// Whether a node at feature level 1 would take this subscription's group for a ledger. It reads

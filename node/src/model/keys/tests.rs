@@ -89,6 +89,10 @@ proptest! {
             prop_assert_eq!(Key::parse(&text), Some(key));
             let is_ledger = matches!(key, Key::OfSegment(_, _, SegmentPart::Log(_, LEDGER)));
             prop_assert_eq!(is_ledger_key(&text), is_ledger, "{}", text);
+            if let Reading::WithSiblings(shared) = reading_of(&text) {
+                let prefix = Key::OfSegment(home, ids.1, SegmentPart::Subscription(""));
+                prop_assert_eq!(&text[..shared], prefix.to_string());
+            }
             for (prefix, is_under_it) in [
                 (Prefix::NamespacesOf(name.namespace().tenant()), matches!(key, Key::Namespace(_))),
                 (Prefix::Topics(home.namespace), matches!(key, Key::Topic { .. })),

@@ -24,6 +24,10 @@ const SMALL_PAGE_BYTES: usize = PAGE_BYTES / 4;
 pub struct Records(Shelf);
 
 impl Records {
+    pub fn held_bytes(&self) -> usize {
+        self.0.held_bytes
+    }
+
     pub fn get(&self, key: &str) -> Option<Record> {
         let (first_key, page) = self.0.page_at(key.as_bytes())?;
         let mut cursor = Cursor::new(first_key, page.open());

@@ -15,11 +15,15 @@ const PLAIN_BYTES: usize = if cfg!(test) { 16 << 10 } else { 8 << 20 };
 const MAX_COMPRESSED_PAGE_BYTES: usize = 4 * super::PAGE_BYTES;
 /// The most pages that the hand passes for each that is put back.
 const REACH: usize = 64;
+/// A page's place in the tree, and what the allocator adds to it and to its key.
+const PAGE_OVERHEAD: usize = 128;
 
 #[derive(Default)]
 pub struct Shelf {
     /// By their first keys. None is empty.
     pages: BTreeMap<Box<[u8]>, Page>,
+    /// The memory that they take.
+    pub held_bytes: usize,
     /// Of the pages that could be compressed.
     plain_bytes: usize,
     /// The first key of the last page that was looked at.
@@ -41,9 +45,8 @@ impl Page {
         }
     }
 
-    #[cfg(test)]
-    pub fn stored_bytes(&self) -> usize {
-        self.stored.len()
+    pub fn held_bytes(&self, first_key: &[u8]) -> usize {
+        PAGE_OVERHEAD + first_key.len() + self.stored.len()
     }
 
     fn compressible_bytes(&self) -> usize {
@@ -77,6 +80,7 @@ impl Shelf {
     pub fn remove(&mut self, first_key: &[u8]) {
         if let Some(page) = self.pages.remove(first_key) {
             self.plain_bytes -= page.compressible_bytes();
+            self.held_bytes -= page.held_bytes(first_key);
         }
     }
 
@@ -87,6 +91,7 @@ impl Shelf {
         }
         let page = Page { size: content.len(), stored: content, is_compressed: false };
         self.plain_bytes += page.compressible_bytes();
+        self.held_bytes += page.held_bytes(&first_key);
         self.pages.insert(first_key, page);
     }
 
@@ -97,6 +102,7 @@ impl Shelf {
             last = first_key;
             if page.compressible_bytes() > 0 {
                 page.compress();
+                self.held_bytes = self.held_bytes + page.stored.len() - page.size;
                 self.plain_bytes -= page.size;
                 if self.plain_bytes <= PLAIN_BYTES {
                     break;

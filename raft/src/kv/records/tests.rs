@@ -59,13 +59,15 @@ fn pages_stay_neither_tiny_nor_large_as_keys_come_and_go() {
         let bytes: usize = pages.iter().map(|(key, page)| key.len() + page.size).sum();
         assert!(bytes < count * 45, "{count} records take {bytes} bytes");
         assert!(bytes / pages.len() > SMALL_PAGE_BYTES);
+        let held: usize = pages.iter().map(|(key, page)| page.held_bytes(key)).sum();
+        assert_eq!(records.held_bytes(), held);
         assert!(pages.iter().all(|(_, page)| page.size < PAGE_BYTES + 100));
     };
     let mut records = Records::default();
     (0..10_000).for_each(|number| records.set(&key(number), Some(&record)));
     check(&records, 10_000);
-    let stored: usize = records.0.pages_from(Unbounded).map(|(_, page)| page.stored_bytes()).sum();
-    assert!(stored < 10_000 * 15, "alike as they are, they take {stored} bytes");
+    let held = records.held_bytes();
+    assert!(held < 10_000 * 20, "alike as they are, they take {held} bytes");
     (1000..10_000).for_each(|number| records.set(&key(number), None));
     check(&records, 1000);
     (0..1000).for_each(|number| records.set(&key(number), None));
