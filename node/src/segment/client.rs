@@ -79,8 +79,17 @@ impl ClientInfo {
         Self { is_legacy: true, follows_layout, ..self }
     }
 
+    pub fn is_go(&self) -> bool {
+        self.is_legacy && is_go(&self.version)
+    }
+
     /// It takes the segment for a whole topic or a partition, which a migration ends.
     pub fn is_classic(&self) -> bool {
         self.is_legacy && !self.follows_layout
     }
+}
+
+/// Whether it is the version of Pulsar's Go client. Older releases write it with a space.
+pub fn is_go(version: &str) -> bool {
+    version.starts_with("Pulsar-Go") || version.starts_with("Pulsar Go")
 }

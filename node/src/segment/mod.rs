@@ -29,7 +29,7 @@ mod visibility;
 use std::time::Duration;
 
 pub use backlog::Positions;
-pub use client::{Attachment, ClientId, ClientInfo};
+pub use client::{Attachment, ClientId, ClientInfo, is_go};
 pub use context::{Config, Lineage, Room, TopicState};
 pub use effect::{Answer, Effect, MetadataWrite};
 use geminga_proto::Result;

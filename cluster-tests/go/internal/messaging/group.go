@@ -39,6 +39,7 @@ var Group = scenario.Group{Scenarios: map[string]func(*scenario.Env){
 	"chunking":           chunkedMessageIsOneUnit,
 
 	"deduplication":      repeatedSequenceIDsAreDropped,
+	"overtaken-batch":    overtakenBatchIsNoDuplicate,
 	"exclusive-producer": exclusiveProducerRefusesOthers,
 	"waiting-producer":   waitingProducerTakesOver,
 	"refused-send":       refusedSendLeavesProducerUsable,

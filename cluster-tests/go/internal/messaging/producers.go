@@ -2,6 +2,7 @@ package messaging
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
 
@@ -26,6 +27,24 @@ func repeatedSequenceIDsAreDropped(env *scenario.Env) {
 	// This is stored only if the broker tells the producer where its predecessors stopped.
 	messages.Send(env.Producer(options), messages.Marker)
 	messages.Expect(consumer.Receive, "0", "1", "2", "3", messages.Marker)
+}
+
+// This client numbers a delayed message after those in its open batch, and sends it before them.
+func overtakenBatchIsNoDuplicate(env *scenario.Env) {
+	namespace := scenario.NewNamespace()
+	check.OK(scenario.Admin().Namespaces().SetDeduplicationStatus(namespace, true))
+	topic := env.TopicIn(namespace)
+	consumer := env.Subscribe(pulsar.ConsumerOptions{Topic: topic})
+	producer := env.Producer(messages.OneBatchPerSend(topic))
+
+	sent := []pulsar.ProducerMessage{
+		{Payload: []byte("a")},
+		{Payload: []byte("b")},
+		{Payload: []byte("delayed"), DeliverAfter: time.Millisecond},
+	}
+	messages.SendAll(producer, len(sent), func(n int) pulsar.ProducerMessage { return sent[n] })
+	messages.Send(producer, messages.Marker)
+	messages.ExpectInAnyOrder(consumer.Receive, "a", "b", "delayed", messages.Marker)
 }
 
 func exclusiveProducerRefusesOthers(env *scenario.Env) {

@@ -217,3 +217,15 @@ async fn ids_from_before_a_growth_at_level_1_are_no_proof_at_level_2() {
     PlainProducer::send_once(&cluster, "t", [7]).await;
     assert_eq!(stored(&client, "t").await, [6, 7, 8]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_id_that_a_go_producer_has_passed_over_is_stored_once() {
+    let cluster = nodes(1).start().await;
+    let client = cluster.client().await;
+    deduplicate(&client).await;
+    let mut producer = stale_sends::go_producer(&cluster, "t").await;
+    for id in [1, 0, 4, 2, 2, 0, 4, 3] {
+        producer.send(&[id]).await;
+    }
+    assert_eq!(stored(&client, "t").await, [0, 1, 2, 3, 4]);
+}

@@ -6,13 +6,18 @@ use super::*;
 
 const ORIGIN: Origin = Origin { producer_name: "p", publish_time: 0 };
 
-/// One that has had a receipt for message 0, and has then been evicted.
-async fn evicted_go_producer(cluster: &Cluster, topic: &str) -> PulsarProducer {
+pub async fn go_producer(cluster: &Cluster, topic: &str) -> PulsarProducer {
     let (bare, _) = Bare::connect_to(cluster, 1, "Pulsar-Go-v0.20.0").await;
     let producer_name = Some(ORIGIN.producer_name.into());
     let request = pulsar::Producer { topic: topic.into(), producer_name, ..Default::default() };
     let mut producer = PulsarProducer { bare, request };
     producer.attach().await.unwrap();
+    producer
+}
+
+/// One that has had a receipt for message 0, and has then been evicted.
+async fn evicted_go_producer(cluster: &Cluster, topic: &str) -> PulsarProducer {
+    let mut producer = go_producer(cluster, topic).await;
     producer.send(&[0]).await;
     cluster.client().await.admin().unload_topic(topic).await.unwrap();
     producer.until_evicted().await;

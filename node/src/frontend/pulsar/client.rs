@@ -15,7 +15,7 @@ use super::translate;
 use crate::auth::Caller;
 use crate::broker::{Broker, Links};
 use crate::quota::Account;
-use crate::segment::ClientInfo;
+use crate::segment::{ClientInfo, is_go};
 
 /// How Apache's own Rust client starts its version. It is not the `pulsar` crate.
 pub const APACHES_RUST: &str = "Pulsar-Rust-v";
@@ -57,8 +57,7 @@ impl Client {
     }
 
     pub fn is_go(&self) -> bool {
-        // Older releases write it with a space.
-        self.version.starts_with("Pulsar-Go") || self.version.starts_with("Pulsar Go")
+        is_go(&self.version)
     }
 
     /// From 0.20 on, the Go client keeps a producer whose attachment is refused for a quota.

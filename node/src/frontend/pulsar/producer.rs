@@ -62,7 +62,7 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
     let followed = attached.followed.take().filter(|_| client.is_java());
     let forward = OptionFuture::from(attached.forwarder.take().map(|it| Box::pin(it.run())));
     let end = tokio::select! {
-        (end, cause) = futures::future::join(publish(&client, id, attached, &mut inbox), forward) => {
+        (end, cause) = futures::future::join(publish(&client, &request, attached, &mut inbox), forward) => {
             // A classic producer of a scalable topic has no epoch that would keep it out.
             if let (End::Evicted, Some(cause)) = (&end, cause)
                 && cause.kind() == ErrorKind::Fenced
@@ -114,7 +114,7 @@ fn refuse_attachment(
     error: &Error,
 ) -> Command {
     // The client then fails every send that is pending.
-    if code == Code::BacklogException && client.is_go() {
+    if code == Code::BacklogException && client.is_go() && request.epoch() > 0 {
         client.sends_seen.give_up(request.producer_id, &client.account);
     }
     failure(request.request_id, code, error)
@@ -168,7 +168,14 @@ fn refuse_next_attachment(client: &Client, producer_id: u64, code: Code, error: 
 }
 
 /// Returns once every accepted send has had its receipt, and the producer is detached.
-async fn publish(client: &Client, id: u64, attached: Attached, inbox: &mut Inbox) -> End {
+async fn publish(
+    client: &Client,
+    request: &pulsar::Producer,
+    attached: Attached,
+    inbox: &mut Inbox,
+) -> End {
+    // Nothing can be stale at a producer's first attempt.
+    let (id, is_return) = (request.producer_id, request.epoch() > 0);
     let Attached { mut producer, success, partition, is_classic, .. } = attached;
     let topic = producer.topic().with_partition(None);
     let (pending, mut published) = mpsc::channel(BATCHES_IN_FLIGHT);
@@ -188,7 +195,7 @@ async fn publish(client: &Client, id: u64, attached: Attached, inbox: &mut Inbox
             let (mut sends, mut entries, mut rooms) = (Vec::new(), Vec::new(), Vec::new());
             let mut refused = None;
             while let Some((Frame { command: Command::Publish(send), entry }, room)) = next {
-                if room.arrival.is_out_of_step(first.get().is_none()) {
+                if is_return && room.arrival.is_out_of_step(first.get().is_none()) {
                     return *has_strayed = true;
                 }
                 _ = first.set(room.arrival.number);

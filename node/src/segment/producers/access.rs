@@ -43,6 +43,7 @@ impl Producers {
             id,
             options,
             accepted: None,
+            skipped: Default::default(),
             resending_below: None,
             repeating,
             route,

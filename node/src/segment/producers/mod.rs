@@ -6,6 +6,7 @@ mod publish;
 mod resuming;
 mod route;
 mod sequences;
+mod skipped;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -53,6 +54,8 @@ struct Producer {
     options: Box<ProducerOptions>,
     /// The highest sequence id appended, confirmed or not.
     accepted: Option<u64>,
+    /// Those below it that are known not to be.
+    skipped: skipped::Skipped,
     /// Until it sends a new chunk, it may be resending the messages that end below this.
     resending_below: Option<u64>,
     /// The chunked messages, few at most, whose first chunk was dropped as a duplicate.

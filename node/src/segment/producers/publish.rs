@@ -152,6 +152,7 @@ impl Producer {
         appended.offsets.push((sequence_id, Some(offset)));
         // A message's chunks share one sequence id, so only the last may count as stored.
         if entry.completes_message() {
+            self.note_skipped(entry, deduplicates);
             let sequence_id = sequence_id.max(self.accepted.filter(|_| deduplicates).unwrap_or(0));
             self.accepted = Some(sequence_id);
             let broker_time = cx.data.broker_time;
@@ -161,13 +162,24 @@ impl Producer {
         Ok(())
     }
 
+    fn note_skipped(&mut self, entry: &Entry, deduplicates: bool) {
+        let first = entry.first_sequence_id();
+        self.skipped.remove(first, entry.last_sequence_id());
+        // Its batches keep their order, and do not say which ids they have.
+        if deduplicates && !entry.is_batch() && self.options.client.is_go() {
+            self.skipped.add(self.accepted.map_or(0, |it| it.saturating_add(1))..first);
+        }
+    }
+
     fn dup_status(
         &mut self,
         entry: &Entry,
         deduplicates: bool,
         chunks: &Chunks,
     ) -> Result<DupStatus> {
-        let is_duplicate = deduplicates && Some(entry.first_sequence_id()) <= self.accepted;
+        let first = entry.first_sequence_id();
+        let is_duplicate =
+            deduplicates && Some(first) <= self.accepted && !self.skipped.contains(first);
         let Some(chunk) = entry.chunk() else {
             let has_new = Some(entry.last_sequence_id()) > self.accepted;
             // Dropping such a batch would take its new messages with it. Pulsar's clients could
