@@ -69,7 +69,10 @@ impl Admin {
         call: impl Fn(String) -> F,
     ) -> Result<Empty> {
         self.require_admin_of(namespace).await?;
-        let topics = self.broker.list_topics_where(&namespace.parse()?, |_| true).await?;
+        let (catalog, namespace) = (self.catalog(), namespace.parse()?);
+        catalog.catch_up().await?;
+        catalog.namespace_stat(&namespace)?;
+        let topics = catalog.cached_topics("listing", &namespace, "").map(|it| it.name.to_string());
         let outcomes = futures::stream::iter(topics).map(call).buffer_unordered(TOPICS_AT_ONCE);
         outcomes.map(unless_gone).try_collect::<()>().await.map(|()| Empty {})
     }

@@ -6,11 +6,32 @@ use geminga_storage::Ledger;
 use parking_lot::Mutex;
 
 use crate::broker::Broker;
-use crate::catalog::with_quorum;
+use crate::catalog::{Witness, with_quorum};
 use crate::model::Topic;
 
 /// As many as one topic can have.
 const FENCES_AT_ONCE: usize = 1024;
+
+/// Those of a namespace's topics, as of before and after each one's deletion. Only loaded topics have any.
+struct OpenLedgers<'a> {
+    broker: &'a Broker,
+    /// The topics that are going just now.
+    step: Mutex<Vec<Topic>>,
+    all: Mutex<Vec<Ledger>>,
+}
+
+impl Witness for OpenLedgers<'_> {
+    fn before_deletion(&self, topic: Topic) {
+        self.all.lock().extend(self.broker.open_ledgers(&topic));
+        self.step.lock().push(topic);
+    }
+
+    fn after_step(&self) {
+        for topic in self.step.lock().drain(..) {
+            self.all.lock().extend(self.broker.open_ledgers(&topic));
+        }
+    }
+}
 
 impl Broker {
     /// Once this returns, no send to the topic is receipted. Its owners may be slow to hear of the
@@ -25,19 +46,9 @@ impl Broker {
 
     /// The same for all of a namespace's topics, and then for the namespace.
     pub async fn delete_namespace_with_topics(&self, namespace: &Namespace) -> Result<()> {
-        let noted = Mutex::new((Vec::new(), Vec::new()));
-        let note = |topic: Topic| {
-            let (topics, open) = &mut *noted.lock();
-            open.extend(self.open_ledgers(&topic));
-            topics.push(topic);
-        };
-        self.catalog.delete_namespace(namespace, Some(&note)).await?;
-        let (topics, mut open) = noted.into_inner();
-        for topic in &topics {
-            open.extend(self.open_ledgers(topic));
-            tokio::task::consume_budget().await;
-        }
-        self.fence_all(format!("namespace {namespace}"), open).await
+        let noted = OpenLedgers { broker: self, step: Mutex::default(), all: Mutex::default() };
+        self.catalog.delete_namespace(namespace, Some(&noted)).await?;
+        self.fence_all(format!("namespace {namespace}"), noted.all.into_inner()).await
     }
 
     async fn fence_all(&self, deleted: String, mut open: Vec<Ledger>) -> Result<()> {

@@ -12,6 +12,7 @@ mod schemas;
 mod subscribing;
 mod topic_lists;
 mod topics;
+mod under_replication;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -54,6 +55,7 @@ pub struct Broker {
     forwarded_bytes: FairBudget,
     creations: subscribing::Creations,
     schema_fingerprints: schemas::Fingerprints,
+    under_replication: under_replication::UnderReplication,
 }
 
 impl Deref for Broker {
@@ -77,6 +79,7 @@ impl Broker {
             forwarded_bytes: FairBudget::new(FORWARDED_BYTES),
             creations: Default::default(),
             schema_fingerprints: Default::default(),
+            under_replication: Default::default(),
         }
     }
 
@@ -91,10 +94,7 @@ impl Broker {
     pub async fn record_metrics(&self) {
         self.totals.record_metrics();
         self.workers.record_metrics();
-        if let Ok(count) = self.storage.under_replicated_on_record().await {
-            let count = count + self.storage.under_replicated_here();
-            metrics::gauge!("geminga_under_replicated_ledgers").set(count as f64);
-        }
+        self.under_replication.record(&self.storage).await;
         let disk = self.storage.disk_usage();
         metrics::gauge!("geminga_disk_free_bytes").set(disk.free_bytes as f64);
         metrics::gauge!("geminga_disk_total_bytes").set(disk.total_bytes as f64);

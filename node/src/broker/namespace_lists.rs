@@ -1,7 +1,7 @@
 //! Lists a whole namespace in one answer, as Pulsar's clients and routes expect.
 
 use geminga_proto::transport::MAX_MESSAGE_SIZE_LIMIT;
-use geminga_proto::{Domain, Error, Namespace, Result};
+use geminga_proto::{Domain, Error, Namespace, Result, TopicName};
 
 use super::{Broker, Facade};
 use crate::model::Topic;
@@ -19,11 +19,22 @@ impl Broker {
         namespace: &Namespace,
         domains: &[Domain],
     ) -> Result<Vec<String>> {
+        self.list_segments_where(namespace, domains, |_| true).await
+    }
+
+    /// The same, of the topics that are wanted.
+    pub(super) async fn list_segments_where(
+        &self,
+        namespace: &Namespace,
+        domains: &[Domain],
+        is_wanted: impl Fn(&TopicName) -> bool + Clone + Send + 'static,
+    ) -> Result<Vec<String>> {
         let (domains, catalog) = (domains.to_vec(), self.catalog.clone());
         let has_facades = domains.contains(&Domain::Persistent);
         let serves_them =
             move |topic: &Topic| catalog.policies_of(topic).is_ok_and(|it| it.classic_clients());
         self.list_names(namespace, move |topic| match domains.contains(&topic.name.domain()) {
+            _ if !is_wanted(&topic.name) => Vec::new(),
             true => topic.segments().iter().map(|key| key.name().to_string()).collect(),
             false if has_facades && topic.is_scalable() && serves_them(topic) => {
                 Facade::names(topic)

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use geminga_proto::transport::MAX_MESSAGE_SIZE_LIMIT;
 use geminga_proto::{Domain, Error, ErrorKind, Namespace, Result, TopicName};
+use parking_lot::Mutex;
 use regex_lite::{Regex, RegexBuilder};
 
 use super::Broker;
@@ -59,38 +60,54 @@ impl TopicList {
         Self { names, hash, bytes: joined.len() }
     }
 
-    fn matching(all: Vec<String>, pattern: Option<Pattern>) -> Result<Self> {
-        let (started, mut names) = (Instant::now(), BTreeSet::new());
-        for name in all {
-            match &pattern {
-                Some(_) if started.elapsed() > MATCHING_TIME => {
-                    return Err(unmatchable("it takes too long"));
-                }
-                Some(pattern) if !pattern.matches(&name.parse()?) => {}
-                _ => _ = names.insert(name),
-            }
-        }
-        Some(Self::new(names))
+    fn for_one_frame(names: Vec<String>) -> Result<Self> {
+        Some(Self::new(names.into_iter().collect()))
             .filter(|list| list.bytes < MAX_MESSAGE_SIZE_LIMIT)
             .ok_or_else(|| Error::invalid("the namespace has too many topics to list in one frame"))
     }
 }
 
+/// A pattern at work on one listing. Once it has used its time up, it matches nothing more.
+#[derive(Clone)]
+struct Matcher {
+    pattern: Option<Pattern>,
+    spent: Arc<Mutex<Duration>>,
+}
+
+impl Matcher {
+    fn matches(&self, name: &TopicName) -> bool {
+        let Some(pattern) = &self.pattern else { return true };
+        let started = Instant::now();
+        let matches = !self.has_given_up() && pattern.matches(name);
+        *self.spent.lock() += started.elapsed();
+        matches
+    }
+
+    fn has_given_up(&self) -> bool {
+        *self.spent.lock() > MATCHING_TIME
+    }
+}
+
 impl Broker {
+    /// Only the names that match are ever held, however many the namespace has.
     pub async fn list_matching(
         &self,
         namespace: &Namespace,
         domains: &[Domain],
         pattern: Option<Pattern>,
     ) -> Result<Arc<TopicList>> {
-        let all = match self.list_segments(namespace, domains).await {
+        let matcher = Matcher { pattern, spent: Arc::default() };
+        let in_job = matcher.clone();
+        let listed = self.list_segments_where(namespace, domains, move |it| in_job.matches(it));
+        let names = match listed.await {
             // A pattern consumer may start before its namespace is there.
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            _ if matcher.has_given_up() => return Err(unmatchable("it takes too long")),
             listed => listed?,
         };
-        let bytes = 2 * all.iter().map(String::len).sum::<usize>();
-        let filter = move || TopicList::matching(all, pattern).map(Arc::new);
-        self.workers.run(&Payer::from(namespace), bytes, filter).await
+        let bytes = 2 * names.iter().map(String::len).sum::<usize>();
+        let sort = move || TopicList::for_one_frame(names).map(Arc::new);
+        self.workers.run(&Payer::from(namespace), bytes, sort).await
     }
 }
 
@@ -103,9 +120,7 @@ mod tests {
         let all = ["a/b/t1", "a/b/t2-partition-0", "a/b/t3x", "a/b/t\u{663}", "a/b/at4"]
             .map(|it| format!("persistent://{it}"));
         let pattern = Pattern::new(r"persistent://a/b/t\d|none").unwrap();
-        assert!(
-            TopicList::matching(all.to_vec(), Some(pattern)).unwrap().names.iter().eq(&all[..2])
-        );
+        assert!(all.iter().filter(|it| pattern.matches(&it.parse().unwrap())).eq(&all[..2]));
     }
 
     #[test]

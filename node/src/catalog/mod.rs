@@ -22,6 +22,7 @@ use geminga_raft::{FeatureLevel, Metadata, Stat, Txn};
 
 pub use deletion::delete_topic;
 pub use schemas::{StoredSchema, no_such_schema};
+pub use tenancy::Witness;
 pub use walk::{is_bad_record, or_report};
 pub use watchers::{KeyWatch, Watchers};
 

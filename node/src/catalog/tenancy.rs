@@ -25,6 +25,13 @@ fn not_empty(what: String, holds: &str) -> Error {
     Error::new(ErrorKind::NotEmpty, format!("{what} still has {holds}"))
 }
 
+/// Is told of the topics that go with a namespace, but for those whose records are bad.
+pub trait Witness: Sync {
+    /// Perhaps more than once for a topic.
+    fn before_deletion(&self, topic: Topic);
+    fn after_step(&self);
+}
+
 impl Catalog {
     /// Creates `public/default` in a new cluster.
     pub async fn initialise(&self) -> Result<()> {
@@ -140,12 +147,11 @@ impl Catalog {
         Ok(Txn::new().if_created(&key, self.namespace(namespace)?.1.created).touch(key))
     }
 
-    /// With `force`, its topics go too, even those whose records are bad. It is told of each of the
-    /// others beforehand, perhaps more than once.
+    /// With `force`, its topics go too, in steps, even those whose records are bad.
     pub async fn delete_namespace(
         &self,
         namespace: &Namespace,
-        force: Option<&(dyn Fn(Topic) + Sync)>,
+        force: Option<&dyn Witness>,
     ) -> Result<()> {
         let (key, prefix) = (namespace_key(namespace), Prefix::Topics(namespace.as_str()));
         let id = with_quorum(async {
@@ -167,9 +173,9 @@ impl Catalog {
             for (key, stored) in &topics {
                 // A name that only has schemas is no topic.
                 let Some(topic) = Topic::decode(key, stored).transpose() else { continue };
-                let tell =
+                let witness =
                     force.ok_or_else(|| not_empty(format!("namespace {namespace}"), "topics"))?;
-                topic.into_iter().for_each(tell);
+                topic.into_iter().for_each(|topic| witness.before_deletion(topic));
             }
             let is_last = topics.len() < DELETIONS_PER_STEP;
             // Such a name may become a topic meanwhile, which raises the namespace's version.
@@ -183,6 +189,7 @@ impl Catalog {
         };
         while self.namespace_stat(namespace).is_ok_and(|stat| stat.created == id) {
             with_quorum(self.change(&step)).await?;
+            force.inspect(|witness| witness.after_step());
         }
         Ok(())
     }
