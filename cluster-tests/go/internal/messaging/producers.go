@@ -42,9 +42,13 @@ func overtakenBatchIsNoDuplicate(env *scenario.Env) {
 		{Payload: []byte("b")},
 		{Payload: []byte("delayed"), DeliverAfter: time.Millisecond},
 	}
-	messages.SendAll(producer, len(sent), func(n int) pulsar.ProducerMessage { return sent[n] })
-	messages.Send(producer, messages.Marker)
-	messages.ExpectInAnyOrder(consumer.Receive, "a", "b", "delayed", messages.Marker)
+	messages.SendAll(producer, len(sent), func(n int) pulsar.ProducerMessage {
+		// The ids that it would choose itself, if its own goroutine had kept up.
+		sent[n].SequenceID = new(int64(n))
+		return sent[n]
+	})
+	check.Equal("messages stored", scenario.SubscriptionStats(topic).MsgBacklog, 3)
+	messages.ExpectInAnyOrder(consumer.Receive, "a", "b", "delayed")
 }
 
 func exclusiveProducerRefusesOthers(env *scenario.Env) {
