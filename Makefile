@@ -116,7 +116,7 @@ bench-failover: setup
 	cargo build --locked --release --workspace --bins
 	target/release/bench-failover target/release/geminga
 
-# A million topics, or TOPICS. About 20 minutes, on an otherwise idle machine.
+# A million topics, or TOPICS. 100,000 take about four minutes, on an otherwise idle machine.
 bench-topics:
 	@scripts/setup
 	cargo build --locked --release --workspace --bins
