@@ -67,7 +67,7 @@ fn pages_stay_neither_tiny_nor_large_as_keys_come_and_go() {
     (0..10_000).for_each(|number| records.set(&key(number), Some(&record)));
     check(&records, 10_000);
     let held = records.held_bytes();
-    assert!(held < 10_000 * 20, "alike as they are, they take {held} bytes");
+    assert!(held < 10_000 * 15, "alike as they are, they take {held} bytes");
     (1000..10_000).for_each(|number| records.set(&key(number), None));
     check(&records, 1000);
     (0..1000).for_each(|number| records.set(&key(number), None));
