@@ -82,7 +82,11 @@ async fn a_segment_is_split_for_its_bytes_or_its_dispatch_and_merged_once_cold()
         let count = async || admin.scalable_layout(topic).await.unwrap().active().len();
         eventually("the split", async || {
             publish(&client, topic, 0..20, true).await;
-            take(&mut consumer, 20).await.iter().for_each(|it| drop(consumer.ack(it.id)));
+            // If the split falls among them, the later ones come only once the earlier are acked.
+            for _ in 0..20 {
+                let id = take(&mut consumer, 1).await[0].id;
+                drop(consumer.ack(id));
+            }
             (count().await == 2).then_some(())
         })
         .await;
