@@ -11,12 +11,11 @@ use geminga_proto::v1::segments_client::SegmentsClient;
 use geminga_proto::{Error, Result, v1};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
-use tokio_stream::wrappers::UnboundedReceiverStream;
-
-use tonic::{Response, Status, Streaming};
 
 use crate::Client;
 use crate::layout::Segment;
+
+pub type Stub = SegmentsClient<Channel>;
 
 pub struct Attachment<Req, Resp> {
     /// Bounded by the sender: producers by the memory limit, consumers by one ack at a time.
@@ -35,17 +34,17 @@ struct Target {
 }
 
 impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
-    /// After `pause`, locates the owner, makes `call` to it and sends `attach`. Nothing happens
+    /// After `pause`, locates the owner, makes `call` to its address and sends `attach`. Nothing happens
     /// until [`Self::next`] is awaited.
     pub fn new<F>(
         client: Client,
         Segment { name: segment, location }: Segment,
         pause: Duration,
         attach: Req,
-        call: impl FnOnce(SegmentsClient<Channel>, UnboundedReceiverStream<Req>) -> F + Send + 'static,
+        call: impl FnOnce(String, Stub, mpsc::UnboundedReceiver<Req>) -> F + Send + 'static,
     ) -> Self
     where
-        F: Future<Output = Result<Response<Streaming<Resp>>, Status>> + Send,
+        F: Future<Output = Result<BoxStream<'static, Result<Resp>>>> + Send,
     {
         let (requests, queue) = mpsc::unbounded_channel();
         _ = requests.send(attach);
@@ -62,7 +61,7 @@ impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
             };
             let stub = SegmentsClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES);
             tokio::select! {
-                opened = call(stub, queue.into()) => Ok(opened?.into_inner().map_err(Error::from)),
+                opened = call(owner.clone(), stub, queue) => opened,
                 error = client.departure(&located.get_or_init(|| (owner, Instant::now())).0, segment) => Err(error),
             }
         };

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::departures::Departures;
 use crate::nodes::Nodes;
-use crate::producer::Turns;
+use crate::producer::{Sharing, Turns};
 use crate::{Admin, ConsumerBuilder, ProducerBuilder, TableView, Tls};
 
 /// How long a look-up waits for one node before asking another as well.
@@ -42,6 +42,7 @@ pub(crate) struct Shared {
     pub departures: Departures,
     pub reconnections: Arc<Semaphore>,
     pub turns: Arc<Turns>,
+    pub sharing: Sharing,
 }
 
 /// Settings for a [`Client`].
@@ -53,6 +54,7 @@ pub struct ClientBuilder {
     operation_timeout: Duration,
     memory_limit: usize,
     turns: u16,
+    own_streams: usize,
 }
 
 impl ClientBuilder {
@@ -74,6 +76,13 @@ impl ClientBuilder {
     #[doc(hidden)]
     pub fn turns(mut self, count: u16) -> Self {
         self.turns = count;
+        self
+    }
+
+    /// For tests, so that a few producers are enough to share a stream to a node.
+    #[doc(hidden)]
+    pub fn own_streams(mut self, count: usize) -> Self {
+        self.own_streams = count;
         self
     }
 
@@ -114,7 +123,7 @@ impl ClientBuilder {
     }
 
     fn build(self, nodes: Nodes) -> Result<Client> {
-        let Self { operation_timeout, memory_limit, turns, .. } = self;
+        let Self { operation_timeout, memory_limit, turns, own_streams, .. } = self;
         if memory_limit == 0 || memory_limit > i32::MAX as usize {
             return Err(Error::invalid("the memory limit must be above 0 and below 2 GiB"));
         }
@@ -130,6 +139,7 @@ impl ClientBuilder {
             departures: Departures::default(),
             reconnections: Semaphore::new(RECONNECTING_AT_ONCE).into(),
             turns: Turns::new(turns).into(),
+            sharing: Sharing::new(own_streams),
         })))
     }
 }
@@ -150,6 +160,7 @@ impl Client {
             operation_timeout: Duration::from_secs(30),
             memory_limit: 32 << 20,
             turns: Turns::USUAL_COUNT,
+            own_streams: Sharing::USUAL_OWN_STREAMS,
         }
     }
 
@@ -165,6 +176,8 @@ impl Client {
             departures: Departures::default(),
             reconnections: shared.reconnections.clone(),
             turns: shared.turns.clone(),
+            // Its own too, since a stream that this token cannot open must not fail the other's calls.
+            sharing: Sharing::new(shared.sharing.own_streams),
             ..*shared
         }))
     }

@@ -80,6 +80,10 @@ impl Nodes {
         Ok(self.dialer.bearer.on(channel))
     }
 
+    pub fn authorization(&self) -> Option<String> {
+        self.dialer.bearer.header()
+    }
+
     /// The same connections, for calls with other credentials.
     pub fn with_bearer(&self, bearer: Bearer) -> Self {
         let dialer = Dialer { bearer, ..self.dialer.clone() };

@@ -6,6 +6,8 @@ use std::fmt::Display;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
+use crate::v1::produce_many_response::Failure;
+
 const DOMAIN: &str = "geminga";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -85,6 +87,20 @@ const WIRE_FORMS: [(ErrorKind, &str, Code); 23] = [
     (ErrorKind::Corrupt, "CORRUPT", Code::DataLoss),
     (ErrorKind::Internal, "INTERNAL", Code::Internal),
 ];
+
+impl ErrorKind {
+    fn to_wire(self) -> (&'static str, Code) {
+        let form = WIRE_FORMS.into_iter().find(|(kind, ..)| *kind == self);
+        form.map(|(_, reason, code)| (reason, code)).expect("every kind has a wire form")
+    }
+
+    /// A reason from a newer node is at least as specific as its code.
+    fn from_wire(reason: &str, code: Code) -> Self {
+        let form = (WIRE_FORMS.iter().find(|form| form.1 == reason))
+            .or_else(|| WIRE_FORMS.iter().find(|form| form.2 == code));
+        form.map_or(Self::Internal, |form| form.0)
+    }
+}
 
 /// A failure: a kind to act on, and a message that names the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -181,10 +197,7 @@ impl Error {
 #[doc(hidden)]
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        let (_, reason, code) = WIRE_FORMS
-            .into_iter()
-            .find(|(kind, ..)| *kind == error.kind)
-            .expect("every kind has a wire form");
+        let (reason, code) = error.kind.to_wire();
         let details = ErrorDetails::with_error_info(reason, DOMAIN, HashMap::new());
         Status::with_error_details(code, error.message, details)
     }
@@ -194,10 +207,7 @@ impl From<Error> for Status {
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
         if let Some(info) = status.get_details_error_info() {
-            // A reason from a newer node is at least as specific as its code.
-            let form = (WIRE_FORMS.iter().find(|(_, reason, _)| *reason == info.reason))
-                .or_else(|| WIRE_FORMS.iter().find(|(.., code)| *code == status.code()));
-            return Self::new(form.map_or(ErrorKind::Internal, |form| form.0), status.message());
+            return Self::new(ErrorKind::from_wire(&info.reason, status.code()), status.message());
         }
         // Without details, the status comes from the gRPC stack rather than from Geminga.
         match (status.code(), std::error::Error::source(&status)) {
@@ -212,6 +222,21 @@ impl From<Status> for Error {
     }
 }
 
+#[doc(hidden)]
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let (reason, code) = error.kind.to_wire();
+        Self { code: code.into(), message: error.message, reason: reason.to_owned() }
+    }
+}
+
+#[doc(hidden)]
+impl From<Failure> for Error {
+    fn from(Failure { code, message, reason }: Failure) -> Self {
+        Self::new(ErrorKind::from_wire(&reason, code.into()), message)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -221,6 +246,7 @@ mod tests {
         for (kind, ..) in WIRE_FORMS {
             let error = Error::new(kind, "naïve cause");
             assert_eq!(Error::from(Status::from(error.clone())), error);
+            assert_eq!(Error::from(Failure::from(error.clone())), error);
         }
     }
 

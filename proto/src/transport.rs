@@ -27,6 +27,8 @@ const STREAM_WINDOW: u32 = 8 << 20;
 pub const CONNECTION_WINDOW: u32 = 16 << 20;
 /// How far a client may send ahead of a node that is busy.
 pub const CLIENT_STREAM_WINDOW: u32 = 1 << 20;
+/// What one call in a shared stream may have sent without a response.
+pub const SHARED_CALL_WINDOW: usize = 2 << 20;
 const CLIENT_HTTP2_FRAME: u32 = 64 << 10;
 const HTTP2_FRAME: u32 = 1 << 20;
 /// Each producer and consumer is a stream, and a client shares one connection among them.
@@ -60,6 +62,11 @@ impl Bearer {
         Self(Some(Arc::new(source)))
     }
 
+    /// The `authorization` header for a call that starts now.
+    pub fn header(&self) -> Option<String> {
+        self.0.as_ref().map(|source| format!("Bearer {}", source().trim()))
+    }
+
     pub fn on(&self, channel: tonic::transport::Channel) -> Channel {
         InterceptedService::new(channel, self.clone())
     }
@@ -73,8 +80,8 @@ impl fmt::Debug for Bearer {
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(source) = &self.0 {
-            let mut value: AsciiMetadataValue = (format!("Bearer {}", source().trim()).parse())
+        if let Some(header) = self.header() {
+            let mut value: AsciiMetadataValue = (header.parse())
                 .map_err(|_| Error::unauthenticated("the token is not one line of text"))?;
             value.set_sensitive(true);
             request.metadata_mut().insert("authorization", value);

@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use backon::ExponentialBackoff;
+use futures::{StreamExt, TryStreamExt};
 use geminga_proto::v1::consume_request::{Attach, Redeliver, Request};
 use geminga_proto::v1::consume_response::{Entry, Response};
 use geminga_proto::v1::{SubscriptionOptions, SubscriptionType};
 use geminga_proto::{Error, ErrorKind, MessageId, Result, v1};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::Arrival;
 use super::acks::AckGroup;
@@ -81,8 +83,9 @@ pub struct Task {
 fn open(client: &Client, attach: &Attach, location: Option<Location>, pause: Duration) -> Stream {
     let segment = Segment { name: attach.segment.clone().unwrap_or_default(), location };
     let attach = v1::ConsumeRequest { request: Some(Request::Attach(attach.clone())) };
-    Attachment::new(client.clone(), segment, pause, attach, |mut stub, requests| async move {
-        stub.consume(requests).await
+    Attachment::new(client.clone(), segment, pause, attach, |_, mut stub, requests| async move {
+        let responses = stub.consume(UnboundedReceiverStream::new(requests)).await?.into_inner();
+        Ok(responses.map_err(Error::from).boxed())
     })
 }
 

@@ -3,6 +3,7 @@
 mod queue;
 mod router;
 mod routes;
+mod sharing;
 mod task;
 mod turns;
 
@@ -26,6 +27,7 @@ use queue::{Batching, Queued, Reply};
 use router::{Follower, Router, no_active_segment};
 pub use routes::KeyHash;
 use routes::Routes;
+pub(crate) use sharing::Sharing;
 use task::{Config, Task};
 pub(crate) use turns::Turns;
 

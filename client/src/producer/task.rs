@@ -88,8 +88,9 @@ enum Event {
 fn open(client: &Client, attach: &Attach, location: Option<Location>, pause: Duration) -> Stream {
     let segment = Segment { name: attach.segment.clone().unwrap_or_default(), location };
     let attach = v1::ProduceRequest { request: Some(Request::Attach(attach.clone())) };
-    Attachment::new(client.clone(), segment, pause, attach, |mut stub, requests| async move {
-        stub.produce(requests).await
+    let caller = client.clone();
+    Attachment::new(client.clone(), segment, pause, attach, |owner, stub, requests| async move {
+        caller.call_produce(&owner, stub, requests).await
     })
 }
 

@@ -110,6 +110,7 @@ fn until_broken<T>(requests: Request<Streaming<T>>) -> impl futures::Stream<Item
 impl Segments for Service {
     type WatchLayoutStream = BoxStream<'static, Result<v1::Layout, Status>>;
     type ProduceStream = BoxStream<'static, Result<v1::ProduceResponse, Status>>;
+    type ProduceManyStream = BoxStream<'static, Result<v1::ProduceManyResponse, Status>>;
     type ConsumeStream = BoxStream<'static, Result<v1::ConsumeResponse, Status>>;
 
     async fn watch_layout(&self, request: Request<v1::WatchLayoutRequest>) -> Answer<v1::Layout> {
@@ -164,6 +165,13 @@ impl Segments for Service {
             }
             Ok(())
         })
+    }
+
+    async fn produce_many(
+        &self,
+        _: Request<Streaming<v1::ProduceManyRequest>>,
+    ) -> Answer<v1::ProduceManyResponse> {
+        Err(Status::unimplemented("the tap follows only calls with streams of their own"))
     }
 
     async fn consume(

@@ -111,9 +111,11 @@ impl World {
         let mut nodes =
             Vec::from_iter((1..=self.plan.nodes).map(|node| address_of(node, GRPC_PORT)));
         nodes.shuffle(&mut rand::rng());
+        let (timeout, (turns, own_streams)) = (pick(&[5, 30]), pick(&[(1, 0), (50, 16)]));
         let builder = Client::builder(&nodes.join(","))
-            .operation_timeout(Duration::from_secs(pick(&[5, 30])))
-            .turns(pick(&[1, 50]));
+            .operation_timeout(Duration::from_secs(timeout))
+            .turns(turns)
+            .own_streams(own_streams);
         builder.connect_lazily(self.network.dialer(CLIENTS)).unwrap()
     }
 

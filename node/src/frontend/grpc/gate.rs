@@ -105,6 +105,10 @@ pub fn caller_of<T>(request: &tonic::Request<T>) -> Result<Caller> {
         .ok_or_else(|| Error::internal("the call has passed no gate"))
 }
 
+pub fn remote_of<T>(request: &tonic::Request<T>) -> &Remote {
+    request.extensions().get().expect("every connection has one")
+}
+
 pub fn account_of<T>(request: &tonic::Request<T>) -> Account {
-    request.extensions().get::<Remote>().expect("every connection has one").account.clone()
+    remote_of(request).account.clone()
 }

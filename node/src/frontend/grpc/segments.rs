@@ -3,107 +3,30 @@
 use std::sync::Arc;
 
 use futures::stream::FuturesOrdered;
-use futures::{FutureExt, StreamExt, TryFutureExt};
-use geminga_proto::transport::Channel;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use geminga_proto::unacked::Unacked;
-use geminga_proto::v1::{
-    self, consume_request, consume_response, produce_request, produce_response,
-};
-use geminga_proto::{Error, Position, Result, TopicName, unix_millis};
-use tokio::sync::mpsc;
-
+use geminga_proto::v1::{self, consume_request, consume_response};
+use geminga_proto::{Error, Position, Result};
 use tonic::{Request, Response, Streaming};
 
 use super::gate::{account_of, caller_of};
+use super::origin::{Origin, attachment};
+use super::produce::{self, Opening};
 use super::relay::relay;
-use super::{
-    Answer, Outbox, Permit, Responses, is_forwarded, known, layouts, out_of_turn, respond,
-};
-use crate::auth::{Caller, allow_renewal};
-use crate::broker::{Broker, Consumer, Event, Membership, Need, Producer};
-use crate::frontend::listen::Remote;
-use crate::model::records::KeyHash;
-use crate::model::{Lane, SegmentKey};
-use crate::quota::Account;
-use crate::segment::{
-    Ack, Attachment, ClientInfo, ConsumerOptions, Delivery, ProducerOptions, Published, Receipt,
-    Resume, Routing,
-};
+use super::{Answer, Outbox, Responses, known, layouts, out_of_turn, produce_many, respond};
+use crate::auth::allow_renewal;
+use crate::broker::{Broker, Consumer, Event, Membership, Need};
+use crate::segment::{Ack, ConsumerOptions, Delivery};
 
-/// Requests of one stream that may await their quorum.
-const PUBLISHES_IN_FLIGHT: usize = 1024;
 const ACKS_IN_FLIGHT: usize = 8;
 
 pub struct Service(pub Arc<Broker>);
-
-impl Service {
-    /// The segment, and the way to its owner if the stream is to be relayed there.
-    async fn find(
-        &self,
-        name: Option<&v1::SegmentName>,
-        origin: &Origin,
-        need: impl FnOnce(TopicName) -> Need,
-    ) -> Result<(Permit, SegmentKey, Option<Channel>)> {
-        let name = name.ok_or_else(|| Error::invalid("no segment is named"))?;
-        let permit =
-            Permit::resumable(&self.0, origin.caller.clone(), need(name.topic.parse()?)).await?;
-        let key = self.0.find_segment(name).await?;
-        let owner = match self.0.settings.relay && !origin.is_relay {
-            true => self.0.remote_owner(&key, &origin.caller).await?,
-            false => None,
-        };
-        Ok((permit, key, owner))
-    }
-}
-
-struct Origin {
-    caller: Caller,
-    account: Account,
-    is_relay: bool,
-    info: ClientInfo,
-}
-
-impl Origin {
-    fn of<T>(request: &Request<T>) -> Result<Self> {
-        let caller = caller_of(request)?;
-        let agent = request.metadata().get("user-agent").and_then(|agent| agent.to_str().ok());
-        let address = request.extensions().get::<Remote>().map(|remote| remote.address);
-        Ok(Self {
-            account: account_of(request),
-            is_relay: is_forwarded(request, &caller),
-            info: ClientInfo::new(
-                0,
-                address,
-                agent.unwrap_or_default(),
-                Default::default(),
-                unix_millis(),
-            )
-            .with_role(caller.role.clone()),
-            caller,
-        })
-    }
-
-    /// Who is to be shown as attached.
-    fn client(&self, on_behalf: Option<&v1::OnBehalf>) -> Result<ClientInfo> {
-        let Some(it) = on_behalf else { return Ok(self.info.clone()) };
-        if !self.is_relay {
-            return Err(Error::invalid("only a node may attach on a client's behalf"));
-        }
-        let info = ClientInfo::new(
-            it.id,
-            it.address.parse().ok(),
-            &it.version,
-            it.properties.clone(),
-            it.connected_at,
-        );
-        Ok(info.with_role(it.role.as_deref().map(Arc::from)).of_pulsar(true))
-    }
-}
 
 #[tonic::async_trait]
 impl v1::segments_server::Segments for Service {
     type WatchLayoutStream = Responses<v1::Layout>;
     type ProduceStream = Responses<v1::ProduceResponse>;
+    type ProduceManyStream = Responses<v1::ProduceManyResponse>;
     type ConsumeStream = Responses<v1::ConsumeResponse>;
 
     async fn watch_layout(
@@ -143,15 +66,8 @@ impl v1::segments_server::Segments for Service {
     ) -> Answer<Self::ProduceStream> {
         let (origin, mut requests) = (Origin::of(&request)?, request.into_inner());
         let first = requests.message().await?.unwrap_or_default();
-        let Some(produce_request::Request::Attach(attach)) = &first.request else {
-            return Err(out_of_turn("attach").into());
-        };
-        // Before any relay, which an owner would take for a node's own call.
-        let on_behalf = attach.on_behalf.as_ref();
-        let client = origin.client(on_behalf)?;
-        let (permit, key, owner) =
-            self.find(attach.segment.as_ref(), &origin, Need::Produce).await?;
-        if let Some(owner) = owner {
+        let mut opening = Opening::find(&self.0, &origin, &first).await?;
+        if let Some(owner) = opening.relay_to.take() {
             return relay(
                 owner,
                 first,
@@ -160,36 +76,17 @@ impl v1::segments_server::Segments for Service {
             )
             .await;
         }
-        let options = ProducerOptions {
-            name: attach.producer_name.as_str().into(),
-            attachment: attachment(attach.attachment)?,
-            resume: (attach.resume)
-                .map(|it| Resume { sequence_id: it.sequence_id, log_end: it.log_end }),
-            access: known("access mode", attach.access_mode)?,
-            topic_epoch: attach.topic_epoch,
-            routing: routing(attach.routing)?,
-            lane: on_behalf.and_then(|it| it.lane).map(Lane),
-            deduplication: Some(on_behalf.is_none_or(|it| it.deduplicates)),
-            has_schema: on_behalf.is_some_and(|it| it.has_schema),
-            encrypts: on_behalf.is_some_and(|it| it.encrypts),
-            client,
-        };
-        let (mut producer, attached) =
-            permit.during(self.0.attach_producer(self.0.segment(&key)?, options, async {})).await?;
-        producer.set_token_expiry(permit.caller.expires_at);
-        let attached = produce_response::Response::Attached(produce_response::Attached {
-            last_sequence_id: attached.last_sequence_id,
-            missed: attached.missed.into_iter().map(receipt).collect(),
-            outcome_unknown: attached.outcome_unknown,
-            log_end: attached.log_end,
-            topic_epoch: attached.topic_epoch,
-            is_sealed: attached.is_sealed,
-            incomplete: on_behalf.map(|_| attached.incomplete).unwrap_or_default(),
-        });
+        let (permit, attached) = opening.attach(&self.0).await?;
         respond(permit, origin.account, |outbox| async move {
-            outbox.send(v1::ProduceResponse { response: Some(attached) }).await?;
-            produce(producer, requests, outbox).await
+            produce::serve(attached, requests.map_err(Error::from), |it| outbox.send(it)).await
         })
+    }
+
+    async fn produce_many(
+        &self,
+        request: Request<Streaming<v1::ProduceManyRequest>>,
+    ) -> Answer<Self::ProduceManyStream> {
+        produce_many::serve(self.0.clone(), request)
     }
 
     async fn consume(
@@ -205,7 +102,7 @@ impl v1::segments_server::Segments for Service {
         let client = origin.client(on_behalf)?;
         let subscription = attach.subscription.clone().unwrap_or_default();
         let need = |topic| Need::Subscribe(topic, subscription.name.clone());
-        let (permit, key, owner) = self.find(attach.segment.as_ref(), &origin, need).await?;
+        let (permit, key, owner) = origin.find(&self.0, attach.segment.as_ref(), need).await?;
         if let Some(owner) = owner {
             return relay(
                 owner,
@@ -243,75 +140,6 @@ impl v1::segments_server::Segments for Service {
             consume(consumer, progress, has_details, requests, outbox)
         })
     }
-}
-
-fn attachment(attachment: Option<v1::Attachment>) -> Result<Attachment> {
-    let v1::Attachment { instance, attempt } =
-        attachment.ok_or_else(|| Error::invalid("`attach` needs an `attachment`"))?;
-    Ok(Attachment { instance, attempt })
-}
-
-fn routing(declared: Option<produce_request::Routing>) -> Result<Routing> {
-    use produce_request::routing::KeyHash as Declared;
-
-    let Some(produce_request::Routing { partitions, key_hash }) = declared else {
-        return Ok(Routing::Undeclared);
-    };
-    let key_hash = match known("key hash", key_hash)? {
-        Declared::Murmur3 => KeyHash::Murmur3,
-        Declared::JavaString => KeyHash::JavaString,
-    };
-    Ok(match partitions {
-        0 => Routing::ClientsOwn,
-        _ => Routing::Declared { partitions, key_hash },
-    })
-}
-
-fn receipt(receipt: Receipt) -> produce_response::Receipt {
-    produce_response::Receipt {
-        sequence_id: receipt.sequence_id,
-        position: receipt.position.map(Into::into),
-    }
-}
-
-async fn produce(
-    mut producer: Producer,
-    mut requests: Streaming<v1::ProduceRequest>,
-    outbox: Outbox<v1::ProduceResponse>,
-) -> Result<()> {
-    let (pending, mut published) = mpsc::channel(PUBLISHES_IN_FLIGHT);
-    let accept = async move {
-        loop {
-            let request = tokio::select! {
-                request = requests.message() => request?,
-                error = producer.ended() => return Err(error),
-            };
-            let entries = match request.map(|it| it.request) {
-                Some(Some(produce_request::Request::Entries(entries))) => entries.entries,
-                Some(_) => return Err(out_of_turn("attach")),
-                None => return Ok(()),
-            };
-            let Ok(slot) = pending.reserve().await else { return Ok(()) };
-            slot.send(producer.publish(entries).await.outcome);
-            if let Some(refusal) = producer.refusal() {
-                return Err(refusal.clone());
-            }
-        }
-    };
-    let answer = async {
-        while let Some(outcome) = published.recv().await {
-            let Published { receipts, refusal } = outcome.await?;
-            let receipts = receipts.into_iter().map(receipt).collect();
-            let response =
-                produce_response::Response::Receipts(produce_response::Receipts { receipts });
-            outbox.send(v1::ProduceResponse { response: Some(response) }).await?;
-            refusal.map_or(Ok(()), Err)?;
-        }
-        Ok(())
-    };
-    // A refusal comes after the receipts of everything before it, which is how it names its entry.
-    let (refusal, ()) = tokio::try_join!(async { Ok::<_, Error>(accept.await) }, answer)?;
-    refusal
 }
 
 async fn consume(
