@@ -30,9 +30,8 @@ impl Records {
 
     pub fn get(&self, key: &str) -> Option<Record> {
         let (first_key, page) = self.0.page_at(key.as_bytes())?;
-        let mut cursor = Cursor::new(first_key, page.open());
-        while cursor.advance() && cursor.key() < key.as_bytes() {}
-        (cursor.key() == key.as_bytes()).then(|| cursor.record())
+        let mut cursor = seek(key.as_bytes(), first_key, page);
+        (cursor.advance() && cursor.key() == key.as_bytes()).then(|| cursor.record())
     }
 
     /// The keys that start with `prefix` and sort after `after`.
@@ -55,8 +54,8 @@ impl Records {
             loop {
                 if !cursor.as_mut().is_some_and(Cursor::advance) {
                     let (first_key, page) = pages.next()?;
-                    cursor = Some(Cursor::new(first_key, page.open()));
-                } else if let Some(at) = cursor.as_ref().filter(|at| at.key() >= least.as_bytes()) {
+                    cursor = Some(seek(least.as_bytes(), first_key, page));
+                } else if let Some(at) = &cursor {
                     let key = str::from_utf8(at.key()).expect("it came as text");
                     return Some((key.into(), at.record()));
                 }
@@ -67,6 +66,19 @@ impl Records {
     /// Stores the key's record, or with `None` removes it.
     pub fn set(&mut self, key: &str, record: Option<&Record>) {
         let key = key.as_bytes();
+        let edit = |first_key: &[u8], page: &Page| {
+            let size = page.size + record.map_or(0, |it| it.value.len());
+            let keeps_its_bounds =
+                first_key < key && page.size >= SMALL_PAGE_BYTES && size <= PAGE_BYTES;
+            keeps_its_bounds.then(|| page::edit(seek(key, first_key, page), key, record))
+        };
+        if !self.0.replace_at(key, edit) {
+            self.repack(key, record);
+        }
+    }
+
+    /// The same, for a change that may split a page, join two, or give one another first key.
+    fn repack(&mut self, key: &[u8], record: Option<&Record>) {
         let own = self.0.page_at(key).or_else(|| self.0.pages_from(Unbounded).next());
         let is_small = |(_, page): &(&[u8], &Page)| page.size < SMALL_PAGE_BYTES;
         let next =
@@ -103,6 +115,14 @@ impl Records {
             self.0.remove(first_key);
         }
         writer.finish().into_iter().for_each(|(first_key, page)| self.0.insert(first_key, page));
+    }
+}
+
+/// Its next record is the page's first from `key` on.
+fn seek(key: &[u8], first_key: &[u8], page: &Page) -> Cursor {
+    match first_key < key {
+        true => Cursor::before(key, first_key, page.open()),
+        false => Cursor::new(first_key, page.open()),
     }
 }
 

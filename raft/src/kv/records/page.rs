@@ -33,6 +33,30 @@ impl Cursor {
         Self { page, packed: 0..0, value_size: 0, key: first_key.to_vec(), stat: NO_STAT }
     }
 
+    /// At the last record before `key`, which must come after the page's first. Its own key is cut to
+    /// what it has in common with `key`, which is enough for the next one's.
+    pub fn before(key: &[u8], first_key: &[u8], page: Bytes) -> Self {
+        let mut cursor = Self::new(&[], page);
+        cursor.skip();
+        let mut matched = common_length(first_key, key);
+        while let rest @ [_, ..] = &mut &cursor.page[cursor.packed.end..] {
+            // One that shares more with its neighbour differs from `key` as that does.
+            let shared = number(rest) as usize;
+            if shared <= matched {
+                let (suffix, wanted) = (sized(rest), &key[shared..]);
+                let more = common_length(suffix, wanted);
+                if suffix.get(more) >= wanted.get(more) {
+                    break;
+                }
+                matched = shared + more;
+            }
+            cursor.skip();
+        }
+        cursor.key = Vec::with_capacity(2 * key.len());
+        cursor.key.extend_from_slice(&key[..matched]);
+        cursor
+    }
+
     /// Returns false at the end.
     pub fn advance(&mut self) -> bool {
         let rest = &mut &self.page[self.packed.end..];
@@ -41,13 +65,21 @@ impl Cursor {
         }
         self.key.truncate(number(rest) as usize);
         self.key.extend_from_slice(sized(rest));
+        self.skip();
+        true
+    }
+
+    /// Moves to the next record, but leaves the key as it is.
+    #[inline]
+    fn skip(&mut self) {
+        let rest = &mut &self.page[self.packed.end..];
+        _ = (number(rest), sized(rest));
         let version = near(rest, self.stat.version);
         let created = near(rest, version);
         let mtime = near(rest, self.stat.mtime);
         self.stat = Stat { version, created, mtime, ctime: near(rest, mtime) };
         self.value_size = sized(rest).len();
         self.packed = self.packed.end..self.page.len() - rest.len();
-        true
     }
 
     pub fn key(&self) -> &[u8] {
@@ -68,18 +100,45 @@ impl Cursor {
     }
 }
 
+fn common_length(first: &[u8], second: &[u8]) -> usize {
+    first.iter().zip(second).take_while(|(first, second)| first == second).count()
+}
+
+#[inline]
 fn number(rest: &mut &[u8]) -> u64 {
+    // A search reads hundreds, and most have one byte.
+    if let [small @ ..0x80, after @ ..] = *rest {
+        *rest = after;
+        return u64::from(*small);
+    }
     decode_varint(rest).expect("a writer packed it")
 }
 
+#[inline]
 fn near(rest: &mut &[u8], base: u64) -> u64 {
     let zigzag = number(rest);
     base.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg())
 }
 
+#[inline]
 fn sized<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
     let size = number(rest) as usize;
     rest.split_off(..size).expect("a writer packed it")
+}
+
+/// The page with the key's record stored or removed. Only the next record is packed anew.
+pub fn edit(mut before: Cursor, key: &[u8], record: Option<&Record>) -> Bytes {
+    let mut page = Vec::with_capacity(before.page.len() + 2 * key.len());
+    page.extend_from_slice(&before.page[..before.packed.end]);
+    let (last_key, last_stat) = (before.key.clone(), before.stat);
+    let mut writer = Writer { page, last_key, last_stat, full_at: usize::MAX, ..Writer::new(0) };
+    record.into_iter().for_each(|new| writer.push(key, new.stat, &new.value));
+    let next = &mut before;
+    if next.advance() && (next.key() != key || next.advance()) {
+        writer.push(next.key(), next.stat, next.value());
+        writer.page.extend_from_slice(&next.page[next.packed.end..]);
+    }
+    Bytes::copy_from_slice(&writer.page)
 }
 
 /// Packs records, which must come in order, into pages.
@@ -114,7 +173,7 @@ impl Writer {
             key.clone_into(&mut self.last_key);
             self.last_stat = NO_STAT;
         }
-        let shared = self.last_key.iter().zip(key).take_while(|(old, new)| old == new).count();
+        let shared = common_length(&self.last_key, key);
         encode_varint(shared as u64, &mut self.page);
         self.sized(&key[shared..]);
         self.near(self.last_stat.version, stat.version);

@@ -38,6 +38,10 @@ pub struct Page {
 }
 
 impl Page {
+    fn plain(content: Bytes) -> Self {
+        Self { size: content.len(), stored: content, is_compressed: false }
+    }
+
     pub fn open(&self) -> Bytes {
         match self.is_compressed {
             true => lz4_flex::decompress(&self.stored, self.size).expect("it compressed it").into(),
@@ -77,6 +81,24 @@ impl Shelf {
         found.map(|(first_key, page)| (&**first_key, page))
     }
 
+    /// Gives that page the content that `edit` returns. Returns whether there was any.
+    pub fn replace_at(
+        &mut self,
+        key: &[u8],
+        edit: impl FnOnce(&[u8], &Page) -> Option<Bytes>,
+    ) -> bool {
+        if self.plain_bytes > PLAIN_BYTES {
+            self.move_hand();
+        }
+        let found = self.pages.range_mut::<[u8], _>((Unbounded, Included(key))).next_back();
+        let Some((first_key, page)) = found else { return false };
+        let Some(content) = edit(first_key, page) else { return false };
+        let old = std::mem::replace(page, Page::plain(content));
+        self.plain_bytes = self.plain_bytes + page.compressible_bytes() - old.compressible_bytes();
+        self.held_bytes = self.held_bytes + page.stored.len() - old.stored.len();
+        true
+    }
+
     pub fn remove(&mut self, first_key: &[u8]) {
         if let Some(page) = self.pages.remove(first_key) {
             self.plain_bytes -= page.compressible_bytes();
@@ -89,7 +111,7 @@ impl Shelf {
         if self.plain_bytes > PLAIN_BYTES {
             self.move_hand();
         }
-        let page = Page { size: content.len(), stored: content, is_compressed: false };
+        let page = Page::plain(content);
         self.plain_bytes += page.compressible_bytes();
         self.held_bytes += page.held_bytes(&first_key);
         self.pages.insert(first_key, page);
