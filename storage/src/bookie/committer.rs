@@ -104,7 +104,7 @@ impl Committer {
         replies.extend(group.admit_all(copies)?);
         let changes = group.changes;
         if !self.buffer.is_empty() {
-            if !self.journal.append_synced(&self.buffer)? {
+            if !self.journal.append_synced(&self.buffer, own_bytes as usize)? {
                 return Ok(None);
             }
             if own_bytes > 0 {

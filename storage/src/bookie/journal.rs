@@ -22,8 +22,11 @@ const SEARCH_BLOCK_BYTES: u64 = 4 << 20;
 const TRICKLE_WRITES: u32 = 32;
 const SMALL_WRITE_BYTES: usize = 4096;
 static PADDING: [u8; 128 << 10] = [0; _];
-/// Copies leave the page cache once they fill a stretch of this size.
+/// Copies leave the page cache once they fill a stretch of this size, or one write has the next.
 const UNCACHED_BYTES: u64 = 256 << 10;
+const UNCACHED_AT_ONCE_BYTES: u64 = 64 << 10;
+/// The last page of a file stays, or the next write would have to read it.
+const PAGE_BYTES: u64 = 4096;
 
 /// Makes the salt for a new file.
 pub type Salts = Box<dyn FnMut() -> u64 + Send>;
@@ -90,7 +93,7 @@ impl Journal {
                 }
                 let size = scan.settle_tail(&*disk, unmarked_from)?;
                 let mut journal = Self::new(disk, salts, scan.header, scan.file, size);
-                return journal.append_synced(&[]).map(|_| journal);
+                return journal.append_synced(&[], 0).map(|_| journal);
             }
             let next =
                 Scan::open(&*disk, Place { file: scan.header.id + 1, offset: FIRST_RECORD })?;
@@ -147,9 +150,11 @@ impl Journal {
 
     /// Adds encoded records and syncs them. Returns false, having added none, if the disk has no
     /// space for them. After an error the journal must not be used again.
-    pub fn append_synced(&mut self, records: &[u8]) -> io::Result<bool> {
+    ///
+    /// Those from `copies_at` on are to leave the page cache.
+    pub fn append_synced(&mut self, records: &[u8], copies_at: usize) -> io::Result<bool> {
         let mut append = || {
-            match self.file.try_write(self.size, records) {
+            match self.write_apart(records, copies_at) {
                 // Whole records may have got there, and a replay must not find them behind others.
                 Err(error) if error.kind() == io::ErrorKind::StorageFull => {
                     return self.cut_tail().map(|()| false);
@@ -184,12 +189,24 @@ impl Journal {
         append().map_err(|error| in_file(&*self.disk, self.header.id, error))
     }
 
+    /// Linux caches one write in a few large pieces, and drops only whole ones.
+    fn write_apart(&self, records: &[u8], copies_at: usize) -> io::Result<()> {
+        let (own, copies) = records.split_at(copies_at);
+        if own.is_empty() || (copies.len() as u64) < UNCACHED_AT_ONCE_BYTES {
+            return self.file.try_write(self.size, records);
+        }
+        self.file.try_write(self.size, own)?;
+        self.file.try_write(self.size + own.len() as u64, copies)
+    }
+
     /// Lets the page cache drop the current file from `offset` on. It has already been told of
     /// what lies before `told`.
     pub fn uncache(&self, offset: u64, told: u64) {
-        let end = self.size - self.size % UNCACHED_BYTES;
-        if end > told && end >= offset + UNCACHED_BYTES {
-            self.file.uncache(offset..end);
+        let stretch_end = self.size - self.size % UNCACHED_BYTES;
+        if self.size >= offset.max(told) + UNCACHED_AT_ONCE_BYTES {
+            self.file.uncache(offset..self.size - self.size % PAGE_BYTES);
+        } else if stretch_end > told && stretch_end >= offset + UNCACHED_BYTES {
+            self.file.uncache(offset..stretch_end);
         }
     }
 
