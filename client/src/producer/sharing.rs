@@ -1,4 +1,4 @@
-//! Has many producers' calls share one stream to their node, so that a frame carries many topics.
+//! Has many producers' calls share a few streams to their node, so that a frame carries many topics.
 //!
 //! A call that shares behaves as one with a stream of its own. The first few at each node do have
 //! their own, which lets a busy one keep more in flight.
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
-use geminga_proto::transport::{CLIENT_FRAME_TARGET_BYTES, SHARED_CALL_WINDOW};
+use geminga_proto::transport::{CLIENT_FRAME_TARGET_BYTES, MAX_SHARED_PARTS, SHARED_CALL_WINDOW};
 use geminga_proto::v1::produce_many_request::{Open, Part, part::Step};
 use geminga_proto::v1::produce_many_response::part::Outcome;
 use geminga_proto::{Error, Result, v1};
@@ -28,6 +28,9 @@ use crate::attachment::Stub;
 /// A node that has refused a shared stream, as an older one does, is asked again after this long.
 const REFUSAL_TIME: Duration = Duration::from_secs(60);
 
+/// To each node. A stream carries at most 1 MiB in a round trip, which limits a distant client.
+const STREAMS: usize = 4;
+
 type Response = Result<v1::ProduceResponse>;
 
 pub struct Sharing {
@@ -39,7 +42,8 @@ pub struct Sharing {
 
 #[derive(Default)]
 struct Node {
-    stream: Mutex<Weak<SharedStream>>,
+    /// New calls take them in turn.
+    streams: Mutex<[Weak<SharedStream>; STREAMS]>,
     refused_at: Mutex<Option<Instant>>,
 }
 
@@ -84,9 +88,11 @@ impl Node {
         self.refused_at.lock().is_some_and(|at| at.elapsed() < REFUSAL_TIME)
     }
 
-    /// Its shared stream, which is opened if need be.
+    /// Its next shared stream, which is opened if need be.
     fn stream(self: &Arc<Self>, stub: Stub) -> Arc<SharedStream> {
-        let mut known = self.stream.lock();
+        let mut streams = self.streams.lock();
+        streams.rotate_left(1);
+        let known = &mut streams[0];
         known.upgrade().filter(|it| !it.calls.lock().has_ended).unwrap_or_else(|| {
             let stream = Arc::new(SharedStream::open(Arc::downgrade(self), stub));
             *known = Arc::downgrade(&stream);
@@ -173,7 +179,8 @@ fn gather(queue: UnboundedReceiver<Part>) -> impl Stream<Item = v1::ProduceManyR
         while let Some(part) = next {
             bytes += part.encoded_len();
             parts.push(part);
-            next = (bytes < CLIENT_FRAME_TARGET_BYTES).then(|| queue.try_recv().ok()).flatten();
+            let has_room = bytes < CLIENT_FRAME_TARGET_BYTES && parts.len() < MAX_SHARED_PARTS;
+            next = has_room.then(|| queue.try_recv().ok()).flatten();
         }
         Some((v1::ProduceManyRequest { parts }, queue))
     })
@@ -212,7 +219,7 @@ impl Call {
         Ok(Self { stream, number, requests, responses, unanswered, unanswered_bytes: 0 })
     }
 
-    /// Only up to its window, so that a topic which is stuck does not fill the stream.
+    /// Only up to its window, which bounds what the node holds for a topic that is stuck.
     fn pass_requests(&mut self, cx: &mut Context<'_>) {
         while self.unanswered_bytes < SHARED_CALL_WINDOW
             && let Some(Poll::Ready(next)) = self.requests.as_mut().map(|it| it.poll_recv(cx))

@@ -1,5 +1,7 @@
 //! A cluster whose every fault can be injected, with recording clients.
 
+use geminga_client::Client;
+
 use super::check::{Violations, check};
 use super::clients::Clients;
 use super::faults::Nodes;
@@ -18,7 +20,8 @@ impl Stage {
             (cluster.dir().to_owned(), History::create(&cluster.dir().join("history.jsonl")));
         let mut nodes = Nodes::new(cluster, history.clone());
         nodes.heal().await.expect("a new cluster starts");
-        let sdk = nodes.cluster.client().await;
+        // So that some of its producers share a stream, and some do not.
+        let sdk = Client::builder(&nodes.cluster.urls()).own_streams(1).connect().await.unwrap();
         let members = nodes.members.clone();
         Self { nodes, clients: Clients { history, sdk, members, dir } }
     }

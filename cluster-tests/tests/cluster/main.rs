@@ -31,6 +31,7 @@ mod rest;
 mod scalable;
 mod schemas;
 mod security;
+mod shared_streams;
 mod slow_disks;
 mod starting;
 mod subscriptions;

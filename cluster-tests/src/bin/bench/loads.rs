@@ -71,6 +71,11 @@ impl Publish {
         let open = async |number| system.publisher(&format!("t{number}"), self.batching).await;
         let publishers: Vec<_> =
             futures::stream::iter(0..self.topics).map(open).buffered(64).collect().await;
+        // A topic's first message also opens its ledger.
+        if self.topics > 1 {
+            let start = |it| Publisher::send_until_stored(it, payload(0, self.size));
+            futures::stream::iter(&publishers).for_each_concurrent(512, start).await;
+        }
         let costs = || {
             [Process::cpu_seconds, |it: Process| it.written_bytes() as f64]
                 .map(|of| total(system, of))

@@ -1,10 +1,15 @@
 //! Keys, expiry and renewal.
 
-use geminga_client::{AccessMode, Client, ErrorKind, Message};
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use geminga_client::admin::{Grant, Scope};
+use geminga_client::{AccessMode, Client, ErrorKind, Message, Producer};
 use geminga_cluster_tests::*;
 use geminga_proto::pulsar::{self, Command, Nothing};
 use geminga_proto::transport::{Bearer, Dialer};
 use geminga_proto::v1;
+use parking_lot::Mutex;
 use rcgen::{KeyPair, PublicKeyData};
 
 use super::{
@@ -14,10 +19,45 @@ use crate::{assert_fails, nodes, run, succeeded};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn expiry_ends_open_streams_unless_the_client_has_another_token() {
+    check_expiry_and_renewal(usize::MAX).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_call_in_a_shared_stream_has_its_own_token() {
+    check_expiry_and_renewal(0).await;
+}
+
+#[tokio::test]
+async fn a_shared_stream_lends_its_token_to_no_call() {
+    let mut cluster = locked(1);
+    start_with_app(&mut cluster).await;
+    let tokens = Arc::new(Mutex::new(token("app")));
+    let source = tokens.clone();
+    let client = Client::builder(&cluster.urls()).token_source(move || source.lock().clone());
+    let client = client.own_streams(0).connect().await.unwrap();
+    let producer = client.producer("t").create().await.unwrap();
+    let _others = fill_shared_streams(&client).await;
+
+    *tokens.lock() = token("looker");
+    let root = client.with_token(token("root")).admin();
+    root.grant(Scope::Topic("t"), "looker", Grant::CONSUME).await.unwrap();
+    let refusal = client.producer("t").create().await.err().unwrap();
+    assert_eq!(refusal.kind(), ErrorKind::PermissionDenied, "{refusal}");
+    producer.send(Message::new("")).await.unwrap();
+    assert_eq!(cluster.total("geminga_shared_produce_calls_total").await, 6.0);
+}
+
+/// So that later calls find each open.
+async fn fill_shared_streams(client: &Client) -> Vec<Producer> {
+    try_join_all((0..4).map(|_| client.producer("other").create())).await.unwrap()
+}
+
+async fn check_expiry_and_renewal(own_streams: usize) {
     let mut cluster = locked(1);
     start_with_app(&mut cluster).await;
     let renewing = Client::builder(&cluster.urls()).token_source(|| token_for_seconds("app", 1));
-    let renewing = renewing.connect().await.unwrap();
+    let renewing = renewing.own_streams(own_streams).connect().await.unwrap();
+    let _others = fill_shared_streams(&renewing).await;
     let exclusive = |client: &Client, mode| client.producer("t").access_mode(mode).create();
     let producer = exclusive(&renewing, AccessMode::Exclusive).await.unwrap();
     let standby = exclusive(&renewing.with_token(token("app")), AccessMode::WaitForExclusive);

@@ -1,20 +1,23 @@
 //! `Segments.ProduceMany`: many `Produce` calls in one stream. Each is identified and served as if
 //! it had its own.
+//!
+//! Reading never waits for a call, or one stuck topic would hold up the rest, and their cancellations.
+//! What is queued is bounded by the connection's account.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use geminga_proto::transport::{CLIENT_FRAME_TARGET_BYTES, CONNECTION_WINDOW};
+use geminga_proto::transport::{CLIENT_FRAME_TARGET_BYTES, MAX_SHARED_PARTS};
 use geminga_proto::v1::produce_many_request::{self, part::Step};
 use geminga_proto::v1::produce_many_response::{Part, part::Outcome};
 use geminga_proto::v1::{self, produce_request};
 use geminga_proto::{Error, Result};
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
-use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Streaming};
 
 use super::origin::{Origin, Source};
@@ -24,14 +27,15 @@ use crate::auth::{Caller, allow_renewal};
 use crate::broker::Broker;
 use crate::quota::{Account, Charge};
 
-/// How much of its requests may wait for their calls before reading from a stream pauses.
-const QUEUED_BYTES: usize = CONNECTION_WINDOW as usize;
+/// As for HTTP/2's headers.
+const MAX_AUTHORIZATION_BYTES: usize = 16 << 10;
 const QUEUED_RESPONSES: usize = 1024;
 /// What a call costs, with its task and its queues.
 const CALL_BYTES: usize = 16 << 10;
 
 type Outgoing = Result<(Part, Charge)>;
-type Queued = (v1::ProduceRequest, Charge, OwnedSemaphorePermit);
+/// `None` closes the call's requests. Boxed, as a queue always keeps room for dozens.
+type Queued = Option<Box<(v1::ProduceRequest, Charge)>>;
 
 pub fn serve(
     broker: Arc<Broker>,
@@ -43,9 +47,8 @@ pub fn serve(
     let (responses, queue) = mpsc::channel(QUEUED_RESPONSES);
     let mut calls = Calls {
         broker,
-        source: Source::of(&request),
+        source: Source::of(&request).into(),
         responses: responses.clone(),
-        room: Arc::new(Semaphore::new(QUEUED_BYTES)),
         last_number: 0,
         open: HashMap::new(),
         tasks: JoinSet::new(),
@@ -65,10 +68,8 @@ pub fn serve(
 
 struct Calls {
     broker: Arc<Broker>,
-    source: Source,
+    source: Arc<Source>,
     responses: mpsc::Sender<Outgoing>,
-    /// A permit for each byte that may wait in the calls' queues.
-    room: Arc<Semaphore>,
     last_number: u64,
     open: HashMap<u64, Call>,
     /// Each gives its call's number.
@@ -77,9 +78,15 @@ struct Calls {
 
 struct Call {
     /// Until the client closes them.
-    requests: Option<mpsc::UnboundedSender<Box<Queued>>>,
+    requests: Option<mpsc::UnboundedSender<Queued>>,
     task: AbortHandle,
     _charge: Charge,
+}
+
+impl Call {
+    fn close(&mut self) {
+        _ = self.requests.take().map(|queue| queue.send(None));
+    }
 }
 
 impl Calls {
@@ -94,14 +101,18 @@ impl Calls {
                     Err(_) => return Err(Error::unavailable("a call's task failed")),
                 },
                 frame = frames.message(), if is_open => match frame? {
+                    Some(frame) if frame.parts.len() > MAX_SHARED_PARTS => {
+                        let cause = format!("a request is over the limit of {MAX_SHARED_PARTS} parts");
+                        return Err(Error::invalid(cause));
+                    }
                     Some(frame) => {
                         for part in frame.parts {
-                            self.take(part).await?;
+                            self.take(part)?;
                         }
                     }
                     None => {
                         is_open = false;
-                        self.open.values_mut().for_each(|call| call.requests = None);
+                        self.open.values_mut().for_each(Call::close);
                     }
                 },
                 else => return Ok(()),
@@ -110,35 +121,32 @@ impl Calls {
     }
 
     /// A call may have ended while more of its parts were on their way.
-    async fn take(&mut self, part: produce_many_request::Part) -> Result<()> {
+    fn take(&mut self, part: produce_many_request::Part) -> Result<()> {
         let number = part.call;
         let step = part.step.ok_or_else(|| Error::unsupported("a part has no known step"))?;
         match step {
-            Step::Open(open) if number > self.last_number => self.start(number, &open),
+            Step::Open(open) if number > self.last_number => self.start(number, open),
             Step::Open(_) => return Err(Error::invalid("each call needs a higher number")),
             _ if number > self.last_number => {
                 return Err(Error::invalid(format!("call {number} has not been opened")));
             }
-            Step::Request(request) => self.queue(number, request).await?,
-            Step::Close(_) => _ = self.open.get_mut(&number).and_then(|it| it.requests.take()),
+            Step::Request(request) => self.queue(number, request)?,
+            Step::Close(_) => self.open.get_mut(&number).into_iter().for_each(Call::close),
             Step::Cancel(_) => self.open.remove(&number).into_iter().for_each(|it| it.task.abort()),
         }
         Ok(())
     }
 
-    fn start(&mut self, number: u64, open: &produce_many_request::Open) {
+    fn start(&mut self, number: u64, open: produce_many_request::Open) {
         metrics::counter!("geminga_shared_produce_calls_total").increment(1);
-        let header = open.authorization.as_deref().map(str::as_bytes);
-        let role = self.source.remote.certified_role.as_ref();
-        let caller = self.broker.auth.identify_by_header(header, role).map_err(allow_renewal);
-        let origin = caller.map(|caller: Caller| self.source.origin(caller));
-        let account = self.source.remote.account.clone();
-        let _charge = account.charge_standing(CALL_BYTES);
+        let (broker, source) = (self.broker.clone(), self.source.clone());
+        let account = source.remote.account.clone();
+        let _charge = account.charge_standing(CALL_BYTES + open.encoded_len());
         let replies = Replies { number, queue: self.responses.clone(), account };
-        let (broker, (sender, queue)) = (self.broker.clone(), mpsc::unbounded_channel());
-        let requests = UnboundedReceiverStream::new(queue).map(|it: Box<Queued>| Ok(it.0));
+        let (sender, queue) = mpsc::unbounded_channel();
         let task = self.tasks.spawn(async move {
-            let end = match serve_call(&broker, origin, requests, &replies).await {
+            let origin = identify(&broker, &source, open).map(|caller| source.origin(caller));
+            let end = match serve_call(&broker, origin, requests(queue), &replies).await {
                 Ok(()) => Outcome::End(v1::Empty {}),
                 Err(error) => Outcome::Failure(error.into()),
             };
@@ -149,21 +157,47 @@ impl Calls {
         self.open.insert(number, Call { requests: Some(sender), task, _charge });
     }
 
-    async fn queue(&self, number: u64, mut request: v1::ProduceRequest) -> Result<()> {
+    fn queue(&self, number: u64, mut request: v1::ProduceRequest) -> Result<()> {
         let Some(call) = self.open.get(&number) else { return Ok(()) };
         let closed = || Error::invalid(format!("call {number} has been closed"));
         let queue = call.requests.as_ref().ok_or_else(closed)?;
-        let mut bytes = size_of::<Queued>() + request.encoded_len();
+        let mut bytes = size_of_val(&request) + request.encoded_len();
         if let Some(produce_request::Request::Entries(it)) = &mut request.request {
             bytes += size_of_val(&it.entries[..]);
             // Or a few entries of a slow topic would keep whole frames in memory.
             it.entries.iter_mut().for_each(|entry| *entry = Bytes::copy_from_slice(entry));
         }
-        let charge = self.source.remote.account.charge(bytes);
-        let room = self.room.clone().acquire_many_owned(bytes.min(QUEUED_BYTES) as u32).await;
-        _ = queue.send(Box::new((request, charge, room.expect("it is never closed"))));
+        _ = queue.send(Some(Box::new((request, self.source.remote.account.charge(bytes)))));
         Ok(())
     }
+}
+
+fn identify(broker: &Broker, source: &Source, open: produce_many_request::Open) -> Result<Caller> {
+    let header = open.authorization.as_deref().map(str::as_bytes);
+    if header.is_some_and(|it| it.len() > MAX_AUTHORIZATION_BYTES) {
+        let cause = format!("a token is over the limit of {MAX_AUTHORIZATION_BYTES} bytes");
+        return Err(Error::unauthenticated(cause));
+    }
+    let role = source.remote.certified_role.as_ref();
+    broker.auth.identify_by_header(header, role).map_err(allow_renewal)
+}
+
+/// Each stays charged until the next is asked for, since the call may wait with it for room.
+fn requests(
+    mut queue: mpsc::UnboundedReceiver<Queued>,
+) -> impl Stream<Item = Result<v1::ProduceRequest>> {
+    let mut held = None;
+    futures::stream::poll_fn(move |cx| {
+        held.take();
+        Poll::Ready(match ready!(queue.poll_recv(cx)) {
+            Some(Some(queued)) => {
+                held = Some(queued.1);
+                Some(Ok(queued.0))
+            }
+            Some(None) => None,
+            None => Some(Err(Error::unavailable("the shared stream has ended"))),
+        })
+    })
 }
 
 /// The way to the client, for one call.

@@ -35,6 +35,7 @@ const NODE_SERIES: &[(&str, &str)] = &[
     ("bytes_in_total", "Bytes stored in the topics owned here."),
     ("messages_out_total", "Messages sent to consumers."),
     ("publish_seconds", "From accepting a send to its quorum."),
+    ("shared_produce_calls_total", "Producers' attachments that have shared a stream."),
     ("loaded_topics", "Topics and partitions in memory here."),
     ("cache_bytes", "Entries held for consumers at the tail."),
     ("unconfirmed_bytes", "Entries that await their quorum."),
