@@ -105,6 +105,8 @@ pub fn show(value: f64) -> String {
 
 impl Results {
     pub fn add(&mut self, part: Part, who: &'static str, figures: Figures) {
+        let shown = figures.iter().map(|(name, &value)| format!("{name} {}", show(value)));
+        eprintln!("  {who}: {}", Vec::from_iter(shown).join(", "));
         for (name, value) in figures {
             let values = self.0.entry((part, who, name)).or_default();
             values.insert(values.partition_point(|&it| it < value), value);

@@ -5,7 +5,6 @@ mod pulsar;
 mod servers;
 
 use std::collections::BTreeMap;
-use std::process::Stdio;
 
 use clap::ValueEnum;
 use geminga_cluster_tests::programs;
@@ -79,10 +78,15 @@ impl Load {
     async fn run(self, client: &str, addresses: &str) -> Figures {
         let warm_up = self.seconds.div_ceil(2);
         let mut generator = programs::java("load", "geminga.load.Load");
-        generator.args([client, addresses, self.kind]).stderr(Stdio::inherit());
+        generator.args([client, addresses, self.kind]);
         generator.args([self.partitions.into(), warm_up, self.seconds].map(|it| it.to_string()));
         let output = generator.output().await.unwrap();
-        assert!(output.status.success(), "the load on {addresses} failed");
+        if !output.status.success() {
+            // Its row is then left empty, and the hour's other figures are kept.
+            let cause = String::from_utf8_lossy(&output.stderr);
+            eprintln!("the load on {addresses} failed, with {}:\n{cause}", output.status);
+            return Figures::new();
+        }
         let printed: BTreeMap<String, f64> = serde_json::from_slice(&output.stdout).unwrap();
         let figure = |name| Some((name, *printed.get(name)?));
         ["rate", "p50", "p99"].into_iter().filter_map(figure).collect()
