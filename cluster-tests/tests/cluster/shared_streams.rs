@@ -46,7 +46,8 @@ async fn a_call_that_waits_fails_or_is_dropped_leaves_the_others_alone() {
     // One in each stream.
     let bystanders = (0..4).map(|_| producer("other", AccessMode::Shared));
     let bystanders = try_join_all(bystanders).await.unwrap();
-    let all_send = async || try_join_all(bystanders.iter().map(|it| it.send(Message::new("")))).await;
+    let all_send =
+        async || try_join_all(bystanders.iter().map(|it| it.send(Message::new("")))).await;
     let holder = producer("t", AccessMode::Exclusive).await.unwrap();
     assert_eq!(producer("t", AccessMode::Exclusive).await.err().unwrap().kind(), ErrorKind::Busy);
 
@@ -110,9 +111,7 @@ async fn a_bad_call_fails_alone_and_a_bad_part_ends_the_stream_with_its_cause() 
     let request = || Some(Step::Request(v1::ProduceRequest::default()));
 
     let failed = answer(&[(1, open()), (1, request()), (2, open())]).await.unwrap();
-    let names_the_cause = |outcome: &Option<Outcome>| {
-        matches!(outcome, Some(Outcome::Failure(it)) if it.message.contains("must be `attach`"))
-    };
+    let names_the_cause = |outcome: &Option<Outcome>| matches!(outcome, Some(Outcome::Failure(it)) if it.message.contains("must be `attach`"));
     assert!(failed.len() == 2 && failed.iter().all(|it| names_the_cause(&it.outcome)));
 
     let cases = [

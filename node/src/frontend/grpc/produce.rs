@@ -136,7 +136,8 @@ pub async fn serve<F: Future<Output = Result<()>>>(
         while let Some(outcome) = published.recv().await {
             let Published { receipts, refusal } = outcome.await?;
             let receipts = receipts.into_iter().map(receipt).collect();
-            send(produce_response::Response::Receipts(produce_response::Receipts { receipts })).await?;
+            send(produce_response::Response::Receipts(produce_response::Receipts { receipts }))
+                .await?;
             refusal.map_or(Ok(()), Err)?;
         }
         Ok(())

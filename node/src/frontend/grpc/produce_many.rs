@@ -42,7 +42,9 @@ pub fn serve(
     request: Request<Streaming<v1::ProduceManyRequest>>,
 ) -> Answer<Responses<v1::ProduceManyResponse>> {
     if broker.settings.relay {
-        return Err(Error::unsupported("with `listen.relay`, each call needs its own stream").into());
+        return Err(
+            Error::unsupported("with `listen.relay`, each call needs its own stream").into()
+        );
     }
     let (responses, queue) = mpsc::channel(QUEUED_RESPONSES);
     let mut calls = Calls {
@@ -244,7 +246,9 @@ fn gather(queue: mpsc::Receiver<Outgoing>) -> impl Stream<Item = Result<v1::Prod
                 Ok((part, charge)) => {
                     bytes += charge.bytes();
                     parts.push(part);
-                    next = (bytes < CLIENT_FRAME_TARGET_BYTES).then(|| queue.try_recv().ok()).flatten();
+                    next = (bytes < CLIENT_FRAME_TARGET_BYTES)
+                        .then(|| queue.try_recv().ok())
+                        .flatten();
                 }
                 Err(error) => failure = Some(Err(error)),
             }
