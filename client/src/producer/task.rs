@@ -323,6 +323,7 @@ impl Task {
             if entries.is_empty() {
                 return;
             }
+            self.turn.iter_mut().for_each(|turn| turn.last_request_bytes = bytes);
             self.stream
                 .send(v1::ProduceRequest { request: Some(Request::Entries(Entries { entries })) });
         }

@@ -19,6 +19,8 @@ use tokio::time::Instant;
 const NEARBY: Duration = Duration::from_millis(2);
 /// What a turn at a nearby node takes of its permits.
 const FULL_WEIGHT: u32 = 64;
+/// One whose requests have this much takes double, as half as many such keep a node busy.
+const LARGE_REQUEST_BYTES: usize = 8 << 10;
 /// A turn then passes on, so that topics which are stuck do not hold up the others.
 const LONGEST_TURN: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
@@ -32,6 +34,7 @@ pub struct Turns {
 
 struct Node {
     permits: Arc<Semaphore>,
+    all_permits: u32,
     /// In microseconds.
     quickest_answer: AtomicU64,
 }
@@ -48,23 +51,27 @@ impl Turns {
     pub fn at(&self, address: &str, attaching: Duration, send_timeout: Option<Duration>) -> Turn {
         let mut nodes = self.nodes.lock();
         let node = nodes.get(address).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let permits = Arc::new(Semaphore::new(usize::from(self.count) * FULL_WEIGHT as usize));
-            let new = Arc::new(Node { permits, quickest_answer: u64::MAX.into() });
+            let all_permits = u32::from(self.count) * FULL_WEIGHT;
+            let permits = Arc::new(Semaphore::new(all_permits as usize));
+            let new = Arc::new(Node { permits, all_permits, quickest_answer: u64::MAX.into() });
             nodes.retain(|_, node| node.strong_count() > 0);
             nodes.insert(address.to_owned(), Arc::downgrade(&new));
             new
         });
         node.quickest_answer.fetch_min(attaching.as_micros() as u64, Ordering::Relaxed);
         let patience = send_timeout.map_or(LONGEST_WAIT, |it| LONGEST_WAIT.min(it / 4));
-        Turn { node, patience, state: State::Without }
+        Turn { node, patience, last_request_bytes: 0, state: State::Without }
     }
 }
 
 impl Node {
     /// What a turn takes of its permits.
-    fn weight(&self) -> u32 {
+    fn weight(&self, request_bytes: usize) -> u32 {
         let quickest = Duration::from_micros(self.quickest_answer.load(Ordering::Relaxed));
-        ((FULL_WEIGHT as f32 * NEARBY.div_duration_f32(quickest)) as u32).clamp(1, FULL_WEIGHT)
+        let least =
+            ((FULL_WEIGHT as f32 * NEARBY.div_duration_f32(quickest)) as u32).clamp(1, FULL_WEIGHT);
+        let extra = least as usize * request_bytes.min(LARGE_REQUEST_BYTES) / LARGE_REQUEST_BYTES;
+        (least + extra as u32).min(self.all_permits)
     }
 }
 
@@ -73,6 +80,8 @@ pub struct Turn {
     node: Arc<Node>,
     /// How long it waits for a turn before it sends without one.
     patience: Duration,
+    /// Its next is likely to be as large.
+    pub last_request_bytes: usize,
     state: State,
 }
 
@@ -102,7 +111,7 @@ impl Turn {
     pub fn ask(&mut self) -> bool {
         match &mut self.state {
             State::Without => {
-                let (permits, weight) = (&self.node.permits, self.node.weight());
+                let (permits, weight) = (&self.node.permits, self.node.weight(self.last_request_bytes));
                 self.state = match permits.clone().try_acquire_many_owned(weight) {
                     Ok(permit) => State::held(permit, true),
                     Err(_) => State::Awaited {
@@ -191,6 +200,19 @@ mod tests {
         let take =
             |millis: u64| take_all(&turns, &millis.to_string(), Duration::from_millis(millis));
         assert_eq!([0, 2, 8, 10_000].map(take).map(|held| held.len()), [4, 4, 16, 256]);
+    }
+
+    #[test]
+    fn large_requests_get_fewer_turns_but_never_none() {
+        let held = |(count, last_request_bytes)| {
+            let turns = Turns::new(count);
+            let take = || {
+                let mut turn = Turn { last_request_bytes, ..turns.at("busy", NEARBY, None) };
+                turn.ask().then_some(turn)
+            };
+            Vec::from_iter(std::iter::from_fn(take)).len()
+        };
+        assert_eq!([(6, 100), (6, 4 << 10), (6, 1 << 20), (1, 1 << 20)].map(held), [6, 4, 3, 1]);
     }
 
     #[test]

@@ -104,14 +104,21 @@ fn common_length(first: &[u8], second: &[u8]) -> usize {
     first.iter().zip(second).take_while(|(first, second)| first == second).count()
 }
 
-#[inline]
+/// A search reads hundreds, and most have one byte or two.
+#[inline(always)]
 fn number(rest: &mut &[u8]) -> u64 {
-    // A search reads hundreds, and most have one byte.
-    if let [small @ ..0x80, after @ ..] = *rest {
-        *rest = after;
-        return u64::from(*small);
-    }
-    decode_varint(rest).expect("a writer packed it")
+    let (number, after) = match *rest {
+        [low @ ..0x80, after @ ..] => (u64::from(*low), after),
+        [low, high @ ..0x80, after @ ..] => (u64::from(low & 0x7f) | u64::from(*high) << 7, after),
+        long => long_number(long),
+    };
+    *rest = after;
+    number
+}
+
+#[inline(never)]
+fn long_number(mut rest: &[u8]) -> (u64, &[u8]) {
+    (decode_varint(&mut rest).expect("a writer packed it"), rest)
 }
 
 #[inline]

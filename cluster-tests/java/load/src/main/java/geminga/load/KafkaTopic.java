@@ -3,6 +3,7 @@ package geminga.load;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.ExecutionException;
 import java.util.function.Consumer;
 import org.apache.kafka.clients.admin.Admin;
@@ -38,6 +39,12 @@ final class KafkaTopic implements Topic {
         "linger.ms", lingerMillis, "batch.size", BATCH_BYTES, "buffer.memory", BUFFER_BYTES,
         "max.request.size", 16 << 20);
     producer = new KafkaProducer<>(settings, new StringSerializer(), new ByteArraySerializer());
+    // If a partition's first batch is refused while it opens, and its second is not, the producer
+    // stalls. So each gets one record first, without a value.
+    for (int partition = 0; partition < partitions; partition++) {
+      producer.send(new ProducerRecord<>(NAME, partition, null, null));
+    }
+    producer.flush();
   }
 
   @Override
@@ -54,7 +61,9 @@ final class KafkaTopic implements Topic {
           new KafkaConsumer<>(settings, new StringDeserializer(), new ByteArrayDeserializer())) {
         consumer.subscribe(List.of(NAME));
         while (true) {
-          consumer.poll(Duration.ofSeconds(1)).forEach(it -> received.accept(it.value()));
+          for (var record : consumer.poll(Duration.ofSeconds(1))) {
+            Optional.ofNullable(record.value()).ifPresent(received);
+          }
         }
       }
     });
