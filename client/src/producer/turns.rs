@@ -111,7 +111,8 @@ impl Turn {
     pub fn ask(&mut self) -> bool {
         match &mut self.state {
             State::Without => {
-                let (permits, weight) = (&self.node.permits, self.node.weight(self.last_request_bytes));
+                let (permits, weight) =
+                    (&self.node.permits, self.node.weight(self.last_request_bytes));
                 self.state = match permits.clone().try_acquire_many_owned(weight) {
                     Ok(permit) => State::held(permit, true),
                     Err(_) => State::Awaited {

@@ -49,10 +49,13 @@ struct Options {
     runs: usize,
     #[arg(long, default_value_t = 10)]
     seconds: u64,
-    /// For the Java client's parts, after half as long a warm-up. Kafka leaves its writes to the page
-    /// cache, which hides the disk from a short run.
-    #[arg(long, default_value_t = 40, value_parser = clap::value_parser!(u64).range(1..))]
+    /// For the Java client's parts, whose runs follow each other on one cluster
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..))]
     java_seconds: u64,
+    /// How many runs go before those that count. Virtual machines take minutes to compile their code
+    /// on few cores, and the page cache hides the disk from Kafka at first.
+    #[arg(long, default_value_t = 5)]
+    java_warm_ups: usize,
     /// Where to draw the charts
     #[arg(long, value_name = "DIR")]
     charts: Option<PathBuf>,
@@ -102,10 +105,13 @@ async fn main() {
     let peer = (!options.alone).then(|| nats::version(&options.nats));
     let mut results = Results::default();
     for run in 1..=options.runs {
-        for &part in options.only.iter().filter(|&&part| part < Part::Endurance) {
+        for &part in options.only.iter().filter(|&&part| part < Part::JavaOne) {
             eprintln!("run {run} of {}: {part:?}", options.runs);
             options.measure(part, &mut results).await;
         }
+    }
+    for &part in &options.only {
+        options.measure_by_java(part, &mut results).await;
     }
     results.derive();
     results.print(peer.as_deref());
@@ -122,17 +128,26 @@ async fn main() {
 }
 
 impl Options {
+    /// Does nothing if the part is not one of the Java client's.
+    async fn measure_by_java(&self, part: Part, results: &mut Results) {
+        let (seconds, warming_up) = (self.java_seconds, self.java_warm_ups);
+        let rounds = java::Rounds { seconds, warming_up, measured: self.runs };
+        let Some(load) = java::Load::of(part, rounds) else { return };
+        eprintln!("all runs: {part:?}");
+        for figures in load.on_geminga(&self.geminga).await {
+            results.add(part, "Geminga", figures);
+        }
+        for &peer in self.java_peers.iter().filter(|_| !self.alone) {
+            for figures in load.on(peer).await {
+                results.add(part, peer.name(), figures);
+            }
+        }
+    }
+
     async fn measure(&self, part: Part, results: &mut Results) {
         let time = Duration::from_secs(self.seconds);
         if part == Part::Disk {
             return results.add(part, "disk", disk::measure(time));
-        }
-        if let Some(load) = java::Load::of(part, self.java_seconds) {
-            results.add(part, "Geminga", load.on_geminga(&self.geminga).await);
-            for &peer in self.java_peers.iter().filter(|_| !self.alone) {
-                results.add(part, peer.name(), load.on(peer).await);
-            }
-            return;
         }
         let mut geminga = Geminga::start(&self.geminga, &[]).await;
         let mut figures = common(part, &mut geminga, time).await;

@@ -103,10 +103,14 @@ pub fn show(value: f64) -> String {
     }
 }
 
+pub fn log(who: &str, figures: &Figures) {
+    let shown = figures.iter().map(|(name, &value)| format!("{name} {}", show(value)));
+    eprintln!("  {who}: {}", Vec::from_iter(shown).join(", "));
+}
+
 impl Results {
     pub fn add(&mut self, part: Part, who: &'static str, figures: Figures) {
-        let shown = figures.iter().map(|(name, &value)| format!("{name} {}", show(value)));
-        eprintln!("  {who}: {}", Vec::from_iter(shown).join(", "));
+        log(who, &figures);
         for (name, value) in figures {
             let values = self.0.entry((part, who, name)).or_default();
             values.insert(values.partition_point(|&it| it < value), value);

@@ -24,6 +24,14 @@ pub async fn start(syncs_every_write: bool) -> Servers {
             format!("listeners=PLAINTEXT://{ip}:{PORT},CONTROLLER://{ip}:{CONTROLLER_PORT}"),
             format!("log.dirs={}", servers.site.data_dir(node).display()),
             "min.insync.replicas=2".to_owned(),
+            // The system then sizes them, as it does for the other brokers.
+            "socket.send.buffer.bytes=-1".to_owned(),
+            "socket.receive.buffer.bytes=-1".to_owned(),
+            "replica.socket.receive.buffer.bytes=-1".to_owned(),
+            // So that it fits the disk. That is still more than the system lets stay unwritten.
+            format!("log.retention.bytes={}", 4u64 << 30),
+            "log.retention.check.interval.ms=5000".to_owned(),
+            "log.segment.delete.delay.ms=0".to_owned(),
             "group.initial.rebalance.delay.ms=0".to_owned(),
         ];
         settings.extend(syncs_every_write.then(|| "log.flush.interval.messages=1".to_owned()));

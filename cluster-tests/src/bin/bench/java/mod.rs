@@ -12,6 +12,7 @@ use geminga_cluster_tests::programs;
 use crate::Part;
 use crate::loads::Figures;
 use crate::product::Geminga;
+use crate::report::log;
 
 /// As in the generator's `Topic`.
 const TOPIC: &str = "load";
@@ -37,32 +38,40 @@ impl Peer {
     }
 }
 
+/// A load runs in rounds, all on one cluster.
+#[derive(Clone, Copy)]
+pub struct Rounds {
+    pub seconds: u64,
+    pub warming_up: usize,
+    pub measured: usize,
+}
+
 #[derive(Clone, Copy)]
 pub struct Load {
     kind: &'static str,
     partitions: u32,
-    seconds: u64,
+    rounds: Rounds,
 }
 
 impl Load {
     /// `None` if the part is not one of the Java client's.
-    pub fn of(part: Part, seconds: u64) -> Option<Self> {
+    pub fn of(part: Part, rounds: Rounds) -> Option<Self> {
         let (kind, partitions) = match part {
             Part::JavaOne => ("rate", 1),
             Part::JavaMany => ("rate", 1000),
             Part::JavaEndToEnd => ("latency", 1),
             _ => return None,
         };
-        Some(Self { kind, partitions, seconds })
+        Some(Self { kind, partitions, rounds })
     }
 
-    pub async fn on_geminga(self, binary: &str) -> Figures {
+    pub async fn on_geminga(self, binary: &str) -> Vec<Figures> {
         let geminga = Geminga::start(binary, &[]).await;
         geminga.client.admin().create_partitioned_topic(TOPIC, self.partitions).await.unwrap();
         self.run("pulsar", &geminga.cluster.pulsar_url()).await
     }
 
-    pub async fn on(self, peer: Peer) -> Figures {
+    pub async fn on(self, peer: Peer) -> Vec<Figures> {
         match peer {
             Peer::Kafka | Peer::KafkaSyncing => {
                 let servers = kafka::start(peer == Peer::KafkaSyncing).await;
@@ -75,20 +84,29 @@ impl Load {
         }
     }
 
-    async fn run(self, client: &str, addresses: &str) -> Figures {
-        let warm_up = self.seconds.div_ceil(2);
+    async fn run(self, client: &str, addresses: &str) -> Vec<Figures> {
+        let Rounds { seconds, warming_up, measured } = self.rounds;
         let mut generator = programs::java("load", "geminga.load.Load");
         generator.args([client, addresses, self.kind]);
-        generator.args([self.partitions.into(), warm_up, self.seconds].map(|it| it.to_string()));
+        generator.args(
+            [self.partitions.into(), (warming_up + measured) as u64, seconds]
+                .map(|it| it.to_string()),
+        );
         let output = generator.output().await.unwrap();
         if !output.status.success() {
             // Its row is then left empty, and the hour's other figures are kept.
             let cause = String::from_utf8_lossy(&output.stderr);
             eprintln!("the load on {addresses} failed, with {}:\n{cause}", output.status);
-            return Figures::new();
+            return Vec::new();
         }
-        let printed: BTreeMap<String, f64> = serde_json::from_slice(&output.stdout).unwrap();
-        let figure = |name| Some((name, *printed.get(name)?));
-        ["rate", "p50", "p99"].into_iter().filter_map(figure).collect()
+        let read = |line: &str| {
+            let printed: BTreeMap<String, f64> = serde_json::from_str(line).unwrap();
+            let figure = |name| Some((name, *printed.get(name)?));
+            ["rate", "p50", "p99"].into_iter().filter_map(figure).collect()
+        };
+        let mut rounds: Vec<_> =
+            str::from_utf8(&output.stdout).unwrap().lines().map(read).collect();
+        rounds.drain(..warming_up).for_each(|figures| log("warming up", &figures));
+        rounds
     }
 }

@@ -36,8 +36,8 @@ final class KafkaTopic implements Topic {
       admin.createTopics(List.of(new NewTopic(NAME, partitions, COPIES))).all().get();
     }
     Map<String, Object> settings = Map.of("bootstrap.servers", servers, "acks", "all",
-        "linger.ms", lingerMillis, "batch.size", BATCH_BYTES, "buffer.memory", BUFFER_BYTES,
-        "max.request.size", 16 << 20);
+        "linger.ms", lingerMillis, "batch.size", Topic.batchBytes(partitions),
+        "buffer.memory", BUFFER_BYTES, "max.request.size", 16 << 20, "send.buffer.bytes", -1);
     producer = new KafkaProducer<>(settings, new StringSerializer(), new ByteArraySerializer());
     // If a partition's first batch is refused while it opens, and its second is not, the producer
     // stalls. So each gets one record first, without a value.

@@ -13,9 +13,9 @@ import java.util.concurrent.locks.LockSupport;
 import java.util.stream.IntStream;
 
 /**
- * Runs one workload after a warm-up, and prints its figures as JSON. Any failed send ends it.
+ * Runs rounds of one workload, and prints the figures of each as JSON. Any failed send ends it.
  *
- * <p>Usage: {@code Load pulsar|kafka ADDRESSES rate|latency PARTITIONS WARM_UP_SECONDS SECONDS}.
+ * <p>Usage: {@code Load pulsar|kafka ADDRESSES rate|latency PARTITIONS ROUNDS SECONDS}.
  */
 public final class Load {
   private static final int MESSAGE_BYTES = 1024;
@@ -42,13 +42,18 @@ public final class Load {
     Thread.setDefaultUncaughtExceptionHandler((thread, failure) -> fail(failure));
     boolean isRate = args[2].equals("rate");
     int linger = isRate ? RATE_LINGER_MILLIS : LATENCY_LINGER_MILLIS;
-    int warmUp = Integer.parseInt(args[4]);
+    int partitions = Integer.parseInt(args[3]);
+    int rounds = Integer.parseInt(args[4]);
     int seconds = Integer.parseInt(args[5]);
     try (Topic topic = args[0].equals("kafka")
-        ? new KafkaTopic(args[1], Integer.parseInt(args[3]), linger)
-        : new PulsarTopic(args[1], linger)) {
+        ? new KafkaTopic(args[1], partitions, linger)
+        : new PulsarTopic(args[1], partitions, linger)) {
       var load = new Load(topic);
-      System.out.println(isRate ? load.rate(warmUp, seconds) : load.latency(warmUp, seconds));
+      if (isRate) {
+        load.rate(rounds, seconds);
+      } else {
+        load.latency(rounds, seconds);
+      }
     }
   }
 
@@ -74,9 +79,10 @@ public final class Load {
     });
   }
 
-  private String rate(int warmUp, int seconds) throws InterruptedException, TimeoutException {
-    flood(warmUp);
-    return "{\"rate\": " + flood(seconds) + "}";
+  private void rate(int rounds, int seconds) throws InterruptedException, TimeoutException {
+    for (int round = 0; round < rounds; round++) {
+      System.out.println("{\"rate\": " + flood(seconds) + "}");
+    }
   }
 
   /** Returns the receipts a second, up to the last one. */
@@ -92,22 +98,24 @@ public final class Load {
   }
 
   /** Each message is timed from when it was due, so a stall counts for all that it holds up. */
-  private String latency(int warmUp, int seconds)
+  private void latency(int rounds, int seconds)
       throws InterruptedException, IOException, TimeoutException {
-    long[] nanos = new long[Math.max(warmUp, seconds) * PACED_PER_SECOND];
+    long[] nanos = new long[seconds * PACED_PER_SECOND];
     var arrivals = new Semaphore(0);
     topic.subscribe(payload -> {
       ByteBuffer stamp = ByteBuffer.wrap(payload);
       nanos[stamp.getInt()] = System.nanoTime() - stamp.getLong();
       arrivals.release();
     });
-    for (int count : new int[] {1, warmUp * PACED_PER_SECOND, seconds * PACED_PER_SECOND}) {
-      pace(count);
-      await(arrivals, count, "the last deliveries");
+    pace(1);
+    await(arrivals, 1, "the first delivery");
+    for (int round = 0; round < rounds; round++) {
+      pace(nanos.length);
+      await(arrivals, nanos.length, "the last deliveries");
+      Arrays.sort(nanos);
+      System.out.println("{\"p50\": " + nanos[nanos.length / 2] / 1e6
+          + ", \"p99\": " + nanos[nanos.length / 100 * 99] / 1e6 + "}");
     }
-    long[] sorted = Arrays.stream(nanos, 0, seconds * PACED_PER_SECOND).sorted().toArray();
-    return "{\"p50\": " + sorted[sorted.length / 2] / 1e6
-        + ", \"p99\": " + sorted[sorted.length / 100 * 99] / 1e6 + "}";
   }
 
   private void pace(int count) throws InterruptedException, TimeoutException {

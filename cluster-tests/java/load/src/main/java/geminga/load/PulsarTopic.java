@@ -14,11 +14,12 @@ final class PulsarTopic implements Topic {
   private final PulsarClient client;
   private final Producer<byte[]> producer;
 
-  PulsarTopic(String url, int lingerMillis) throws PulsarClientException {
+  PulsarTopic(String url, int partitions, int lingerMillis) throws PulsarClientException {
     client = PulsarClient.builder().serviceUrl(url).memoryLimit(BUFFER_BYTES, SizeUnit.BYTES)
         .build();
     producer = client.newProducer().topic(NAME).blockIfQueueFull(true).sendTimeout(0, MILLISECONDS)
-        .batchingMaxBytes(BATCH_BYTES).batchingMaxPublishDelay(lingerMillis, MILLISECONDS).create();
+        .batchingMaxBytes(Topic.batchBytes(partitions))
+        .batchingMaxPublishDelay(lingerMillis, MILLISECONDS).create();
   }
 
   @Override
