@@ -49,7 +49,7 @@ async fn a_call_that_waits_fails_or_is_dropped_leaves_the_others_alone() {
     let all_send =
         async || try_join_all(bystanders.iter().map(|it| it.send(Message::new("")))).await;
     let holder = producer("t", AccessMode::Exclusive).await.unwrap();
-    assert_eq!(producer("t", AccessMode::Exclusive).await.err().unwrap().kind(), ErrorKind::Busy);
+    assert_eq!(producer("t", AccessMode::Exclusive).await.err().unwrap().kind(), ErrorKind::Fenced);
 
     let calls = async |count| {
         eventually("the call", async || (cluster.total(SHARED_CALLS).await >= count).then_some(()))

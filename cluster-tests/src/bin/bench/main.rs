@@ -50,11 +50,11 @@ struct Options {
     #[arg(long, default_value_t = 10)]
     seconds: u64,
     /// For the Java client's parts, whose runs follow each other on one cluster
-    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u64).range(1..))]
     java_seconds: u64,
     /// How many runs go before those that count. Virtual machines take minutes to compile their code
     /// on few cores, and the page cache hides the disk from Kafka at first.
-    #[arg(long, default_value_t = 5)]
+    #[arg(long, default_value_t = 8)]
     java_warm_ups: usize,
     /// Where to draw the charts
     #[arg(long, value_name = "DIR")]

@@ -146,6 +146,11 @@ impl Results {
             let (Some(value), Some(spread)) = (self.median(key), self.spread(key)) else {
                 continue;
             };
+            if beside.is_some_and(|(_, key)| self.median(key).is_none())
+                && matches!(target, Target::None)
+            {
+                continue;
+            }
             let ratio = beside.and_then(|(_, key)| Some(value / self.median(key)?));
             let verdict = match (target, if beside.is_some() { ratio } else { Some(value) }) {
                 (Target::AtLeast(least), Some(it)) => {

@@ -44,7 +44,9 @@ async fn a_shared_stream_lends_its_token_to_no_call() {
     let refusal = client.producer("t").create().await.err().unwrap();
     assert_eq!(refusal.kind(), ErrorKind::PermissionDenied, "{refusal}");
     producer.send(Message::new("")).await.unwrap();
-    assert_eq!(cluster.total("geminga_shared_produce_calls_total").await, 6.0);
+    let (_, metrics) =
+        cluster.http_as(Some(&token("root")), 1, "GET", "/metrics", "").await.unwrap();
+    assert!(metrics.lines().any(|it| it == "geminga_shared_produce_calls_total 6"));
 }
 
 /// So that later calls find each open.

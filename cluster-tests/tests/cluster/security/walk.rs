@@ -150,7 +150,8 @@ async fn every_rpc_is_closed() {
             );
         }
     }
-    for (path, request) in &calls {
+    // That one refuses call by call, which the next test tries.
+    for (path, request) in calls.iter().filter(|(path, _)| !path.ends_with("/ProduceMany")) {
         assert_eq!(
             call(&cluster, Some(token("rival")), path, request).await,
             Some(ErrorKind::PermissionDenied),
@@ -165,6 +166,36 @@ async fn every_rpc_is_closed() {
         );
     }
     assert_eq!(call(&cluster, None, "/grpc.health.v1.Health/Check", &[]).await, None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_call_in_a_super_users_shared_stream_is_closed() {
+    use v1::produce_many_request::{Open, Part, part::Step};
+    use v1::produce_many_response::part::Outcome;
+
+    let cluster = two_tenants().await;
+    let files = FileDescriptorSet::decode(v1::DESCRIPTORS).unwrap();
+    let attach = aimed_at_victim(&files, ".geminga.v1.ProduceRequest");
+    let dialer = Dialer { bearer: Bearer::new(|| token("root")), ..Dialer::default() };
+    let refusal = async |token: Option<String>| {
+        let open = Step::Open(Open { authorization: token.map(|it| format!("Bearer {it}")) });
+        let steps = [open, Step::Request(v1::ProduceRequest::decode(&attach[..]).unwrap())];
+        let parts = steps.map(|step| Part { call: 1, step: Some(step) }).into();
+        let frames = futures::stream::iter([v1::ProduceManyRequest { parts }]);
+        let mut stub =
+            v1::segments_client::SegmentsClient::new(dialer.dial(&cluster.url(1)).unwrap());
+        let frame = stub.produce_many(frames).await.unwrap().into_inner().message().await;
+        match frame.unwrap().unwrap().parts.remove(0).outcome {
+            Some(Outcome::Failure(failure)) => Some(Error::from(failure).kind()),
+            _ => None,
+        }
+    };
+    for token in worthless_tokens().into_iter().chain([Some("x".repeat(1 << 20))]) {
+        assert_eq!(refusal(token).await, Some(ErrorKind::Unauthenticated));
+    }
+    assert_eq!(refusal(Some(token("rival"))).await, Some(ErrorKind::PermissionDenied));
+    let owners = refusal(Some(token("owner"))).await;
+    assert!(!matches!(owners, Some(ErrorKind::Unauthenticated | ErrorKind::PermissionDenied)));
 }
 
 #[tokio::test(flavor = "multi_thread")]

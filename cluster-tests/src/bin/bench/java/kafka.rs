@@ -3,6 +3,7 @@
 use geminga_cluster_tests::Cluster;
 use tokio::net::TcpStream;
 
+use super::KEPT_BYTES;
 use super::servers::Servers;
 
 pub const PORT: u16 = 9092;
@@ -28,8 +29,7 @@ pub async fn start(syncs_every_write: bool) -> Servers {
             "socket.send.buffer.bytes=-1".to_owned(),
             "socket.receive.buffer.bytes=-1".to_owned(),
             "replica.socket.receive.buffer.bytes=-1".to_owned(),
-            // So that it fits the disk. That is still more than the system lets stay unwritten.
-            format!("log.retention.bytes={}", 4u64 << 30),
+            format!("log.retention.bytes={KEPT_BYTES}"),
             "log.retention.check.interval.ms=5000".to_owned(),
             "log.segment.delete.delay.ms=0".to_owned(),
             "group.initial.rebalance.delay.ms=0".to_owned(),

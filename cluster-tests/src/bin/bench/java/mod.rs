@@ -7,6 +7,7 @@ mod servers;
 use std::collections::BTreeMap;
 
 use clap::ValueEnum;
+use geminga_client::admin::{Policies, Scope};
 use geminga_cluster_tests::programs;
 
 use crate::Part;
@@ -16,6 +17,8 @@ use crate::report::log;
 
 /// As in the generator's `Topic`.
 const TOPIC: &str = "load";
+/// Of a partition, so that a long run fits the disk.
+const KEPT_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Peer {
@@ -67,7 +70,10 @@ impl Load {
 
     pub async fn on_geminga(self, binary: &str) -> Vec<Figures> {
         let geminga = Geminga::start(binary, &[]).await;
-        geminga.client.admin().create_partitioned_topic(TOPIC, self.partitions).await.unwrap();
+        let admin = geminga.client.admin();
+        admin.create_partitioned_topic(TOPIC, self.partitions).await.unwrap();
+        let retention = Policies::default().with_retention(None, Some(KEPT_BYTES));
+        admin.set_policies(Scope::Topic(TOPIC), retention).await.unwrap();
         self.run("pulsar", &geminga.cluster.pulsar_url()).await
     }
 

@@ -28,6 +28,10 @@ pub async fn start(syncs_its_journal: bool, partitions: u32) -> Servers {
             format!("defaultNumPartitions={partitions}"),
             // Every node sees the whole machine as busy, and would keep handing its topics on.
             "loadBalancerSheddingEnabled=false".to_owned(),
+            // So that a long run fits the disk, as with the bookie's last three.
+            "managedLedgerMinLedgerRolloverTimeMinutes=0".to_owned(),
+            "managedLedgerMaxSizePerLedgerMbytes=1024".to_owned(),
+            "retentionCheckIntervalInSeconds=5".to_owned(),
         ];
         let bookie = [
             format!("metadataServiceUri=metadata-store:{store}"),
@@ -42,6 +46,9 @@ pub async fn start(syncs_its_journal: bool, partitions: u32) -> Servers {
             "ledgerStorageClass=org.apache.bookkeeper.bookie.storage.ldb.DbLedgerStorage"
                 .to_owned(),
             "journalMaxGroupWaitMSec=1".to_owned(),
+            "journalMaxBackups=0".to_owned(),
+            "journalMaxSizeMB=512".to_owned(),
+            "gcWaitTime=10000".to_owned(),
         ];
         let broker = servers.write(&format!("broker-{node}.conf"), &broker);
         let bookie = servers.write(&format!("bookie-{node}.conf"), &bookie);
