@@ -110,8 +110,12 @@ async fn main() {
             options.measure(part, &mut results).await;
         }
     }
+    let mut failed = Vec::new();
     for &part in &options.only {
-        options.measure_by_java(part, &mut results).await;
+        for (who, runs) in options.measure_by_java(part).await {
+            failed.extend(runs.is_empty().then_some((part, who)));
+            runs.into_iter().for_each(|figures| results.add(part, who, figures));
+        }
     }
     results.derive();
     results.print(peer.as_deref());
@@ -125,23 +129,21 @@ async fn main() {
     if options.only.iter().any(|&part| part >= Part::Growth) {
         costs::compare(&options.geminga, &options.cases).await;
     }
+    assert!(failed.is_empty(), "these loads failed: {failed:?}");
 }
 
 impl Options {
-    /// Does nothing if the part is not one of the Java client's.
-    async fn measure_by_java(&self, part: Part, results: &mut Results) {
+    /// Each broker's runs, of which a load that failed has none. Empty for a part that is not Java's.
+    async fn measure_by_java(&self, part: Part) -> Vec<(&'static str, Vec<loads::Figures>)> {
         let (seconds, warming_up) = (self.java_seconds, self.java_warm_ups);
         let rounds = java::Rounds { seconds, warming_up, measured: self.runs };
-        let Some(load) = java::Load::of(part, rounds) else { return };
+        let Some(load) = java::Load::of(part, rounds) else { return Vec::new() };
         eprintln!("all runs: {part:?}");
-        for figures in load.on_geminga(&self.geminga).await {
-            results.add(part, "Geminga", figures);
-        }
+        let mut all = vec![("Geminga", load.on_geminga(&self.geminga).await)];
         for &peer in self.java_peers.iter().filter(|_| !self.alone) {
-            for figures in load.on(peer).await {
-                results.add(part, peer.name(), figures);
-            }
+            all.push((peer.name(), load.on(peer).await));
         }
+        all
     }
 
     async fn measure(&self, part: Part, results: &mut Results) {

@@ -100,7 +100,7 @@ impl Load {
         );
         let output = generator.output().await.unwrap();
         if !output.status.success() {
-            // Its row is then left empty, and the hour's other figures are kept.
+            // The benchmark fails only at its end, so that the other figures are kept.
             let cause = String::from_utf8_lossy(&output.stderr);
             eprintln!("the load on {addresses} failed, with {}:\n{cause}", output.status);
             return Vec::new();
