@@ -1,4 +1,4 @@
-.PHONY: run dist test setup lint simulate chaos chaos-binaries upgrade-test fuzz compose-test bench bench-classic bench-memory bench-failover bench-topics bench-migration bench-limits
+.PHONY: run dist test setup lint simulate chaos chaos-binaries upgrade-test fuzz compose-test bench bench-classic bench-memory bench-failover bench-topics bench-migration bench-limits bench-transactions
 
 PROMTOOL = PATH="target/tools/usr/bin:$$PATH" promtool
 GO = CGO_ENABLED=0 go
@@ -134,3 +134,9 @@ bench-limits:
 	@scripts/setup
 	cargo build --locked --release --workspace --bins
 	target/release/bench-limits target/release/geminga
+
+# What a million transactions leave behind. About five minutes.
+bench-transactions:
+	@scripts/setup
+	cargo build --locked --release --workspace --bins
+	target/release/bench-transactions target/release/geminga

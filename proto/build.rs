@@ -5,7 +5,7 @@ const SERVICES: [&str; 3] =
     ["geminga/v1/admin.proto", "geminga/v1/messaging.proto", "geminga/v1/segments.proto"];
 
 /// The admin calls' results. They are also REST's and the command line's JSON, and may gain fields.
-const REPORTS: [&str; 20] = [
+const REPORTS: [&str; 22] = [
     "AuditPage",
     "AuditRecord",
     "ClusterStatus",
@@ -25,6 +25,8 @@ const REPORTS: [&str; 20] = [
     "Topic",
     "TopicStats",
     "TopicSummary",
+    "TransactionInfo",
+    "TransactionList",
     "Usage",
 ];
 /// Enums that the SDK exposes, and that may gain values.

@@ -39,6 +39,7 @@ mod producer;
 mod progress;
 mod table_view;
 mod tls;
+mod transaction;
 
 pub use admin::Admin;
 pub use bytes::Bytes;
@@ -49,13 +50,14 @@ pub use consumer::{Gauge, Runner};
 pub use geminga_proto::entry::{Compression, Message};
 pub use geminga_proto::routing::key_slot;
 pub use geminga_proto::v1::{AccessMode, SubscriptionType};
-pub use geminga_proto::{Error, ErrorKind, MessageId, Position, Result};
+pub use geminga_proto::{Error, ErrorKind, MessageId, Position, Result, TransactionId};
 pub use oauth2::OAuth2;
 pub use place::Place;
 pub use producer::{KeyHash, PendingReceipt, Producer, ProducerBuilder, Receipt};
 pub use progress::ChunkProgress;
 pub use table_view::TableView;
 pub use tls::Tls;
+pub use transaction::Transaction;
 
 /// Lets users derive `Debug` for what holds a handle, whose insides would tell them nothing.
 macro_rules! opaque_debug {
@@ -68,4 +70,4 @@ macro_rules! opaque_debug {
     )*};
 }
 
-opaque_debug!(Client Consumer ConsumerBuilder OAuth2 PendingAck Producer ProducerBuilder TableView Tls);
+opaque_debug!(Client Consumer ConsumerBuilder OAuth2 PendingAck Producer ProducerBuilder TableView Tls Transaction);

@@ -1,7 +1,7 @@
 """Drives the console in headless Chromium.
 
 Usage: console.py URL tour | console.py URL locked ROOT_TOKEN OTHER_TOKEN ROOT_PASSWORD
-     | console.py URL lag STUCK_ID "TOPIC CAUSE REASON"...
+     | console.py URL lag STUCK_ID "TOPIC CAUSE REASON"... | console.py URL transactions ID
 With CONSOLE_SCREENSHOTS=DIR it saves each page there, in light and dark.
 """
 
@@ -237,6 +237,22 @@ def lag(page):
     shoot(page, "stuck")
 
 
+def transactions(page):
+    [held_by] = arguments
+    page.get_by_role("link", name="Transactions").click()
+    expect(page.locator("tbody tr")).to_have_text(re.compile(f"{held_by}open.*10 min"))
+    open_topic(page, "t")
+    card(page, "Why they lag").get_by_role("link", name=held_by).click()
+    parts = card(page, "What it has done").locator("tbody tr")
+    expect(parts).to_have_text(re.compile(r"persistent://public/default/t2\d+:\d+<u>s</u>: 1"))
+    shoot(page, "transaction")
+    click(page, "Abort")
+    confirm(page, "Abort")
+    expect(page.locator("tbody tr")).to_contain_text("aborted")
+    page.get_by_role("link", name="Transactions").click()
+    expect(page.locator("main")).to_contain_text("No transaction is open.")
+
+
 def sign_in(page, token):
     page.get_by_label("Token").fill(token)
     click(page, "Sign in")
@@ -305,7 +321,8 @@ with sync_playwright() as playwright:
     page.goto(url)
     try:
         tour = [cluster, topics, markup, refusal, scaling]
-        for step in {"tour": tour, "locked": [locked], "lag": [lag]}[scene]:
+        scenes = {"tour": tour, "locked": [locked], "lag": [lag], "transactions": [transactions]}
+        for step in scenes[scene]:
             step(page)
         if scene == "tour":
             another_site(browser)

@@ -69,29 +69,50 @@ def consume(stub, topic, ids):
     assert list(responses) == []
 
 
+def subscribe_shared(stub, topic, **more):
+    requests = queue.Queue()
+    earliest = common.Place(earliest=common.Empty())
+    shared = common.SUBSCRIPTION_TYPE_SHARED
+    options = common.SubscriptionOptions(name="s", type=shared, start=earliest)
+    opening = pb.SubscribeRequest.Open(topic=topic, subscription=options, permits=9, **more)
+    requests.put(pb.SubscribeRequest(open=opening))
+    responses = stub.Subscribe(iter(requests.get, None))
+    assert next(responses).WhichOneof("response") == "opened"
+    return requests, responses
+
+
+def move_in_a_transaction(stub, source, target):
+    """The first attempt is aborted, so the message comes again, and only the second is seen."""
+    Request = pb.SubscribeRequest
+    stub.Publish(pb.PublishRequest(topic=source, messages=[message(7)]))
+    requests, responses = subscribe_shared(stub, source)
+    for attempt, end in enumerate([stub.AbortTransaction, stub.CommitTransaction]):
+        delivery = next(responses).delivery
+        assert delivery.redelivery_count == attempt
+        transaction = stub.BeginTransaction(pb.BeginTransactionRequest()).transaction
+        ack = Request.Ack(ids=[delivery.id], request_id=1, transaction=transaction)
+        requests.put(Request(ack=ack))
+        assert next(responses).ack_confirmed.request_id == 1
+        result = pb.Message(payload=b"%d" % attempt, transaction=transaction)
+        stub.Publish(pb.PublishRequest(topic=target, messages=[result]))
+        end(common.TransactionRequest(transaction=transaction))
+    target_requests, results = subscribe_shared(stub, target)
+    assert next(results).delivery.message.payload == b"1"
+    requests.put(None)
+    target_requests.put(None)
+
+
 def nack_until_dead(stub, topic):
     """On a Shared subscription, a message that is nacked twice moves to another topic."""
     Request = pb.SubscribeRequest
-
-    def subscribe(topic, **more):
-        requests = queue.Queue()
-        earliest = common.Place(earliest=common.Empty())
-        shared = common.SUBSCRIPTION_TYPE_SHARED
-        options = common.SubscriptionOptions(name="s", type=shared, start=earliest)
-        opening = Request.Open(topic=topic, subscription=options, permits=9, **more)
-        requests.put(Request(open=opening))
-        responses = stub.Subscribe(iter(requests.get, None))
-        assert next(responses).WhichOneof("response") == "opened"
-        return requests, responses
-
     stub.Publish(pb.PublishRequest(topic=topic, messages=[message(7)]))
     policy = Request.DeadLetter(max_redeliveries=1, topic="dead")
-    requests, responses = subscribe(topic, nack_delay_ms=0, dead_letter=policy)
+    requests, responses = subscribe_shared(stub, topic, nack_delay_ms=0, dead_letter=policy)
     for count in range(2):
         delivery = next(responses).delivery
         assert delivery.redelivery_count == count
         requests.put(Request(nack=Request.Nack(ids=[delivery.id])))
-    dead_requests, dead = subscribe("dead")
+    dead_requests, dead = subscribe_shared(stub, "dead")
     assert next(dead).delivery.message.payload == b"7"
     requests.put(None)
     dead_requests.put(None)
@@ -155,6 +176,7 @@ def main(publish_address, consume_address, topic):
     ids = publish(publisher, topic)
     assert len(ids) == 200
     nack_until_dead(publisher, "poison")
+    move_in_a_transaction(publisher, "orders", "invoices")
     large_message_in_parts(publisher, "large")
     consume(services.MessagingStub(grpc.insecure_channel(consume_address)), topic, ids)
 

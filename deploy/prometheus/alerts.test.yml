@@ -183,3 +183,16 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: a could not keep some audit records. Its log says why they were not stored.
+
+  - name: an outcome is lost
+    interval: 1m
+    input_series:
+      - { series: 'geminga_lost_outcomes_total{instance="a"}', values: 0 0 1 }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: GemingaOutcomeLost }
+      - eval_time: 2m
+        alertname: GemingaOutcomeLost
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a found no outcome of a transaction, and took it for aborted. Its log names it.

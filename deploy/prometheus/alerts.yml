@@ -86,6 +86,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} could not keep some audit records. Its log says why they were not stored."
 
+      - alert: GemingaOutcomeLost
+        expr: increase(geminga_lost_outcomes_total[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} found no outcome of a transaction, and took it for aborted. Its log names it."
+
   - name: geminga-lag
     rules:
       - alert: GemingaSubscriptionStuck

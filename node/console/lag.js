@@ -3,6 +3,7 @@
 import { get, Refusal } from "./api.js";
 import { badge, box, card, empty, html, table, verbatim } from "./dom.js";
 import { count, duration } from "./format.js";
+import { transactionLink } from "./transactions.js";
 
 /** Each takes a call to every owner of the topic. */
 const MOST_EXPLAINED = 5;
@@ -52,7 +53,7 @@ export function lagCard(explained, hasParts) {
     { title: "Subscription", cell: (it) => verbatim(it.name) },
     ...(hasParts ? [{ title: "Part", cell: partOf }] : []),
     { title: "Cause", cell: (it) => causeBadge(it.cause) },
-    { title: "Reason", cell: (it) => box("reason", it.reason) },
+    { title: "Reason", cell: reason },
     { title: "Message", cell: message },
     { title: "Consumer", cell: consumer },
   ];
@@ -63,6 +64,11 @@ export function lagCard(explained, hasParts) {
 /** @param {Finding} finding */
 function partOf({ topic }) {
   return topic.split("-").at(-1);
+}
+
+/** @param {Finding} finding */
+function reason({ reason, transaction }) {
+  return box("reason", reason, transaction && box("", "See ", transactionLink(transaction)));
 }
 
 /** @param {Finding} finding */

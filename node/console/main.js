@@ -7,8 +7,10 @@ import { alarm, box, card, html } from "./dom.js";
 import { subscriptionsPage } from "./subscriptions.js";
 import { topicPage } from "./topic.js";
 import { topicsPage } from "./topics.js";
+import { transactionsPage } from "./transactions.js";
 
 const LAG_PAGE = "#/subscriptions";
+const TRANSACTIONS_PAGE = "#/transactions";
 const AUDIT_PAGE = "#/audit";
 
 const [main] = document.getElementsByTagName("main");
@@ -34,13 +36,15 @@ function route() {
   const [path, query] = location.hash.split("?");
   const parameters = new URLSearchParams(query);
   const name = parameters.get("name");
-  const isOwnSection = [LAG_PAGE, AUDIT_PAGE].includes(path);
+  const id = parameters.get("id");
+  const isOwnSection = [LAG_PAGE, TRANSACTIONS_PAGE, AUDIT_PAGE].includes(path);
   const section = path.startsWith("#/topic") ? "#/topics" : isOwnSection ? path : "#/";
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.getAttribute("href") === section ? "page" : null;
   }
   if (section === "#/") open("Cluster", clusterPage);
   else if (section === LAG_PAGE) open("Lag", (left) => subscriptionsPage(left, parameters));
+  else if (section === TRANSACTIONS_PAGE) open("Transactions", (it) => transactionsPage(it, id));
   else if (section === AUDIT_PAGE) open("Audit", (left) => auditPage(left, parameters));
   else if (name) open(name, (left) => topicPage(left, name));
   else open("Topics", (left) => topicsPage(left, parameters));

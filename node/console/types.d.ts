@@ -90,6 +90,22 @@ interface Finding {
   key: string | null;
   consumerName: string | null;
   consumerAddress: string | null;
+  transaction: string | null;
+}
+
+interface Transaction {
+  id: string;
+  status: string;
+  role: string | null;
+  openTimestamp: number;
+  timeoutMs: number;
+  parts: {
+    topic: string;
+    sentMessages: number;
+    startPosition: string | null;
+    acks: Record<string, { entries: number; cumulativePosition: string | null }>;
+  }[];
+  isPartial: boolean;
 }
 
 /** An explanation, with its subscription's name. */

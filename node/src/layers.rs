@@ -102,9 +102,11 @@ fn sources_of(package: &str) -> Vec<Source> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(package).join("src");
     let (mut sources, mut paths) = (Vec::new(), vec![root.clone()]);
     while let Some(path) = paths.pop() {
-        if path.is_dir() {
+        if path.file_stem() == Some("tests".as_ref()) {
+            continue;
+        } else if path.is_dir() {
             paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
-        } else if path.extension() == Some("rs".as_ref()) && !path.ends_with("tests.rs") {
+        } else if path.extension() == Some("rs".as_ref()) {
             let text = std::fs::read_to_string(&path).unwrap();
             sources.push(Source::new(path.strip_prefix(&root).unwrap(), &text));
         }

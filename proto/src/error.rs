@@ -6,7 +6,10 @@ use std::fmt::Display;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
+use crate::v1::Refusal;
+use crate::v1::consume_response::AckConfirmed;
 use crate::v1::produce_many_response::Failure;
+use crate::v1::produce_response::{Receipt, Receipts};
 
 const DOMAIN: &str = "geminga";
 
@@ -59,10 +62,16 @@ pub enum ErrorKind {
     Corrupt,
     /// A fault in the node, such as a failing disk.
     Internal,
+    /// The transaction was aborted, and nothing of it took effect. Do its work again in another.
+    TransactionAborted,
+    /// The transaction has been committed, and takes nothing more.
+    TransactionCommitted,
+    /// The message is acked already, or has an ack in a transaction. This one cannot be committed.
+    TransactionConflict,
 }
 
 /// Each kind's `ErrorInfo` reason and status code.
-const WIRE_FORMS: [(ErrorKind, &str, Code); 23] = [
+const WIRE_FORMS: [(ErrorKind, &str, Code); 26] = [
     (ErrorKind::Unavailable, "UNAVAILABLE", Code::Unavailable),
     (ErrorKind::Timeout, "TIMEOUT", Code::DeadlineExceeded),
     (ErrorKind::OutcomeUnknown, "OUTCOME_UNKNOWN", Code::Unknown),
@@ -86,6 +95,9 @@ const WIRE_FORMS: [(ErrorKind, &str, Code); 23] = [
     (ErrorKind::Closed, "CLOSED", Code::Cancelled),
     (ErrorKind::Corrupt, "CORRUPT", Code::DataLoss),
     (ErrorKind::Internal, "INTERNAL", Code::Internal),
+    (ErrorKind::TransactionAborted, "TRANSACTION_ABORTED", Code::Aborted),
+    (ErrorKind::TransactionCommitted, "TRANSACTION_COMMITTED", Code::FailedPrecondition),
+    (ErrorKind::TransactionConflict, "TRANSACTION_CONFLICT", Code::Aborted),
 ];
 
 impl ErrorKind {
@@ -222,18 +234,41 @@ impl From<Status> for Error {
     }
 }
 
-#[doc(hidden)]
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        let (reason, code) = error.kind.to_wire();
-        Self { code: code.into(), message: error.message, reason: reason.to_owned() }
+macro_rules! in_streams {
+    ($($form:ident)*) => {$(
+        #[doc(hidden)]
+        impl From<Error> for $form {
+            fn from(error: Error) -> Self {
+                let (reason, code) = error.kind.to_wire();
+                Self { code: code.into(), message: error.message, reason: reason.to_owned() }
+            }
+        }
+
+        #[doc(hidden)]
+        impl From<$form> for Error {
+            fn from($form { code, message, reason }: $form) -> Self {
+                Self::new(ErrorKind::from_wire(&reason, code.into()), message)
+            }
+        }
+    )*};
+}
+
+in_streams!(Failure Refusal);
+
+impl Receipts {
+    /// Each entry's receipt, or why it was passed over.
+    pub fn into_outcomes(self) -> impl Iterator<Item = Result<Receipt>> {
+        let Self { receipts, mut passed_over, .. } = self;
+        let outcome = move |(receipt, place)| {
+            passed_over.remove(&place).map_or(Ok(receipt), |it| Err(it.into()))
+        };
+        receipts.into_iter().zip(0..).map(outcome)
     }
 }
 
-#[doc(hidden)]
-impl From<Failure> for Error {
-    fn from(Failure { code, message, reason }: Failure) -> Self {
-        Self::new(ErrorKind::from_wire(&reason, code.into()), message)
+impl AckConfirmed {
+    pub fn into_outcome(self) -> Result<()> {
+        self.refusal.map_or(Ok(()), |it| Err(it.into()))
     }
 }
 

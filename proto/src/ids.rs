@@ -1,8 +1,63 @@
-//! Where entries and messages sit.
+//! Where entries and messages sit, and what names a transaction.
 
 use std::fmt;
+use std::num::NonZeroU64;
+use std::str::FromStr;
 
-use crate::v1;
+use crate::{Error, Result, v1};
+
+/// Names one transaction of a cluster for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TransactionId(NonZeroU64);
+
+impl TransactionId {
+    /// None sorts before it.
+    #[doc(hidden)]
+    pub const FIRST: Self = Self(NonZeroU64::MIN);
+
+    /// `None` for 0, which is no transaction's.
+    pub fn new(number: u64) -> Option<Self> {
+        NonZeroU64::new(number).map(Self)
+    }
+
+    pub fn get(self) -> u64 {
+        self.0.get()
+    }
+
+    /// From Pulsar's two halves, which are 0 or absent without a transaction.
+    #[doc(hidden)]
+    pub fn from_halves(most: Option<u64>, least: Option<u64>) -> Result<Option<Self>> {
+        match most.unwrap_or(0) {
+            0 => Ok(least.and_then(Self::new)),
+            other => Err(Error::invalid(format!("there is no transaction coordinator {other}"))),
+        }
+    }
+}
+
+impl TryFrom<u64> for TransactionId {
+    type Error = Error;
+
+    fn try_from(number: u64) -> Result<Self> {
+        Self::new(number).ok_or_else(|| Error::invalid("no transaction has the id 0"))
+    }
+}
+
+/// Takes its number, or Pulsar's form, `(0,NUMBER)`.
+impl FromStr for TransactionId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let in_pair = text.strip_prefix("(0,").and_then(|rest| rest.strip_suffix(')'));
+        let number = in_pair.unwrap_or(text).trim().parse().ok().and_then(Self::new);
+        number.ok_or_else(|| Error::invalid(format!("{text:.50?} is not a transaction's id")))
+    }
+}
+
+impl fmt::Display for TransactionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 /// An entry's place in its segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -25,7 +25,7 @@ pub mod unacked;
 pub mod versioned;
 
 pub use error::{Error, ErrorKind, Result};
-pub use ids::{MessageId, Position};
+pub use ids::{MessageId, Position, TransactionId};
 pub use names::{Domain, Namespace, TopicName, check_label, check_tenant};
 pub use segment_names::{Addressed, SegmentAddress};
 

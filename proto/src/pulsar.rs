@@ -37,7 +37,10 @@ pub enum Code {
     ProducerBusy = 16,
     IncompatibleSchema = 18,
     ConsumerAssign = 19,
+    InvalidTxnStatus = 21,
     NotAllowed = 22,
+    TransactionConflict = 23,
+    TransactionNotFound = 24,
     ProducerFenced = 25,
 }
 

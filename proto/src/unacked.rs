@@ -64,6 +64,26 @@ impl Unacked {
         self.trim();
     }
 
+    /// The messages of a batch of that size that are acked.
+    pub fn inverse(&self, batch_size: u32) -> Self {
+        let mut acked = Self::all(batch_size);
+        acked.0.iter_mut().zip(&self.0).for_each(|(word, unacked)| *word &= !unacked);
+        acked.trim();
+        acked
+    }
+
+    /// Whether every message that this has, `other` has too.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.0.len() <= other.0.len() && self.0.iter().zip(&other.0).all(|(own, it)| own & !it == 0)
+    }
+
+    /// The smallest batch that could have these unacked, and any acked.
+    pub fn least_batch_size(&self) -> u32 {
+        let unused = self.0.last().map_or(0, |word| word.leading_zeros());
+        let span = self.0.len() as u32 * u64::BITS - unused;
+        span + u32::from(self.count() == span)
+    }
+
     fn trim(&mut self) {
         while self.0.last() == Some(&0) {
             self.0.pop();

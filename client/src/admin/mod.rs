@@ -10,8 +10,9 @@ pub use geminga_proto::v1::policies::backlog_quota::Action as QuotaAction;
 pub use geminga_proto::v1::{
     AuditRecord, ClusterStatus, CompactionStatus, Explanation, Grant, History, InternalStats,
     PartitionedStats, Policies, Policy, Ranking, ScalableLayout, Schema, SegmentInfo, Tenant,
-    Topic, TopicStats, TopicSummary, Usage, cluster_status, explanation, history, internal_stats,
-    policies, ranking, scalable_layout, topic, topic_stats, usage,
+    Topic, TopicStats, TopicSummary, TransactionInfo, TransactionList, Usage, cluster_status,
+    explanation, history, internal_stats, policies, ranking, scalable_layout, topic, topic_stats,
+    transaction_info, usage,
 };
 
 use crate::Client;
@@ -58,6 +59,7 @@ mod audit;
 mod lag;
 mod schemas;
 mod subscriptions;
+mod transactions;
 
 pub use audit::AuditFilter;
 pub use lag::RankBy;

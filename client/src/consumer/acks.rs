@@ -70,29 +70,38 @@ impl AckGroup {
 
     /// The group as requests of about a frame each. Acks may be sent any number of times.
     pub fn requests(&self) -> Vec<Ack> {
-        const ENTRY_BYTES: usize = 32;
-        let mut requests = Vec::new();
-        let mut request =
-            Ack { entries: Vec::new(), all_before: self.acked.all_before.map(Into::into) };
-        let mut bytes = 0;
-        for (&position, unacked) in &self.acked.entries {
-            if bytes >= CLIENT_FRAME_TARGET_BYTES {
-                requests.push(std::mem::take(&mut request));
-                bytes = 0;
-            }
-            bytes += ENTRY_BYTES + size_of_val(unacked.words());
-            request.entries.push(EntryAck {
-                position: Some(position.into()),
-                unacked: unacked.words().to_vec(),
-            });
-        }
-        requests.push(request);
+        let mut requests =
+            in_frames(self.acked.entries.iter().map(|(&position, unacked)| (position, unacked, 0)));
+        requests
+            .iter_mut()
+            .take(1)
+            .for_each(|it| it.all_before = self.acked.all_before.map(Into::into));
         requests
     }
 
     pub fn finish(self, outcome: Result<()>) {
         _ = self.confirm.send(outcome);
     }
+}
+
+/// Requests of about a frame each, for entries with what is left unacked of them and their sizes.
+pub fn in_frames<'a>(entries: impl Iterator<Item = (Position, &'a Unacked, u32)>) -> Vec<Ack> {
+    const ENTRY_BYTES: usize = 32;
+    let (mut requests, mut request, mut bytes) = (Vec::new(), Ack::default(), 0);
+    for (position, unacked, batch_size) in entries {
+        if bytes >= CLIENT_FRAME_TARGET_BYTES {
+            requests.push(std::mem::take(&mut request));
+            bytes = 0;
+        }
+        bytes += ENTRY_BYTES + size_of_val(unacked.words());
+        request.entries.push(EntryAck {
+            position: Some(position.into()),
+            unacked: unacked.words().to_vec(),
+            batch_size,
+        });
+    }
+    requests.extend((bytes > 0).then_some(request));
+    requests
 }
 
 #[cfg(test)]

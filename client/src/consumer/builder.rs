@@ -254,6 +254,7 @@ impl ConsumerBuilder {
             dead_letters: dead_letter.map(|it| (it.max_redeliveries, dead_letters)),
             instance,
             is_scalable: false.into(),
+            may_have_repeated: false.into(),
             is_partial,
             progress: Default::default(),
             chunks,

@@ -1,18 +1,20 @@
 //! One segment's side of a consumer: what the application and that segment's task both touch.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
 use geminga_proto::unacked::Unacked;
-use geminga_proto::{Error, MessageId, Position, Result, v1};
+use geminga_proto::{Error, MessageId, Position, Result, TransactionId, v1};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::acks::{AckGroup, Acked, Confirmation};
+use super::transactional::{TransactionAcks, conflict};
 use super::unpacking::{Unpacker, Unpacking, Wanted};
 use super::window::{Amount, Window};
+use crate::transaction::Operation;
 
 pub struct Feed {
     pub segment: u64,
@@ -33,6 +35,9 @@ pub struct State {
     pub window: Window,
     /// The acks made since the last group was sent.
     pub acks: Option<AckGroup>,
+    pub transaction_acks: BTreeMap<TransactionId, TransactionAcks>,
+    /// It is to attach again, at its first unacked message.
+    pub must_rewind: bool,
     /// Entries to ask for again, and when.
     pub nacks: VecDeque<(Instant, Position)>,
     /// Those, and the ones asked for that have not come yet.
@@ -47,6 +52,8 @@ pub struct State {
     /// The furthest entry handed to the application since the last seek, and before it.
     taken: Option<Position>,
     taken_before_seek: Option<Position>,
+    /// The same, since the broker last started over.
+    taken_in_epoch: Option<Position>,
     /// The acks that the broker did not have when it last started over. It may send those messages
     /// again, and the application must not get them after their acks.
     late_acks: Vec<Acked>,
@@ -55,6 +62,27 @@ pub struct State {
 }
 
 impl State {
+    pub fn has_unsent_acks(&self) -> bool {
+        self.acks.is_some() || !self.transaction_acks.is_empty()
+    }
+
+    fn require_running(&self) -> Result<()> {
+        self.fault.clone().filter(|_| self.has_ended).map_or(Ok(()), Err)
+    }
+
+    fn is_from_before_seek(&self, position: Position) -> bool {
+        self.taken < Some(position) && Some(position) <= self.taken_before_seek
+    }
+
+    pub fn fail_transaction_acks(
+        &mut self,
+        cause: &Error,
+        is_chosen: fn(&TransactionAcks) -> bool,
+    ) {
+        let chosen = self.transaction_acks.extract_if(.., |_, acks| is_chosen(acks));
+        chosen.for_each(|(_, acks)| acks.finish(Err(cause.clone())));
+    }
+
     /// `in_flight` is the group that was sent, and not confirmed.
     pub fn note_late_acks(&mut self, in_flight: Option<&AckGroup>) {
         let unsent = self.acks.as_ref().map(|group| group.acked.clone()).unwrap_or_default();
@@ -73,6 +101,8 @@ impl Feed {
         let state = State {
             window: Window::new(window),
             acks: None,
+            transaction_acks: BTreeMap::new(),
+            must_rewind: false,
             nacks: VecDeque::new(),
             nacked: BTreeSet::new(),
             fault: Some(Error::unavailable("not attached yet")),
@@ -81,6 +111,7 @@ impl Feed {
             is_stopping: false,
             taken: None,
             taken_before_seek: None,
+            taken_in_epoch: None,
             late_acks: Vec::new(),
             taken_before_restart: None,
         };
@@ -124,6 +155,7 @@ impl Feed {
             return self.unpacker.nothing();
         }
         state.taken = state.taken.max(Some(position));
+        state.taken_in_epoch = state.taken_in_epoch.max(Some(position));
         let is_repeat = Some(position) <= state.taken_before_restart;
         let late_acks: Vec<_> =
             state.late_acks.iter().filter(|_| is_repeat).map(|it| it.of_entry(position)).collect();
@@ -143,12 +175,10 @@ impl Feed {
     pub fn ack(&self, id: MessageId, cumulative: bool) -> Result<Option<Confirmation>> {
         self.on_settled(cumulative);
         let mut state = self.state.lock();
-        if let Some(fault) = state.fault.as_ref().filter(|_| state.has_ended) {
-            return Err(fault.clone());
-        }
+        state.require_running()?;
         // It was received before a seek, and counts as acked before it. Sent now, it would undo
         // part of the seek.
-        if state.taken < Some(id.position) && Some(id.position) <= state.taken_before_seek {
+        if state.is_from_before_seek(id.position) {
             return Ok(None);
         }
         if Some(id.position) <= state.taken_before_restart {
@@ -158,6 +188,50 @@ impl Feed {
             self.changed.notify_one();
         }
         Ok(Some(state.acks.get_or_insert_default().add(id, cumulative)))
+    }
+
+    pub fn ack_in(
+        &self,
+        operation: Operation,
+        id: MessageId,
+        cumulative: bool,
+    ) -> Result<Confirmation> {
+        self.on_settled(cumulative);
+        let (mut state, transaction) = (self.state.lock(), operation.transaction());
+        let added = state.require_running().and_then(|()| {
+            if state.is_from_before_seek(id.position)
+                || (cumulative && state.taken_in_epoch < Some(id.position))
+            {
+                return Err(conflict(format!(
+                    "the consumer has started over since it received {id}"
+                )));
+            }
+            let acks = state
+                .transaction_acks
+                .entry(transaction)
+                .or_insert_with(|| TransactionAcks::new(transaction));
+            Ok((acks.add(id, cumulative)?, acks))
+        });
+        match added {
+            Ok((confirmation, acks)) => {
+                acks.join(operation);
+                self.changed.notify_one();
+                Ok(confirmation)
+            }
+            Err(error) => {
+                operation.finish(Some(&error));
+                Err(error)
+            }
+        }
+    }
+
+    /// Nothing that was sent before this reaches the application.
+    pub fn rewind(&self) {
+        let mut state = self.state.lock();
+        state.must_rewind = true;
+        self.start_over(&mut state);
+        self.on_settled(true);
+        self.changed.notify_one();
     }
 
     /// Has the unsent acks go without waiting for more.
@@ -183,6 +257,7 @@ impl Feed {
     /// The broker will send everything unacked again.
     pub fn start_over(&self, state: &mut State) {
         self.epoch.fetch_add(1, Ordering::AcqRel);
+        state.taken_in_epoch = None;
         state.nacks.clear();
         state.nacked.clear();
     }

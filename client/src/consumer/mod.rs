@@ -9,6 +9,7 @@ mod feed;
 mod follower;
 mod gauge;
 mod task;
+mod transactional;
 mod unpacking;
 mod window;
 
@@ -28,6 +29,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use builder::ConsumerBuilder;
 pub use checkpoint::Checkpoint;
 pub use gauge::Gauge;
+pub use transactional::Rewinder;
 pub use unpacking::Runner;
 
 use crate::client::timed_out;
@@ -251,9 +253,7 @@ impl Consumer {
     /// Acks a message and every one before it in its partition. Not for Shared or Key_Shared.
     pub fn ack_cumulative(&self, id: MessageId) -> PendingAck {
         if self.config.is_shared {
-            return self.pending(Err(Error::invalid(
-                "a cumulative ack needs an Exclusive or Failover subscription",
-            )));
+            return self.pending(Err(needs_one_active_consumer()));
         }
         self.pending(self.ack_in_feed(id, true))
     }
@@ -370,6 +370,10 @@ impl Consumer {
             }
         }
     }
+}
+
+fn needs_one_active_consumer() -> Error {
+    Error::invalid("a cumulative ack needs an Exclusive or Failover subscription")
 }
 
 fn closed() -> Error {

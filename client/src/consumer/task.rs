@@ -1,5 +1,6 @@
 //! Keeps a consumer attached to one segment's owner, feeding it entries and carrying its acks.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -19,6 +20,7 @@ use super::acks::AckGroup;
 use super::assembly::{Assembly, Limits, Outcome};
 use super::feed::{Feed, State, amount};
 use super::gauge::Gauge;
+use super::transactional::{SentAcks, TransactionAcks, conflict};
 use super::unpacking::Unpacker;
 use super::window::{Amount, REFUSAL};
 use crate::attachment::{Attachment, unexpected_response};
@@ -43,6 +45,9 @@ pub struct Config {
     pub options: SubscriptionOptions,
     pub is_shared: bool,
     pub is_scalable: AtomicBool,
+    /// Since it began or was last rewound, the application may have received a message twice, or one
+    /// that another consumer has had too.
+    pub may_have_repeated: AtomicBool,
     /// It names one partition or segment, and so does not follow the layout.
     pub is_partial: bool,
     pub instance: u64,
@@ -69,7 +74,11 @@ pub struct Task {
     stream: Stream,
     /// The one group in flight, and how many of its requests are unconfirmed.
     sent_acks: Option<(AckGroup, usize)>,
+    /// They are sent right after that group, so their answers come after its own.
+    sent_in_transactions: VecDeque<SentAcks>,
     next_acks_at: Instant,
+    /// The attachment under way is to start over.
+    is_rewinding: bool,
     pauses: ExponentialBackoff,
     assembly: Assembly,
     gauge: Gauge,
@@ -123,6 +132,8 @@ impl Task {
             attach,
             stream,
             sent_acks: None,
+            sent_in_transactions: VecDeque::new(),
+            is_rewinding: false,
             next_acks_at: Instant::now(),
             pauses: backoff(),
         }
@@ -150,7 +161,12 @@ impl Task {
     pub async fn run(mut self) -> Result<()> {
         let outcome = self.serve_then_close().await;
         let error = outcome.clone().err().unwrap_or_else(super::closed);
-        let mut state = self.feed.state.lock();
+        let feed = self.feed.clone();
+        let mut state = feed.state.lock();
+        self.fail_transaction_acks(&mut state, &error);
+        if self.feed.in_hand.load(Ordering::Relaxed) > 0 {
+            self.config.may_have_repeated.store(true, Ordering::SeqCst);
+        }
         let unconfirmed =
             self.sent_acks.map(|(group, _)| group).into_iter().chain(state.acks.take());
         unconfirmed.for_each(|group| group.finish(Err(error.clone())));
@@ -183,7 +199,7 @@ impl Task {
         tokio::time::timeout(HAND_OVER_TIME, hand_over).await.unwrap_or(Ok(()))?;
         let timeout = config.client.0.operation_timeout;
         let finish = async {
-            while self.sent_acks.is_some() || self.feed.state.lock().acks.is_some() {
+            while self.awaits_confirmation() || self.feed.state.lock().has_unsent_acks() {
                 self.step().await?;
             }
             if self.feed.state.lock().fault.is_none() {
@@ -202,6 +218,9 @@ impl Task {
 
     /// Sends what is ready, then waits for a response or for the application. Cancel-safe.
     async fn step(&mut self) -> Result<()> {
+        if self.feed.state.lock().must_rewind {
+            self.rewind();
+        }
         let next_due = self.send_ready_requests();
         let response = tokio::select! {
             response = self.stream.next() => response,
@@ -233,14 +252,20 @@ impl Task {
         if let Some(flow) = state.window.grant() {
             self.send(Request::Flow(flow));
         }
-        let is_due = |group: &mut AckGroup| group.is_awaited || now >= self.next_acks_at;
-        if let Some(group) = state.acks.take_if(|it| self.sent_acks.is_none() && is_due(it)) {
+        let is_awaited = state.acks.as_ref().is_some_and(|it| it.is_awaited)
+            || !state.transaction_acks.is_empty();
+        if !self.awaits_confirmation()
+            && state.has_unsent_acks()
+            && (is_awaited || now >= self.next_acks_at)
+        {
             self.next_acks_at = now + ACK_INTERVAL;
-            self.send_acks(group);
+            let in_transactions = std::mem::take(&mut state.transaction_acks).into_values();
+            self.sent_in_transactions = in_transactions.map(TransactionAcks::into_sent).collect();
+            self.send_acks(state.acks.take());
         }
         // Acks go first, or the acked part of a nacked batch would come back too.
-        if state.acks.is_some() {
-            return self.sent_acks.is_none().then_some(self.next_acks_at);
+        if state.has_unsent_acks() {
+            return (!self.awaits_confirmation()).then_some(self.next_acks_at);
         }
         let due = std::iter::from_fn(|| state.nacks.pop_front_if(|(due, _)| *due <= now));
         let entries: Vec<_> =
@@ -261,10 +286,35 @@ impl Task {
         self.stream.send(v1::ConsumeRequest { request: Some(request) });
     }
 
-    fn send_acks(&mut self, group: AckGroup) {
-        let requests = group.requests();
-        self.sent_acks = Some((group, requests.len()));
-        requests.into_iter().for_each(|ack| self.send(Request::Ack(ack)));
+    fn awaits_confirmation(&self) -> bool {
+        self.sent_acks.is_some() || !self.sent_in_transactions.is_empty()
+    }
+
+    /// Sends the group, and then those of transactions.
+    fn send_acks(&mut self, group: Option<AckGroup>) {
+        let requests = group.as_ref().map(AckGroup::requests).unwrap_or_default();
+        self.sent_acks = group.map(|group| (group, requests.len()));
+        let in_transactions = self.sent_in_transactions.iter().flat_map(SentAcks::requests);
+        requests.into_iter().chain(in_transactions).for_each(|ack| self.send(Request::Ack(ack)));
+    }
+
+    fn on_ack_confirmed(&mut self, outcome: Result<()>) -> Result<()> {
+        match self.sent_acks.take() {
+            Some((group, 1)) => group.finish(Ok(())),
+            Some((group, unconfirmed)) => self.sent_acks = Some((group, unconfirmed - 1)),
+            None => {
+                let sent = self.sent_in_transactions.pop_front().ok_or_else(unexpected_response)?;
+                sent.on_answer(outcome)
+                    .into_iter()
+                    .for_each(|it| self.sent_in_transactions.push_front(it));
+            }
+        }
+        Ok(())
+    }
+
+    fn fail_transaction_acks(&mut self, state: &mut State, cause: &Error) {
+        self.sent_in_transactions.drain(..).for_each(|it| it.fail(cause));
+        state.fail_transaction_acks(cause, |_| true);
     }
 
     fn on_response(&mut self, response: v1::ConsumeResponse) -> Result<()> {
@@ -285,12 +335,7 @@ impl Task {
                         .send(Arrival::Failed(Error::new(ErrorKind::TopicMigrated, cause)));
                 }
             }
-            Response::AckConfirmed(_) => {
-                match self.sent_acks.take().ok_or_else(unexpected_response)? {
-                    (group, 1) => group.finish(Ok(())),
-                    (group, unconfirmed) => self.sent_acks = Some((group, unconfirmed - 1)),
-                }
-            }
+            Response::AckConfirmed(it) => self.on_ack_confirmed(it.into_outcome())?,
         }
         Ok(())
     }
@@ -308,10 +353,19 @@ impl Task {
         self.pauses = backoff();
         let before = self.attach.resume.replace(progress).filter(|_| self.was_attached);
         self.was_attached = true;
+        let is_rewound = std::mem::take(&mut self.is_rewinding);
+        if before.is_some() && !is_rewound && !state.must_rewind {
+            self.config.may_have_repeated.store(true, Ordering::SeqCst);
+        }
+        // It may have gone back for what an aborted transaction had acked.
+        let goes_on = self.config.options.r#type() == SubscriptionType::Exclusive
+            && !is_rewound
+            && before.is_none_or(|before| before.offset <= progress.offset);
         if before.is_some_and(|before| before.generation != progress.generation) {
             feed.on_seek(&mut state, progress.offset);
             self.sent_acks.take().into_iter().for_each(|(group, _)| group.finish(Ok(())));
-        } else if self.config.options.r#type() == SubscriptionType::Exclusive {
+            self.fail_transaction_acks(&mut state, &conflict("the subscription has been moved"));
+        } else if goes_on {
             // The broker goes on where it was, and so has to be asked again for these.
             let now = Instant::now();
             state.nacks = state.nacked.iter().map(|&position| (now, position)).collect();
@@ -319,9 +373,34 @@ impl Task {
             feed.start_over(&mut state);
             state.note_late_acks(self.sent_acks.as_ref().map(|(group, _)| group));
         }
-        if let Some((group, _)) = self.sent_acks.take() {
-            self.send_acks(group);
-        }
+        self.fail_cumulative_acks(&mut state);
+        let group = self.sent_acks.take().map(|(group, _)| group);
+        self.send_acks(group);
+    }
+
+    /// Another consumer may have had their messages meanwhile.
+    fn fail_cumulative_acks(&mut self, state: &mut State) {
+        let cause = conflict("the consumer reconnected before its cumulative ack was confirmed");
+        let sent = std::mem::take(&mut self.sent_in_transactions).into_iter();
+        let (cumulative, single): (VecDeque<_>, _) = sent.partition(SentAcks::is_cumulative);
+        cumulative.into_iter().for_each(|it| it.fail(&cause));
+        self.sent_in_transactions = single;
+        state.fail_transaction_acks(&cause, TransactionAcks::is_cumulative);
+    }
+
+    fn rewind(&mut self) {
+        let mut state = self.feed.state.lock();
+        state.must_rewind = false;
+        state.fault.get_or_insert_with(|| Error::unavailable("the consumer is starting over"));
+        drop(state);
+        self.is_rewinding = true;
+        self.attach.resume.iter_mut().for_each(|it| it.offset = 0);
+        self.reattach(Duration::ZERO);
+    }
+
+    fn reattach(&mut self, pause: Duration) {
+        self.attach.attachment.get_or_insert_default().attempt += 1;
+        self.stream = open(&self.config.client, &self.attach, None, pause);
     }
 
     fn on_entries(&mut self, entries: Vec<Entry>) {
@@ -329,8 +408,8 @@ impl Task {
             self.largest_response.max(entries.iter().map(|it| it.data.len()).sum());
         let feed = self.feed.clone();
         let mut state = feed.state.lock();
-        let is_stopping = state.is_stopping;
-        for entry in entries.into_iter().take_while(|_| !is_stopping) {
+        let is_wanted = !state.is_stopping && !state.must_rewind;
+        for entry in entries.into_iter().take_while(|_| is_wanted) {
             let progress = self.attach.resume.get_or_insert_default();
             progress.offset = progress.offset.max(entry.offset + 1);
             state.window.on_received(amount(&entry));
@@ -398,9 +477,8 @@ impl Task {
             }
             None => return Err(error),
         }
-        self.attach.attachment.get_or_insert_default().attempt += 1;
-        self.stream =
-            open(&self.config.client, &self.attach, None, self.pauses.next().unwrap_or_default());
+        let pause = self.pauses.next().unwrap_or_default();
+        self.reattach(pause);
         Ok(())
     }
 }

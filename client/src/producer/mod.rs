@@ -22,7 +22,7 @@ use tokio::time::Instant;
 
 use crate::client::timed_out;
 use crate::layout::LayoutSession;
-use crate::{AccessMode, ChunkProgress, Client};
+use crate::{AccessMode, ChunkProgress, Client, Transaction};
 use queue::{Batching, Queued, Reply};
 use router::{Follower, Router, no_active_segment};
 pub use routes::KeyHash;
@@ -318,7 +318,22 @@ impl Producer {
     /// Queues a message behind those already queued, waiting only while the client's memory limit
     /// is reached. Use it to keep many messages in flight.
     pub async fn enqueue(&self, message: Message) -> Result<PendingReceipt> {
-        self.enqueue_keeping(message, None).await
+        self.enqueue_keeping(message, None, None).await
+    }
+
+    /// [`Self::send`] in a transaction. Consumers get the message only once that is committed.
+    pub async fn send_in(&self, transaction: &Transaction, message: Message) -> Result<Receipt> {
+        self.enqueue_in(transaction, message).await?.await
+    }
+
+    /// [`Self::enqueue`] in a transaction, whose commit waits for the receipt. If the message fails, or
+    /// this call is cancelled, that can no longer be committed. The message may have no sequence id.
+    pub async fn enqueue_in(
+        &self,
+        transaction: &Transaction,
+        message: Message,
+    ) -> Result<PendingReceipt> {
+        self.enqueue_keeping(message, Some(transaction), None).await
     }
 
     /// For a node, which counts memory itself: `kept` is dropped once the message has its outcome.
@@ -326,19 +341,34 @@ impl Producer {
     pub async fn enqueue_keeping(
         &self,
         mut message: Message,
+        transaction: Option<&Transaction>,
         kept: Option<Box<dyn Send + Sync>>,
     ) -> Result<PendingReceipt> {
-        self.check(&message)?;
-        let size = message.encoded_size();
-        let share = (size + MESSAGE_OVERHEAD).min(self.client.0.memory_limit) as u32;
-        let memory = self.client.0.memory.clone().acquire_many_owned(share).await;
-        let split = match self.chunking.filter(|_| message.payload.len() > self.max_message_size) {
-            Some(compression) => Some(self.split(&mut message, compression).await?),
-            None => None,
+        let operation = transaction.map(Transaction::start_operation).transpose()?;
+        let ((sender, receipt), size) = (oneshot::channel(), message.encoded_size());
+        let reply = Reply { sender, operation, _kept: kept };
+        let prepare = async {
+            self.check(&message)?;
+            if transaction.is_some() && message.sequence_id.is_some() {
+                // Its resend after an abort would be taken for a duplicate.
+                return Err(Error::invalid("a message in a transaction cannot have a sequence id"));
+            }
+            let share = (size + MESSAGE_OVERHEAD).min(self.client.0.memory_limit) as u32;
+            let memory = self.client.0.memory.clone().acquire_many_owned(share).await;
+            let split =
+                match self.chunking.filter(|_| message.payload.len() > self.max_message_size) {
+                    Some(compression) => Some(self.split(&mut message, compression).await?),
+                    None => None,
+                };
+            Ok((memory.map_err(|_| closed())?, split))
         };
-        let (sender, receipt) = oneshot::channel();
-        let reply = Reply { sender, _kept: kept };
-        let memory = memory.map_err(|_| closed())?;
+        let (memory, split) = match prepare.await {
+            Ok(prepared) => prepared,
+            Err(error) => {
+                reply.send(Err(error.clone()));
+                return Err(error);
+            }
+        };
         let queued =
             Queued { message, split, size, reply, memory, since: Instant::now(), order: 0 };
         self.router.send(queued)?;

@@ -348,7 +348,7 @@ impl Task {
             return Err(unexpected_response());
         };
         (self.pauses, self.last_error) = (backoff(), None);
-        receipts.receipts.into_iter().try_for_each(|receipt| self.queue.on_receipt(receipt))?;
+        receipts.into_outcomes().try_for_each(|outcome| self.queue.on_receipt(outcome))?;
         if let Some(turn) = &mut self.turn {
             turn.on_receipt(self.queue.last_round_trip);
             if !self.queue.awaits_receipt() {

@@ -48,6 +48,7 @@ pub enum Event {
         of: String,
         millis: u64,
     },
+    Bank(geminga_bank::Event),
     Fault(String),
     /// No fault is left in place.
     Healed,

@@ -1,6 +1,7 @@
 //! Chaos runs: seeded faults under a mixed workload, and a check of the recorded history.
 
 pub mod audit;
+mod bank;
 mod check;
 mod clients;
 mod faults;
@@ -15,6 +16,7 @@ mod workload;
 
 use std::time::Duration;
 
+pub use bank::OpenBank;
 pub use check::{Violation, Violations, check};
 pub use clients::{Clients, Consumer, Library, Producer, Style, Subscription};
 pub use faults::Fault;

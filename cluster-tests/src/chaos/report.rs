@@ -65,6 +65,8 @@ pub fn count(
             "splits",
             "merges",
             "migrations",
+            "commits",
+            "aborts",
         ]
         .map(|what| (what, 0)),
     );
@@ -86,6 +88,9 @@ pub fn count(
     for event in events {
         let (what, count) = match event {
             Event::Delivered { .. } => ("deliveries", 1),
+            Event::Bank(geminga_bank::Event::Ended { is_committed, .. }) => {
+                (if *is_committed { "commits" } else { "aborts" }, 1)
+            }
             Event::Ended { call, outcome } => match (calls[call], outcome) {
                 // A migration that was retried is told that it has happened.
                 (Call::Other(what), _) if what.starts_with("migrate") => (

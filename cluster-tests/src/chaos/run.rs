@@ -28,11 +28,13 @@ const SETTINGS: &[&str] = &[
     "scalable_topics.consumer_grace_seconds=3",
 ];
 
-/// Those that the last release lacks. With these, the little traffic of a run moves topics.
+/// Those that the last release lacks. With these, the little traffic of a run moves topics, and outcomes
+/// are forgotten.
 pub(super) const NEWER_SETTINGS: &[&str] = &[
     "audit.enabled=true",
     "cluster.balance_interval_seconds=1",
     "cluster.balance_min_bytes_per_second=0",
+    "transactions.outcome_retention_seconds=10",
 ];
 
 pub struct Plan {
@@ -155,7 +157,7 @@ pub(super) async fn strike(
 
 /// Goes on after a vain wait, so that the history shows all that is wrong.
 async fn finish(clients: &Clients, workload: &mut Workload) -> Vec<GaveUp> {
-    let mut waits = vec![workload.stop_writing().await];
+    let mut waits = vec![workload.stop_writing().await, workload.bank.until_settled().await];
     for topic in workload.changed.topics() {
         waits.push(audit::read_log(clients, &topic).await.map(drop));
         // Each of the others would take as long to give up on.

@@ -161,7 +161,7 @@ impl Segments for Service {
                     trap.passes_receipt().await.then_some(()).ok_or_else(cut)?;
                     let one = Receipts(produce_response::Receipts {
                         receipts: vec![receipt],
-                        is_partial: false,
+                        ..Default::default()
                     });
                     _ = client.send(Ok(v1::ProduceResponse { response: Some(one) }));
                 }

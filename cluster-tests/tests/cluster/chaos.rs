@@ -118,6 +118,24 @@ async fn the_checker_catches_a_child_released_early() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn the_checker_catches_each_bug_in_transactions() {
+    let planted =
+        geminga_bank::PLANTED_BUGS.map(|(bug, fault)| (bug, Some(Violation::InTransaction(fault))));
+    for (bug, expected) in planted.into_iter().chain([("none", None)]) {
+        let stage = Stage::start(nodes(3).env("PLANT_TRANSACTION_BUG", bug)).await;
+        let open =
+            OpenBank::open(&stage.clients, geminga_client::SubscriptionType::Shared, true).await;
+        open.bank.order_transfers(Duration::ZERO, |committed| committed < 80).await;
+        open.until_settled().await.unwrap();
+        let found = stage.check().kinds();
+        assert!(
+            expected.map_or(found.is_empty(), |it| found.contains(&it)),
+            "with {bug}: {found:?}"
+        );
+    }
+}
+
 /// A fault that did nothing would let every run pass.
 #[tokio::test(flavor = "multi_thread")]
 async fn the_preloaded_faults_reach_the_nodes() {

@@ -43,6 +43,7 @@ mod starting;
 mod subscriptions;
 mod timestamps;
 mod topics;
+mod transactions;
 mod websocket;
 
 use std::process::{Output, Stdio};

@@ -12,8 +12,8 @@ async fn checked_metrics(cluster: &Cluster) -> String {
     let unpacked = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/tools/usr/bin/promtool");
     let mut promtool =
         tokio::process::Command::new(if unpacked.exists() { unpacked } else { "promtool".into() });
-    // Pulsar's dashboards need these units abbreviated, which promtool frowns on.
-    let checked = text.replace("_kb", "k").replace("_mb", "m");
+    // Pulsar's dashboards need these abbreviations, which promtool frowns on.
+    let checked = text.replace("_kb", "k").replace("_mb", "m").replace("_tb_", "_buffer_");
     succeeded(
         run(promtool.args(["check", "metrics"]).stderr(Stdio::piped()), checked.as_bytes()).await,
     );

@@ -180,9 +180,9 @@ async fn bad_frames_close_their_own_connection_and_a_bad_checksum_refuses_its_se
         assert_eq!(bad.next().await, None);
     }
 
-    good.send(Command::NewTxn(pulsar::Request { request_id: 5 })).await;
+    good.send(Command::EndTxnOnPartition(pulsar::Request { request_id: 5 })).await;
     assert!(
-        matches!(good.next().await, Some(Command::Failure(it)) if it.message == "transactions are not supported")
+        matches!(good.next().await, Some(Command::Failure(it)) if it.message.contains("use END_TXN"))
     );
     let subscribe = pulsar::Subscribe {
         topic: "t".into(),

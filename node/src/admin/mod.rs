@@ -21,6 +21,7 @@ mod schemas;
 mod search;
 mod stats;
 mod subscriptions;
+mod transactions;
 mod usage;
 
 use std::sync::Arc;
@@ -31,6 +32,7 @@ use geminga_proto::{Error, ErrorKind, Namespace, Result, build, check_tenant};
 use geminga_storage::Ledger;
 
 pub use replication_wait::ReplicationWait;
+pub use transactions::MAX_LISTED_TRANSACTIONS;
 pub use usage::watch_storage_quotas;
 
 use crate::auth::Caller;

@@ -71,7 +71,8 @@ fn add_stats(mut total: TopicStats, part: &TopicStats) -> TopicStats {
     combine!(total, part, sum;
         msg_rate_in msg_rate_out msg_throughput_in msg_throughput_out storage_size backlog_size
         msg_in_counter msg_out_counter bytes_in_counter bytes_out_counter
-        waiting_publishers publish_rate_limited_times non_contiguous_deleted_messages_ranges);
+        waiting_publishers publish_rate_limited_times non_contiguous_deleted_messages_ranges
+        ongoing_txn_count committed_txn_count aborted_txn_count);
     combine!(total, part, latest;
         topic_creation_time_stamp deduplication_status backlog_quota_limit_size backlog_quota_limit_time);
     combine!(total, part, Ord::max; last_publish_time_stamp msg_chunk_published);

@@ -147,6 +147,9 @@ impl Broker {
         if is_sealed && self.catalog.sealed_since(key)?.is_none() {
             segment.terminate().await?;
         }
+        if is_sealed {
+            segment.until_none_is_held_back().await?;
+        }
         Ok(())
     }
 }

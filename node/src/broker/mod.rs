@@ -15,6 +15,7 @@ mod schemas;
 mod subscribing;
 mod topic_lists;
 mod topics;
+mod transactions;
 mod under_replication;
 
 use std::ops::Deref;
@@ -35,9 +36,9 @@ pub use permissions::Need;
 pub use producer::{Accepted, Producer};
 pub use schemas::{Author, check_size as check_schema_size, forms as schema_forms};
 pub use topic_lists::{Pattern, TopicList};
+pub use transactions::is_coordinator_topic;
 
 use crate::auth::Authenticator;
-use crate::catalog::Watchers;
 use crate::quota::{FairBudget, Slots};
 use crate::runtime::Runtime;
 use crate::services;
@@ -55,7 +56,6 @@ const ATTACH_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Broker {
     pub runtime: Arc<Runtime>,
     pub auth: Arc<Authenticator>,
-    pub watchers: Watchers,
     pub closed_census: closed_census::ClosedCensus,
     producer_slots: Slots,
     consumer_slots: Slots,
@@ -83,7 +83,6 @@ impl Broker {
         Self {
             runtime,
             auth,
-            watchers: Watchers::default(),
             producer_slots: Slots::new("producers", limits.producers),
             consumer_slots: Slots::new("consumers", limits.consumers),
             unconfirmed_bytes: FairBudget::new(UNCONFIRMED_BYTES),
@@ -101,12 +100,9 @@ impl Broker {
     pub fn background_tasks(
         self: &Arc<Self>,
     ) -> impl Iterator<Item = BoxFuture<'static, ()>> + use<> {
-        let watchers = self.watchers.clone().notify(self.metadata.clone());
-        services::all(&self.runtime).into_iter().chain([
-            self.runtime.clone().run().boxed(),
-            watchers.boxed(),
-            audit_log::keep(self.clone()).boxed(),
-        ])
+        services::all(&self.runtime)
+            .into_iter()
+            .chain([self.runtime.clone().run().boxed(), audit_log::keep(self.clone()).boxed()])
     }
 
     pub async fn record_metrics(&self) {

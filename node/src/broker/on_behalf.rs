@@ -1,6 +1,8 @@
 //! The node's own SDK client, for front ends whose clients send and take plain messages.
 
-use geminga_client::{Client, ConsumerBuilder, Gauge, Message, PendingReceipt, Producer};
+use geminga_client::{
+    Client, ConsumerBuilder, Gauge, Message, PendingReceipt, Producer, Transaction,
+};
 use geminga_proto::{Result, TopicName};
 
 use super::Broker;
@@ -47,8 +49,13 @@ impl Broker {
 
 impl Unreceipted {
     /// The message counts against its topic until it has an outcome, even if its call is cancelled.
-    pub async fn enqueue(&self, producer: &Producer, message: Message) -> Result<PendingReceipt> {
+    pub async fn enqueue(
+        &self,
+        producer: &Producer,
+        message: Message,
+        transaction: Option<&Transaction>,
+    ) -> Result<PendingReceipt> {
         let taken = self.0.take(ITEM_BYTES + message.encoded_size()).await;
-        producer.enqueue_keeping(message, Some(Box::new(taken))).await
+        producer.enqueue_keeping(message, transaction, Some(Box::new(taken))).await
     }
 }

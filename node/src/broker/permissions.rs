@@ -166,6 +166,11 @@ impl Broker {
         self.watchers.wake(&String::from(Key::Permissions));
     }
 
+    /// For a need that only widens what the caller gets, so that lacking it is no refusal.
+    pub fn meets(&self, caller: &Caller, need: &Need) -> bool {
+        self.check(caller, need).is_ok()
+    }
+
     /// By the local replica.
     fn check(&self, caller: &Caller, need: &Need) -> Result<()> {
         match caller.role.as_deref() {

@@ -1,4 +1,4 @@
-//! Tenants, namespaces, topics and schemas in the metadata.
+//! Tenants, namespaces, topics, schemas and transactions in the metadata.
 
 mod deletion;
 mod grants;
@@ -9,6 +9,7 @@ mod scalable;
 mod schemas;
 mod tenancy;
 mod topic_limit;
+pub mod transactions;
 mod walk;
 mod watchers;
 
@@ -51,12 +52,14 @@ fn exists(what: impl std::fmt::Display) -> Error {
 pub struct Catalog {
     pub metadata: Metadata,
     pub memory: Memory,
+    pub transactions: transactions::Transactions,
     topic_counts: topic_limit::TopicCounts,
 }
 
 impl Catalog {
     pub fn new(metadata: Metadata, memory: Memory) -> Self {
-        Self { metadata, memory, topic_counts: Default::default() }
+        let transactions = transactions::Transactions::new(metadata.clone());
+        Self { metadata, memory, transactions, topic_counts: Default::default() }
     }
 
     /// Makes the reads that follow linearizable.

@@ -50,6 +50,8 @@ enum Command {
     Schemas(admin::Scoped<admin::Schemas>),
     /// Manage scalable topics, and migrate to them
     ScalableTopics(admin::Scoped<admin::ScalableTopics>),
+    /// List, show and abort transactions
+    Transactions(admin::Scoped<admin::Transactions>),
     /// Inspect the cluster, and remove nodes
     Cluster(admin::Scoped<admin::Cluster>),
     /// Show who changed what, who attached or peeked, and who was refused
@@ -105,6 +107,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Topics(topics) => runtime.block_on(topics.run()),
         Command::Schemas(schemas) => runtime.block_on(schemas.run()),
         Command::ScalableTopics(topics) => runtime.block_on(topics.run()),
+        Command::Transactions(transactions) => runtime.block_on(transactions.run()),
         Command::Cluster(cluster) => runtime.block_on(cluster.run()),
         Command::Audit(audit) => runtime.block_on(audit.run()),
         Command::Config(config) => runtime.block_on(config.run()),

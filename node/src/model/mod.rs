@@ -12,6 +12,7 @@ pub mod stable_hash;
 pub mod text;
 pub mod time;
 mod topic;
+pub mod transaction;
 
 use std::fmt::Display;
 

@@ -22,6 +22,8 @@ pub const SETTING: &str = "limits.memory_bytes";
 /// What an idle connection and an idle loaded segment cost, about.
 const CONNECTION_BYTES: usize = 24 << 10;
 const SEGMENT_BYTES: usize = 20 << 10;
+/// The same, of a send or an ack in an open transaction.
+const TRANSACTION_ITEM_BYTES: usize = 128;
 
 /// The shares add up to about the whole, and are seldom all full. What they leave is for the cache, the
 /// stores and replication.
@@ -63,6 +65,10 @@ impl Memory {
 
     pub fn read_ahead_bytes(self) -> usize {
         self.0 / 32
+    }
+
+    pub fn transaction_items(self) -> u64 {
+        (self.0 / 32 / TRANSACTION_ITEM_BYTES) as u64
     }
 
     pub fn connections(self) -> usize {

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use geminga_proto::v1::transaction_info::Part;
 use geminga_proto::v1::{CompactionStatus, Explanation, InternalStats, TopicStats};
-use geminga_proto::{Domain, Error, Result, build};
+use geminga_proto::{Domain, Error, Result, TransactionId, build};
 use geminga_storage::{LogIndex, LogView};
 
 use super::load::{replay, stored_subscriptions};
@@ -62,6 +63,13 @@ impl Inspection {
         }
     }
 
+    pub async fn parts_in_transactions(&self) -> Result<Vec<(TransactionId, Part)>> {
+        match self {
+            Self::Loaded(segment) => segment.parts_in_transactions().await,
+            Self::Closed(_) => Ok(Vec::new()),
+        }
+    }
+
     pub async fn unload(&self) -> Result<()> {
         match self {
             Self::Loaded(segment) => segment.unload().await,
@@ -71,9 +79,9 @@ impl Inspection {
 }
 
 impl ClosedSegment {
-    /// `None` if the segment has an owner, or had one that did not close it.
+    /// `None` if the segment has an owner, or had one that did not close it or left transactions open.
     pub fn find(runtime: &Arc<Runtime>, key: &SegmentKey) -> Result<Option<Self>> {
-        if runtime.metadata.get(&key.owner_key()).is_some() {
+        if runtime.metadata.get(&key.owner_key()).is_some() || runtime.catalog.is_participant(key) {
             return Ok(None);
         }
         let (summary, _) = runtime.catalog.summary(key)?;

@@ -90,9 +90,11 @@ impl Run {
 
     /// Some entries from `next` on, which it moves past them.
     async fn read(&self, next: &mut u64) -> Result<Option<Vec<Stored>>> {
-        let Some(offset) = self.source.view.next(*next) else { return Ok(None) };
-        let entries = self.source.read_from(offset).await?;
+        let view = &self.source.view;
+        let Some(offset) = view.next(*next) else { return Ok(None) };
+        let mut entries = self.source.read_from(offset).await?;
         *next = entries.last().map_or(offset, |last| last.offset) + 1;
+        entries.retain(|it| !view.is_hidden(it.offset));
         Ok(Some(entries))
     }
 
@@ -161,7 +163,7 @@ impl Run {
             self.runtime.workers.run(&self.payer(), room, move || Ok(copier.into_index())).await?;
         check_size(index.len(), 0)?;
         let record = records::Compaction {
-            horizon: self.source.log.end(),
+            horizon: self.source.view.end(),
             first,
             index: log.next_offset(),
             bytes: copied,

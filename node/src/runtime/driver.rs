@@ -22,11 +22,11 @@ use super::page_cache::{Audience, PageCacheUse};
 use super::reading::{LastMeasured, LastPublish, Measured};
 use super::task::Inbox;
 use super::wakeups::Registration;
-use super::{Client, Reader, Runtime};
+use super::{Client, Reader, Runtime, planted, transactions};
 use crate::model::records::Summary;
 use crate::model::{Now, SegmentKey};
 use crate::quota::Pace;
-use crate::segment::{ClientId, Effect, Input, Room, Segment, Ticket, View};
+use crate::segment::{CatchUp, ClientId, Effect, Input, Room, Segment, Ticket, View};
 
 /// Clients may be waiting for the next owner. Measures left untaken are taken by the sweeper.
 const MEASURING_TIME: Duration = Duration::from_millis(100);
@@ -67,6 +67,7 @@ pub struct InFlight {
     /// As the segment was last told.
     room: Room,
     page_cache: PageCacheUse,
+    pub transactions: transactions::Followed,
     /// Set once only the logs have yet to close.
     pub closed: Option<Closed>,
 }
@@ -120,7 +121,7 @@ impl Driver {
         if has_rung {
             self.on_bell()?;
         }
-        job.map_or(Ok(()), |outcome| self.feed(outcome))?;
+        job.map_or(Ok(()), |outcome| self.take_outcome(outcome))?;
         if has_messages {
             self.take_messages(inbox)?;
         }
@@ -140,7 +141,17 @@ impl Driver {
             was_busy = true;
             self.feed(Input::StateConfirmed(self.state.view().end()))?;
         }
+        self.count_transaction_items(self.segment.transaction_items());
         Ok(was_busy)
+    }
+
+    fn take_outcome(&mut self, outcome: Input) -> Result<()> {
+        match outcome {
+            Input::CaughtUp(CatchUp::Consumer(_), _) => self.tell_outcomes()?,
+            Input::Transaction(..) => self.forget_told_outcomes(),
+            _ => {}
+        }
+        self.feed(outcome)
     }
 
     fn follow_topic(&mut self) -> Result<()> {
@@ -168,6 +179,7 @@ impl Driver {
             disk_refusal: self.runtime.storage.check_room().err(),
             metadata_refusal: self.runtime.catalog.check_room().err(),
             namespace_bytes: self.runtime.stored_by(self.key.topic.namespace()),
+            is_short_for_transactions: self.runtime.is_short_for_transactions(),
         };
         if room == self.in_flight.room {
             return Ok(());
@@ -187,9 +199,13 @@ impl Driver {
     }
 
     fn take_message(&mut self, message: Message) -> Result<()> {
+        if message.needs_outcomes() {
+            self.tell_outcomes()?;
+        }
         let InFlight { waiters, next_ticket, clients, .. } = &mut self.in_flight;
         match message {
-            Message::Request(request, waiter, client) => {
+            Message::Request(mut request, waiter, client) => {
+                planted::lose_ack(&mut request);
                 *next_ticket += 1;
                 let ticket = *next_ticket;
                 waiters.insert(ticket, waiter);
@@ -280,7 +296,10 @@ impl Driver {
     /// Once the logs are closed: saves the summary and gives up ownership, in one transaction.
     fn release(&self) -> BoxFuture<'static, Result<()>> {
         let measuring = (!self.segment.has_undecided_work()).then(|| self.measure());
-        let (summary, txn) = (self.summary(), self.guard.clone().delete(self.key.owner_key()));
+        let (summary, mut txn) = (self.summary(), self.guard.clone().delete(self.key.owner_key()));
+        if self.segment.is_done_with_outcomes() {
+            txn = txn.delete(self.key.participant_key());
+        }
         let (key, metadata) = (self.key.summary_key(), self.runtime.metadata.clone());
         async move {
             let measured = async { timeout(MEASURING_TIME, measuring?).await.ok()?.ok() }.await;
@@ -293,6 +312,7 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.runtime.cache.forget(self.number);
+        self.count_transaction_items(0);
     }
 }
 

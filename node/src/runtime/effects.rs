@@ -1,7 +1,7 @@
 //! Carries out a segment's effects.
 
 use futures::FutureExt;
-use futures::future::OptionFuture;
+use futures::future::{OptionFuture, try_join_all};
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Result};
 use geminga_raft::Txn;
@@ -14,6 +14,8 @@ use super::driver::{Closed, Driver, taken_over};
 use super::handle::Waiter;
 use super::reading::{Counter, Readings, search};
 use super::{Answered, Client, Hold};
+use crate::model::records::Participant;
+use crate::model::transaction::Status;
 use crate::segment::compaction::Plan;
 use crate::segment::{Answer, CatchUp, Effect, Input, MetadataWrite, Read, Stored, Ticket};
 
@@ -61,6 +63,12 @@ impl Driver {
             }
             Effect::AwaitPredecessors(name) => self.following.await_predecessors(name),
             Effect::Compact(plan) => self.compact(plan),
+            Effect::ReadTransaction(id) => self.read_transaction(id),
+            Effect::AwaitOutcome(id) => self.await_outcome(id),
+            Effect::OutcomeLost(id) => {
+                tracing::error!(transaction = %id, "an outcome is lost; what it sent and acked here counts as aborted");
+                metrics::counter!("geminga_lost_outcomes_total").increment(1);
+            }
             Effect::Release { ticket, is_idle } => {
                 self.state.close();
                 let waiter = self.in_flight.waiters.remove(&ticket);
@@ -71,7 +79,7 @@ impl Driver {
         Ok(())
     }
 
-    fn start(&mut self, job: impl Future<Output = Result<Input>> + Send + 'static) {
+    pub(super) fn start(&mut self, job: impl Future<Output = Result<Input>> + Send + 'static) {
         self.in_flight.jobs.push(job.boxed());
     }
 
@@ -91,7 +99,7 @@ impl Driver {
     }
 
     fn write_metadata(&mut self, write: MetadataWrite) {
-        let (txn, key) = (self.guard.clone(), &self.key);
+        let (txn, key, mut to_abort) = (self.guard.clone(), &self.key, Vec::new());
         let txn = match write {
             MetadataWrite::Segment(record) => txn.put(key.record_key(), record.to_stored()),
             // The topic's new version makes a concurrent addition of segments see the change.
@@ -104,13 +112,26 @@ impl Driver {
             MetadataWrite::UpdateSubscription(name, record) => {
                 txn.put(key.subscription_key(&name), record.to_stored())
             }
+            MetadataWrite::Participant(Some(needs_outcomes_after)) => {
+                let record = Participant { topic: key.name().to_string(), needs_outcomes_after };
+                txn.put(key.participant_key(), record.to_stored())
+            }
+            MetadataWrite::Participant(None) => txn.delete(key.participant_key()),
+            MetadataWrite::AbortTransactions(ids) => {
+                to_abort = ids;
+                txn
+            }
             MetadataWrite::Barrier => txn,
         };
-        let (metadata, (submitted, next)) = (self.runtime.metadata.clone(), oneshot::channel());
+        let (catalog, (submitted, next)) = (self.runtime.catalog.clone(), oneshot::channel());
         let previous = self.in_flight.last_write_submitted.replace(next);
         let commit = async move {
             OptionFuture::from(previous).await;
-            let outcome = metadata.submit(txn).await?;
+            try_join_all(
+                to_abort.into_iter().map(|id| catalog.end_transaction(id, Status::Aborted)),
+            )
+            .await?;
+            let outcome = catalog.metadata.submit(txn).await?;
             drop(submitted);
             outcome.await?.map_err(|_| taken_over())
         };
@@ -122,7 +143,7 @@ impl Driver {
         let reader = self.reader(self.segment.view());
         self.start(async move {
             let outcome = match &mut purpose {
-                CatchUp::Producer(_) => catalog.catch_up().await,
+                CatchUp::Producer(_) | CatchUp::Consumer(_) => catalog.catch_up().await,
                 CatchUp::Retention(expiring) => {
                     // First, as the segment acts at once on what the replica says.
                     let readings = &mut Readings::default();

@@ -7,6 +7,7 @@ use geminga_proto::Result;
 use geminga_raft::FeatureLevel;
 
 use super::Runtime;
+use super::planted::releases_early;
 use super::wakeups::{Content, KeyInterest, Registration, content_of};
 use crate::model::SegmentKey;
 use crate::model::keys::Key;
@@ -102,9 +103,4 @@ impl Following {
         });
         drained
     }
-}
-
-/// A bug that tests plant, to show that their checker catches it. Release builds lack it.
-fn releases_early() -> bool {
-    cfg!(debug_assertions) && std::env::var_os("PLANT_EARLY_RELEASE").is_some()
 }

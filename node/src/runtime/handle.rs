@@ -35,6 +35,14 @@ impl Message {
         }
     }
 
+    pub fn needs_outcomes(&self) -> bool {
+        match self {
+            Self::Request(request, ..) => request.needs_outcomes(),
+            Self::ProducerLeft(..) | Self::ConsumerLeft(_) => false,
+            Self::Look { .. } => true,
+        }
+    }
+
     /// Whether its outcome depends on the room for messages or metadata.
     pub fn needs_room(&self) -> bool {
         match self {

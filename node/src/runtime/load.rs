@@ -64,6 +64,7 @@ impl Driver {
         )?;
         let (record, _) = runtime.catalog.read::<records::Segment>(&key.record_key())?.unzip();
         let (summary, _) = runtime.catalog.summary(key)?;
+        let participant = runtime.catalog.read::<records::Participant>(&key.participant_key())?;
         let mut restored = stored_subscriptions(runtime, key)?;
         let replayed = replay(state.view(), data.view(), &mut restored).await?;
 
@@ -83,6 +84,8 @@ impl Driver {
             data: LogIndex::clone(data.view()),
             state_end: state.view().end(),
             compacted,
+            needs_outcomes_after: participant
+                .map(|(it, stat)| it.needs_outcomes_after.max(stat.created)),
         };
         Ok(Self {
             segment: restored.into_segment(now, load),

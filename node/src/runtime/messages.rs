@@ -19,6 +19,7 @@ impl SegmentHandle {
         &self,
         compacted_for: Option<&str>,
     ) -> Result<Option<(MessageId, bool)>> {
+        self.learn_outcomes().await?;
         let name = compacted_for.map(str::to_owned);
         let look = move |Driver { segment, .. }: &Driver| {
             let view =

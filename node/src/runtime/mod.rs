@@ -17,10 +17,12 @@ mod messages;
 mod moving;
 mod owners;
 mod page_cache;
+mod planted;
 mod reading;
 mod requests;
 mod task;
 mod totals;
+mod transactions;
 mod wakeups;
 
 use std::collections::HashMap;
@@ -46,7 +48,7 @@ pub use owners::{Owner, Owners, PATIENCE, all, all_done, all_ids, any_done, last
 pub use reading::{Reader, find_receipts};
 
 use crate::auth::Caller;
-use crate::catalog::{Catalog, with_quorum};
+use crate::catalog::{Catalog, Watchers, with_quorum};
 use crate::clock::Clock;
 use crate::cluster::{Contact, Forwarding, LiveNode, Ownership};
 use crate::model::records::NodeInfo;
@@ -82,11 +84,14 @@ pub struct Runtime {
     pub totals: Totals,
     pub history: history::History,
     pub wakeups: Wakeups,
+    pub watchers: Watchers,
     pub takeovers: RankedTurns,
     /// The bytes of each namespace that has a storage quota, as last measured.
     pub stored_by_namespace: RwLock<HashMap<String, u64>>,
     /// For stored entries that have been read before their consumers ask for them.
     read_ahead_bytes: Arc<Semaphore>,
+    /// The sends and acks that open transactions hold in the loaded segments.
+    transaction_items: AtomicU64,
     loaded: Mutex<HashMap<SegmentKey, WeakHandle>>,
     loaded_peak: AtomicUsize,
     moving: moving::Moving,
@@ -115,6 +120,8 @@ impl Runtime {
             totals: Totals::new(),
             history: Default::default(),
             wakeups: Wakeups::default(),
+            watchers: Watchers::default(),
+            transaction_items: AtomicU64::new(0),
             takeovers: RankedTurns::new(TAKEOVERS_AT_ONCE),
             read_ahead_bytes: Arc::new(Semaphore::new(memory.read_ahead_bytes())),
             stored_by_namespace: RwLock::default(),
@@ -141,6 +148,7 @@ impl Runtime {
         let Settings { session_timeout, election_timeout, .. } = self.settings;
         tokio::join!(
             self.wakeups.run(&self),
+            self.watchers.clone().notify(self.metadata.clone()),
             self.totals.follow_rates(),
             self.contact.watch(session_timeout, election_timeout)
         );

@@ -49,7 +49,7 @@ impl SegmentHandle {
     /// Acks the oldest `count` unacked messages or, with `None`, all.
     pub async fn skip(&self, name: &str, count: Option<u64>) -> Result<()> {
         let (reader, cursor, generation) = self.cursor_of(name).await?;
-        let mut acks = Cursor::starting_at(reader.log.end());
+        let mut acks = Cursor::starting_at(reader.view.end());
         if let Some(count) = count
             && let Some(found) = search::nth_unacked(&reader, &cursor, count).await?
         {
@@ -78,6 +78,7 @@ impl SegmentHandle {
                 Some(position) => own_offset(&reader.log, position)?,
                 None => search::run(&reader, younger).await?.offset,
             };
+            let below = below.min(reader.view.end());
             Ok((
                 below,
                 Counter::of(&reader, &mut Readings::default())
@@ -150,6 +151,9 @@ impl SegmentHandle {
 
     /// Turns a target that takes reading into one that does not.
     pub async fn resolve(&self, target: Target) -> Result<Target> {
+        if matches!(target, Target::Latest) {
+            self.learn_outcomes().await?;
+        }
         if !matches!(target, Target::PublishTime(_) | Target::InBatch(..)) {
             return Ok(target);
         }

@@ -12,6 +12,8 @@ use super::{Cursor, Segment, View};
 pub struct Positions {
     pub stored_from: u64,
     pub end: u64,
+    /// It rises with a commit.
+    visible_entries: u64,
     /// The first message that a durable subscription has not acked.
     pub unacked_from: u64,
     /// The end of the first ledger whose expiry would let anything be deleted, if only retention
@@ -33,6 +35,7 @@ impl Positions {
         chunks: &Chunks,
         uncompacted: Option<u64>,
     ) -> Self {
+        let view = &view.clone().past_open_transactions();
         let log = &view.log;
         let cursors = subscriptions.map(|(name, it)| (name.clone(), (it.id(), it.cursor.clone())));
         let cursors = BTreeMap::from_iter(cursors);
@@ -49,6 +52,7 @@ impl Positions {
         Self {
             stored_from: log.stored_from(),
             end: log.end(),
+            visible_entries: view.count_in(log.stored_from()..log.end()),
             unacked_from: view.next_or_end(acked_below),
             spare_end,
             open_since: chunks.open_since(),

@@ -20,7 +20,7 @@ use super::{Answer, ClientInfo, Effect, MetadataWrite, Ticket};
 use crate::model::policies::passed_quota;
 use crate::model::records::state_record::Record;
 use crate::model::{Now, SegmentKey, Topic, migrated, stores_nothing};
-use crate::settings::{InactiveTopics, Settings};
+use crate::settings::{InactiveTopics, Settings, TransactionLimits};
 
 /// The settings that a segment goes by.
 #[derive(Debug)]
@@ -33,6 +33,7 @@ pub struct Config {
     pub retention: Duration,
     pub tombstone_retention: Duration,
     pub inactive_topics: InactiveTopics,
+    pub transactions: TransactionLimits,
 }
 
 impl From<&Settings> for Config {
@@ -46,6 +47,7 @@ impl From<&Settings> for Config {
             retention: settings.retention,
             tombstone_retention: settings.tombstone_retention,
             inactive_topics: settings.inactive_topics.clone(),
+            transactions: settings.transactions,
         }
     }
 }
@@ -99,6 +101,8 @@ pub struct Room {
     pub metadata_refusal: Option<Error>,
     /// What the namespace stores, if it has a quota.
     pub namespace_bytes: u64,
+    /// The node's open transactions hold all the memory that they may.
+    pub is_short_for_transactions: bool,
 }
 
 pub struct Context {
@@ -204,6 +208,10 @@ impl Context {
 
     pub fn next_written(&mut self) -> Option<AfterWrite> {
         self.writes.pop_front()
+    }
+
+    pub fn is_aborting_transactions(&self) -> bool {
+        self.writes.iter().any(|then| matches!(then, AfterWrite::TransactionsAborted))
     }
 
     pub fn is_writing_metadata(&self) -> bool {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use geminga_proto::Result;
 use geminga_proto::entry::Entry;
+use geminga_proto::{Result, TransactionId};
 use geminga_storage::LogIndex;
 
 use super::View;
@@ -12,6 +12,7 @@ use super::chunks::Chunks;
 use super::compaction::Compacted;
 use super::pending::{AfterData, Waiting};
 use super::producers::Route;
+use super::transactions::Sends;
 use crate::model::records::Envelope;
 use crate::model::{Extent, Lane, Now, envelope};
 
@@ -30,6 +31,7 @@ pub struct DataLog {
     /// With the unconfirmed ones.
     pub appended: Extent,
     pub chunks: Chunks,
+    pub sends: Sends,
     pub compacted: Option<Arc<Compacted>>,
     pub seal: Seal,
     /// Of the last entry. It never goes back, even if the clock does.
@@ -40,7 +42,7 @@ pub struct DataLog {
 impl DataLog {
     /// Without the compacted copy.
     pub fn view(&self) -> View<'static> {
-        View::new(self.index.clone(), self.chunks.early.clone())
+        View::new(self.index.clone(), self.chunks.early.clone()).with_transactions(&self.sends)
     }
 
     /// With all that the compacted copy keeps.
@@ -59,11 +61,15 @@ impl DataLog {
         producer_instance: u64,
         route: Route,
         lane: Option<Lane>,
+        fingerprint: Option<u64>,
         now: Now,
     ) -> Result<(u64, Bytes)> {
+        let stored = entry.without_transaction()?;
         self.broker_time = self.broker_time.max(now.wall);
         let Extent { entries: offset, messages, bytes, incomplete_bytes } = self.appended;
-        let links = entry.chunk().map(|it| self.chunks.append(offset, it, entry, self.broker_time));
+        let links = entry
+            .chunk()
+            .map(|it| self.chunks.append(offset, it, entry, stored.len(), self.broker_time));
         let envelope = Envelope {
             broker_time: self.broker_time,
             first_index: messages,
@@ -78,9 +84,12 @@ impl DataLog {
             lane: lane.map(|it| it.0),
             deliver_at: entry.deliver_at(),
             links: links.transpose()?.flatten(),
+            transaction: entry.transaction().map_or(0, TransactionId::get),
+            fingerprint,
         };
-        self.appended = Extent::after(offset, &envelope, entry.bytes().len());
-        Ok((offset, envelope::wrap(&envelope, entry.bytes())))
+        self.sends.add(offset, &envelope, stored.len());
+        self.appended = Extent::after(offset, &envelope, stored.len());
+        Ok((offset, envelope::wrap(&envelope, &stored)))
     }
 
     pub fn next_confirmed(&mut self) -> Option<AfterData> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use geminga_proto::v1::Progress;
-use geminga_proto::{Error, Result};
+use geminga_proto::{Error, Result, TransactionId};
 
 use super::compaction::Plan;
 use super::{
@@ -49,6 +49,11 @@ pub enum Effect {
     /// Asks to be told once the subscription has drained every segment that this one follows.
     AwaitPredecessors(Arc<str>),
     Compact(Plan),
+    /// A transaction's absence is confirmed with the leader.
+    ReadTransaction(TransactionId),
+    AwaitOutcome(TransactionId),
+    /// An alarm: the segment has sends or acks of a transaction that the metadata does not know.
+    OutcomeLost(TransactionId),
 
     /// Closes the state log, saves the summary, gives up ownership, and then answers.
     Release {
@@ -82,6 +87,10 @@ pub enum MetadataWrite {
     PutSubscription(Arc<str>, records::Subscription),
     UpdateSubscription(Arc<str>, records::Subscription),
     DeleteSubscription(Arc<str>),
+    /// The revision after which it needs outcomes. `None` deletes the key.
+    Participant(Option<u64>),
+    /// Unless they have ended.
+    AbortTransactions(Vec<TransactionId>),
     /// Changes nothing, and so only waits for the writes before it.
     Barrier,
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use geminga_proto::{Position, Result};
+use geminga_proto::{Position, Result, TransactionId};
 use geminga_raft::Stat;
 use geminga_storage::LogIndex;
 
@@ -13,6 +13,7 @@ use super::{
     ProducerOptions, Publish, ReadId, Room, Stored, Target, TopicState,
 };
 use crate::model::Properties;
+use crate::model::transaction::Standing;
 
 /// Ties a request to its answer. Each request gets one, unless the segment ends first.
 pub type Ticket = u64;
@@ -51,6 +52,8 @@ pub enum Input {
     PredecessorsDrained(Arc<str>),
     /// After an error, the old copy stands.
     Compacted(Result<Arc<Compacted>>),
+    /// `None` if the metadata knows nothing of it. An outcome may be told more than once.
+    Transaction(TransactionId, Result<Option<Standing>>),
 }
 
 #[derive(Debug)]
@@ -86,9 +89,34 @@ pub enum CatchUp {
     /// It is about to delete entries, so the last publish time must be recovered too, and what
     /// expires be counted.
     Retention(Expiring),
+    /// Its ack has met another transaction, which may have ended.
+    Consumer(ClientId),
 }
 
 impl Input {
+    /// The client among whose inputs it must keep its place.
+    pub(super) fn client(&self) -> Option<ClientId> {
+        match self {
+            Self::Request(_, Request::Publish(Publish { id, .. })) | Self::ProducerLeft(id, _) => {
+                Some(*id)
+            }
+            Self::Request(_, Request::Ack(consumer, _) | Request::Redeliver(consumer, _))
+            | Self::Request(_, Request::Fetch { consumer, .. })
+            | Self::ConsumerLeft(consumer) => Some(consumer.id),
+            _ => None,
+        }
+    }
+
+    /// Those in which it sends or acks.
+    pub(super) fn transactions(&self) -> impl Iterator<Item = TransactionId> {
+        let (entries, of_ack) = match self {
+            Self::Request(_, Request::Publish(publish)) => (&publish.entries[..], None),
+            Self::Request(_, Request::Ack(_, ack)) => (&[][..], ack.transaction()),
+            _ => (&[][..], None),
+        };
+        entries.iter().filter_map(|entry| entry.transaction()).chain(of_ack)
+    }
+
     /// Looks and the steps of housekeeping itself do not, or an idle segment would never rest.
     pub(super) fn may_change_what_expires(&self) -> bool {
         match self {
@@ -115,6 +143,14 @@ impl Request {
 
     /// Whether its outcome depends on the [`Room`].
     pub fn needs_room(&self) -> bool {
-        !matches!(self, Self::Fetch { .. } | Self::Ack(..) | Self::Redeliver(..))
+        match self {
+            Self::Ack(_, ack) => ack.transaction().is_some(),
+            _ => !matches!(self, Self::Fetch { .. } | Self::Redeliver(..)),
+        }
+    }
+
+    /// Whether it must find every outcome that the local replica has. The rest come too often for that.
+    pub fn needs_outcomes(&self) -> bool {
+        !matches!(self, Self::Publish(_) | Self::Fetch { .. } | Self::Ack(..))
     }
 }

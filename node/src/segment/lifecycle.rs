@@ -10,6 +10,7 @@ use super::data_log::Seal;
 use super::pending::{AfterData, AfterWrite};
 use super::producers::Producers;
 use super::subscriptions::Subscriptions;
+use super::transactions::Transactions;
 use super::{Answer, Effect, MetadataWrite, Segment, Ticket};
 use crate::model::{Now, policies, records};
 use crate::settings::{Inactivity, Mode};
@@ -81,9 +82,18 @@ impl Lifecycle {
         cx.after_data(AfterData::FinishClosing);
     }
 
-    pub fn finish_closing(&self, cx: &mut Context, producers: &mut Producers) {
+    pub fn finish_closing(
+        &self,
+        cx: &mut Context,
+        producers: &mut Producers,
+        transactions: &Transactions,
+    ) {
         let Some(Closing { ticket, is_idle, .. }) = self.closing else { return };
-        producers.save_if_behind_by(cx, SHORT_TAIL_ENTRIES + 1, SHORT_TAIL_BYTES + 1);
+        match transactions.is_participant() {
+            // A replay would need outcomes that may be forgotten by then.
+            true => producers.save(cx),
+            false => producers.save_if_behind_by(cx, SHORT_TAIL_ENTRIES + 1, SHORT_TAIL_BYTES + 1),
+        }
         cx.emit(Effect::Release { ticket, is_idle });
     }
 }
@@ -160,7 +170,10 @@ impl Segment {
     }
 
     pub(super) fn is_in_use(&self) -> bool {
-        self.producers.has_any() || self.compaction.is_running() || self.subscriptions.is_in_use()
+        self.producers.has_any()
+            || self.compaction.is_running()
+            || self.subscriptions.is_in_use()
+            || self.transactions.has_unsettled(&self.cx)
     }
 
     fn is_inactive(&self, Inactivity { mode, duration }: Inactivity) -> bool {

@@ -25,6 +25,7 @@ mod subscriptions;
 mod tests;
 mod throttle;
 mod traffic;
+mod transactions;
 mod visibility;
 
 use std::time::Duration;
@@ -57,7 +58,8 @@ use lifecycle::Lifecycle;
 use pending::{AfterData, AfterState, AfterWrite};
 use producers::Producers;
 use retention::Retention;
-use subscriptions::Subscriptions;
+use subscriptions::{Objection, Subscriptions};
+use transactions::Transactions;
 
 /// The least time between two rounds of housekeeping, and the most after a change.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
@@ -68,6 +70,7 @@ pub struct Segment {
     subscriptions: Subscriptions,
     retention: Retention,
     compaction: Compaction,
+    transactions: Transactions,
     lifecycle: Lifecycle,
     housekeeping: Housekeeping,
 }
@@ -89,7 +92,9 @@ impl Segment {
         if input.may_change_what_expires() {
             self.housekeeping.schedule(now.steady + HOUSEKEEPING_INTERVAL);
         }
-        self.take(input);
+        if let Some(input) = self.transactions.admit(&mut self.cx, input) {
+            self.take(input);
+        }
         if self.retention.take_demand_for_compaction() && !self.lifecycle.is_closing() {
             self.compaction.start_by_itself(&mut self.cx, &self.subscriptions);
         }
@@ -128,7 +133,9 @@ impl Segment {
 
     /// Until it does, requests wait in the runtime's queue.
     pub fn takes_requests(&self) -> bool {
-        !self.lifecycle.is_closing() && !self.retention.is_first_check()
+        !self.lifecycle.is_closing()
+            && !self.retention.is_first_check()
+            && !self.transactions.is_restoring()
     }
 
     pub fn has_consumers(&self) -> bool {
@@ -187,7 +194,16 @@ impl Segment {
     }
 
     fn take(&mut self, input: Input) {
-        let Self { cx, producers, subscriptions, retention, compaction, lifecycle, .. } = self;
+        let Self {
+            cx,
+            producers,
+            subscriptions,
+            retention,
+            compaction,
+            transactions,
+            lifecycle,
+            ..
+        } = self;
         match input {
             Input::DataConfirmed(index) => self.on_data_confirmed(index),
             Input::StateConfirmed(end) => cx.state.confirm(end),
@@ -195,6 +211,7 @@ impl Segment {
             // It only finishes the writes that are under way.
             _ if lifecycle.is_closing() => {}
             Input::Started => {
+                transactions.start(cx);
                 self.follow_layout();
                 self.keep_house();
             }
@@ -223,7 +240,7 @@ impl Segment {
                 subscriptions.on_read(cx, read, entries, lease)
             }
             Input::MetadataWritten(stat) => match cx.next_written() {
-                None | Some(AfterWrite::Nothing) => {}
+                None | Some(AfterWrite::Nothing | AfterWrite::TransactionsAborted) => {}
                 Some(AfterWrite::Reply(ticket)) => cx.reply(ticket, Ok(Answer::Done)),
                 Some(AfterWrite::EpochStored(producer)) => {
                     cx.after_data(AfterData::StartProducer(producer))
@@ -232,7 +249,18 @@ impl Segment {
                     subscriptions.on_created(cx, &name, number, stat)
                 }
                 Some(AfterWrite::Sealed(ticket)) => lifecycle::on_sealed(cx, subscriptions, ticket),
+                Some(AfterWrite::Participating) => transactions.on_participating(cx, stat.version),
             },
+            Input::Transaction(id, news) => {
+                transactions.on_news(cx, producers, subscriptions, id, news);
+                self.take_waiting(self.transactions.waiting_clients());
+                self.transactions.forget_if_unreadable(id);
+            }
+            // Without a quorum, the conflict stands.
+            Input::CaughtUp(CatchUp::Consumer(client), _) => {
+                transactions.on_caught_up(client);
+                self.take_waiting([client]);
+            }
             Input::CaughtUp(CatchUp::Producer(producer), outcome) => {
                 producers.on_caught_up(cx, producer, outcome)
             }
@@ -250,19 +278,58 @@ impl Segment {
         }
     }
 
+    fn take_waiting(&mut self, clients: impl IntoIterator<Item = ClientId>) {
+        for client in clients {
+            while let Some(input) = self.transactions.next_ready(&mut self.cx, client) {
+                self.take(input);
+            }
+        }
+    }
+
+    fn on_ack(&mut self, ticket: Ticket, consumer: ConsumerRef, mut ack: Ack) {
+        let Self { cx, subscriptions, transactions, .. } = self;
+        let Some(mut within) = ack.within.take() else {
+            return subscriptions.ack(cx, ticket, &consumer, ack);
+        };
+        match subscriptions.ack_in_transaction(
+            cx,
+            &mut transactions.known,
+            &consumer,
+            &ack,
+            &within,
+        ) {
+            Ok(()) => cx.after_state(AfterState::Reply(ticket, Ok(()))),
+            Err(Objection::UnlessEnded(_)) if !within.is_retried => {
+                within.is_retried = true;
+                let (client, ack) = (consumer.id, Ack { within: Some(within), ..ack });
+                transactions.retry_once_caught_up(
+                    cx,
+                    client,
+                    Input::Request(ticket, Request::Ack(consumer, ack)),
+                );
+            }
+            Err(Objection::Final(error) | Objection::UnlessEnded(error)) => {
+                subscriptions.hand_back_refused(cx, &consumer, &ack);
+                cx.after_state(AfterState::Reply(ticket, Err(error)));
+            }
+        }
+    }
+
     fn on_request(&mut self, ticket: Ticket, request: Request) {
-        let Self { cx, producers, subscriptions, compaction, lifecycle, .. } = self;
+        let Self { cx, producers, subscriptions, compaction, transactions, lifecycle, .. } = self;
         if request.is_use() {
             lifecycle.note_use(cx.now);
         }
         match request {
             Request::AttachProducer(id, options) => producers.attach(cx, ticket, id, options),
-            Request::Publish(publish) => producers.publish(cx, ticket, publish),
+            Request::Publish(publish) => {
+                producers.publish(cx, &mut transactions.known, ticket, publish)
+            }
             Request::AttachConsumer(id, options) => subscriptions.attach(cx, ticket, id, options),
             Request::Fetch { consumer, permits, knows_end } => {
                 subscriptions.fetch(cx, ticket, consumer, permits, knows_end)
             }
-            Request::Ack(consumer, ack) => subscriptions.ack(cx, ticket, &consumer, ack),
+            Request::Ack(consumer, ack) => self.on_ack(ticket, consumer, ack),
             Request::Redeliver(consumer, entries) => {
                 subscriptions.redeliver(cx, ticket, consumer, entries)
             }
@@ -298,12 +365,15 @@ impl Segment {
     }
 
     fn after_data(&mut self, then: AfterData) {
-        let Self { cx, producers, lifecycle, .. } = self;
+        let Self { cx, producers, subscriptions, transactions, lifecycle, .. } = self;
         match then {
             AfterData::Receipts(pending) => producers.send_receipts(cx, *pending),
             AfterData::StartProducer(producer) => producers.on_earlier_sends_decided(cx, producer),
             AfterData::StoreSeal(ticket) => lifecycle::store_seal(cx, producers, ticket),
-            AfterData::FinishClosing => lifecycle.finish_closing(cx, producers),
+            AfterData::SettleSends { id, is_committed } => {
+                transactions::settle_sends(cx, producers, subscriptions, id, is_committed)
+            }
+            AfterData::FinishClosing => lifecycle.finish_closing(cx, producers, transactions),
         }
     }
 
@@ -325,6 +395,9 @@ impl Segment {
             }
             AfterState::SeekStored(ticket) => subscriptions::on_seek_stored(cx, ticket),
             AfterState::CloseIfIdle(ticket, idleness) => self.close_if_idle(ticket, idleness),
+            // Its close does the same.
+            AfterState::Reviewed(_) if self.lifecycle.is_closing() => {}
+            AfterState::Reviewed(review) => self.transactions.on_reviewed(cx, review),
         }
     }
 
@@ -357,11 +430,24 @@ impl Segment {
 
     /// Each part drops what has expired, and says when something next will.
     fn keep_house(&mut self) {
-        let Self { cx, producers, subscriptions, retention, compaction, housekeeping, .. } = self;
+        let Self {
+            cx,
+            producers,
+            subscriptions,
+            retention,
+            compaction,
+            transactions,
+            housekeeping,
+            ..
+        } = self;
         let expiries = [producers.next_name_expiry(cx), cx.expire_chunks()];
         let soonest = cx.now.wall_in(HOUSEKEEPING_INTERVAL);
-        let due =
-            [subscriptions.keep_house(cx), producers.save_if_due(cx), compaction.resting_until(cx)];
+        let due = [
+            subscriptions.keep_house(cx),
+            producers.save_if_due(cx),
+            compaction.resting_until(cx),
+            transactions.keep_house(cx, producers),
+        ];
         *housekeeping = Housekeeping {
             at: due.into_iter().flatten().min(),
             expiry_at: expiries.into_iter().flatten().min().map(|time| time.max(soonest)),

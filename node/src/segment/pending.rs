@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_proto::Result;
+use geminga_proto::{Result, TransactionId};
 
 use super::producers::{Admitted, LastSequence, PendingReceipts};
 use super::retention::Trim;
 use super::subscriptions::Redelivery;
+use super::transactions::Review;
 use super::{Answer, Idleness, Ticket};
 
 /// Once the data log has confirmed everything appended so far.
@@ -16,6 +17,7 @@ pub enum AfterData {
     Receipts(Box<PendingReceipts>),
     StartProducer(Admitted),
     StoreSeal(Option<Ticket>),
+    SettleSends { id: TransactionId, is_committed: bool },
     FinishClosing,
 }
 
@@ -30,6 +32,7 @@ pub enum AfterState {
     StoreDrained { name: Arc<str>, number: u64, is_drained: bool },
     SeekStored(Ticket),
     CloseIfIdle(Ticket, Idleness),
+    Reviewed(Review),
 }
 
 /// Once a metadata write has committed.
@@ -39,6 +42,8 @@ pub enum AfterWrite {
     EpochStored(Admitted),
     SubscriptionCreated { name: Arc<str>, number: u64 },
     Sealed(Option<Ticket>),
+    Participating,
+    TransactionsAborted,
 }
 
 /// In order, each with the end of the log that it waits for and the time since when. Bounded by

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use geminga_proto::entry::Entry;
 use geminga_proto::versioned::Versioned;
-use geminga_proto::{Error, Result};
+use geminga_proto::{Error, Result, TransactionId};
 use geminga_raft::Stat;
 use geminga_storage::LogIndex;
 
@@ -20,6 +20,7 @@ use super::producers::{LastSequence, Producers, Route, SequenceTable};
 use super::retention::Retention;
 use super::state_log::StateLog;
 use super::subscriptions::{Subscription, Subscriptions};
+use super::transactions::{Sends, Transactions};
 use super::{Config, Positions, Segment, TopicState, View};
 use crate::model::records::state_record::Record;
 use crate::model::records::{self, StateRecord};
@@ -34,6 +35,7 @@ pub struct Restored {
     names: BTreeMap<u64, Arc<str>>,
     table: SequenceTable,
     chunks: Chunks,
+    sends: Sends,
     broker_time: u64,
 }
 
@@ -48,6 +50,8 @@ impl Restored {
         match StateRecord::from_stored(stored)?.record {
             Some(Record::Acks(acks)) => {
                 if let Some(subscription) = self.find(acks.subscription, acks.generation) {
+                    subscription.returned_below =
+                        subscription.returned_below.max(acks.returned_below);
                     subscription.cursor.merge_record(acks)?;
                 }
             }
@@ -58,6 +62,14 @@ impl Restored {
             }
             Some(Record::Producers(producers)) => self.table.restore(producers),
             Some(Record::Chunks(record)) => self.chunks.restore(record)?,
+            Some(Record::PendingAcks(acks)) => {
+                if let Some(subscription) = self.find(acks.subscription, acks.generation) {
+                    subscription.pending.restore(acks)?;
+                }
+            }
+            Some(Record::PendingSends(record)) => self.sends.restore_pending(record)?,
+            Some(Record::AbortedSends(record)) => self.sends.restore_aborted(record)?,
+            Some(Record::SettledSends(record)) => self.sends.restore_settled(record),
             None => return Err(Error::unsupported("a state record is from a newer release")),
         }
         Ok(())
@@ -79,9 +91,11 @@ impl Restored {
         self.table.covered = Extent::after(offset, &envelope, entry.len());
         self.broker_time = envelope.broker_time;
         let entry = Entry::parse(entry)?;
+        let transaction = TransactionId::new(envelope.transaction);
         if let Some(chunk) = entry.chunk() {
-            self.chunks.replay(offset, chunk, &entry, &envelope);
+            self.chunks.replay(offset, chunk.within(transaction), &entry, &envelope);
         }
+        self.sends.add(offset, &envelope, entry.bytes().len());
         if entry.completes_message() {
             let last = LastSequence {
                 sequence_id: entry.last_sequence_id(),
@@ -90,7 +104,11 @@ impl Restored {
                 broker_time: envelope.broker_time,
                 route: Route { growths: envelope.growths, key_hash: envelope.key_hash() },
             };
-            self.table.set(Lane::row(envelope.lane.map(Lane), entry.producer_name()), last);
+            let name = Lane::row(envelope.lane.map(Lane), entry.producer_name());
+            match transaction.filter(|_| envelope.fingerprint.is_some()) {
+                Some(id) => self.sends.confirm(id, name, last),
+                None => self.table.set(name, last),
+            }
         }
         Ok(())
     }
@@ -100,12 +118,12 @@ impl Restored {
         let view = self.view(data);
         for Subscription { cursor, redeliveries, .. } in self.subscriptions.values_mut() {
             redeliveries.retain(|&offset, _| !cursor.is_acked(offset));
-            view.pass_early_chunks(cursor);
+            view.pass_never_sent(cursor);
         }
     }
 
     pub fn view(&self, data: &LogIndex) -> View<'static> {
-        View::new(data.clone(), self.chunks.early.clone())
+        View::new(data.clone(), self.chunks.early.clone()).with_transactions(&self.sends)
     }
 
     pub fn positions(&self, data: &LogIndex) -> Positions {
@@ -114,7 +132,7 @@ impl Restored {
 
     /// The segment, which is to be given [`Input::Started`](super::Input) first.
     pub fn into_segment(self, now: Now, load: Load) -> Segment {
-        let Self { mut subscriptions, table, chunks, broker_time, .. } = self;
+        let Self { mut subscriptions, table, chunks, sends, broker_time, .. } = self;
         for subscription in subscriptions.values_mut() {
             subscription.restore_idle_since(&load.idle_since, load.active_at);
         }
@@ -122,6 +140,7 @@ impl Restored {
             index: load.data,
             appended: table.covered,
             chunks,
+            sends,
             compacted: load.compacted,
             seal: if load.record.is_sealed { Seal::Sealed } else { Seal::Open },
             broker_time,
@@ -142,9 +161,16 @@ impl Restored {
         };
         // A seek's generation, and that of a later load, then differ from any earlier one.
         let first_generation = if cx.is_volatile() { load.revision << 24 } else { 0 };
+        let subscriptions = Subscriptions::new(subscriptions, first_generation);
         Segment {
+            transactions: Transactions::restored(
+                &cx,
+                &subscriptions,
+                load.needs_outcomes_after,
+                load.revision,
+            ),
             producers: Producers::new(table, load.record.topic_epoch),
-            subscriptions: Subscriptions::new(subscriptions, first_generation),
+            subscriptions,
             retention: Retention::default(),
             compaction: Compaction::default(),
             lifecycle: Lifecycle::new(load.active_at),
@@ -169,4 +195,6 @@ pub struct Load {
     pub active_at: u64,
     /// As its summary has it, if that is up to date.
     pub idle_since: BTreeMap<u64, u64>,
+    /// As its participant's key has it, if there is one.
+    pub needs_outcomes_after: Option<u64>,
 }

@@ -89,6 +89,8 @@ struct Check {
     backlog_from: u64,
     /// The log's end at the same moment. Later entries may have been acked as they came.
     backlog_end: u64,
+    /// Nothing expires from here on, as an open transaction holds it back.
+    visible_end: u64,
     /// Every durable subscription loses the entries below this.
     expire_below: u64,
     /// The entries below this are over the retention's size.
@@ -153,6 +155,7 @@ impl Retention {
             limits: limits.into_iter().flatten().collect(),
             backlog_from: cx.data.view().next_or_end(acked_below),
             backlog_end: cx.data.index.end(),
+            visible_end: cx.data.view().end(),
             expire_below: 0,
             excess_below: 0,
             refusal: None,
@@ -218,7 +221,8 @@ impl Retention {
         let Some(Check { expire_below, excess_below, refusal, .. }) = self.conclude(cx) else {
             return;
         };
-        subscriptions.expire_below(cx, expire_below);
+        // A transaction may have begun to hold entries back while they were searched.
+        subscriptions.expire_below(cx, expire_below.min(cx.data.view().end()));
         for (name, _, count) in expiring.subscriptions {
             subscriptions.count_expired(&name, count, cx.now);
         }
@@ -257,6 +261,18 @@ impl Retention {
     }
 }
 
+impl Limit {
+    fn expires_entries(self) -> bool {
+        match self {
+            Self::Ttl(_) => true,
+            Self::BacklogAge(quota) | Self::BacklogSize(quota) => {
+                quota.action() == Action::EvictBacklog
+            }
+            Self::RetainedSize(_) | Self::Uncompacted { .. } => false,
+        }
+    }
+}
+
 impl Check {
     /// Where the backlog starts once the expired entries have been acked.
     fn kept_from(&self) -> u64 {
@@ -273,7 +289,7 @@ impl Check {
                 Search::BacklogWithin { from, end: self.backlog_end, bytes: quota.limit }
             }
             Limit::Uncompacted { from, bytes } => {
-                Search::StoredWithin { from, end: self.backlog_end, bytes }
+                Search::StoredWithin { from, end: self.visible_end, bytes }
             }
             Limit::RetainedSize(bytes) => Search::StoredWithin {
                 from: cx.data.index.stored_from(),
@@ -283,8 +299,11 @@ impl Check {
         })
     }
 
-    fn take(&mut self, found: Found) {
+    fn take(&mut self, mut found: Found) {
         let Some(limit) = self.limits.pop() else { return };
+        if limit.expires_entries() && self.visible_end < self.backlog_end {
+            found.offset = found.offset.min(self.visible_end);
+        }
         // A search that ends where it began has found nothing too old. That must not move a cursor
         // which is before the log's start, or has been moved back meanwhile.
         let is_exceeded = found.offset > self.kept_from();
@@ -343,6 +362,7 @@ fn trim_point(
     let (log, chunks) = (&cx.data.index, &cx.data.chunks);
     let needed_from = (subscriptions.iter().map(|(_, it)| it.needed_from()))
         .chain(compaction.needed_from(cx))
+        .chain(cx.data.sends.undecided.first())
         .fold(producers.confirmed().entries, u64::min);
     let seconds = retention(&cx.topic.policies, &cx.config).seconds;
     let closed_by = seconds.map_or(0, |seconds| cx.now.ago(Duration::from_secs(seconds)));

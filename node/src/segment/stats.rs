@@ -46,6 +46,7 @@ impl Segment {
         stats.topic_creation_time_stamp = self.cx.topic.created_at;
         stats.topic_epoch = self.producers.topic_epoch;
         stats.waiting_publishers = self.producers.waiting_count() as u64;
+        self.add_transaction_counts(&mut stats);
         stats.publishers = self.producers.iter().map(describe_producer).collect();
         for (name, subscription) in self.subscriptions.iter() {
             let mut described = describe_subscription(subscription, flow);

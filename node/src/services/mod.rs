@@ -11,6 +11,7 @@ mod idle;
 mod reaper;
 mod scaling;
 mod sweeper;
+mod transactions;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +27,7 @@ use crate::runtime::{Runtime, keep_history};
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each runs for as long as it is polled.
-pub fn all(runtime: &Arc<Runtime>) -> [BoxFuture<'static, ()>; 7] {
+pub fn all(runtime: &Arc<Runtime>) -> [BoxFuture<'static, ()>; 8] {
     [
         reaper::reap_deleted_topics(runtime.catalog.clone()).boxed(),
         idle::close_idle_segments(runtime.clone()).boxed(),
@@ -34,6 +35,7 @@ pub fn all(runtime: &Arc<Runtime>) -> [BoxFuture<'static, ()>; 7] {
         heap::trim_heap_after_closes(runtime.clone()).boxed(),
         handover::rebalance(runtime.clone()).boxed(),
         balance::spread_by_traffic(runtime.clone()).boxed(),
+        transactions::tend_transactions(runtime.clone()).boxed(),
         keep_history(runtime.clone()).boxed(),
     ]
 }

@@ -23,7 +23,7 @@ pub async fn reap_deleted_topics(catalog: Catalog) {
     loop {
         tokio::time::sleep(INTERVAL).await;
         // Any node could. One is enough.
-        while catalog.metadata.leader() == Some(catalog.metadata.me().member.node) {
+        while catalog.metadata.is_leader() {
             match reap(&catalog).await {
                 Ok(false) => continue,
                 Ok(true) => {}

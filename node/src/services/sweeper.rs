@@ -249,7 +249,9 @@ impl Sweeper {
         }
         let (summary, stat) = runtime.catalog.summary(key)?;
         let closed_at = stat.map_or(0, |stat| stat.mtime);
-        let Some(measures) = summary.measures else { return Ok(Some(Chore::Visit)) };
+        // One that was closed with transactions open has yet to learn their outcomes.
+        let measures = summary.measures.filter(|_| !runtime.catalog.is_participant(key));
+        let Some(measures) = measures else { return Ok(Some(Chore::Visit)) };
         if compacting::is_due(runtime, key, &measures, policies)? {
             return Ok(Some(Chore::Compact));
         }

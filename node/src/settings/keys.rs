@@ -186,6 +186,19 @@ pub const KEYS: &[(&str, Setter)] = &[
     ("scalable_topics.consumer_grace_seconds", |s, v| {
         seconds(v, 0).map(|it| s.consumer_grace = it)
     }),
+    ("transactions.max_open", |s, v| few(v).map(|it| s.transactions.max_open = it)),
+    ("transactions.max_open_per_role", |s, v| {
+        few(v).map(|it| s.transactions.max_open_per_role = it)
+    }),
+    ("transactions.max_timeout_seconds", |s, v| {
+        number(v, 1..=MAX_FEW).map(|it| s.transactions.max_timeout = Duration::from_secs(it))
+    }),
+    ("transactions.max_entries", |s, v| {
+        number(v, 1..=1_000_000).map(|it| s.transactions.max_entries = it)
+    }),
+    ("transactions.outcome_retention_seconds", |s, v| {
+        seconds(v, 1).map(|it| s.transactions.outcome_retention = it)
+    }),
     ("metrics.per_topic", |s, v| boolean(v).map(|it| s.topic_metrics = it)),
     ("metrics.per_consumer", |s, v| boolean(v).map(|it| s.consumer_metrics = it)),
     ("metrics.history_interval_seconds", |s, v| seconds(v, 0).map(|it| s.history_interval = it)),

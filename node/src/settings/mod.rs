@@ -10,6 +10,7 @@ mod pulsar_names;
 mod security;
 mod suggestions;
 mod topology;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -28,6 +29,7 @@ pub use inactive::{InactiveTopics, Inactivity, Mode};
 pub use layers::Sources;
 pub use security::{Limits, Oidc, Security};
 pub use topology::Topology;
+pub use transactions::TransactionLimits;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -75,6 +77,7 @@ pub struct Settings {
     pub rollover: Rollover,
     pub retention: Duration,
     pub inactive_topics: InactiveTopics,
+    pub transactions: TransactionLimits,
     pub topic_metrics: bool,
     pub consumer_metrics: bool,
     /// Zero keeps no history.
@@ -155,6 +158,7 @@ impl Default for Settings {
             },
             retention: Duration::from_secs(7 * 24 * HOUR),
             inactive_topics: InactiveTopics::default(),
+            transactions: TransactionLimits::default(),
             topic_metrics: true,
             consumer_metrics: false,
             history_interval: Duration::from_secs(60),

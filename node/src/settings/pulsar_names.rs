@@ -67,6 +67,7 @@ pub const ALIASES: &[(&str, &str, Form)] = &[
     ("schemaCompatibilityStrategy", "schemas.compatibility", Optional),
     ("isSchemaValidationEnforced", "schemas.required", Same),
     ("isAllowAutoUpdateSchemaEnabled", "schemas.auto_update", Same),
+    ("maxActiveTransactionsPerCoordinator", "transactions.max_open", Limit),
     ("managedLedgerMaxEntriesPerLedger", "ledger.max_entries", Same),
     ("managedLedgerMaxSizePerLedgerMbytes", "ledger.max_bytes", Mebibytes),
     ("managedLedgerMaxLedgerRolloverTimeMinutes", "ledger.max_age_seconds", Minutes),

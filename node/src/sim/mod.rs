@@ -57,6 +57,18 @@ fn fixed_seeds_keep_every_promise_and_reach_every_rare_path() {
 }
 
 #[test]
+fn the_bank_catches_each_planted_bug() {
+    let kinds = workloads::Workload::ALL.iter().cycle().zip(0..);
+    let seeds =
+        kinds.filter(|(it, _)| matches!(it, workloads::Workload::Bank)).map(|(_, seed)| seed);
+    for (bug, fault) in geminga_bank::PLANTED_BUGS {
+        let mut failures =
+            seeds.clone().take(12).filter_map(|seed| runner::failure_with(bug, seed));
+        assert!(failures.any(|it| it.contains(&format!("{fault:?}"))), "no seed showed {bug}");
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let digest = |seed| run_seeds([seed].into_iter(), None).require_success().digest;
     let [first, again, other] = [2, 2, 3].map(digest);

@@ -9,7 +9,7 @@ use rand::{random_bool, random_range};
 
 use super::faults::Fault;
 use super::workloads::Workload;
-use crate::settings::{Balance, InactiveTopics, Limits, Mode, Settings};
+use crate::settings::{Balance, InactiveTopics, Limits, Mode, Settings, TransactionLimits};
 
 pub const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -102,6 +102,10 @@ fn draw_settings() -> Settings {
         balance: Balance { interval: seconds(&[0, 1]), least_gap: 0 },
         security,
         consumer_grace: seconds(&[1, 5]),
+        transactions: TransactionLimits {
+            outcome_retention: seconds(&[1, 3, 6 * 3600]),
+            ..Default::default()
+        },
         ..Settings::default()
     }
 }

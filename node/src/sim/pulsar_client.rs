@@ -107,3 +107,34 @@ impl Connection {
         }
     }
 }
+
+/// What a Pulsar client keeps for one partition.
+#[derive(Default)]
+pub struct PulsarProducer {
+    pub connection: Option<Connection>,
+    epoch: u64,
+    topic_epoch: Option<u64>,
+}
+
+impl PulsarProducer {
+    pub async fn attached(
+        &mut self,
+        world: &World,
+        name: &str,
+        request: pulsar::Producer,
+    ) -> Result<&mut Connection> {
+        if self.connection.is_none() {
+            let mut connection = Connection::to_owner_of(world, &request.topic).await?;
+            self.epoch += 1;
+            let (producer_name, epoch, topic_epoch) =
+                (Some(name.to_owned()), Some(self.epoch), self.topic_epoch);
+            let attach = pulsar::Producer { producer_name, epoch, topic_epoch, ..request };
+            match connection.ask(Command::Producer(attach)).await? {
+                Command::ProducerSuccess(success) => self.topic_epoch = success.topic_epoch,
+                other => return Err(unexpected(other)),
+            }
+            self.connection = Some(connection);
+        }
+        Ok(self.connection.as_mut().expect("it has just been made"))
+    }
+}

@@ -36,6 +36,12 @@ pub const ALL: &[(&str, &[&str])] = &[
     ("a node is removed", &["has been removed"]),
     ("an expired sequence id is not inherited", &["inherits nothing"]),
     ("damage is reported", &["damage is reported: "]),
+    ("a transaction times out", &["<- Transaction(", "TimedOut"]),
+    ("an ack meets another transaction's", &["-> CatchUp(Consumer"]),
+    ("a send in an aborted transaction is passed over", &["passed_over: {0: "]),
+    ("a segment stops needing outcomes", &["Participant(None)"]),
+    ("a commit's outcome has been forgotten", &["OutcomeUnknown", "ended too long ago"]),
+    ("a teller of Pulsar's commits", &["a teller of Pulsar's has committed"]),
     ("the clock jumps by days", &["the wall clock jumps"]),
 ];
 

@@ -60,12 +60,23 @@ pub fn run_seeds(seeds: impl Iterator<Item = u64> + Send, limit: Option<Duration
     total
 }
 
-fn in_own_process(seed: u64) -> Summary {
+/// What the seed's failure says, if it fails with that bug in its nodes.
+pub fn failure_with(bug: &str, seed: u64) -> Option<String> {
+    let output = process_for(seed).env("PLANT_TRANSACTION_BUG", bug).output().unwrap();
+    (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned())
+}
+
+fn process_for(seed: u64) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command
         .args(["--exact", "sim::one_seed", "--ignored", "--nocapture"])
         .env(SEED, seed.to_string());
-    let output = command.stdin(Stdio::null()).output().unwrap();
+    command.stdin(Stdio::null());
+    command
+}
+
+fn in_own_process(seed: u64) -> Summary {
+    let output = process_for(seed).output().unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
     match printed.split_once(OUTCOME_PREFIX).and_then(|(_, rest)| rest.lines().next()) {
         Some(outcome) if output.status.success() => serde_json::from_str(outcome).unwrap(),

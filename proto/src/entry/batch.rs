@@ -8,7 +8,7 @@ use prost::Message as _;
 
 use super::{Compression, Message, frame};
 use crate::pulsar::{KeyValue, MessageMetadata, SingleMessageMetadata};
-use crate::{Error, Result, bounded};
+use crate::{Error, Result, TransactionId, bounded};
 
 /// Who packs an entry, and when.
 #[derive(Clone, Copy, Debug)]
@@ -23,11 +23,22 @@ pub struct Origin<'a> {
 /// # Panics
 /// If `messages` is empty.
 pub fn pack(origin: Origin<'_>, compression: Compression, messages: &[Message]) -> Bytes {
+    pack_in(None, origin, compression, messages)
+}
+
+/// The same, for messages that may be in a transaction.
+pub fn pack_in(
+    transaction: Option<TransactionId>,
+    origin: Origin<'_>,
+    compression: Compression,
+    messages: &[Message],
+) -> Bytes {
     let mut metadata = MessageMetadata {
         producer_name: origin.producer_name.to_owned(),
         publish_time: origin.publish_time,
         ..describe_alone(&messages[0])
     };
+    metadata.set_transaction(transaction);
     if let [message] = messages {
         return frame_compressed(metadata, compression, &message.payload);
     }

@@ -5,7 +5,7 @@ use bytes::{BufMut, Bytes};
 use super::batch::{compress, describe_alone};
 use super::{CHECKED_FROM, Compression, Entry, HEADER_BYTES, Message, Origin, frame};
 use crate::pulsar::MessageMetadata;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, TransactionId};
 
 /// The largest message, which is what the wire's size field holds.
 pub const MAX_WHOLE_MESSAGE_BYTES: usize = i32::MAX as usize;
@@ -27,6 +27,11 @@ pub struct Chunk {
 impl Chunk {
     pub fn is_last(&self) -> bool {
         self.index + 1 == self.count
+    }
+
+    /// Chunks in different transactions are never of one message.
+    pub fn within(self, transaction: Option<TransactionId>) -> Self {
+        Self { message: self.message ^ transaction.map_or(0, TransactionId::get), ..self }
     }
 
     pub(super) fn of(metadata: &MessageMetadata) -> Result<Option<Self>> {
@@ -120,6 +125,10 @@ impl Split {
             return Err(Error::new(ErrorKind::MessageTooLarge, message));
         }
         Ok(Self { metadata, payload, chunk_size })
+    }
+
+    pub fn set_transaction(&mut self, id: Option<TransactionId>) {
+        self.metadata.set_transaction(id);
     }
 
     /// Call it once, before the first chunk is made.

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
-use prost::encoding::{DecodeContext, decode_key, skip_field};
 
-use super::{Compression, Entry, HEADER_BYTES, batch, frame_with};
+use super::{Compression, Entry, batch, frame_with};
 use crate::pulsar::{MessageKeys, MessageMetadata};
 use crate::{Error, Result, bounded};
 
@@ -54,24 +53,12 @@ impl Entry {
         if parts.values().any(|part| part.ranges.len() == self.message_count() as usize) {
             return whole(parts.into_keys().next());
         }
-        let (common, codec) =
-            (self.common_metadata()?, Compression::from_number(self.metadata.compression())?);
+        let (common, codec) = (
+            self.metadata_without(&OF_EACH_PART)?,
+            Compression::from_number(self.metadata.compression())?,
+        );
         let pack = |part: Part| part.into_entry(&self.metadata, &common, &plain, codec);
         Ok(parts.into_iter().map(|(place, part)| (place, pack(part))).collect())
-    }
-
-    fn common_metadata(&self) -> Result<Vec<u8>> {
-        let (mut rest, mut kept) = (&self.bytes[HEADER_BYTES..self.payload_start], Vec::new());
-        let invalid = |error: prost::DecodeError| Error::corrupt(error.to_string());
-        while !rest.is_empty() {
-            let field = rest;
-            let (number, wire_type) = decode_key(&mut rest).map_err(invalid)?;
-            skip_field(wire_type, number, &mut rest, DecodeContext::default()).map_err(invalid)?;
-            if !OF_EACH_PART.contains(&number) {
-                kept.put_slice(&field[..field.len() - rest.len()]);
-            }
-        }
-        Ok(kept)
     }
 }
 

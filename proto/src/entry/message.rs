@@ -106,6 +106,7 @@ impl From<v1::Message> for Message {
             ordering_key,
             deliver_at,
             is_null,
+            transaction: _,
         } = message;
         Self {
             payload,
@@ -142,6 +143,7 @@ impl From<Message> for v1::Message {
             ordering_key,
             deliver_at,
             is_null,
+            transaction: None,
         }
     }
 }

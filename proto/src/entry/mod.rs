@@ -7,18 +7,20 @@ mod chunk;
 mod compression;
 mod dividing;
 mod message;
+mod transaction;
 
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message as _;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
 
-pub use batch::{Origin, pack};
+pub use batch::{Origin, pack, pack_in};
 pub use chunk::{Chunk, Joining, MAX_WHOLE_MESSAGE_BYTES, Split, Tally, check_whole_size};
 pub use compression::Compression;
 pub use dividing::Keys;
 pub use message::Message;
 
 use crate::pulsar::MessageMetadata;
-use crate::{Error, ErrorKind, Result, bounded, routing};
+use crate::{Error, ErrorKind, Result, TransactionId, bounded, routing};
 
 /// How far an entry may exceed the message size limit, for its metadata.
 pub const METADATA_ALLOWANCE: usize = 10 << 10;
@@ -36,6 +38,7 @@ pub struct Entry {
     metadata: MessageMetadata,
     payload_start: usize,
     chunk: Option<Chunk>,
+    transaction: Option<TransactionId>,
 }
 
 impl Entry {
@@ -59,18 +62,33 @@ impl Entry {
                 "a batch must hold 1 to {MAX_BATCH_MESSAGES} messages, not {count}"
             )));
         }
-        if metadata.txn_least_bits() != 0 || metadata.txn_most_bits() != 0 {
-            return Err(Error::unsupported("transactions are not supported"));
-        }
+        let transaction =
+            TransactionId::from_halves(metadata.txn_most_bits, metadata.txn_least_bits)?;
         if metadata.marker_type.is_some() {
             return Err(Error::unsupported("geo-replication is not supported"));
         }
         Ok(Self {
-            chunk: Chunk::of(&metadata)?,
+            chunk: Chunk::of(&metadata)?.map(|chunk| chunk.within(transaction)),
+            transaction,
             bytes,
             metadata,
             payload_start: HEADER_BYTES + metadata_size,
         })
+    }
+
+    /// Its metadata as it is encoded, undeclared fields too, but for the fields with these numbers.
+    fn metadata_without(&self, numbers: &[u32]) -> Result<Vec<u8>> {
+        let (mut rest, mut kept) = (&self.bytes[HEADER_BYTES..self.payload_start], Vec::new());
+        let invalid = |error: prost::DecodeError| Error::corrupt(error.to_string());
+        while !rest.is_empty() {
+            let field = rest;
+            let (number, wire_type) = decode_key(&mut rest).map_err(invalid)?;
+            skip_field(wire_type, number, &mut rest, DecodeContext::default()).map_err(invalid)?;
+            if !numbers.contains(&number) {
+                kept.put_slice(&field[..field.len() - rest.len()]);
+            }
+        }
+        Ok(kept)
     }
 
     /// For a broker, which passes the bytes on, and need not hold them decoded as well.
@@ -226,14 +244,24 @@ fn frame_with(
     payload_size: usize,
     write_payload: impl FnOnce(&mut Vec<u8>),
 ) -> Bytes {
-    let metadata_size = metadata.encoded_len() + further_fields.len();
+    frame_around(metadata.encoded_len() + further_fields.len(), payload_size, |bytes| {
+        metadata.encode(bytes).expect("a Vec grows as needed");
+        bytes.put_slice(further_fields);
+        write_payload(bytes);
+    })
+}
+
+/// `write` appends the metadata and the payload.
+fn frame_around(
+    metadata_size: usize,
+    payload_size: usize,
+    write: impl FnOnce(&mut Vec<u8>),
+) -> Bytes {
     let mut bytes = Vec::with_capacity(HEADER_BYTES + metadata_size + payload_size);
     bytes.put_u16(MAGIC);
     bytes.put_u32(0);
     bytes.put_u32(metadata_size as u32);
-    metadata.encode(&mut bytes).expect("a Vec grows as needed");
-    bytes.put_slice(further_fields);
-    write_payload(&mut bytes);
+    write(&mut bytes);
     let checksum = crc32c::crc32c(&bytes[CHECKED_FROM..]);
     bytes[2..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
     bytes.into()

@@ -107,13 +107,27 @@ fn any_flipped_bit_or_truncation_is_noticed() {
 }
 
 #[test]
-fn impossible_batch_counts_and_transactions_are_refused() {
+fn impossible_batch_counts_and_coordinators_are_refused() {
     for count in [-1, 0, i32::MAX] {
         let metadata = MessageMetadata { num_messages_in_batch: Some(count), ..Default::default() };
         assert_eq!(with_payload(metadata, b"").unwrap_err().kind(), ErrorKind::InvalidArgument);
     }
-    let in_txn = MessageMetadata { txn_least_bits: Some(2), ..Default::default() };
-    assert_eq!(with_payload(in_txn, b"").unwrap_err().kind(), ErrorKind::Unsupported);
+    let in_txn = MessageMetadata { txn_most_bits: Some(2), ..Default::default() };
+    assert_eq!(with_payload(in_txn, b"").unwrap_err().kind(), ErrorKind::InvalidArgument);
+}
+
+#[test]
+fn a_transactions_id_goes_in_and_comes_out_leaving_the_rest_as_it_was() {
+    let [id, other] = [7, 8].map(|it| TransactionId::new(it).unwrap());
+    let messages = [Message::new("a").with_key("k"), Message::new("b").with_key("k")];
+    let plain = Entry::parse(pack(ORIGIN, Compression::Lz4, &messages)).unwrap();
+    let packed = pack_in(Some(id), ORIGIN, Compression::Lz4, &messages);
+    for bytes in [packed, plain.in_transaction(id).unwrap()] {
+        let entry = Entry::parse(bytes).unwrap();
+        assert_eq!(entry.transaction(), Some(id));
+        assert_eq!(entry.without_transaction().unwrap(), plain.bytes());
+        assert_eq!(entry.in_transaction(other).unwrap_err().kind(), ErrorKind::InvalidArgument);
+    }
 }
 
 #[test]

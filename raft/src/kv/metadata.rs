@@ -89,6 +89,11 @@ impl Metadata {
         self.quorum.leader_in_touch()
     }
 
+    /// Whether that is this node.
+    pub fn is_leader(&self) -> bool {
+        self.leader() == Some(self.me.member.node)
+    }
+
     /// The last revision that the local replica has applied. No key changes while this stays.
     pub fn revision(&self) -> u64 {
         self.applied.state.read().progress.revision

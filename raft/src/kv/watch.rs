@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokio::sync::broadcast::Receiver;
-use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -23,6 +23,18 @@ pub struct Watch {
 impl Watch {
     pub(crate) fn new(prefix: String, events: Receiver<Event>) -> Self {
         Self { prefix, events }
+    }
+
+    /// The next event, if there is one already.
+    pub fn try_next(&mut self) -> Option<Event> {
+        loop {
+            match self.events.try_recv() {
+                Ok(Event::Changed(key)) if !key.starts_with(&self.prefix) => {}
+                Ok(event) => return Some(event),
+                Err(TryRecvError::Lagged(_)) => return Some(Event::Missed),
+                Err(TryRecvError::Empty | TryRecvError::Closed) => return None,
+            }
+        }
     }
 
     /// Waits for the next event. Cancel-safe.

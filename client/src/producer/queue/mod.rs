@@ -11,7 +11,7 @@ use bytes::Bytes;
 use geminga_proto::entry::{self, Compression, Entry, Message, Origin, Split};
 use geminga_proto::v1::produce_request::Resume;
 use geminga_proto::v1::produce_response::{self, Attached};
-use geminga_proto::{Error, ErrorKind, MessageId, Position, Result};
+use geminga_proto::{Error, ErrorKind, MessageId, Position, Result, TransactionId};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
@@ -20,10 +20,13 @@ use self::gap::Verdict;
 use super::Receipt;
 use crate::ChunkProgress;
 use crate::attachment::unexpected_response;
+use crate::transaction::Operation;
 
 /// Where a message's outcome goes.
 pub struct Reply {
     pub sender: oneshot::Sender<Result<Receipt>>,
+    /// If the message is in a transaction.
+    pub operation: Option<Operation>,
     /// The caller's, to be dropped with the outcome.
     pub _kept: Option<Box<dyn Send + Sync>>,
 }
@@ -31,7 +34,12 @@ pub struct Reply {
 impl Reply {
     /// Returns whether anybody awaits it.
     pub fn send(self, outcome: Result<Receipt>) -> bool {
+        self.operation.into_iter().for_each(|it| it.finish(outcome.as_ref().err()));
         self.sender.send(outcome).is_ok()
+    }
+
+    fn transaction(&self) -> Option<TransactionId> {
+        self.operation.as_ref().map(Operation::transaction)
     }
 }
 
@@ -245,6 +253,7 @@ impl SendQueue {
             self.in_flight.back().map(|entry| entry.last_sequence_id).or(self.last_stored);
         let (mut messages, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
         let (mut is_numbered, mut chunked) = (false, None);
+        let transaction = self.waiting.front().and_then(|first| first.reply.transaction());
         let mut held: Option<(OwnedSemaphorePermit, Instant)> = None;
         while let Some(next) = self.waiting.front() {
             let following = last.max(self.last_packed).map_or(Some(0), |last| last.checked_add(1));
@@ -252,6 +261,7 @@ impl SendQueue {
             let fits = messages.len() < self.batching.max_messages
                 && chunked.is_none()
                 && next.split.is_none()
+                && next.reply.transaction() == transaction
                 && bytes + next.size <= self.batching.max_bytes
                 && messages.last().is_none_or(|previous| next.message.batches_with(previous));
             if !messages.is_empty() && (id <= last || !fits) {
@@ -299,8 +309,9 @@ impl SendQueue {
         self.last_packed = self.last_packed.max(last);
         let origin = Origin { producer_name: &self.name, publish_time };
         let body = match chunked {
-            None => Body::Entry(entry::pack(origin, self.compression, &messages)),
+            None => Body::Entry(entry::pack_in(transaction, origin, self.compression, &messages)),
             Some(mut split) => {
+                split.set_transaction(transaction);
                 split.stamp(origin, last_sequence_id);
                 Body::Chunks { message: messages.remove(0).into(), split, receipted: 0, sent: 0 }
             }
@@ -327,14 +338,17 @@ impl SendQueue {
         }
     }
 
-    pub fn on_receipt(&mut self, receipt: produce_response::Receipt) -> Result<()> {
+    /// Takes the next entry's receipt, or why it was passed over.
+    pub fn on_receipt(&mut self, outcome: Result<produce_response::Receipt>) -> Result<()> {
+        let is_for =
+            |sequence_id| outcome.as_ref().ok().is_none_or(|it| it.sequence_id == sequence_id);
         if let Some(InFlight {
             body: Body::Chunks { split, receipted, sent, .. },
             last_sequence_id,
             ..
         }) = self.in_flight.front_mut()
         {
-            if *last_sequence_id != receipt.sequence_id || receipted >= sent {
+            if !is_for(*last_sequence_id) || receipted >= sent {
                 return Err(unexpected_response());
             }
             *receipted += 1;
@@ -345,16 +359,18 @@ impl SendQueue {
                 return Ok(());
             }
         }
-        let is_due =
-            |entry: &mut InFlight| self.sent > 0 && entry.last_sequence_id == receipt.sequence_id;
+        let is_due = |entry: &mut InFlight| self.sent > 0 && is_for(entry.last_sequence_id);
         let entry = self.in_flight.pop_front_if(is_due).ok_or_else(unexpected_response)?;
         self.sent -= 1;
         self.last_round_trip = entry.packed_at.elapsed();
         let took = self.last_round_trip.as_micros() as u64;
         let held_up = took.saturating_sub(self.quickest_receipt.fetch_min(took, Ordering::Relaxed));
         self.linger = Duration::from_micros(held_up).max(Batching::LEAST_LINGER);
-        self.last_stored = Some(receipt.sequence_id);
-        entry.succeed(self.segment, receipt.position.map(Position::from));
+        self.last_stored = Some(entry.last_sequence_id);
+        match outcome {
+            Ok(receipt) => entry.succeed(self.segment, receipt.position.map(Position::from)),
+            Err(cause) => entry.fail(&cause),
+        }
         Ok(())
     }
 

@@ -30,7 +30,7 @@ impl Bench {
             message,
             split: None,
             size,
-            reply: Reply { sender, _kept: None },
+            reply: Reply { sender, operation: None, _kept: None },
             memory,
             since: self.now,
             order,
@@ -82,7 +82,7 @@ fn messages_wait_longer_when_receipts_are_held_up_but_not_when_they_are_far() {
             bench.push(10, None);
             bench.sent();
         }
-        bench.queue.on_receipt(receipt(0, 0)).unwrap();
+        bench.queue.on_receipt(Ok(receipt(0, 0))).unwrap();
         bench.push(10, None);
         assert_eq!(bench.sent_after(second / 2).is_empty(), waits);
     }
@@ -107,8 +107,8 @@ fn after_a_reconnect_only_what_the_broker_lacks_is_resent() {
     let missed = vec![receipt(1, 7)];
     bench.queue.on_attached(Attached { last_sequence_id: Some(1), missed, ..Default::default() });
     assert_eq!(bench.sent(), [(2, 2)]);
-    assert!(bench.queue.on_receipt(receipt(3, 8)).is_err());
-    bench.queue.on_receipt(receipt(2, 8)).unwrap();
+    assert!(bench.queue.on_receipt(Ok(receipt(3, 8))).is_err());
+    bench.queue.on_receipt(Ok(receipt(2, 8))).unwrap();
     let ids = [trimmed, stored, resent].map(id_of);
     assert_eq!(ids, [None, Some("0:5:7:0".into()), Some("0:5:8:0".into())]);
     assert_eq!(bench.memory.available_permits(), 100);
@@ -132,7 +132,7 @@ fn a_repeat_is_not_receipted_before_its_original() {
     let mut repeat = bench.push(1, Some(4));
     assert_eq!(bench.sent(), [(4, 4)]);
     assert!(repeat.try_recv().is_err());
-    bench.queue.on_receipt(receipt(4, 0)).unwrap();
+    bench.queue.on_receipt(Ok(receipt(4, 0))).unwrap();
     assert_eq!(id_of(repeat), None);
 }
 

@@ -52,6 +52,9 @@ var Group = scenario.Group{Scenarios: map[string]func(*scenario.Env){
 	"seek-by-id":            seekByID,
 	"seek-by-time":          seekByTime,
 
+	"transactions":          transactionTakesEffectWhole,
+	"transaction-conflicts": secondAckInATransactionConflicts,
+
 	"compaction": compactionKeepsLatestValues,
 	"table-view": tableViewFollowsUpdates,
 

@@ -83,6 +83,12 @@ enum Part {
     /// The Java client on 1,000 partitions
     JavaMany,
     JavaEndToEnd,
+    /// The Java client's transactions of one message
+    CommitOne,
+    CommitTen,
+    CommitThousand,
+    /// The last, without the transactions
+    FlushThousand,
     Endurance,
     /// Includes the costs
     Growth,
@@ -141,7 +147,7 @@ impl Options {
         let Some(load) = java::Load::of(part, rounds) else { return Vec::new() };
         eprintln!("all runs: {part:?}");
         let mut all = vec![("Geminga", load.on_geminga(&self.geminga).await)];
-        for &peer in self.java_peers.iter().filter(|_| !self.alone) {
+        for &peer in self.java_peers.iter().filter(|&&peer| !self.alone && load.suits(peer)) {
             all.push((peer.name(), load.on(peer).await));
         }
         all

@@ -38,6 +38,16 @@ const NATS_PLUS_SYNC: Key = (OneInFlight, "NATS plus one sync", "p50");
 /// For a part of the Java client's.
 const fn beside(title: &'static str, part: Part, peer: Peer, target: Target) -> Row {
     let figure = if matches!(part, JavaEndToEnd) { "p99" } else { "rate" };
+    figure_beside(title, part, figure, peer, target)
+}
+
+const fn figure_beside(
+    title: &'static str,
+    part: Part,
+    figure: &'static str,
+    peer: Peer,
+    target: Target,
+) -> Row {
     (title, ours(part, figure), Some((peer.name(), (part, peer.name(), figure))), target)
 }
 
@@ -90,6 +100,19 @@ const ROWS: &[Row] = &[
     beside(JAVA_END_TO_END, JavaEndToEnd, KafkaSyncing, Target::None),
     beside(JAVA_END_TO_END, JavaEndToEnd, Pulsar, Target::None),
     beside(JAVA_END_TO_END, JavaEndToEnd, PulsarNotSyncing, Target::None),
+    beside("transactions of 1 message, commits/s", CommitOne, KafkaSyncing, Target::AtLeast(1.0)),
+    beside("transactions of 1 message, commits/s", CommitOne, Kafka, Target::None),
+    figure_beside("transactions of 1 message, commit p50 ms", CommitOne, "p50", KafkaSyncing, Target::AtMost(1.0)),
+    figure_beside("transactions of 1 message, commit p99 ms", CommitOne, "p99", KafkaSyncing, Target::AtMost(1.0)),
+    beside("transactions of 10 messages, commits/s", CommitTen, KafkaSyncing, Target::AtLeast(1.0)),
+    beside("transactions of 10 messages, commits/s", CommitTen, Kafka, Target::None),
+    figure_beside("transactions of 10 messages, commit p50 ms", CommitTen, "p50", KafkaSyncing, Target::AtMost(1.0)),
+    figure_beside("transactions of 10 messages, commit p99 ms", CommitTen, "p99", KafkaSyncing, Target::AtMost(1.0)),
+    beside("transactions of 1,000 messages, commits/s", CommitThousand, KafkaSyncing, Target::AtLeast(1.0)),
+    beside("transactions of 1,000 messages, commits/s", CommitThousand, Kafka, Target::None),
+    figure_beside("transactions of 1,000 messages, commit p50 ms", CommitThousand, "p50", KafkaSyncing, Target::AtMost(1.0)),
+    figure_beside("transactions of 1,000 messages, commit p99 ms", CommitThousand, "p99", KafkaSyncing, Target::AtMost(1.0)),
+    ("transactions of 1,000 messages, commits/s", ours(CommitThousand, "rate"), Some(("without transactions", ours(FlushThousand, "rate"))), Target::AtLeast(0.8)),
 ];
 
 /// To three significant digits or so.

@@ -44,6 +44,7 @@ pub enum Violation {
     Crashed,
     CreationTimeChanged,
     NotLinearizable,
+    InTransaction(geminga_bank::Fault),
 }
 
 /// Each kind of violation found, with a description of each case.
@@ -76,6 +77,11 @@ pub fn check(events: &[Event]) -> Violations {
     deliveries::check(&facts, &mut found);
     requests::check(&facts, &mut found);
     registers::check(&facts, &mut found);
+    let of_bank =
+        events.iter().filter_map(|it| if let Event::Bank(event) = it { Some(event) } else { None });
+    for (fault, case) in geminga_bank::check(of_bank) {
+        found.add(Violation::InTransaction(fault), case);
+    }
     found
 }
 

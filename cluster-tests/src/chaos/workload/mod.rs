@@ -10,6 +10,7 @@ pub mod websocket;
 use std::sync::Arc;
 use std::time::Duration;
 
+use geminga_client::SubscriptionType;
 use geminga_client::admin::policies::Rate;
 use geminga_client::admin::{Policies, Scope};
 use rand::rngs::StdRng;
@@ -19,6 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::GaveUp;
+use super::bank::{self, OpenBank};
 use super::clients::Library::{Go, Java, Java5, Python, Sdk};
 use super::clients::Style::{Batched, Chunked, Plain};
 use super::clients::{CLASSIC_TOPIC, Clients, Library, Style, Subscription};
@@ -105,6 +107,15 @@ const TOPICS: [Topic; 6] = [
     },
 ];
 
+/// Runs take them in turn.
+const TELLERS: [SubscriptionType; 5] = [
+    SubscriptionType::Shared,
+    SubscriptionType::Failover,
+    SubscriptionType::KeyShared,
+    SubscriptionType::Stream,
+    SubscriptionType::Exclusive,
+];
+
 /// What each client's task is given.
 struct Role {
     clients: Clients,
@@ -145,6 +156,7 @@ impl Role {
 pub struct Workload {
     pub subscriptions: Vec<Arc<Subscription>>,
     pub changed: changing::Changed,
+    pub bank: OpenBank,
     writers: JoinSet<()>,
     consumers: JoinSet<()>,
     winding_down: CancellationToken,
@@ -163,7 +175,9 @@ impl Workload {
 
         let (subscriptions, changed, writers, consumers, winding_down, stopped) =
             Default::default();
-        let mut this = Self { subscriptions, changed, writers, consumers, winding_down, stopped };
+        let bank = OpenBank::open(clients, TELLERS[seed as usize % TELLERS.len()], false).await;
+        let mut this =
+            Self { subscriptions, changed, bank, writers, consumers, winding_down, stopped };
         let (mut seeds, start) = (StdRng::seed_from_u64(!seed), Instant::now());
         let mut role = |shape| Role {
             clients: clients.clone(),
@@ -221,6 +235,12 @@ impl Workload {
                 Shape::Regular(_) | Shape::Idle => {}
             }
         }
+        let (customer, stop) = (this.bank.bank.clone(), this.winding_down.clone());
+        this.writers.spawn(async move {
+            customer.order_transfers(bank::ORDER_PAUSE, |_| !stop.is_cancelled()).await
+        });
+        this.writers.spawn(admin::migrate(role(None), bank::ORDERS));
+        this.writers.spawn(admin::reshape(role(None), bank::DEBITS, 5000..20_000));
         let registers = registers::Registers::default();
         for _ in 0..3 {
             this.writers.spawn(registers.clone().run(role(None)));

@@ -2,6 +2,7 @@
 
 mod fields;
 mod frames;
+mod pipelines;
 pub mod suite;
 
 use geminga_client::admin::{Policies, Scope};
@@ -30,8 +31,8 @@ macro_rules! groups {
     };
 }
 
-groups!(java, Java: messaging, schemas, admin, failover, classic);
-groups!(java5, Java5: admin, failover);
+groups!(java, Java: messaging, schemas, admin, failover, classic, transactions);
+groups!(java5, Java5: admin, failover, transactions);
 groups!(go, Go: messaging, schemas, admin, failover);
 groups!(rust, Rust: messaging, schemas, failover);
 

@@ -29,7 +29,7 @@ async fn sessions_are_announced_and_unknown_or_reused_ids_do_no_harm() {
     );
     let answer = bare.ask(Command::WatchCoordinators(scalable::WatchCoordinators { id: 1 })).await;
     assert!(
-        matches!(answer, Command::CoordinatorsUpdate(it) if it.message().contains("transactions"))
+        matches!(answer, Command::CoordinatorsUpdate(it) if it.snapshot.as_ref().unwrap().coordinators.len() == 1)
     );
 
     // Clients refuse a segment that lacks its id, its first slot or its state, though each is 0.

@@ -17,6 +17,7 @@ mod sockets;
 mod suites;
 mod tls;
 mod tokens;
+mod transactions;
 mod walk;
 mod websocket;
 

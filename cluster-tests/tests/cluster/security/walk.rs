@@ -1,5 +1,7 @@
 //! Every RPC, route and command, taken from their definitions, is tried by those who may not use it.
 
+use std::time::Duration;
+
 use bytes::{Buf, BufMut};
 use geminga_client::admin::{Grant, Scope};
 use geminga_cluster_tests::*;
@@ -30,6 +32,12 @@ async fn two_tenants() -> Cluster {
     }
     root.create_topic(VICTIM).await.unwrap();
     cluster
+}
+
+/// It stays open.
+async fn roots_transaction(cluster: &Cluster) -> u64 {
+    let root = client_of(cluster, "root").await;
+    root.begin_transaction(Duration::from_secs(3600)).await.unwrap().detach().get()
 }
 
 fn worthless_tokens() -> Vec<Option<String>> {
@@ -132,11 +140,17 @@ async fn call(
 async fn every_rpc_is_closed() {
     let cluster = two_tenants().await;
     let files = FileDescriptorSet::decode(v1::DESCRIPTORS).unwrap();
-    let mut calls = Vec::new();
+    let (mut calls, transaction) = (Vec::new(), roots_transaction(&cluster).await);
     for service in files.file.iter().flat_map(|file| &file.service) {
         for method in &service.method {
             let path = format!("/geminga.v1.{}/{}", service.name(), method.name());
-            calls.push((path, aimed_at_victim(&files, method.input_type())));
+            let request = match method.input_type() {
+                ".geminga.v1.TransactionRequest" => {
+                    v1::TransactionRequest { transaction }.encode_to_vec()
+                }
+                other => aimed_at_victim(&files, other),
+            };
+            calls.push((path, request));
         }
     }
     assert!(calls.len() > 40);
@@ -151,8 +165,10 @@ async fn every_rpc_is_closed() {
             );
         }
     }
-    // That one refuses call by call, which the next test tries.
-    for (path, request) in calls.iter().filter(|(path, _)| !path.ends_with("/ProduceMany")) {
+    // The first refuses call by call, which the next test tries. Any role may use the second.
+    let is_open =
+        |path: &str| ["/ProduceMany", "/BeginTransaction"].iter().any(|it| path.ends_with(it));
+    for (path, request) in calls.iter().filter(|(path, _)| !is_open(path)) {
         assert_eq!(
             call(&cluster, Some(token("rival")), path, request).await,
             Some(ErrorKind::PermissionDenied),
@@ -210,6 +226,7 @@ async fn every_route_is_closed() {
         cluster.http_as(Some(&token("rival")), 1, "GET", "/openapi.json", "").await.unwrap();
     let document: Value = serde_json::from_str(&document).unwrap();
     let mut routes = vec![("GET".to_owned(), "/metrics".to_owned())];
+    let transaction = roots_transaction(&cluster).await.to_string();
     for (template, methods) in document["paths"].as_object().unwrap() {
         let fill = |part| match part {
             "{domain}" => "persistent",
@@ -217,6 +234,8 @@ async fn every_route_is_closed() {
             "{namespace}" => "ns",
             "{topic}" => "partitioned",
             "{cluster}" => "standalone",
+            "{coordinator}" => "0",
+            "{id}" if template.contains("/transactions/") => &transaction,
             _ if part.starts_with('{') => "7",
             _ => part,
         };
@@ -249,9 +268,15 @@ async fn every_route_is_closed() {
         for body in bodies {
             statuses.push(status(&cluster, Some(&token("rival")), method, path, body).await);
         }
-        // Any role may learn the cluster's name, version and readiness.
-        let is_open =
-            ["clusters", "brokers/version", "brokers/ready"].map(|it| format!("/admin/v2/{it}"));
+        // Any role may learn the cluster's name, version and readiness, and list its own transactions.
+        let is_open = [
+            "v2/clusters",
+            "v2/brokers/version",
+            "v2/brokers/ready",
+            "v2/transactions",
+            "v3/transactions/slowTransactions/7",
+        ]
+        .map(|it| format!("/admin/{it}"));
         let is_refused =
             statuses.contains(&403) && statuses.iter().all(|it| [400, 403, 412].contains(it));
         assert!(is_refused || is_open.contains(path), "{method} {path}: {statuses:?}");

@@ -12,7 +12,7 @@ use geminga_client::Place;
 use geminga_proto::transport::CLIENT_FRAME_TARGET_BYTES;
 use geminga_proto::v1::consume_request::{Attach, EntryAck, Flow, Redeliver};
 use geminga_proto::v1::topic_stats::Subscription as SubscriptionStats;
-use geminga_proto::{Error, Position, Result, build, v1};
+use geminga_proto::{Error, Position, Result, TransactionId, build, v1};
 use geminga_storage::Ledger;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -22,6 +22,7 @@ use super::feed::{ENTRIES_PER_REQUEST, Feed, Order, Report};
 use super::{Changes, Facade, Links, on_behalf_of, segment_name};
 use crate::broker::attached_in_time;
 use crate::model::SegmentKey;
+use crate::model::transaction::conflict;
 use crate::quota::{Account, Charge};
 use crate::runtime::Owners;
 use crate::segment::{Ack, ConsumerOptions, Delivery, Permits};
@@ -320,29 +321,49 @@ impl Gatherer {
 
     /// Queues the ack now. The future resolves once it is synced on a quorum.
     pub fn ack(&mut self, ack: Ack) -> impl Future<Output = Result<()>> + use<> {
-        let mut queue = || {
-            if ack.all_before.is_some() {
-                return Err(Error::invalid(
-                    "a cumulative ack needs an Exclusive or Failover subscription",
-                ));
-            }
-            let mut confirmations = Vec::new();
-            for (segment, entries) in self.sort_by_segment(ack.entries.clone())? {
-                for part in entries.chunks(ENTRIES_PER_REQUEST) {
-                    let entries = part.iter().map(|(position, unacked)| EntryAck {
-                        position: Some((*position).into()),
+        let lost = |_| Err(Error::unavailable("the segment's owner has not confirmed the ack"));
+        let confirmations = self.queue(ack);
+        async move {
+            let each = confirmations?.into_iter().map(|it| it.unwrap_or_else(lost));
+            try_join_all(each).await.map(drop)
+        }
+    }
+
+    fn queue(&mut self, ack: Ack) -> Result<Vec<oneshot::Receiver<Result<()>>>> {
+        if ack.all_before.is_some() {
+            return Err(Error::invalid(
+                "a cumulative ack needs an Exclusive or Failover subscription",
+            ));
+        }
+        let (transaction, count) = (ack.transaction().map(TransactionId::get), ack.entries.len());
+        let sizes =
+            ack.within.into_iter().flat_map(|it| it.batch_sizes).chain(std::iter::repeat(0));
+        let entries =
+            ack.entries.into_iter().zip(sizes).map(|((position, unacked), batch_size)| {
+                (
+                    position,
+                    EntryAck {
+                        position: Some(position.into()),
                         unacked: unacked.words().to_vec(),
-                    });
-                    let (confirm, confirmed) = oneshot::channel();
-                    _ = self.sources[&segment].orders.send(Order::Ack(entries.collect(), confirm));
-                    confirmations.push(confirmed);
-                }
+                        batch_size,
+                    },
+                )
+            });
+        let sorted = self.sort_by_segment(entries.collect())?;
+        if transaction.is_some() && sorted.values().map(Vec::len).sum::<usize>() < count {
+            return Err(conflict("a message is acked already"));
+        }
+        let mut confirmations = Vec::new();
+        for (segment, entries) in sorted {
+            for part in entries.chunks(ENTRIES_PER_REQUEST) {
+                let entries = part.iter().map(|(_, entry)| entry.clone()).collect();
+                let ack = v1::consume_request::Ack { entries, transaction, ..Default::default() };
+                let (confirm, confirmed) = oneshot::channel();
+                _ = self.sources[&segment].orders.send(Order::Ack(ack, confirm));
+                confirmations.push(confirmed);
             }
-            Ok(confirmations)
-        };
-        let lost = |_| Error::unavailable("the segment's owner has not confirmed the ack");
-        let confirmations = queue();
-        async move { try_join_all(confirmations?).map_ok(drop).map_err(lost).await }
+        }
+        Ok(confirmations)
     }
 
     /// With `None`, everything that this consumer has not acked. That ends the attachment, as part

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use geminga_proto::unacked::Unacked;
-use geminga_proto::v1::consume_request::{self, Attach, EntryAck, Flow, Redeliver, Request};
+use geminga_proto::v1::consume_request::{Ack, Attach, Flow, Redeliver, Request};
 use geminga_proto::v1::consume_response::{Entry, Response};
 use geminga_proto::{Error, Position, Result, v1};
 use tokio::sync::{mpsc, oneshot};
@@ -22,10 +22,10 @@ const ACKS_IN_FLIGHT: usize = 4;
 /// Well within an owner's limit on the fields of a request.
 pub const ENTRIES_PER_REQUEST: usize = 10_000;
 
-type Confirm = oneshot::Sender<()>;
+type Confirm = oneshot::Sender<Result<()>>;
 
 pub enum Order {
-    Ack(Vec<EntryAck>, Confirm),
+    Ack(Ack, Confirm),
     Flow(Flow),
     Redeliver(Redeliver),
 }
@@ -97,14 +97,15 @@ impl Feed {
             let mut next = None;
             tokio::select! {
                 order = self.orders.recv(), if is_open => match order {
-                    Some(Order::Ack(entries, confirm)) => unsent.push_back((entries, confirm)),
+                    Some(Order::Ack(ack, confirm)) => unsent.push_back((ack, confirm)),
                     Some(Order::Flow(flow)) => next = Some(Request::Flow(flow)),
                     Some(Order::Redeliver(it)) => next = Some(Request::Redeliver(it)),
                     None => is_open = false,
                 },
                 response = responses.message() => match response?.ok_or_else(broken_off)?.response {
-                    Some(Response::AckConfirmed(_)) => {
-                        in_flight.pop_front().into_iter().flatten().for_each(|it| _ = it.send(()));
+                    Some(Response::AckConfirmed(it)) => {
+                        let outcome = it.into_outcome();
+                        in_flight.pop_front().into_iter().flatten().for_each(|it| _ = it.send(outcome.clone()));
                     }
                     Some(Response::Entries(it)) => {
                         let charged = |it: Entry| {
@@ -134,12 +135,15 @@ impl Feed {
     }
 }
 
-fn merge(unsent: &mut VecDeque<(Vec<EntryAck>, Confirm)>) -> (consume_request::Ack, Vec<Confirm>) {
-    let (mut ack, mut confirms) = (consume_request::Ack::default(), Vec::new());
-    while let Some((entries, confirm)) =
-        unsent.pop_front_if(|(next, _)| ack.entries.len() + next.len() <= ENTRIES_PER_REQUEST)
-    {
-        ack.entries.extend(entries);
+/// The first, and those right after it that are in the same transaction, or like it in none.
+fn merge(unsent: &mut VecDeque<(Ack, Confirm)>) -> (Ack, Vec<Confirm>) {
+    let transaction = unsent.front().and_then(|(first, _)| first.transaction);
+    let (mut ack, mut confirms) = (Ack { transaction, ..Ack::default() }, Vec::new());
+    while let Some((next, confirm)) = unsent.pop_front_if(|(next, _)| {
+        next.transaction == transaction
+            && ack.entries.len() + next.entries.len() <= ENTRIES_PER_REQUEST
+    }) {
+        ack.entries.extend(next.entries);
         confirms.push(confirm);
     }
     (ack, confirms)

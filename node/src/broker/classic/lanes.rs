@@ -57,7 +57,8 @@ impl Lane {
 pub enum News {
     Stored {
         lane: usize,
-        parts: Vec<(Number, Receipt)>,
+        /// One fails if its transaction takes no more.
+        parts: Vec<(Number, Result<Receipt>)>,
     },
     /// With the oldest send whose part it had not confirmed.
     Ended(Option<Number>, Error),
@@ -117,7 +118,7 @@ impl Lanes {
                     self.bytes -= bytes;
                     number
                 });
-                let parts = numbers.zip(it.receipts).collect();
+                let parts = numbers.zip(it.into_outcomes()).collect();
                 News::Stored { lane, parts }
             }
             Ok(_) => News::Ended(None, Error::internal("an owner has answered out of turn")),

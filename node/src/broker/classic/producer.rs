@@ -15,7 +15,7 @@ use geminga_proto::transport::MAX_MESSAGE_SIZE_LIMIT;
 use geminga_proto::v1::produce_request::{Attach, Routing};
 use geminga_proto::v1::produce_response::Attached;
 use geminga_proto::v1::{AccessMode, SegmentInfo};
-use geminga_proto::{Error, ErrorKind, Result, v1};
+use geminga_proto::{Error, ErrorKind, Result, TransactionId, v1};
 use tokio::sync::{SetOnce, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
@@ -96,6 +96,8 @@ struct Connector {
     facade: Facade,
     options: ProducerOptions,
     may_deduplicate: bool,
+    /// Then sealed segments are asked whatever the policy, or both copies of a resend would be committed.
+    has_transacted: bool,
     attempts: u64,
     /// By sealed segment. They never change.
     marks: BTreeMap<u64, Vec<Mark>>,
@@ -138,6 +140,7 @@ impl Forwarder {
         let mut connector = Connector {
             marks: sealed.filter(|_| has_new_name).map(|it| (it.id, Vec::new())).collect(),
             may_deduplicate: options.topic_epoch != Some(NEVER_DEDUPLICATED),
+            has_transacted: false,
             attempts: 0,
             is_paced: Arc::default(),
             epochs: BTreeMap::new(),
@@ -213,9 +216,9 @@ impl Forwarder {
             }
             tokio::select! {
                 batch = self.batches.recv(), if !self.is_closing && !self.sends.is_refusing() => {
-                    match batch {
-                        Some(batch) => self.sends.add(batch),
-                        None => self.is_closing = true,
+                    self.is_closing = batch.is_none();
+                    if batch.is_some_and(|batch| !self.add(batch)) {
+                        return;
                     }
                 }
                 news = self.round.lanes.next() => {
@@ -230,6 +233,16 @@ impl Forwarder {
                 }
             }
         }
+    }
+
+    /// Returns whether the round goes on.
+    fn add(&mut self, batch: Batch) -> bool {
+        let connector = &mut self.connector;
+        let transacts = || batch.entries.iter().any(|entry| entry.transaction().is_some());
+        let is_first = !connector.has_transacted && transacts();
+        connector.has_transacted |= is_first;
+        self.sends.add(batch);
+        !is_first || self.round.plan.deduplicates || connector.sealed_segments().is_empty()
     }
 
     async fn send_parts(&mut self) {
@@ -282,7 +295,12 @@ impl Forwarder {
             News::Stored { lane, parts } => {
                 for (number, receipt) in parts {
                     let region = &self.round.routes.lanes[lane];
-                    self.sends.on_stored(number, region, receipt.position.map(Into::into));
+                    match receipt {
+                        Ok(receipt) => {
+                            self.sends.on_stored(number, region, receipt.position.map(Into::into))
+                        }
+                        Err(cause) => self.sends.on_passed_over(number, region, cause),
+                    }
                 }
                 true
             }
@@ -334,7 +352,9 @@ impl Connector {
 
     async fn attach_lanes(&mut self, plan: Plan) -> Result<Round> {
         self.attempts += 1;
-        let marks = if plan.deduplicates { self.ask_sealed_segments().await? } else { Vec::new() };
+        let asks = plan.deduplicates || self.has_transacted;
+        let mut marks = if asks { self.ask_sealed_segments().await? } else { Vec::new() };
+        marks.retain(|mark| plan.deduplicates || mark.transaction.is_some());
         let regions = Vec::from_iter(plan.active.iter().flat_map(Region::all_of));
         self.charge.set(0);
         self.charge = self.account.charge_standing(regions.len() * LANE_BYTES);
@@ -350,18 +370,23 @@ impl Connector {
         let producer = format!("{}/{}", self.options.name, self.facade.partition.unwrap_or(0));
         Ok(Round {
             last_sequence_id: ids.chain(marks.iter().map(|it| it.sequence_id)).max(),
-            routes: Routes::new(regions, marks, producer.as_bytes()).into(),
+            routes: Routes::new(regions, marks, plan.deduplicates, producer.as_bytes()).into(),
             lanes: Lanes::new(links),
             plan,
         })
     }
 
-    async fn ask_sealed_segments(&mut self) -> Result<Vec<Mark>> {
+    fn sealed_segments(&self) -> Vec<SegmentInfo> {
         let own_partition = u64::from(self.facade.partition.unwrap_or(0));
         let mut sealed = self.facade.topic.segment_infos();
         // Of the old partitions, only its own has had any of its messages.
         sealed
             .retain(|it| !it.is_active() && (it.id == own_partition || !self.was_partition(it.id)));
+        sealed
+    }
+
+    async fn ask_sealed_segments(&mut self) -> Result<Vec<Mark>> {
+        let mut sealed = self.sealed_segments();
         self.marks.retain(|id, _| sealed.iter().any(|it| it.id == *id));
         sealed.retain(|it| !self.marks.contains_key(&it.id));
         let regions = Vec::from_iter(sealed.iter().flat_map(Region::all_of));
@@ -369,14 +394,17 @@ impl Connector {
         if answers.iter().any(|(_, it)| !it.is_sealed) {
             return Err(Error::unavailable("an owner has yet to learn of its segment's seal"));
         }
-        for (region, (_, Attached { last_sequence_id, incomplete, .. })) in
+        for (region, (_, Attached { last_sequence_id, incomplete, undecided, .. })) in
             regions.into_iter().zip(answers)
         {
-            let marks = self.marks.entry(region.segment).or_default();
-            marks.extend(last_sequence_id.map(|sequence_id| Mark {
-                region,
-                sequence_id,
-                incomplete,
+            let lasts = last_sequence_id.map(|last| (0, last)).into_iter().chain(undecided);
+            self.marks.entry(region.segment).or_default().extend(lasts.map(|(id, sequence_id)| {
+                Mark {
+                    region: region.clone(),
+                    sequence_id,
+                    incomplete: incomplete.clone(),
+                    transaction: TransactionId::new(id),
+                }
             }));
         }
         Ok(self.marks.values().flatten().cloned().collect())

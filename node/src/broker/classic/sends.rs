@@ -39,6 +39,8 @@ struct Pending {
     /// How many parts are under way. `None` while it has yet to be divided among today's lanes.
     awaited: Option<usize>,
     position: Option<Position>,
+    /// Why any part was not stored.
+    passed_over: Option<Error>,
 }
 
 #[derive(Default)]
@@ -65,7 +67,13 @@ impl Sends {
 
     pub fn add(&mut self, Batch { entries, refusal, reply, budget }: Batch) {
         self.waiters.push_back(Waiter { count: entries.len(), reply, _budget: budget });
-        let pending = |entry| Pending { entry, stored: Vec::new(), awaited: None, position: None };
+        let pending = |entry| Pending {
+            entry,
+            stored: Vec::new(),
+            awaited: None,
+            position: None,
+            passed_over: None,
+        };
         self.pending.extend(entries.into_iter().map(pending));
         refusal.into_iter().for_each(|cause| self.refuse(None, cause));
     }
@@ -126,6 +134,11 @@ impl Sends {
         }
     }
 
+    pub fn on_passed_over(&mut self, number: Number, region: &Region, cause: Error) {
+        self.on_stored(number, region, None);
+        self.get(number).into_iter().for_each(|it| it.passed_over = Some(cause.clone()));
+    }
+
     /// The lanes are gone, so what they had not confirmed is to be divided again. It is the whole
     /// entry that is, since two parts with one sequence id must not meet in a merged segment.
     pub fn start_over(&mut self) {
@@ -167,9 +180,11 @@ impl Sends {
             sequence_id: it.entry.last_sequence_id(),
             position: it.position,
         };
+        let causes = self.pending.iter_mut().take(count).map(|it| it.passed_over.take());
+        let passed_over = causes.enumerate().filter_map(|(place, it)| Some((place, it?))).collect();
         let receipts = self.pending.drain(..count).map(receipt).collect();
         if let Some(waiter) = self.waiters.pop_front() {
-            _ = waiter.reply.send(Published { receipts, refusal });
+            _ = waiter.reply.send(Published { receipts, passed_over, refusal });
         }
     }
 }
@@ -203,7 +218,7 @@ mod tests {
     }
 
     fn outcome(answer: &mut oneshot::Receiver<Published>) -> Option<(Vec<u64>, Option<Error>)> {
-        let Published { receipts, refusal } = answer.try_recv().ok()?;
+        let Published { receipts, refusal, .. } = answer.try_recv().ok()?;
         Some((receipts.iter().map(|it| it.sequence_id).collect(), refusal))
     }
 

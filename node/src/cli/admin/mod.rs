@@ -13,6 +13,7 @@ mod schemas;
 mod stats;
 mod subscriptions;
 mod topics;
+mod transactions;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -24,6 +25,7 @@ pub use scalable::ScalableTopics;
 pub use schemas::Schemas;
 pub use subscriptions::Subscriptions;
 pub use topics::Topics;
+pub use transactions::Transactions;
 
 use super::Connection;
 use super::output::{Format, table};

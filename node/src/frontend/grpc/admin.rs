@@ -87,4 +87,7 @@ delegate! {
     Change upload_schema(SchemaRequest) -> SchemaVersion;
     Read check_schema(SchemaRequest) -> SchemaVersion;
     Change delete_schemas(TopicRequest) -> SchemaVersion;
+    Read list_transactions(ListTransactionsRequest) -> TransactionList;
+    Read get_transaction(TransactionRequest) -> TransactionInfo;
+    Change abort_transaction(TransactionRequest) -> Empty;
 }

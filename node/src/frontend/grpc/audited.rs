@@ -64,6 +64,7 @@ macro_rules! audited {
 audited! { it:
     Empty ReadAuditRequest => String::new(), null;
     RemoveNodeRequest => format!("node {}", it.node), { "force": it.force };
+    TransactionRequest => format!("transaction {}", it.transaction), null;
     TenantRequest => it.tenant.clone(), null;
     PutTenantRequest => it.tenant.clone(), { "settings": it.settings };
     UsageRequest => it.namespaces.join(", "), null;
@@ -77,7 +78,7 @@ audited! { it:
     };
     UpdatePropertiesRequest => scope(it.target.as_ref()), { "set": Vec::from_iter(it.set.keys()), "remove": it.remove };
     SetGrantRequest => scope(it.target.as_ref()), { "role": it.role, "grant": it.grant };
-    TopicRequest LastMessageIdsRequest FindMessageIdsRequest GetSchemaRequest => topic(&it.topic), null;
+    TopicRequest LastMessageIdsRequest FindMessageIdsRequest GetSchemaRequest ListTransactionsRequest => topic(&it.topic), null;
     PartitionsRequest => topic(&it.topic), { "partitions": it.partitions };
     DeleteTopicRequest MigrateRequest => topic(&it.topic), { "force": it.force };
     CreateScalableTopicRequest => topic(&it.topic), { "segments": it.segments };

@@ -4,31 +4,26 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::FuturesOrdered;
-use futures::{FutureExt, StreamExt};
-use geminga_client::{
-    Checkpoint, Client, Consumer, ConsumerBuilder, Message, PendingReceipt, Producer, Receipt,
-    Received,
-};
-use geminga_proto::v1::{
-    self, publish_stream_request, publish_stream_response, subscribe_request, subscribe_response,
-};
-use geminga_proto::{Error, ErrorKind, Result, TopicName, entry};
+use futures::StreamExt;
+use geminga_client::{Message, PendingReceipt, Producer, Receipt, Transaction};
+use geminga_proto::v1::{self, publish_stream_request, publish_stream_response, subscribe_request};
+use geminga_proto::{Error, ErrorKind, Result, TopicName, TransactionId, entry};
 use tokio::sync::{Mutex, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Streaming};
 
 use super::gate::{account_of, caller_of};
-use super::parts::{Budget, PART_BYTES};
+use super::parts::Budget;
 use super::producer_pool::{Key, ProducerPool};
+use super::subscribe::{self, consumer_for};
+use super::transactions::Transacting;
 use super::{Answer, Outbox, Permit, Responses, known, out_of_turn, respond};
 use crate::auth::Caller;
 use crate::broker::{Broker, ITEM_BYTES, Need, Unreceipted};
+use crate::catalog::with_quorum;
 
 const MESSAGES_IN_FLIGHT: usize = 10_000;
 const RECEIPTS_AT_ONCE: usize = 256;
-/// The memory that one stream's unconfirmed acks may take, and the most for one request.
-const ACK_BYTES: usize = 8 << 20;
 /// Keeps the receipts within the 4 MiB that gRPC clients accept by default.
 const MESSAGES_PER_PUBLISH: usize = 50_000;
 /// How long a stream whose permit has lapsed may still get the receipts that it is owed.
@@ -51,11 +46,41 @@ impl Service {
         }
     }
 
+    async fn publish_all(
+        &self,
+        caller: &Caller,
+        transacting: &Transacting,
+        topic: &str,
+        messages: Vec<v1::Message>,
+    ) -> Result<Vec<v1::Receipt>> {
+        let count =
+            |it: v1::Message| Ok((transacting.on_message(it.transaction)?, Message::from(it)));
+        let messages = messages.into_iter().map(count).collect::<Result<Vec<_>>>()?;
+        let topic: TopicName = topic.parse()?;
+        self.broker.authorize(caller, &Need::Produce(topic.clone())).await?;
+        if messages.len() > MESSAGES_PER_PUBLISH {
+            return Err(Error::invalid(format!(
+                "Publish takes at most {MESSAGES_PER_PUBLISH} messages"
+            )));
+        }
+        if messages.iter().any(|(_, message)| message.sequence_id.is_some()) {
+            return Err(Error::invalid("sequence ids need PublishStream with a producer name"));
+        }
+        match self.publish_pooled(caller, &topic, &messages).await {
+            // The pooled producer's topic was deleted, with anything that this call had stored.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.broker.catalog.catch_up().await?;
+                self.publish_pooled(caller, &topic, &messages).await
+            }
+            outcome => outcome,
+        }
+    }
+
     async fn publish_pooled(
         &self,
         caller: &Caller,
         topic: &TopicName,
-        messages: &[Message],
+        messages: &[(Option<Arc<Transaction>>, Message)],
     ) -> Result<Vec<v1::Receipt>> {
         let attach = async {
             let topic_id = self.broker.open_topic(topic).await?.stat.created;
@@ -65,10 +90,10 @@ impl Service {
         let (producer, key) =
             self.broker.audited(caller, &Need::Produce(topic.clone()), attach).await?;
         let share = self.broker.unreceipted(key.topic_id);
-        messages.iter().try_for_each(|message| producer.check(message))?;
+        messages.iter().try_for_each(|(_, message)| producer.check(message))?;
         let mut pending = Vec::with_capacity(messages.len());
-        for message in messages {
-            pending.push(share.enqueue(&producer, message.clone()).await?);
+        for (transaction, message) in messages {
+            pending.push(share.enqueue(&producer, message.clone(), transaction.as_deref()).await?);
         }
         let mut receipts = Vec::with_capacity(pending.len());
         for outcome in pending {
@@ -91,29 +116,37 @@ impl v1::messaging_server::Messaging for Service {
         let _decoded = account_of(&request).charge(items * ITEM_BYTES);
         let (caller, v1::PublishRequest { topic, messages }) =
             (caller_of(&request)?, request.into_inner());
-        let topic: TopicName = topic.parse()?;
-        self.broker.authorize(&caller, &Need::Produce(topic.clone())).await?;
-        if messages.len() > MESSAGES_PER_PUBLISH {
-            return Err(Error::invalid(format!(
-                "Publish takes at most {MESSAGES_PER_PUBLISH} messages"
-            ))
-            .into());
-        }
-        if messages.iter().any(|message| message.sequence_id.is_some()) {
-            return Err(
-                Error::invalid("sequence ids need PublishStream with a producer name").into()
-            );
-        }
-        let messages: Vec<_> = messages.into_iter().map(Message::from).collect();
-        let receipts = match self.publish_pooled(&caller, &topic, &messages).await {
-            // The pooled producer's topic was deleted, with anything that this call had stored.
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.broker.catalog.catch_up().await?;
-                self.publish_pooled(&caller, &topic, &messages).await?
-            }
-            outcome => outcome?,
-        };
-        Ok(Response::new(v1::PublishResponse { receipts }))
+        let transacting = Transacting::new(&self.broker, &caller);
+        let receipts = self.publish_all(&caller, &transacting, &topic, messages).await;
+        Ok(Response::new(v1::PublishResponse { receipts: transacting.conclude(receipts).await? }))
+    }
+
+    async fn begin_transaction(
+        &self,
+        request: Request<v1::BeginTransactionRequest>,
+    ) -> Answer<v1::BeginTransactionResponse> {
+        let (caller, timeout_ms) = (caller_of(&request)?, request.get_ref().timeout_ms);
+        let id = with_quorum(self.broker.begin_transaction(&caller, timeout_ms)).await?;
+        Ok(Response::new(v1::BeginTransactionResponse { transaction: id.get() }))
+    }
+
+    async fn commit_transaction(
+        &self,
+        request: Request<v1::TransactionRequest>,
+    ) -> Answer<v1::Empty> {
+        let (caller, id) = (caller_of(&request)?, request.get_ref().transaction.try_into()?);
+        with_quorum(self.broker.commit_transaction(&caller, id)).await?;
+        Ok(Response::new(v1::Empty {}))
+    }
+
+    async fn abort_transaction(
+        &self,
+        request: Request<v1::TransactionRequest>,
+    ) -> Answer<v1::Empty> {
+        let (caller, id) = (caller_of(&request)?, request.get_ref().transaction.try_into()?);
+        // Another role's is for the Admin service, which the audit log records.
+        with_quorum(self.broker.abort_own_transaction(&caller, id)).await?;
+        Ok(Response::new(v1::Empty {}))
     }
 
     async fn publish_stream(
@@ -137,8 +170,12 @@ impl v1::messaging_server::Messaging for Service {
         let builder = open.producer_name.into_iter().fold(builder, |it, name| it.name(name));
         let producer = permit.audited(permit.during(builder.create())).await?;
         let (budget, share) = (self.budget.clone(), self.broker.unreceipted(producer.topic_id()));
+        let transacting = Transacting::new(&self.broker, &permit.caller);
         respond(permit.with_grace(RECEIPTS_TIME), account, |outbox| async move {
-            let outcome = publish_stream(&producer, &permit, budget, share, requests, outbox).await;
+            let outcome =
+                publish_stream(&producer, &permit, &transacting, budget, share, requests, outbox)
+                    .await;
+            let outcome = transacting.conclude(outcome).await;
             // Closed before the stream ends, so that the client can reuse the name at once.
             outcome.and(producer.close().await)
         })
@@ -170,41 +207,13 @@ impl v1::messaging_server::Messaging for Service {
         let builder = self.broker.metered(builder, &topic, account.clone(), open.permits);
         let mut consumer =
             permit.audited(builder.max_assembled_bytes(self.budget.limit).subscribe()).await?;
+        let transacting = Transacting::new(&self.broker, &permit.caller);
         respond(permit, account, |outbox| async move {
-            let outcome = subscribe(&mut consumer, &open, requests, outbox).await;
+            let outcome =
+                subscribe::serve(&mut consumer, &open, &transacting, requests, outbox).await;
             outcome.and(consumer.close().await)
         })
     }
-}
-
-fn consumer_for(client: &Client, open: &subscribe_request::Open) -> Result<ConsumerBuilder> {
-    let options = open.subscription.clone().unwrap_or_default();
-    let slots = |range: &v1::subscription_options::SlotRange| {
-        Some(range.first.try_into().ok()?..=range.last.try_into().ok()?)
-    };
-    let ranges: Option<Vec<_>> = options.sticky_ranges.iter().map(slots).collect();
-    let mut builder = match (&*options.name, options.temporary) {
-        ("", true) => client.reader(&open.topic),
-        (name, temporary) => client.consumer(&open.topic, name).temporary(temporary),
-    };
-    builder = builder
-        .subscription_type(known("subscription type", options.r#type)?)
-        .start_at(options.start.unwrap_or_default().into())
-        .name(options.consumer_name)
-        .priority(options.priority)
-        .sticky_ranges(
-            ranges.ok_or_else(|| Error::invalid("sticky ranges must be within 0..65535"))?,
-        )
-        .read_compacted(options.read_compacted);
-    if let Some(checkpoint) = &open.checkpoint {
-        builder = builder.start_at_checkpoint(Checkpoint::from_bytes(checkpoint)?);
-    }
-    if let Some(delay) = open.nack_delay_ms {
-        builder = builder.nack_delay(Duration::from_millis(delay.into()));
-    }
-    Ok(open.dead_letter.iter().fold(builder, |builder, it| {
-        builder.dead_letter(it.max_redeliveries, Some(&*it.topic).filter(|topic| !topic.is_empty()))
-    }))
 }
 
 fn receipt(receipt: Receipt) -> v1::Receipt {
@@ -214,6 +223,7 @@ fn receipt(receipt: Receipt) -> v1::Receipt {
 async fn publish_stream(
     producer: &Producer,
     permit: &Permit,
+    transacting: &Transacting,
     budget: Budget,
     share: Unreceipted,
     mut requests: Streaming<v1::PublishStreamRequest>,
@@ -226,12 +236,19 @@ async fn publish_stream(
         last_sequence_id: producer.last_sequence_id_at_creation(),
     }))
     .await?;
-    let (pending, queued) = mpsc::channel::<(PendingReceipt, _)>(MESSAGES_IN_FLIGHT);
+    let (pending, queued) =
+        mpsc::channel::<(PendingReceipt, Option<TransactionId>, _)>(MESSAGES_IN_FLIGHT);
     let turn = Arc::new(Mutex::new(()));
     let account = &outbox.account;
     let accept = async move {
         while let Some(request) = requests.message().await? {
             use publish_stream_request::Request::{LargeMessage, Message as Whole, Part};
+            let transaction = transacting.on_message(match &request.request {
+                Some(
+                    Whole(message) | LargeMessage(v1::LargeMessage { message: Some(message), .. }),
+                ) => message.transaction,
+                _ => None,
+            })?;
             let (message, held): (Message, _) = match request.request {
                 Some(Whole(message)) if message.payload.len() > producer.max_message_size() => {
                     return Err(entry::too_large(
@@ -254,12 +271,17 @@ async fn publish_stream(
                 _ => return Err(out_of_turn("open")),
             };
             let charge = account.charge((1 + message.properties.len()) * ITEM_BYTES);
-            _ = pending.send((share.enqueue(producer, message).await?, (held, charge))).await;
+            let outcome = share.enqueue(producer, message, transaction.as_deref()).await?;
+            _ = pending.send((outcome, transaction.map(|it| it.id()), (held, charge))).await;
         }
         Ok(())
     };
     let answer = async {
-        let outcomes = ReceiverStream::new(queued).then(async |(outcome, _held)| outcome.await);
+        let outcomes = ReceiverStream::new(queued).then(async |(outcome, transaction, _held)| {
+            outcome
+                .await
+                .inspect(|_| transaction.into_iter().for_each(|id| transacting.on_receipt(id)))
+        });
         let mut bunches = pin!(outcomes.ready_chunks(RECEIPTS_AT_ONCE));
         while let Some(outcomes) = bunches.next().await {
             let receipts = outcomes.iter().map_while(|it| it.as_ref().ok().copied().map(receipt));
@@ -273,104 +295,4 @@ async fn publish_stream(
     let (refusal, ()) =
         tokio::try_join!(async { Ok::<_, Error>(permit.during(accept).await) }, answer)?;
     refusal
-}
-
-async fn subscribe(
-    consumer: &mut Consumer,
-    open: &subscribe_request::Open,
-    mut requests: Streaming<v1::SubscribeRequest>,
-    outbox: Outbox<v1::SubscribeResponse>,
-) -> Result<()> {
-    use subscribe_response::Response::{AckConfirmed, Delivery, Opened, Part, Undecodable};
-    let mut permits = u64::from(open.permits);
-
-    let send = |response| outbox.send(v1::SubscribeResponse { response: Some(response) });
-    send(Opened(subscribe_response::Opened {})).await?;
-    let (mut acks, mut ack_bytes) = (FuturesOrdered::new(), outbox.account.charge(0));
-    let mut is_open = true;
-    while is_open || !acks.is_empty() {
-        tokio::select! {
-            request = requests.message(), if is_open && ack_bytes.bytes() < ACK_BYTES => {
-                match request?.map(|it| it.request) {
-                    Some(Some(subscribe_request::Request::Flow(flow))) => {
-                        permits = permits.saturating_add(flow.permits.into());
-                    }
-                    Some(Some(subscribe_request::Request::Ack(it))) => {
-                        let bytes = weight(&it)?;
-                        ack_bytes.set(ack_bytes.bytes() + bytes);
-                        acks.push_back(ack(consumer, it).map(move |confirmed| (confirmed, bytes)));
-                    }
-                    Some(Some(subscribe_request::Request::Nack(it))) => {
-                        it.ids.into_iter().try_for_each(|id| consumer.nack(id.into()))?;
-                    }
-                    Some(_) => return Err(out_of_turn("open")),
-                    None => is_open = false,
-                }
-            }
-            Some((confirmed, bytes)) = acks.next() => {
-                ack_bytes.set(ack_bytes.bytes() - bytes);
-                if let Some(request_id) = confirmed? {
-                    send(AckConfirmed(subscribe_response::AckConfirmed { request_id })).await?;
-                }
-            }
-            received = consumer.receive(), if is_open && permits > 0 => {
-                match received {
-                    Ok(mut received) => {
-                        permits -= 1;
-                        let payload = &mut received.message.payload;
-                        let mut rest = payload.split_off(if open.accept_parts { PART_BYTES.min(payload.len()) } else { payload.len() });
-                        let _rest = outbox.account.charge(rest.len());
-                        let checkpoint = open.with_checkpoints.then(|| consumer.checkpoint()).transpose()?.map(|it| it.to_bytes());
-                        send(Delivery(subscribe_response::Delivery { checkpoint, ..delivery(received, rest.len()) })).await?;
-                        while !rest.is_empty() {
-                            send(Part(rest.split_to(PART_BYTES.min(rest.len())))).await?;
-                        }
-                    }
-                    Err(error) if consumer.has_ended() => return Err(error),
-                    Err(error) => {
-                        let reason = error.to_string();
-                        send(Undecodable(subscribe_response::Undecodable { reason })).await?;
-                    }
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Each id may cost a bitmap as wide as the batch that it claims to be from.
-fn weight(ack: &subscribe_request::Ack) -> Result<usize> {
-    const OVERHEAD: usize = 128;
-    let bytes = ack.ids.iter().map(|id| OVERHEAD + id.batch_size as usize / 8).sum::<usize>();
-    match bytes {
-        0..ACK_BYTES => Ok(OVERHEAD + bytes),
-        _ => Err(Error::invalid("the ack names too many messages; split it")),
-    }
-}
-
-/// Acks now, and resolves to the request id once that is confirmed.
-fn ack(
-    consumer: &Consumer,
-    ack: subscribe_request::Ack,
-) -> impl Future<Output = Result<Option<u64>>> + use<> {
-    let make = if ack.cumulative { Consumer::ack_cumulative } else { Consumer::ack };
-    let pending: Vec<_> = ack.ids.into_iter().map(|id| make(consumer, id.into())).collect();
-    async move {
-        for confirmation in pending {
-            confirmation.await?;
-        }
-        Ok(ack.request_id)
-    }
-}
-
-fn delivery(received: Received, remaining_size: usize) -> subscribe_response::Delivery {
-    subscribe_response::Delivery {
-        id: Some(received.id.into()),
-        message: Some(received.message.into()),
-        producer_name: received.producer_name.to_string(),
-        publish_time: received.publish_time,
-        redelivery_count: received.redelivery_count,
-        remaining_size: remaining_size as u64,
-        checkpoint: None,
-    }
 }

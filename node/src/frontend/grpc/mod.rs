@@ -13,6 +13,8 @@ mod produce_many;
 mod producer_pool;
 mod relay;
 mod segments;
+mod subscribe;
+mod transactions;
 
 use std::sync::Arc;
 

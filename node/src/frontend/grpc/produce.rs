@@ -78,6 +78,12 @@ impl<'a> Opening<'a> {
             topic_epoch: attached.topic_epoch,
             is_sealed: attached.is_sealed,
             incomplete: on_behalf.map(|_| attached.incomplete).unwrap_or_default(),
+            undecided: attached
+                .undecided
+                .into_iter()
+                .filter(|_| on_behalf.is_some())
+                .map(|(id, last)| (id.get(), last))
+                .collect(),
         };
         Ok((permit, Attached { producer, answer }))
     }
@@ -144,11 +150,15 @@ pub async fn serve<F: Future<Output = Result<()>>>(
     };
     let answer = async {
         while let Some((outcome, is_partial)) = published.recv().await {
-            let Published { receipts, refusal } = outcome.await?;
+            let Published { receipts, passed_over, refusal } = outcome.await?;
             let receipts = receipts.into_iter().map(receipt).collect();
             send(produce_response::Response::Receipts(produce_response::Receipts {
                 receipts,
                 is_partial,
+                passed_over: passed_over
+                    .into_iter()
+                    .map(|(place, it)| (place as u32, it.into()))
+                    .collect(),
             }))
             .await?;
             refusal.map_or(Ok(()), Err)?;

@@ -154,19 +154,21 @@ async fn consume(
                 match request?.map(|it| it.request) {
                     Some(Some(consume_request::Request::Flow(flow))) => consumer.grant(flow.messages, flow.bytes),
                     Some(Some(consume_request::Request::Ack(it))) => {
-                        acks.push_back(consumer.ack(ack(it)).map_ok(|()| true).boxed());
+                        let is_in_transaction = it.transaction.is_some();
+                        let confirmed = consumer.ack(ack(it)?).map(move |it| confirmation(it, is_in_transaction));
+                        acks.push_back(confirmed.map_ok(Some).boxed());
                     }
                     Some(Some(consume_request::Request::Redeliver(it))) => {
                         let entries = (!it.all).then(|| it.entries.into_iter().map(Position::from).collect());
-                        acks.push_back(consumer.redeliver(entries).map_ok(|()| false).boxed());
+                        acks.push_back(consumer.redeliver(entries).map_ok(|()| None).boxed());
                     }
                     Some(_) => return Err(out_of_turn("attach")),
                     None => is_open = false,
                 }
             }
-            Some(is_ack) = acks.next() => {
-                if is_ack? {
-                    send(AckConfirmed(consume_response::AckConfirmed {})).await?;
+            Some(owed) = acks.next() => {
+                if let Some(confirmation) = owed? {
+                    send(AckConfirmed(confirmation)).await?;
                 }
             }
             event = consumer.next_event(), if is_open => match event? {
@@ -183,11 +185,29 @@ async fn consume(
     Ok(())
 }
 
-fn ack(ack: consume_request::Ack) -> Ack {
+/// The stream goes on after an ack in a transaction has been refused.
+fn confirmation(
+    outcome: Result<()>,
+    is_in_transaction: bool,
+) -> Result<consume_response::AckConfirmed> {
+    let refusal = match outcome {
+        Err(error) if is_in_transaction && !error.is_retryable() => Some(error.into()),
+        outcome => outcome.map(|()| None)?,
+    };
+    Ok(consume_response::AckConfirmed { refusal })
+}
+
+fn ack(request: consume_request::Ack) -> Result<Ack> {
+    let consume_request::Ack { entries, all_before, transaction, resend_token } = request;
+    let sizes = transaction.map(|_| entries.iter().map(|it| it.batch_size).collect());
     let entry = |it: consume_request::EntryAck| {
         (it.position.unwrap_or_default().into(), Unacked::from_words(it.unacked))
     };
-    Ack::new(ack.all_before.map(Position::from), ack.entries.into_iter().map(entry).collect())
+    let ack = Ack::new(all_before.map(Position::from), entries.into_iter().map(entry).collect());
+    match transaction.zip(sizes) {
+        Some((id, sizes)) => Ok(ack.within(id.try_into()?, resend_token, sizes)),
+        None => Ok(ack),
+    }
 }
 
 fn entry(delivery: Delivery, has_details: bool) -> consume_response::Entry {

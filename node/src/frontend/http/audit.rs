@@ -117,7 +117,9 @@ impl Recorder {
             }
             (Some(tenant), Some(namespace), None) => format!("{tenant}/{namespace}"),
             (Some(tenant), ..) => tenant.to_owned(),
-            _ => name("node").map(|node| format!("node {node}")).unwrap_or_default(),
+            _ => (name("node").map(|node| format!("node {node}")))
+                .or(name("id").map(|id| format!("transaction {id}")))
+                .unwrap_or_default(),
         };
         Act::new(kind, action, target).with_detail(request_line(request))
     }

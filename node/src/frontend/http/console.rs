@@ -20,7 +20,7 @@ const INDEX: &str = include_str!("../../../console/index.html");
 const FILES: &[(&str, &str)] = embed! {
     "api.js" "audit.js" "chart.js" "cluster.js" "confirm.js" "dag.js" "dom.js" "format.js" "history.js"
     "icon.svg" "lag.js" "limits.js" "main.js" "peek.js" "poll.js" "style.css" "subscriptions.js"
-    "topic.js" "topics.js"
+    "topic.js" "topics.js" "transactions.js"
 };
 
 pub fn file(path: &str) -> Option<Response> {

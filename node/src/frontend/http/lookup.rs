@@ -13,7 +13,7 @@ use super::Node;
 use super::reply::{Refusal, Reply};
 use super::topics::TopicPath;
 use crate::admin::Admin;
-use crate::broker::Need;
+use crate::broker::{Need, is_coordinator_topic};
 use crate::model::records::url;
 
 pub fn routes() -> OpenApiRouter<Node> {
@@ -55,14 +55,23 @@ async fn look_up(
     Query(query): Query<Listener>,
     headers: HeaderMap,
 ) -> Reply<Owner> {
-    admin.require(Need::Look(path.parse()?)).await.map_err(|it| challenge_anonymous(&admin, it))?;
+    let name = path.parse()?;
+    if !is_coordinator_topic(&name) {
+        admin
+            .require(Need::Look(name.clone()))
+            .await
+            .map_err(|it| challenge_anonymous(&admin, it))?;
+    }
     let in_header = headers.get("x-pulsar-listenername").is_some_and(|it| !it.is_empty());
     if in_header || query.listener_name.is_some_and(|it| !it.is_empty()) {
         return Err(
             Error::unsupported("named listeners (see listen.relay) are not supported").into()
         );
     }
-    let owner = admin.broker.look_up(&path.parse()?).await?.info;
+    let owner = match is_coordinator_topic(&name) {
+        true => admin.broker.coordinator(),
+        false => admin.broker.look_up(&name).await?.info,
+    };
     Ok(Json(Owner {
         broker_url: url("pulsar", &owner.pulsar_address).unwrap_or_default(),
         broker_url_tls: url("pulsar+ssl", &owner.pulsar_tls_address).unwrap_or_default(),

@@ -39,6 +39,10 @@ const NODE_SERIES: &[(&str, &str)] = &[
     ("idle_closes_total", "Topics and partitions closed as inactive."),
     ("inactive_deletions_total", "Topics and partitions deleted as inactive."),
     ("expired_subscriptions_total", "Subscriptions deleted for having had no consumer."),
+    (
+        "lost_outcomes_total",
+        "Transactions that a topic needed the outcome of, and the metadata lacked.",
+    ),
     ("sweeper_visits_total", "Loads to recover a topic or apply its policies."),
     ("takeovers_total", "Topics and partitions taken from an owner that did not close them."),
     ("ledgers_recovered_total", "Open ledgers fenced and closed."),

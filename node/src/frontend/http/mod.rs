@@ -28,6 +28,7 @@ mod stats;
 mod subscriptions;
 mod topic_metrics;
 mod topics;
+mod transactions;
 mod websocket;
 
 use std::sync::{Arc, OnceLock};
@@ -115,9 +116,11 @@ fn router(node: Node) -> Router {
         .merge(audit::routes())
         .merge(search::routes())
         .merge(lag::cluster_routes())
+        .merge(transactions::own_routes())
         .merge(in_domain);
     let (router, document) = OpenApiRouter::with_openapi(document)
         .nest("/admin/v2", admin)
+        .nest("/admin/v3/transactions", transactions::pulsars_routes())
         .merge(lookup::routes())
         .split_for_parts();
     let recorder = audit::Recorder::new(node.auth.clone(), &document);

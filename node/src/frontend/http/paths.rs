@@ -8,11 +8,15 @@ use serde::{Deserialize, Deserializer};
 use super::websocket;
 
 /// Each is followed by a tenant, a namespace and a topic.
-const BEFORE_TOPICS: [&str; 6] = [
+const BEFORE_TOPICS: [&str; 10] = [
     "/admin/v2/persistent/",
     "/admin/v2/non-persistent/",
     "/admin/v2/schemas/",
     "/admin/v2/scalable/",
+    "/admin/v3/transactions/transactionBufferStats/",
+    "/admin/v3/transactions/transactionInBufferStats/",
+    "/admin/v3/transactions/pendingAckStats/",
+    "/admin/v3/transactions/transactionInPendingAckStats/",
     "/lookup/v2/topic/persistent/",
     "/lookup/v2/topic/non-persistent/",
 ];

@@ -51,6 +51,7 @@ impl From<Error> for Refusal {
             | ErrorKind::NotEmpty
             | ErrorKind::TopicMigrated
             | ErrorKind::IncompatibleSchema
+            | ErrorKind::TransactionCommitted
             | ErrorKind::Terminated => StatusCode::CONFLICT,
             ErrorKind::InvalidArgument | ErrorKind::Busy => StatusCode::PRECONDITION_FAILED,
             ErrorKind::Unsupported => StatusCode::NOT_IMPLEMENTED,

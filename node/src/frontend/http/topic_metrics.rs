@@ -12,6 +12,7 @@ use geminga_proto::v1::topic_stats::{Consumer, Subscription};
 
 use crate::broker::Broker;
 use crate::model::time::age_in_seconds;
+use crate::model::transaction::Status;
 use crate::quota::{Account, Charge, Payer};
 use crate::runtime::{ClosedBacklog, Report, SegmentHandle};
 use crate::segment::{Activity, LATENCY_BUCKETS, SIZE_BUCKETS};
@@ -20,6 +21,9 @@ use crate::settings::Settings;
 const REPORTS_AT_ONCE: usize = 256;
 /// Topics that have not answered by then are left out. Prometheus gives up after ten seconds.
 const SCRAPE_TIME: Duration = Duration::from_secs(5);
+
+/// It is no counter, whatever Pulsar calls it.
+const OPEN_ON_TOPIC: &str = "pulsar_txn_tb_active_total";
 
 /// A name, its help, and how to get its value.
 type Series<T> = (&'static str, &'static str, fn(&T) -> f64);
@@ -49,6 +53,13 @@ const TOPIC_SERIES: &[Series<TopicStats>] = &[
     }),
     ("pulsar_storage_backlog_quota_limit", "The backlog's limit in bytes, or -1.", |it| {
         it.backlog_quota_limit_size as f64
+    }),
+    (OPEN_ON_TOPIC, "Open transactions that have sent or acked.", |it| it.ongoing_txn_count as f64),
+    ("pulsar_txn_tb_committed_total", "Those committed since the load.", |it| {
+        it.committed_txn_count as f64
+    }),
+    ("pulsar_txn_tb_aborted_total", "Those aborted since the load.", |it| {
+        it.aborted_txn_count as f64
     }),
     ("geminga_topic_creation_timestamp_seconds", "When the topic was created.", |it| {
         it.topic_creation_time_stamp as f64 / 1e3
@@ -156,6 +167,43 @@ pub async fn cluster_lines(broker: &Broker) -> String {
             "Since the oldest of them was stored.",
             |it, now| age_in_seconds(it.since.unwrap_or(now), now),
         )
+        + &transaction_lines(broker, &cluster)
+}
+
+/// What this node has opened and ended and, on the Raft leader, what is open.
+fn transaction_lines(broker: &Broker, cluster: &str) -> String {
+    let transactions = &broker.catalog.transactions;
+    let count = |status| transactions.count_written(status);
+    let mut series = vec![
+        ("pulsar_txn_created_total", "Transactions opened through this node.", count(Status::Open)),
+        ("pulsar_txn_committed_total", "Those committed through it.", count(Status::Committed)),
+        (
+            "pulsar_txn_aborted_total",
+            "Those aborted through it, for any cause.",
+            count(Status::Aborted) + count(Status::TimedOut),
+        ),
+        ("pulsar_txn_timeout_total", "Those aborted at their timeouts.", count(Status::TimedOut)),
+    ];
+    if broker.metadata.is_leader() {
+        let (register, now) = (transactions.register(), broker.clock.now().wall);
+        let oldest = register.open().values().map(|it| it.opened_at).min().unwrap_or(now);
+        series.push((
+            "pulsar_txn_active_count",
+            "The cluster's open transactions.",
+            register.open().len() as u64,
+        ));
+        series.push((
+            "geminga_oldest_transaction_age_seconds",
+            "Since the oldest was opened.",
+            age_in_seconds(oldest, now),
+        ));
+    }
+    let sample =
+        |value: u64| [(format!(r#"{cluster},coordinator_id="0""#), value as f64)].into_iter();
+    series
+        .into_iter()
+        .flat_map(|(name, help, value)| family(name.to_owned(), help, sample(value)))
+        .collect()
 }
 
 /// What is kept of a loaded segment's report, in the order of the series above.
@@ -306,6 +354,7 @@ fn family(
     samples: impl Iterator<Item = (String, f64)>,
 ) -> impl Iterator<Item = String> {
     let kind = match name.rsplit('_').next() {
+        Some("total") if name == OPEN_ON_TOPIC => "untyped",
         Some("total") => "counter",
         // Pulsar's names, but Prometheus keeps that suffix for histograms.
         Some("count") => "untyped",

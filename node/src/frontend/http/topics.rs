@@ -18,7 +18,7 @@ use super::lookup::challenge_anonymous;
 use super::numbers::Int;
 use super::reply::{Body, Done, Raw, Refusal, Reply, done, parse};
 use crate::admin::Admin;
-use crate::broker::Need;
+use crate::broker::{Need, is_coordinator_topic};
 use crate::model::{Properties, SegmentKey, Topic};
 
 pub fn routes() -> OpenApiRouter<Node> {
@@ -174,6 +174,12 @@ async fn get_partitions(
     Query(query): Query<AutoCreation>,
 ) -> Reply<PartitionCount> {
     let name = path.parse()?;
+    if is_coordinator_topic(&name) {
+        return Ok(Json(PartitionCount {
+            partitions: name.partition().is_none().into(),
+            properties: BTreeMap::new(),
+        }));
+    }
     admin.require(Need::Look(name.clone())).await.map_err(|it| challenge_anonymous(&admin, it))?;
     let partitions = admin
         .broker

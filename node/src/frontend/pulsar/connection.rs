@@ -111,6 +111,7 @@ pub async fn serve(
             metadata_without_auto_creation: Some(true),
             watcher_reconciliation: Some(true),
             scalable_topics: Some(true),
+            coordinator_discovery: Some(true),
         }),
     };
     outbox.send(Command::Connected(connected)).await;
@@ -300,7 +301,9 @@ pub async fn answer_unattached(client: &Client, command: Command) {
             let error = Error::unavailable("an earlier request for this id is not finished");
             Some(translate::failure(request_id, translate::code(&error), &error))
         }
-        command if consumer::addressee(&command).is_some() => consumer::refusal(&command),
+        command if consumer::addressee(&command).is_some() => {
+            consumer::refusal(client, &command).await
+        }
         command => {
             let answer = lookup::answer(client, command).await;
             if answer.is_none() {

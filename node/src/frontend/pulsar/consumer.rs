@@ -11,16 +11,16 @@ use geminga_proto::pulsar::{self, Code, Command, Frame};
 use geminga_proto::{Error, ErrorKind, Position, Result, TopicName};
 use prost::Message;
 
+use super::acks;
 use super::client::Client;
 use super::connection::{Inbox, finish};
-use super::fields;
 use super::holders::Hold;
 use super::source::Source;
 use super::subscribe::{self, Attached};
 use super::translate::{self, UNSOLICITED, consumer_code, failure, success};
 use crate::audit::{Act, Attempt, Kind};
 use crate::broker::{Event, Need};
-use crate::segment::{Ack, Attachment, Delivery, Target};
+use crate::segment::{Attachment, Delivery, Target};
 
 const ACKS_IN_FLIGHT: usize = 256;
 const ENTRY_METADATA_MAGIC: u16 = 0x0e02;
@@ -42,11 +42,11 @@ pub fn addressee(command: &Command) -> Option<u64> {
 }
 
 /// The answer, if one is owed, to a command whose consumer is not attached.
-pub fn refusal(command: &Command) -> Option<Command> {
+pub async fn refusal(client: &Client, command: &Command) -> Option<Command> {
     let error = Error::not_found("the consumer is not attached");
     match command {
         Command::Ack(ack) => {
-            ack_response(ack.consumer_id, ack.request_id, Err((Code::ConsumerNotFound, error)))
+            acks::Owed::to(ack).answer(client, Err((Code::ConsumerNotFound, error))).await
         }
         Command::ConsumerStats(request) => {
             Some(stats_failure(request.request_id, Code::ConsumerNotFound, &error))
@@ -58,18 +58,6 @@ pub fn refusal(command: &Command) -> Option<Command> {
         }
         _ => None,
     }
-}
-
-fn ack_response(
-    consumer_id: u64,
-    request_id: Option<u64>,
-    outcome: Result<(), (Code, Error)>,
-) -> Option<Command> {
-    let (error, message) =
-        outcome.err().map(|(code, error)| (code as i32, error.to_string())).unzip();
-    request_id.map(|_| {
-        Command::AckResponse(pulsar::AckResponse { consumer_id, request_id, error, message })
-    })
 }
 
 fn stats_failure(request_id: u64, code: Code, error: &Error) -> Command {
@@ -136,7 +124,7 @@ struct Task<'a> {
     /// New each time that a chunked message is begun.
     sending: u64,
     /// Acks and redeliveries that await their sync, each with the answer then owed.
-    pending: FuturesOrdered<BoxFuture<'static, Option<Command>>>,
+    pending: FuturesOrdered<BoxFuture<'a, Option<Command>>>,
 }
 
 impl<'a> Task<'a> {
@@ -371,32 +359,20 @@ impl<'a> Task<'a> {
     }
 
     fn ack(&mut self, request: &pulsar::Ack) {
-        let entries: Vec<_> = request
-            .message_ids
-            .iter()
-            .filter_map(|id| Some((translate::position(id)?, translate::unacked(id))))
-            .collect();
-        let all_before =
-            entries.iter().map(|(position, _)| *position).max().filter(|_| request.r#type == 1);
-        let mut ack = Ack::new(all_before, entries);
-        ack.may_be_partial = all_before.is_none();
         if let Some(code) = request.validation_error {
             let topic = &self.topic;
             tracing::warn!(peer = %self.client.peer, %topic, code, "a consumer has discarded an entry that it could not read");
         }
-        let confirmed = match fields::check_ack(request) {
-            Ok(()) => self.source.ack(ack),
+        let confirmed = match acks::translate(request) {
+            Ok(ack) => self.source.ack(ack),
             Err(error) => std::future::ready(Err(error)).boxed(),
         };
-        let (consumer_id, request_id) = (self.id, request.request_id);
-        let answer = move |outcome: Result<()>| {
-            ack_response(
-                consumer_id,
-                request_id,
-                outcome.map_err(|error| (consumer_code(&error), error)),
-            )
+        let (client, owed) = (self.client, acks::Owed::to(request));
+        let answer = async move {
+            owed.answer(client, confirmed.await.map_err(|error| (consumer_code(&error), error)))
+                .await
         };
-        self.pending.push_back(confirmed.map(answer).boxed());
+        self.pending.push_back(answer.boxed());
     }
 }
 

@@ -9,10 +9,6 @@ fn refuse_if(is_asked: bool, what: &str) -> Result<()> {
     if is_asked { Err(Error::unsupported(format!("{what} not supported"))) } else { Ok(()) }
 }
 
-fn refuse_transaction(least_bits: Option<u64>, most_bits: Option<u64>) -> Result<()> {
-    refuse_if(least_bits.unwrap_or(0) | most_bits.unwrap_or(0) != 0, "transactions are")
-}
-
 /// A proxy's own role would stand in for its clients'. Without authentication, no role matters.
 fn refuse_proxy(original: [&Option<String>; 3], authenticates: bool) -> Result<()> {
     let is_proxied = original.into_iter().flatten().any(|it| !it.is_empty());
@@ -58,11 +54,11 @@ pub fn check_connect(connect: &pulsar::Connect, authenticates: bool) -> Result<(
 
 pub fn check_send(send: &pulsar::Publish) -> Result<()> {
     let pulsar::Publish {
-        txn_least_bits,
-        txn_most_bits,
         is_marker,
         message_id,
         // Honoured.
+        txn_least_bits: _,
+        txn_most_bits: _,
         producer_id: _,
         sequence_id: _,
         highest_sequence_id: _,
@@ -70,17 +66,16 @@ pub fn check_send(send: &pulsar::Publish) -> Result<()> {
         message_count: _,
         is_chunk: _,
     } = *send;
-    refuse_transaction(txn_least_bits, txn_most_bits)?;
     refuse_if(is_marker == Some(true), "geo-replication is")?;
     refuse_if(message_id.is_some(), "shadow topics, whose sends have a message_id, are")
 }
 
 pub fn check_ack(ack: &pulsar::Ack) -> Result<()> {
     let pulsar::Ack {
-        txn_least_bits,
-        txn_most_bits,
         properties,
         // Honoured.
+        txn_least_bits: _,
+        txn_most_bits: _,
         consumer_id: _,
         r#type: _,
         message_ids: _,
@@ -92,13 +87,12 @@ pub fn check_ack(ack: &pulsar::Ack) -> Result<()> {
         ledger: _,
         entry: _,
         ack_set: _,
+        batch_size: _,
         // Only clients go by these.
         partition: _,
         batch_index: _,
-        batch_size: _,
         first_chunk: _,
     } = Default::default();
-    refuse_transaction(*txn_least_bits, *txn_most_bits)?;
     refuse_if(!properties.is_empty(), "an ack with properties for the cursor is")
 }
 
@@ -164,7 +158,7 @@ pub fn check_request(command: &Command, authenticates: bool) -> Result<()> {
             // Honoured.
             topic: _, producer_id: _, request_id: _, producer_name: _, encrypted: _, metadata: _, schema: _, epoch: _,
             is_users_name: _, access_mode: _, topic_epoch: _, initial_subscription: _,
-            // It only has Pulsar load the topic's transactions first. Such a client is refused its coordinator.
+            // It only has Pulsar load the topic's transactions first.
             transactions_enabled: _,
         })
         | Command::GetTopics(GetTopics {
@@ -185,7 +179,14 @@ pub fn check_request(command: &Command, authenticates: bool) -> Result<()> {
             // It only lets Pulsar leave out a list that the client has.
             hash: _,
         })
+        // `scalable` chooses between Pulsar's two kinds of coordinator. Their other fields are honoured.
+        | Command::CoordinatorConnect(CoordinatorConnect { request_id: _, coordinator: _, scalable: _ })
+        | Command::NewTxn(NewTxn { request_id: _, timeout_millis: _, coordinator: _, scalable: _ })
+        | Command::AddPartitionToTxn(AddPartitionToTxn { request_id: _, txn_least_bits: _, txn_most_bits: _, partitions: _, scalable: _ })
+        | Command::AddSubscriptionToTxn(AddSubscriptionToTxn { request_id: _, txn_least_bits: _, txn_most_bits: _, subscriptions: _, scalable: _ })
+        | Command::EndTxn(EndTxn { request_id: _, txn_least_bits: _, txn_most_bits: _, action: _, scalable: _ })
         // All fields of the rest are honoured.
+        | Command::WatchCoordinators(scalable::WatchCoordinators { id: _ })
         | Command::WatchLayout(scalable::WatchLayout { id: _, topic: _, create_if_missing: _ })
         | Command::CloseLayoutWatch(scalable::CloseWatch { id: _ })
         | Command::Join(scalable::Join { request_id: _, topic: _, subscription: _, consumer_name: _, consumer_id: _, r#type: _ })
@@ -231,15 +232,10 @@ mod tests {
                 ),
                 "no name",
             ),
-            (check_send(&pulsar::Publish { txn_most_bits: Some(1), ..send }), "transactions"),
             (check_send(&pulsar::Publish { is_marker: Some(true), ..send }), "geo-replication"),
             (
                 check_send(&pulsar::Publish { message_id: Some(Default::default()), ..send }),
                 "shadow",
-            ),
-            (
-                check_ack(&pulsar::Ack { txn_least_bits: Some(1), ..Default::default() }),
-                "transactions",
             ),
             (
                 check_ack(&pulsar::Ack {

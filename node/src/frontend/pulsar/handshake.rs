@@ -59,7 +59,13 @@ pub async fn serve(
     to_owners: Option<TlsConnector>,
 ) -> Result<()> {
     let target = connect.proxy_to_broker_url().rsplit("://").next().unwrap_or_default();
-    if target.is_empty() || broker.info.has_pulsar_address(target) {
+    // Pulsar 5's client asks for a relay to its transaction coordinator, which any node can be.
+    let is_for_coordinator = || {
+        !broker.settings.relay
+            && connect.features.is_some_and(|it| it.scalable_topics())
+            && broker.ownership.live_nodes().iter().any(|node| node.info.has_pulsar_address(target))
+    };
+    if target.is_empty() || broker.info.has_pulsar_address(target) || is_for_coordinator() {
         return connection::serve(socket, input, connect, caller, broker, holders).await;
     }
     match dial_member(&broker, target, to_owners).await {

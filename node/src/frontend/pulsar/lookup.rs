@@ -1,13 +1,13 @@
 //! Requests that belong to no producer or consumer.
 
-use geminga_proto::pulsar::{self, Code, Command};
+use geminga_proto::pulsar::{self, Command};
 use geminga_proto::{Addressed, Domain, Error, ErrorKind, Result, TopicName};
 
 use super::client::Client;
-use super::fields;
 use super::translate::{self, code, error_fields, failure};
+use super::{fields, transactions};
 use crate::auth::Caller;
-use crate::broker::{Author, Broker, Need, Pattern};
+use crate::broker::{Author, Broker, Need, Pattern, is_coordinator_topic};
 use crate::catalog::{no_such_schema, with_quorum};
 use crate::model::Topic;
 use crate::model::records::url;
@@ -21,10 +21,15 @@ pub async fn answer(client: &Client, command: Command) -> Option<Command> {
         let name: Addressed = topic.parse()?;
         broker.authorize(caller, &need(name.topic.clone())).await.map(|()| name)
     };
-    let no_transactions = || Error::unsupported("transactions are not supported");
+    let coordinator_topic = |topic: &str| {
+        topic.parse().ok().filter(|name| checked.is_ok() && is_coordinator_topic(name))
+    };
     Some(match command {
         Command::PartitionedMetadata(request) => {
             let outcome = async {
+                if let Some(name) = coordinator_topic(&request.topic) {
+                    return Ok(name.partition().is_none().into());
+                }
                 broker
                     .partition_count(
                         &allowed(&request.topic, Need::Look).await?,
@@ -45,11 +50,15 @@ pub async fn answer(client: &Client, command: Command) -> Option<Command> {
         }
         Command::Lookup(request) => {
             let outcome = async {
+                if coordinator_topic(&request.topic).is_some() {
+                    return Ok(broker.coordinator());
+                }
                 let Addressed { topic, segment } = allowed(&request.topic, Need::Look).await?;
                 let partition = segment.map(|it| it.id.try_into().unwrap_or(u32::MAX));
                 broker
                     .look_up_leniently(&topic.with_partition(partition.or(topic.partition())))
                     .await
+                    .map(|owner| owner.info)
             }
             .await;
             let (error, message) = error_fields(&outcome);
@@ -59,10 +68,10 @@ pub async fn answer(client: &Client, command: Command) -> Option<Command> {
                 broker_url: outcome
                     .as_ref()
                     .ok()
-                    .and_then(|owner| url("pulsar", &owner.info.pulsar_address)),
+                    .and_then(|owner| url("pulsar", &owner.pulsar_address)),
                 broker_url_tls: outcome
                     .ok()
-                    .and_then(|owner| url("pulsar+ssl", &owner.info.pulsar_tls_address)),
+                    .and_then(|owner| url("pulsar+ssl", &owner.pulsar_tls_address)),
                 authoritative: Some(true),
                 proxy_through_service_url: Some(broker.settings.relay),
                 error,
@@ -118,30 +127,7 @@ pub async fn answer(client: &Client, command: Command) -> Option<Command> {
                 message,
             })
         }
-        Command::CoordinatorConnect(request) => {
-            Command::CoordinatorConnectResponse(pulsar::Failure {
-                request_id: request.request_id,
-                error: Code::NotAllowed as i32,
-                message: no_transactions().to_string(),
-            })
-        }
-        Command::WatchCoordinators(request) => {
-            let (error, message) = error_fields::<()>(&Err(no_transactions()));
-            Command::CoordinatorsUpdate(pulsar::scalable::CoordinatorsUpdate {
-                id: request.id,
-                error,
-                message,
-            })
-        }
-        Command::NewTxn(request)
-        | Command::AddPartitionToTxn(request)
-        | Command::AddSubscriptionToTxn(request)
-        | Command::EndTxn(request)
-        | Command::EndTxnOnPartition(request)
-        | Command::EndTxnOnSubscription(request) => {
-            failure(request.request_id, Code::NotAllowed, &no_transactions())
-        }
-        _ => return None,
+        command => return transactions::answer(client, command).await,
     })
 }
 

@@ -1,5 +1,6 @@
 //! The front end for Pulsar's binary protocol.
 
+mod acks;
 mod attach_producer;
 mod client;
 mod connection;
@@ -17,6 +18,7 @@ mod scalable;
 mod source;
 mod stale_sends;
 mod subscribe;
+mod transactions;
 mod translate;
 mod watcher;
 

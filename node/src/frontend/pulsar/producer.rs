@@ -11,9 +11,9 @@ use tokio::sync::mpsc;
 use super::attach_producer::{Attached, attach};
 use super::client::Client;
 use super::connection::{Inbox, answer_unattached, finish};
-use super::fields;
 use super::receipts::Receipts;
-use super::translate::{self, UNSOLICITED, code, failure};
+use super::translate::{self, UNSOLICITED, failure};
+use super::{fields, transactions};
 use crate::broker::{Accepted, Need};
 use crate::model::SegmentKey;
 use crate::segment::Published;
@@ -36,7 +36,8 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
     let id = request.producer_id;
     let refusal = client.refused_producers.lock().remove(&id);
     if let Some((code, error)) = refusal {
-        return finish(&client, inbox, [refuse_attachment(&client, &request, code, &error)]).await;
+        let answer = refuse_attachment(&client, &request, code, &error).await;
+        return finish(&client, inbox, [answer]).await;
     }
     let closed_meanwhile = async {
         loop {
@@ -48,12 +49,18 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
         }
     };
     let attached = tokio::select! {
-        attached = attach(&client, &request) => attached.map_err(|error| refuse_attachment(&client, &request, translate::producer_code(&error), &error)),
-        request_id = closed_meanwhile => Err(translate::success(request_id)),
+        attached = attach(&client, &request) => Ok(attached),
+        request_id = closed_meanwhile => Err(request_id),
     };
     let mut attached = match attached {
-        Ok(attached) => attached,
-        Err(answer) => return finish(&client, inbox, [answer]).await,
+        Ok(Ok(attached)) => attached,
+        Ok(Err(error)) => {
+            let answer =
+                refuse_attachment(&client, &request, translate::producer_code(&error), &error)
+                    .await;
+            return finish(&client, inbox, [answer]).await;
+        }
+        Err(request_id) => return finish(&client, inbox, [translate::success(request_id)]).await,
     };
     client.outbox.send(Command::ProducerSuccess(attached.success.clone())).await;
 
@@ -107,12 +114,19 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
     }
 }
 
-fn refuse_attachment(
+async fn refuse_attachment(
     client: &Client,
     request: &pulsar::Producer,
     code: Code,
     error: &Error,
 ) -> Command {
+    if !error.is_retryable() {
+        transactions::abort_after_failure(
+            client,
+            client.sends_seen.transactions(request.producer_id),
+        )
+        .await;
+    }
     // The client then fails every send that is pending.
     if code == Code::BacklogException && client.is_go() && request.epoch() > 0 {
         client.sends_seen.give_up(request.producer_id, &client.account);
@@ -129,20 +143,7 @@ fn is_sealed(client: &Client, key: &SegmentKey) -> bool {
 /// again, and resend what it has not failed.
 fn refuse(client: &Client, send: pulsar::Publish, error: Error) -> Option<Command> {
     tracing::warn!(peer = %client.peer, %error, "refused a send");
-    let pulsar::Publish { producer_id, mut sequence_id, .. } = send;
-    // Java knows a batch by its highest id, and would otherwise send it again and again.
-    if client.is_java() {
-        sequence_id = sequence_id.max(send.highest_sequence_id());
-    }
-    let send_error = |code: Code| {
-        let message = error.to_string();
-        Some(Command::SendError(pulsar::SendError {
-            producer_id,
-            sequence_id,
-            error: code as i32,
-            message,
-        }))
-    };
+    let send_error = |code| Some(send_error(client, &send, code, &error));
     let at_next_attachment = match error.kind() {
         ErrorKind::Corrupt => return send_error(Code::Checksum),
         // A classic producer of a scalable topic would otherwise return as a new one.
@@ -154,10 +155,39 @@ fn refuse(client: &Client, send: pulsar::Publish, error: Error) -> Option<Comman
         ErrorKind::Abandoned => Code::ProducerFenced,
         // On any other code it drops its connection, and sends the same again.
         _ if client.is_cpp() => return send_error(Code::Checksum),
-        _ => return send_error(code(&error)),
+        // On any other code Java drops its connection, and sends the same again.
+        _ => return send_error(Code::NotAllowed),
     };
-    refuse_next_attachment(client, producer_id, at_next_attachment, error);
+    refuse_next_attachment(client, send.producer_id, at_next_attachment, error);
     None
+}
+
+fn send_error(client: &Client, send: &pulsar::Publish, code: Code, error: &Error) -> Command {
+    // Java knows a batch by its highest id, and would otherwise send it again and again.
+    let highest = send.highest_sequence_id.filter(|_| client.is_java());
+    Command::SendError(pulsar::SendError {
+        producer_id: send.producer_id,
+        sequence_id: send.sequence_id.max(highest.unwrap_or(0)),
+        error: code as i32,
+        message: error.to_string(),
+    })
+}
+
+/// Whether the send would only be refused again. Any other cause may pass, or the client learns it when it
+/// attaches again.
+fn is_final(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::InvalidArgument
+            | ErrorKind::MessageTooLarge
+            | ErrorKind::Unsupported
+            | ErrorKind::Corrupt
+            | ErrorKind::Abandoned
+            | ErrorKind::Fenced
+            | ErrorKind::PermissionDenied
+            | ErrorKind::TransactionAborted
+            | ErrorKind::TransactionCommitted
+    )
 }
 
 fn refuse_next_attachment(client: &Client, producer_id: u64, code: Code, error: Error) {
@@ -199,12 +229,15 @@ async fn publish(
                     return *has_strayed = true;
                 }
                 _ = first.set(room.arrival.number);
-                if let Err(error) = fields::check_send(&send) {
-                    (refused, next) = (Some((send, error)), None);
-                    break;
+                let entry = entry::with_checksum(entry);
+                match fields::check_send(&send).and_then(|()| transactions::stamped(&send, entry)) {
+                    Ok(entry) => entries.push(entry),
+                    Err(error) => {
+                        (refused, next) = (Some((send, error)), None);
+                        break;
+                    }
                 }
                 sends.push(send);
-                entries.push(entry::with_checksum(entry));
                 rooms.push(room);
                 next = (sends.len() < SENDS_PER_BATCH).then(|| inbox.try_recv().ok()).flatten();
             }
@@ -254,34 +287,41 @@ async fn publish(
             };
             let Some((sends, Accepted { mut chunks, outcome })) = next else { break };
             let sends: Vec<pulsar::Publish> = sends;
-            let Published { receipts, refusal } = outcome.await.map_err(|_| End::Evicted)?;
+            let Published { receipts, passed_over, refusal } =
+                outcome.await.map_err(|_| End::Evicted)?;
             let may_hold =
                 is_classic && !chunks.is_empty() && serves_classic_clients(client, &topic);
             chunks.retain(|(_, chunk)| may_hold || chunk.is_last());
             let mut chunks = chunks.into_iter().peekable();
             for (place, (send, receipt)) in sends.iter().zip(&receipts).enumerate() {
-                let receipt = Command::SendReceipt(pulsar::SendReceipt {
-                    producer_id: send.producer_id,
-                    sequence_id: send.sequence_id,
-                    highest_sequence_id: send.highest_sequence_id,
-                    message_id: Some(translate::message_id(receipt.position, partition)),
-                });
+                // Go would forget the producer. It learns of the abort when it commits.
+                let receipt = match passed_over.get(&place).filter(|_| !client.is_go()) {
+                    Some(cause) => send_error(client, send, Code::NotAllowed, cause),
+                    None => Command::SendReceipt(pulsar::SendReceipt {
+                        producer_id: send.producer_id,
+                        sequence_id: send.sequence_id,
+                        highest_sequence_id: send.highest_sequence_id,
+                        message_id: Some(translate::message_id(receipt.position, partition)),
+                    }),
+                };
                 held.push(receipt.into(), chunks.next_if(|it| it.0 == place).map(|it| it.1));
             }
             client.outbox.send_all(held.take_ready()).await;
             settle(&held);
             if let Some((&send, error)) = sends.get(receipts.len()).zip(refusal) {
-                // Any other cause may pass, or the client learns it when it attaches again.
-                let is_final = matches!(
-                    error.kind(),
-                    ErrorKind::InvalidArgument
-                        | ErrorKind::MessageTooLarge
-                        | ErrorKind::Unsupported
-                        | ErrorKind::Corrupt
-                        | ErrorKind::Abandoned
-                        | ErrorKind::Fenced
-                );
-                return Err(if is_final { End::Refused(send, error) } else { End::Evicted });
+                let own = transactions::of_send(&send).ok().flatten().filter(|_| is_final(&error));
+                // Go fails all that are pending, for a quota too.
+                let pending = (!error.is_retryable()).then(|| client.sends_seen.transactions(id));
+                transactions::abort_after_failure(
+                    client,
+                    own.into_iter().chain(pending.unwrap_or_default()),
+                )
+                .await;
+                return Err(if is_final(&error) {
+                    End::Refused(send, error)
+                } else {
+                    End::Evicted
+                });
             }
         }
         Ok(())

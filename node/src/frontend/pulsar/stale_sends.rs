@@ -13,10 +13,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use geminga_proto::TransactionId;
 use geminga_proto::entry::Entry;
 use geminga_proto::pulsar::{Command, Frame};
 use parking_lot::Mutex;
 
+use super::transactions;
 use crate::quota::{Account, Charge};
 
 const ROW_BYTES: usize = 160;
@@ -32,6 +34,8 @@ struct Row {
     count: u64,
     /// With their numbers.
     unreceipted: VecDeque<(u64, Place)>,
+    /// Of those, each with the number of its last.
+    transactions: BTreeMap<TransactionId, u64>,
     /// If the last was a chunk that more must follow.
     next_chunk: Option<Place>,
     is_given_up: bool,
@@ -59,6 +63,7 @@ impl Row {
         Self {
             count: 0,
             unreceipted: VecDeque::new(),
+            transactions: BTreeMap::new(),
             next_chunk: None,
             is_given_up: false,
             charge,
@@ -79,7 +84,8 @@ impl Row {
     }
 
     fn charge_for_queue(&mut self) {
-        self.charge.set(ROW_BYTES + self.unreceipted.capacity() * size_of::<(u64, Place)>());
+        let items = self.unreceipted.capacity() + self.transactions.len();
+        self.charge.set(ROW_BYTES + items * size_of::<(u64, Place)>());
     }
 }
 
@@ -93,6 +99,8 @@ impl SendsSeen {
                 let place = (send.sequence_id, chunk.map_or(0, |it| it.index));
                 let mut rows = self.0.lock();
                 let row = rows.entry(send.producer_id).or_insert_with(|| Row::new(account));
+                row.transactions
+                    .extend(transactions::of_send(send).ok().flatten().map(|id| (id, row.count)));
                 row.add(place, chunk.is_some_and(|it| !it.is_last()))
             }
             Command::Producer(request) => {
@@ -110,7 +118,18 @@ impl SendsSeen {
     pub fn settle(&self, producer_id: u64, number: u64) {
         if let Some(row) = self.0.lock().get_mut(&producer_id) {
             while row.unreceipted.pop_front_if(|it| it.0 < number).is_some() {}
+            row.transactions.retain(|_, last| *last >= number);
         }
+    }
+
+    /// Those with sends that lack a receipt. The client would commit them even after failing those.
+    pub fn transactions(&self, producer_id: u64) -> Vec<TransactionId> {
+        self.0
+            .lock()
+            .get(&producer_id)
+            .iter()
+            .flat_map(|row| row.transactions.keys().copied())
+            .collect()
     }
 
     pub fn end_attachment(&self, producer_id: u64) {

@@ -33,7 +33,10 @@ pub fn code(error: &Error) -> Code {
         ErrorKind::InvalidArgument
         | ErrorKind::MessageTooLarge
         | ErrorKind::Unsupported
+        | ErrorKind::TransactionAborted
+        | ErrorKind::TransactionCommitted
         | ErrorKind::TopicMigrated => Code::NotAllowed,
+        ErrorKind::TransactionConflict => Code::TransactionConflict,
         _ => Code::Unknown,
     }
 }

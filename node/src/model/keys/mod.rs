@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! /initialised, /permissions, /moved, /stopping/NODE
+//! /transactions/ID, /outcomes/BLOCK, /participants/ID/SEGMENT        ID of a transaction, of a topic
 //! /tenants/TENANT
 //! /namespaces/TENANT/NS
 //! TENANT/NS/topics/SCHEME/NAME
@@ -23,6 +24,7 @@ mod tests;
 
 use std::fmt;
 
+use geminga_proto::TransactionId;
 use geminga_raft::{NodeId, Reading};
 use geminga_storage::Ledger;
 
@@ -37,6 +39,14 @@ pub enum Key<'a> {
     LastMove,
     /// It counts if it is newer than the node's session.
     Stopping(NodeId),
+    /// These three need feature level 2.
+    Transaction(TransactionId),
+    /// Of one block of ids.
+    Outcomes(u64),
+    Participant {
+        topic_id: u64,
+        segment: u64,
+    },
     Tenant(&'a str),
     /// As `TENANT/NS`.
     Namespace(&'a str),
@@ -111,6 +121,9 @@ pub enum Prefix<'a> {
     /// Of a topic, or of one segment.
     Parts(Home<'a>, Option<u64>),
     Deleted,
+    Transactions,
+    Outcomes,
+    Participants,
 }
 
 pub fn is_ledger_key(key: &str) -> bool {
@@ -143,6 +156,17 @@ impl<'a> Key<'a> {
             ("permissions", None) => Self::Permissions,
             ("moved", None) => Self::LastMove,
             ("stopping", Some(node)) => Self::Stopping(node.parse().ok()?),
+            ("transactions", Some(id)) => {
+                Self::Transaction(TransactionId::new(u64::from_str_radix(id, 16).ok()?)?)
+            }
+            ("outcomes", Some(block)) => Self::Outcomes(u64::from_str_radix(block, 16).ok()?),
+            ("participants", Some(ids)) => {
+                let (topic_id, segment) = ids.split_once('/')?;
+                Self::Participant {
+                    topic_id: topic_id.parse().ok()?,
+                    segment: segment.parse().ok()?,
+                }
+            }
             ("tenants", Some(tenant)) => Self::Tenant(tenant),
             ("namespaces", Some(namespace)) => Self::Namespace(namespace),
             ("doomed", Some(parts)) => match Home::parse(parts)? {
@@ -227,6 +251,11 @@ impl fmt::Display for Key<'_> {
             Self::Permissions => write!(f, "/permissions"),
             Self::LastMove => write!(f, "/moved"),
             Self::Stopping(node) => write!(f, "/stopping/{node}"),
+            Self::Transaction(id) => write!(f, "{}{:016x}", Prefix::Transactions, id.get()),
+            Self::Outcomes(block) => write!(f, "{}{block:016x}", Prefix::Outcomes),
+            Self::Participant { topic_id, segment } => {
+                write!(f, "{}{topic_id}/{segment}", Prefix::Participants)
+            }
             Self::Tenant(tenant) => write!(f, "/tenants/{tenant}"),
             Self::Namespace(namespace) => write!(f, "/namespaces/{namespace}"),
             Self::Topic { namespace, scheme, local } => {
@@ -276,6 +305,9 @@ impl fmt::Display for Prefix<'_> {
                 segment.map_or(Ok(()), |segment| write!(f, "{segment}/"))
             }
             Self::Deleted => write!(f, "/doomed/"),
+            Self::Transactions => write!(f, "/transactions/"),
+            Self::Outcomes => write!(f, "/outcomes/"),
+            Self::Participants => write!(f, "/participants/"),
         }
     }
 }

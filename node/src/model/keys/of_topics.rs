@@ -101,6 +101,11 @@ impl SegmentKey {
         self.part(SegmentPart::Placement)
     }
 
+    /// While this exists, the segment may have to learn a transaction's outcome.
+    pub fn participant_key(&self) -> String {
+        Key::Participant { topic_id: self.topic_id, segment: self.id }.into()
+    }
+
     pub fn record_key(&self) -> String {
         self.part(SegmentPart::Record)
     }

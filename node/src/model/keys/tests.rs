@@ -8,7 +8,7 @@ use super::*;
 const LEDGER: &str = "ledgers/000000000000002a";
 const WORDS: &str = "topics parts persistent schemas groups migration staging owner record summary \
     compaction subscriptions data state compacted ledgers start doomed tenants namespaces garbage \
-    repair sessions 0 7 000000000000002a . .. : -partition-";
+    repair sessions transactions outcomes participants 0 7 000000000000002a . .. : -partition-";
 
 /// Our own words joined by one of `joints`, and at times padded to the longest that is allowed.
 fn hostile(joints: &'static [&'static str]) -> impl Strategy<Value = String> {
@@ -63,6 +63,9 @@ fn every_kind<'a>(name: &'a TopicName, subscription: &'a str, ids: (u64, u64)) -
         Key::Initialised,
         Key::Permissions,
         Key::Stopping(segment),
+        Key::Transaction(TransactionId::new(ids.0).unwrap_or(TransactionId::FIRST)),
+        Key::Outcomes(segment),
+        Key::Participant { topic_id: ids.0, segment },
         Key::Tenant(name.namespace().tenant()),
         Key::Namespace(namespace),
         Key::topic(name),
@@ -110,10 +113,11 @@ proptest! {
 }
 
 #[test]
-fn keys_are_spelled_as_the_first_release_stored_them() {
+fn keys_are_spelled_as_they_were_first_stored() {
     let name = "non-persistent://a/b/t".parse().unwrap();
     let keys = every_kind(&name, "data/ledgers/x", (7, 12));
-    let stored = "/initialised /permissions /stopping/12 /tenants/a /namespaces/a/b \
+    let stored = "/initialised /permissions /stopping/12 /transactions/0000000000000007 \
+        /outcomes/000000000000000c /participants/7/12 /tenants/a /namespaces/a/b \
         a/b/topics/non-persistent/t /doomed/a/b/parts/7/ /doomed/a/b/parts/7/12/ \
         a/b/parts/7/schemas/0000000c a/b/parts/7/groups/data/ledgers/x \
         a/b/parts/7/readers/data/ledgers/x \

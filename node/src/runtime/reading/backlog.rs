@@ -2,6 +2,7 @@
 //! for the next, which then reads only where a cursor has changed.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use geminga_proto::Result;
 use geminga_proto::entry::Entry;
@@ -49,13 +50,13 @@ impl<T: Copy> Kept<T> {
 /// One measure of a log.
 pub struct Counter<'a> {
     extents: Extents<'a>,
-    view: &'a View<'a>,
+    view: View<'a>,
     readings: &'a mut Readings,
 }
 
 impl<'a> Counter<'a> {
     pub fn new(extents: Extents<'a>, view: &'a View<'a>, readings: &'a mut Readings) -> Self {
-        Self { extents, view, readings }
+        Self { extents, view: view.clone().past_open_transactions(), readings }
     }
 
     pub fn of(reader: &'a Reader, readings: &'a mut Readings) -> Self {
@@ -95,6 +96,14 @@ impl<'a> Counter<'a> {
         Ok(self.readings.times.keep(offset, times))
     }
 
+    /// The bytes of its messages, but for those that transactions hide.
+    pub async fn message_bytes_in(&mut self, range: Range<u64>) -> Result<u64> {
+        let (before, end) =
+            (self.extent_before(range.start).await?, self.extent_before(range.end).await?);
+        let hidden = self.view.hidden_bytes_in(before.entries..end.entries);
+        Ok(end.message_bytes() - before.message_bytes() - hidden)
+    }
+
     pub fn first_unacked(&self, cursor: &Cursor) -> Option<u64> {
         self.view.next_unacked(cursor, 0)
     }
@@ -108,7 +117,9 @@ impl<'a> Counter<'a> {
         let holes_end = cursor.last_touched().map_or(first, |last| (last + 1).clamp(first, end));
         let start = self.extent_before(first).await?.messages;
         let middle = self.extent_before(holes_end).await?.messages;
-        let untouched = self.extent_before(end).await?.messages - middle;
+        let untouched = self.extent_before(end).await?.messages
+            - middle
+            - self.view.hidden_messages_in(holes_end..end);
         let entries = self.view.count_in(first..holes_end);
         if middle - start == entries {
             // One message to an entry, so nothing needs reading.
@@ -121,7 +132,9 @@ impl<'a> Counter<'a> {
     /// Of each run of entries that are not wholly acked, only the two ends need reading.
     async fn count_holes(&mut self, cursor: &Cursor, first: u64, end: u64) -> Result<u64> {
         let (mut holes, mut from) = (Vec::new(), first);
-        let partly_acked = || cursor.partly_acked_from(first).take_while(|&offset| offset < end);
+        let partly_acked = cursor.partly_acked_from(first).take_while(|&offset| offset < end);
+        let partly_acked =
+            Vec::from_iter(partly_acked.filter(|&offset| self.view.is_visible(offset)));
         for acked in cursor
             .acked_ranges_from(first)
             .take_while(|it| it.start < end)
@@ -133,15 +146,16 @@ impl<'a> Counter<'a> {
             consume_budget().await;
         }
         let ends = holes.iter().flatten().copied();
-        self.read_counts(ends.chain(partly_acked()).collect()).await?;
+        self.read_counts(ends.chain(partly_acked.iter().copied()).collect()).await?;
 
         let (counts, mut messages) = (&self.readings.counts.used, 0);
         for [start, last] in holes {
             let (before_last, size) = counts[&last];
             messages += before_last + u64::from(size) - counts[&start].0;
+            messages -= self.view.hidden_messages_in(start..last);
             consume_budget().await;
         }
-        for offset in partly_acked() {
+        for offset in partly_acked {
             let (_, size) = counts[&offset];
             messages -= u64::from(size - cursor.unacked_count(offset, size));
             consume_budget().await;

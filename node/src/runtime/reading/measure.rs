@@ -46,8 +46,7 @@ impl Backlog {
     async fn of(cursor: &Cursor, end: u64, counter: &mut Counter<'_>) -> Result<Self> {
         let Some(first) = counter.first_unacked(cursor) else { return Ok(Self::default()) };
         let (broker_time, publish_time) = counter.times(first).await?;
-        let bytes = counter.extent_before(end).await?.message_bytes()
-            - counter.extent_before(first).await?.message_bytes();
+        let bytes = counter.message_bytes_in(first..end).await?;
         let details = Some(summary::Backlog { bytes, publish_time, broker_time });
         Ok(Self { messages: counter.count_unacked(cursor, end).await?, details })
     }
@@ -63,10 +62,11 @@ pub fn add_backlogs(stats: &mut TopicStats, backlogs: &BTreeMap<Arc<str>, Backlo
         };
         subscription.backlog_age_seconds = age_in_seconds(details.broker_time, now);
         // A consumer that keeps up has no permits either, for a moment between its requests.
+        let passing = [LagCause::NoPermits.name(), LagCause::OpenTransaction.name()];
         let lasts = subscription.backlog_age_seconds > 0;
         subscription.lag_cause = match subscription.consumers.is_empty() {
             true => Some(LagCause::NoConsumer.name().to_owned()),
-            false => cause.filter(|it| lasts || it != LagCause::NoPermits.name()),
+            false => cause.filter(|it| lasts || !passing.contains(&it.as_str())),
         };
         subscription.msg_backlog = messages;
         subscription.msg_backlog_no_delayed = messages.saturating_sub(subscription.msg_delayed);
@@ -131,10 +131,12 @@ impl Measured {
                 Some(offset) => Some(end.bytes - counter.extent_before(offset).await?.bytes),
                 None => None,
             };
+            let backlog_size =
+                counter.message_bytes_in(positions.unacked_from..positions.end).await?;
             counter.finish();
             Ok(Self {
                 storage_size: end.bytes - stored.bytes,
-                backlog_size: end.message_bytes() - unacked.message_bytes(),
+                backlog_size,
                 positions,
                 backlogs,
                 oldest_unacked_time,

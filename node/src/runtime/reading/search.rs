@@ -13,20 +13,23 @@ use crate::model::{Extent, envelope};
 use crate::segment::{Cursor, Found, Search};
 
 /// A search that the policies have asked for.
-pub async fn run(Reader { log, .. }: &Reader, search: Search) -> Result<Found> {
-    let within = async |from, end, limit: u64, size: fn(Extent) -> u64| {
-        let end = size(Extents::new(log).extent_before(end).await?);
-        let fits = |it: &Envelope, _| Ok(end.saturating_sub(size(Extent::before(0, it))) <= limit);
-        first_where(log, from, fits).await
-    };
+pub async fn run(Reader { log, view, .. }: &Reader, search: Search) -> Result<Found> {
     match search {
         Search::StoredAfter { from, time } => {
-            first_where(log, from, |it, _| Ok(it.broker_time > time)).await
+            first_where(log, from, |_, it, _| Ok(it.broker_time > time)).await
         }
         Search::BacklogWithin { from, end, bytes } => {
-            within(from, end, bytes, Extent::message_bytes).await
+            let all = Extents::new(log).extent_before(end).await?.message_bytes();
+            let fits = |offset, it: &Envelope, _| {
+                let before = Extent::before(offset, it).message_bytes();
+                Ok(all.saturating_sub(before + view.hidden_bytes_in(offset..end)) <= bytes)
+            };
+            first_where(log, from, fits).await
         }
-        Search::StoredWithin { from, end, bytes } => within(from, end, bytes, |it| it.bytes).await,
+        Search::StoredWithin { from, end, bytes } => {
+            let all = Extents::new(log).extent_before(end).await?.bytes;
+            first_where(log, from, |_, it, _| Ok(all.saturating_sub(it.first_byte) <= bytes)).await
+        }
     }
 }
 
@@ -34,7 +37,7 @@ pub async fn run(Reader { log, .. }: &Reader, search: Search) -> Result<Found> {
 pub async fn by_publish_time(reader: &Reader, time: u64) -> Result<u64> {
     // A chunk carries the time at which its message was begun, which would be out of order among
     // the entries around it.
-    let is_late_enough = |envelope: &Envelope, entry| {
+    let is_late_enough = |_, envelope: &Envelope, entry| {
         let entry = Entry::parse(entry)?;
         Ok(entry.publish_time().max(entry.chunk().map_or(0, |_| envelope.broker_time)) >= time)
     };
@@ -48,7 +51,7 @@ pub async fn by_publish_time(reader: &Reader, time: u64) -> Result<u64> {
 async fn first_where(
     log: &LogView,
     from: u64,
-    test: impl Fn(&Envelope, Bytes) -> Result<bool>,
+    test: impl Fn(u64, &Envelope, Bytes) -> Result<bool>,
 ) -> Result<Found> {
     bisect(from.max(log.stored_from())..log.end(), |offset| log.read_one(offset), test).await
 }
@@ -57,13 +60,13 @@ async fn first_where(
 async fn bisect<F: Future<Output = Result<Bytes>>>(
     mut range: Range<u64>,
     read: impl Fn(u64) -> F,
-    test: impl Fn(&Envelope, Bytes) -> Result<bool>,
+    test: impl Fn(u64, &Envelope, Bytes) -> Result<bool>,
 ) -> Result<Found> {
     // Most often it is the very first, so that is tried first.
     let (mut probe, mut broker_time) = (range.start, None);
     while !range.is_empty() {
         let (envelope, entry) = envelope::unwrap(&read(probe).await?)?;
-        if test(&envelope, entry)? {
+        if test(probe, &envelope, entry)? {
             (range.end, broker_time) = (probe, Some(envelope.broker_time));
         } else {
             range.start = probe + 1;
@@ -101,12 +104,18 @@ pub async fn nth_stored(
 ) -> Result<Option<Located>> {
     let (extents, first) = (Extents::new(log), view.next_or_end(0));
     let (start, end) =
-        tokio::try_join!(extents.extent_before(first), extents.extent_before(log.end()))?;
-    if skipped >= end.messages - start.messages {
+        tokio::try_join!(extents.extent_before(first), extents.extent_before(view.end()))?;
+    // `stored` is how many messages the segment had stored before `offset`.
+    let visible_before =
+        |offset, stored: u64| stored - start.messages - view.hidden_messages_in(first..offset);
+    let count = visible_before(view.end(), end.messages);
+    if skipped >= count {
         return Ok(None);
     }
-    let index = if from_latest { end.messages - 1 - skipped } else { start.messages + skipped };
-    let reaches = |it: &Envelope, _| Ok(it.first_index + u64::from(it.message_count) > index);
+    let index = if from_latest { count - 1 - skipped } else { skipped };
+    let reaches = |offset, it: &Envelope, _| {
+        Ok(visible_before(offset + 1, it.first_index + u64::from(it.message_count)) > index)
+    };
     let offset = first_where(log, first, reaches).await?.offset;
     let (Envelope { first_index, message_count: batch_size, links, .. }, entry) =
         envelope::unwrap(&log.read_one(offset).await?)?;
@@ -114,7 +123,7 @@ pub async fn nth_stored(
         offset,
         entry,
         links,
-        batch_index: (index - first_index) as u32,
+        batch_index: (index - visible_before(offset, first_index)) as u32,
         batch_size,
     }))
 }

@@ -61,11 +61,17 @@ impl Open {
         self.tally.chunks == self.tally.count
     }
 
-    fn push(&mut self, offset: u64, entry: &Entry, broker_time: u64) -> Result<()> {
+    fn push(
+        &mut self,
+        offset: u64,
+        entry: &Entry,
+        stored_size: usize,
+        broker_time: u64,
+    ) -> Result<()> {
         self.tally.add(entry)?;
         self.offsets.push(offset);
-        self.recent.push((entry.payload_size() as u64, entry.bytes().len() as u64));
-        self.bytes += entry.bytes().len() as u64;
+        self.recent.push((entry.payload_size() as u64, stored_size as u64));
+        self.bytes += stored_size as u64;
         self.broker_time = broker_time;
         Ok(())
     }
@@ -136,6 +142,7 @@ impl Chunks {
         offset: u64,
         chunk: Chunk,
         entry: &Entry,
+        stored_size: usize,
         broker_time: u64,
     ) -> Result<Option<Links>> {
         self.make_room(usize::from(chunk.index == 0));
@@ -148,7 +155,7 @@ impl Chunks {
             .filter(|open| !open.is_complete())
             .ok_or_else(abandoned)?;
         let bytes = open.bytes;
-        if let Err(error) = open.push(offset, entry, broker_time) {
+        if let Err(error) = open.push(offset, entry, stored_size, broker_time) {
             self.open.remove(&chunk.message);
             return Err(error);
         }
@@ -168,7 +175,7 @@ impl Chunks {
         if chunk.is_last() {
             self.open.remove(&chunk.message);
         } else if let Some(open) = self.open.get_mut(&chunk.message) {
-            _ = open.push(offset, entry, envelope.broker_time);
+            _ = open.push(offset, entry, entry.bytes().len(), envelope.broker_time);
         }
         if envelope.message_count == 0 || envelope.links.is_some() {
             self.note(offset, chunk, envelope.links.as_ref());

@@ -13,7 +13,7 @@ fn message(number: u64, count: usize) -> Vec<Entry> {
 }
 
 fn append(chunks: &mut Chunks, offset: u64, entry: &Entry) -> Result<Envelope> {
-    let links = chunks.append(offset, entry.chunk().unwrap(), entry, 1)?;
+    let links = chunks.append(offset, entry.chunk().unwrap(), entry, entry.bytes().len(), 1)?;
     Ok(Envelope {
         message_count: links.is_some().into(),
         links,
@@ -39,10 +39,10 @@ fn trimming_and_cursors_respect_the_links() {
     assert_eq!([0, 1, 2, 3, 4, 5].map(|offset| chunks.clear_of(offset)), [0, 3, 5, 5, 5, 5]);
     assert_eq!(chunks.open_from(), Some(3));
     let mut cursor = Cursor::default();
-    View::new(LogIndex::volatile(1, 1), chunks.early.clone()).pass_early_chunks(&mut cursor);
+    View::new(LogIndex::volatile(1, 1), chunks.early.clone()).pass_never_sent(&mut cursor);
     assert_eq!(cursor.first_unacked(), 1);
     cursor.ack(2, Default::default());
-    View::new(LogIndex::volatile(1, 5), chunks.early.clone()).pass_early_chunks(&mut cursor);
+    View::new(LogIndex::volatile(1, 5), chunks.early.clone()).pass_never_sent(&mut cursor);
     assert_eq!(cursor.first_unacked(), 4);
 }
 

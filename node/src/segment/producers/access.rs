@@ -45,7 +45,9 @@ impl Producers {
         let producer = Producer {
             id,
             options,
+            highest: None,
             accepted: None,
+            attached_at: 0,
             skipped: Default::default(),
             resending_below: None,
             repeating,

@@ -2,6 +2,7 @@
 
 mod access;
 mod admissible;
+mod duplicates;
 mod publish;
 mod resuming;
 mod route;
@@ -53,7 +54,12 @@ struct Producer {
     id: ClientId,
     options: Box<ProducerOptions>,
     /// The highest sequence id appended, confirmed or not.
+    highest: Option<u64>,
+    /// The same, by which duplicates are judged. A Pulsar client's transaction counts only from its
+    /// commit, so that an aborted message can be sent again under its id.
     accepted: Option<u64>,
+    /// Where the log ended when it attached.
+    attached_at: u64,
     /// Those below it that are known not to be.
     skipped: skipped::Skipped,
     /// Until it sends a new chunk, it may be resending the messages that end below this.
@@ -114,7 +120,7 @@ impl Producers {
 
     /// Stores what has changed in the producer table.
     pub fn save(&mut self, cx: &mut Context) {
-        if self.table.has_unsaved() {
+        if self.table.has_unsaved() || cx.data.sends.has_unsaved() {
             let records = self.take_records(cx, false);
             cx.save(records);
         }
@@ -138,13 +144,27 @@ impl Producers {
         self.table.has_unsaved().then_some(due)
     }
 
-    /// The chunks and the producer table: `all` of them, or what has changed. The table comes
-    /// last, as it says from where the data log is to be replayed.
+    /// A commit has made these count, unless their names have stored something later.
+    pub fn adopt_sequences(&mut self, sequences: Vec<(Arc<str>, LastSequence)>) {
+        for (name, last) in sequences {
+            if let Some(producer) = self.attached.get_mut(&name) {
+                producer.accepted =
+                    producer.accepted.max(producer.highest.min(Some(last.sequence_id)));
+            }
+            if self.table.get(&name).is_none_or(|old| old.offset < last.offset) {
+                self.table.set(name, last);
+            }
+        }
+    }
+
+    /// The chunks, transactions' sends and the producer table: `all` of them, or what has changed. The
+    /// table follows them, as it says from where the data log is to be replayed.
     pub fn take_records(&mut self, cx: &mut Context, all: bool) -> Vec<Record> {
         self.saved_at = cx.now.steady;
         let from = if all { 0 } else { self.table.saved.entries };
         let chunks = cx.data.chunks.save(from..self.table.covered.entries);
+        let (sends, settled) = cx.data.sends.save(from..self.table.covered.entries, all);
         let table = Record::Producers(self.table.save(all));
-        chunks.into_iter().map(Record::Chunks).chain([table]).collect()
+        chunks.into_iter().map(Record::Chunks).chain(sends).chain([table]).chain(settled).collect()
     }
 }

@@ -1,26 +1,26 @@
-//! Publishing: deduplication, appending and receipts.
+//! Publishing: appending and receipts.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use geminga_proto::entry::Entry;
-use geminga_proto::{Error, Position, Result};
+use geminga_proto::{Error, ErrorKind, Position, Result, TransactionId};
 
+use super::duplicates::DupStatus;
 use super::{LastSequence, Producer, Producers, admissible};
 use crate::model::Extent;
-use crate::segment::chunks::Chunks;
 use crate::segment::context::Context;
 use crate::segment::effect::Entries;
 use crate::segment::pending::AfterData;
+use crate::segment::transactions::Known;
 use crate::segment::{Answer, ClientId, Effect, Ticket, Write};
 
 /// The producer table is saved before a load would have to replay more than this.
 const REPLAY_ENTRIES: u64 = 2000;
 const REPLAY_BYTES: u64 = 8 << 20;
-/// Java's producer may have a chunked message under way on each of its threads.
-const MAX_REPEATING: usize = 256;
 
 /// Checked entries from one producer.
 pub struct Publish {
@@ -41,6 +41,8 @@ pub struct Receipt {
 #[derive(Debug)]
 pub struct Published {
     pub receipts: Vec<Receipt>,
+    /// By their places among those: the entries that were not stored, as their transaction takes no more.
+    pub passed_over: BTreeMap<usize, Error>,
     /// Why the receipts stop short. No later entry is stored.
     pub refusal: Option<Error>,
 }
@@ -60,27 +62,31 @@ pub struct PendingReceipts {
 struct Appended {
     /// Each entry's sequence id, and its offset unless it is a duplicate whose place is not known.
     offsets: Vec<(u64, Option<u64>)>,
-    /// Of the last message that it completed, with that message's publish time.
-    last: Option<(LastSequence, u64)>,
-}
-
-enum DupStatus {
-    New,
-    /// It is receipted, and not stored again. The original's offset may be known.
-    Duplicate(Option<u64>),
+    passed_over: BTreeMap<usize, Error>,
+    /// Of the last message that it completed, and of the last in each transaction that defers those.
+    last: Option<LastSequence>,
+    deferred: BTreeMap<TransactionId, LastSequence>,
+    publish_time: Option<u64>,
 }
 
 impl Producers {
-    pub fn publish(&mut self, cx: &mut Context, ticket: Ticket, publish: Publish) {
+    pub fn publish(
+        &mut self,
+        cx: &mut Context,
+        known: &mut Known,
+        ticket: Ticket,
+        publish: Publish,
+    ) {
         let Publish { id, name, entries, refusal } = publish;
-        let mut appended = Appended { offsets: Vec::with_capacity(entries.len()), last: None };
+        let mut appended =
+            Appended { offsets: Vec::with_capacity(entries.len()), ..Appended::default() };
         let mut stored = Vec::with_capacity(entries.len());
         let producer = self.attached.get_mut(&name).filter(|producer| producer.id == id);
         let is_attached = producer.is_some();
         let failure = match producer {
             Some(producer) => entries
                 .iter()
-                .try_for_each(|it| producer.append(cx, it, &mut appended, &mut stored))
+                .try_for_each(|it| producer.append(cx, known, it, &mut appended, &mut stored))
                 .err(),
             None => Some(self.evicted.get(&id).cloned().unwrap_or_else(super::resuming::detached)),
         };
@@ -105,13 +111,15 @@ impl Producers {
             sequence_id,
             position: offset.and_then(|offset| cx.data.index.position(offset)),
         });
-        let published = Published { receipts: receipts.collect(), refusal };
+        let published =
+            Published { receipts: receipts.collect(), passed_over: appended.passed_over, refusal };
         cx.reply(ticket, Ok(Answer::Published(published)));
 
-        if let Some((last, publish_time)) = appended.last {
-            self.table.set(name, last);
-            self.last_publish_time = Some(publish_time);
+        for (id, last) in appended.deferred {
+            cx.data.sends.confirm(id, name.clone(), last);
         }
+        appended.last.into_iter().for_each(|last| self.table.set(name.clone(), last));
+        self.last_publish_time = appended.publish_time.or(self.last_publish_time);
         let before = std::mem::replace(&mut self.table.covered, extent);
         cx.data.chunks.confirm(extent.entries);
         self.save_if_behind_by(cx, REPLAY_ENTRIES, REPLAY_BYTES);
@@ -131,23 +139,36 @@ impl Producer {
     fn append(
         &mut self,
         cx: &mut Context,
+        known: &mut Known,
         entry: &Entry,
         appended: &mut Appended,
         stored: &mut Vec<Bytes>,
     ) -> Result<()> {
         let deduplicates = self.options.deduplicates(&cx.topic.policies);
         let sequence_id = entry.last_sequence_id();
-        if let DupStatus::Duplicate(offset) =
-            self.dup_status(entry, deduplicates, &cx.data.chunks)?
-        {
+        let role = self.options.client.role.as_deref();
+        match entry.transaction().map_or(Ok(()), |id| known.check(cx, id, role)) {
+            Err(cause) if self.may_pass_over(entry, &cause) => {
+                appended.passed_over.insert(appended.offsets.len(), cause);
+                appended.offsets.push((sequence_id, None));
+                return Ok(());
+            }
+            checked => checked?,
+        }
+        if let DupStatus::Duplicate(offset) = self.dup_status(entry, deduplicates, &cx.data)? {
             appended.offsets.push((sequence_id, offset));
             return Ok(());
         }
         cx.require_disk_room()?;
         cx.require_room_in_namespace()?;
         admissible::check(cx, entry)?;
+        if let Some(id) = entry.transaction().filter(|_| entry.completes_message()) {
+            known.charge(cx, id, 1, None)?;
+        }
         let (instance, route) = (self.options.attachment.instance, self.route);
-        let (offset, bytes) = cx.data.append(entry, instance, route, self.options.lane, cx.now)?;
+        let (deferring_to, lane) = (self.deferring_to(entry), self.options.lane);
+        let fingerprint = deferring_to.map(|_| entry.fingerprint());
+        let (offset, bytes) = cx.data.append(entry, instance, route, lane, fingerprint, cx.now)?;
         stored.push(bytes);
         self.traffic.count(entry);
         cx.traffic.has_chunks |= entry.chunk().is_some();
@@ -155,60 +176,37 @@ impl Producer {
         // A message's chunks share one sequence id, so only the last may count as stored.
         if entry.completes_message() {
             self.note_skipped(entry, deduplicates);
-            let sequence_id = sequence_id.max(self.accepted.filter(|_| deduplicates).unwrap_or(0));
-            self.accepted = Some(sequence_id);
+            self.highest = self.highest.filter(|_| deduplicates).max(Some(sequence_id));
+            let mark = self.mark_for(entry, &cx.data).filter(|_| deduplicates);
+            let sequence_id = sequence_id.max(mark.unwrap_or(0));
             let broker_time = cx.data.broker_time;
             let last = LastSequence { sequence_id, offset, instance, broker_time, route };
-            appended.last = Some((last, entry.publish_time()));
+            appended.publish_time = Some(entry.publish_time());
+            match deferring_to {
+                Some(id) => {
+                    cx.data.sends.accept(id, &self.options.name, sequence_id);
+                    appended.deferred.insert(id, last);
+                }
+                None => (self.accepted, appended.last) = (Some(sequence_id), Some(last)),
+            }
         }
         Ok(())
     }
 
-    fn note_skipped(&mut self, entry: &Entry, deduplicates: bool) {
-        let first = entry.first_sequence_id();
-        self.skipped.remove(first, entry.last_sequence_id());
-        // Its batches keep their order, and do not say which ids they have.
-        if deduplicates && !entry.is_batch() && self.options.client.is_go() {
-            self.skipped.add(self.accepted.map_or(0, |it| it.saturating_add(1))..first);
-        }
-    }
-
-    fn dup_status(
-        &mut self,
-        entry: &Entry,
-        deduplicates: bool,
-        chunks: &Chunks,
-    ) -> Result<DupStatus> {
-        let first = entry.first_sequence_id();
-        let is_duplicate =
-            deduplicates && Some(first) <= self.accepted && !self.skipped.contains(first);
-        let Some(chunk) = entry.chunk() else {
-            let has_new = Some(entry.last_sequence_id()) > self.accepted;
-            // Dropping such a batch would take its new messages with it. Pulsar's clients could
-            // only send it again, so theirs is stored whole.
-            if is_duplicate && has_new && !self.options.client.is_legacy {
-                return Err(Error::invalid("a batch repeats some sequence ids but not all"));
+    /// Whether later entries may be stored after this one has been refused for its transaction.
+    ///
+    /// If the SDK lost the answer, it would take the entry for stored, which is harmless only if the
+    /// transaction is aborted. Go cannot be told of one send's failure, so it gets a receipt for it. But
+    /// its batch may be plain messages under the id of an earlier one.
+    fn may_pass_over(&self, entry: &Entry, cause: &Error) -> bool {
+        let client = &self.options.client;
+        match cause.kind() {
+            ErrorKind::TransactionAborted => !(client.is_go() && entry.is_batch()),
+            ErrorKind::TransactionCommitted | ErrorKind::PermissionDenied => {
+                client.is_legacy && !client.is_go()
             }
-            return Ok(if is_duplicate && !has_new {
-                DupStatus::Duplicate(None)
-            } else {
-                DupStatus::New
-            });
-        };
-        let completed = || self.resending_below.and_then(|end| chunks.find_in_whole(chunk, end));
-        if let Some(offset) = chunks.find_in_open(chunk).or_else(completed) {
-            return Ok(DupStatus::Duplicate(Some(offset)));
+            _ => false,
         }
-        // Only a first chunk is judged by its id. A later one's message may have been abandoned.
-        if is_duplicate && chunk.index == 0 {
-            self.repeating.truncate(MAX_REPEATING - 1);
-            self.repeating.push_front(chunk.message);
-        }
-        if self.repeating.contains(&chunk.message) {
-            return Ok(DupStatus::Duplicate(None));
-        }
-        self.resending_below = None;
-        Ok(DupStatus::New)
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use geminga_proto::{Error, Result};
+use geminga_proto::{Error, Result, TransactionId};
 
 use super::{LastSequence, ProducerOptions, Producers, Receipt, Route};
 use crate::model::Now;
@@ -35,6 +35,8 @@ pub struct Attached {
     pub topic_epoch: Option<u64>,
     /// Of a sealed segment: the chunked messages that it has only the start of, whatever their ids.
     pub incomplete: Vec<u64>,
+    /// Of the same: the name's last sequence id in each open transaction, which counts only within that.
+    pub undecided: Vec<(TransactionId, u64)>,
 }
 
 /// Reading back from a producer's last entry finds where its unreceipted ones were stored.
@@ -150,15 +152,24 @@ impl Producers {
         let (answer, route) =
             (self.describe_earlier_sends(cx, options), self.route_of(cx, options));
         // Only what it is told, or turning deduplication on would drop its first messages.
-        let accepted = self.told_sequence_id(cx, options);
-        let resending_below = Some(self.table.covered.entries);
+        let (accepted, highest) =
+            (self.binding_sequence_id(cx, options), self.told_sequence_id(cx, options));
+        let end = self.table.covered.entries;
         self.attached.entry(name).and_modify(|it| {
-            (it.accepted, it.resending_below, it.route) = (accepted, resending_below, route);
+            (it.accepted, it.highest, it.route) = (accepted, highest, route);
+            (it.attached_at, it.resending_below) = (end, Some(end));
         });
         cx.reply(ticket, Ok(answer));
     }
 
+    /// With those of open transactions, or it could use ids that a commit then turns into duplicates.
     fn told_sequence_id(&self, cx: &Context, options: &ProducerOptions) -> Option<u64> {
+        let counts = options.client.is_legacy && options.deduplicates(&cx.topic.policies);
+        let undecided = cx.data.sends.confirmed(&options.name).map(|(_, id)| id);
+        self.binding_sequence_id(cx, options).max(counts.then(|| undecided.max()).flatten())
+    }
+
+    fn binding_sequence_id(&self, cx: &Context, options: &ProducerOptions) -> Option<u64> {
         let last = self.last_of(cx, options).filter(|_| options.deduplicates(&cx.topic.policies));
         last.map(|last| last.sequence_id)
     }
@@ -169,7 +180,11 @@ impl Producers {
             options.resume.is_some_and(|it| !self.table.knows_outcome(name, instance, it.log_end));
         let attached = Attached {
             is_sealed: cx.data.is_sealed(),
-            last_sequence_id: self.told_sequence_id(cx, options),
+            last_sequence_id: match cx.data.is_sealed() {
+                true => self.binding_sequence_id(cx, options),
+                false => self.told_sequence_id(cx, options),
+            },
+            undecided: cx.data.sends.confirmed(name).take_while(|_| cx.data.is_sealed()).collect(),
             missed: Vec::new(),
             outcome_unknown,
             log_end: self.table.covered.entries,
@@ -180,7 +195,12 @@ impl Producers {
             last.sequence_id >= resume.sequence_id && !outcome_unknown && !cx.is_volatile()
         });
         let search = unreceipted.map(|(LastSequence { instance, offset, .. }, resume)| {
-            Box::new(ReceiptSearch { view: cx.data.view(), instance, last_offset: offset, resume })
+            Box::new(ReceiptSearch {
+                view: cx.data.view().as_stored(),
+                instance,
+                last_offset: offset,
+                resume,
+            })
         });
         Answer::ProducerAttached(attached, search)
     }

@@ -23,6 +23,28 @@ pub struct LastSequence {
     pub route: Route,
 }
 
+impl LastSequence {
+    pub fn to_record(self, name: &str) -> producers::LastSequence {
+        let Self { sequence_id, offset, instance, broker_time, route } = self;
+        producers::LastSequence {
+            name: name.to_owned(),
+            sequence_id,
+            offset,
+            instance,
+            broker_time,
+            growths: route.growths,
+            key_hash: route.key_hash.into(),
+        }
+    }
+
+    pub fn from_record(stored: producers::LastSequence) -> (Arc<str>, Self) {
+        let route = Route { growths: stored.growths, key_hash: stored.key_hash() };
+        let producers::LastSequence { name, sequence_id, offset, instance, broker_time, .. } =
+            stored;
+        (name.into(), Self { sequence_id, offset, instance, broker_time, route })
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct SequenceTable {
     by_name: BTreeMap<Arc<str>, LastSequence>,
@@ -106,19 +128,7 @@ impl SequenceTable {
         if all {
             names = self.by_name.keys().cloned().collect();
         }
-        let rows = names.iter().map(|name| {
-            let LastSequence { sequence_id, offset, instance, broker_time, route } =
-                self.by_name[name];
-            producers::LastSequence {
-                name: name.to_string(),
-                sequence_id,
-                offset,
-                instance,
-                broker_time,
-                growths: route.growths,
-                key_hash: route.key_hash.into(),
-            }
-        });
+        let rows = names.iter().map(|name| self.by_name[name].to_record(name));
         self.saved = self.covered;
         Producers {
             last_sequences: rows.collect(),
@@ -131,15 +141,10 @@ impl SequenceTable {
     }
 
     pub fn restore(&mut self, record: Producers) {
-        for stored in record.last_sequences {
-            let route = Route { growths: stored.growths, key_hash: stored.key_hash() };
-            let producers::LastSequence {
-                name, sequence_id, offset, instance, broker_time, ..
-            } = stored;
-            let last = LastSequence { sequence_id, offset, instance, broker_time, route };
-            match broker_time {
-                FORGOTTEN => self.by_name.remove(&*name),
-                _ => self.by_name.insert(name.into(), last),
+        for (name, last) in record.last_sequences.into_iter().map(LastSequence::from_record) {
+            match last.broker_time {
+                FORGOTTEN => self.by_name.remove(&name),
+                _ => self.by_name.insert(name, last),
             };
         }
         self.covered = Extent {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use geminga_proto::entry::MAX_BATCH_MESSAGES;
 use geminga_proto::unacked::Unacked;
-use geminga_proto::{Error, Position, Result};
+use geminga_proto::{Error, Position, Result, TransactionId};
 
 use super::consumers::not_attached;
+use super::dispatcher::Dispatcher;
 use super::{ConsumerRef, Cursor, Subscription, Subscriptions, Target, no_such_subscription};
 use crate::model::Now;
 use crate::segment::context::Context;
@@ -22,11 +23,48 @@ pub struct Ack {
     pub may_be_partial: bool,
     /// The chunked message that the front end is still sending.
     pub half_sent: Option<Position>,
+    pub within: Option<Box<InTransaction>>,
+}
+
+/// What else an ack in a transaction has.
+#[derive(Debug)]
+pub struct InTransaction {
+    pub id: TransactionId,
+    /// The same whenever this ack is resent.
+    pub resend_token: Option<u64>,
+    /// One for each of the ack's entries. 0 is not known.
+    pub batch_sizes: Vec<u32>,
+    /// It has met a conflict, and the local replica has caught up since.
+    pub is_retried: bool,
 }
 
 impl Ack {
     pub fn new(all_before: Option<Position>, entries: Vec<(Position, Unacked)>) -> Self {
         Self { all_before, entries, ..Self::default() }
+    }
+
+    pub fn within(
+        self,
+        id: TransactionId,
+        resend_token: Option<u64>,
+        batch_sizes: Vec<u32>,
+    ) -> Self {
+        let within = InTransaction { id, resend_token, batch_sizes, is_retried: false };
+        Self { within: Some(within.into()), ..self }
+    }
+
+    pub fn transaction(&self) -> Option<TransactionId> {
+        self.within.as_ref().map(|it| it.id)
+    }
+}
+
+pub(super) fn check_shape(ack: &Ack, dispatcher: &Dispatcher) -> Result<()> {
+    if ack.entries.iter().any(|(_, it)| it.words().len() * 64 > MAX_BATCH_MESSAGES as usize) {
+        Err(Error::invalid("an ack names more messages than a batch can hold"))
+    } else if ack.all_before.is_some() && dispatcher.is_shared() {
+        Err(Error::invalid("a cumulative ack needs an Exclusive or Failover subscription"))
+    } else {
+        Ok(())
     }
 }
 
@@ -51,7 +89,7 @@ impl Subscriptions {
         }
     }
 
-    fn count_ack(&mut self, consumer: &ConsumerRef, acks: &Cursor, now: Now) {
+    pub(super) fn count_ack(&mut self, consumer: &ConsumerRef, acks: &Cursor, now: Now) {
         let Some(Subscription { consumers: Some(consumers), cursor, traffic, .. }) =
             self.by_name.get_mut(&consumer.subscription)
         else {
@@ -73,9 +111,6 @@ impl Subscriptions {
         consumer: &ConsumerRef,
         ack: Ack,
     ) -> Result<(Cursor, Result<()>)> {
-        if ack.entries.iter().any(|(_, it)| it.words().len() * 64 > MAX_BATCH_MESSAGES as usize) {
-            return Err(Error::invalid("an ack names more messages than a batch can hold"));
-        }
         // A seek detaches every consumer, so this also keeps earlier acks from undoing it.
         let Some(Subscription { cursor, consumers: Some(consumers), .. }) =
             self.get(&consumer.subscription).filter(|it| it.has_consumer(consumer))
@@ -83,17 +118,12 @@ impl Subscriptions {
             return Err(not_attached());
         };
         let dispatcher = &consumers.dispatcher;
-        if ack.all_before.is_some() && dispatcher.is_shared() {
-            return Err(Error::invalid(
-                "a cumulative ack needs an Exclusive or Failover subscription",
-            ));
-        }
-        let (log, seen) = (cx.data.view(), consumers.view(&cx.data));
+        check_shape(&ack, dispatcher)?;
+        let (early, seen) = (&cx.data.chunks.early, consumers.view(&cx.data));
         let below = ack.all_before.map_or(Ok(None), |position| offset_of(cx, position))?;
         let (mut acks, mut outcome) = (Cursor::starting_at(below.unwrap_or(0)), Ok(()));
         for (position, mut unacked) in ack.entries {
-            let Some(offset) = offset_of(cx, position)?.filter(|&it| !log.is_early_chunk(it))
-            else {
+            let Some(offset) = offset_of(cx, position)?.filter(|&it| !early.contains(it)) else {
                 continue;
             };
             // The early chunks of such a message travel under its id, and a client that gives up
@@ -123,7 +153,7 @@ impl Subscriptions {
         let (below, named) = (acks.first_unacked(), Vec::from_iter(acks.offsets()));
         let before = cursor.first_unacked();
         cursor.merge(acks);
-        cx.data.view().pass_early_chunks(cursor);
+        cx.data.view().pass_never_sent(cursor);
         if cursor.first_unacked() > before {
             *last_advanced_at = cx.now.wall;
         }
@@ -191,6 +221,7 @@ impl Subscriptions {
         let Some(subscription) = found else { return cx.reply(ticket, Err(not_attached())) };
         let Some(consumers) = &mut subscription.consumers else { return };
         let is_paused = offsets.is_none();
+        consumers.dispatcher.note_dropped(consumer.id, offsets.as_deref());
         if is_paused {
             consumers.dispatcher.redeliver_all(consumer.id);
             consumers.dispatcher.pause(consumer.id);
@@ -228,6 +259,7 @@ impl Subscriptions {
         target: Target,
     ) -> Result<()> {
         let subscription = self.by_name.get_mut(name).ok_or_else(|| no_such_subscription(name))?;
+        subscription.abort_transactions(cx);
         subscription.enter_generation(subscription.generation + 1);
         subscription.cursor = target.cursor_in(&cx.data);
         cx.save(subscription.to_records());
@@ -238,9 +270,10 @@ impl Subscriptions {
     }
 }
 
-/// A sealed segment answers only after the write that says whether it is still drained.
+/// It is answered only after the writes that abort transactions, or say that a sealed segment is no
+/// longer drained.
 pub fn on_seek_stored(cx: &mut Context, ticket: Ticket) {
-    match cx.topic.lineage.has_successors {
+    match cx.topic.lineage.has_successors || cx.is_aborting_transactions() {
         true => cx.write_metadata(MetadataWrite::Barrier, AfterWrite::Reply(ticket)),
         false => cx.reply(ticket, Ok(Answer::Done)),
     }
@@ -253,7 +286,7 @@ impl Subscription {
 }
 
 /// `None` if the entry is gone.
-fn offset_of(cx: &Context, position: Position) -> Result<Option<u64>> {
+pub(super) fn offset_of(cx: &Context, position: Position) -> Result<Option<u64>> {
     match cx.data.compacted.as_ref().and_then(|copy| copy.offset(position)) {
         Some(offset) => Ok(Some(offset)),
         None if cx.is_volatile() => Ok(cx.data.index.offset(position).ok().flatten()),

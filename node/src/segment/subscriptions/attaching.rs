@@ -160,7 +160,9 @@ impl Subscriptions {
             self.by_name.get_mut(&name).ok_or_else(|| no_such_subscription(&name))?;
         let generation = subscription.generation;
         let resume = resume.filter(|it| {
-            it.generation == generation && options.kind == SubscriptionType::Exclusive
+            it.generation == generation
+                && options.kind == SubscriptionType::Exclusive
+                && subscription.returned_below <= subscription.cursor.first_unacked()
         });
         let offset = subscription.cursor.first_unacked().max(resume.map_or(0, |it| it.offset));
         match &mut subscription.consumers {
@@ -223,7 +225,7 @@ impl Subscriptions {
         was_attached
     }
 
-    fn remove_consumer(
+    pub(super) fn remove_consumer(
         &mut self,
         cx: &mut Context,
         name: &Arc<str>,

@@ -52,6 +52,8 @@ pub struct Consumer {
     pub(super) sending_chunks_of: Option<u64>,
     /// What a Failover consumer was last told.
     is_active: Option<bool>,
+    /// After it had been sent something, another became the active one, or an abort returned a message.
+    pub(super) is_out_of_order: bool,
 }
 
 pub fn not_attached() -> Error {
@@ -147,6 +149,7 @@ impl Consumers {
                 fetch: None,
                 sending_chunks_of: None,
                 is_active: None,
+                is_out_of_order: false,
             },
         );
         self.announce_roles(cx, [was_active, self.dispatcher.active(), Some(id)]);
@@ -179,11 +182,9 @@ impl Consumers {
         }
         for id in ids.into_iter().flatten() {
             let is_active = self.dispatcher.active() == Some(id);
-            if self
-                .attached
-                .get_mut(&id)
-                .is_some_and(|it| it.is_active.replace(is_active) != Some(is_active))
-            {
+            let Some(consumer) = self.attached.get_mut(&id) else { continue };
+            consumer.is_out_of_order |= !is_active && consumer.traffic.entries > 0;
+            if consumer.is_active.replace(is_active) != Some(is_active) {
                 cx.emit(Effect::SetActive(id, is_active));
             }
         }

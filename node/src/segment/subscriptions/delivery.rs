@@ -13,6 +13,7 @@ use geminga_proto::{Error, Position, Result};
 
 use super::consumers::not_attached;
 use super::dispatcher::{Item, MAX_WANTED, Source};
+use super::pending_acks::PendingAcks;
 use super::{ConsumerRef, Consumers, Cursor, Permits, Subscription, Subscriptions};
 use crate::model::records::Links;
 use crate::model::{envelope, trimmed_meanwhile};
@@ -99,11 +100,16 @@ struct InMemory<'a> {
     view: &'a View<'a>,
     cache: &'a dyn Cache,
     read: [&'a ReadAhead; 2],
+    pending: &'a PendingAcks,
 }
 
 impl Source for InMemory<'_> {
     fn view(&self) -> &View<'_> {
         self.view
+    }
+
+    fn pending_acks(&self) -> &PendingAcks {
+        self.pending
     }
 
     fn get(&self, offset: u64) -> Result<Option<Item>> {
@@ -221,7 +227,7 @@ impl Subscription {
     /// when the next delayed entry falls due.
     fn dispatch(&mut self, cx: &mut Context, name: &Arc<str>, cache: &dyn Cache) -> Option<u64> {
         let is_durable = self.is_durable();
-        let Self { consumers, cursor, redeliveries, traffic, throttle, number, .. } = self;
+        let Self { consumers, cursor, pending, redeliveries, traffic, throttle, number, .. } = self;
         let consumers = consumers.as_deref_mut().filter(|it| !it.is_held_back)?;
         let view = consumers.view(&cx.data).only_in(cx.is_volatile().then_some(cache));
         if view.pass_unseen(cursor) {
@@ -235,7 +241,8 @@ impl Subscription {
         let own = throttle.allowance(own, cx.now.steady);
         let shared = cx.dispatch_throttle.allowance(shared, cx.now.steady);
         consumers.dispatcher.set_allowance(own.within(shared));
-        let source = InMemory { view: &view, cache, read: [&consumers.ahead, &consumers.replayed] };
+        let source =
+            InMemory { view: &view, cache, read: [&consumers.ahead, &consumers.replayed], pending };
         let has_delays = cx.topic.policies.delayed_delivery.is_none_or(|it| it.enabled);
         let due_by = if has_delays { cx.now.wall } else { u64::MAX };
         let outcome = consumers.dispatcher.dispatch(cursor, &source, due_by);
@@ -280,8 +287,11 @@ impl Subscription {
                 *read = ReadAhead::default();
             }
         }
-        let is_finished =
-            if is_durable { cursor.first_unacked() >= view.log.end() } else { has_sent_all };
+        let is_finished = if is_durable {
+            cursor.first_unacked() >= view.log.end()
+        } else {
+            has_sent_all && !view.holds_any_back()
+        };
         if is_finished && cx.data.is_sealed() {
             consumers.tell_of_end(cx);
         }

@@ -10,6 +10,7 @@ use super::dispatcher::Hindrance;
 use crate::model::policies::describe_rate;
 use crate::model::time::rfc3339;
 use crate::model::{Now, SegmentKey};
+use crate::segment::View;
 use crate::segment::context::Context;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +22,7 @@ pub enum LagCause {
     NoPermits,
     DrainingKey,
     StuckMessage,
+    OpenTransaction,
     Delay,
 }
 
@@ -39,6 +41,7 @@ impl LagCause {
             Self::NoPermits => "NO_PERMITS",
             Self::DrainingKey => "DRAINING_KEY",
             Self::StuckMessage => "STUCK_MESSAGE",
+            Self::OpenTransaction => "OPEN_TRANSACTION",
             Self::Delay => "DELAY",
         }
     }
@@ -63,6 +66,7 @@ impl Hindrance {
             Self::NoPermits(_) => LagCause::NoPermits,
             Self::DrainingKey { .. } => LagCause::DrainingKey,
             Self::StuckMessage { .. } => LagCause::StuckMessage,
+            Self::OpenTransaction { .. } => LagCause::OpenTransaction,
             Self::Delay { .. } => LagCause::Delay,
         }
     }
@@ -92,7 +96,9 @@ impl Subscription {
     /// What stops delivery comes before what only holds single messages.
     pub fn hindrances(&self, cx: &Context) -> Vec<Hindrance> {
         let view = self.consumers.as_ref().map_or_else(|| cx.data.view(), |it| it.view(&cx.data));
-        if cx.is_volatile() || view.next_unacked(&self.cursor, 0).is_none() {
+        if cx.is_volatile()
+            || view.clone().past_open_transactions().next_unacked(&self.cursor, 0).is_none()
+        {
             return Vec::new();
         }
         let dispatcher = match &self.consumers {
@@ -100,12 +106,15 @@ impl Subscription {
             Some(consumers) if consumers.is_held_back => return vec![Hindrance::ParentSegment],
             Some(consumers) => &consumers.dispatcher,
         };
-        let has_unread = view.next_unacked(&self.cursor, dispatcher.next_offset()).is_some();
-        let mut found = dispatcher.hindrances(has_unread);
+        let unread = view.next_unacked(&self.cursor, dispatcher.next_offset());
+        let mut found =
+            dispatcher.hindrances(unread.is_some_and(|it| self.pending.blocker_of(it).is_none()));
+        found.extend(self.open_transaction(cx, &view, unread));
         // A reader need never ack.
         if let Some((oldest @ (offset, _), since)) = self.oldest_sent.filter(|_| self.is_durable())
             && self.oldest_sent_now() == Some(oldest)
             && view.is_unacked(&self.cursor, offset)
+            && self.pending.left_of(offset).is_none()
             && cx.now.steady.saturating_sub(since) >= cx.config.stuck_after
         {
             let holder = dispatcher.holder_of(offset);
@@ -113,6 +122,25 @@ impl Subscription {
         }
         found.extend(dispatcher.next_due().map(|next_due| Hindrance::Delay { next_due }));
         found
+    }
+
+    /// One that keeps messages from being sent, or else one that has acked the oldest.
+    fn open_transaction(
+        &self,
+        cx: &Context,
+        view: &View,
+        unread: Option<u64>,
+    ) -> Option<Hindrance> {
+        let held_back =
+            view.clone().past_open_transactions().next_unacked(&self.cursor, view.end());
+        if let Some((offset, id)) =
+            held_back.filter(|_| unread.is_none()).zip(cx.data.sends.oldest())
+        {
+            return Some(Hindrance::OpenTransaction { id, offset, has_acked: false });
+        }
+        let offset = view.next_unacked(&self.cursor, 0)?;
+        let (id, _) = self.pending.holders_of(offset).next()?;
+        Some(Hindrance::OpenTransaction { id, offset, has_acked: true })
     }
 
     /// With the message that it names, whose key has yet to be read.
@@ -123,6 +151,10 @@ impl Subscription {
             Hindrance::NoPermits(consumer) => (None, Some(consumer)),
             Hindrance::DrainingKey { offset, holder } => (Some(offset), Some(holder)),
             Hindrance::StuckMessage { offset, holder, .. } => (Some(offset), holder),
+            // One that is held back must not be read out yet.
+            Hindrance::OpenTransaction { offset, has_acked, .. } => {
+                (has_acked.then_some(offset), None)
+            }
             _ => (None, None),
         };
         let message = offset.map(|offset| self.first_unacked_of(offset));
@@ -135,6 +167,9 @@ impl Subscription {
         finding.message_id = message.and_then(id);
         finding.consumer_name = consumer.map(|it| it.options.shown_name());
         finding.consumer_address = consumer.map(|it| it.options.client.address.clone());
+        if let Hindrance::OpenTransaction { id, .. } = hindrance {
+            finding.transaction = Some(id.to_string());
+        }
         (finding, message)
     }
 
@@ -183,6 +218,12 @@ impl Subscription {
                 cx.now.steady.saturating_sub(since).as_secs(),
                 self.redeliveries.get(&offset).unwrap_or(&0)
             ),
+            Hindrance::OpenTransaction { id, has_acked: false, .. } => {
+                format!("Transaction {id} is open, and holds back every message after its first.")
+            }
+            Hindrance::OpenTransaction { id, .. } => {
+                format!("This message is acked in transaction {id}, which is open.")
+            }
             Hindrance::Delay { next_due } => format!(
                 "Delayed messages wait for their time: {}. The next is due at {}.",
                 dispatcher.delayed_count(),

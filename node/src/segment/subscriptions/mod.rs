@@ -2,6 +2,7 @@
 
 mod acks;
 mod attaching;
+mod conflicts;
 mod consumers;
 mod cursor;
 mod delivery;
@@ -9,9 +10,11 @@ mod dispatcher;
 mod draining;
 mod lag;
 mod limits;
+mod pending_acks;
 mod sent;
 mod subscription;
 mod target;
+mod transactional;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,6 +25,7 @@ use geminga_raft::Stat;
 
 pub use acks::{Ack, Redelivery, on_seek_stored};
 pub use attaching::{ConsumerOptions, require_auto_creation};
+pub use conflicts::Objection;
 pub use consumers::{ConsumerRef, Consumers, type_name};
 pub use cursor::Cursor;
 pub use delivery::{ChunkOf, Delivery, Lease, Read, ReadId, Stored};
@@ -150,7 +154,12 @@ impl Subscriptions {
     pub fn keep_house(&mut self, cx: &mut Context) -> Option<Duration> {
         self.by_name.retain(|_, it| it.abandoned_at().is_none_or(|at| at > cx.now.steady));
         let view = cx.data.view();
-        self.by_name.values_mut().for_each(|it| view.pass_early_chunks(&mut it.cursor));
+        // A cursor that passed aborted entries in memory only may be before the log's start after a load.
+        let passes_trimmed = !cx.data.sends.aborted.is_empty() && cx.data.compacted.is_none();
+        for Subscription { cursor, .. } in self.by_name.values_mut() {
+            cursor.ack_below(if passes_trimmed { view.log.start() } else { 0 });
+            view.pass_never_sent(cursor);
+        }
         self.note_all_drained(cx);
         self.by_name.values().filter_map(Subscription::abandoned_at).min()
     }
@@ -316,6 +325,7 @@ impl Subscriptions {
             return Err(Error::busy(format!("subscription {name:?} has consumers")));
         }
         let is_durable = subscription.is_durable();
+        subscription.abort_transactions(cx);
         self.evict_all(cx, name, &Error::not_found(format!("subscription {name:?} was deleted")));
         self.by_name.remove(name);
         match is_durable {

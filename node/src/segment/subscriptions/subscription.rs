@@ -6,6 +6,7 @@ use std::time::Duration;
 use geminga_proto::v1::Progress;
 use geminga_raft::Stat;
 
+use super::pending_acks::PendingAcks;
 use super::{Change, Consumers, Cursor, MessageAt};
 use crate::model::Properties;
 use crate::model::records::state_record::Record;
@@ -24,6 +25,9 @@ pub struct Subscription {
     /// It is older than this load.
     pub(super) is_restored: bool,
     pub cursor: Cursor,
+    pub pending: PendingAcks,
+    /// Aborted transactions have handed back entries below this, which no consumer may resume past.
+    pub returned_below: u64,
     /// Rises with each seek.
     pub generation: u64,
     /// How often each unacked entry has been handed back.
@@ -67,6 +71,8 @@ impl Subscription {
             durability,
             is_restored: false,
             cursor,
+            pending: PendingAcks::default(),
+            returned_below: 0,
             generation: 0,
             redeliveries: BTreeMap::new(),
             consumers: None,
@@ -147,7 +153,7 @@ impl Subscription {
     pub fn is_caught_up(&self, data: &DataLog) -> bool {
         [data.view(), data.compacted_view()]
             .iter()
-            .all(|it| it.next_unacked(&self.cursor, 0).is_none())
+            .all(|it| !it.holds_any_back() && it.next_unacked(&self.cursor, 0).is_none())
     }
 
     /// Adopts a generation. A later one voids all that came before it.
@@ -155,7 +161,7 @@ impl Subscription {
         if generation > self.generation {
             (self.generation, self.cursor, self.redeliveries) =
                 (generation, Cursor::default(), BTreeMap::new());
-            self.oldest_sent = None;
+            (self.pending, self.returned_below, self.oldest_sent) = Default::default();
         }
     }
 
@@ -163,12 +169,25 @@ impl Subscription {
     pub(super) fn to_records(&self) -> Vec<Record> {
         let mut records = self.ack_records(&self.cursor);
         records.extend(self.count_records(&Vec::from_iter(self.redeliveries.keys().copied())));
+        records.extend(self.pending_records(self.pending.to_records()));
         records
+    }
+
+    pub(super) fn pending_records(
+        &self,
+        records: impl IntoIterator<Item = records::PendingAcks>,
+    ) -> Vec<Record> {
+        let (Some(subscription), generation) = (self.id(), self.generation) else {
+            return Vec::new();
+        };
+        let own = |it| Record::PendingAcks(records::PendingAcks { subscription, generation, ..it });
+        records.into_iter().map(own).collect()
     }
 
     pub(super) fn ack_records(&self, acks: &Cursor) -> Vec<Record> {
         let records = self.id().into_iter().flat_map(|id| acks.to_records(id, self.generation));
-        records.map(Record::Acks).collect()
+        let returned_below = self.returned_below;
+        records.map(|it| Record::Acks(records::Acks { returned_below, ..it })).collect()
     }
 
     pub(super) fn count_records(&self, offsets: &[u64]) -> Vec<Record> {

@@ -26,7 +26,8 @@ impl Target {
         match self {
             // Before the log's start, where compaction may have kept entries.
             Self::Earliest => Cursor::default(),
-            Self::Latest | Self::PublishTime(_) => Cursor::starting_at(data.index.end()),
+            // So that it gets all of whatever is committed later.
+            Self::Latest | Self::PublishTime(_) => Cursor::starting_at(data.view().end()),
             Self::InBatch(position, _) => {
                 Self::Position(position, Unacked::default()).cursor_in(data)
             }

@@ -47,6 +47,7 @@ const MACHINERY: &[&str] = &[
     "loadBalancer",
     "loadManager",
     "metadataStore",
+    "transaction",
     "zooKeeper",
     "zookeeper",
 ];
@@ -76,7 +77,7 @@ impl Omission {
             }
             Self::Other => "No equivalent:",
             Self::Machinery => {
-                "No equivalent, as Geminga has its own metadata, storage and balancing:"
+                "No equivalent, as Geminga has its own metadata, storage, balancing and transactions:"
             }
             Self::Overridden => "Left out, as another setting overrode them:",
             Self::WithoutAuthentication => "Left out, as authenticationEnabled is not true:",

@@ -1,6 +1,7 @@
 //! What clients and admins do, and what they must see. Each workload has a topic of its own, and
 //! checks that against a model.
 
+mod bank;
 mod cursor;
 mod damage;
 mod dead_letters;
@@ -39,6 +40,7 @@ pub enum Workload {
     Damage,
     Deduplication,
     DeadLetters,
+    Bank,
 }
 
 impl Workload {
@@ -64,6 +66,9 @@ impl Workload {
         Self::Damage,
         Self::Deduplication,
         Self::DeadLetters,
+        Self::Bank,
+        Self::Bank,
+        Self::Bank,
     ];
 
     async fn round(self, user: &User) -> Result<()> {
@@ -80,6 +85,7 @@ impl Workload {
             Self::Damage => damage::run(user).await,
             Self::Deduplication => deduplication::run(user).await,
             Self::DeadLetters => dead_letters::run(user).await,
+            Self::Bank => bank::run(user).await,
         }
     }
 

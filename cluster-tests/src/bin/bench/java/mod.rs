@@ -17,6 +17,8 @@ use crate::report::log;
 
 /// As in the generator's `Topic`.
 const TOPIC: &str = "load";
+/// As in its `Transactor`.
+const TOPICS_OF_TRANSACTIONS: [&str; 2] = ["left", "right"];
 /// Of a partition, so that a long run fits the disk.
 const KEPT_BYTES: u64 = 4 << 30;
 
@@ -52,30 +54,50 @@ pub struct Rounds {
 #[derive(Clone, Copy)]
 pub struct Load {
     kind: &'static str,
-    partitions: u32,
+    /// The partitions, or the messages of a transaction.
+    size: u32,
     rounds: Rounds,
 }
 
 impl Load {
     /// `None` if the part is not one of the Java client's.
     pub fn of(part: Part, rounds: Rounds) -> Option<Self> {
-        let (kind, partitions) = match part {
+        let (kind, size) = match part {
             Part::JavaOne => ("rate", 1),
             Part::JavaMany => ("rate", 1000),
             Part::JavaEndToEnd => ("latency", 1),
+            Part::CommitOne => ("commit", 1),
+            Part::CommitTen => ("commit", 10),
+            Part::CommitThousand => ("commit", 1000),
+            Part::FlushThousand => ("flush", 1000),
             _ => return None,
         };
         // Large batches make few requests, so Kafka's code takes longer to be compiled.
         let warming_up = rounds.warming_up * if part == Part::JavaOne { 2 } else { 1 };
-        Some(Self { kind, partitions, rounds: Rounds { warming_up, ..rounds } })
+        Some(Self { kind, size, rounds: Rounds { warming_up, ..rounds } })
+    }
+
+    fn is_of_transactions(self) -> bool {
+        matches!(self.kind, "commit" | "flush")
+    }
+
+    pub fn suits(self, peer: Peer) -> bool {
+        !self.is_of_transactions()
+            || self.kind == "commit" && matches!(peer, Peer::Kafka | Peer::KafkaSyncing)
     }
 
     pub async fn on_geminga(self, binary: &str) -> Vec<Figures> {
         let geminga = Geminga::start(binary, &[]).await;
         let admin = geminga.client.admin();
-        admin.create_partitioned_topic(TOPIC, self.partitions).await.unwrap();
-        let retention = Policies::default().with_retention(None, Some(KEPT_BYTES));
-        admin.set_policies(Scope::Topic(TOPIC), retention).await.unwrap();
+        let (topics, partitions) = match self.is_of_transactions() {
+            true => (&TOPICS_OF_TRANSACTIONS[..], 1),
+            false => (&[TOPIC][..], self.size),
+        };
+        for topic in topics {
+            admin.create_partitioned_topic(topic, partitions).await.unwrap();
+            let retention = Policies::default().with_retention(None, Some(KEPT_BYTES));
+            admin.set_policies(Scope::Topic(topic), retention).await.unwrap();
+        }
         self.run("pulsar", &geminga.cluster.pulsar_url()).await
     }
 
@@ -86,7 +108,7 @@ impl Load {
                 self.run("kafka", &servers.addresses(kafka::PORT)).await
             }
             Peer::Pulsar | Peer::PulsarNotSyncing => {
-                let servers = pulsar::start(peer == Peer::Pulsar, self.partitions).await;
+                let servers = pulsar::start(peer == Peer::Pulsar, self.size).await;
                 self.run("pulsar", &servers.site.pulsar_url()).await
             }
         }
@@ -94,11 +116,11 @@ impl Load {
 
     async fn run(self, client: &str, addresses: &str) -> Vec<Figures> {
         let Rounds { seconds, warming_up, measured } = self.rounds;
-        let mut generator = programs::java("load", "geminga.load.Load");
+        let main = if self.is_of_transactions() { "Transactions" } else { "Load" };
+        let mut generator = programs::java("load", format!("geminga.load.{main}"));
         generator.args([client, addresses, self.kind]);
         generator.args(
-            [self.partitions.into(), (warming_up + measured) as u64, seconds]
-                .map(|it| it.to_string()),
+            [self.size.into(), (warming_up + measured) as u64, seconds].map(|it| it.to_string()),
         );
         let output = generator.output().await.unwrap();
         if !output.status.success() {

@@ -143,7 +143,7 @@ async fn serve(
                 if let (Ok(message), Some(next)) = (&mut message, &mut next_sequence_id) {
                     message.sequence_id = Some(std::mem::replace(next, *next + 1));
                 }
-                let enqueue = async move { Ok(unreceipted.enqueue(producer, message?).await?) };
+                let enqueue = async move { Ok(unreceipted.enqueue(producer, message?, None).await?) };
                 queuing = Some(enqueue.map(|queued| (context, queued)).boxed());
             }
         }

@@ -43,7 +43,7 @@ async fn admit(client: &Client, need: &Need) -> Result<()> {
 }
 
 /// Closes the connection if this node is cut off, and would miss a change. Never returns.
-async fn hang_up_if_cut_off(client: &Client) {
+pub async fn hang_up_if_cut_off(client: &Client) {
     let mut is_cut_off = client.broker.contact.is_cut_off.subscribe();
     _ = is_cut_off.wait_for(|&it| it).await.map(drop);
     client.outbox.hang_up();

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use geminga_proto::TransactionId;
+
 use super::{ClientId, Dispatcher, Member, Route};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +28,12 @@ pub enum Hindrance {
         offset: u64,
         holder: Option<ClientId>,
         since: Duration,
+    },
+    /// It has sent a message before this one or, with `has_acked`, it has acked this one.
+    OpenTransaction {
+        id: TransactionId,
+        offset: u64,
+        has_acked: bool,
     },
     Delay {
         next_due: u64,

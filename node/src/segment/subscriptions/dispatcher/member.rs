@@ -248,6 +248,17 @@ impl Members {
         self.sent_to.get(&offset).copied()
     }
 
+    /// The entry stays outstanding, but none of its messages counts as unacked.
+    pub fn discount(&mut self, offset: u64) {
+        let discount = |member: &mut Member| {
+            let cost = u64::from(std::mem::take(&mut member.outstanding.get_mut(&offset)?.1));
+            member.unacked -= cost;
+            Some(cost)
+        };
+        let cost = self.holder_of(offset).and_then(|id| self.change(id, discount)?);
+        self.lower_unacked(cost.unwrap_or(0));
+    }
+
     /// Takes an entry off those outstanding. Returns its route, and who had it.
     pub fn settle(&mut self, offset: u64) -> Option<(Route, &Member)> {
         let id = self.sent_to.remove(&offset)?;

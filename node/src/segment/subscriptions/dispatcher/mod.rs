@@ -8,6 +8,7 @@
 //! | `common`, `fallen_due` | any consumer may have it, but none has room                   |
 //! | `keys`                 | its key is nobody's, at another member, or its owner is full  |
 //! | `delayed`              | its time has not come                                         |
+//! | `returns`              | open transactions have acked it                               |
 //!
 //! An operation costs what it changes: none goes through all members, or all that waits.
 
@@ -16,6 +17,7 @@ mod delays;
 mod hindrances;
 mod keys;
 mod member;
+mod returns;
 mod shares;
 mod succession;
 #[cfg(test)]
@@ -34,12 +36,14 @@ pub use hindrances::Hindrance;
 pub use member::{Member, Permits};
 
 use super::cursor::Cursor;
+use super::pending_acks::PendingAcks;
 use crate::model::Lane;
 use crate::model::records::Envelope;
 use crate::segment::{ClientId, Delivery, View};
 use delays::Delays;
 use keys::Keys;
 use member::Members;
+use returns::Returns;
 use succession::Succession;
 
 /// The log is read no further while this many entries wait.
@@ -59,6 +63,7 @@ pub struct Item {
 /// The log, as far as it is in memory.
 pub trait Source {
     fn view(&self) -> &View<'_>;
+    fn pending_acks(&self) -> &PendingAcks;
     /// `None` if the entry would have to be read.
     fn get(&self, offset: u64) -> Result<Option<Item>>;
 }
@@ -93,6 +98,7 @@ pub struct Dispatcher {
     fallen_due: BTreeSet<u64>,
     keys: Keys,
     delayed: Delays,
+    returns: Returns,
     /// Members whose next keyed entry has to be read first.
     starved: BTreeSet<ClientId>,
     succession: Succession,
@@ -121,6 +127,7 @@ impl Dispatcher {
             fallen_due: BTreeSet::new(),
             keys: Keys::default(),
             delayed: Delays::default(),
+            returns: Returns::default(),
             starved: BTreeSet::new(),
             succession: Succession::new(partition),
             active: None,
@@ -268,12 +275,14 @@ impl Dispatcher {
     fn rewind(&mut self) {
         self.next = self.rewind_to;
         self.common.clear();
+        self.returns = Returns::default();
     }
 
     /// Notes that an entry is wholly acked.
     pub fn on_ack(&mut self, offset: u64) {
         if self.settle(offset).is_none() {
             self.delayed.remove(offset);
+            self.returns.forget(offset);
         }
     }
 
@@ -294,6 +303,7 @@ impl Dispatcher {
         }
         self.keys.remove_below(end);
         self.delayed.remove_below(end);
+        self.returns.forget_below(end);
     }
 
     /// Takes an entry off those outstanding, which may let its key move.
@@ -456,7 +466,10 @@ impl Dispatcher {
         if !source.view().is_unacked(cursor, offset) {
             return Ok(true);
         }
-        Ok(source.get(offset)?.map(|item| self.send(id, offset, route, item, cursor)).is_some())
+        Ok(source
+            .get(offset)?
+            .map(|item| self.send(id, offset, route, item, cursor, source))
+            .is_some())
     }
 
     fn take_from_log(
@@ -469,7 +482,11 @@ impl Dispatcher {
         while self.waiting() < MAX_WAITING
             && let Some(in_turn) = self.members.next_in_turn()
         {
-            let Some(offset) = view.next_unacked(cursor, self.next) else { break };
+            let next = view.next_unacked(cursor, self.next);
+            let Some(offset) = next.filter(|&it| source.pending_acks().blocker_of(it).is_none())
+            else {
+                break;
+            };
             let Some(item) = source.get(offset)? else { return Ok(Some(offset)) };
             self.next = offset + 1;
             if !self.is_shared()
@@ -489,15 +506,23 @@ impl Dispatcher {
             match (item.envelope.deliver_at.filter(|&due| due > now && may_delay), recipient) {
                 (Some(due), _) => self.delayed.insert(offset, due, route),
                 (None, None) => self.enqueue(offset, route),
-                (None, Some(id)) => self.send(id, offset, route, item, cursor),
+                (None, Some(id)) => self.send(id, offset, route, item, cursor, source),
             }
         }
         Ok(None)
     }
 
-    fn send(&mut self, id: ClientId, offset: u64, route: Route, item: Item, cursor: &Cursor) {
+    fn send(
+        &mut self,
+        id: ClientId,
+        offset: u64,
+        route: Route,
+        item: Item,
+        cursor: &Cursor,
+        source: &impl Source,
+    ) {
         let Item { position, envelope, data, kept } = item;
-        let unacked = match cursor.unacked_in(offset).cloned() {
+        let mut unacked = match cursor.unacked_in(offset).cloned() {
             None => kept,
             Some(unacked) if kept.is_empty() => unacked,
             Some(mut unacked) => {
@@ -508,6 +533,18 @@ impl Dispatcher {
                 unacked
             }
         };
+        if let Some(mut left) = source.pending_acks().left_of(offset) {
+            if !unacked.is_empty() {
+                left.intersect(&unacked);
+            }
+            if left.is_empty() {
+                self.returns.forget(offset);
+                self.returns.withheld.insert(offset, route);
+                return;
+            }
+            unacked = left;
+        }
+        let unacked = self.returns.without_held(id, offset, envelope.message_count, unacked);
         let cost = if unacked.is_empty() { envelope.message_count } else { unacked.count() };
         if let Route::Key(slot) = route
             && self.members.get(id).is_some_and(Member::holds_keys)

@@ -24,6 +24,11 @@ impl Source for FakeLog {
         &self.view
     }
 
+    fn pending_acks(&self) -> &PendingAcks {
+        static NONE: std::sync::LazyLock<PendingAcks> = std::sync::LazyLock::new(Default::default);
+        &NONE
+    }
+
     fn get(&self, offset: u64) -> Result<Option<Item>> {
         count_step();
         Ok(self.in_memory.contains(&offset).then(|| Item {

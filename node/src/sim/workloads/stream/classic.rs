@@ -13,9 +13,8 @@ use rand::random_range;
 use super::Stream;
 use super::model::{Number, Receiver};
 use super::producing::Sender;
-use super::pulsar::PulsarProducer;
 use crate::sim::plan::pick;
-use crate::sim::pulsar_client::unexpected;
+use crate::sim::pulsar_client::{PulsarProducer, unexpected};
 use crate::sim::workloads::check_eq;
 
 struct Batch {
@@ -96,7 +95,7 @@ impl Sender<'_, '_> {
         }
         let (model, user) = (&self.stream.model, self.stream.user);
         let request = pulsar::Producer { topic: self.stream.name_of(index), ..Default::default() };
-        let connection = partition.producer.attached(self, request).await?;
+        let connection = partition.producer.attached(&user.world, &self.name(), request).await?;
         for Batch { numbers, sequence_id, entry } in &partition.pending {
             numbers.iter().for_each(|&it| model.borrow_mut().sending_through_a_node(it));
             let publish = pulsar::Publish { sequence_id: *sequence_id, ..Default::default() };

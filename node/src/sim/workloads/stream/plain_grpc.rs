@@ -101,7 +101,7 @@ impl Stream<'_> {
                     model.on_delivery(receiver, id.into(), &message, delivery.publish_time);
                     model.letting_go(receiver, None);
                     let request_id = Some(acked.len() as u64);
-                    send(Request::Ack(Ack { ids: vec![id], cumulative: false, request_id }));
+                    send(Request::Ack(Ack { ids: vec![id], request_id, ..Ack::default() }));
                     send(Request::Flow(Flow { permits: 1 }));
                     acked.push(id);
                 }

@@ -12,38 +12,7 @@ use super::Stream;
 use super::model::{Number, Receiver};
 use super::producing::Sender;
 use crate::sim::plan::pick;
-use crate::sim::pulsar_client::{Connection, unexpected};
-
-/// What a Pulsar client keeps for one partition.
-#[derive(Default)]
-pub struct PulsarProducer {
-    pub connection: Option<Connection>,
-    epoch: u64,
-    topic_epoch: Option<u64>,
-}
-
-impl PulsarProducer {
-    pub async fn attached(
-        &mut self,
-        sender: &Sender<'_, '_>,
-        request: pulsar::Producer,
-    ) -> Result<&mut Connection> {
-        if self.connection.is_none() {
-            let mut connection =
-                Connection::to_owner_of(&sender.stream.user.world, &request.topic).await?;
-            self.epoch += 1;
-            let (producer_name, epoch, topic_epoch) =
-                (Some(sender.name()), Some(self.epoch), self.topic_epoch);
-            let attach = pulsar::Producer { producer_name, epoch, topic_epoch, ..request };
-            match connection.ask(Command::Producer(attach)).await? {
-                Command::ProducerSuccess(success) => self.topic_epoch = success.topic_epoch,
-                other => return Err(unexpected(other)),
-            }
-            self.connection = Some(connection);
-        }
-        Ok(self.connection.as_mut().expect("it has just been made"))
-    }
-}
+use crate::sim::pulsar_client::{Connection, PulsarProducer, unexpected};
 
 impl Sender<'_, '_> {
     pub(super) fn name(&self) -> String {
@@ -67,7 +36,7 @@ impl Sender<'_, '_> {
                 let send = async {
                     let request =
                         pulsar::Producer { topic: stream.name_of(partition), ..Default::default() };
-                    let connection = producer.attached(self, request).await?;
+                    let connection = producer.attached(&user.world, &self.name(), request).await?;
                     self.send_one(connection, number, partition.unwrap_or(0).into()).await
                 };
                 match user.call("publish as Pulsar", send).await {

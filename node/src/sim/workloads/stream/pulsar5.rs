@@ -13,8 +13,7 @@ use geminga_proto::routing::{key_partition, range_slot};
 use super::Stream;
 use super::model::Receiver;
 use super::producing::Sender;
-use super::pulsar::PulsarProducer;
-use crate::sim::pulsar_client::{Connection, unexpected};
+use crate::sim::pulsar_client::{Connection, PulsarProducer, unexpected};
 
 fn marker() -> Vec<KeyValue> {
     vec![KeyValue { key: FOLLOWS_LAYOUT.0.into(), value: FOLLOWS_LAYOUT.1.into() }]
@@ -51,8 +50,11 @@ impl Sender<'_, '_> {
                         metadata: marker(),
                         ..Default::default()
                     };
-                    let connection =
-                        producers.entry(segment.id).or_default().attached(self, request).await?;
+                    let connection = producers
+                        .entry(segment.id)
+                        .or_default()
+                        .attached(&user.world, &self.name(), request)
+                        .await?;
                     tried.insert(segment.id);
                     self.send_one(connection, number, segment.id).await
                 };

@@ -1,5 +1,7 @@
 package geminga;
 
+import static java.util.Map.entry;
+
 import geminga.admin.AutoCreation;
 import geminga.admin.Brokers;
 import geminga.admin.Cursors;
@@ -48,34 +50,38 @@ import geminga.secured.Credentials;
 import geminga.secured.Permissions;
 import geminga.secured.SignIn;
 import geminga.support.Group;
+import geminga.transactions.Acks;
+import geminga.transactions.Routes;
+import geminga.transactions.Sends;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeSet;
 
 /** Runs one group of scenarios against a cluster. Usage: {@code Scenarios GROUP [PREFIX]}. */
 public final class Scenarios {
-  private static final Map<String, Group> GROUPS = Map.of(
-      "messaging", Group.concurrent(
+  private static final Map<String, Group> GROUPS = Map.ofEntries(
+      entry("messaging", Group.concurrent(
           SubscriptionTypes.class, KeyShared.class, Acknowledgements.class, Publishing.class,
           AccessModes.class, Partitions.class, DeadLetters.class, Delays.class, Readers.class,
-          Seeking.class, Compaction.class, Patterns.class, NonPersistent.class),
-      "schemas", Group.concurrent(
+          Seeking.class, Compaction.class, Patterns.class, NonPersistent.class)),
+      entry("schemas", Group.concurrent(
           SimpleSchemas.class, AvroEvolution.class, ProtobufNative.class, KeyValues.class,
-          SchemaRefusals.class),
-      "admin", Group.concurrent(
+          SchemaRefusals.class)),
+      entry("admin", Group.concurrent(
           Rates.class, Stats.class, Brokers.class, Tenants.class, NamespaceCalls.class,
           Grants.class, Topics.class, Subscriptions.class, Cursors.class, StoredMessages.class,
           InheritedPolicies.class, NamespacePolicies.class, StoragePolicyEffects.class,
           AutoCreation.class, SchemaPolicyEffects.class, EncryptionRequired.class,
-          SchemaRoutes.class),
-      "classic", Group.concurrent(ClassicProducers.class, ClassicConsumers.class),
-      "secured", Group.concurrent(Credentials.class, Permissions.class),
-      "sign-in", Group.concurrent(SignIn.class),
-      "failover", Group.sequential(OwnerKilled.class),
-      "defining", Group.sequential(
-          Timestamps.class, IdleClose.class, InterruptedChunks.class, Migration.class),
-      "send", Group.concurrent(Send.class),
-      "receive", Group.concurrent(Receive.class));
+          SchemaRoutes.class)),
+      entry("transactions", Group.concurrent(Sends.class, Acks.class, Routes.class)),
+      entry("classic", Group.concurrent(ClassicProducers.class, ClassicConsumers.class)),
+      entry("secured", Group.concurrent(Credentials.class, Permissions.class)),
+      entry("sign-in", Group.concurrent(SignIn.class)),
+      entry("failover", Group.sequential(OwnerKilled.class)),
+      entry("defining", Group.sequential(
+          Timestamps.class, IdleClose.class, InterruptedChunks.class, Migration.class)),
+      entry("send", Group.concurrent(Send.class)),
+      entry("receive", Group.concurrent(Receive.class)));
 
   private Scenarios() {}
 

@@ -21,6 +21,7 @@ public final class Cluster {
   private static final String ADMIN_TOKEN = System.getenv("ADMIN_TOKEN");
 
   private static PulsarClient client;
+  private static PulsarClient transactingClient;
   private static PulsarAdmin admin;
 
   private Cluster() {}
@@ -28,13 +29,25 @@ public final class Cluster {
   /** Shared by all scenarios. It is the super-user, if the cluster has one. */
   public static synchronized PulsarClient client() {
     if (client == null) {
-      try {
-        client = clientOf(SERVICE_URL).authentication(superUser()).build();
-      } catch (PulsarClientException e) {
-        throw new IllegalStateException(e);
-      }
+      client = connect(false);
     }
     return client;
+  }
+
+  /** The same, with transactions enabled. */
+  public static synchronized PulsarClient transactingClient() {
+    if (transactingClient == null) {
+      transactingClient = connect(true);
+    }
+    return transactingClient;
+  }
+
+  private static PulsarClient connect(boolean transacts) {
+    try {
+      return clientOf(SERVICE_URL).authentication(superUser()).enableTransaction(transacts).build();
+    } catch (PulsarClientException e) {
+      throw new IllegalStateException(e);
+    }
   }
 
   /** Shared by all scenarios. It is the super-user, if the cluster has one. */

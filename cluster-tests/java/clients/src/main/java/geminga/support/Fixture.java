@@ -23,7 +23,7 @@ import org.apache.pulsar.common.policies.data.SubscriptionStats;
 public abstract class Fixture {
   protected static final String SUBSCRIPTION = "sub";
 
-  protected final PulsarClient client = Cluster.client();
+  protected final PulsarClient client;
   protected final PulsarAdmin admin = Cluster.admin();
   protected final String namespace = unique("public/java");
   /** The name of a topic that does not exist yet. The builders below are for it. */
@@ -31,6 +31,12 @@ public abstract class Fixture {
 
   /** Creates the namespace. */
   protected Fixture() {
+    this(Cluster.client());
+  }
+
+  /** The same, with another client. */
+  protected Fixture(PulsarClient client) {
+    this.client = client;
     admin.namespaces().createNamespaceAsync(namespace).join();
   }
 

@@ -18,8 +18,8 @@ import org.apache.kafka.common.serialization.StringSerializer;
 
 /** Through Kafka's client. It creates the topic, with three copies. */
 final class KafkaTopic implements Topic {
+  static final int CREATION_MILLIS = 180_000;
   private static final short COPIES = 3;
-  private static final int CREATION_MILLIS = 180_000;
 
   private final String servers;
   private final KafkaProducer<String, byte[]> producer;
@@ -27,14 +27,7 @@ final class KafkaTopic implements Topic {
   KafkaTopic(String servers, int partitions, int lingerMillis)
       throws ExecutionException, InterruptedException {
     this.servers = servers;
-    try (var admin = Admin.create(
-        Map.of("bootstrap.servers", servers, "default.api.timeout.ms", CREATION_MILLIS))) {
-      // A topic is refused for good if it asks for more copies than there are brokers so far.
-      while (admin.describeCluster().nodes().get().size() < COPIES) {
-        Thread.sleep(100);
-      }
-      admin.createTopics(List.of(new NewTopic(NAME, partitions, COPIES))).all().get();
-    }
+    create(servers, List.of(NAME), partitions);
     Map<String, Object> settings = Map.of("bootstrap.servers", servers, "acks", "all",
         "linger.ms", lingerMillis, "batch.size", Topic.batchBytes(partitions),
         "buffer.memory", BUFFER_BYTES, "max.request.size", 16 << 20, "send.buffer.bytes", -1);
@@ -45,6 +38,19 @@ final class KafkaTopic implements Topic {
       producer.send(new ProducerRecord<>(NAME, partition, null, null));
     }
     producer.flush();
+  }
+
+  static void create(String servers, List<String> names, int partitions)
+      throws ExecutionException, InterruptedException {
+    try (var admin = Admin.create(
+        Map.of("bootstrap.servers", servers, "default.api.timeout.ms", CREATION_MILLIS))) {
+      // A topic is refused for good if it asks for more copies than there are brokers so far.
+      while (admin.describeCluster().nodes().get().size() < COPIES) {
+        Thread.sleep(100);
+      }
+      admin.createTopics(names.stream().map(it -> new NewTopic(it, partitions, COPIES)).toList())
+          .all().get();
+    }
   }
 
   @Override

@@ -57,7 +57,7 @@ public final class Load {
     }
   }
 
-  private static void fail(Throwable failure) {
+  static void fail(Throwable failure) {
     failure.printStackTrace();
     Runtime.getRuntime().halt(1);
   }

@@ -10,6 +10,7 @@ public final class Scenarios {
       "messaging", new Group(
           4, List.of(Producers.class, Streams.class, Queues.class, Checkpoints.class)),
       "admin", Group.concurrent(Routes.class),
+      "transactions", Group.concurrent(Transactions.class),
       "failover", Group.sequential(OwnerKilled.class),
       "secured", Group.concurrent(Queues.class),
       "crossing", Group.concurrent(Crossing.class));

@@ -1,5 +1,7 @@
 //! The rules whose point is *when* something happens, with the time and each outcome given by hand.
 
+mod transactions;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -58,6 +60,7 @@ impl Bench {
             compacted: None,
             active_at: now.wall,
             idle_since: Default::default(),
+            needs_outcomes_after: None,
         };
         let mut bench = Self { segment: restored.into_segment(now, load), now, data, state_end: 0 };
         let effects = bench.step(Input::Started);
@@ -136,29 +139,39 @@ impl Bench {
 
     /// Leaves it waiting for entries.
     fn attach_consumer(&mut self) -> ConsumerRef {
-        let options = ConsumerOptions {
-            subscription: "s".into(),
-            kind: SubscriptionType::Shared,
-            start: Target::Earliest,
-            is_durable: true,
-            name: String::new(),
-            priority: 0,
-            sticky_ranges: Vec::new(),
-            is_unordered: false,
-            buckets: None,
-            read_compacted: false,
-            expects_bytes: false,
-            subscription_properties: Default::default(),
-            attachment: Attachment { instance: 6, attempt: 0 },
-            resume: None,
-            client: ClientInfo::default(),
-        };
-        self.ask(Request::AttachConsumer(CONSUMER, Box::new(options)));
-        self.step(Input::MetadataWritten(Stat { version: 9, created: 9, ctime: 0, mtime: 0 }));
-        let consumer = ConsumerRef { subscription: "s".into(), id: CONSUMER };
+        let options = consumer_options(SubscriptionType::Shared);
+        self.attach_consumer_with(CONSUMER, options)
+    }
+
+    fn attach_consumer_with(&mut self, id: ClientId, options: ConsumerOptions) -> ConsumerRef {
+        self.ask(Request::AttachConsumer(id, Box::new(options)));
+        if id == CONSUMER {
+            self.step(Input::MetadataWritten(Stat { version: 9, created: 9, ctime: 0, mtime: 0 }));
+        }
+        let consumer = ConsumerRef { subscription: "s".into(), id };
         let permits = Permits { messages: 10, bytes: 1000 };
         self.ask(Request::Fetch { consumer: consumer.clone(), permits, knows_end: false });
         consumer
+    }
+}
+
+fn consumer_options(kind: SubscriptionType) -> ConsumerOptions {
+    ConsumerOptions {
+        subscription: "s".into(),
+        kind,
+        start: Target::Earliest,
+        is_durable: true,
+        name: String::new(),
+        priority: 0,
+        sticky_ranges: Vec::new(),
+        is_unordered: false,
+        buckets: None,
+        read_compacted: false,
+        expects_bytes: false,
+        subscription_properties: Default::default(),
+        attachment: Attachment { instance: 6, attempt: 0 },
+        resume: None,
+        client: ClientInfo::default(),
     }
 }
 
