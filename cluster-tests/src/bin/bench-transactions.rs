@@ -17,11 +17,14 @@ struct Options {
     geminga: String,
     #[arg(long, default_value_t = 1_000_000)]
     transactions: u64,
+    /// The same sends and acks without transactions, to show what the caches take by themselves
+    #[arg(long)]
+    plain: bool,
 }
 
 #[tokio::main]
 async fn main() {
-    let Options { geminga, transactions } = Options::parse();
+    let Options { geminga, transactions, plain } = Options::parse();
     // A small cache, which would otherwise go on filling.
     let nodes = ClusterBuilder::new(&geminga, 3).set("limits.memory_bytes=536870912");
     let cluster = nodes.set("retention.seconds=0").start().await;
@@ -36,13 +39,13 @@ async fn main() {
         }
     }
     println!(
-        "| transactions | a second | resident MiB of each node | metadata bytes | of outcomes, keys | other keys |"
+        "| transactions | a second | resident MiB of each node | of that, cached entries | metadata bytes | of outcomes, keys | other keys |"
     );
-    println!("|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|---|");
     report(&cluster, 0, 0.0).await;
     for round in 1..=ROUNDS {
         let started = Instant::now();
-        let spawn = |worker| tokio::spawn(pass_on(client.clone(), worker % TOPICS, each));
+        let spawn = |worker| tokio::spawn(pass_on(client.clone(), worker % TOPICS, each, plain));
         join_all((0..WORKERS).map(spawn)).await.into_iter().for_each(Result::unwrap);
         let rate = (each * WORKERS) as f64 / started.elapsed().as_secs_f64();
         report(&cluster, round * each * WORKERS, rate).await;
@@ -56,13 +59,18 @@ async fn main() {
 }
 
 /// Each transaction moves a message to the next topic.
-async fn pass_on(client: Client, topic: u64, count: u64) {
+async fn pass_on(client: Client, topic: u64, count: u64, is_plain: bool) {
     let builder =
         client.consumer(&topic.to_string(), "s").subscription_type(SubscriptionType::Shared);
     let mut consumer = builder.prefetch(2, 1 << 20).subscribe().await.unwrap();
     let producer = client.producer(&((topic + 1) % TOPICS).to_string()).create().await.unwrap();
     for number in 0..count {
         let received = consumer.receive().await.unwrap();
+        if is_plain {
+            producer.send(Message::new("token")).await.unwrap();
+            consumer.ack(received.id).await.unwrap();
+            continue;
+        }
         let transaction = client.begin_transaction(Duration::from_secs(60)).await.unwrap();
         consumer.ack_in(&transaction, received.id);
         producer.enqueue_in(&transaction, Message::new("token")).await.unwrap();
@@ -79,11 +87,15 @@ async fn pass_on(client: Client, topic: u64, count: u64) {
 async fn report(cluster: &Cluster, count: u64, rate: f64) {
     cluster.until_no_key(1, "the folding", |key| key.starts_with("/transactions/")).await;
     let resident = cluster.nodes().map(|it| (cluster.process(it).resident_kib() >> 10).to_string());
+    let cached =
+        join_all(cluster.nodes().map(|it| cluster.metric(it, "geminga_cache_bytes"))).await;
+    let cached = cached.into_iter().map(|bytes| (bytes as u64 >> 20).to_string());
     let keys = cluster.stored_keys(1).await;
     let outcomes = keys.iter().filter(|key| key.starts_with("/outcomes/")).count();
     println!(
-        "| {count} | {rate:.0} | {} | {} | {outcomes} | {} |",
+        "| {count} | {rate:.0} | {} | {} | {} | {outcomes} | {} |",
         Vec::from_iter(resident).join(", "),
+        Vec::from_iter(cached).join(", "),
         cluster.metric(1, "geminga_metadata_bytes").await,
         keys.len() - outcomes
     );

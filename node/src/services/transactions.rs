@@ -1,5 +1,5 @@
-//! The Raft leader's part in transactions: it aborts those that are overdue, and clears away what is left
-//! of ended ones. Any node could; a race between two has one winner.
+//! The Raft leader aborts the transactions that are overdue, and clears away what is left of ended ones.
+//! Any node could; a race between two has one winner. Each node aborts its own unused spares.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,8 +29,17 @@ pub async fn tend_transactions(runtime: Arc<Runtime>) {
             tokio::time::sleep(TIMEOUT_PRECISION).await;
         }
     };
+    let abort_spares = async {
+        loop {
+            tokio::time::sleep(TIMEOUT_PRECISION).await;
+            if let Err(error) = catalog.abort_stale_spares().await {
+                tracing::error!(%error, "cannot abort spare transactions");
+            }
+        }
+    };
     tokio::join!(
         follow,
+        abort_spares,
         as_leader(&runtime, TIMEOUT_PRECISION, abort_overdue),
         as_leader(&runtime, FOLDING_INTERVAL, || catalog.fold_ended_transactions()),
         as_leader(&runtime, limits.review_interval(), || catalog

@@ -40,6 +40,7 @@ pub const ALL: &[(&str, &[&str])] = &[
     ("an ack meets another transaction's", &["-> CatchUp(Consumer"]),
     ("a send in an aborted transaction is passed over", &["passed_over: {0: "]),
     ("a segment stops needing outcomes", &["Participant(None)"]),
+    ("a begin takes a spare", &["took a spare transaction"]),
     ("a commit's outcome has been forgotten", &["OutcomeUnknown", "ended too long ago"]),
     ("a teller of Pulsar's commits", &["a teller of Pulsar's has committed"]),
     ("the clock jumps by days", &["the wall clock jumps"]),

@@ -1,7 +1,9 @@
 //! What is refused, and how.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures::future::join_all;
 use geminga_client::ErrorKind;
 use geminga_cluster_tests::*;
 
@@ -79,4 +81,33 @@ async fn transactions_wait_for_the_feature_level() {
     assert!(refusal.contains("feature level 2"), "{refusal}");
     let list = client.admin().list_transactions(None, Duration::ZERO, 0).await.unwrap();
     assert_eq!(list.total, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_busy_client_gets_each_transaction_once_and_its_spares_leave_no_trace() {
+    let cluster = nodes(1).start().await;
+    let (client, mut ids) = (cluster.client().await, BTreeSet::new());
+    for _ in 0..10 {
+        for transaction in join_all((0..30).map(|_| begin(&client))).await {
+            assert!(ids.insert(transaction.id()));
+            transaction.commit().await.unwrap();
+        }
+    }
+    cluster.until_no_key(1, "the spares to go", |key| key.starts_with("/transactions/")).await;
+    for (name, count) in [("created", 300.0), ("committed", 300.0), ("aborted", 0.0)] {
+        let series =
+            format!(r#"pulsar_txn_{name}_total{{cluster="standalone",coordinator_id="0"}}"#);
+        assert_eq!(cluster.metric(1, &series).await, count);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_burst_of_begins_gets_no_more_than_the_limit_and_wastes_no_ids() {
+    let cluster = nodes(1).set("transactions.max_open=1000").start().await;
+    let client = cluster.client().await;
+    let burst = join_all((0..1200).map(|_| client.begin_transaction(LONG))).await;
+    let ids = BTreeSet::from_iter(burst.iter().flatten().map(|it| it.id().get()));
+    assert!((900..=1000).contains(&ids.len()), "{} were opened", ids.len());
+    let spread = ids.last().unwrap() - ids.first().unwrap();
+    assert!(spread < 2048, "their ids are spread over {spread}");
 }

@@ -118,7 +118,8 @@ impl Register {
         }
         let (role, timeout_ms) = (record.role.map(Arc::from), record.timeout_ms);
         // From here on it goes by the steady clock, so a wall clock that is set cannot prolong it.
-        let left = timeout_ms.saturating_sub(unix_millis().saturating_sub(opened_at));
+        let age = unix_millis().saturating_sub(opened_at);
+        let left = timeout_ms.saturating_add(record.ahead_ms).saturating_sub(age);
         let deadline = Instant::now() + Duration::from_millis(left);
         self.count_for(id, &role);
         self.by_deadline.insert((deadline, id));
@@ -134,8 +135,16 @@ impl Register {
         self.cancel_unless_open(id, &open.role);
     }
 
-    fn count_for(&mut self, id: TransactionId, role: &Role) {
+    pub(super) fn count_for(&mut self, id: TransactionId, role: &Role) {
         self.count += usize::from(self.by_role.entry(role.clone()).or_default().insert(id));
+    }
+
+    /// How many more the role may open.
+    pub(super) fn free_places(&self, role: &Role, limits: &TransactionLimits) -> usize {
+        let own = self.by_role.get(role).map_or(0, BTreeSet::len);
+        let of_role =
+            role.as_ref().map_or(usize::MAX, |_| limits.max_open_per_role.saturating_sub(own));
+        limits.max_open.saturating_sub(self.count).min(of_role)
     }
 
     /// Counts one that is about to be opened.
