@@ -15,7 +15,9 @@ import org.apache.pulsar.client.api.v5.Producer;
 import org.apache.pulsar.client.api.v5.PulsarClient;
 import org.apache.pulsar.client.api.v5.PulsarClientException;
 import org.apache.pulsar.client.api.v5.StreamConsumer;
+import org.apache.pulsar.client.api.v5.config.BackoffPolicy;
 import org.apache.pulsar.client.api.v5.config.BatchingPolicy;
+import org.apache.pulsar.client.api.v5.config.ConnectionPolicy;
 import org.apache.pulsar.client.api.v5.schema.Schema;
 import org.apache.pulsar.client.impl.v5.V5Interop;
 
@@ -35,7 +37,11 @@ public final class Chaos {
   private Chaos() {}
 
   public static void main(String[] args) throws IOException {
-    try (var client = PulsarClient.builder().serviceUrl(args[0]).build()) {
+    // By default it waits up to a minute, and may then draw a node that has been removed.
+    var backoff = BackoffPolicy.exponential(Duration.ofMillis(100), Duration.ofSeconds(2));
+    var builder = PulsarClient.builder().serviceUrl(args[0])
+        .connectionPolicy(ConnectionPolicy.builder().connectionBackoff(backoff).build());
+    try (var client = builder.build()) {
       if (args[2].equals("produce")) {
         produce(client.newProducer(Schema.bytes()).topic(args[1]).sendTimeout(Duration.ZERO)
             .batchingPolicy(BatchingPolicy.ofDisabled()).create());
