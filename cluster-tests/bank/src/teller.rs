@@ -26,7 +26,8 @@ impl Bank {
         loop {
             if let Err(error) = self.work_a_shift().await {
                 self.note_error("a teller's shift", &error);
-                sleep(PAUSE_AFTER_FAILURE).await;
+                // Two that each won a partition of an Exclusive subscription would otherwise do so for ever.
+                sleep(PAUSE_AFTER_FAILURE.mul_f64(random_range(0.5..1.5))).await;
             }
         }
     }
