@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::{Mutex, RwLock};
 use rocksdb::{
-    ColumnFamily, DB, DBRecoveryMode, IngestExternalFileOptions, Options, SstFileWriter, WriteBatch,
+    BlockBasedOptions, Cache, ColumnFamily, DB, DBRecoveryMode, IngestExternalFileOptions, Options,
+    SstFileWriter, WriteBatch,
 };
 use tokio::sync::watch;
 
@@ -55,6 +56,10 @@ impl Open {
         options.set_max_total_wal_size(32 << 20);
         options.set_keep_log_file_num(4);
         crate::keep_to_file_share(&mut options);
+        // Small, as records are read from memory. It would fill with blocks of replaced tables.
+        let mut tables = BlockBasedOptions::default();
+        tables.set_block_cache(&Cache::new_lru_cache(1 << 20));
+        options.set_block_based_table_factory(&tables);
         // RocksDB may flush after a torn write. It would never open again with only some families
         // flushed past the tear.
         options.set_atomic_flush(true);
