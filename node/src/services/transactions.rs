@@ -29,32 +29,25 @@ pub async fn tend_transactions(runtime: Arc<Runtime>) {
             tokio::time::sleep(TIMEOUT_PRECISION).await;
         }
     };
-    let abort_spares = async {
-        loop {
-            tokio::time::sleep(TIMEOUT_PRECISION).await;
-            if let Err(error) = catalog.abort_stale_spares().await {
-                tracing::error!(%error, "cannot abort spare transactions");
-            }
-        }
-    };
+    let is_leader = || runtime.metadata.is_leader();
+    let forget_outcomes = || catalog.forget_outcomes(limits.outcome_retention);
     tokio::join!(
         follow,
-        abort_spares,
-        as_leader(&runtime, TIMEOUT_PRECISION, abort_overdue),
-        as_leader(&runtime, FOLDING_INTERVAL, || catalog.fold_ended_transactions()),
-        as_leader(&runtime, limits.review_interval(), || catalog
-            .forget_outcomes(limits.outcome_retention)),
+        every(TIMEOUT_PRECISION, || true, || catalog.abort_stale_spares()),
+        every(TIMEOUT_PRECISION, is_leader, abort_overdue),
+        every(FOLDING_INTERVAL, is_leader, || catalog.fold_ended_transactions()),
+        every(limits.review_interval(), is_leader, forget_outcomes),
     );
 }
 
-async fn as_leader<F: Future<Output = Result<()>>>(
-    runtime: &Runtime,
+async fn every<F: Future<Output = Result<()>>>(
     pause: Duration,
+    is_this_nodes_job: impl Fn() -> bool,
     work: impl Fn() -> F,
 ) {
     loop {
         tokio::time::sleep(pause).await;
-        if runtime.metadata.is_leader()
+        if is_this_nodes_job()
             && let Err(error) = work().await
         {
             tracing::error!(%error, "cannot see to transactions");

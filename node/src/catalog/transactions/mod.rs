@@ -101,14 +101,14 @@ impl Catalog {
     ) -> Result<Option<Standing>> {
         let key = Key::Transaction(id).to_string();
         loop {
-            match self.find_transaction(id).await? {
-                Some(standing) if standing.is_open() => {}
-                ended => return Ok(ended),
-            }
             let read = self.read::<records::Transaction>(&key)?;
             let Some((mut record, stat)) = read.filter(|(it, _)| it.status() == Status::Open)
             else {
-                continue;
+                match self.find_transaction(id).await? {
+                    // The replica had yet to see it.
+                    Some(standing) if standing.is_open() => continue,
+                    ended => return Ok(ended),
+                }
             };
             record.set_status(status);
             let txn = Txn::new().if_version(&key, stat.version).put(&key, record.to_stored());
