@@ -69,9 +69,11 @@ async fn the_scrub_or_a_read_finds_damage_and_it_is_mended() {
             nodes(3).set(&format!("repair.scrub_interval_seconds={interval}")).start().await;
         let (client, mut sent) = (cluster.client().await, Vec::new());
         send_more(&client, "t", &mut sent, 1000).await;
-        let owner = cluster.owner("t").await;
         client.admin().unload_topic("t").await.unwrap();
         cluster.healed().await;
+        // It is the next owner that will read its own copy, and that may be another node.
+        let _producer = client.producer("t").create().await.unwrap();
+        let owner = cluster.owner("t").await;
         flip_a_bit(&largest_file(&cluster, owner, "journal", "journal"));
         if !by_scrub {
             assert_intact(&cluster, "t", &sent).await;

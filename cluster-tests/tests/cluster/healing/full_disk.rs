@@ -98,7 +98,9 @@ async fn a_full_node_refuses_sends_serves_the_rest_and_recovers_when_a_topic_is_
     consumer.ack_cumulative(messages[messages.len() - 1].id).await.unwrap();
     assert_eq!(crate::backlog(&client.admin(), "a", "s").await, 0);
     consumer.close().await.unwrap();
-    std::fs::remove_file(filler).unwrap();
+    // Part of the reserve comes back. With all of it, the spent ballast would make room for sends.
+    let filler = std::fs::File::options().write(true).open(filler).unwrap();
+    filler.set_len(filler.metadata().unwrap().len() - (32 << 20)).unwrap();
     assert_eq!(producers[1].send(payload(0)).await.unwrap_err().kind(), ErrorKind::DiskFull);
 
     client.admin().delete_topic("a", true).await.unwrap();
