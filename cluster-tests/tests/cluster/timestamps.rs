@@ -92,11 +92,21 @@ async fn both_times_outlast_unload_failover_snapshots_and_restart_but_not_deleti
     assert_times(&cluster, &cluster.others(owner), "t", expected, "after kill -9").await;
 
     admin.unload_topic("t").await.unwrap();
+    let missed_from = cluster.metric(cluster.leader().await, "geminga_raft_applied_index").await;
     for number in 0..100 {
         admin.create_topic(&format!("filler-{number}")).await.unwrap();
     }
+    // The log is purged, and a snapshot counted, in the background.
+    let leader = cluster.leader().await;
+    eventually("the purge", async || {
+        (cluster.metric(leader, "geminga_raft_purged_index").await > missed_from).then_some(())
+    })
+    .await;
     cluster.start(owner).await;
-    assert!(cluster.metric(owner, "geminga_raft_snapshots_installed_total").await >= 1.0);
+    eventually("the snapshot", async || {
+        (cluster.metric(owner, "geminga_raft_snapshots_installed_total").await >= 1.0).then_some(())
+    })
+    .await;
     assert_times(&cluster, &[owner], "t", expected, "from a snapshot").await;
 
     let expected = (created, send_one(&client, "t").await);

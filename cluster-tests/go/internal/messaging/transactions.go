@@ -35,7 +35,8 @@ func transactionTakesEffectWhole(env *scenario.Env) {
 	defer cancel()
 	check.OK(carryOut("aborted").Abort(ctx))
 	check.OK(carryOut("committed").Commit(ctx))
-	messages.Send(producer, messages.Marker)
+	// That producer's later batches would still carry the transaction's id.
+	messages.Send(env.UnbatchedProducer(topic), messages.Marker)
 	messages.Expect(output.Receive, "committed", messages.Marker)
 	scenario.AwaitBacklog(env.Topic(), 0)
 }
