@@ -229,6 +229,12 @@ impl Driver {
     /// Steps the segment, and carries out its effects.
     pub(super) fn feed(&mut self, input: Input) -> Result<()> {
         tracing::trace!("<- {input:?}");
+        // An outcome is kept only for the current owner. A former one would take a commit for an abort.
+        if matches!(input, Input::Transaction(_, Ok(None)))
+            && !self.runtime.metadata.satisfies(&self.guard)
+        {
+            return Err(taken_over());
+        }
         let effects = self.segment.step(self.now, input, &self.runtime.cache.of(self.number));
         let (mut has_trimmed, mut is_held_back) = (false, false);
         for effect in effects {

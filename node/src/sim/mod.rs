@@ -34,6 +34,8 @@ const SEEDS_THAT_FOUND_BUGS: &[u64] = &[
     1785,
     // A stream consumer's join committed after it had been given up on, and kept its name for good.
     3611,
+    // A replaced owner woke from a long pause, and took an outcome that had been forgotten for an abort.
+    7147,
     // After a merge, the SDK sent past an id that had failed, whose resend was then taken for a duplicate.
     7771,
     // A node restarted between two looks at its health, and idle ledgers never regained its copy.

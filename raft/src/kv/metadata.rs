@@ -108,6 +108,11 @@ impl Metadata {
         self.applied.state.read().get(key)
     }
 
+    /// Whether the conditions of `txn` hold in the local replica.
+    pub fn satisfies(&self, txn: &Txn) -> bool {
+        self.applied.state.read().failed_condition(&txn.0).is_none()
+    }
+
     /// Every key that starts with `prefix`, in order, as of one instant.
     pub fn list(&self, prefix: &str) -> Vec<(Arc<str>, Record)> {
         self.list_page(prefix, "", usize::MAX)

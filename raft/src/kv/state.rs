@@ -93,13 +93,16 @@ impl State {
         outcome
     }
 
-    fn apply_txn(&mut self, txn: pb::Txn, time: u64, effects: &mut Effects) -> Outcome {
-        let failed = txn.conditions.iter().position(|condition| {
+    pub(super) fn failed_condition(&self, txn: &pb::Txn) -> Option<usize> {
+        txn.conditions.iter().position(|condition| {
             let revision =
                 |stat: Stat| if condition.is_creation { stat.created } else { stat.version };
             self.get(&condition.key).map_or(0, |record| revision(record.stat)) != condition.version
-        });
-        if let Some(index) = failed {
+        })
+    }
+
+    fn apply_txn(&mut self, txn: pb::Txn, time: u64, effects: &mut Effects) -> Outcome {
+        if let Some(index) = self.failed_condition(&txn) {
             return Outcome::FailedCondition(index as u32);
         }
 

@@ -98,3 +98,23 @@ async fn outcomes_are_forgotten_in_time_but_not_before_every_topic_has_them() {
         assert_eq!(numbers(&drain(&client, topic, "s").await), [2, 3], "{topic}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_former_owner_does_not_take_a_forgotten_commit_for_an_abort() {
+    let cluster = nodes(3).set("transactions.outcome_retention_seconds=1").start().await;
+    let client = cluster.client().await;
+    create(&client, "t").await;
+    let open = sending(&client, "t", 0..2).await;
+    let owner = cluster.owner("t").await;
+    let other = cluster.others(owner)[0];
+    cluster.pause(owner);
+    let client = Client::connect(&cluster.url(other)).await.unwrap();
+    client.transaction(open.id()).commit().await.unwrap();
+    assert_eq!(numbers(&drain(&client, "t", "s").await), [0, 1]);
+    let is_left = |key: &str| key.starts_with("/transactions/") || key.starts_with("/outcomes/");
+    cluster.until_no_key(other, "the forgetting", is_left).await;
+
+    cluster.resume(owner);
+    cluster.until_no_key(owner, "the news", is_left).await;
+    assert_eq!(cluster.total("geminga_lost_outcomes_total").await, 0.0);
+}
