@@ -1,4 +1,4 @@
-.PHONY: run dist test setup lint simulate chaos chaos-binaries upgrade-test fuzz compose-test bench bench-classic bench-memory bench-failover bench-topics bench-migration bench-limits bench-transactions
+.PHONY: run dist test setup lint simulate chaos chaos-binaries upgrade-test fuzz compose-test bench bench-classic bench-memory bench-failover bench-topics bench-migration bench-limits bench-transactions bench-tiering
 
 PROMTOOL = PATH="target/tools/usr/bin:$$PATH" promtool
 GO = CGO_ENABLED=0 go
@@ -82,7 +82,7 @@ upgrade-test: $(if $(BINARIES),,chaos-binaries)
 	$(RELEASE_DIR)/chaos $(CHAOS_DIR)/geminga --seeds 1 --minutes 1.5 --faults kill,terminate,pause,isolate
 
 FUZZ_SECONDS ?= 300
-FUZZ_TARGETS ?= frames entry name journal
+FUZZ_TARGETS ?= frames entry name journal object
 
 # The corpora, and any input that fails, stay in target/fuzz.
 fuzz:
@@ -140,3 +140,8 @@ bench-transactions:
 	@scripts/setup
 	cargo build --locked --release --workspace --bins
 	target/release/bench-transactions target/release/geminga
+
+# Needs 25 GB of disk. About a quarter of an hour, on an otherwise idle machine.
+bench-tiering: setup
+	cargo build --locked --release --workspace --bins
+	target/release/bench-tiering target/release/geminga

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use geminga_proto::fuzz::{entry, frames, name, seeds};
 use geminga_storage::fuzz::journal;
+use geminga_storage::fuzz_object;
 
 type Check = fn(&[u8]);
 
@@ -15,7 +16,8 @@ static CHECK: LazyLock<Check> = LazyLock::new(|| {
         "entry" => (entry, seeds::entry()),
         "name" => (name, seeds::name()),
         "journal" => (journal, Vec::new()),
-        _ => panic!("FUZZ_TARGET must be frames, entry, name or journal"),
+        "object" => (fuzz_object, Vec::new()),
+        _ => panic!("FUZZ_TARGET must be frames, entry, name, journal or object"),
     };
     std::fs::create_dir_all(&target).unwrap();
     for (number, seed) in seeds.iter().enumerate() {

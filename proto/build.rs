@@ -5,9 +5,12 @@ const SERVICES: [&str; 3] =
     ["geminga/v1/admin.proto", "geminga/v1/messaging.proto", "geminga/v1/segments.proto"];
 
 /// The admin calls' results. They are also REST's and the command line's JSON, and may gain fields.
-const REPORTS: [&str; 22] = [
+const REPORTS: [&str; 26] = [
     "AuditPage",
     "AuditRecord",
+    "Backup",
+    "BackupJob",
+    "BackupList",
     "ClusterStatus",
     "CompactionStatus",
     "Explanation",
@@ -15,6 +18,7 @@ const REPORTS: [&str; 22] = [
     "Grant",
     "History",
     "InternalStats",
+    "OffloadStatus",
     "PartitionedStats",
     "Policies",
     "Ranking",

@@ -2,6 +2,7 @@
 
 Usage: console.py URL tour | console.py URL locked ROOT_TOKEN OTHER_TOKEN ROOT_PASSWORD
      | console.py URL lag STUCK_ID "TOPIC CAUSE REASON"... | console.py URL transactions ID
+     | console.py URL backups
 With CONSOLE_SCREENSHOTS=DIR it saves each page there, in light and dark.
 """
 
@@ -253,6 +254,22 @@ def transactions(page):
     expect(page.locator("main")).to_contain_text("No transaction is open.")
 
 
+def backups(page):
+    page.get_by_role("link", name="Backups").click()
+    expect(page.locator("main")).to_contain_text("There is no backup yet.")
+    click(page, "Back up now")
+    confirm(page, "Back up")
+    expect(page.locator("tbody tr")).to_have_text(re.compile("complete.*never"))
+    expect(page.get_by_role("button", name="Back up now")).to_be_visible()
+    click(page, "Verify")
+    confirm(page, "Verify")
+    expect(page.locator("tbody tr")).not_to_contain_text("never")
+    shoot(page, "backups")
+    click(page, "Delete")
+    confirm(page, "Delete")
+    expect(page.locator("main")).to_contain_text("There is no backup yet.")
+
+
 def sign_in(page, token):
     page.get_by_label("Token").fill(token)
     click(page, "Sign in")
@@ -321,7 +338,7 @@ with sync_playwright() as playwright:
     page.goto(url)
     try:
         tour = [cluster, topics, markup, refusal, scaling]
-        scenes = {"tour": tour, "locked": [locked], "lag": [lag], "transactions": [transactions]}
+        scenes = {"tour": tour} | {it.__name__: [it] for it in [locked, lag, transactions, backups]}
         for step in scenes[scene]:
             step(page)
         if scene == "tour":

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
 
 use geminga_client::Client;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
@@ -12,7 +13,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::{Knobs, Process, Proxy, disk, eventually};
+use crate::{Knobs, Process, Proxy, S3, disk, eventually, s3};
 
 pub type NodeId = u64;
 
@@ -24,6 +25,7 @@ pub struct ClusterBuilder {
     watch_syncs: bool,
     reroute_peers: bool,
     proxied: bool,
+    s3: Option<Arc<S3>>,
 }
 
 impl ClusterBuilder {
@@ -33,8 +35,8 @@ impl ClusterBuilder {
     }
 
     pub(crate) fn of(binary: PathBuf, size: NodeId) -> Self {
-        let (settings, env, watch_syncs, reroute_peers, proxied) = Default::default();
-        Self { binary, size, settings, env, watch_syncs, reroute_peers, proxied }
+        let (settings, env, watch_syncs, reroute_peers, proxied, s3) = Default::default();
+        Self { binary, size, settings, env, watch_syncs, reroute_peers, proxied, s3 }
     }
 
     /// A `KEY=VALUE` for every node.
@@ -46,6 +48,12 @@ impl ClusterBuilder {
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env.push((name.to_owned(), value.to_owned()));
         self
+    }
+
+    /// Makes that the nodes' object store.
+    pub fn with_s3(mut self, s3: Arc<S3>) -> Self {
+        self.settings.extend(s3.settings());
+        Self { s3: Some(s3), ..self }
     }
 
     /// Has the shim send peer traffic to a proxy, which the caller must run.
@@ -169,6 +177,10 @@ impl Cluster {
             .join(",")
     }
 
+    pub fn s3(&self) -> Option<&Arc<S3>> {
+        self.options.s3.as_ref()
+    }
+
     /// A place for the test's own files.
     pub fn dir(&self) -> &Path {
         self.dir.path()
@@ -272,6 +284,7 @@ impl Cluster {
         if self.options.reroute_peers {
             command.env("SHIM_REROUTE", self.ip(node).to_string());
         }
+        s3::ambient_variables().for_each(|name| _ = command.env_remove(name));
         command.envs(self.options.env.iter().cloned());
         let child = command.stdin(Stdio::null()).stderr(log).spawn().unwrap();
         assert!(self.processes.insert(node, child).is_none(), "node {node} is already running");

@@ -1,5 +1,6 @@
 //! A harness that starts, kills, pauses and restarts real `geminga` processes on loopback.
 
+mod backups;
 mod bare;
 pub mod chaos;
 mod cluster;
@@ -12,6 +13,7 @@ mod network;
 mod process;
 pub mod programs;
 mod proxy;
+mod s3;
 mod small_disk;
 mod store;
 mod tap;
@@ -29,6 +31,7 @@ pub use knobs::{Knob, Knobs};
 pub use network::Network;
 pub use process::Process;
 pub use proxy::Proxy;
+pub use s3::{Gate, S3, Weather};
 pub use small_disk::SmallDisk;
 pub use store::Records;
 pub use tap::{GrpcTap, PulsarTap, Stall, Trap};

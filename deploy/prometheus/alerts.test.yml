@@ -196,3 +196,32 @@ tests:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
               summary: a found no outcome of a transaction, and took it for aborted. Its log names it.
+
+  - name: a backup is overdue
+    interval: 1m
+    input_series:
+      - { series: 'geminga_backup_age_seconds{cluster="a"}', values: 7260+60x20 }
+      - { series: 'geminga_backup_interval_seconds{cluster="a"}', values: 3600x20 }
+      - { series: 'geminga_backup_age_seconds{cluster="unscheduled"}', values: 7260+60x20 }
+      - { series: 'geminga_backup_interval_seconds{cluster="unscheduled"}', values: 0x20 }
+    alert_rule_test:
+      - { eval_time: 5m, alertname: GemingaBackupOverdue }
+      - eval_time: 15m
+        alertname: GemingaBackupOverdue
+        exp_alerts:
+          - exp_labels: { severity: critical, cluster: a }
+            exp_annotations:
+              summary: The newest sound backup of a is older than two intervals. See `geminga backup list`.
+
+  - name: offloading fails
+    interval: 1m
+    input_series:
+      - { series: 'geminga_offload_failures_total{instance="a"}', values: 0+6x40 }
+    alert_rule_test:
+      - { eval_time: 20m, alertname: GemingaOffloadFailing }
+      - eval_time: 35m
+        alertname: GemingaOffloadFailing
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: a cannot offload some ledgers, so they stay on its disk. Its log says why.

@@ -92,6 +92,22 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} found no outcome of a transaction, and took it for aborted. Its log names it."
 
+  - name: geminga-object-store
+    rules:
+      - alert: GemingaBackupOverdue
+        expr: geminga_backup_age_seconds > 2 * (geminga_backup_interval_seconds > 0)
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "The newest sound backup of {{ $labels.cluster }} is older than two intervals. See `geminga backup list`."
+
+      - alert: GemingaOffloadFailing
+        expr: increase(geminga_offload_failures_total[10m]) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot offload some ledgers, so they stay on its disk. Its log says why."
+
   - name: geminga-lag
     rules:
       - alert: GemingaSubscriptionStuck

@@ -2,6 +2,7 @@
 
 import { credentials } from "./api.js";
 import { auditPage } from "./audit.js";
+import { backupsPage } from "./backups.js";
 import { clusterPage } from "./cluster.js";
 import { alarm, box, card, html } from "./dom.js";
 import { subscriptionsPage } from "./subscriptions.js";
@@ -10,6 +11,7 @@ import { topicsPage } from "./topics.js";
 import { transactionsPage } from "./transactions.js";
 
 const LAG_PAGE = "#/subscriptions";
+const BACKUPS_PAGE = "#/backups";
 const TRANSACTIONS_PAGE = "#/transactions";
 const AUDIT_PAGE = "#/audit";
 
@@ -37,13 +39,14 @@ function route() {
   const parameters = new URLSearchParams(query);
   const name = parameters.get("name");
   const id = parameters.get("id");
-  const isOwnSection = [LAG_PAGE, TRANSACTIONS_PAGE, AUDIT_PAGE].includes(path);
+  const isOwnSection = [LAG_PAGE, TRANSACTIONS_PAGE, BACKUPS_PAGE, AUDIT_PAGE].includes(path);
   const section = path.startsWith("#/topic") ? "#/topics" : isOwnSection ? path : "#/";
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.getAttribute("href") === section ? "page" : null;
   }
   if (section === "#/") open("Cluster", clusterPage);
   else if (section === LAG_PAGE) open("Lag", (left) => subscriptionsPage(left, parameters));
+  else if (section === BACKUPS_PAGE) open("Backups", backupsPage);
   else if (section === TRANSACTIONS_PAGE) open("Transactions", (it) => transactionsPage(it, id));
   else if (section === AUDIT_PAGE) open("Audit", (left) => auditPage(left, parameters));
   else if (name) open(name, (left) => topicPage(left, name));

@@ -180,6 +180,13 @@ const SCHEMA_COLUMNS = [
 ];
 
 /** @param {TopicStats} stats */
+function describeSize({ offloadedStorageSize }) {
+  return offloadedStorageSize > 0
+    ? `of one copy, with ${bytes(offloadedStorageSize)} offloaded`
+    : "of one copy";
+}
+
+/** @param {TopicStats} stats */
 function summary(stats) {
   const backlog = Object.values(stats.subscriptions).reduce((sum, it) => sum + it.msgBacklog, 0);
   const created = html("span", {}, "created ", since(stats.topicCreationTimeStamp));
@@ -187,7 +194,7 @@ function summary(stats) {
     "tiles",
     tile("Messages in", rate(stats.msgRateIn), `out ${rate(stats.msgRateOut)}`),
     tile("Backlog", count(backlog), "messages, over all subscriptions"),
-    tile("Size", bytes(stats.storageSize), "of one copy"),
+    tile("Size", bytes(stats.storageSize), describeSize(stats)),
     tile("Last publish", since(stats.lastPublishTimeStamp), created),
   );
 }

@@ -75,6 +75,7 @@ interface TopicStats {
   msgRateIn: number;
   msgRateOut: number;
   storageSize: number;
+  offloadedStorageSize: number;
   ownerBroker: string;
   topicCreationTimeStamp: number;
   lastPublishTimeStamp: number;
@@ -200,4 +201,31 @@ interface AuditRecord {
 interface AuditPage {
   records: AuditRecord[];
   nextPageToken: string;
+}
+
+interface Backup {
+  id: string;
+  url: string;
+  time: number;
+  state: string;
+  bytes: number;
+  verifiedTime: number;
+  damage: string;
+}
+
+interface BackupJob {
+  backup: string;
+  action: string;
+  status: string;
+  doneLedgers: number;
+  totalLedgers: number;
+  bytes: number;
+  lastError: string;
+}
+
+interface BackupList {
+  backups: Backup[];
+  job: BackupJob | null;
+  intervalSeconds: number;
+  store: string | null;
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const NODE_LAYERS: &[&[&str]] = &[
     &["main", "sim", "layers"],
     &["cli"],
-    &["serve"],
+    &["serve", "restore"],
     &["reload"],
     &["frontend"],
     &["admin"],
@@ -21,7 +21,7 @@ const NODE_LAYERS: &[&[&str]] = &[
 ];
 
 const RAFT_LAYERS: &[&[&str]] =
-    &[&["replica", "simulation"], &["membership"], &["consensus"], &["store"], &["kv"]];
+    &[&["seed"], &["replica", "simulation"], &["membership"], &["consensus"], &["store"], &["kv"]];
 
 const PURE_MODULES: [&str; 2] = ["segment", "model"];
 /// Whatever would let them wait, do I/O, read a clock or draw a random number.

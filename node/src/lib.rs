@@ -19,6 +19,7 @@ mod layers;
 mod model;
 mod quota;
 mod reload;
+mod restore;
 mod runtime;
 mod segment;
 mod serve;

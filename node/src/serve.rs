@@ -9,10 +9,12 @@ use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
 use futures::future::try_join;
 use geminga_client::Client;
+use geminga_proto::Error;
 use geminga_proto::transport::Dialer;
 use geminga_proto::versioned::Versioned;
 use geminga_raft::{DataDir, Replica, ReplicaConfig, Session, blocking, reserve_id};
-use geminga_storage::{Bookie, BookieService, Storage, make_room_to_start};
+use geminga_storage::backup::until_founded;
+use geminga_storage::{Bookie, BookieService, Objects, Storage, make_room_to_start};
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
@@ -21,6 +23,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+use crate::auth::open_object_store;
 use crate::broker::Broker;
 use crate::catalog::Catalog;
 use crate::cluster::{Forwarding, Ownership, probe_by_tcp};
@@ -62,6 +65,8 @@ pub async fn serve(
     tokio::spawn(credentials.auth.clone().follow_issuers());
     warn_if_exposed(&settings);
     let memory = blocking(move || Memory::new(settings.limits.memory_bytes)).await;
+    let of_objects = settings.object_store.clone();
+    let object_store = blocking(move || open_object_store(&of_objects)).await?;
     let budget = Budget::new(memory.in_flight_bytes());
     // Ports first, so that a second node started by mistake leaves no directory behind.
     let ports = Ports::bind(&settings, &topology, credentials.tls.as_ref(), memory, &budget)?;
@@ -111,7 +116,21 @@ pub async fn serve(
 
     let run = async {
         let metadata = replica.join().await?;
-        let storage = Storage::start(metadata.clone(), bookie.clone(), is_ledger_key).await?;
+        let needs_origin =
+            until_founded(&metadata, &topology.peers.keys().copied().collect()).await?;
+        if needs_origin && object_store.is_none() {
+            return Err(Error::invalid("this cluster has been restored, and needs object_store.url until it has copied the backup").into());
+        }
+        let objects = object_store.map(|store| {
+            Objects::new(
+                store,
+                &metadata.me().cluster,
+                settings.object_store.config,
+                memory.object_cache_bytes(),
+            )
+        });
+        let storage =
+            Storage::start(metadata.clone(), bookie.clone(), objects, is_ledger_key).await?;
         bookie_service.serve_as(metadata.me().clone());
         servers.spawn(storage.clone().maintain(settings.repair).map(Ok));
         _ = credentials.auth.metadata.set(metadata.clone());

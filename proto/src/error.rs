@@ -171,6 +171,11 @@ impl Error {
     }
 
     #[doc(hidden)]
+    pub fn conflict(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::TransactionConflict, message)
+    }
+
+    #[doc(hidden)]
     pub fn corrupt(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Corrupt, message)
     }

@@ -61,6 +61,9 @@ fields! {
     max_topics: MaxTopics,
     storage_quota_bytes: StorageQuota,
     compaction_threshold_bytes: CompactionThreshold,
+    offload_threshold_bytes: OffloadThresholdBytes,
+    offload_threshold_seconds: OffloadThresholdSeconds,
+    offload_deletion_lag_millis: OffloadDeletionLag,
 }
 
 impl Policies {
@@ -221,6 +224,28 @@ impl Policies {
     pub fn with_compaction_threshold(self, bytes: u64) -> Self {
         Self { compaction_threshold_bytes: Some(bytes), ..self }
     }
+
+    /// Offloads all closed ledgers but each partition's newest `bytes`. `None` is never.
+    pub fn with_offload_threshold_bytes(self, bytes: Option<u64>) -> Self {
+        Self { offload_threshold_bytes: Some(threshold(bytes)), ..self }
+    }
+
+    /// Offloads a ledger once it has been closed for this long. `None` is never.
+    pub fn with_offload_threshold_seconds(self, seconds: Option<u64>) -> Self {
+        Self { offload_threshold_seconds: Some(threshold(seconds)), ..self }
+    }
+
+    /// How long the nodes keep their copies of an offloaded ledger.
+    pub fn with_offload_deletion_lag(self, lag: std::time::Duration) -> Self {
+        Self {
+            offload_deletion_lag_millis: Some(lag.as_millis().try_into().unwrap_or(u64::MAX)),
+            ..self
+        }
+    }
+}
+
+fn threshold(limit: Option<u64>) -> i64 {
+    limit.and_then(|it| it.try_into().ok()).unwrap_or(-1)
 }
 
 impl Rate {

@@ -13,11 +13,13 @@ mod consensus;
 mod kv;
 mod membership;
 mod replica;
+mod seed;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod store;
 
 pub use kv::bad_records::report_bad_record;
+pub use kv::frozen::Frozen;
 pub use kv::level::{FeatureLevel, Offer};
 pub use kv::member::{MemberId, NodeId, Recipient};
 pub use kv::metadata::Metadata;
@@ -29,6 +31,7 @@ pub use kv::watch::{Event, Watch};
 pub use membership::ReplicaConfig;
 pub use membership::bootstrap::reserve_id;
 pub use replica::Replica;
+pub use seed::Seed;
 pub use store::ballast::Ballast;
 pub use store::data_dir::DataDir;
 pub use store::open_files::{files_per_store, keep_to_file_share, raise_open_files};

@@ -25,7 +25,7 @@ use crate::{
     DataDir, FeatureLevel, Metadata, Readings, ReplicaConfig, StallWatch, blocking, is_damage,
 };
 
-const STORE: &str = "metadata";
+pub(crate) const STORE: &str = "metadata";
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Replica {

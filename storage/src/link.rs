@@ -143,6 +143,18 @@ impl Link {
         let request = remote.recipient.request(pb::LengthRequest { ledger });
         Ok(in_time(remote.client()?.length(request)).await?.length)
     }
+
+    pub async fn lengths(
+        &self,
+        ledgers: Vec<LedgerId>,
+    ) -> Result<std::collections::BTreeMap<LedgerId, u64>> {
+        let remote = match &self.route {
+            Route::Local(bookie) => return bookie.lengths(ledgers).await,
+            Route::Remote { remote, .. } => remote,
+        };
+        let request = remote.recipient.request(pb::LengthsRequest { ledgers });
+        Ok(in_time(remote.client()?.lengths(request)).await?.lengths)
+    }
 }
 
 async fn in_time<T>(

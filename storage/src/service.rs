@@ -109,6 +109,16 @@ impl pb::bookie_server::Bookie for BookieService {
             length: self.bookie.length(request.get_ref().ledger).await?,
         }))
     }
+
+    async fn lengths(
+        &self,
+        request: tonic::Request<pb::LengthsRequest>,
+    ) -> Result<Response<pb::LengthsReply>, Status> {
+        self.admit(request.metadata())?;
+        Ok(Response::new(pb::LengthsReply {
+            lengths: self.bookie.lengths(request.into_inner().ledgers).await?,
+        }))
+    }
 }
 
 async fn submit_writes(

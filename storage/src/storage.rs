@@ -13,10 +13,12 @@ use geminga_raft::{MemberId, Metadata, NodeId};
 use parking_lot::RwLock;
 
 use crate::bookie::{Caching, Refusal, Reply, ReplyTo, Request};
+use crate::link::Link;
 use crate::peers::Peers;
 use crate::repair::{self, Census};
-use crate::{Bookie, DiskUsage, Ledger, LedgerId, RepairConfig, garbage};
+use crate::{Bookie, DiskUsage, Ledger, LedgerId, Objects, RepairConfig, garbage, objects, pb};
 
+const LENGTHS_PER_CALL: usize = 10_000;
 const TENDING_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -25,6 +27,7 @@ pub struct Storage(Arc<Shared>);
 struct Shared {
     metadata: Metadata,
     bookie: Bookie,
+    objects: Option<Objects>,
     is_ledger_key: fn(&str) -> bool,
     peers: RwLock<Arc<Peers>>,
     /// Rotates ensembles over the members, when there are more than a ledger needs.
@@ -47,12 +50,22 @@ impl Storage {
     pub async fn start(
         metadata: Metadata,
         bookie: Bookie,
+        objects: Option<Objects>,
         is_ledger_key: fn(&str) -> bool,
     ) -> Result<Self> {
+        objects.iter().for_each(|it| it.follow(&metadata));
         repair::declare_damage(&metadata, &bookie).await?;
         let peers = RwLock::new(Arc::new(Peers::default().renewed(&metadata, &bookie)));
         let (rotation, census) = Default::default();
-        Ok(Self(Arc::new(Shared { metadata, bookie, is_ledger_key, peers, rotation, census })))
+        Ok(Self(Arc::new(Shared {
+            metadata,
+            bookie,
+            objects,
+            is_ledger_key,
+            peers,
+            rotation,
+            census,
+        })))
     }
 
     /// Follows the roster, watches the disk, deletes what is deleted and repairs the rest, for
@@ -73,14 +86,15 @@ impl Storage {
                 tokio::time::sleep(TENDING_INTERVAL).await;
             }
         };
-        let collect = garbage::collect(self.metadata(), self.bookie());
+        let collect = garbage::collect(&self);
         let forget = async {
             loop {
                 garbage::forget_old_fences(self.metadata(), self.bookie()).await;
                 tokio::time::sleep(config.scrub_interval.min(garbage::MAX_FENCE_INTERVAL)).await;
             }
         };
-        tokio::join!(follow_roster, tend, collect, forget, repair::run(&self, config));
+        let repair = repair::run(&self, config);
+        tokio::join!(follow_roster, tend, collect, forget, repair, objects::collect(&self));
     }
 
     /// Whether this node has a working stream to the node's bookie.
@@ -121,6 +135,10 @@ impl Storage {
 
     pub(crate) fn bookie(&self) -> &Bookie {
         &self.0.bookie
+    }
+
+    pub(crate) fn objects(&self) -> Option<&Objects> {
+        self.0.objects.as_ref()
     }
 
     pub(crate) fn census(&self) -> &Census {
@@ -171,6 +189,65 @@ impl Storage {
             answers.filter_map(|it| std::future::ready(it.ok())).take(needed).collect().await;
         (lengths.iter().copied().max().filter(|_| lengths.len() == needed)).ok_or_else(|| {
             Error::unavailable(format!("too few bookies answer for ledger {ledger}"))
+        })
+    }
+
+    /// The same for many open ledgers, in one call to each bookie for thousands. So each length covers
+    /// all that was confirmed before, and perhaps more. Feature level 2.
+    pub async fn lengths(&self, ledgers: &[Ledger]) -> Result<Vec<u64>> {
+        let (peers, mut lengths) = (self.peers(), Vec::new());
+        for some in ledgers.chunks(LENGTHS_PER_CALL) {
+            let ask = |(&member, link): (&MemberId, &'_ Arc<Link>)| {
+                let own = Vec::from_iter(
+                    some.iter().filter(|it| it.ensemble.contains(&member)).map(|it| it.id),
+                );
+                let link = link.clone();
+                async move { link.lengths(own).await.unwrap_or_default() }
+            };
+            let mut answers: FuturesUnordered<_> = peers.links.iter().map(ask).collect();
+            // How many more answers each needs, and the greatest so far.
+            let mut found =
+                Vec::from_iter(some.iter().map(|it| (it.answers_needed(&peers.roster), 0)));
+            while let Some(short) = found.iter().position(|&(needed, _)| needed > 0) {
+                let few = || {
+                    Error::unavailable(format!(
+                        "too few bookies answer for ledger {}",
+                        some[short].id
+                    ))
+                };
+                let answer = answers.next().await.ok_or_else(few)?;
+                for ((needed, greatest), ledger) in found.iter_mut().zip(some) {
+                    let Some(&length) = answer.get(&ledger.id) else { continue };
+                    (*needed, *greatest) = (needed.saturating_sub(1), length.max(*greatest));
+                }
+            }
+            lengths.extend(found.into_iter().map(|(_, length)| length));
+        }
+        Ok(lengths)
+    }
+
+    /// The same as [`Self::read`], or else from the ledger's object. `next` is the part that the
+    /// reader will want after this one.
+    pub(crate) async fn read_anywhere(
+        &self,
+        members: &[MemberId],
+        ledger: &Ledger,
+        range: Range<u64>,
+        next: Option<pb::Part>,
+    ) -> Result<Vec<Bytes>> {
+        let Some(part) = ledger.part() else { return self.read(members, ledger.id, range).await };
+        let local = match members {
+            _ if members.is_empty() || ledger.ensemble.is_empty() => None,
+            _ => match self.read(members, ledger.id, range.clone()).await {
+                Ok(entries) => return Ok(entries),
+                Err(error) => Some(error),
+            },
+        };
+        let cold = async { self.required_objects()?.read(ledger.id, &part, range, next).await };
+        cold.await.map_err(|cold| match local {
+            Some(local) if local.is_retryable() => local.context(cold),
+            Some(local) => cold.context(local),
+            None => cold,
         })
     }
 

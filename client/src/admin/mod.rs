@@ -8,11 +8,11 @@ use geminga_proto::{MessageId, Result, build, transport, v1};
 
 pub use geminga_proto::v1::policies::backlog_quota::Action as QuotaAction;
 pub use geminga_proto::v1::{
-    AuditRecord, ClusterStatus, CompactionStatus, Explanation, Grant, History, InternalStats,
-    PartitionedStats, Policies, Policy, Ranking, ScalableLayout, Schema, SegmentInfo, Tenant,
-    Topic, TopicStats, TopicSummary, TransactionInfo, TransactionList, Usage, cluster_status,
-    explanation, history, internal_stats, policies, ranking, scalable_layout, topic, topic_stats,
-    transaction_info, usage,
+    AuditRecord, Backup, BackupJob, BackupList, ClusterStatus, CompactionStatus, Explanation,
+    Grant, History, InternalStats, OffloadStatus, PartitionedStats, Policies, Policy, Ranking,
+    ScalableLayout, Schema, SegmentInfo, Tenant, Topic, TopicStats, TopicSummary, TransactionInfo,
+    TransactionList, Usage, cluster_status, explanation, history, internal_stats, policies,
+    ranking, scalable_layout, topic, topic_stats, transaction_info, usage,
 };
 
 use crate::Client;
@@ -56,6 +56,7 @@ macro_rules! call {
 }
 
 mod audit;
+mod backups;
 mod lag;
 mod schemas;
 mod subscriptions;
@@ -355,6 +356,18 @@ impl Admin {
 
     pub async fn compaction_status(&self, topic: &str) -> Result<CompactionStatus> {
         call!(self.get_compaction_status, named(topic))
+    }
+
+    /// Has closed ledgers moved to the object store, but for each partition's newest `keep_bytes`. See
+    /// [`Self::offload_status`].
+    pub async fn offload_topic(&self, topic: &str, keep_bytes: u64) -> Result<()> {
+        let request =
+            v1::OffloadRequest { topic: topic.to_owned(), keep_bytes, before_ledger: None };
+        call!(self.offload_topic, request).map(drop)
+    }
+
+    pub async fn offload_status(&self, topic: &str) -> Result<OffloadStatus> {
+        call!(self.get_offload_status, named(topic))
     }
 
     pub async fn stats(&self, topic: &str) -> Result<TopicStats> {

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::acks::{AckGroup, Acked, Confirmation};
-use super::transactional::{TransactionAcks, conflict};
+use super::transactional::TransactionAcks;
 use super::unpacking::{Unpacker, Unpacking, Wanted};
 use super::window::{Amount, Window};
 use crate::transaction::Operation;
@@ -202,7 +202,7 @@ impl Feed {
             if state.is_from_before_seek(id.position)
                 || (cumulative && state.taken_in_epoch < Some(id.position))
             {
-                return Err(conflict(format!(
+                return Err(Error::conflict(format!(
                     "the consumer has started over since it received {id}"
                 )));
             }

@@ -20,7 +20,7 @@ use super::acks::AckGroup;
 use super::assembly::{Assembly, Limits, Outcome};
 use super::feed::{Feed, State, amount};
 use super::gauge::Gauge;
-use super::transactional::{SentAcks, TransactionAcks, conflict};
+use super::transactional::{SentAcks, TransactionAcks};
 use super::unpacking::Unpacker;
 use super::window::{Amount, REFUSAL};
 use crate::attachment::{Attachment, unexpected_response};
@@ -364,7 +364,10 @@ impl Task {
         if before.is_some_and(|before| before.generation != progress.generation) {
             feed.on_seek(&mut state, progress.offset);
             self.sent_acks.take().into_iter().for_each(|(group, _)| group.finish(Ok(())));
-            self.fail_transaction_acks(&mut state, &conflict("the subscription has been moved"));
+            self.fail_transaction_acks(
+                &mut state,
+                &Error::conflict("the subscription has been moved"),
+            );
         } else if goes_on {
             // The broker goes on where it was, and so has to be asked again for these.
             let now = Instant::now();
@@ -380,7 +383,8 @@ impl Task {
 
     /// Another consumer may have had their messages meanwhile.
     fn fail_cumulative_acks(&mut self, state: &mut State) {
-        let cause = conflict("the consumer reconnected before its cumulative ack was confirmed");
+        let cause =
+            Error::conflict("the consumer reconnected before its cumulative ack was confirmed");
         let sent = std::mem::take(&mut self.sent_in_transactions).into_iter();
         let (cumulative, single): (VecDeque<_>, _) = sent.partition(SentAcks::is_cumulative);
         cumulative.into_iter().for_each(|it| it.fail(&cause));

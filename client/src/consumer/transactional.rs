@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 use futures::FutureExt;
 use geminga_proto::unacked::Unacked;
 use geminga_proto::v1::consume_request::Ack;
-use geminga_proto::{Error, ErrorKind, MessageId, Position, Result, TransactionId};
+use geminga_proto::{Error, MessageId, Position, Result, TransactionId};
 use parking_lot::RwLock;
 use tokio::sync::oneshot;
 
@@ -21,10 +21,6 @@ use super::task::Config;
 use super::{Consumer, PendingAck, needs_one_active_consumer};
 use crate::Transaction;
 use crate::transaction::Operation;
-
-pub fn conflict(cause: impl Into<String>) -> Error {
-    Error::new(ErrorKind::TransactionConflict, cause)
-}
 
 /// One transaction's acks that are sent, and confirmed, together.
 pub struct TransactionAcks {
@@ -56,7 +52,7 @@ impl TransactionAcks {
         let is_named =
             self.entries.get(&id.position).is_some_and(|(left, _)| !left.contains(id.batch_index));
         if is_named || Some(id) <= self.cumulative {
-            return Err(conflict(format!("transaction {} has acked {id} twice", self.id)));
+            return Err(Error::conflict(format!("transaction {} has acked {id} twice", self.id)));
         }
         if cumulative {
             self.cumulative = Some(id);
@@ -174,7 +170,9 @@ impl Consumer {
         let checked = if self.config.is_shared {
             Err(needs_one_active_consumer())
         } else if self.config.may_have_repeated.load(Ordering::SeqCst) {
-            Err(conflict("the consumer has reconnected, so a message may have been received twice"))
+            Err(Error::conflict(
+                "the consumer has reconnected, so a message may have been received twice",
+            ))
         } else {
             Ok(())
         };

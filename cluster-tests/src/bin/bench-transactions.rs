@@ -86,6 +86,8 @@ async fn pass_on(client: Client, topic: u64, count: u64, is_plain: bool) {
 
 async fn report(cluster: &Cluster, count: u64, rate: f64) {
     cluster.until_no_key(1, "the folding", |key| key.starts_with("/transactions/")).await;
+    // A node gives its free memory back after a quiet second.
+    tokio::time::sleep(Duration::from_secs(3)).await;
     let resident = cluster.nodes().map(|it| (cluster.process(it).resident_kib() >> 10).to_string());
     let cached =
         join_all(cluster.nodes().map(|it| cluster.metric(it, "geminga_cache_bytes"))).await;

@@ -9,6 +9,7 @@ mod history;
 mod members;
 mod payload;
 mod report;
+pub mod restore;
 mod run;
 mod stage;
 pub mod upgrade;

@@ -114,6 +114,8 @@ pub fn count(
     if changes_topics {
         counts.entry("Pulsar 5 receipts").or_default();
         counts.entry("WebSocket receipts").or_default();
+        counts.insert("backups", node_logs.matches("a backup's job is done").count());
+        counts.insert("rewritten packs", node_logs.matches("rewrote a pack").count());
         let (recreated, grown) = count_changed_topics(events, &calls);
         counts.extend([("re-created topics", recreated), ("grown topics", grown)]);
     }

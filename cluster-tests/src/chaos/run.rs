@@ -1,6 +1,7 @@
 //! One run: rounds of faults under a steady workload, then the audit and the check.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
@@ -12,7 +13,7 @@ use super::history::Event;
 use super::report::{self, Report};
 use super::workload::Workload;
 use super::{GaveUp, MAX_MESSAGE_SIZE, Stage, audit};
-use crate::ClusterBuilder;
+use crate::{ClusterBuilder, S3};
 
 /// Small limits, so that within a run ledgers roll, topics close and Raft takes snapshots.
 const SETTINGS: &[&str] = &[
@@ -37,6 +38,14 @@ pub(super) const NEWER_SETTINGS: &[&str] = &[
     "transactions.outcome_retention_seconds=10",
 ];
 
+/// Every closed ledger soon leaves the nodes, and packs are rewritten.
+const TIERING_SETTINGS: &[&str] = &[
+    "offload.threshold_bytes=0",
+    "offload.deletion_lag_seconds=2",
+    "object_store.interval_seconds=1",
+    "object_store.purge_seconds=10",
+];
+
 pub struct Plan {
     pub seed: u64,
     /// Faults go on for this long, and until each has been used.
@@ -50,12 +59,23 @@ pub struct Plan {
 
 /// `cluster` has three nodes.
 pub async fn run(cluster: ClusterBuilder, plan: &Plan) -> Report {
-    let cluster = NEWER_SETTINGS.iter().fold(cluster, |cluster, it| cluster.set(it));
+    let cluster =
+        with_everything_on(cluster).await.set("backup.interval_seconds=15").set("backup.keep=2");
     let script = async |stage: &mut Stage, slowest: &mut Duration| {
         inject_faults(stage, plan, slowest).await?;
         stage.nodes.supervising(check_audit_log(&stage.clients)).await
     };
     run_script(cluster, plan, script).await
+}
+
+pub(super) async fn with_everything_on(cluster: ClusterBuilder) -> ClusterBuilder {
+    let cluster = cluster.with_s3(Arc::new(S3::start().await));
+    NEWER_SETTINGS.iter().chain(TIERING_SETTINGS).fold(cluster, |cluster, it| cluster.set(it))
+}
+
+pub(super) fn with_small_limits(cluster: ClusterBuilder) -> ClusterBuilder {
+    let cluster = cluster.set(&format!("broker.max_message_size={MAX_MESSAGE_SIZE}"));
+    SETTINGS.iter().fold(cluster, |cluster, it| cluster.set(it))
 }
 
 /// The topics were created before any fault, so each creation has its record, once.
@@ -80,9 +100,7 @@ pub(super) async fn run_script(
     plan: &Plan,
     script: impl AsyncFnOnce(&mut Stage, &mut Duration) -> Result<(), GaveUp>,
 ) -> Report {
-    let cluster = cluster.set(&format!("broker.max_message_size={MAX_MESSAGE_SIZE}"));
-    let mut stage =
-        Stage::start(SETTINGS.iter().fold(cluster, |cluster, it| cluster.set(it))).await;
+    let mut stage = Stage::start(with_small_limits(cluster)).await;
     // Said now, in case the run is interrupted or the harness panics.
     eprintln!("seed {} is running in {}", plan.seed, stage.clients.dir.display());
     let (start, mut slowest_recovery) = (Instant::now(), Duration::ZERO);
@@ -119,7 +137,7 @@ pub(super) async fn run_script(
     report
 }
 
-async fn inject_faults(
+pub(super) async fn inject_faults(
     stage: &mut Stage,
     plan: &Plan,
     slowest_recovery: &mut Duration,

@@ -22,6 +22,19 @@ async fn every_promise_holds_through_every_fault() {
     assert!(report.has_passed(), "{report}");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn every_promise_holds_in_a_cluster_restored_after_the_loss_of_all_disks() {
+    let plan = Plan {
+        seed: 0,
+        duration: Duration::from_secs(15),
+        faults: vec![Fault::Kill, Fault::Pause, Fault::ObjectStoreLossy],
+        changes_topics: true,
+        keep: false,
+    };
+    let violations = chaos::restore::run(nodes(3), &plan).await;
+    assert!(violations.0.is_empty(), "{violations}");
+}
+
 fn nodes_with(bug: &str, is_planted: bool) -> ClusterBuilder {
     if is_planted { nodes(3).env(bug, "1") } else { nodes(3) }
 }

@@ -41,6 +41,7 @@ mod shared_streams;
 mod slow_disks;
 mod starting;
 mod subscriptions;
+mod tiering;
 mod timestamps;
 mod topics;
 mod transactions;

@@ -2,6 +2,7 @@
 //! the metadata, and others go to the nodes that serve the topic.
 
 mod audit;
+mod backups;
 mod cluster;
 mod every_node;
 mod explain;
@@ -10,6 +11,7 @@ mod history;
 mod listing;
 mod messages;
 mod namespaces;
+mod offload;
 mod owners;
 mod policies;
 mod properties;
@@ -222,7 +224,13 @@ impl Admin {
         let ledgers = Ledger::list(&self.broker.metadata, &key.data_log_prefix())?.into_iter().map(
             |ledger| {
                 let nodes = ledger.ensemble.iter().map(|member| member.node).collect();
-                build!(v1::topic::Ledger { id: ledger.id, entries: ledger.length(), nodes })
+                let offloaded = ledger.offload_time().is_some();
+                build!(v1::topic::Ledger {
+                    id: ledger.id,
+                    entries: ledger.length(),
+                    nodes,
+                    offloaded
+                })
             },
         );
         Ok(build!(v1::topic::Segment {

@@ -10,7 +10,7 @@ use geminga_storage::{ack_quorum, wanted_copies};
 
 use super::{Admin, done};
 use crate::broker::Need;
-use crate::model::policies::{ALL, SUBSCRIBE_PERIOD_SECONDS, check_policies};
+use crate::model::policies::{ALL, SUBSCRIBE_PERIOD_SECONDS, check_policies, offloads};
 use crate::settings;
 
 impl Admin {
@@ -126,6 +126,9 @@ impl Admin {
         for declared in ALL {
             let what = format!("that {} policy", declared.name);
             self.broker.metadata.require_level(declared.level_for(&policies), &what)?;
+        }
+        if offloads(&policies) {
+            self.broker.storage.require_object_store()?;
         }
         let (asked, given) = (policies.persistence.unwrap_or_default(), self.persistence());
         let largest = self.broker.settings.max_message_size as u64;

@@ -72,10 +72,12 @@ fn add_stats(mut total: TopicStats, part: &TopicStats) -> TopicStats {
         msg_rate_in msg_rate_out msg_throughput_in msg_throughput_out storage_size backlog_size
         msg_in_counter msg_out_counter bytes_in_counter bytes_out_counter
         waiting_publishers publish_rate_limited_times non_contiguous_deleted_messages_ranges
-        ongoing_txn_count committed_txn_count aborted_txn_count);
+        offloaded_storage_size ongoing_txn_count committed_txn_count aborted_txn_count);
     combine!(total, part, latest;
         topic_creation_time_stamp deduplication_status backlog_quota_limit_size backlog_quota_limit_time);
-    combine!(total, part, Ord::max; last_publish_time_stamp msg_chunk_published);
+    combine!(total, part, Ord::max;
+        last_publish_time_stamp msg_chunk_published
+        last_offload_ledger_id last_offload_success_time_stamp last_offload_failure_time_stamp);
     combine!(total, part, earliest; earliest_msg_publish_time_in_backlogs);
     total.average_msg_size = total.bytes_in_counter as f64 / total.msg_in_counter.max(1) as f64;
     total.publishers.extend_from_slice(&part.publishers);

@@ -3,6 +3,7 @@
 mod guesses;
 mod htpasswd;
 mod key_set;
+mod object_store;
 mod oidc;
 mod secret;
 mod tokens;
@@ -23,6 +24,7 @@ use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
+pub use object_store::open_object_store;
 pub use secret::{MembershipProof, read_file};
 pub use tokens::{RENEWAL_TIME, Signer, allow_renewal};
 

@@ -69,7 +69,11 @@ impl Config {
 fn check(file: PathBuf, flags: NodeFlags, skip_key_files: bool) -> Result<()> {
     let (_, settings, topology) = flags.resolve(Some(file))?;
     check_ports(&settings, &topology)?;
-    if skip_key_files { Ok(()) } else { Credentials::load(&settings.security).map(drop) }
+    if skip_key_files {
+        return Ok(());
+    }
+    Credentials::load(&settings.security)?;
+    crate::auth::open_object_store(&settings.object_store).map(drop)
 }
 
 /// A node finds this out only by listening.

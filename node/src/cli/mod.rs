@@ -12,6 +12,7 @@ mod output;
 mod perf;
 mod produce;
 mod progress;
+mod restore;
 mod serve;
 mod tokens;
 mod values;
@@ -54,6 +55,10 @@ enum Command {
     Transactions(admin::Scoped<admin::Transactions>),
     /// Inspect the cluster, and remove nodes
     Cluster(admin::Scoped<admin::Cluster>),
+    /// Create, list, verify and delete backups, while the cluster serves
+    Backup(admin::Scoped<admin::Backups>),
+    /// Found a new cluster from a backup, in an empty data directory
+    Restore(restore::Restore),
     /// Show who changed what, who attached or peeked, and who was refused
     Audit(audit::Audit),
     /// Check a settings file, or convert Pulsar's broker.conf
@@ -109,6 +114,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::ScalableTopics(topics) => runtime.block_on(topics.run()),
         Command::Transactions(transactions) => runtime.block_on(transactions.run()),
         Command::Cluster(cluster) => runtime.block_on(cluster.run()),
+        Command::Backup(backup) => runtime.block_on(backup.run()),
+        Command::Restore(restore) => runtime.block_on(restore.run()),
         Command::Audit(audit) => runtime.block_on(audit.run()),
         Command::Config(config) => runtime.block_on(config.run()),
         Command::Tokens(tokens) => runtime.block_on(tokens.run()),

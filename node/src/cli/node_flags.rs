@@ -35,6 +35,15 @@ pub struct NodeFlags {
 impl NodeFlags {
     /// Lays the environment and these flags over `file`. Blocks.
     pub fn resolve(self, file: Option<PathBuf>) -> Result<(Sources, Settings, Topology)> {
+        self.resolve_with(file, None)
+    }
+
+    /// The same, and last of all a command's own flag, with its key and value. Blocks.
+    pub fn resolve_with(
+        self,
+        file: Option<PathBuf>,
+        own: Option<(&'static str, String, String)>,
+    ) -> Result<(Sources, Settings, Topology)> {
         let shorthands = [
             ("--data-dir", "node.data_dir", self.data_dir),
             ("--bind", "listen.bind", self.bind),
@@ -51,6 +60,7 @@ impl NodeFlags {
                 .ok_or_else(|| Error::invalid(format!("--set {assignment}: expected KEY=VALUE")))?;
             flags.push(("--set", key.trim().to_owned(), value.trim().to_owned()));
         }
+        flags.extend(own);
         let environment = std::env::vars_os()
             .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
             .collect();

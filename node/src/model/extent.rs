@@ -13,16 +13,6 @@ pub struct Extent {
 }
 
 impl Extent {
-    /// Up to the entry at `offset`.
-    pub fn before(offset: u64, envelope: &Envelope) -> Self {
-        Self {
-            entries: offset,
-            messages: envelope.first_index,
-            bytes: envelope.first_byte,
-            incomplete_bytes: envelope.incomplete_bytes,
-        }
-    }
-
     /// Counts a chunked message all at once, at its last chunk.
     pub fn message_bytes(self) -> u64 {
         self.bytes - self.incomplete_bytes

@@ -5,6 +5,7 @@ pub mod envelope;
 mod extent;
 pub mod keys;
 mod lane;
+mod outline;
 pub mod policies;
 pub mod properties;
 pub mod records;

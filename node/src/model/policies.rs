@@ -293,6 +293,32 @@ pub const ALL: &[Declaration] = &[
         describe: |it| describe_limit(it.compaction_threshold_bytes, "bytes"),
         check: any_value,
     },
+    Declaration {
+        policy: Policy::OffloadThresholdBytes,
+        name: "offload-threshold-bytes",
+        examples: &["--offload-threshold-bytes 1000000000"],
+        routes: &["offloadThreshold"],
+        describe: |it| describe_threshold(it.offload_threshold_bytes, "bytes"),
+        check: any_value,
+    },
+    Declaration {
+        policy: Policy::OffloadThresholdSeconds,
+        name: "offload-threshold-seconds",
+        examples: &["--offload-threshold-seconds 86400"],
+        routes: &["offloadThresholdInSeconds"],
+        describe: |it| describe_threshold(it.offload_threshold_seconds, "seconds"),
+        check: any_value,
+    },
+    Declaration {
+        policy: Policy::OffloadDeletionLag,
+        name: "offload-deletion-lag",
+        examples: &["--offload-deletion-lag-seconds 3600"],
+        routes: &["offloadDeletionLagMs"],
+        describe: |it| {
+            it.offload_deletion_lag_millis.map(|it| format!("{} seconds", it as f64 / 1e3))
+        },
+        check: any_value,
+    },
 ];
 
 impl Declaration {
@@ -310,6 +336,21 @@ impl Declaration {
 /// Of a policy for which 0 is no limit.
 pub fn limit(policy: Option<u64>) -> Option<u64> {
     policy.filter(|&limit| limit > 0)
+}
+
+/// Of a policy for which 0 is at once, and negative is never.
+pub fn threshold(policy: Option<i64>) -> Option<u64> {
+    policy?.try_into().ok()
+}
+
+pub fn offloads(policies: &Policies) -> bool {
+    threshold(policies.offload_threshold_bytes)
+        .or(threshold(policies.offload_threshold_seconds))
+        .is_some()
+}
+
+fn describe_threshold(policy: Option<i64>, unit: &str) -> Option<String> {
+    policy.map(|_| threshold(policy).map_or("never".to_owned(), |it| format!("{it} {unit}")))
 }
 
 /// The storage quota, if a namespace that stores `bytes` is over it.

@@ -14,6 +14,7 @@ macro_rules! versioned {
 }
 
 versioned! {
+    BackupJob => "backup job",
     CompactedEntry => "compacted entry",
     CompactedIndex => "compacted index",
     Compaction => "compaction record",
@@ -21,6 +22,8 @@ versioned! {
     Group => "consumer group record",
     Namespace => "namespace record",
     NodeInfo => "node record",
+    OffloadRequest => "request to offload",
+    Outline => "outline of an entry",
     Outcomes => "record of transactions' outcomes",
     Participant => "participant's record",
     Transaction => "transaction's record",

@@ -57,10 +57,6 @@ pub fn unknown(id: TransactionId, kind: ErrorKind) -> Error {
     Error::new(kind, format!("transaction {id} is not known: {cause}"))
 }
 
-pub fn conflict(cause: impl Into<String>) -> Error {
-    Error::new(ErrorKind::TransactionConflict, cause)
-}
-
 pub fn ids_of_block(block: u64) -> std::ops::Range<u64> {
     block << COUNTER_BITS..(block + 1) << COUNTER_BITS
 }

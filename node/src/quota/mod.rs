@@ -67,6 +67,11 @@ impl Memory {
         self.0 / 32
     }
 
+    /// For what is read from the object store. More would only keep what has been read already.
+    pub fn object_cache_bytes(self) -> usize {
+        (self.0 / 32).min(256 << 20)
+    }
+
     pub fn transaction_items(self) -> u64 {
         (self.0 / 32 / TRANSACTION_ITEM_BYTES) as u64
     }

@@ -141,6 +141,7 @@ impl ClosedSegment {
         }
         let record = runtime.catalog.read::<records::Segment>(&key.record_key())?;
         stats.topic_epoch = record.and_then(|(record, _)| record.topic_epoch);
+        runtime.add_offload_stats(key, &mut stats)?;
         stats.topic_creation_time_stamp = topic.stat.ctime;
         stats.last_publish_time_stamp = Self::last_publish_time(runtime, key).await?;
         Ok(stats)

@@ -295,6 +295,7 @@ impl Driver {
             idle_since,
             last_publish: Some(last_publish.to_record(end)),
             active_at,
+            replay_from: 0,
             measures: measured.map(|measured| measured.to_record(&log)),
         }
     }
@@ -307,9 +308,11 @@ impl Driver {
             txn = txn.delete(self.key.participant_key());
         }
         let (key, metadata) = (self.key.summary_key(), self.runtime.metadata.clone());
+        let replay_from = self.segment.replay_from();
         async move {
             let measured = async { timeout(MEASURING_TIME, measuring?).await.ok()?.ok() }.await;
-            metadata.commit(txn.put(key, summary(measured.as_deref()).to_stored())).await.map(drop)
+            let summary = Summary { replay_from, ..summary(measured.as_deref()) };
+            metadata.commit(txn.put(key, summary.to_stored())).await.map(drop)
         }
         .boxed()
     }

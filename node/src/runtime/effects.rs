@@ -5,6 +5,7 @@ use futures::future::{OptionFuture, try_join_all};
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Result};
 use geminga_raft::Txn;
+use geminga_storage::backup::first_own_revision;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -15,7 +16,7 @@ use super::handle::Waiter;
 use super::reading::{Counter, Readings, search};
 use super::{Answered, Client, Hold};
 use crate::model::records::Participant;
-use crate::model::transaction::Status;
+use crate::model::transaction::{Status, block_of};
 use crate::segment::compaction::Plan;
 use crate::segment::{Answer, CatchUp, Effect, Input, MetadataWrite, Read, Stored, Ticket};
 
@@ -65,6 +66,9 @@ impl Driver {
             Effect::Compact(plan) => self.compact(plan),
             Effect::ReadTransaction(id) => self.read_transaction(id),
             Effect::AwaitOutcome(id) => self.await_outcome(id),
+            // It was open when the backup was made.
+            Effect::OutcomeLost(id)
+                if block_of(id) < first_own_revision(&self.runtime.metadata) => {}
             Effect::OutcomeLost(id) => {
                 tracing::error!(transaction = %id, "an outcome is lost; what it sent and acked here counts as aborted");
                 metrics::counter!("geminga_lost_outcomes_total").increment(1);

@@ -39,6 +39,7 @@ impl SegmentHandle {
         stats.owner_broker = self.runtime.info.any_http_address().to_owned();
         (stats.storage_size, stats.backlog_size) = (measured.storage_size, measured.backlog_size);
         stats.last_publish_time_stamp = last_publish.time(&self.reader(view)).await?;
+        self.runtime.add_offload_stats(&self.key, stats)?;
         add_backlogs(stats, &measured.backlogs, self.runtime.clock.now().wall);
         self.runtime.excuse_unvisited(stats, &earlier);
         Ok(report)

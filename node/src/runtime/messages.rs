@@ -1,14 +1,16 @@
 //! Finding single messages in a loaded segment, without delivering them.
 
 use bytes::Bytes;
-use geminga_proto::entry::Entry;
 use geminga_proto::transport::MAX_MESSAGE_SIZE_LIMIT;
+use geminga_proto::unacked::Unacked;
 use geminga_proto::{Error, MessageId, Position, Result};
 
 use super::driver::Driver;
+use super::reading::outline;
 use super::reading::search::{self, Located};
 use super::{Reader, SegmentHandle};
-use crate::model::{envelope, trimmed_meanwhile};
+use crate::model::records::Outline;
+use crate::model::trimmed_meanwhile;
 use crate::quota::Payer;
 use crate::segment::Stored;
 
@@ -27,15 +29,21 @@ impl SegmentHandle {
             Ok(segment.require_storage().ok().and_then(|()| Some((view.last()?, view))))
         };
         let Some((last, view)) = self.query(look).await? else { return Ok(None) };
-        let position = view.position(last);
-        let entries = self.reader(view).read_from(last).await.map_err(trimmed_meanwhile)?;
-        let (Some(position), Some(Stored { bytes, kept, .. })) = (position, entries.first()) else {
+        let (position, reader) = (view.position(last), self.reader(view));
+        let read = async {
+            if reader.view.copy_for(last).is_none() {
+                return Ok(Some((outline(&reader.log, last).await?, Unacked::default())));
+            }
+            let first = reader.read_from(last).await?.into_iter().next();
+            first.map(|Stored { bytes, kept, .. }| Ok((Outline::of(&bytes)?, kept))).transpose()
+        };
+        let Some((position, (entry, kept))) = position.zip(read.await.map_err(trimmed_meanwhile)?)
+        else {
             return Ok(None);
         };
-        let entry = Entry::parse(envelope::unwrap(bytes)?.1)?;
-        let size = entry.message_count();
+        let size = entry.message_count;
         let index = (0..size).rfind(|&index| kept.is_empty() || kept.contains(index)).unwrap_or(0);
-        Ok(Some((MessageId::new(self.key.id, position, index, size), entry.is_batch())))
+        Ok(Some((MessageId::new(self.key.id, position, index, size), entry.is_batch)))
     }
 
     /// The message at `position`, from 1, and the entry that holds it: of a subscription's backlog

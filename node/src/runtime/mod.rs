@@ -15,6 +15,7 @@ mod inspect;
 mod load;
 mod messages;
 mod moving;
+mod offloading;
 mod owners;
 mod page_cache;
 mod planted;
@@ -43,6 +44,7 @@ pub use closed_backlogs::ClosedBacklog;
 pub use handle::{Answered, Client, ConsumerStatus, Hold, SegmentHandle};
 pub use history::{HISTORY_LENGTH, keep_history};
 pub use inspect::Report;
+pub use offloading::{ClosedLedgers, outlines};
 pub(crate) use owners::on_owners;
 pub use owners::{Owner, Owners, PATIENCE, all, all_done, all_ids, any_done, last_id, segment_of};
 pub use reading::{Reader, find_receipts};
@@ -86,6 +88,7 @@ pub struct Runtime {
     pub wakeups: Wakeups,
     pub watchers: Watchers,
     pub takeovers: RankedTurns,
+    pub offload_failures: offloading::OffloadFailures,
     /// The bytes of each namespace that has a storage quota, as last measured.
     pub stored_by_namespace: RwLock<HashMap<String, u64>>,
     /// For stored entries that have been read before their consumers ask for them.
@@ -127,6 +130,7 @@ impl Runtime {
             stored_by_namespace: RwLock::default(),
             loaded: Mutex::default(),
             moving: Default::default(),
+            offload_failures: Default::default(),
             loaded_peak: AtomicUsize::new(0),
             is_stopping: AtomicBool::new(false),
             next_number: AtomicU64::new(0),

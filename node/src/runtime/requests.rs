@@ -122,6 +122,14 @@ impl SegmentHandle {
         drop(self.ask(Request::EndLedger));
     }
 
+    /// Returns the offset before which no load will read the data log.
+    pub async fn save_producers(&self) -> Result<u64> {
+        match self.ask(Request::SaveProducers).await? {
+            Answer::Offset(offset) => Ok(offset),
+            other => Err(other.unexpected()),
+        }
+    }
+
     /// Returns once the policies have had their effect, and any compaction has ended.
     pub async fn until_compacted(&self) -> Result<CompactionStatus> {
         self.ask(Request::Settle).await?;

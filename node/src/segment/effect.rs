@@ -69,6 +69,7 @@ pub enum Answer {
     Done,
     /// Whether the subscription was created, or the segment closed.
     Whether(bool),
+    Offset(u64),
     ProducerAttached(Attached, Option<Box<ReceiptSearch>>),
     Published(Published),
     ConsumerAttached(Progress),

@@ -78,6 +78,8 @@ pub enum Request {
     /// Answered after whatever the policies have set in motion.
     Settle,
     EndLedger,
+    /// Answered with the offset from which a load would then replay the data log.
+    SaveProducers,
     Unload,
     CloseIfIdle(Idleness),
 }
@@ -138,7 +140,14 @@ impl Input {
 impl Request {
     /// A use keeps the segment from being idle, and loads it again if it was.
     pub fn is_use(&self) -> bool {
-        !matches!(self, Self::Settle | Self::EndLedger | Self::Unload | Self::CloseIfIdle(_))
+        !matches!(
+            self,
+            Self::Settle
+                | Self::EndLedger
+                | Self::SaveProducers
+                | Self::Unload
+                | Self::CloseIfIdle(_)
+        )
     }
 
     /// Whether its outcome depends on the [`Room`].

@@ -95,6 +95,9 @@ impl Segment {
         if let Some(input) = self.transactions.admit(&mut self.cx, input) {
             self.take(input);
         }
+        for ticket in self.retention.take_settled() {
+            self.cx.after_state(AfterState::Reply(ticket, Ok(())));
+        }
         if self.retention.take_demand_for_compaction() && !self.lifecycle.is_closing() {
             self.compaction.start_by_itself(&mut self.cx, &self.subscriptions);
         }
@@ -125,7 +128,8 @@ impl Segment {
         let expiry = self.housekeeping.expiry_at;
         let by_wall = [expiry, self.retention.recheck_at(), self.subscriptions.next_due()];
         let by_wall = by_wall.into_iter().flatten().min().map(|time| now.steady_at(time));
-        [timeout, self.housekeeping.at, self.subscriptions.throttled_until(), by_wall]
+        let hold = self.retention.holds_requests_until(&self.cx).filter(|&it| it < Duration::MAX);
+        [timeout, self.housekeeping.at, self.subscriptions.throttled_until(), by_wall, hold]
             .into_iter()
             .flatten()
             .min()
@@ -134,7 +138,7 @@ impl Segment {
     /// Until it does, requests wait in the runtime's queue.
     pub fn takes_requests(&self) -> bool {
         !self.lifecycle.is_closing()
-            && !self.retention.is_first_check()
+            && self.retention.holds_requests_until(&self.cx).is_none()
             && !self.transactions.is_restoring()
     }
 
@@ -168,6 +172,10 @@ impl Segment {
     /// As much of the data log as has been receipted.
     pub fn confirmed(&self) -> Extent {
         self.producers.confirmed()
+    }
+
+    pub fn replay_from(&self) -> u64 {
+        self.producers.replay_from()
     }
 
     /// Of a message stored since the load.
@@ -316,7 +324,16 @@ impl Segment {
     }
 
     fn on_request(&mut self, ticket: Ticket, request: Request) {
-        let Self { cx, producers, subscriptions, compaction, transactions, lifecycle, .. } = self;
+        let Self {
+            cx,
+            producers,
+            subscriptions,
+            retention,
+            compaction,
+            transactions,
+            lifecycle,
+            ..
+        } = self;
         if request.is_use() {
             lifecycle.note_use(cx.now);
         }
@@ -347,6 +364,14 @@ impl Segment {
                 Ok(()) => lifecycle::seal(cx, producers, Some(ticket)),
                 Err(error) => cx.reply(ticket, Err(error)),
             },
+            Request::SaveProducers => {
+                producers.save(cx);
+                cx.after_state(AfterState::Answer(
+                    ticket,
+                    Box::new(Answer::Offset(producers.replay_from())),
+                ));
+            }
+            Request::Settle if retention.is_first_check() => retention.settling.push(ticket),
             Request::Settle => cx.after_state(AfterState::Reply(ticket, Ok(()))),
             Request::EndLedger => {
                 cx.emit(Effect::EndLedger);

@@ -171,7 +171,7 @@ impl Restored {
             ),
             producers: Producers::new(table, load.record.topic_epoch),
             subscriptions,
-            retention: Retention::default(),
+            retention: Retention::new(&cx),
             compaction: Compaction::default(),
             lifecycle: Lifecycle::new(load.active_at),
             housekeeping: Default::default(),

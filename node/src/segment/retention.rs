@@ -17,12 +17,14 @@ use super::context::Context;
 use super::pending::AfterState;
 use super::producers::Producers;
 use super::subscriptions::Subscriptions;
-use super::{CatchUp, Config, Cursor, Effect, HOUSEKEEPING_INTERVAL};
+use super::{CatchUp, Config, Cursor, Effect, HOUSEKEEPING_INTERVAL, Ticket};
 use crate::model::Now;
 use crate::model::policies::limit;
 use crate::model::records::summary::Measures;
 
 const VISITS_PER_TTL: u32 = 10;
+/// The longest that requests wait for a first check which may need the object store.
+const WAIT_FOR_OBJECTS: Duration = Duration::from_millis(250);
 
 /// For the first entry from `from` on that passes a test. Every later one passes it too.
 #[derive(Clone, Copy, Debug)]
@@ -62,6 +64,10 @@ pub struct Expiring {
 
 #[derive(Default)]
 pub struct Retention {
+    /// By the steady clock.
+    holds_until: Duration,
+    /// The requests that are to be answered after the first check, however long it takes.
+    pub settling: Vec<Ticket>,
     check: Option<Check>,
     has_checked: bool,
     /// Something has changed since the check in progress began.
@@ -109,9 +115,24 @@ pub struct Trim {
 }
 
 impl Retention {
-    /// Requests wait for it, as much may have expired while the segment was closed.
+    pub fn new(cx: &Context) -> Self {
+        let may_need_objects = cx.data.index.has_evicted();
+        let holds_until =
+            if may_need_objects { cx.now.steady + WAIT_FOR_OBJECTS } else { Duration::MAX };
+        Self { holds_until, ..Self::default() }
+    }
+
     pub fn is_first_check(&self) -> bool {
         self.check.is_some() && !self.has_checked
+    }
+
+    /// Requests wait for the first check, as much may have expired while the segment was closed.
+    pub fn holds_requests_until(&self, cx: &Context) -> Option<Duration> {
+        Some(self.holds_until).filter(|&until| self.is_first_check() && cx.now.steady < until)
+    }
+
+    pub fn take_settled(&mut self) -> Vec<Ticket> {
+        if self.is_first_check() { Vec::new() } else { std::mem::take(&mut self.settling) }
     }
 
     pub fn recheck_at(&self) -> Option<u64> {
@@ -174,6 +195,15 @@ impl Retention {
         found: Result<Found>,
     ) {
         match (found, &mut self.check) {
+            // The others need not wait for it. It may need an object store that is down.
+            (Err(error), Some(check))
+                if check.limits.last().is_some_and(|it| !it.is_of_backlog()) =>
+            {
+                tracing::warn!(%error, "cannot measure the topic for its policies");
+                check.limits.pop();
+                self.is_stale = true;
+                self.go_on(cx, producers, subscriptions, compaction);
+            }
             (Err(error), _) => self.give_up(cx, &error),
             (Ok(found), Some(check)) => {
                 check.take(found);
@@ -262,6 +292,10 @@ impl Retention {
 }
 
 impl Limit {
+    fn is_of_backlog(self) -> bool {
+        !matches!(self, Self::RetainedSize(_) | Self::Uncompacted { .. })
+    }
+
     fn expires_entries(self) -> bool {
         match self {
             Self::Ttl(_) => true,

@@ -1,4 +1,5 @@
-//! Gives freed memory back to the system after many topics have been closed or deleted.
+//! Gives freed memory back to the system after many topics have been closed or deleted, and after many
+//! writes to the metadata, whose short-lived memory is spread over the arenas of many threads.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,29 @@ const ROUND: Duration = Duration::from_secs(1);
 const LEAST_FALL: usize = 500;
 /// Clients that were attached to those topics let go of their memory within this many rounds.
 const SETTLING_ROUNDS: u32 = 20;
+
+/// In revisions: what is worth a trim once a round has few, and what gets one in any case.
+const MANY_WRITES: u64 = 20_000;
+const FEW_WRITES: u64 = 100;
+const MOST_WRITES: u64 = 500_000;
+
+struct Writes {
+    /// The revisions at the last trim, and at the last round.
+    trimmed_at: u64,
+    seen: u64,
+}
+
+impl Writes {
+    /// Whether it is time to trim.
+    fn see(&mut self, revision: u64) -> bool {
+        let is_quiet = revision - std::mem::replace(&mut self.seen, revision) < FEW_WRITES;
+        let is_due = revision - self.trimmed_at >= if is_quiet { MANY_WRITES } else { MOST_WRITES };
+        if is_due {
+            self.trimmed_at = revision;
+        }
+        is_due
+    }
+}
 
 #[derive(Default)]
 struct Watcher {
@@ -33,11 +57,14 @@ impl Watcher {
     }
 }
 
-pub async fn trim_heap_after_closes(runtime: Arc<Runtime>) {
+pub async fn trim_heap(runtime: Arc<Runtime>) {
+    let revision = runtime.metadata.revision();
+    let mut writes = Writes { trimmed_at: revision, seen: revision };
     let mut watcher = Watcher::default();
     loop {
         tokio::time::sleep(ROUND).await;
-        if watcher.see(runtime.loaded_count(), runtime.take_loaded_peak()) {
+        let has_closed_many = watcher.see(runtime.loaded_count(), runtime.take_loaded_peak());
+        if writes.see(runtime.metadata.revision()) || has_closed_many {
             blocking(geminga_syscalls::trim_heap).await;
         }
     }
@@ -59,6 +86,14 @@ mod tests {
         assert_eq!(trims(&[30_000, 10_000, 0]), 2);
         assert_eq!(trims(&[30_000, 20_000, 30_000, 20_000]), 0);
         assert_eq!(trims(&[400, 0, 400, 0]), 0);
+    }
+
+    #[test]
+    fn many_writes_are_followed_by_one_trim_and_endless_ones_by_few() {
+        let mut writes = Writes { trimmed_at: 0, seen: 0 };
+        let trims = [10_000, 10_010, 30_000, 30_010, 30_020].map(|revision| writes.see(revision));
+        assert_eq!(trims, [false, false, false, true, false]);
+        assert_eq!((4..=120).filter(|round| writes.see(round * 10_000)).count(), 2);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The node's background work.
 
+pub mod backup;
 mod balance;
 mod compacting;
 mod deletion;
@@ -8,6 +9,7 @@ pub mod groups;
 mod handover;
 mod heap;
 mod idle;
+mod offloader;
 mod reaper;
 mod scaling;
 mod sweeper;
@@ -27,15 +29,17 @@ use crate::runtime::{Runtime, keep_history};
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each runs for as long as it is polled.
-pub fn all(runtime: &Arc<Runtime>) -> [BoxFuture<'static, ()>; 8] {
+pub fn all(runtime: &Arc<Runtime>) -> [BoxFuture<'static, ()>; 10] {
     [
         reaper::reap_deleted_topics(runtime.catalog.clone()).boxed(),
         idle::close_idle_segments(runtime.clone()).boxed(),
         sweeper::sweep_closed_segments(runtime.clone()).boxed(),
-        heap::trim_heap_after_closes(runtime.clone()).boxed(),
+        heap::trim_heap(runtime.clone()).boxed(),
         handover::rebalance(runtime.clone()).boxed(),
         balance::spread_by_traffic(runtime.clone()).boxed(),
         transactions::tend_transactions(runtime.clone()).boxed(),
+        offloader::offload_ledgers(runtime.clone()).boxed(),
+        backup::run_backups(runtime.clone()).boxed(),
         keep_history(runtime.clone()).boxed(),
     ]
 }

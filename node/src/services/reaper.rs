@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use geminga_proto::Result;
 use geminga_raft::{Record, Txn, report_bad_record};
 use geminga_storage::Ledger;
+use geminga_storage::backup::until_cut_is_over;
 
 use crate::catalog::{Catalog, or_report};
 use crate::model::keys::{Key, Prefix, is_ledger_key};
@@ -24,7 +26,7 @@ pub async fn reap_deleted_topics(catalog: Catalog) {
         tokio::time::sleep(INTERVAL).await;
         // Any node could. One is enough.
         while catalog.metadata.is_leader() {
-            match reap(&catalog).await {
+            match until_cut_is_over(&catalog.metadata).and_then(|()| reap(&catalog)).await {
                 Ok(false) => continue,
                 Ok(true) => {}
                 Err(error) => tracing::error!(%error, "cannot remove deleted topics' data"),
@@ -34,7 +36,7 @@ pub async fn reap_deleted_topics(catalog: Catalog) {
     }
 }
 
-/// Goes through the notes once. It stops with `false` if repair has changed a ledger meanwhile,
+/// Goes through the notes once. It stops with `false` if a ledger has changed meanwhile or a backup cuts,
 /// since a later step would remove the note of keys that are still there.
 async fn reap(catalog: &Catalog) -> Result<bool> {
     let (mut step, mut bytes) = (Txn::new(), 0);

@@ -167,6 +167,43 @@ pub const KEYS: &[(&str, Setter)] = &[
         count(v, 1024).map(|it| s.repair.scrub_bytes_per_second = it)
     }),
     ("retention.seconds", |s, v| seconds(v, 0).map(|it| s.retention = it)),
+    ("object_store.url", |s, v| v.parse().map(|it| s.object_store.address = Some(it))),
+    ("object_store.endpoint", |s, v| {
+        let url = is_issuer_url(v).then(|| v.trim_end_matches('/').to_owned());
+        let url = url.ok_or("a URL such as https://s3.example.com")?;
+        s.object_store.access.endpoint = Some(url);
+        Ok(())
+    }),
+    ("object_store.region", |s, v| word(v).map(|it| s.object_store.access.region = Some(it))),
+    ("object_store.key_id", |s, v| word(v).map(|it| s.object_store.access.key_id = Some(it))),
+    ("object_store.secret_file", |s, v| {
+        path(v).map(|it| s.object_store.access.secret_file = Some(it))
+    }),
+    ("object_store.ambient_credentials", |s, v| {
+        boolean(v).map(|it| s.object_store.access.is_ambient = it)
+    }),
+    ("object_store.interval_seconds", |s, v| {
+        number(v, 1..=3600).map(|it| s.object_store.config.interval = Duration::from_secs(it))
+    }),
+    ("object_store.purge_seconds", |s, v| {
+        number(v, 1..=MAX_FEW).map(|it| s.object_store.config.purge_after = Duration::from_secs(it))
+    }),
+    ("offload.threshold_bytes", |s, v| {
+        threshold(v).map(|it| s.default_policies.offload_threshold_bytes = Some(it))
+    }),
+    ("offload.threshold_seconds", |s, v| {
+        threshold(v).map(|it| s.default_policies.offload_threshold_seconds = Some(it))
+    }),
+    ("offload.deletion_lag_seconds", |s, v| {
+        seconds(v, 0)
+            .map(|it| s.default_policies = s.default_policies.with_offload_deletion_lag(it))
+    }),
+    ("backup.interval_seconds", |s, v| {
+        seconds(v, 0).map(|it| s.object_store.schedule.interval = it)
+    }),
+    ("backup.keep", |s, v| {
+        number(v, 1..=1000).map(|it| s.object_store.schedule.keep = it as usize)
+    }),
     ("inactive_topics.close_enabled", |s, v| {
         boolean(v).map(|it| s.inactive_topics.close_enabled = it)
     }),
@@ -222,6 +259,17 @@ fn count(value: &str, least: u64) -> Parsed<u64> {
 
 fn few(value: &str) -> Parsed<usize> {
     number(value, 1..=MAX_FEW).map(|it| it as usize)
+}
+
+fn threshold(value: &str) -> Parsed<i64> {
+    let parsed = value.parse().ok().filter(|&it| it >= -1);
+    parsed.ok_or_else(|| "a whole number, or -1 for never".into())
+}
+
+/// It may go into a header.
+fn word(value: &str) -> Parsed<String> {
+    let is_word = !value.is_empty() && value.chars().all(|it| it.is_ascii_graphic());
+    is_word.then(|| value.to_owned()).ok_or_else(|| "a name without spaces".into())
 }
 
 fn list(value: &str) -> impl Iterator<Item = &str> {

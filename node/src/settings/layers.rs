@@ -51,6 +51,7 @@ impl Sources {
             apply(&mut settings, key, value, str::to_owned).map_err(|error| error.context(flag))?;
         }
         settings.inactive_topics.check()?;
+        settings.check_object_store()?;
         settings.security.check(settings.is_clustered())?;
         Ok(settings)
     }

@@ -6,6 +6,7 @@ mod keys;
 mod kubernetes;
 mod layers;
 mod live;
+mod object_store;
 mod pulsar_names;
 mod security;
 mod suggestions;
@@ -27,6 +28,7 @@ use tracing::level_filters::LevelFilter;
 pub use broker_conf::Conversion;
 pub use inactive::{InactiveTopics, Inactivity, Mode};
 pub use layers::Sources;
+pub use object_store::ObjectStoreSettings;
 pub use security::{Limits, Oidc, Security};
 pub use topology::Topology;
 pub use transactions::TransactionLimits;
@@ -60,6 +62,7 @@ pub struct Settings {
     pub reserve_bytes: u64,
     pub sync_timeout: Duration,
     pub repair: RepairConfig,
+    pub object_store: ObjectStoreSettings,
     pub session_timeout: Duration,
     pub election_timeout: Duration,
     pub snapshot_interval: u64,
@@ -131,6 +134,7 @@ impl Default for Settings {
                 scrub_interval: Duration::from_secs(7 * 24 * HOUR),
                 scrub_bytes_per_second: 8 << 20,
             },
+            object_store: ObjectStoreSettings::default(),
             session_timeout: Duration::from_secs(1),
             election_timeout: Duration::from_millis(300),
             snapshot_interval: 5000,
@@ -145,7 +149,10 @@ impl Default for Settings {
                 .with_subscription_expiry(0)
                 .with_schema_compatibility(SchemaCompatibility::Full)
                 .with_schema_required(false)
-                .with_schema_auto_update(true),
+                .with_schema_auto_update(true)
+                .with_offload_threshold_bytes(None)
+                .with_offload_threshold_seconds(None)
+                .with_offload_deletion_lag(Duration::from_secs(4 * HOUR)),
             exposes_entry_metadata: false,
             producer_expiry: Duration::from_secs(6 * HOUR),
             chunk_expiry: Duration::from_secs(HOUR),

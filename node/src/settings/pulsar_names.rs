@@ -11,6 +11,8 @@ pub enum Form {
     /// With -1 for no end.
     RetentionMinutes,
     Milliseconds,
+    /// The same, with 0 for at once and -1 for never.
+    LagMilliseconds,
     Mebibytes,
     /// With 0 for no limit.
     Limit,
@@ -72,6 +74,9 @@ pub const ALIASES: &[(&str, &str, Form)] = &[
     ("managedLedgerMaxSizePerLedgerMbytes", "ledger.max_bytes", Mebibytes),
     ("managedLedgerMaxLedgerRolloverTimeMinutes", "ledger.max_age_seconds", Minutes),
     ("defaultRetentionTimeInMinutes", "retention.seconds", RetentionMinutes),
+    ("managedLedgerOffloadAutoTriggerSizeThresholdBytes", "offload.threshold_bytes", Optional),
+    ("managedLedgerOffloadThresholdInSeconds", "offload.threshold_seconds", Optional),
+    ("managedLedgerOffloadDeletionLagMs", "offload.deletion_lag_seconds", LagMilliseconds),
     ("brokerCloseInactiveTopicsEnabled", "inactive_topics.close_enabled", Same),
     ("brokerDeleteInactiveTopicsEnabled", "inactive_topics.delete_enabled", Same),
     ("brokerDeleteInactiveTopicsMode", "inactive_topics.mode", Same),
@@ -94,9 +99,10 @@ impl Form {
             (Optional | Mebibytes | FileUrl | FileUrlOrPath, "") => return Ok(None),
             (Same | Optional, _) => value.to_owned(),
             (Minutes, _) => scaled(1, 60)?.to_string(),
-            (RetentionMinutes, "-1") => MAX_COUNT.to_string(),
+            (RetentionMinutes | LagMilliseconds, "-1") => MAX_COUNT.to_string(),
             (RetentionMinutes, _) => scaled(0, 60)?.to_string(),
             (Milliseconds, _) => scaled(1, 1)?.div_ceil(1000).to_string(),
+            (LagMilliseconds, _) => scaled(0, 1)?.div_ceil(1000).to_string(),
             (Mebibytes, _) => scaled(0, 1 << 20)?.to_string(),
             (Limit, "0") => MAX_FEW.to_string(),
             (Limit, _) => value.to_owned(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use geminga_raft::simulation::{Faults, Store};
 use geminga_raft::{FeatureLevel, NodeId};
-use geminga_storage::SimulatedDisk;
+use geminga_storage::{SimulatedDisk, StoreStep, StoreWeather};
 use rand::{random_bool, random_range};
 
 use super::host::Host;
@@ -38,6 +38,11 @@ pub enum Fault {
     LeaderOutOfReach,
     LaggingReplica,
     LostReplies,
+    SlowObjectStore,
+    ObjectStoreDown,
+    LostObjectReplies,
+    /// Of whichever node next comes to one of [`STORE_STEPS`]. Only seeds with an object store have it.
+    KillAtStep,
     SessionExpiry,
     ClockSkew,
     TimeJump,
@@ -63,12 +68,27 @@ impl Fault {
         Self::LeaderOutOfReach,
         Self::LaggingReplica,
         Self::LostReplies,
+        Self::SlowObjectStore,
+        Self::ObjectStoreDown,
+        Self::LostObjectReplies,
         Self::SessionExpiry,
         Self::ClockSkew,
         Self::TimeJump,
         Self::Removal,
     ];
 }
+
+/// A write to the metadata lies between each of these requests and the next, so a kill just before
+/// or after them is one after each step of an offload, a deletion or a backup.
+const STORE_STEPS: &[(&str, &str)] = &[
+    ("put", "data"),
+    ("get", "data"),
+    ("head", "data"),
+    ("delete", "data"),
+    ("put", "claims"),
+    ("put", "backups"),
+    ("delete", "backups"),
+];
 
 struct Active {
     fault: Fault,
@@ -123,6 +143,16 @@ impl Cluster {
             self.inject(pick(&self.world.plan.faults), now);
             has_changed = true;
         }
+        for (node, step) in self.world.object_store.take_caught() {
+            tracing::info!("fault: node {node} is killed at {step:?}");
+            self.machines.get_mut(&node).unwrap().process = None;
+            let until = now + up_to(Duration::from_secs(2));
+            self.active.push(Active { fault: Fault::Kill, node, routes: Vec::new(), until });
+            has_changed = true;
+        }
+        if is_over {
+            self.world.object_store.set_trap(None);
+        }
         if has_changed {
             self.apply_faults();
         }
@@ -171,6 +201,11 @@ impl Cluster {
             Fault::ResetConnections => {
                 self.world.network.reset_connections(node, pick(&[0.3, 1.0]))
             }
+            Fault::KillAtStep => {
+                let (operation, folder) = pick(STORE_STEPS);
+                let step = StoreStep { operation, folder, has_taken_effect: rand::random() };
+                self.world.object_store.set_trap(Some(step));
+            }
             Fault::FailedSync => machine.disk.fail_syncs(),
             Fault::SessionExpiry => self.store.end_session(node),
             Fault::ClockSkew => machine.clock_offset = up_to(2 * MAX_SKEW),
@@ -213,6 +248,12 @@ impl Cluster {
                 nodes_with(&[Fault::FullDisk]).iter().any(|full| node.abs_diff(*full) <= 1),
             );
         }
+        let chance = |fault, chance| if nodes_with(&[fault]).is_empty() { 0.0 } else { chance };
+        self.world.object_store.set_weather(StoreWeather {
+            delay: delay(Fault::SlowObjectStore),
+            refusals: chance(Fault::ObjectStoreDown, 1.0),
+            lost_replies: chance(Fault::LostObjectReplies, 0.3),
+        });
         let away = [Fault::Kill, Fault::Pause, Fault::PowerLoss, Fault::Blackout, Fault::Isolation];
         let has_quorum = 2 * nodes_with(&away).len() < self.machines.len();
         let faults = Faults {
@@ -220,7 +261,7 @@ impl Cluster {
             cut_off: &nodes_with(&away) | &nodes_with(&[Fault::LeaderOutOfReach]),
             lagging: nodes_with(&[Fault::LaggingReplica]),
             max_delay: delay(Fault::LostReplies),
-            reply_loss: if nodes_with(&[Fault::LostReplies]).is_empty() { 0.0 } else { 0.4 },
+            reply_loss: chance(Fault::LostReplies, 0.4),
         };
         self.store.change_faults(|now| *now = faults);
         self.world.note_faults(!self.active.is_empty());
@@ -251,6 +292,11 @@ impl Cluster {
                 network: self.world.network.clone(),
                 store: self.store.clone(),
                 disk: machine.disk.clone(),
+                object_store: self
+                    .world
+                    .plan
+                    .has_tiering()
+                    .then(|| self.world.object_store.open(node)),
                 signals: signals.clone(),
             };
             machine.process = Some((Host::start(now, process.run()), signals));

@@ -12,12 +12,13 @@ use geminga_proto::transport::Dialer;
 use geminga_proto::versioned::Versioned;
 use geminga_raft::simulation::Store;
 use geminga_raft::{NodeId, Session};
-use geminga_storage::{Bookie, BookieService, SimulatedDisk, Storage};
+use geminga_storage::{Bookie, BookieService, ObjectStore, Objects, SimulatedDisk, Storage};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 use tonic::service::Routes;
 
 use super::network::{Network, address_of};
+use super::plan::pick;
 use crate::broker::Broker;
 use crate::catalog::Catalog;
 use crate::cluster::{Forwarding, Ownership};
@@ -42,6 +43,7 @@ pub struct Process {
     pub network: Network,
     pub store: Store,
     pub disk: SimulatedDisk,
+    pub object_store: Option<ObjectStore>,
     pub signals: Rc<Signals>,
 }
 
@@ -82,7 +84,12 @@ impl Process {
 
         let metadata = self.store.join(*node, network.dialer(*node), tasks).await;
         metadata.declare_zone(&settings.zone).await?;
-        let storage = Storage::start(metadata.clone(), bookie.clone(), is_ledger_key).await?;
+        let objects = self.object_store.clone().map(|store| {
+            let cache_bytes = pick(&[8 << 10, 1 << 20]);
+            Objects::new(store, &metadata.me().cluster, settings.object_store.config, cache_bytes)
+        });
+        let storage =
+            Storage::start(metadata.clone(), bookie.clone(), objects, is_ledger_key).await?;
         bookie_service.serve_as(metadata.me().clone());
         tasks.spawn(storage.clone().maintain(settings.repair));
         let info = NodeInfo {

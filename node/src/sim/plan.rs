@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use geminga_raft::{FeatureLevel, NodeId};
-use geminga_storage::Rollover;
+use geminga_storage::{Address, ObjectConfig, Rollover};
 use rand::{random_bool, random_range};
 
 use super::faults::Fault;
@@ -58,6 +58,12 @@ impl Plan {
             lull: Duration::from_millis(pick(&[1000, 3000, 6000])),
             usual_delay: Duration::from_millis(pick(&[0, 2, 10, 40])),
         };
+        if random_bool(0.4) {
+            draw_tiering(&mut plan.settings);
+            if !plan.faults.is_empty() && random_bool(0.6) {
+                plan.faults.extend([Fault::KillAtStep; 3]);
+            }
+        }
         if plan.faults.is_empty() {
             // A workload that is to be undisturbed waits for this to pass.
             plan.settings.rebalance_delay = Duration::from_secs(1);
@@ -65,6 +71,25 @@ impl Plan {
         }
         plan
     }
+
+    pub fn has_tiering(&self) -> bool {
+        self.settings.object_store.address.is_some()
+    }
+}
+
+/// Of every topic, so that each workload checks its promises on offloaded ledgers too.
+fn draw_tiering(settings: &mut Settings) {
+    settings.object_store.address = Some(Address::Folder("/simulated".into()));
+    settings.object_store.config = ObjectConfig {
+        interval: Duration::from_millis(pick(&[300, 1000])),
+        purge_after: Duration::from_secs(pick(&[2, 10])),
+        block_bytes: pick(&[1, 500, 256 << 10]),
+        part_bytes: pick(&[1000, 8 << 20]),
+    };
+    settings.default_policies = (settings.default_policies)
+        .with_offload_threshold_bytes(pick(&[Some(0), Some(0), Some(500), None]))
+        .with_offload_threshold_seconds(pick(&[Some(1), None]))
+        .with_offload_deletion_lag(Duration::from_secs(pick(&[0, 0, 2])));
 }
 
 fn draw_settings() -> Settings {

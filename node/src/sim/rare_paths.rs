@@ -43,6 +43,15 @@ pub const ALL: &[(&str, &[&str])] = &[
     ("a begin takes a spare", &["took a spare transaction"]),
     ("a commit's outcome has been forgotten", &["OutcomeUnknown", "ended too long ago"]),
     ("a teller of Pulsar's commits", &["a teller of Pulsar's has committed"]),
+    ("an offloaded ledger is read", &["fetching from an object"]),
+    ("the reply to an upload is lost", &["cannot offload", "cannot put", "the reply was lost"]),
+    ("an upload is abandoned", &["an upload was abandoned"]),
+    ("a node is killed at an upload", &["is killed at", r#""put", folder: "data""#]),
+    ("a node is killed at a deletion", &["is killed at", r#""delete", folder: "data""#]),
+    ("a node is killed at a manifest", &["is killed at", r#"folder: "backups""#]),
+    ("a pack is rewritten", &["rewrote a pack"]),
+    ("an attempt at a backup fails", &["a backup's job has failed"]),
+    ("a commit or a trim waits for a backup's cut", &["waiting for a backup's cut"]),
     ("the clock jumps by days", &["the wall clock jumps"]),
 ];
 

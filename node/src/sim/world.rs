@@ -9,7 +9,7 @@ use geminga_client::Client;
 use geminga_proto::transport::Channel;
 use geminga_proto::{Error, ErrorKind, Result};
 use geminga_raft::NodeId;
-use geminga_storage::SimulatedDisk;
+use geminga_storage::{SimulatedDisk, SimulatedObjectStore};
 use rand::seq::SliceRandom;
 use tokio::time::{sleep, timeout};
 
@@ -31,6 +31,7 @@ pub struct World {
     pub network: Network,
     /// Node 1's comes first.
     pub disks: Rc<[SimulatedDisk]>,
+    pub object_store: SimulatedObjectStore,
     state: Rc<State>,
 }
 
@@ -50,7 +51,8 @@ struct State {
 impl World {
     pub fn new(plan: Plan) -> Self {
         let disks = (0..plan.nodes).map(|_| SimulatedDisk::default()).collect();
-        Self { plan: Rc::new(plan), network: Network::default(), disks, state: Rc::default() }
+        let (network, object_store, state) = Default::default();
+        Self { plan: Rc::new(plan), network, disks, object_store, state }
     }
 
     pub fn now(&self) -> Duration {

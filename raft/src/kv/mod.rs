@@ -3,6 +3,7 @@
 
 mod applied;
 pub mod bad_records;
+pub mod frozen;
 pub mod level;
 pub mod member;
 pub mod metadata;

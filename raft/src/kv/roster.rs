@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Result};
 use tokio::sync::watch;
@@ -143,8 +144,13 @@ impl Txn {
 
     /// Stores a changed copy of the roster, if the roster is still the one that was copied.
     pub fn replace_roster(self, roster: Roster) -> Self {
-        let txn = self.if_roster(&roster);
-        let seats = roster.seats.into_iter().map(|seat| pb::roster::Seat {
+        self.if_roster(&roster).put(KEY, roster.encode())
+    }
+}
+
+impl Roster {
+    pub(crate) fn encode(self) -> Bytes {
+        let seats = self.seats.into_iter().map(|seat| pb::roster::Seat {
             member: Some(seat.member.into()),
             address: seat.address,
             standing: seat.standing.into(),
@@ -152,8 +158,8 @@ impl Txn {
             is_damaged: seat.is_damaged,
             zone: seat.zone,
         });
-        let stored = pb::Roster { seats: seats.collect(), reserved: roster.reserved };
-        txn.put(KEY, stored.to_stored_as(roster.level.number()))
+        let stored = pb::Roster { seats: seats.collect(), reserved: self.reserved };
+        stored.to_stored_as(self.level.number())
     }
 }
 

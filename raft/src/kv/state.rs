@@ -39,6 +39,15 @@ impl State {
         self.records.get(key)
     }
 
+    pub(super) fn records(&self) -> &Records {
+        &self.records
+    }
+
+    /// For a state that no replica has yet.
+    pub fn seed(&mut self, key: &str, record: &Record) {
+        self.records.set(key, Some(record));
+    }
+
     pub fn size(&self) -> Size {
         self.tally.size(&self.records)
     }

@@ -15,6 +15,7 @@ use super::Shared;
 use super::greeting::{self, Greetings};
 use crate::consensus::{Consensus, raft_error};
 use crate::pb::raft_client::RaftClient;
+use crate::store::data_dir::new_cluster_id;
 use crate::{FeatureLevel, MemberId, Metadata, NodeId, Roster, Seat, Standing, blocking, pb};
 
 const GREETING_INTERVAL: Duration = Duration::from_millis(100);
@@ -154,7 +155,7 @@ async fn found_if_all_are_empty(
         return Ok(());
     }
     let dir = shared.dir.clone();
-    blocking(move || dir.adopt_cluster(format!("{:016x}", rand::random::<u64>()))).await?;
+    blocking(move || dir.adopt_cluster(new_cluster_id())).await?;
     let members: BTreeMap<_, _> =
         (others.iter().map(|reply| reply.member.unwrap_or_default().into()))
             .chain([me])

@@ -66,7 +66,7 @@ pub fn leads(shared: &Shared) -> BTreeSet<String> {
         .chain(shared.applied.roster().current().map(|seat| seat.address.clone()))
         .chain(shared.claimed_by.lock().clone())
         .chain(config.join.clone())
-        .filter(|address| *address != config.address)
+        .filter(|address| *address != config.address && !address.is_empty())
         .collect();
     // Its own too, since another process may be answering there.
     let is_alone = config.peers.keys().eq([&shared.dir.member().node]);

@@ -1,5 +1,6 @@
 //! A node's data directory: its lock, and the identity that belongs to it.
 
+use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -14,6 +15,9 @@ use crate::{Ballast, FeatureLevel, MemberId, NodeId, Recipient, pb};
 const IDENTITY: &str = "IDENTITY";
 const IDENTITY_DRAFT: &str = "IDENTITY.new";
 const LOCK: &str = "LOCK";
+/// Present while a restore fills the directory. It holds the new cluster's id.
+const RESTORING: &str = "RESTORING";
+const KEPT_BY_FILESYSTEMS: &str = "lost+found";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Identity {
@@ -49,8 +53,55 @@ pub struct DataDir {
 impl DataDir {
     /// Locks `path`, and gives it an identity if it is empty. Blocks.
     pub fn open(path: &Path, node: NodeId) -> Result<Self> {
-        Self::lock_and_load(path, node)
-            .map_err(|error| error.context(format_args!("data directory {}", path.display())))
+        let opened = match path.join(RESTORING).exists() {
+            true => Err(Error::invalid("a restore into it has not finished; run that again")),
+            false => Self::lock_and_load(path, node),
+        };
+        opened.map_err(|error| error.context(format_args!("data directory {}", path.display())))
+    }
+
+    /// For a directory that is empty, or has what an unfinished restore left. No node opens it until
+    /// [`Self::finish_restoring`]. Also returns the new cluster's id, which is the same each time. Blocks.
+    pub fn open_to_restore(path: &Path, node: NodeId) -> Result<(Self, String)> {
+        let open = || {
+            create_durably(path).map_err(io_error)?;
+            let is_ours = |name: &OsString| {
+                [LOCK, RESTORING, KEPT_BY_FILESYSTEMS].iter().any(|&it| name == it)
+            };
+            let names = || {
+                fs::read_dir(path)?.map(|it| Ok(it?.file_name())).collect::<io::Result<Vec<_>>>()
+            };
+            let marker = path.join(RESTORING);
+            if !marker.exists() && !names().map_err(io_error)?.iter().all(is_ours) {
+                return Err(Error::invalid("it is not empty, and a restore replaces nothing"));
+            }
+            let lock = lock(path)?;
+            let earlier =
+                fs::read_to_string(&marker).ok().filter(|id| id.len() == new_cluster_id().len());
+            let cluster = earlier.unwrap_or_else(new_cluster_id);
+            let clear = || {
+                fs::write(&marker, &cluster)?;
+                File::open(&marker)?.sync_all()?;
+                File::open(path)?.sync_all()?;
+                let leftovers =
+                    names()?.into_iter().filter(|it| !is_ours(it)).map(|it| path.join(it));
+                { leftovers }.try_for_each(|it| {
+                    if it.is_dir() { fs::remove_dir_all(it) } else { fs::remove_file(it) }
+                })
+            };
+            clear().map_err(io_error)?;
+            Ok((Self::load(path, node, lock)?, cluster))
+        };
+        open().map_err(|error| error.context(format_args!("data directory {}", path.display())))
+    }
+
+    /// Blocks.
+    pub fn finish_restoring(&self) -> Result<()> {
+        let finish = || {
+            fs::remove_file(self.path.join(RESTORING))
+                .and_then(|()| File::open(&self.path)?.sync_all())
+        };
+        finish().map_err(|error| io_error(error).context(self.path.display()))
     }
 
     /// The node that the directory at `path` belongs to, if any. Blocks.
@@ -61,12 +112,10 @@ impl DataDir {
     fn lock_and_load(path: &Path, node: NodeId) -> Result<Self> {
         create_durably(path).map_err(io_error)?;
         refuse_foreign_files(path)?;
-        let lock = File::create(path.join(LOCK)).map_err(io_error)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::internal("it is locked by another geminga process"),
-            TryLockError::Error(error) => io_error(error),
-        })?;
+        Self::load(path, node, lock(path)?)
+    }
 
+    fn load(path: &Path, node: NodeId, lock: File) -> Result<Self> {
         let identity = match fs::read(path.join(IDENTITY)) {
             Ok(stored) => decode(&stored)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => Identity {
@@ -249,6 +298,19 @@ impl DataDir {
     }
 }
 
+pub(crate) fn new_cluster_id() -> String {
+    format!("{:016x}", rand::random::<u64>())
+}
+
+fn lock(path: &Path) -> Result<File> {
+    let lock = File::create(path.join(LOCK)).map_err(io_error)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => Error::internal("it is locked by another geminga process"),
+        TryLockError::Error(error) => io_error(error),
+    })?;
+    Ok(lock)
+}
+
 /// One line of JSON, then its CRC32C.
 fn encode(identity: &Identity) -> io::Result<String> {
     let json = serde_json::to_string(identity)?;
@@ -278,7 +340,7 @@ fn refuse_foreign_files(path: &Path) -> Result<()> {
     }
     for file in fs::read_dir(path).map_err(io_error)? {
         let name = file.map_err(io_error)?.file_name();
-        if ![LOCK, IDENTITY_DRAFT, "lost+found"].iter().any(|&ours| name == ours) {
+        if ![LOCK, IDENTITY_DRAFT, KEPT_BY_FILESYSTEMS].iter().any(|&ours| name == ours) {
             return Err(Error::invalid(format!(
                 "it holds {name:?} but no {IDENTITY} file, so it is not Geminga's; \
                  use an empty directory"

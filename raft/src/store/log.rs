@@ -16,8 +16,8 @@ use super::{Db, LOG, META, Open, Shared};
 use crate::pb;
 use crate::store::convert::{Entry, LogId, Types, Vote};
 
-const VOTE: &[u8] = b"vote";
-const PURGED: &[u8] = b"purged";
+pub(super) const VOTE: &[u8] = b"vote";
+pub(super) const PURGED: &[u8] = b"purged";
 /// Replication reads stop growing at this size.
 const REPLICATION_BATCH_BYTES: usize = 2 << 20;
 const MAX_UNSYNCED_APPENDS: usize = 1024;

@@ -11,10 +11,11 @@ use openraft::type_config::alias::StoredMembershipOf;
 use prost::Message;
 use rocksdb::WriteBatch;
 
+use super::log::{PURGED, VOTE};
 use super::snapshot::{self, Content, Snapshot};
 use super::{Db, META, Open, STATE};
 use crate::kv::Applied;
-use crate::kv::state::{Effects, PROGRESS_ROW, Restorer};
+use crate::kv::state::{Effects, PROGRESS_ROW, Restorer, State};
 use crate::store::convert::{LogId, SnapshotMeta, Types};
 use crate::{Event, Readings, pb};
 
@@ -39,6 +40,19 @@ impl StateMachine {
             rows.status().map_err(io::Error::other)
         })?;
         Ok(Self { db, applied: Arc::new(Applied::new(state.finish())?) })
+    }
+
+    /// Has an empty store hold `state`, as if its log had been purged up to that. Blocks.
+    pub fn plant(&self, state: &State) -> io::Result<()> {
+        let last = state.progress.applied.unwrap_or_default();
+        self.db.rocks().replace(STATE, |put| state.try_for_each_row(put))?;
+        self.db.put_synced(
+            META,
+            VOTE,
+            &pb::Ballot { term: last.term, candidate: last.leader, committed: true },
+        )?;
+        self.db.put_synced(META, PURGED, &last)?;
+        self.db.put_synced(META, HAS_SNAPSHOT, &true)
     }
 }
 

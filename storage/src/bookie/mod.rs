@@ -267,6 +267,22 @@ impl Bookie {
         }
     }
 
+    /// The same for many, without those that it doubts or has deleted.
+    pub(crate) async fn lengths(
+        &self,
+        mut ledgers: Vec<LedgerId>,
+    ) -> Result<std::collections::BTreeMap<LedgerId, u64>> {
+        ledgers.retain(|&ledger| !self.doubts(ledger));
+        let look = move |bookie: &Self| {
+            let states = ledgers.into_iter().map(|id| Ok((id, bookie.store.index.ledger(id)?)));
+            let kept = states.filter(|it: &io::Result<_>| {
+                !matches!(it, Ok((_, crate::pb::LedgerState { deleted: true, .. })))
+            });
+            kept.map(|it| it.map(|(id, state)| (id, state.length))).collect()
+        };
+        self.look(look).await
+    }
+
     /// Runs `work` off the async runtime. If it meets a damaged index, the bookie stops.
     async fn look<T: Send + 'static>(
         &self,

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 pub use missed::fold_notes;
 
 use crate::bookie::{Caching, Op, Request};
-use crate::{Bookie, LedgerId};
+use crate::{Bookie, LedgerId, Storage};
 
 const PREFIX: &str = "/garbage/";
 const NOTES_PER_ROUND: usize = 512;
@@ -44,12 +44,14 @@ pub fn discard(txn: Txn, ledger: LedgerId, ensemble: &[MemberId]) -> Txn {
 }
 
 /// Acts on this member's notes as they appear.
-pub async fn collect(metadata: &Metadata, bookie: &Bookie) {
+pub async fn collect(storage: &Storage) {
+    let (metadata, bookie) = (storage.metadata(), storage.bookie());
     let mut fullness = bookie.watch_fullness();
     loop {
         let mut notes = metadata.watch(prefix(metadata.me().member.node));
+        let was_held = held_from(metadata, bookie).is_some();
         let deleted = delete_noted(metadata, bookie).await;
-        if let Err(error) = deleted.and(missed::catch_up(metadata, bookie).await) {
+        if let Err(error) = deleted.and(missed::catch_up(storage).await) {
             tracing::error!(%error, "cannot delete ledgers");
         }
         if let Err(error) = bookie.compact().await {
@@ -58,6 +60,7 @@ pub async fn collect(metadata: &Metadata, bookie: &Bookie) {
         tokio::select! {
             _ = notes.next() => {}
             _ = fullness.changed() => {}
+            () = sleep(ROUND_PAUSE), if was_held || held_from(metadata, bookie).is_some() => {}
             () = sleep(RETRY_PAUSE), if bookie.disk_usage().is_full => {}
         }
         sleep(ROUND_PAUSE).await;
@@ -72,6 +75,11 @@ pub async fn forget_old_fences(metadata: &Metadata, bookie: &Bookie) {
     }
 }
 
+/// The revision after which a backup may need what is deleted. On a full disk, publishing comes first.
+fn held_from(metadata: &Metadata, bookie: &Bookie) -> Option<u64> {
+    crate::objects::backup::held_from(metadata).filter(|_| !bookie.disk_usage().is_full)
+}
+
 async fn delete_noted(metadata: &Metadata, bookie: &Bookie) -> Result<()> {
     let (node, mut after) = (metadata.me().member.node, Arc::from(""));
     loop {
@@ -79,7 +87,11 @@ async fn delete_noted(metadata: &Metadata, bookie: &Bookie) -> Result<()> {
         let Some((last, _)) = notes.last() else { return Ok(()) };
         after = last.clone();
         let (mut txn, mut ledgers) = (Txn::new(), Vec::new());
-        for (key, _) in notes.iter().filter(|(key, _)| **key != *missed::key(node)) {
+        let held_from = held_from(metadata, bookie).unwrap_or(u64::MAX);
+        for (key, _) in notes
+            .iter()
+            .filter(|(key, note)| **key != *missed::key(node) && note.stat.version < held_from)
+        {
             match parse(node, key) {
                 Some(ledger) => {
                     ledgers.push(ledger);

@@ -1,140 +1,17 @@
-//! A log's records in the metadata: one key per ledger, and one for how far it is trimmed.
+//! Writing a log's records in the metadata: one key per ledger, and one for how far it is trimmed.
 
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Result, unix_millis};
-use geminga_raft::{MemberId, Metadata, NodeId, Record, Roster, Standing, Txn};
+use geminga_raft::{MemberId, Metadata, Roster, Txn};
 
-use crate::ledger::Quorums;
-use crate::pb::ledger_record::{Closed, Member};
-use crate::placement::{ZONE_LACKING_KEY, ack_quorum, wanted_copies, wanted_zones, zones_of};
+use crate::objects::backup::{is_cut_key, until_cut_is_over};
+use crate::pb::ledger_record::Closed;
+use crate::placement::{ZONE_LACKING_KEY, ack_quorum};
 use crate::repair::Note;
-use crate::{LedgerId, Storage, garbage, pb};
-
-impl Versioned for pb::LedgerRecord {
-    const NAME: &'static str = "ledger record";
-}
+use crate::{Ledger, Storage, garbage, pb};
 
 impl Versioned for pb::LogStart {
     const NAME: &'static str = "log start";
-}
-
-/// One link of a log.
-#[derive(Clone, Debug, Default)]
-pub struct Ledger {
-    pub id: LedgerId,
-    /// The offset in the log of the ledger's entry 0.
-    pub first_offset: u64,
-    pub ensemble: Vec<MemberId>,
-    pub(crate) writer: NodeId,
-    pub(crate) is_last_copy_checked: bool,
-    ack_quorum: usize,
-    closed: Option<Closed>,
-    /// Of its key.
-    pub(crate) version: u64,
-}
-
-impl Ledger {
-    /// The ledgers of the log at `prefix`, oldest first, from the local replica.
-    pub fn list(metadata: &Metadata, prefix: &str) -> Result<Vec<Self>> {
-        let records = metadata.list(&format!("{prefix}ledgers/"));
-        records.iter().map(|(_, record)| Self::decode(record)).collect()
-    }
-
-    /// The newest of them, if it can be read.
-    pub(crate) fn last(metadata: &Metadata, prefix: &str) -> Option<Self> {
-        let (_, record) = metadata.list(&format!("{prefix}ledgers/")).pop()?;
-        Self::decode(&record).ok()
-    }
-
-    /// Adds to `txn` what must go with the deletion of a ledger's key.
-    pub fn discard_with_key(txn: Txn, key: &str, record: &Record) -> Result<Txn> {
-        let ledger = Self::decode(record)?;
-        // Repair may be giving it another member.
-        Ok(garbage::discard(txn.if_version(key, ledger.version), ledger.id, &ledger.ensemble))
-    }
-
-    /// Whether a key is a ledger's, given what follows its log's prefix.
-    pub fn has_key(key_in_log: &str) -> bool {
-        key_in_log.starts_with("ledgers/")
-    }
-
-    /// The one ledger of a log that is stored nowhere.
-    pub(super) fn volatile(id: LedgerId) -> Self {
-        Self { id, ..Self::default() }
-    }
-
-    /// The number of entries, once the ledger is closed.
-    pub fn length(&self) -> Option<u64> {
-        self.closed.map(|closed| closed.length)
-    }
-
-    pub(super) fn close_time(&self) -> Option<u64> {
-        self.closed.map(|closed| closed.time)
-    }
-
-    /// The offset after its last entry, if it was closed at or before `time`.
-    pub(super) fn end_if_closed_by(&self, time: u64) -> Option<u64> {
-        let closed = self.closed.filter(|closed| closed.time <= time)?;
-        Some(self.first_offset + closed.length)
-    }
-
-    pub(super) fn quorums(&self) -> Quorums {
-        Quorums::new(self.ensemble.len(), self.ack_quorum)
-    }
-
-    /// Nobody waits for a member whose disk is lost, nor copies to one that doubts the ledger. With
-    /// three copies, this changes nothing until two of them are affected.
-    pub(super) fn recovery_quorums(&self, roster: &Roster) -> Quorums {
-        let seats = self.ensemble.iter().filter_map(|&member| roster.seat(member));
-        let remaining: Vec<_> = seats.filter(|seat| seat.standing != Standing::Lost).collect();
-        let sure = remaining.iter().filter(|seat| seat.doubts_up_to < self.id).count();
-        let Quorums { copies, ack, fence } = self.quorums();
-        Quorums { copies, ack: ack.min(sure.max(1)), fence: fence.min(remaining.len().max(1)) }
-    }
-
-    /// Whether it has as many members as it should, and all of them are there to stay.
-    pub(crate) fn is_well_placed(&self, roster: &Roster) -> bool {
-        self.ensemble.len() >= wanted_copies(roster)
-            && self.ensemble.iter().all(|&it| roster.is_active(it))
-    }
-
-    pub(crate) fn lacks_a_zone(&self, roster: &Roster) -> bool {
-        zones_of(roster, self.ensemble.iter().copied()) < wanted_zones(roster)
-    }
-
-    pub(crate) fn decode(record: &Record) -> Result<Self> {
-        let stored = pb::LedgerRecord::from_stored(&record.value)?;
-        // Almost any bytes decode, and this would pass for a ledger that names nobody.
-        if stored.ensemble.is_empty() {
-            return Err(Error::corrupt("a stored ledger record has no members"));
-        }
-        Ok(Self {
-            id: record.stat.created,
-            first_offset: stored.first_offset,
-            ensemble: (stored.ensemble.iter())
-                .map(|&Member { node, incarnation }| MemberId { node, incarnation })
-                .collect(),
-            ack_quorum: stored.ack_quorum as usize,
-            closed: stored.closed,
-            writer: stored.writer,
-            is_last_copy_checked: stored.is_last_copy_checked,
-            version: record.stat.version,
-        })
-    }
-
-    pub(crate) fn encode(&self) -> Vec<u8> {
-        let stored = pb::LedgerRecord {
-            first_offset: self.first_offset,
-            ensemble: (self.ensemble.iter())
-                .map(|&MemberId { node, incarnation }| Member { node, incarnation })
-                .collect(),
-            ack_quorum: self.ack_quorum as u32,
-            closed: self.closed,
-            writer: self.writer,
-            is_last_copy_checked: self.is_last_copy_checked,
-        };
-        stored.to_stored().into()
-    }
 }
 
 /// Where a ledger is to be closed.
@@ -160,9 +37,8 @@ pub(super) struct Chain {
 }
 
 impl Chain {
-    /// Keys sort by first offset. No two ledgers share one, as an empty ledger is not kept.
     pub fn key(&self, ledger: &Ledger) -> String {
-        format!("{}ledgers/{:016x}", self.prefix, ledger.first_offset)
+        ledger.key(&self.prefix)
     }
 
     /// In one transaction, closes a ledger, and opens one at an offset. Returns what now stands in
@@ -227,6 +103,7 @@ impl Chain {
             }
             match metadata.commit(txn).await? {
                 Err(conflict) if keys.contains(&conflict.key) => {}
+                Err(conflict) if is_cut_key(&conflict.key) => until_cut_is_over(metadata).await?,
                 outcome => return outcome.map(drop).map_err(|_| taken_over()),
             }
         }

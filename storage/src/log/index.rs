@@ -33,6 +33,11 @@ impl LogIndex {
         self.ledger_holding(offset)?.close_time()
     }
 
+    /// Whether some ledger was only in an object when the log was opened.
+    pub fn has_evicted(&self) -> bool {
+        self.ledgers.iter().any(|it| it.part().is_some() && it.ensemble.is_empty())
+    }
+
     /// The oldest entry that has not been trimmed.
     pub fn start(&self) -> u64 {
         self.stored_from().max(self.trimmed_to)

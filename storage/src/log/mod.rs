@@ -7,6 +7,7 @@ mod discard;
 mod index;
 mod open;
 mod pacer;
+mod record;
 mod recover;
 mod view;
 
@@ -25,8 +26,8 @@ use geminga_proto::Result;
 use geminga_raft::Txn;
 use tokio::time::{Instant, Sleep};
 
-pub use chain::Ledger;
 pub use index::LogIndex;
+pub use record::{Ledger, Outlines};
 pub use view::LogView;
 
 use crate::{Caching, LedgerId, Storage};

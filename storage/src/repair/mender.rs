@@ -125,7 +125,7 @@ impl Mender<'_> {
         Ok(())
     }
 
-    /// Copies the start of `range` from another node. Returns the length now held, unless the
+    /// Copies the start of `range` from another node or an object. Returns the length now held, unless the
     /// ledger has been deleted.
     async fn copy(
         &self,
@@ -139,7 +139,7 @@ impl Mender<'_> {
         }
         let mut sources = storage.peers().sources(&ledger.ensemble);
         sources.retain(|&member| member != storage.metadata().me().member);
-        let entries = storage.read(&sources, ledger.id, range).await?;
+        let entries = storage.read_anywhere(&sources, ledger, range, None).await?;
         let bytes = entries.iter().map(|entry| entry.len() as u64).sum();
         self.throttle.spend(bytes).await;
         match storage

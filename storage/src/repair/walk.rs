@@ -1,4 +1,4 @@
-//! Goes through every ledger of the cluster in the local replica, in the order of their keys.
+//! Goes through every ledger that bookies hold, by the local replica and in the order of their keys.
 
 use std::sync::Arc;
 
@@ -35,6 +35,7 @@ impl<'a> Walk<'a> {
         for (key, record) in records.into_iter().filter(|(key, _)| self.storage.is_ledger_key(key))
         {
             match Ledger::decode(&record) {
+                Ok(ledger) if ledger.is_evicted() => {}
                 Ok(ledger) => page.ledgers.push((key, ledger)),
                 Err(error) => {
                     report_bad_record(self.job, &key, &error);

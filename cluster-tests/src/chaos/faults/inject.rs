@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::{Fault, Nodes, Strike, Target, damage};
 use crate::chaos::GaveUp;
-use crate::{Knob, NodeId};
+use crate::{Knob, NodeId, Weather};
 
 /// Within this, no two clocks are as far apart as the hour after which chunks expire.
 const MAX_SKEW_MILLIS: i64 = 20 * 60 * 1000;
@@ -45,6 +45,10 @@ impl Nodes {
 
     async fn leader(&self, witness: NodeId) -> Option<NodeId> {
         self.status(witness).await?.leader
+    }
+
+    pub(super) fn set_weather(&self, weather: Weather) {
+        self.cluster.s3().iter().for_each(|s3| s3.gate.set(weather));
     }
 
     pub async fn inject(&mut self, fault: Fault, node: NodeId, seed: u64) -> Result<(), GaveUp> {
@@ -91,6 +95,9 @@ impl Nodes {
             Fault::AllDisksFull => {
                 members.into_iter().for_each(|it| self.cluster.knobs(it).set(Knob::FullDisk, 1))
             }
+            Fault::ObjectStoreDown => self.set_weather(Weather::Down),
+            Fault::ObjectStoreHung => self.set_weather(Weather::Hung),
+            Fault::ObjectStoreLossy => self.set_weather(Weather::Lossy),
             Fault::PowerLoss => self.lose_power().await,
             Fault::FlipBit => {
                 if rng.random() {

@@ -126,9 +126,16 @@ impl Nodes {
         self.cluster.wipe(node);
     }
 
+    pub(crate) async fn wipe_all(&mut self) {
+        for node in self.members.ids() {
+            self.wipe(node).await;
+        }
+    }
+
     /// Lifts every fault, and waits until every node is ready.
     pub async fn heal(&mut self) -> Result<(), GaveUp> {
         self.network.heal();
+        self.set_weather(crate::Weather::Fine);
         for node in self.members.ids() {
             self.cluster.knobs(node).reset();
             self.network.open(node, self.cluster.ip(node)).await;

@@ -24,6 +24,10 @@ pub enum Fault {
     ClockSkew,
     FullDisk,
     AllDisksFull,
+    ObjectStoreDown,
+    ObjectStoreHung,
+    /// Its answers are late, lost or cut.
+    ObjectStoreLossy,
     PowerLoss,
     FlipBit,
     Truncate,
@@ -34,7 +38,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 21] = [
         Self::Kill,
         Self::Terminate,
         Self::Pause,
@@ -47,6 +51,9 @@ impl Fault {
         Self::ClockSkew,
         Self::FullDisk,
         Self::AllDisksFull,
+        Self::ObjectStoreDown,
+        Self::ObjectStoreHung,
+        Self::ObjectStoreLossy,
         Self::PowerLoss,
         Self::FlipBit,
         Self::Truncate,
@@ -70,6 +77,7 @@ impl Fault {
             Self::Pause | Self::Isolate | Self::Sever | Self::OneWay => 1500..7000,
             Self::Refuse | Self::Delay | Self::SlowSyncs | Self::ClockSkew => 2000..4000,
             Self::FullDisk | Self::AllDisksFull => 2000..4000,
+            Self::ObjectStoreDown | Self::ObjectStoreHung | Self::ObjectStoreLossy => 2000..4000,
             _ => 100..2500,
         }
     }

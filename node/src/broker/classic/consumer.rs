@@ -22,7 +22,6 @@ use super::feed::{ENTRIES_PER_REQUEST, Feed, Order, Report};
 use super::{Changes, Facade, Links, on_behalf_of, segment_name};
 use crate::broker::attached_in_time;
 use crate::model::SegmentKey;
-use crate::model::transaction::conflict;
 use crate::quota::{Account, Charge};
 use crate::runtime::Owners;
 use crate::segment::{Ack, ConsumerOptions, Delivery, Permits};
@@ -351,7 +350,7 @@ impl Gatherer {
             });
         let sorted = self.sort_by_segment(entries.collect())?;
         if transaction.is_some() && sorted.values().map(Vec::len).sum::<usize>() < count {
-            return Err(conflict("a message is acked already"));
+            return Err(Error::conflict("a message is acked already"));
         }
         let mut confirmations = Vec::new();
         for (segment, entries) in sorted {

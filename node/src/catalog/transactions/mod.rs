@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Result, TransactionId};
 use geminga_raft::{Metadata, Txn};
+use geminga_storage::backup::{is_cut_key, unless_cutting, until_cut_is_over};
 use parking_lot::{Mutex, MutexGuard};
 
 pub use register::{Announced, Open, Register};
@@ -112,9 +113,17 @@ impl Catalog {
             };
             record.set_status(status);
             let txn = Txn::new().if_version(&key, stat.version).put(&key, record.to_stored());
-            if self.metadata.commit(txn).await?.is_ok() {
-                on_written();
-                return Ok(Some(Standing::from(&record)));
+            // A backup holds all of a commit or none of it.
+            let txn = if status == Status::Committed { unless_cutting(txn) } else { txn };
+            match self.metadata.commit(txn).await? {
+                Ok(_) => {
+                    on_written();
+                    return Ok(Some(Standing::from(&record)));
+                }
+                Err(conflict) if is_cut_key(&conflict.key) => {
+                    until_cut_is_over(&self.metadata).await?
+                }
+                Err(_) => {}
             }
         }
     }

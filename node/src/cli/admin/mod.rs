@@ -1,10 +1,12 @@
 //! The admin commands. Those for tenants and namespaces are here.
 
 mod auto_scale;
+mod backup;
 mod cluster;
 mod grants;
 mod lag;
 mod limits;
+mod offload;
 mod policies;
 mod properties;
 mod rates;
@@ -20,6 +22,7 @@ use clap::{Args, Subcommand};
 use geminga_client::Admin;
 use geminga_client::admin::Scope;
 
+pub use backup::Backups;
 pub use cluster::Cluster;
 pub use scalable::ScalableTopics;
 pub use schemas::Schemas;

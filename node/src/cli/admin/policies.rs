@@ -10,6 +10,7 @@ use geminga_proto::build;
 
 use super::auto_scale::AutoScaleFlags;
 use super::limits::LimitFlags;
+use super::offload::OffloadFlags;
 use super::rates::RateFlags;
 use crate::cli::output::{Format, table};
 use crate::model::policies::{ALL, Declaration};
@@ -126,6 +127,8 @@ pub struct Flags {
     #[command(flatten)]
     limits: LimitFlags,
     #[command(flatten)]
+    offload: OffloadFlags,
+    #[command(flatten)]
     auto_scale: AutoScaleFlags,
 }
 
@@ -205,7 +208,10 @@ impl Flags {
             classic_clients: self.classic_clients,
             auto_scale: self.auto_scale.policy(),
         });
-        policies = policies.or(self.rates.policies()).or(self.limits.policies());
+        policies = policies
+            .or(self.rates.policies())
+            .or(self.limits.policies())
+            .or(self.offload.policies());
         if let Some(is_enabled) = self.delayed_delivery {
             policies = policies.with_delayed_delivery(
                 is_enabled,

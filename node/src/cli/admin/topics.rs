@@ -10,6 +10,7 @@ use geminga_proto::unix_millis;
 
 use super::AdminCommand;
 use super::grants::GrantCommand;
+use super::offload::offload;
 use super::policies::PolicyCommand;
 use super::properties::PropertyCommand;
 use super::stats::print_stats;
@@ -44,6 +45,13 @@ pub enum Topics {
     Terminate { topic: String },
     /// Keep only each key's latest message for compacted reads, and wait until that is done
     Compact { topic: String },
+    /// Move a topic's closed ledgers to the object store, and wait until that is done
+    Offload {
+        topic: String,
+        /// Leave each partition's newest ledgers, up to this size
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        keep_bytes: u64,
+    },
     /// Delete a topic and its messages
     Delete {
         topic: String,
@@ -78,6 +86,7 @@ impl AdminCommand for Topics {
             Self::Unload { topic } => Ok(admin.unload_topic(&topic).await?),
             Self::Terminate { topic } => Ok(admin.terminate_topic(&topic).await.map(drop)?),
             Self::Compact { topic } => compact(admin, &topic).await,
+            Self::Offload { topic, keep_bytes } => offload(admin, &topic, keep_bytes).await,
             Self::Delete { topic, force } => Ok(admin.delete_topic(&topic, force).await?),
             Self::Properties(command) => {
                 command.run(admin, format, |name| Scope::Topic(name)).await
@@ -144,7 +153,10 @@ fn describe_topic(topic: &Topic) -> String {
         [
             segment.id.to_string(),
             owner,
-            segment.ledgers.len().to_string(),
+            match segment.ledgers.iter().filter(|it| it.offloaded).count() {
+                0 => segment.ledgers.len().to_string(),
+                offloaded => format!("{} ({offloaded} offloaded)", segment.ledgers.len()),
+            },
             segment.subscriptions.join(", "),
         ]
     });

@@ -61,6 +61,8 @@ delegate! {
     Change terminate_topic(TopicRequest) -> MessageIds;
     Change compact_topic(TopicRequest) -> Empty;
     Read get_compaction_status(TopicRequest) -> CompactionStatus;
+    Change offload_topic(OffloadRequest) -> Empty;
+    Read get_offload_status(TopicRequest) -> OffloadStatus;
     Read get_topic_stats(TopicRequest) -> PartitionedStats;
     Read get_history(TopicRequest) -> History;
     Read get_internal_stats(TopicRequest) -> InternalStats;
@@ -90,4 +92,8 @@ delegate! {
     Read list_transactions(ListTransactionsRequest) -> TransactionList;
     Read get_transaction(TransactionRequest) -> TransactionInfo;
     Change abort_transaction(TransactionRequest) -> Empty;
+    Read list_backups(Empty) -> BackupList;
+    Change create_backup(Empty) -> BackupJob;
+    Change verify_backup(BackupRequest) -> BackupJob;
+    Change delete_backup(DeleteBackupRequest) -> Empty;
 }

@@ -65,6 +65,8 @@ audited! { it:
     Empty ReadAuditRequest => String::new(), null;
     RemoveNodeRequest => format!("node {}", it.node), { "force": it.force };
     TransactionRequest => format!("transaction {}", it.transaction), null;
+    BackupRequest => format!("backup {}", it.backup), null;
+    DeleteBackupRequest => format!("backup {}", it.backup), { "force": it.force };
     TenantRequest => it.tenant.clone(), null;
     PutTenantRequest => it.tenant.clone(), { "settings": it.settings };
     UsageRequest => it.namespaces.join(", "), null;
@@ -79,6 +81,7 @@ audited! { it:
     UpdatePropertiesRequest => scope(it.target.as_ref()), { "set": Vec::from_iter(it.set.keys()), "remove": it.remove };
     SetGrantRequest => scope(it.target.as_ref()), { "role": it.role, "grant": it.grant };
     TopicRequest LastMessageIdsRequest FindMessageIdsRequest GetSchemaRequest ListTransactionsRequest => topic(&it.topic), null;
+    OffloadRequest => topic(&it.topic), { "keepBytes": it.keep_bytes, "beforeLedger": it.before_ledger };
     PartitionsRequest => topic(&it.topic), { "partitions": it.partitions };
     DeleteTopicRequest MigrateRequest => topic(&it.topic), { "force": it.force };
     CreateScalableTopicRequest => topic(&it.topic), { "segments": it.segments };

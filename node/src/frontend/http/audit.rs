@@ -118,6 +118,7 @@ impl Recorder {
             (Some(tenant), Some(namespace), None) => format!("{tenant}/{namespace}"),
             (Some(tenant), ..) => tenant.to_owned(),
             _ => (name("node").map(|node| format!("node {node}")))
+                .or(name("backup").map(|id| format!("backup {id}")))
                 .or(name("id").map(|id| format!("transaction {id}")))
                 .unwrap_or_default(),
         };

@@ -1,6 +1,7 @@
 //! The HTTP front end: Pulsar's admin and look-up API, WebSocket, the console, probes and `/metrics`.
 
 mod audit;
+mod backups;
 mod cluster;
 mod console;
 mod gate;
@@ -13,6 +14,7 @@ mod message_headers;
 mod metrics;
 mod namespaces;
 mod numbers;
+mod offload;
 mod origin;
 mod paths;
 mod peek;
@@ -98,6 +100,7 @@ fn router(node: Node) -> Router {
         .merge(subscriptions::routes())
         .merge(peek::routes())
         .merge(ids::routes())
+        .merge(offload::routes())
         .merge(stats::routes())
         .merge(policies::topic_routes())
         .merge(properties::topic_routes())
@@ -114,6 +117,7 @@ fn router(node: Node) -> Router {
         .merge(grants::namespace_routes())
         .merge(scalable::routes())
         .merge(audit::routes())
+        .merge(backups::routes())
         .merge(search::routes())
         .merge(lag::cluster_routes())
         .merge(transactions::own_routes())

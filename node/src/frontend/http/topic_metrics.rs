@@ -11,11 +11,13 @@ use geminga_proto::v1::TopicStats;
 use geminga_proto::v1::topic_stats::{Consumer, Subscription};
 
 use crate::broker::Broker;
+use crate::model::keys::Key;
 use crate::model::time::age_in_seconds;
 use crate::model::transaction::Status;
 use crate::quota::{Account, Charge, Payer};
 use crate::runtime::{ClosedBacklog, Report, SegmentHandle};
 use crate::segment::{Activity, LATENCY_BUCKETS, SIZE_BUCKETS};
+use crate::services::backup;
 use crate::settings::Settings;
 
 const REPORTS_AT_ONCE: usize = 256;
@@ -42,6 +44,9 @@ const TOPIC_SERIES: &[Series<TopicStats>] = &[
         it.publish_rate_limited_times as f64
     }),
     ("pulsar_storage_size", "Bytes of one copy.", |it| it.storage_size as f64),
+    ("pulsar_storage_offloaded_size", "Those of them that are in the object store.", |it| {
+        it.offloaded_storage_size as f64
+    }),
     ("pulsar_storage_backlog_size", "Bytes from the oldest unacked message on.", |it| {
         it.backlog_size as f64
     }),
@@ -168,6 +173,38 @@ pub async fn cluster_lines(broker: &Broker) -> String {
             |it, now| age_in_seconds(it.since.unwrap_or(now), now),
         )
         + &transaction_lines(broker, &cluster)
+        + &backup_lines(broker, &cluster)
+}
+
+/// On the Raft leader, if there is an object store.
+fn backup_lines(broker: &Broker, cluster: &str) -> String {
+    let settings = &broker.settings.object_store;
+    if settings.address.is_none() || !broker.metadata.is_leader() {
+        return String::new();
+    }
+    let backups = broker.storage.backups().unwrap_or_default();
+    let founded = broker.metadata.get(&Key::Initialised.to_string()).map_or(0, |it| it.stat.ctime);
+    let since = backup::newest(&backups).map_or(founded, |it| it.time);
+    let damaged = backups.iter().filter(|it| !it.damage.is_empty()).count();
+    let series = [
+        ("geminga_backups", "The backups that are kept.", backups.len() as u64),
+        ("geminga_damaged_backups", "Those whose last verification failed.", damaged as u64),
+        (
+            "geminga_backup_age_seconds",
+            "Since the newest sound backup began, or else the cluster.",
+            age_in_seconds(since, broker.clock.now().wall),
+        ),
+        (
+            "geminga_backup_interval_seconds",
+            "Of the schedule, or 0.",
+            settings.schedule.interval.as_secs(),
+        ),
+    ];
+    let sample = |value: u64| [(cluster.to_owned(), value as f64)].into_iter();
+    series
+        .into_iter()
+        .flat_map(|(name, help, value)| family(name.to_owned(), help, sample(value)))
+        .collect()
 }
 
 /// What this node has opened and ended and, on the Raft leader, what is open.

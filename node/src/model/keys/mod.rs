@@ -1,13 +1,13 @@
 //! Every key that the broker has in the metadata. Nothing else builds or parses one.
 //!
 //! ```text
-//! /initialised, /permissions, /moved, /stopping/NODE
+//! /initialised, /permissions, /moved, /stopping/NODE, /backup-job
 //! /transactions/ID, /outcomes/BLOCK, /participants/ID/SEGMENT        ID of a transaction, of a topic
 //! /tenants/TENANT
 //! /namespaces/TENANT/NS
 //! TENANT/NS/topics/SCHEME/NAME
 //! TENANT/NS/parts/ID/schemas/VERSION, groups/SUBSCRIPTION, readers/GROUP, migration, staging
-//! TENANT/NS/parts/ID/SEGMENT/owner, placement, record, summary, compaction, subscriptions/NAME
+//! TENANT/NS/parts/ID/SEGMENT/owner, placement, record, summary, compaction, offload, subscriptions/NAME
 //! TENANT/NS/parts/ID/SEGMENT/data/..., state/..., compacted/...      three logs
 //! /doomed/TENANT/NS/parts/ID/, or .../ID/SEGMENT/                    parts that await removal
 //! ```
@@ -37,6 +37,8 @@ pub enum Key<'a> {
     Permissions,
     /// Written along with each placement. Feature level 2.
     LastMove,
+    /// Feature level 2.
+    BackupJob,
     /// It counts if it is newer than the node's session.
     Stopping(NodeId),
     /// These three need feature level 2.
@@ -99,6 +101,8 @@ pub enum SegmentPart<'a> {
     Record,
     Summary,
     Compaction,
+    /// Feature level 2.
+    Offload,
     Subscription(&'a str),
     /// The rest of the key is the storage layer's.
     Log(Log, &'a str),
@@ -155,6 +159,7 @@ impl<'a> Key<'a> {
             ("initialised", None) => Self::Initialised,
             ("permissions", None) => Self::Permissions,
             ("moved", None) => Self::LastMove,
+            ("backup-job", None) => Self::BackupJob,
             ("stopping", Some(node)) => Self::Stopping(node.parse().ok()?),
             ("transactions", Some(id)) => {
                 Self::Transaction(TransactionId::new(u64::from_str_radix(id, 16).ok()?)?)
@@ -221,6 +226,7 @@ impl<'a> SegmentPart<'a> {
             ("record", None) => Self::Record,
             ("summary", None) => Self::Summary,
             ("compaction", None) => Self::Compaction,
+            ("offload", None) => Self::Offload,
             ("subscriptions", Some(name)) => Self::Subscription(name),
             ("data", Some(rest)) => Self::Log(Log::Data, rest),
             ("state", Some(rest)) => Self::Log(Log::State, rest),
@@ -250,6 +256,7 @@ impl fmt::Display for Key<'_> {
             Self::Initialised => write!(f, "/initialised"),
             Self::Permissions => write!(f, "/permissions"),
             Self::LastMove => write!(f, "/moved"),
+            Self::BackupJob => write!(f, "/backup-job"),
             Self::Stopping(node) => write!(f, "/stopping/{node}"),
             Self::Transaction(id) => write!(f, "{}{:016x}", Prefix::Transactions, id.get()),
             Self::Outcomes(block) => write!(f, "{}{block:016x}", Prefix::Outcomes),
@@ -280,6 +287,7 @@ impl fmt::Display for Key<'_> {
                     SegmentPart::Record => ("record", ""),
                     SegmentPart::Summary => ("summary", ""),
                     SegmentPart::Compaction => ("compaction", ""),
+                    SegmentPart::Offload => ("offload", ""),
                     SegmentPart::Subscription(name) => ("subscriptions/", name),
                     SegmentPart::Log(Log::Data, rest) => ("data/", rest),
                     SegmentPart::Log(Log::State, rest) => ("state/", rest),

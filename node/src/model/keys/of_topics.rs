@@ -118,6 +118,10 @@ impl SegmentKey {
         self.part(SegmentPart::Compaction)
     }
 
+    pub fn offload_key(&self) -> String {
+        self.part(SegmentPart::Offload)
+    }
+
     pub fn subscriptions_prefix(&self) -> String {
         self.subscription_key("")
     }

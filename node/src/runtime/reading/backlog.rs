@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use geminga_proto::Result;
-use geminga_proto::entry::Entry;
 use tokio::task::coop::consume_budget;
 
 use super::scattered::Scattered;
-use super::{Extents, Reader};
+use super::{Extents, Reader, outline};
 use crate::model::{Extent, envelope};
 use crate::segment::{Cursor, View};
 
@@ -90,10 +89,9 @@ impl<'a> Counter<'a> {
         if let Some(times) = self.readings.times.get(offset) {
             return Ok(times);
         }
-        let (envelope, entry) = envelope::unwrap(&self.extents.log.read_one(offset).await?)?;
-        self.readings.extents.keep(offset, Extent::before(offset, &envelope));
-        let times = (envelope.broker_time, Entry::parse(entry)?.publish_time());
-        Ok(self.readings.times.keep(offset, times))
+        let entry = outline(self.extents.log, offset).await?;
+        self.readings.extents.keep(offset, entry.before(offset));
+        Ok(self.readings.times.keep(offset, (entry.broker_time, entry.publish_time)))
     }
 
     /// The bytes of its messages, but for those that transactions hide.

@@ -4,7 +4,8 @@ use geminga_proto::v1::{InternalStats, internal_stats};
 use geminga_proto::{Result, build};
 use geminga_storage::LogView;
 
-use crate::model::{Extent, envelope, trimmed_meanwhile};
+use super::outline;
+use crate::model::{Extent, trimmed_meanwhile};
 
 #[derive(Clone, Copy)]
 pub struct Extents<'a> {
@@ -25,7 +26,13 @@ impl<'a> Extents<'a> {
             let entries = offsets.end - offsets.start;
             stats.total_size += size;
             (stats.current_ledger_entries, stats.current_ledger_size) = (entries, size);
-            stats.ledgers.push(build!(internal_stats::Ledger { ledger_id, entries, size }));
+            let offloaded = self.log.is_offloaded(offsets.start);
+            stats.ledgers.push(build!(internal_stats::Ledger {
+                ledger_id,
+                entries,
+                size,
+                offloaded
+            }));
         }
         Ok(stats)
     }
@@ -45,12 +52,10 @@ impl<'a> Extents<'a> {
             return Ok(known);
         }
         if offset < log.end() {
-            let (envelope, _) = envelope::unwrap(&log.read_one(offset).await?)?;
-            return Ok(Extent::before(offset, &envelope));
+            return Ok(outline(log, offset).await?.before(offset));
         }
         match log.end().checked_sub(1).filter(|&last| last >= log.stored_from()) {
-            Some(last) => envelope::unwrap(&log.read_one(last).await?)
-                .map(|(it, entry)| Extent::after(last, &it, entry.len())),
+            Some(last) => Ok(outline(log, last).await?.after(last)),
             // With nothing stored, every difference of extents is zero.
             None => Ok(Extent::default()),
         }

@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use geminga_proto::Result;
-use geminga_proto::entry::Entry;
 use tokio::sync::OnceCell;
 
-use super::Reader;
-use crate::model::envelope;
+use super::{Reader, outline};
 use crate::model::records::summary;
 
 #[derive(Clone)]
@@ -39,9 +37,9 @@ impl LastPublish {
     async fn recover(&self, Reader { view, log, .. }: &Reader) -> Result<u64> {
         let unsaved = log.stored_from().max(self.saved.end)..log.end();
         for offset in unsaved.rev().filter(|&offset| !view.is_early_chunk(offset)) {
-            let entry = Entry::parse(envelope::unwrap(&log.read_one(offset).await?)?.1)?;
-            if entry.completes_message() {
-                return Ok(entry.publish_time());
+            let entry = outline(log, offset).await?;
+            if entry.completes_message {
+                return Ok(entry.publish_time);
             }
         }
         Ok(self.saved.time)

@@ -24,7 +24,7 @@ pub use last_publish::LastPublish;
 pub use measure::{Backlog, LastMeasured, Measured, add_backlogs};
 pub use receipts::find_receipts;
 
-use crate::model::records::{CompactedEntry, Links};
+use crate::model::records::{CompactedEntry, Links, Outline};
 use crate::model::{SegmentKey, envelope, trimmed_meanwhile};
 use crate::segment::{Stored, View};
 use scattered::Scattered;
@@ -123,6 +123,15 @@ impl Reader {
         }
         joining.push(&last)?;
         Ok(joining.finish())
+    }
+}
+
+/// Of an entry of the data log. The first and last of an offloaded ledger need no reading.
+pub async fn outline(log: &LogView, offset: u64) -> Result<Outline> {
+    match log.outlines_around(offset) {
+        Some((ledger, known)) if offset == ledger.start => Outline::from_stored(&known.first),
+        Some((ledger, known)) if offset + 1 == ledger.end => Outline::from_stored(&known.last),
+        _ => Outline::of(&log.read_one(offset).await?),
     }
 }
 

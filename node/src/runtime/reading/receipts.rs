@@ -18,7 +18,9 @@ pub async fn find_receipts(segment: &SegmentHandle, search: ReceiptSearch) -> Re
     let lowest = log.start().max(resume.log_end);
     let (mut receipts, mut end, mut is_complete) = (Vec::new(), last_offset + 1, false);
     while !is_complete && end > lowest && receipts.len() < MAX_MISSED_RECEIPTS {
-        let start = end.saturating_sub(SEARCH_STEP).max(lowest);
+        // A ledger at a time, since the one before may be in an object store that is down.
+        let in_ledger = log.position(end - 1).map_or(SEARCH_STEP, |it| it.entry + 1);
+        let start = end.saturating_sub(SEARCH_STEP.min(in_ledger)).max(lowest);
         let mut next = start;
         while let Some(first) = view.next(next).filter(|&first| first < end) {
             // Retention may be removing these entries just now; the next attachment will know.

@@ -3,32 +3,31 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use geminga_proto::entry::Entry;
 use geminga_proto::{Position, Result};
 use geminga_storage::LogView;
 
-use super::{Extents, Reader, read_copy};
-use crate::model::records::{Envelope, Links};
-use crate::model::{Extent, envelope};
+use super::{Extents, Reader, outline, read_copy};
+use crate::model::envelope;
+use crate::model::records::{Envelope, Links, Outline};
 use crate::segment::{Cursor, Found, Search};
 
 /// A search that the policies have asked for.
 pub async fn run(Reader { log, view, .. }: &Reader, search: Search) -> Result<Found> {
     match search {
         Search::StoredAfter { from, time } => {
-            first_where(log, from, |_, it, _| Ok(it.broker_time > time)).await
+            first_where(log, from, |_, it| it.broker_time > time).await
         }
         Search::BacklogWithin { from, end, bytes } => {
             let all = Extents::new(log).extent_before(end).await?.message_bytes();
-            let fits = |offset, it: &Envelope, _| {
-                let before = Extent::before(offset, it).message_bytes();
-                Ok(all.saturating_sub(before + view.hidden_bytes_in(offset..end)) <= bytes)
+            let fits = |offset, it: &Outline| {
+                let before = it.before(offset).message_bytes();
+                all.saturating_sub(before + view.hidden_bytes_in(offset..end)) <= bytes
             };
             first_where(log, from, fits).await
         }
         Search::StoredWithin { from, end, bytes } => {
             let all = Extents::new(log).extent_before(end).await?.bytes;
-            first_where(log, from, |_, it, _| Ok(all.saturating_sub(it.first_byte) <= bytes)).await
+            first_where(log, from, |_, it| all.saturating_sub(it.first_byte) <= bytes).await
         }
     }
 }
@@ -37,41 +36,51 @@ pub async fn run(Reader { log, view, .. }: &Reader, search: Search) -> Result<Fo
 pub async fn by_publish_time(reader: &Reader, time: u64) -> Result<u64> {
     // A chunk carries the time at which its message was begun, which would be out of order among
     // the entries around it.
-    let is_late_enough = |_, envelope: &Envelope, entry| {
-        let entry = Entry::parse(entry)?;
-        Ok(entry.publish_time().max(entry.chunk().map_or(0, |_| envelope.broker_time)) >= time)
-    };
+    let is_late_enough =
+        |_, it: &Outline| it.publish_time >= time || (it.is_chunk && it.broker_time >= time);
     let offset = first_where(&reader.log, reader.log.start(), is_late_enough).await?.offset;
     let copy = reader.view.compacted.as_ref().filter(|_| offset == reader.log.start());
     let Some((copy, log)) = copy.zip(reader.compacted_log.as_ref()) else { return Ok(offset) };
-    let place = bisect(copy.copies_from(0), |place| read_copy(log, place), is_late_enough).await?;
+    let read = |place| async move { Outline::of(&read_copy(log, place).await?) };
+    let place = bisect(copy.copies_from(0), middle_of, read, is_late_enough).await?;
     Ok(copy.original_of(place.offset).map_or(offset, |kept| kept.min(offset)))
 }
 
 async fn first_where(
     log: &LogView,
     from: u64,
-    test: impl Fn(u64, &Envelope, Bytes) -> Result<bool>,
+    test: impl Fn(u64, &Outline) -> bool,
 ) -> Result<Found> {
-    bisect(from.max(log.stored_from())..log.end(), |offset| log.read_one(offset), test).await
+    // The ends of an offloaded ledger cost no GET, so only one such ledger is ever read.
+    let choose = |range: &Range<u64>| {
+        let ends = log.outlines_around(middle_of(range)).map(|(it, _)| [it.start, it.end - 1]);
+        ends.into_iter().flatten().find(|it| range.contains(it)).unwrap_or(middle_of(range))
+    };
+    bisect(from.max(log.stored_from())..log.end(), choose, |offset| outline(log, offset), test)
+        .await
 }
 
-/// The first of `range` whose entry passes `test`, or else its end.
-async fn bisect<F: Future<Output = Result<Bytes>>>(
+fn middle_of(range: &Range<u64>) -> u64 {
+    range.start.midpoint(range.end)
+}
+
+/// The first of `range` whose entry passes `test`, or else its end. `choose` says where to look next.
+async fn bisect<F: Future<Output = Result<Outline>>>(
     mut range: Range<u64>,
+    choose: impl Fn(&Range<u64>) -> u64,
     read: impl Fn(u64) -> F,
-    test: impl Fn(u64, &Envelope, Bytes) -> Result<bool>,
+    test: impl Fn(u64, &Outline) -> bool,
 ) -> Result<Found> {
     // Most often it is the very first, so that is tried first.
     let (mut probe, mut broker_time) = (range.start, None);
     while !range.is_empty() {
-        let (envelope, entry) = envelope::unwrap(&read(probe).await?)?;
-        if test(probe, &envelope, entry)? {
-            (range.end, broker_time) = (probe, Some(envelope.broker_time));
+        let entry = read(probe).await?;
+        if test(probe, &entry) {
+            (range.end, broker_time) = (probe, Some(entry.broker_time));
         } else {
             range.start = probe + 1;
         }
-        probe = range.start.midpoint(range.end);
+        probe = choose(&range);
     }
     Ok(Found { offset: range.start, broker_time })
 }
@@ -113,9 +122,8 @@ pub async fn nth_stored(
         return Ok(None);
     }
     let index = if from_latest { count - 1 - skipped } else { skipped };
-    let reaches = |offset, it: &Envelope, _| {
-        Ok(visible_before(offset + 1, it.first_index + u64::from(it.message_count)) > index)
-    };
+    let reaches =
+        |offset, it: &Outline| visible_before(offset + 1, it.after(offset).messages) > index;
     let offset = first_where(log, first, reaches).await?.offset;
     let (Envelope { first_index, message_count: batch_size, links, .. }, entry) =
         envelope::unwrap(&log.read_one(offset).await?)?;

@@ -114,6 +114,11 @@ impl Producers {
         self.table.covered
     }
 
+    /// Where a load would begin to replay the data log, once the state log has confirmed all that it has.
+    pub fn replay_from(&self) -> u64 {
+        self.table.saved.entries
+    }
+
     fn get(&self, name: &str, id: ClientId) -> Option<&Producer> {
         self.attached.get(name).filter(|producer| producer.id == id)
     }

@@ -9,7 +9,6 @@ use super::acks::{InTransaction, check_shape, offset_of};
 use super::consumers::Consumer;
 use super::pending_acks::Held;
 use super::{Ack, Consumers, Subscription};
-use crate::model::transaction::conflict;
 use crate::segment::context::Context;
 use crate::segment::{ClientId, View};
 
@@ -34,13 +33,13 @@ pub struct Judge<'a> {
 }
 
 fn acked_already(position: Position) -> Objection {
-    conflict(format!("a message of entry {position} is acked already")).into()
+    Error::conflict(format!("a message of entry {position} is acked already")).into()
 }
 
 fn held_by(rival: TransactionId, position: Position) -> Objection {
     let cause =
         format!("an ack of entry {position} overlaps one in transaction {rival}, which is open");
-    Objection::UnlessEnded(conflict(cause))
+    Objection::UnlessEnded(Error::conflict(cause))
 }
 
 impl Judge<'_> {
@@ -95,9 +94,11 @@ impl Judge<'_> {
         position: Position,
     ) -> Result<Option<u64>, Objection> {
         match offset.filter(|&it| !self.subscription.cursor.is_acked(it)) {
-            Some(offset) if offset >= view.end() => Err(Objection::UnlessEnded(conflict(format!(
-                "entry {position} has not been delivered: an open transaction holds it back"
-            )))),
+            Some(offset) if offset >= view.end() => {
+                Err(Objection::UnlessEnded(Error::conflict(format!(
+                    "entry {position} has not been delivered: an open transaction holds it back"
+                ))))
+            }
             unacked => Ok(unacked.filter(|&it| view.is_visible(it))),
         }
     }
@@ -137,7 +138,7 @@ impl Judge<'_> {
             if holder != id && overlaps(&left) {
                 return Err(held_by(holder, position));
             } else if holder == id && is_repeat(&left) {
-                return Err(conflict(format!(
+                return Err(Error::conflict(format!(
                     "transaction {id} has acked a message of entry {position} twice"
                 ))
                 .into());
@@ -149,9 +150,10 @@ impl Judge<'_> {
             .active()
             .is_some_and(|it| it != self.consumer.0 && dispatcher.is_with(offset, it))
         {
-            return Err(
-                conflict(format!("entry {position} has been sent to another consumer")).into()
-            );
+            return Err(Error::conflict(format!(
+                "entry {position} has been sent to another consumer"
+            ))
+            .into());
         }
         Ok(())
     }
@@ -182,10 +184,10 @@ impl Judge<'_> {
         let (me, consumer) = self.consumer;
         let is_out_of_order = consumer.is_out_of_order && !consumer.options.client.is_legacy;
         match self.consumers.dispatcher.active() != Some(me) || is_out_of_order {
-            true => {
-                Err(conflict("some of those messages have been sent again, or to another consumer")
-                    .into())
-            }
+            true => Err(Error::conflict(
+                "some of those messages have been sent again, or to another consumer",
+            )
+            .into()),
             false => Ok(true),
         }
     }

@@ -9,6 +9,7 @@ mod deduplication;
 mod expiry;
 mod fencing;
 mod idle;
+mod object_store;
 mod recreation;
 mod stream;
 mod table;
@@ -17,7 +18,7 @@ mod volatile;
 
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use geminga_client::admin::{Policies, Scope};
 use geminga_client::{Admin, Client, Consumer, ConsumerBuilder, Message, Producer, Received};
 use geminga_proto::v1::TopicStats;
@@ -132,7 +133,13 @@ pub async fn run_all(world: World) {
     let tasks =
         workloads.map(|(number, it)| tokio::task::spawn_local(it.run(world.clone(), number)));
     let (admin, cluster) = (world.client().admin(), "the cluster");
-    tokio::join!(join_all(tasks), world.watch_over(cluster, remove_a_node(&world, &admin)));
+    let backups =
+        world.plan.has_tiering().then(|| object_store::back_up_now_and_then(&world, &admin));
+    tokio::join!(
+        join_all(tasks),
+        OptionFuture::from(backups),
+        world.watch_over(cluster, remove_a_node(&world, &admin))
+    );
 
     let regains_copies = world.eventually(cluster, async || {
         let status = world.insist(cluster, "status", async || admin.cluster_status().await).await;
@@ -141,6 +148,9 @@ pub async fn run_all(world: World) {
         (!is_whole).then(|| format!("{status:?}"))
     });
     world.watch_over(cluster, regains_copies).await;
+    if world.plan.has_tiering() {
+        world.watch_over("the backups", object_store::empty_the_store(&world, &admin)).await;
+    }
 }
 
 /// If a fault asks for that.

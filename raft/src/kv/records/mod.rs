@@ -20,7 +20,7 @@ const PAGE_BYTES: usize = 2 << 10;
 /// One that has shrunk below this is joined with the next.
 const SMALL_PAGE_BYTES: usize = PAGE_BYTES / 4;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Records(Shelf);
 
 impl Records {

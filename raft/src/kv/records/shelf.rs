@@ -18,7 +18,7 @@ const REACH: usize = 64;
 /// A page's place in the tree, and what the allocator adds to it and to its key.
 const PAGE_OVERHEAD: usize = 128;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Shelf {
     /// By their first keys. None is empty.
     pages: BTreeMap<Box<[u8]>, Page>,
@@ -30,6 +30,7 @@ pub struct Shelf {
     hand: Vec<u8>,
 }
 
+#[derive(Clone)]
 pub struct Page {
     stored: Bytes,
     /// What it has when it is plain.

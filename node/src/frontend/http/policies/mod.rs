@@ -3,6 +3,7 @@
 mod auto_scale;
 mod bodies;
 mod described;
+mod offload;
 mod quotas;
 mod rates;
 mod scope;
@@ -30,6 +31,7 @@ use table::{Row, TABLE};
 pub fn namespace_routes() -> OpenApiRouter<Node> {
     routes(NAMESPACE_PATH, |row| row.in_namespace)
         .merge(quotas::namespace_routes())
+        .merge(offload::namespace_routes())
         .merge(unbuilt::routes(NAMESPACE_PATH, false))
 }
 
@@ -37,6 +39,7 @@ pub fn topic_routes() -> OpenApiRouter<Node> {
     routes(TOPIC_PATH, |row| row.in_topic)
         .routes(utoipa_axum::routes!(applied_policies))
         .merge(quotas::topic_routes())
+        .merge(offload::topic_routes())
         .merge(unbuilt::routes(TOPIC_PATH, true))
 }
 

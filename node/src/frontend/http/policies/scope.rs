@@ -83,10 +83,14 @@ impl Scope {
 
     /// Gives `policy` the value that it has in `set`, which may be none.
     pub async fn replace(&self, policy: Policy, set: Policies) -> Done {
+        self.replace_all(&[policy], set).await
+    }
+
+    pub async fn replace_all(&self, policies: &[Policy], set: Policies) -> Done {
         let request = v1::UpdatePoliciesRequest {
             target: Some(self.name()),
             set: Some(set),
-            clear: vec![policy.into()],
+            clear: policies.iter().map(|&it| it.into()).collect(),
         };
         done(self.admin.update_policies(request).await.map_err(|error| self.explain(error)))
     }

@@ -302,6 +302,42 @@ pub static TABLE: LazyLock<Vec<Row>> = LazyLock::new(|| {
             |it| it.compaction_threshold_bytes.map(Int::from),
             |most, it| Ok(it.with_compaction_threshold(most.get("a threshold")?)),
         ),
+        // A topic has these three only together, in `offload.rs`. -1 clears a namespace's.
+        row(
+            Policy::OffloadThresholdBytes,
+            ["offloadThreshold", "", "offload_threshold"],
+            |it| it.offload_threshold_bytes.map(Int),
+            |Int(bytes), it| {
+                Ok(if bytes == -1 {
+                    it
+                } else {
+                    it.with_offload_threshold_bytes(bytes.try_into().ok())
+                })
+            },
+        )
+        .unset_as(json!(-1), Value::Null),
+        row(
+            Policy::OffloadThresholdSeconds,
+            ["offloadThresholdInSeconds", "", "offload_threshold_in_seconds"],
+            |it| it.offload_threshold_seconds.map(Int),
+            |Int(seconds), it| {
+                Ok(if seconds == -1 {
+                    it
+                } else {
+                    it.with_offload_threshold_seconds(seconds.try_into().ok())
+                })
+            },
+        )
+        .unset_as(json!(-1), Value::Null),
+        row(
+            Policy::OffloadDeletionLag,
+            ["offloadDeletionLagMs", "", "offload_deletion_lag_ms"],
+            |it| it.offload_deletion_lag_millis.map(Int::from),
+            |millis, mut it| {
+                it.offload_deletion_lag_millis = super::offload::lag(Some(millis));
+                Ok(it)
+            },
+        ),
         // A topic's is among the routes for scalable topics.
         row(
             Policy::AutoScale,

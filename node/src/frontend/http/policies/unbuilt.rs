@@ -17,18 +17,12 @@ use crate::frontend::http::reply::{Done, Raw, Refusal, optional};
 enum Kind {
     /// An object or a text, which is empty when it is not set.
     Other,
-    /// -1 is never, and 0 is at once.
-    Threshold,
     List,
 }
 
 /// Its route below a namespace, and below a topic. Either may be empty.
 const UNBUILT: &[(&str, &str, Kind)] = &[
     ("replicatorDispatchRate", "replicatorDispatchRate", Kind::Other),
-    ("offloadThreshold", "", Kind::Threshold),
-    ("offloadThresholdInSeconds", "", Kind::Threshold),
-    ("offloadDeletionLagMs", "", Kind::Other),
-    ("offloadPolicies", "offloadPolicies", Kind::Other),
     ("antiAffinity", "", Kind::Other),
     ("persistence/bookieAffinity", "", Kind::Other),
     ("resourcegroup", "", Kind::Other),
@@ -43,7 +37,7 @@ pub fn routes(base: &str, is_topic: bool) -> OpenApiRouter<Node> {
         (if is_topic { in_topic } else { in_namespace }, kind)
     });
     named.filter(|(name, _)| !name.is_empty()).fold(OpenApiRouter::new(), |router, (name, kind)| {
-        let write = move |scope, Raw(body)| write(name, kind, scope, body);
+        let write = move |scope, Raw(body)| write(name, scope, body);
         let read = move |scope: Scope| async move {
             scope.policies().await?;
             optional(unset(name, kind))
@@ -58,20 +52,16 @@ pub fn routes(base: &str, is_topic: bool) -> OpenApiRouter<Node> {
 
 fn unset(name: &str, kind: Kind) -> Option<Value> {
     match kind {
-        Kind::Threshold => Some(json!(-1)),
         Kind::List => Some(json!([])),
         Kind::Other => (name == "subscriptionAuthMode").then_some(json!("None")),
     }
 }
 
-async fn write(name: &str, kind: Kind, scope: Scope, body: Bytes) -> Done {
+async fn write(name: &str, scope: Scope, body: Bytes) -> Done {
     scope.policies().await?;
     let given = scope.parameter(name).map_or(&body[..], str::as_bytes);
     let is_off = given.is_empty()
-        || serde_json::from_slice(given).is_ok_and(|value: Value| match kind {
-            Kind::Threshold => value.as_f64().is_some_and(|it| it < 0.0),
-            _ => has_no_effect(&value),
-        });
+        || serde_json::from_slice(given).is_ok_and(|value: Value| has_no_effect(&value));
     if is_off { Ok(StatusCode::NO_CONTENT) } else { Err(refusal(name)) }
 }
 

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::bodies::apply_old_rule_name;
+use super::offload::OffloadPolicies;
 use super::quotas::{Quota, QuotaType};
 use super::table::TABLE;
 use super::unbuilt::{has_no_effect, refusal};
@@ -57,8 +58,7 @@ pub async fn describe_namespace(admin: &Admin, name: &str) -> Result<Value, Refu
         "backlog_quota_map": Quota::all_of(&policies),
         "properties": record.properties,
         "subscription_auth_mode": "None",
-        "offload_threshold": -1,
-        "offload_threshold_in_seconds": -1,
+        "offload_policies": OffloadPolicies::of(&policies),
     });
     for row in TABLE.iter().filter(|row| !row.field.is_empty()) {
         body[row.field] = match (row.read)(&policies) {
@@ -85,6 +85,9 @@ pub fn namespace_from(
         let mut take = || {
             match (row, field.as_str()) {
                 (Some(row), _) if value == row.unset[0] => {}
+                // Go's client sends it unasked. Without a store it has no effect in Pulsar either.
+                (_, "offload_threshold" | "offload_threshold_in_seconds")
+                    if value == 0 && admin.broker.settings.object_store.address.is_none() => {}
                 (Some(row), _) if row.is_by_cluster => {
                     for (cluster, value) in parse::<Map<_, _>>(value.clone())? {
                         check_clusters(admin, &[cluster])?;
@@ -101,6 +104,11 @@ pub fn namespace_from(
                     for (kind, quota) in parse::<BTreeMap<QuotaType, Quota>>(value.clone())? {
                         policies = quota.apply(kind, policies)?;
                     }
+                }
+                (_, "offload_policies") => {
+                    policies = parse::<OffloadPolicies>(value.clone())?
+                        .apply(Policies::default())?
+                        .or(policies)
                 }
                 // The Go client's default.
                 (_, "schema_auto_update_compatibility_strategy") if value == "Full" => {}

@@ -21,6 +21,7 @@ pub enum Change {
     Migrate,
     AutoScale,
     Compact,
+    Offload,
     Retention,
     Rates,
     CompactionThreshold,
@@ -38,6 +39,7 @@ impl Change {
         Self::Migrate,
         Self::AutoScale,
         Self::Compact,
+        Self::Offload,
         Self::Retention,
         Self::Rates,
         Self::CompactionThreshold,
@@ -98,6 +100,12 @@ impl Stream<'_> {
             Change::Migrate => admin.migrate_to_scalable(topic, random_bool(0.7)).await.map(drop),
             Change::AutoScale => set(Policies::default().with_auto_scale(1..=3, 3, 1, 2)).await,
             Change::Compact => admin.compact_topic(topic).await,
+            Change::Offload if random_bool(0.5) => {
+                admin.offload_topic(topic, pick(&[0, 300])).await
+            }
+            Change::Offload => {
+                set(Policies::default().with_offload_threshold_bytes(pick(&[None, Some(0)]))).await
+            }
             Change::Retention => {
                 let (seconds, bytes) =
                     (pick(&[None, Some(0), Some(2)]), pick(&[None, Some(0), Some(500)]));
