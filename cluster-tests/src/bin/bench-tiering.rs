@@ -59,7 +59,10 @@ async fn start(binary: &str, settings: &[&str]) -> (Cluster, Arc<S3>) {
         .set(&format!("limits.memory_bytes={}", MEMORY_MIB << 20))
         .set(&format!("ledger.max_bytes={LEDGER_BYTES}"))
         .set("offload.deletion_lag_seconds=0");
-    (settings.iter().fold(nodes, |nodes, it| nodes.set(it)).start().await, s3)
+    let cluster = settings.iter().fold(nodes, |nodes, it| nodes.set(it)).start().await;
+    // A new server holds the nodes' first PUT for a quarter of a minute.
+    cluster.back_up().await;
+    (cluster, s3)
 }
 
 fn payload(number: u64) -> Bytes {
@@ -172,13 +175,15 @@ async fn volume(binary: &str) {
     println!("| the largest data directory meanwhile, MB | {} |", fullest.get() / 1_000_000);
 
     let objects = s3.list("data").await;
-    let get_each = async {
+    let get_each = async || {
         for object in &objects {
             let body = s3.client.get(&object.location).await.unwrap().into_stream();
             body.try_for_each(async |_| Ok(())).await.unwrap();
         }
     };
-    let plain = rate_of(objects.iter().map(|it| it.size).sum(), get_each).await;
+    // Once before, so that the page cache is the same for the GETs as for the reader.
+    get_each().await;
+    let plain = rate_of(objects.iter().map(|it| it.size).sum(), get_each()).await;
     println!("| plain GETs, one object after another, MB/s | {plain:.0} |");
     let mut reader = client.reader("t").start_at(Place::Earliest).subscribe().await.unwrap();
     let mut read = async |numbers: Range<u64>| {

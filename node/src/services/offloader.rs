@@ -316,6 +316,7 @@ impl Offloader {
             && self.outage.is_none()
             && let Err(error) = Box::pin(self.runtime.storage.evict(ledgers)).await
         {
+            metrics::counter!("geminga_offload_failures_total").increment(1);
             self.note_outage(&error);
         }
     }

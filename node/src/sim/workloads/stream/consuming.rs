@@ -154,6 +154,7 @@ impl Stream<'_> {
                 self.model.borrow_mut().letting_go(receiver, Some(number));
                 if user.world.is_storming() && random_bool(0.05) {
                     tracing::info!("{}: nack {number}", user.topic);
+                    self.model.borrow_mut().on_nack(receiver, id);
                     consumer.nack(id)?;
                     continue;
                 }

@@ -50,6 +50,8 @@ struct Subscription {
     acked_at: BTreeMap<Place, u64>,
     /// The consumer that has each message which it has neither acked nor handed back.
     held_by: BTreeMap<Number, u64>,
+    /// By consumer and entry, the index that was nacked. The rest of that batch may still be received.
+    nacked: BTreeMap<(u64, u64, Position), u32>,
 }
 
 /// One consumer, from its creation to its close.
@@ -82,7 +84,7 @@ impl<'a> Model<'a> {
     }
 
     pub fn add_subscription(&mut self, name: &str, kind: SubscriptionType) -> usize {
-        let (order, seen, acked_at, held_by) = Default::default();
+        let (order, seen, acked_at, held_by, nacked) = Default::default();
         self.subscriptions.push(Subscription {
             name: name.to_owned(),
             kind,
@@ -90,6 +92,7 @@ impl<'a> Model<'a> {
             seen,
             acked_at,
             held_by,
+            nacked,
         });
         self.subscriptions.len() - 1
     }
@@ -238,7 +241,11 @@ impl<'a> Model<'a> {
         if subscription.seen.insert(number) {
             subscription.order.push((number, place));
         }
-        subscription.held_by.insert(number, receiver.created_at);
+        let entry = (receiver.created_at, id.segment, id.position);
+        if subscription.nacked.get(&entry).is_none_or(|&index| id.batch_index <= index) {
+            subscription.nacked.remove(&entry);
+            subscription.held_by.insert(number, receiver.created_at);
+        }
         self.check_places(number);
         self.check_one_holder(receiver, number);
         number
@@ -268,6 +275,11 @@ impl<'a> Model<'a> {
             *holder != receiver.created_at
                 || key.is_some_and(|key| self.sent[*held].message.key != *key)
         });
+    }
+
+    pub fn on_nack(&mut self, receiver: Receiver, id: MessageId) {
+        let entry = (receiver.created_at, id.segment, id.position);
+        self.subscriptions[receiver.subscription].nacked.insert(entry, id.batch_index);
     }
 
     pub fn on_ack_confirmed(&mut self, receiver: Receiver, id: MessageId) {
