@@ -74,15 +74,15 @@ async fn the_scrub_or_a_read_finds_damage_and_it_is_mended() {
         // It is the next owner that will read its own copy, and that may be another node.
         let _producer = client.producer("t").create().await.unwrap();
         let owner = cluster.owner("t").await;
+        // A node that was connected late has had its copy from a repair already.
+        let repaired = async || cluster.metric(owner, "geminga_repaired_bytes_total").await;
+        let before = repaired().await;
         flip_a_bit(&largest_file(&cluster, owner, "journal", "journal"));
         if !by_scrub {
             assert_intact(&cluster, "t", &sent).await;
         }
-        eventually("the mending", async || {
-            (cluster.metric(owner, "geminga_repaired_bytes_total").await > 0.0).then_some(())
-        })
-        .await;
-        assert_eq!(cluster.metric(owner, "geminga_scrubbed_bytes_total").await > 0.0, by_scrub);
+        eventually("the mending", async || (repaired().await > before).then_some(())).await;
+        assert_eq!(cluster.log(owner).contains("the scrub found damage"), by_scrub);
         assert_holds_all(&mut cluster, owner, "t", &sent).await;
     }
 }
