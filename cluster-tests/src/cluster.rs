@@ -421,11 +421,23 @@ impl Cluster {
 
     /// A series, named with its labels if it has any.
     pub async fn metric(&self, node: NodeId, name: &str) -> f64 {
+        let value = self.series(node, name).await;
+        value.unwrap_or_else(|| panic!("node {node} has no series {name}"))
+    }
+
+    /// `None` for one that a node lists only once it has counted something.
+    pub async fn series(&self, node: NodeId, name: &str) -> Option<f64> {
         // A node that has its limit of HTTP connections refuses a scrape too.
         let scrape = async || self.http_get(node, "/metrics").await.filter(|it| it.0 != 503);
         let (_, body) = eventually("/metrics", scrape).await;
         let value = body.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-        value.unwrap_or_else(|| panic!("node {node} has no series {name}")).parse().unwrap()
+        value.map(|it| it.parse().unwrap())
+    }
+
+    /// The sum of such a series over the running nodes.
+    pub async fn count(&self, name: &str) -> f64 {
+        let each = self.running().map(|node| self.series(node, name));
+        futures::future::join_all(each).await.into_iter().flatten().sum()
     }
 
     /// The sum of a series over the running nodes.

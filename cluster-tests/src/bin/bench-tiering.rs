@@ -102,14 +102,7 @@ async fn until_the_nodes_keep(admin: &Admin, topic: &str, bytes: u64) {
 }
 
 async fn puts(cluster: &Cluster, metric: &str) -> f64 {
-    let series = format!("geminga_object_store_{metric}_total{{operation=\"put\"}} ");
-    let mut total = 0.0;
-    for node in cluster.nodes() {
-        let (_, text) = cluster.http_get(node, "/metrics").await.unwrap();
-        let value = text.lines().find_map(|line| line.strip_prefix(&series));
-        total += value.map_or(0.0, |it| it.parse().unwrap());
-    }
-    total
+    cluster.count(&format!("geminga_object_store_{metric}_total{{operation=\"put\"}}")).await
 }
 
 fn report_memory(cluster: &Cluster, when: &str) {

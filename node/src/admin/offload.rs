@@ -80,12 +80,11 @@ impl Admin {
                 (if error.is_empty() { "RUNNING" } else { "ERROR" }, error)
             }
         };
-        let all = geminga_storage::Ledger::list(&self.broker.metadata, &key.data_log_prefix())?;
         Ok(build!(v1::OffloadStatus {
             status: status.to_owned(),
             last_error,
             ledgers_left: left as u64,
-            first_local_ledger: all.iter().find(|it| it.offload_time().is_none()).map(|it| it.id),
+            first_local_ledger: ledgers.first_local(),
         }))
     }
 }

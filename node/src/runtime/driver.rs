@@ -286,8 +286,11 @@ impl Driver {
         async move { last_measured.renew(reader, known, positions, last_publish).await }.boxed()
     }
 
-    /// The summary, with the measures if they are given.
-    pub(super) fn summary(&self) -> impl FnOnce(Option<&Measured>) -> Summary + use<> {
+    /// The summary, with the measures if they are given. `replay_from` must be durable by the time that it is.
+    pub(super) fn summary(
+        &self,
+        replay_from: u64,
+    ) -> impl FnOnce(Option<&Measured>) -> Summary + use<> {
         let (last_publish, end) = (self.last_publish(), self.segment.confirmed().entries);
         let (active_at, log) = (self.segment.active_at(), self.segment.view().log);
         let idle_since = self.segment.idle_since();
@@ -295,7 +298,7 @@ impl Driver {
             idle_since,
             last_publish: Some(last_publish.to_record(end)),
             active_at,
-            replay_from: 0,
+            replay_from,
             measures: measured.map(|measured| measured.to_record(&log)),
         }
     }
@@ -303,15 +306,15 @@ impl Driver {
     /// Once the logs are closed: saves the summary and gives up ownership, in one transaction.
     fn release(&self) -> BoxFuture<'static, Result<()>> {
         let measuring = (!self.segment.has_undecided_work()).then(|| self.measure());
-        let (summary, mut txn) = (self.summary(), self.guard.clone().delete(self.key.owner_key()));
+        let summary = self.summary(self.segment.replay_from());
+        let mut txn = self.guard.clone().delete(self.key.owner_key());
         if self.segment.is_done_with_outcomes() {
             txn = txn.delete(self.key.participant_key());
         }
         let (key, metadata) = (self.key.summary_key(), self.runtime.metadata.clone());
-        let replay_from = self.segment.replay_from();
         async move {
             let measured = async { timeout(MEASURING_TIME, measuring?).await.ok()?.ok() }.await;
-            let summary = Summary { replay_from, ..summary(measured.as_deref()) };
+            let summary = summary(measured.as_deref());
             metadata.commit(txn.put(key, summary.to_stored())).await.map(drop)
         }
         .boxed()

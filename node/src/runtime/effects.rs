@@ -49,7 +49,7 @@ impl Driver {
             }
             Effect::TrimData { point, start } => {
                 let summary =
-                    Txn::new().put(self.key.summary_key(), self.summary()(None).to_stored());
+                    Txn::new().put(self.key.summary_key(), self.summary(0)(None).to_stored());
                 self.data.trim_with(point, start, summary);
             }
             Effect::TrimState(offset) => self.state.trim(offset),

@@ -21,6 +21,8 @@ pub struct ClosedLedgers {
     prefix: String,
     /// Oldest first.
     pub all: Vec<Ledger>,
+    /// The id of the one after them.
+    open: Option<u64>,
     pub log: LogView,
 }
 
@@ -32,9 +34,9 @@ impl ClosedLedgers {
     pub fn of(runtime: &Runtime, key: &SegmentKey) -> Result<Self> {
         let prefix = key.data_log_prefix();
         let mut all = Ledger::list(&runtime.metadata, &prefix)?;
-        all.pop_if(|last| last.length().is_none());
+        let open = all.pop_if(|last| last.length().is_none()).map(|it| it.id);
         let log = LogView::of_closed(runtime.storage.clone(), &prefix, all.clone());
-        Ok(Self { prefix, all, log })
+        Ok(Self { prefix, all, open, log })
     }
 
     pub fn key(&self, ledger: &Ledger) -> String {
@@ -43,6 +45,11 @@ impl ClosedLedgers {
 
     pub fn not_offloaded(&self) -> impl Iterator<Item = &Ledger> {
         self.all.iter().filter(|it| it.offload_time().is_none())
+    }
+
+    /// The id of the oldest ledger that is not offloaded, open or not.
+    pub fn first_local(&self) -> Option<u64> {
+        self.not_offloaded().next().map(|it| it.id).or(self.open)
     }
 
     pub fn offloaded_bytes(&self) -> u64 {
@@ -106,14 +113,11 @@ impl Runtime {
         if self.settings.object_store.address.is_none() {
             return Ok(());
         }
-        for ledger in Ledger::list(&self.metadata, &key.data_log_prefix())? {
-            let Some((time, outlines)) = ledger.offload_time().zip(ledger.outlines()) else {
-                continue;
-            };
-            stats.offloaded_storage_size += outlines.bytes;
-            stats.last_offload_ledger_id = ledger.id;
-            stats.last_offload_success_time_stamp = time.max(stats.last_offload_success_time_stamp);
-        }
+        let ledgers = ClosedLedgers::of(self, key)?;
+        let offloaded = || ledgers.all.iter().filter_map(|it| Some((it.id, it.offload_time()?)));
+        stats.offloaded_storage_size = ledgers.offloaded_bytes();
+        stats.last_offload_ledger_id = offloaded().next_back().map_or(0, |(id, _)| id);
+        stats.last_offload_success_time_stamp = offloaded().map(|(_, at)| at).max().unwrap_or(0);
         let failed_at = self.offload_failures.0.lock().get(key).copied();
         stats.last_offload_failure_time_stamp = failed_at.unwrap_or(0);
         Ok(())

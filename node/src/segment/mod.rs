@@ -128,7 +128,7 @@ impl Segment {
         let expiry = self.housekeeping.expiry_at;
         let by_wall = [expiry, self.retention.recheck_at(), self.subscriptions.next_due()];
         let by_wall = by_wall.into_iter().flatten().min().map(|time| now.steady_at(time));
-        let hold = self.retention.holds_requests_until(&self.cx).filter(|&it| it < Duration::MAX);
+        let hold = self.retention.holds_requests_until(&self.cx);
         [timeout, self.housekeeping.at, self.subscriptions.throttled_until(), by_wall, hold]
             .into_iter()
             .flatten()
@@ -138,7 +138,7 @@ impl Segment {
     /// Until it does, requests wait in the runtime's queue.
     pub fn takes_requests(&self) -> bool {
         !self.lifecycle.is_closing()
-            && self.retention.holds_requests_until(&self.cx).is_none()
+            && !self.retention.holds_requests(&self.cx)
             && !self.transactions.is_restoring()
     }
 

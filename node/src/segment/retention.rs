@@ -64,8 +64,8 @@ pub struct Expiring {
 
 #[derive(Default)]
 pub struct Retention {
-    /// By the steady clock.
-    holds_until: Duration,
+    /// When, by the steady clock, requests stop waiting for the first check, if they ever do.
+    holds_until: Option<Duration>,
     /// The requests that are to be answered after the first check, however long it takes.
     pub settling: Vec<Ticket>,
     check: Option<Check>,
@@ -117,8 +117,7 @@ pub struct Trim {
 impl Retention {
     pub fn new(cx: &Context) -> Self {
         let may_need_objects = cx.data.index.has_evicted();
-        let holds_until =
-            if may_need_objects { cx.now.steady + WAIT_FOR_OBJECTS } else { Duration::MAX };
+        let holds_until = may_need_objects.then_some(cx.now.steady + WAIT_FOR_OBJECTS);
         Self { holds_until, ..Self::default() }
     }
 
@@ -127,8 +126,12 @@ impl Retention {
     }
 
     /// Requests wait for the first check, as much may have expired while the segment was closed.
+    pub fn holds_requests(&self, cx: &Context) -> bool {
+        self.is_first_check() && self.holds_until.is_none_or(|until| cx.now.steady < until)
+    }
+
     pub fn holds_requests_until(&self, cx: &Context) -> Option<Duration> {
-        Some(self.holds_until).filter(|&until| self.is_first_check() && cx.now.steady < until)
+        self.holds_until.filter(|_| self.holds_requests(cx))
     }
 
     pub fn take_settled(&mut self) -> Vec<Ticket> {

@@ -38,6 +38,8 @@ const SEEDS_THAT_FOUND_BUGS: &[u64] = &[
     7147,
     // After a merge, the SDK sent past an id that had failed, whose resend was then taken for a duplicate.
     7771,
+    // The checker took the rest of a batch, received after a nack of it, for a repeat.
+    13087,
     // A node restarted between two looks at its health, and idle ledgers never regained its copy.
     18648,
 ];

@@ -3,15 +3,13 @@
 use geminga_client::Admin;
 use geminga_cluster_tests::*;
 
-use super::{assert_intact, count, send_more};
+use super::{assert_intact, send_more};
 use crate::nodes;
 
 const UNREADABLE: [u8; 2] = [1, 0xff];
 
 async fn reports(cluster: &Cluster, job: &str) -> f64 {
-    let series = format!("geminga_bad_records_total{{task=\"{job}\"}}");
-    let each = cluster.running().map(|node| count(cluster, node, &series));
-    futures::future::join_all(each).await.into_iter().sum()
+    cluster.count(&format!("geminga_bad_records_total{{task=\"{job}\"}}")).await
 }
 
 async fn holders(admin: &Admin, topic: &str) -> Vec<NodeId> {

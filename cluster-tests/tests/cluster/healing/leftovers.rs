@@ -4,7 +4,7 @@ use geminga_client::{Client, Message};
 use geminga_cluster_tests::*;
 
 use super::full_disk::journal_bytes;
-use super::{assert_holds_all, count, send_more};
+use super::{assert_holds_all, send_more};
 use crate::nodes;
 
 const LEDGERS: usize = 300;
@@ -70,13 +70,14 @@ async fn notes_are_not_folded_nor_fences_forgotten_until_every_node_knows_how() 
     cluster.until_no_key(1, "the repair notes to go", |key| key.starts_with("/repair/3#")).await;
     assert!(keys_under(&cluster, "/garbage/3/").await > LEDGERS);
     until_node_3_has_deleted_its_copy(&mut cluster).await;
-    assert_eq!(count(&cluster, 1, FORGOTTEN).await, 0.0);
+    assert_eq!(cluster.series(1, FORGOTTEN).await.unwrap_or(0.0), 0.0);
 
     cluster.kill_all();
     cluster.set("cluster.max_feature_level=2");
     cluster.start_all().await;
     for node in cluster.nodes() {
-        let has_forgotten = async || count(&cluster, node, FORGOTTEN).await > LEDGERS as f64;
+        let has_forgotten =
+            async || cluster.series(node, FORGOTTEN).await.unwrap_or(0.0) > LEDGERS as f64;
         eventually("the fences to go", async || has_forgotten().await.then_some(())).await;
     }
 }

@@ -43,13 +43,6 @@ async fn assert_holds_all(cluster: &mut Cluster, node: NodeId, topic: &str, sent
     assert_intact(cluster, topic, sent).await;
 }
 
-/// A counter that a node lists only once it has counted something.
-pub async fn count(cluster: &Cluster, node: NodeId, series: &str) -> f64 {
-    let (_, body) = eventually("/metrics", async || cluster.http_get(node, "/metrics").await).await;
-    let value = body.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-    value.map_or(0.0, |value| value.parse().unwrap())
-}
-
 pub fn copy_tree(from: &Path, to: &Path) {
     assert!(
         std::process::Command::new("cp").arg("-a").args([from, to]).status().unwrap().success()

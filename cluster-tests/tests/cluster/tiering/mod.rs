@@ -75,11 +75,5 @@ async fn assert_reads_back(client: &Client, topic: &str, ids: &[MessageId]) {
 }
 
 async fn gets(cluster: &Cluster) -> f64 {
-    let series = r#"geminga_object_store_requests_total{operation="get"}"#;
-    futures::future::join_all(
-        cluster.running().map(|it| crate::healing::count(cluster, it, series)),
-    )
-    .await
-    .iter()
-    .sum()
+    cluster.count(r#"geminga_object_store_requests_total{operation="get"}"#).await
 }
