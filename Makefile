@@ -1,4 +1,4 @@
-.PHONY: run dist test setup lint simulate chaos chaos-binaries upgrade-test fuzz compose-test bench bench-classic bench-memory bench-failover bench-topics bench-migration bench-limits bench-transactions bench-tiering
+.PHONY: run dist test setup lint simulate chaos chaos-regions chaos-binaries upgrade-test move-test fuzz compose-test bench bench-classic bench-memory bench-failover bench-topics bench-migration bench-limits bench-transactions bench-tiering bench-replication
 
 PROMTOOL = PATH="target/tools/usr/bin:$$PATH" promtool
 GO = CGO_ENABLED=0 go
@@ -51,10 +51,10 @@ setup:
 
 FIRST_SEED ?= 1
 
-# Until SEEDS have run, or MINUTES have passed.
+# Until SEEDS have run, or MINUTES have passed. WORKLOAD picks the seeds that have it.
 simulate:
 	@scripts/setup
-	FIRST_SEED=$(FIRST_SEED) SEEDS=$(SEEDS) MINUTES=$(MINUTES) \
+	FIRST_SEED=$(FIRST_SEED) SEEDS=$(SEEDS) MINUTES=$(MINUTES) WORKLOAD=$(WORKLOAD) \
 		cargo test --locked --profile simulation -p geminga --lib -- --exact sim::many_seeds --ignored --nocapture
 
 CHAOS_DIR = $(or $(BINARIES),target/chaos)
@@ -62,6 +62,10 @@ CHAOS_DIR = $(or $(BINARIES),target/chaos)
 # At least MINUTES in all. With BINARIES=DIR it builds nothing, and runs the copies there.
 chaos: $(if $(BINARIES),,chaos-binaries)
 	$(CHAOS_DIR)/chaos $(CHAOS_DIR)/geminga --minutes $(or $(MINUTES),45) --seeds $(or $(SEEDS),20) --first-seed $(FIRST_SEED)
+
+# Two clusters that replicate to each other.
+chaos-regions: $(if $(BINARIES),,chaos-binaries)
+	$(CHAOS_DIR)/chaos $(CHAOS_DIR)/geminga --regions --minutes $(or $(MINUTES),15) --seeds $(or $(SEEDS),6) --first-seed $(FIRST_SEED)
 
 # Copies, so that a rebuild does not change the nodes that a run restarts.
 chaos-binaries: setup
@@ -145,3 +149,13 @@ bench-transactions:
 bench-tiering: setup
 	cargo build --locked --release --workspace --bins
 	target/release/bench-tiering target/release/geminga
+
+bench-replication:
+	@scripts/setup
+	cargo build --locked --release --workspace --bins
+	target/release/bench-replication target/release/geminga
+
+# A Java application's move from three real Pulsar brokers.
+move-test:
+	@scripts/setup peers
+	cargo nextest run --locked --workspace --run-ignored only from_real_pulsar

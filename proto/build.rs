@@ -1,22 +1,32 @@
 use std::error::Error;
 use std::path::PathBuf;
 
-const SERVICES: [&str; 3] =
-    ["geminga/v1/admin.proto", "geminga/v1/messaging.proto", "geminga/v1/segments.proto"];
+const SERVICES: [&str; 4] = [
+    "geminga/v1/admin.proto",
+    "geminga/v1/messaging.proto",
+    "geminga/v1/replication.proto",
+    "geminga/v1/segments.proto",
+];
 
 /// The admin calls' results. They are also REST's and the command line's JSON, and may gain fields.
-const REPORTS: [&str; 26] = [
+const REPORTS: [&str; 32] = [
     "AuditPage",
     "AuditRecord",
     "Backup",
     "BackupJob",
     "BackupList",
+    "ClusterData",
+    "ClusterList",
     "ClusterStatus",
     "CompactionStatus",
     "Explanation",
     "FoundTopics",
     "Grant",
+    "Greeting",
     "History",
+    "ImportNote",
+    "ImportPlan",
+    "ImportStatus",
     "InternalStats",
     "OffloadStatus",
     "PartitionedStats",
@@ -55,7 +65,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         builder = builder.message_attribute(format!(".geminga.v1.{report}"), REPORT_ATTRIBUTES);
     }
     let read_back = "#[derive(serde::Deserialize)] #[serde(default)]";
-    builder = builder.message_attribute(".geminga.v1.AuditRecord", read_back);
+    for name in ["AuditRecord", "ClusterData", "Greeting"] {
+        builder = builder.message_attribute(format!(".geminga.v1.{name}"), read_back);
+    }
+    for (field, attribute) in [
+        ("ClusterData.authentication_parameters", "#[serde(skip_serializing)]"),
+        ("TopicStats.replication", "#[serde(skip)]"),
+        ("TopicStats.replicators", r#"#[serde(rename = "replication")]"#),
+    ] {
+        builder = builder.field_attribute(format!(".geminga.v1.{field}"), attribute);
+    }
     for name in OPEN_ENUMS {
         builder = builder.enum_attribute(format!(".geminga.v1.{name}"), OPEN_ATTRIBUTE);
     }

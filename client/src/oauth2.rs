@@ -85,7 +85,8 @@ impl OAuth2 {
     }
 
     /// Gets the first token. Later ones are fetched for as long as a clone of the result is left.
-    pub(crate) async fn sign_in(self) -> Result<Bearer> {
+    #[doc(hidden)]
+    pub async fn sign_in(self) -> Result<Bearer> {
         if !is_issuer_url(&self.issuer_url) {
             return Err(Error::invalid("the issuer must be a URL such as https://id.example.com"));
         }

@@ -2,7 +2,7 @@
 
 Usage: console.py URL tour | console.py URL locked ROOT_TOKEN OTHER_TOKEN ROOT_PASSWORD
      | console.py URL lag STUCK_ID "TOPIC CAUSE REASON"... | console.py URL transactions ID
-     | console.py URL backups
+     | console.py URL backups | console.py URL replication
 With CONSOLE_SCREENSHOTS=DIR it saves each page there, in light and dark.
 """
 
@@ -254,6 +254,13 @@ def transactions(page):
     expect(page.locator("main")).to_contain_text("No transaction is open.")
 
 
+def replication(page):
+    page.get_by_role("link", name="Replication").click()
+    expect(page.locator("main")).to_contain_text("Peers of east")
+    expect(page.locator("tbody tr")).to_have_text(re.compile(r"west\s*down\s*7.*127\."))
+    shoot(page, "replication")
+
+
 def backups(page):
     page.get_by_role("link", name="Backups").click()
     expect(page.locator("main")).to_contain_text("There is no backup yet.")
@@ -338,7 +345,8 @@ with sync_playwright() as playwright:
     page.goto(url)
     try:
         tour = [cluster, topics, markup, refusal, scaling]
-        scenes = {"tour": tour} | {it.__name__: [it] for it in [locked, lag, transactions, backups]}
+        single = [locked, lag, transactions, replication, backups]
+        scenes = {"tour": tour} | {it.__name__: [it] for it in single}
         for step in scenes[scene]:
             step(page)
         if scene == "tour":

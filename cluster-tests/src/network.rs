@@ -18,6 +18,9 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::knobs::{PEER_PORT, REROUTED_PORT};
 use crate::{Cluster, ClusterBuilder, NodeId};
 
+/// Stands for whoever is not a node of the cluster.
+pub const OUTSIDE: NodeId = 0;
+const GRPC_PORT: u16 = 6660;
 const READ_BYTES: usize = 64 << 10;
 const READS_IN_FLIGHT: usize = 256;
 
@@ -49,18 +52,39 @@ impl ClusterBuilder {
 }
 
 impl Network {
+    /// A way to the nodes' gRPC ports from [`OUTSIDE`], as another cluster has. Returns its addresses too.
+    pub async fn before(cluster: &Cluster) -> (Self, String) {
+        let (mut network, mut addresses) = (Self::default(), Vec::new());
+        for node in cluster.nodes() {
+            let listener = TcpListener::bind((cluster.ip(node), 0)).await.unwrap();
+            addresses.push(listener.local_addr().unwrap().to_string());
+            network.serve(listener, node, (cluster.ip(node), GRPC_PORT).into(), |_| OUTSIDE);
+        }
+        (network, addresses.join(","))
+    }
+
     /// Lets connections reach the node, if they do not already.
     pub async fn open(&mut self, node: NodeId, ip: Ipv4Addr) {
         if self.listeners.contains_key(&node) {
             return;
         }
         let listener = TcpListener::bind((ip, REROUTED_PORT)).await.unwrap();
+        self.serve(listener, node, (ip, PEER_PORT).into(), |caller| caller.octets()[3].into());
+    }
+
+    fn serve(
+        &mut self,
+        listener: TcpListener,
+        node: NodeId,
+        target: SocketAddr,
+        sender_at: fn(Ipv4Addr) -> NodeId,
+    ) {
         let conditions = self.conditions.subscribe();
         let accept = async move {
             let mut relays = JoinSet::new();
             while let Ok((stream, SocketAddr::V4(caller))) = listener.accept().await {
-                let link = (caller.ip().octets()[3].into(), node);
-                relays.spawn(relay(stream, ip, link, conditions.clone()));
+                let link = (sender_at(*caller.ip()), node);
+                relays.spawn(relay(stream, target, link, conditions.clone()));
                 while relays.try_join_next().is_some() {}
             }
         };
@@ -99,11 +123,11 @@ impl Network {
 
 async fn relay(
     mut caller: TcpStream,
-    ip: Ipv4Addr,
+    target: SocketAddr,
     (from, to): Link,
     conditions: watch::Receiver<Conditions>,
 ) -> io::Result<()> {
-    let mut callee = TcpStream::connect((ip, PEER_PORT)).await?;
+    let mut callee = TcpStream::connect(target).await?;
     caller.set_nodelay(true)?;
     callee.set_nodelay(true)?;
     let ((requests, to_caller), (answers, to_callee)) = (caller.split(), callee.split());

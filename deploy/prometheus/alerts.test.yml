@@ -197,6 +197,36 @@ tests:
             exp_annotations:
               summary: a found no outcome of a transaction, and took it for aborted. Its log names it.
 
+  - name: a peer is down, and messages wait for it until they expire
+    interval: 1m
+    input_series:
+      - { series: 'geminga_replication_peer_up{cluster="a",remote_cluster="b"}', values: 0x20 }
+      - { series: 'geminga_replication_peer_up{cluster="a",remote_cluster="c"}', values: 1x20 }
+      - { series: 'pulsar_replication_delay_in_seconds{cluster="a",remote_cluster="b"}', values: 0+60x20 }
+      - { series: 'geminga_replication_dropped_total{instance="a"}', values: 0x15 7x5 }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: GemingaPeerDown }
+      - { eval_time: 8m, alertname: GemingaReplicationLagging }
+      - { eval_time: 10m, alertname: GemingaCopiesDropped }
+      - eval_time: 6m
+        alertname: GemingaPeerDown
+        exp_alerts:
+          - exp_labels: { severity: warning, cluster: a, remote_cluster: b }
+            exp_annotations:
+              summary: a cannot reach b. See `geminga clusters list`.
+      - eval_time: 15m
+        alertname: GemingaReplicationLagging
+        exp_alerts:
+          - exp_labels: { severity: warning, cluster: a, remote_cluster: b }
+            exp_annotations:
+              summary: Messages of a are waiting for b. See `geminga clusters list`.
+      - eval_time: 18m
+        alertname: GemingaCopiesDropped
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a has removed messages that a peer never got. Its log names the topic.
+
   - name: a backup is overdue
     interval: 1m
     input_series:

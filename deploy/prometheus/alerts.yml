@@ -92,6 +92,28 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} found no outcome of a transaction, and took it for aborted. Its log names it."
 
+  - name: geminga-replication
+    rules:
+      - alert: GemingaPeerDown
+        expr: min by (cluster, remote_cluster) (geminga_replication_peer_up) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.cluster }} cannot reach {{ $labels.remote_cluster }}. See `geminga clusters list`."
+
+      - alert: GemingaReplicationLagging
+        expr: max by (cluster, remote_cluster) (pulsar_replication_delay_in_seconds) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Messages of {{ $labels.cluster }} are waiting for {{ $labels.remote_cluster }}. See `geminga clusters list`."
+
+      - alert: GemingaCopiesDropped
+        expr: increase(geminga_replication_dropped_total[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has removed messages that a peer never got. Its log names the topic."
+
   - name: geminga-object-store
     rules:
       - alert: GemingaBackupOverdue

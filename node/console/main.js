@@ -5,6 +5,7 @@ import { auditPage } from "./audit.js";
 import { backupsPage } from "./backups.js";
 import { clusterPage } from "./cluster.js";
 import { alarm, box, card, html } from "./dom.js";
+import { replicationPage } from "./replication.js";
 import { subscriptionsPage } from "./subscriptions.js";
 import { topicPage } from "./topic.js";
 import { topicsPage } from "./topics.js";
@@ -12,8 +13,10 @@ import { transactionsPage } from "./transactions.js";
 
 const LAG_PAGE = "#/subscriptions";
 const BACKUPS_PAGE = "#/backups";
+const REPLICATION_PAGE = "#/replication";
 const TRANSACTIONS_PAGE = "#/transactions";
 const AUDIT_PAGE = "#/audit";
+const OWN_SECTIONS = [LAG_PAGE, TRANSACTIONS_PAGE, REPLICATION_PAGE, BACKUPS_PAGE, AUDIT_PAGE];
 
 const [main] = document.getElementsByTagName("main");
 const [account] = document.getElementsByTagName("button");
@@ -39,13 +42,14 @@ function route() {
   const parameters = new URLSearchParams(query);
   const name = parameters.get("name");
   const id = parameters.get("id");
-  const isOwnSection = [LAG_PAGE, TRANSACTIONS_PAGE, BACKUPS_PAGE, AUDIT_PAGE].includes(path);
+  const isOwnSection = OWN_SECTIONS.includes(path);
   const section = path.startsWith("#/topic") ? "#/topics" : isOwnSection ? path : "#/";
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.getAttribute("href") === section ? "page" : null;
   }
   if (section === "#/") open("Cluster", clusterPage);
   else if (section === LAG_PAGE) open("Lag", (left) => subscriptionsPage(left, parameters));
+  else if (section === REPLICATION_PAGE) open("Replication", replicationPage);
   else if (section === BACKUPS_PAGE) open("Backups", backupsPage);
   else if (section === TRANSACTIONS_PAGE) open("Transactions", (it) => transactionsPage(it, id));
   else if (section === AUDIT_PAGE) open("Audit", (left) => auditPage(left, parameters));

@@ -203,6 +203,42 @@ interface AuditPage {
   nextPageToken: string;
 }
 
+interface Peer {
+  name: string;
+  connected: boolean;
+  lastError: string;
+  failingTopics: number;
+  backlog: number;
+  delaySeconds: number;
+  msgRateOut: number;
+  dropped: number;
+}
+
+interface ClusterList {
+  name: string;
+  peers: Peer[];
+  isPartial: boolean;
+}
+
+interface ImportedPartition {
+  topic: string;
+  copied: number;
+  backlog: number;
+  lagSeconds: number;
+  objection: string;
+  lastError: string;
+  warning: string;
+}
+
+interface ImportStatus {
+  state: string;
+  source: string;
+  partitions: ImportedPartition[];
+  objections: { subject: string; reason: string }[];
+  problems: { subject: string; reason: string }[];
+  isPartial: boolean;
+}
+
 interface Backup {
   id: string;
   url: string;

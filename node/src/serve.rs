@@ -28,7 +28,7 @@ use crate::broker::Broker;
 use crate::catalog::Catalog;
 use crate::cluster::{Forwarding, Ownership, probe_by_tcp};
 use crate::frontend::listen::{self, Ports};
-use crate::frontend::{grpc, http, pulsar};
+use crate::frontend::{grpc, http, import, pulsar};
 use crate::model::keys::{is_ledger_key, reading_of};
 use crate::quota::{Budget, Memory, Workers};
 use crate::reload::{Reloader, SetLogLevel};
@@ -170,6 +170,7 @@ pub async fn serve(
             servers.spawn(task.map(Ok));
         }
         servers.spawn(crate::admin::watch_storage_quotas(broker.clone()).map(Ok));
+        servers.spawn(import::run(broker.clone()).map(Ok));
         servers.spawn(upkeep(broker.clone(), budget.clone(), health, node.metrics.clone()));
         _ = node.broker.set(broker);
         tracing::info!(

@@ -26,7 +26,7 @@ pub mod versioned;
 
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{MessageId, Position, TransactionId};
-pub use names::{Domain, Namespace, TopicName, check_label, check_tenant};
+pub use names::{Domain, Namespace, TopicName, check_cluster, check_label, check_tenant};
 pub use segment_names::{Addressed, SegmentAddress};
 
 /// The generated `geminga.v1` package.

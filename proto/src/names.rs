@@ -59,6 +59,10 @@ pub fn check_tenant(tenant: &str) -> Result<()> {
     check_plain("tenant", tenant)
 }
 
+pub fn check_cluster(cluster: &str) -> Result<()> {
+    check_plain("cluster's name", cluster)
+}
+
 fn check_plain(what: &str, text: &str) -> Result<()> {
     check_label(what, text)?;
     match text.chars().find(|&c| !c.is_ascii_alphanumeric() && !"-_=:.".contains(c)) {

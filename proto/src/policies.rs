@@ -64,6 +64,7 @@ fields! {
     offload_threshold_bytes: OffloadThresholdBytes,
     offload_threshold_seconds: OffloadThresholdSeconds,
     offload_deletion_lag_millis: OffloadDeletionLag,
+    replicator_dispatch_rate: ReplicatorDispatchRate,
 }
 
 impl Policies {
@@ -186,6 +187,11 @@ impl Policies {
 
     pub fn with_subscription_dispatch_rate(self, rate: Rate) -> Self {
         Self { subscription_dispatch_rate: Some(rate), ..self }
+    }
+
+    /// For what each peer is sent of a partition.
+    pub fn with_replicator_dispatch_rate(self, rate: Rate) -> Self {
+        Self { replicator_dispatch_rate: Some(rate), ..self }
     }
 
     /// For each second, and all of a partition's producers together. `None` and 0 are no limit.

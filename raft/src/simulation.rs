@@ -55,6 +55,7 @@ pub struct Faults {
 pub struct Store(Arc<Shared>);
 
 struct Shared {
+    cluster: String,
     leader: Mutex<Leader>,
     faults: watch::Sender<Faults>,
     /// The log's length.
@@ -76,7 +77,9 @@ impl Store {
         let (log, state, liveness, boots) = Default::default();
         let leader = Leader { log, state, liveness, boots, random: StdRng::seed_from_u64(seed) };
         let (faults, committed) = Default::default();
-        let store = Self(Arc::new(Shared { leader: Mutex::new(leader), faults, committed }));
+        let cluster = format!("simulated-{seed:x}");
+        let store =
+            Self(Arc::new(Shared { cluster, leader: Mutex::new(leader), faults, committed }));
         let seat = |(&node, address): (&NodeId, &String)| {
             Seat::new(MemberId { node, incarnation: 1 }, address.clone(), Standing::Active)
         };
@@ -141,7 +144,12 @@ impl Store {
         let member = MemberId { node, incarnation: 1 };
         let queues = Queues::start(follower.clone(), member, boot, tasks);
         follower.catch_up().await;
-        Metadata::new(applied, follower, queues, Recipient { cluster: "simulated".into(), member })
+        Metadata::new(
+            applied,
+            follower,
+            queues,
+            Recipient { cluster: self.0.cluster.clone(), member },
+        )
     }
 
     fn roster(&self) -> Roster {

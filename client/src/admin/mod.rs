@@ -8,11 +8,13 @@ use geminga_proto::{MessageId, Result, build, transport, v1};
 
 pub use geminga_proto::v1::policies::backlog_quota::Action as QuotaAction;
 pub use geminga_proto::v1::{
-    AuditRecord, Backup, BackupJob, BackupList, ClusterStatus, CompactionStatus, Explanation,
-    Grant, History, InternalStats, OffloadStatus, PartitionedStats, Policies, Policy, Ranking,
-    ScalableLayout, Schema, SegmentInfo, Tenant, Topic, TopicStats, TopicSummary, TransactionInfo,
-    TransactionList, Usage, cluster_status, explanation, history, internal_stats, policies,
-    ranking, scalable_layout, topic, topic_stats, transaction_info, usage,
+    AuditRecord, Backup, BackupJob, BackupList, ClusterData, ClusterList, ClusterStatus,
+    CompactionStatus, Explanation, Grant, History, ImportNote, ImportPlan, ImportStatus,
+    InternalStats, OffloadStatus, PartitionedStats, Policies, Policy, Ranking, ScalableLayout,
+    Schema, SegmentInfo, Tenant, Topic, TopicStats, TopicSummary, TransactionInfo, TransactionList,
+    Usage, cluster_list, cluster_status, explanation, history, import_plan, import_status,
+    internal_stats, policies, ranking, scalable_layout, topic, topic_stats, transaction_info,
+    usage,
 };
 
 use crate::Client;
@@ -57,6 +59,8 @@ macro_rules! call {
 
 mod audit;
 mod backups;
+mod clusters;
+mod import;
 mod lag;
 mod schemas;
 mod subscriptions;

@@ -15,6 +15,7 @@ fn place_request(topic: &str, subscription: &str, place: Place) -> v1::PlaceRequ
         subscription: subscription.into(),
         place: Some(place.into()),
         properties: BTreeMap::new(),
+        replicated: false,
     }
 }
 

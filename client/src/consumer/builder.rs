@@ -107,6 +107,13 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Has the subscription replicated from now on, so that its consumers can move to another of the
+    /// topic's clusters and go on where they were.
+    pub fn replicated(mut self, enabled: bool) -> Self {
+        self.options.replicated = enabled;
+        self
+    }
+
     /// How much the consumer holds ahead of [`Consumer::receive`], give or take an entry for each
     /// partition. The default is 8 MiB or 20,000 messages; 1,000 where consumers share them.
     pub fn prefetch(mut self, messages: u32, bytes: u32) -> Self {

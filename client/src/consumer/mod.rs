@@ -62,6 +62,8 @@ pub struct Received {
     pub publish_time: u64,
     /// How often the message, or another of its batch, has been nacked.
     pub redelivery_count: u32,
+    /// The cluster in which it was published, if that is another.
+    pub replicated_from: Option<Arc<str>>,
 }
 
 impl Received {
@@ -72,11 +74,13 @@ impl Received {
         redelivery_count: u32,
     ) -> Result<impl Iterator<Item = Result<Self>>> {
         let producer_name = Arc::<str>::from(entry.producer_name());
+        let replicated_from = entry.replicated_from().map(Arc::<str>::from);
         Ok(entry.each_message()?.zip(0..).map(move |(message, index)| {
             Ok(Self {
                 id: MessageId::new(segment, position, index, entry.message_count()),
                 message: message?,
                 producer_name: producer_name.clone(),
+                replicated_from: replicated_from.clone(),
                 publish_time: entry.publish_time(),
                 redelivery_count,
             })

@@ -29,6 +29,9 @@ struct Options {
     /// Starts with this earlier release, and upgrades the nodes one by one
     #[arg(long, value_name = "BINARY", conflicts_with_all = ["minutes", "faults"])]
     upgrade_from: Option<PathBuf>,
+    /// Runs two clusters that replicate to each other, with faults of their own
+    #[arg(long, conflicts_with_all = ["upgrade_from", "faults", "keep"])]
+    regions: bool,
     /// Checks a kept history.jsonl, and runs nothing
     #[arg(long, value_name = "HISTORY")]
     check: Option<PathBuf>,
@@ -62,6 +65,12 @@ fn run_seeds(options: &Options) -> bool {
             Plan { seed, duration, faults: faults.to_vec(), changes_topics: true, keep: *keep };
         // A runtime for each, so that no task outlives its run.
         let runtime = tokio::runtime::Runtime::new().unwrap();
+        if options.regions {
+            let nodes = || ClusterBuilder::new(binary, 3);
+            let outcome = runtime.block_on(chaos::regions::run(nodes, seed, duration));
+            println!("seed {seed}: {outcome:?}");
+            return outcome.is_ok();
+        }
         let report = match upgrade_from.clone() {
             Some(released) => runtime.block_on(upgrade::run(released, binary.into(), seed, *keep)),
             None => runtime.block_on(chaos::run(ClusterBuilder::new(binary, 3), &plan)),
@@ -81,6 +90,7 @@ fn run_seeds(options: &Options) -> bool {
         let minutes = duration.as_secs_f64() / 60.0;
         let rerun = match upgrade_from {
             Some(_) => "upgrade-test".to_owned(),
+            None if options.regions => format!("chaos-regions SEEDS=1 MINUTES={minutes}"),
             None => format!("chaos SEEDS=1 MINUTES={minutes}"),
         };
         println!("seed {seed} failed: make {rerun} FIRST_SEED={seed}");

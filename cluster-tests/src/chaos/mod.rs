@@ -8,6 +8,7 @@ mod faults;
 mod history;
 mod members;
 mod payload;
+pub mod regions;
 mod report;
 pub mod restore;
 mod run;

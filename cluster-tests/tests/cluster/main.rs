@@ -33,6 +33,7 @@ mod pulsar;
 mod pulsar5;
 mod rates;
 mod receipts;
+mod replication;
 mod rest;
 mod scalable;
 mod schemas;

@@ -188,11 +188,12 @@ async fn bad_frames_close_their_own_connection_and_a_bad_checksum_refuses_its_se
         topic: "t".into(),
         subscription: "s".into(),
         replicate_subscription_state: Some(true),
+        durable: Some(false),
         ..Default::default()
     };
     good.send(Command::Subscribe(subscribe)).await;
     assert!(
-        matches!(good.next().await, Some(Command::Failure(it)) if it.message.contains("replicate_subscription_state"))
+        matches!(good.next().await, Some(Command::Failure(it)) if it.message.contains("must be durable"))
     );
 
     good.send(Command::Producer(pulsar::Producer {

@@ -209,7 +209,8 @@ async fn what_tools_send_is_honoured_or_refused_by_name() {
         POST $N/maxTopicsPerNamespace 3 -> 204
         PUT $T/q -> 412
         GET $N/usage -> 200 /namespaces/a~1b/topics=3
-        POST $N/replicatorDispatchRate {"dispatchThrottlingRateInMsg":10} -> 501
+        POST $N/replicatorDispatchRate {"dispatchThrottlingRateInMsg":10} -> 204
+        POST $N/subscriptionTypesEnabled ["Shared"] -> 501
         GET brokers/configuration -> 501
         GET no/such/route -> 501
     "#;

@@ -4,10 +4,12 @@
 mod audit;
 mod backups;
 mod cluster;
+mod clusters;
 mod every_node;
 mod explain;
 mod grants;
 mod history;
+mod import;
 mod listing;
 mod messages;
 mod namespaces;
@@ -57,7 +59,7 @@ async fn done(change: impl Future<Output = Result<()>>) -> Result<Empty> {
 
 impl Admin {
     /// For the node's own work.
-    fn of_node(broker: Arc<Broker>) -> Self {
+    pub fn of_node(broker: Arc<Broker>) -> Self {
         Self { broker, caller: Caller::node(), is_forwarded: false }
     }
 
@@ -119,18 +121,26 @@ impl Admin {
 
     pub async fn get_tenant(&self, request: v1::TenantRequest) -> Result<v1::Tenant> {
         self.require(Need::SuperUser).await?;
-        let (record, _) = self.current_catalog().await?.tenant(&request.tenant)?;
-        Ok(build!(v1::Tenant { admin_roles: record.admin_roles }))
+        let (records::Tenant { admin_roles, mut peers }, _) =
+            self.current_catalog().await?.tenant(&request.tenant)?;
+        peers.retain(|it| self.catalog().peer(it).is_ok());
+        Ok(build!(v1::Tenant { admin_roles, allowed_clusters: self.with_own_cluster(peers) }))
     }
 
     pub async fn create_tenant(&self, request: v1::PutTenantRequest) -> Result<Empty> {
         self.require_over(&request.tenant).await?;
-        done(self.catalog().create_tenant(&request.tenant, tenant_record(request.settings))).await
+        let v1::Tenant { admin_roles, allowed_clusters, .. } = request.settings.unwrap_or_default();
+        let record = records::Tenant { admin_roles, peers: self.peers_among(allowed_clusters)? };
+        done(self.catalog().create_tenant(&request.tenant, record)).await
     }
 
     pub async fn update_tenant(&self, request: v1::PutTenantRequest) -> Result<Empty> {
         self.require_over(&request.tenant).await?;
-        done(self.catalog().update_tenant(&request.tenant, tenant_record(request.settings))).await
+        let v1::Tenant { admin_roles, allowed_clusters, .. } = request.settings.unwrap_or_default();
+        let peers = (!allowed_clusters.is_empty())
+            .then(|| self.peers_among(allowed_clusters))
+            .transpose()?;
+        done(self.catalog().update_tenant(&request.tenant, &admin_roles, peers.as_deref())).await
     }
 
     pub async fn delete_tenant(&self, request: v1::TenantRequest) -> Result<Empty> {
@@ -165,10 +175,11 @@ impl Admin {
     pub async fn create_namespace_as(
         &self,
         namespace: &str,
-        record: records::Namespace,
+        mut record: records::Namespace,
     ) -> Result<Empty> {
         self.require_admin_of(namespace).await?;
         self.check_policies(record.policies)?;
+        record.clusters = self.allowed_clusters(&namespace.parse()?, record.clusters).await?;
         done(self.catalog().create_namespace(&namespace.parse()?, record)).await
     }
 
@@ -236,14 +247,10 @@ impl Admin {
         Ok(build!(v1::topic::Segment {
             id: key.id,
             owner: self.broker.ownership.owner(key)?.map(|owner| owner.session.node),
-            subscriptions: self.catalog().names_under(&key.subscriptions_prefix()),
+            subscriptions: self.catalog().subscriptions_of(key),
             ledgers: ledgers.collect(),
         }))
     }
-}
-
-fn tenant_record(settings: Option<v1::Tenant>) -> records::Tenant {
-    records::Tenant { admin_roles: settings.unwrap_or_default().admin_roles }
 }
 
 fn no_target() -> Error {

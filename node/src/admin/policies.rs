@@ -64,6 +64,7 @@ impl Admin {
             .with_max_unacked_per_subscription(0)
             .with_dispatch_rate(no_limit)
             .with_subscription_dispatch_rate(no_limit)
+            .with_replicator_dispatch_rate(no_limit)
             .with_publish_rate(Some(0), Some(0))
             .with_subscribe_rate(v1::policies::SubscribeRate::new(
                 Some(0),
@@ -120,7 +121,7 @@ impl Admin {
     }
 
     /// Also refuses what this cluster cannot give.
-    pub(super) fn check_policies(&self, policies: Option<Policies>) -> Result<()> {
+    pub fn check_policies(&self, policies: Option<Policies>) -> Result<()> {
         check_policies(policies)?;
         let policies = policies.unwrap_or_default();
         for declared in ALL {

@@ -211,12 +211,12 @@ fn describe(broker: &Broker, topic: &Topic, reports: &Reports) -> Found {
 
 fn describe_closed(broker: &Broker, key: &SegmentKey) -> Result<Found> {
     let (summary, _) = broker.catalog.summary(key)?;
-    let Some(measures) = summary.measures else { return Ok(Found::default()) };
+    let Some(measures) = &summary.measures else { return Ok(Found::default()) };
     // Backlogs are not saved for very many subscriptions.
     let has_backlogs = measures.backlog_size == 0 || !measures.backlogs.is_empty();
     Ok(build!(Found {
         last_publish_time: Some(summary.last_publish.unwrap_or_default().time),
-        backlog: has_backlogs.then(|| measures.backlogs.values().sum()),
+        backlog: has_backlogs.then(|| summary.backlog()),
         storage_size: Some(measures.storage_size),
     }))
 }

@@ -1,7 +1,7 @@
 //! A topic's stats, from the owners of its segments.
 
 use futures::FutureExt;
-use geminga_proto::v1::topic_stats::Subscription;
+use geminga_proto::v1::topic_stats::{Replicator, Subscription};
 use geminga_proto::v1::{self, TopicStats};
 use geminga_proto::{Result, build};
 
@@ -81,6 +81,13 @@ fn add_stats(mut total: TopicStats, part: &TopicStats) -> TopicStats {
     combine!(total, part, earliest; earliest_msg_publish_time_in_backlogs);
     total.average_msg_size = total.bytes_in_counter as f64 / total.msg_in_counter.max(1) as f64;
     total.publishers.extend_from_slice(&part.publishers);
+    for (name, part) in &part.replicators {
+        total
+            .replicators
+            .entry(name.clone())
+            .and_modify(|total| add_replicator(total, part))
+            .or_insert_with(|| part.clone());
+    }
     for (name, part) in &part.subscriptions {
         let entry = total.subscriptions.entry(name.clone());
         entry
@@ -89,6 +96,12 @@ fn add_stats(mut total: TopicStats, part: &TopicStats) -> TopicStats {
             .active_consumer_name = None;
     }
     total
+}
+
+fn add_replicator(total: &mut Replicator, part: &Replicator) {
+    combine!(total, part, sum; msg_rate_in msg_rate_out msg_throughput_in msg_throughput_out msg_rate_expired replication_backlog msg_dropped_out msg_dropped_in);
+    combine!(total, part, Ord::max; replication_delay_in_seconds last_error inbound_connection inbound_connected_since outbound_connection outbound_connected_since);
+    total.connected = total.last_error.is_empty() && (total.connected || part.connected);
 }
 
 fn add_subscription(total: &mut Subscription, part: &Subscription) {
@@ -102,7 +115,7 @@ fn add_subscription(total: &mut Subscription, part: &Subscription) {
         msg_out_counter bytes_out_counter msg_rate_expired msg_expired total_msg_expired
         non_contiguous_deleted_messages_ranges);
     combine!(total, part, Ord::max;
-        r#type key_shared_mode allow_out_of_order_delivery blocked_subscription_on_unacked_msgs
+        r#type key_shared_mode allow_out_of_order_delivery is_replicated blocked_subscription_on_unacked_msgs
         last_expire_timestamp last_acked_timestamp last_consumed_timestamp
         last_consumed_flow_timestamp last_mark_delete_advanced_timestamp backlog_age_seconds
         stuck_message_seconds);

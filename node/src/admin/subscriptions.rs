@@ -10,7 +10,7 @@ use geminga_raft::FeatureLevel;
 use super::Admin;
 use crate::broker::Need;
 use crate::cluster::forwarded;
-use crate::model::{Properties, Topic, properties, records};
+use crate::model::{Properties, Topic, links, properties, records};
 use crate::runtime::{Owner, PATIENCE, SegmentHandle, any_done, on_owners, segment_of};
 use crate::segment::{Target, no_such_subscription};
 
@@ -18,12 +18,18 @@ impl Admin {
     /// For a caller who may use that subscription of it.
     pub async fn topic_of_subscription(&self, topic: &str, subscription: &str) -> Result<Topic> {
         self.require(Need::Subscribe(topic.parse()?, subscription.to_owned())).await?;
+        if links::peer_of(subscription).is_some() {
+            return Err(no_such_subscription(subscription));
+        }
         self.topic(topic).await
     }
 
     pub async fn create_subscription(&self, request: v1::PlaceRequest) -> Result<Empty> {
         let topic = self.topic_of_subscription(&request.topic, &request.subscription).await?;
         self.catalog().check_properties(&request.properties, "subscription")?;
+        if request.replicated {
+            self.broker.require_replicable(&topic.name, true)?;
+        }
         self.owners().create_subscription(topic, request).await
     }
 
@@ -40,8 +46,10 @@ impl Admin {
 
     pub async fn seek(&self, request: v1::PlaceRequest) -> Result<Empty> {
         let topic = self.topic_of_subscription(&request.topic, &request.subscription).await?;
-        if !request.properties.is_empty() {
-            return Err(Error::invalid("properties are given only to a new subscription"));
+        if !request.properties.is_empty() || request.replicated {
+            return Err(Error::invalid(
+                "`properties` and `replicated` are given only to a new subscription",
+            ));
         }
         let keys = match segment_of(&request) {
             Some(_) if topic.is_scalable() && !topic.is_single() => {

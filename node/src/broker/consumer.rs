@@ -8,7 +8,7 @@ use futures::{FutureExt, TryFutureExt};
 use geminga_proto::transport::CLIENT_FRAME_TARGET_BYTES;
 use geminga_proto::v1::Progress;
 use geminga_proto::v1::topic_stats::Subscription as SubscriptionStats;
-use geminga_proto::{Domain, Error, Position, Result};
+use geminga_proto::{Domain, Error, Position, Result, TopicName};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -19,6 +19,7 @@ use crate::quota::{Account, Slot};
 use crate::runtime::{Client, ConsumerStatus, Hold, SegmentHandle};
 use crate::segment::{
     Ack, Answer, Change, ConsumerOptions, ConsumerRef, Delivery, Flow, Permits, Request,
+    require_replicable,
 };
 
 pub enum Event {
@@ -55,6 +56,10 @@ impl Broker {
         account: Account,
     ) -> Result<(Consumer, Progress)> {
         options.check()?;
+        let is_replicated = options.is_replicated;
+        if is_replicated {
+            self.require_replicable(segment.key.name(), options.is_durable)?;
+        }
         let _slot = self.consumer_slots.take(segment.key.topic_id, &options.client.address)?;
         let (id, (sender, status)) = (self.unique_number(), watch::channel(Default::default()));
         // Made first, so that it detaches even if this future is dropped.
@@ -77,7 +82,11 @@ impl Broker {
             }
             options.start = segment.resolve(options.start).await?;
             let request = Request::AttachConsumer(id, Box::new(options));
-            segment.send(request, Hold::Nothing, Some((id, client))).await
+            let answered = segment.send(request, Hold::Nothing, Some((id, client))).await?;
+            if is_replicated {
+                segment.set_subscription_replicated(&consumer.me.subscription, true).await?;
+            }
+            Ok(answered)
         };
         match attached_in_time(attach).await?.answer {
             Answer::ConsumerAttached(progress) => Ok((consumer, progress)),
@@ -85,9 +94,14 @@ impl Broker {
         }
     }
 
+    pub fn require_replicable(&self, topic: &TopicName, is_durable: bool) -> Result<()> {
+        let is_durable = is_durable && topic.domain() != Domain::NonPersistent;
+        require_replicable(is_durable, topic.domain() == Domain::Scalable, self.metadata.level())
+    }
+
     /// An owner that has been replaced learns of it at its next write, and delivering takes none.
     /// Until then it would send a new consumer what has been acked at its successor.
-    pub(super) async fn confirm_ownership(&self, segment: &SegmentKey) -> Result<()> {
+    pub async fn confirm_ownership(&self, segment: &SegmentKey) -> Result<()> {
         let session = *self.session.current().borrow();
         self.catalog.catch_up().await?;
         match session.and_then(|session| self.metadata.session_data(session)) {

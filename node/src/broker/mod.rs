@@ -6,6 +6,8 @@ mod chunked_delivery;
 mod classic;
 mod closed_census;
 mod consumer;
+mod imports;
+mod intake;
 mod membership;
 mod namespace_lists;
 mod on_behalf;
@@ -30,6 +32,7 @@ use geminga_proto::{Error, Result};
 pub use addressing::Opened;
 pub use classic::{Facade, Forwarder, Gatherer, Links};
 pub use consumer::{Consumer, Event};
+pub use intake::Intake;
 pub use membership::{Membership, Presence};
 pub use on_behalf::{ITEM_BYTES, Unreceipted};
 pub use permissions::Need;
@@ -39,6 +42,7 @@ pub use topic_lists::{Pattern, TopicList};
 pub use transactions::is_coordinator_topic;
 
 use crate::auth::Authenticator;
+use crate::cluster::Forwarding;
 use crate::quota::{FairBudget, Slots};
 use crate::runtime::Runtime;
 use crate::services;
@@ -57,6 +61,9 @@ pub struct Broker {
     pub runtime: Arc<Runtime>,
     pub auth: Arc<Authenticator>,
     pub closed_census: closed_census::ClosedCensus,
+    pub imports: imports::Imports,
+    /// For copies, which may wait long for their owners.
+    for_copies: Forwarding,
     producer_slots: Slots,
     consumer_slots: Slots,
     unconfirmed_bytes: FairBudget,
@@ -81,6 +88,8 @@ impl Broker {
     pub fn new(runtime: Arc<Runtime>, auth: Arc<Authenticator>, client: Client) -> Self {
         let limits = runtime.settings.limits;
         Self {
+            for_copies: runtime.forwarding.apart(),
+            imports: Default::default(),
             runtime,
             auth,
             producer_slots: Slots::new("producers", limits.producers),

@@ -14,6 +14,8 @@ use crate::model::keys::Key;
 #[derive(Clone, Debug)]
 pub enum Need {
     SuperUser,
+    /// A role in `auth.replication_roles`.
+    Replicate,
     Admin(String),
     /// Any grant on the namespace.
     List(Namespace),
@@ -34,6 +36,7 @@ impl Need {
     fn act(&self) -> Act {
         match self {
             Self::SuperUser => Act::new(Kind::Read, "administer", ""),
+            Self::Replicate => Act::new(Kind::Attach, "replicate", ""),
             Self::Admin(tenant) => Act::new(Kind::Read, "administer", tenant),
             Self::List(namespace) => Act::new(Kind::Read, "list_topics", namespace),
             Self::Look(topic) => Act::new(Kind::Read, "look_up", topic),
@@ -62,6 +65,7 @@ impl fmt::Display for Need {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::SuperUser => write!(f, "do this: it is not a super-user"),
+            Self::Replicate => write!(f, "replicate: it is not in auth.replication_roles"),
             Self::Admin(tenant) => write!(f, "administer tenant {tenant}"),
             Self::List(namespace) => write!(f, "list the topics of {namespace}"),
             Self::Look(topic) => write!(f, "use {topic}"),
@@ -214,6 +218,7 @@ impl Broker {
             || (settings.audit_roles.iter().any(|it| it == role) && need.only_reads_the_audit_log())
             || match need {
                 Need::SuperUser => false,
+                Need::Replicate => settings.replication_roles.iter().any(|it| it == role),
                 Need::Admin(tenant) => is_admin(tenant),
                 Need::List(namespace) => in_namespace(namespace, |it| it.produce || it.consume),
                 Need::Look(topic) => on_topic(topic, |it| it.produce || it.consume),

@@ -68,6 +68,12 @@ impl Broker {
     ) -> Result<(Producer, Attached)> {
         check_label("producer name", &options.name)?;
         options.client.check()?;
+        // The refusal is final, and the import may just have been promoted through another node.
+        if self.catalog.topic_of(&segment.key).and_then(|it| self.catalog.is_importing(&it))
+            == Ok(true)
+        {
+            self.catalog.catch_up().await?;
+        }
         // One that resumes must attach, to learn which of its sends were stored.
         if !options.has_schema && options.resume.is_none() {
             self.check_schemaless_producer(&segment.key)?;

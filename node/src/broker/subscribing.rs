@@ -69,6 +69,7 @@ impl Broker {
             subscription: name.to_owned(),
             place: start,
             properties,
+            replicated: false,
         };
         match Owners::new(self.runtime.clone()).create_subscription(now, request).await {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),

@@ -1,7 +1,9 @@
 //! Tenants, namespaces, topics, schemas and transactions in the metadata.
 
+mod clusters;
 mod deletion;
 mod grants;
+mod import;
 mod properties;
 mod reshape;
 mod room;
@@ -31,7 +33,7 @@ pub use watchers::{KeyWatch, Watchers};
 
 use crate::model::keys::{Key, Prefix};
 use crate::model::records::{self, Summary};
-use crate::model::{Properties, SegmentKey, Topic, auto_scale, check_partitions, missing};
+use crate::model::{Properties, SegmentKey, Topic, auto_scale, check_partitions, links, missing};
 use crate::quota::Memory;
 
 /// How long a request may wait for the metadata store.
@@ -204,11 +206,14 @@ impl Catalog {
 
     /// The durable subscriptions of any of its segments.
     pub fn subscriptions(&self, topic: &Topic) -> BTreeSet<String> {
-        topic
-            .segments()
-            .iter()
-            .flat_map(|key| self.names_under(&key.subscriptions_prefix()))
-            .collect()
+        topic.segments().iter().flat_map(|key| self.subscriptions_of(key)).collect()
+    }
+
+    /// Without the cursors of its links.
+    pub fn subscriptions_of(&self, segment: &SegmentKey) -> Vec<String> {
+        let mut names = self.names_under(&segment.subscriptions_prefix());
+        names.retain(|name| links::peer_of(name).is_none());
+        names
     }
 
     pub async fn update_topic_policies(
@@ -216,14 +221,22 @@ impl Catalog {
         name: &TopicName,
         change: impl Fn(Policies) -> Policies,
     ) -> Result<()> {
+        self.update_topic(name, |it| it.policies = Some(change(it.policies.unwrap_or_default())))
+            .await
+    }
+
+    pub async fn update_topic(
+        &self,
+        name: &TopicName,
+        change: impl Fn(&mut records::Topic),
+    ) -> Result<()> {
         self.change(|| {
-            let topic = self.existing(name)?;
+            let mut topic = self.existing(name)?;
             topic.require_whole()?;
-            let policies = Some(change(topic.record.policies.unwrap_or_default()));
-            let record = records::Topic { policies, ..topic.record.clone() };
+            change(&mut topic.record);
             Ok(Txn::new()
                 .if_version(topic.key(), topic.stat.version)
-                .put(topic.key(), record.to_stored()))
+                .put(topic.key(), topic.record.to_stored()))
         })
         .await
     }

@@ -26,8 +26,8 @@ const STAGING_LIFE: Duration = Duration::from_secs(10);
 /// About what a record takes in memory, beyond its key.
 const RECORD_BYTES: usize = 205;
 
-/// Subscriptions by name.
-type Wanted = BTreeMap<String, Properties>;
+/// By name: each subscription's properties, and whether it is replicated.
+type Wanted = BTreeMap<String, (Properties, bool)>;
 
 impl Catalog {
     /// Replaces a whole topic's record, and returns the topic as it then is. `plan` gives the new
@@ -119,9 +119,17 @@ impl Catalog {
         let staged = BTreeMap::from_iter(self.stored_subscriptions(segment));
         let unwanted = staged.keys().filter(|name| !wanted.contains_key(*name));
         let deletions = unwanted.map(|name| Txn::new().delete(segment.subscription_key(name)));
-        let put = |((name, properties), index): ((&String, &Properties), u32)| {
+        let put = |((name, (properties, is_replicated)), index): (
+            (&String, &(Properties, bool)),
+            u32,
+        )| {
             let ordinal = match staged.get(name) {
-                Some(record) if record.properties == *properties => return None,
+                Some(record)
+                    if record.properties == *properties
+                        && record.is_replicated == *is_replicated =>
+                {
+                    return None;
+                }
                 Some(record) => record.ordinal,
                 // A transaction holds fewer keys than there are ordinals.
                 None => index % (1 << 16),
@@ -129,6 +137,7 @@ impl Catalog {
             let record = records::Subscription {
                 ordinal,
                 properties: properties.clone(),
+                is_replicated: *is_replicated,
                 ..Default::default()
             };
             Some(Txn::new().put(segment.subscription_key(name), record.to_stored()))
@@ -140,9 +149,9 @@ impl Catalog {
     }
 
     /// With the properties that each has on its newest segment.
-    fn subscriptions_to_inherit(&self, topic: &Topic) -> Wanted {
+    pub(super) fn subscriptions_to_inherit(&self, topic: &Topic) -> Wanted {
         let all = topic.segments().into_iter().flat_map(|key| self.stored_subscriptions(&key));
-        all.map(|(name, record)| (name, record.properties)).collect()
+        all.map(|(name, record)| (name, (record.properties, record.is_replicated))).collect()
     }
 
     /// One whose record cannot be read must not be left out.
@@ -170,7 +179,7 @@ impl Catalog {
         // An older node would add segments without a look at what is staged for them.
         self.metadata.require_level(FeatureLevel::V2, &what)?;
         let name_bytes =
-            wanted.iter().map(|(name, it)| name.len() + properties::size(it)).sum::<usize>();
+            wanted.iter().map(|(name, (it, _))| name.len() + properties::size(it)).sum::<usize>();
         let name_bytes = name_bytes.div_ceil(wanted.len());
         let missing_bytes = |segment: &SegmentKey| {
             let prefix = segment.subscriptions_prefix();

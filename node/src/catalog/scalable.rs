@@ -15,6 +15,8 @@ use crate::model::{SegmentKey, Topic, records};
 
 /// An intent this old may be removed by anybody. That only makes its migration start again.
 const INTENT_LIFE: Duration = Duration::from_secs(10);
+/// An older one matters only to a sender that has been out of touch since before its segment was sealed.
+const MAX_PRUNED_MARKS: usize = 256;
 
 impl Catalog {
     /// For a new layout. An older node would drop them, and they can be added later.
@@ -66,6 +68,7 @@ impl Catalog {
         if layout.segments.iter().any(|earlier| earlier.precedes(segment)) {
             return Ok(None);
         }
+        let (first_slot, last_slot) = (segment.first_slot, segment.last_slot);
         layout.prune(key.id);
         // The trim that emptied it saved that.
         let pruned_publish_time = self
@@ -75,8 +78,24 @@ impl Catalog {
             .unwrap_or_default()
             .time
             .max(topic.record.pruned_publish_time);
-        let record =
-            records::Topic { layout: Some(layout), pruned_publish_time, ..topic.record.clone() };
+        let marks = self
+            .read::<records::Segment>(&key.record_key())?
+            .map(|(it, _)| it.marks)
+            .unwrap_or_default();
+        let mut pruned_marks = topic.record.pruned_marks.clone();
+        pruned_marks.extend(marks.into_iter().map(|(stream, mark)| records::SlotsMark {
+            stream,
+            mark: Some(mark),
+            first_slot,
+            last_slot,
+        }));
+        pruned_marks.drain(..pruned_marks.len().saturating_sub(MAX_PRUNED_MARKS));
+        let record = records::Topic {
+            layout: Some(layout),
+            pruned_publish_time,
+            pruned_marks,
+            ..topic.record.clone()
+        };
         let txn =
             Txn::new().if_version(topic.key(), topic.stat.version).if_absent(key.compaction_key());
         Ok(Some(mark_deleted(
@@ -92,7 +111,7 @@ impl Catalog {
         self.metadata.catch_up().await;
         loop {
             let topic = self.existing(name)?;
-            check_migratable(&topic)?;
+            self.check_migratable(&topic)?;
             let key = topic.migration_key();
             let txn = Txn::new()
                 .if_created(topic.key(), topic.stat.created)
@@ -125,7 +144,7 @@ impl Catalog {
     /// The one compare-and-swap. It holds only if the intent has stood all along.
     pub async fn migrate(&self, name: &TopicName, intent: u64) -> Result<Topic> {
         let migrated = |topic: &Topic| {
-            check_migratable(topic)?;
+            self.check_migratable(topic)?;
             let (key, Topic { mut record, stat, .. }) = (topic.migration_key(), topic.clone());
             if self.metadata.get(&key).is_none_or(|stored| stored.stat.version != intent) {
                 return Err(Error::unavailable("the migration took too long"));
@@ -154,15 +173,28 @@ impl Catalog {
         };
         self.reshape(name, migrated).await
     }
-}
 
-fn check_migratable(topic: &Topic) -> Result<()> {
-    topic.require_whole()?;
-    match topic.name.domain() {
-        Domain::Scalable => {
-            Err(Error::new(ErrorKind::AlreadyExists, format!("{} is scalable already", topic.name)))
+    fn check_migratable(&self, topic: &Topic) -> Result<()> {
+        topic.require_whole()?;
+        let replicated = self
+            .subscriptions_to_inherit(topic)
+            .into_iter()
+            .find(|(_, (_, is_replicated))| *is_replicated);
+        match (topic.name.domain(), replicated) {
+            (Domain::Scalable, _) => Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!("{} is scalable already", topic.name),
+            )),
+            (Domain::NonPersistent, _) => {
+                Err(Error::invalid("a non-persistent topic cannot be migrated"))
+            }
+            _ if self.is_importing(topic)? => {
+                Err(Error::busy(format!("{} is being imported", topic.name)))
+            }
+            (_, Some((name, _))) => Err(Error::busy(format!(
+                "subscription {name:?} is replicated, which a scalable topic's cannot be"
+            ))),
+            _ => Ok(()),
         }
-        Domain::NonPersistent => Err(Error::invalid("a non-persistent topic cannot be migrated")),
-        _ => Ok(()),
     }
 }

@@ -32,6 +32,14 @@ impl StoredSchema {
         Schema::from_stored(&self.record.value)
     }
 
+    pub fn is_aside(&self) -> bool {
+        self.decode().is_ok_and(|it| it.is_aside)
+    }
+
+    pub fn bytes(&self) -> &bytes::Bytes {
+        &self.record.value
+    }
+
     pub fn creation_time(&self) -> u64 {
         self.record.stat.ctime
     }
@@ -63,10 +71,11 @@ impl Catalog {
         oldest.iter().any(|(_, record)| record.value != deletion())
     }
 
-    /// That version or, with `None`, the latest, by the local replica.
+    /// That version or, with `None`, the latest that is not aside, by the local replica.
     pub fn schema(&self, topic: &Topic, version: Option<u64>) -> Result<StoredSchema> {
         let mut stored = self.schema_versions(topic).stored.into_iter();
-        let found = stored.rfind(|it| version.is_none_or(|version| version == it.version));
+        let found = stored
+            .rfind(|it| version.map_or_else(|| !it.is_aside(), |version| version == it.version));
         found.ok_or_else(|| no_such_schema(&topic.name))
     }
 

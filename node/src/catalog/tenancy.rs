@@ -57,18 +57,39 @@ impl Catalog {
     pub async fn create_tenant(&self, tenant: &str, record: records::Tenant) -> Result<()> {
         check_tenant(tenant)?;
         check_roles(record.admin_roles.iter())?;
+        if !record.peers.is_empty() {
+            self.metadata.catch_up().await;
+            self.require_peers(&record.peers)?;
+        }
         let key = tenant_key(tenant);
         let outcome =
             self.metadata.commit(Txn::new().if_absent(&key).put(&key, record.to_stored())).await?;
         outcome.map(drop).map_err(|_| exists(format_args!("tenant {tenant}")))
     }
 
-    pub async fn update_tenant(&self, tenant: &str, record: records::Tenant) -> Result<()> {
-        check_roles(record.admin_roles.iter())?;
+    /// Without `peers`, it keeps those that it has.
+    pub async fn update_tenant(
+        &self,
+        tenant: &str,
+        admin_roles: &[String],
+        peers: Option<&[String]>,
+    ) -> Result<()> {
+        check_roles(admin_roles.iter())?;
         let key = tenant_key(tenant);
         self.change(|| {
+            let (old, stat) = self.tenant(tenant)?;
+            self.require_peers(peers.unwrap_or_default())?;
+            let record = records::Tenant {
+                admin_roles: admin_roles.to_vec(),
+                peers: peers.unwrap_or(&old.peers).to_vec(),
+            };
+            for peer in old.peers.iter().filter(|it| !record.peers.contains(it)) {
+                let namespaces =
+                    self.namespaces(tenant)?.into_iter().filter_map(|it| it.parse().ok());
+                self.require_none_is_replicated_to(peer, namespaces)?;
+            }
             Ok(Txn::new()
-                .if_created(&key, self.tenant(tenant)?.1.created)
+                .if_version(&key, stat.version)
                 .put(&key, record.to_stored())
                 .put(Key::Permissions, []))
         })
@@ -199,13 +220,21 @@ impl Catalog {
         namespace: &Namespace,
         change: impl Fn(Policies) -> Policies,
     ) -> Result<()> {
+        self.update_namespace(namespace, |it| {
+            it.policies = Some(change(it.policies.unwrap_or_default()))
+        })
+        .await
+    }
+
+    pub async fn update_namespace(
+        &self,
+        namespace: &Namespace,
+        change: impl Fn(&mut records::Namespace),
+    ) -> Result<()> {
         let key = namespace_key(namespace);
         self.change(|| {
-            let (record, stat) = self.namespace(namespace)?;
-            let record = records::Namespace {
-                policies: Some(change(record.policies.unwrap_or_default())),
-                ..record
-            };
+            let (mut record, stat) = self.namespace(namespace)?;
+            change(&mut record);
             Ok(Txn::new().if_version(&key, stat.version).put(&key, record.to_stored()))
         })
         .await

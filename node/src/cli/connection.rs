@@ -1,6 +1,7 @@
 //! The flags with which every client command reaches the cluster.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::Args;
 use geminga_client::{Client, ClientBuilder, OAuth2, Tls};
@@ -63,7 +64,14 @@ struct KeyFile {
 
 impl Connection {
     pub async fn connect(&self) -> Result<Client> {
-        let builder = self.with_credentials(Client::builder(&self.url)).await?;
+        self.connect_with(None).await
+    }
+
+    pub async fn connect_with(&self, operation_timeout: Option<Duration>) -> Result<Client> {
+        let builder = operation_timeout
+            .into_iter()
+            .fold(Client::builder(&self.url), ClientBuilder::operation_timeout);
+        let builder = self.with_credentials(builder).await?;
         let mut tls = self.tls.then(Tls::default);
         if let Some(path) = &self.ca_file {
             tls = Some(Tls::default().trusting(read("--ca-file", path).await?));
@@ -123,7 +131,7 @@ impl Connection {
 }
 
 /// The file's text without its line ending, or else what a flag or variable has given.
-async fn secret(
+pub async fn secret(
     flag: &'static str,
     file: &Option<PathBuf>,
     given: &Option<String>,
@@ -134,7 +142,7 @@ async fn secret(
     Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned()))
 }
 
-async fn read(flag: &'static str, path: &Path) -> Result<Vec<u8>> {
+pub async fn read(flag: &'static str, path: &Path) -> Result<Vec<u8>> {
     let path = path.to_owned();
     blocking(move || read_file(flag, &path)).await
 }

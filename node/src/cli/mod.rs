@@ -55,6 +55,10 @@ enum Command {
     Transactions(admin::Scoped<admin::Transactions>),
     /// Inspect the cluster, and remove nodes
     Cluster(admin::Scoped<admin::Cluster>),
+    /// Add the other clusters that topics are replicated to, and show their links
+    Clusters(admin::Scoped<admin::Clusters>),
+    /// Move in from a running Pulsar
+    Import(admin::Scoped<admin::Import>),
     /// Create, list, verify and delete backups, while the cluster serves
     Backup(admin::Scoped<admin::Backups>),
     /// Found a new cluster from a backup, in an empty data directory
@@ -114,6 +118,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::ScalableTopics(topics) => runtime.block_on(topics.run()),
         Command::Transactions(transactions) => runtime.block_on(transactions.run()),
         Command::Cluster(cluster) => runtime.block_on(cluster.run()),
+        Command::Clusters(clusters) => runtime.block_on(clusters.run()),
+        Command::Import(import) => runtime.block_on(import.run()),
         Command::Backup(backup) => runtime.block_on(backup.run()),
         Command::Restore(restore) => runtime.block_on(restore.run()),
         Command::Audit(audit) => runtime.block_on(audit.run()),

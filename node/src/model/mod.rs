@@ -5,6 +5,7 @@ pub mod envelope;
 mod extent;
 pub mod keys;
 mod lane;
+pub mod links;
 mod outline;
 pub mod policies;
 pub mod properties;

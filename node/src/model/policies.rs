@@ -319,6 +319,19 @@ pub const ALL: &[Declaration] = &[
         },
         check: any_value,
     },
+    Declaration {
+        policy: Policy::ReplicatorDispatchRate,
+        name: "replicator-dispatch-rate",
+        examples: &["--replicator-dispatch-messages 1000 --replicator-dispatch-bytes 1000000"],
+        routes: &["replicatorDispatchRate"],
+        describe: |it| it.replicator_dispatch_rate.map(describe_rate),
+        check: |it| match it.replicator_dispatch_rate.is_some_and(|it| it.is_relative) {
+            true => {
+                Err(Error::unsupported("a replicator's rate that is relative is not supported"))
+            }
+            false => Ok(()),
+        },
+    },
 ];
 
 impl Declaration {

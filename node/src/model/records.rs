@@ -20,6 +20,8 @@ versioned! {
     Compaction => "compaction record",
     Envelope => "entry envelope",
     Group => "consumer group record",
+    Import => "import's record",
+    Peer => "peer's record",
     Namespace => "namespace record",
     NodeInfo => "node record",
     OffloadRequest => "request to offload",
@@ -57,6 +59,17 @@ impl NodeInfo {
 /// `None` for a port that is not served.
 pub fn url(scheme: &str, address: &str) -> Option<String> {
     (!address.is_empty()).then(|| format!("{scheme}://{address}"))
+}
+
+impl Namespace {
+    /// Where both have a value, `other`'s wins.
+    pub fn add(&mut self, other: &Self) {
+        self.policies =
+            Some(other.policies.unwrap_or_default().or(self.policies.unwrap_or_default()));
+        self.grants.extend(other.grants.clone());
+        self.properties.extend(other.properties.clone());
+        self.subscription_roles.extend(other.subscription_roles.clone());
+    }
 }
 
 impl Topic {

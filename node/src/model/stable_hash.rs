@@ -20,6 +20,11 @@ pub fn producer_instance(name: &str) -> u64 {
     hash(&[name], &[0])
 }
 
+/// Names a segment's log to other clusters. A namesake of the topic or of the cluster has another.
+pub fn stream(cluster_id: &str, topic_id: u64, segment: u64) -> u64 {
+    hash(&[cluster_id], &[topic_id, segment])
+}
+
 fn hash(texts: &[&str], numbers: &[u64]) -> u64 {
     let mut hasher = SipHasher13::new();
     for text in texts {

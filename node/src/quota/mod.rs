@@ -72,6 +72,11 @@ impl Memory {
         (self.0 / 32).min(256 << 20)
     }
 
+    /// For the copies that one peer has yet to answer. A topic gets a third of it.
+    pub fn peer_bytes(self) -> usize {
+        (self.0 / 32).clamp(6 << 20, 96 << 20)
+    }
+
     pub fn transaction_items(self) -> u64 {
         (self.0 / 32 / TRANSACTION_ITEM_BYTES) as u64
     }

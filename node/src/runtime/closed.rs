@@ -136,6 +136,12 @@ impl ClosedSegment {
             };
         stats.subscriptions = subscriptions.into_iter().map(|(name, _, it)| (name, it)).collect();
         add_backlogs(&mut stats, &backlogs, runtime.clock.now().wall);
+        for (peer, link) in &self.summary.links {
+            let it = stats.replicators.entry(peer.clone()).or_default();
+            (it.last_error, it.msg_dropped_out) = (link.last_error.clone(), link.dropped);
+            it.connected = link.last_error.is_empty();
+        }
+        runtime.add_peers_health(&mut stats);
         if stats.backlog_size > 0 {
             runtime.excuse_unvisited(&mut stats, &Lineage::of(&topic, key.id).predecessors);
         }

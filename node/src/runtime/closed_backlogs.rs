@@ -5,8 +5,8 @@ use geminga_proto::versioned::Versioned;
 
 use super::Runtime;
 use crate::catalog::or_report;
-use crate::model::records::summary::Measures;
-use crate::model::{SegmentKey, Topic, records};
+use crate::model::records::Summary;
+use crate::model::{SegmentKey, Topic, links, records};
 use crate::segment::{LagCause, Lineage};
 
 const JOB: &str = "backlogs";
@@ -36,9 +36,13 @@ impl Runtime {
     /// Of all its subscriptions. Beyond a thousand of them, a segment gives only the time.
     pub fn closed_backlog(&self, topic: &Topic) -> ClosedBacklog {
         let mut total = ClosedBacklog::default();
-        for (_, measures) in self.closed_with_backlog(topic) {
-            let messages = measures.backlogs.values().sum();
-            total.add(ClosedBacklog { messages, since: measures.oldest_unacked_time });
+        for (_, summary) in self.closed_with_backlog(topic) {
+            let (messages, since) =
+                (summary.backlog(), summary.measures.and_then(|it| it.oldest_unacked_time));
+            total.add(ClosedBacklog {
+                messages,
+                since: since.filter(|_| messages > 0 || summary.links.is_empty()),
+            });
         }
         total
     }
@@ -49,14 +53,16 @@ impl Runtime {
         topic: &Topic,
         mut take: impl FnMut(&str, ClosedBacklog, LagCause),
     ) {
-        for (segment, measures) in self.closed_with_backlog(topic) {
+        for (segment, summary) in self.closed_with_backlog(topic) {
+            let measures = summary.measures.unwrap_or_default();
             let prefix = segment.subscriptions_prefix();
             let earlier = Lineage::of(topic, segment.id).predecessors;
             for (key, stored) in self.metadata.list(&prefix) {
                 let record = records::Subscription::from_stored(&stored.value);
                 let Some(record) = or_report(JOB, &key, record) else { continue };
                 let (name, id) = (&key[prefix.len()..], record.id(stored.stat));
-                let Some(messages @ 1..) = measures.backlogs.get(&id).copied() else { continue };
+                let backlog = measures.backlogs.get(&id).filter(|_| links::peer_of(name).is_none());
+                let Some(messages @ 1..) = backlog.copied() else { continue };
                 let details = measures.backlog_details.get(&id);
                 let since = details.map(|it| it.broker_time).or(measures.oldest_unacked_time);
                 let cause = match self.awaited(&earlier, name) {
@@ -76,11 +82,11 @@ impl Runtime {
         })
     }
 
-    fn closed_with_backlog(&self, topic: &Topic) -> impl Iterator<Item = (SegmentKey, Measures)> {
+    fn closed_with_backlog(&self, topic: &Topic) -> impl Iterator<Item = (SegmentKey, Summary)> {
         let is_closed = |key: &SegmentKey| self.metadata.get(&key.owner_key()).is_none();
         topic.segments().into_iter().filter(is_closed).filter_map(|key| {
             let (summary, _) = or_report(JOB, &key.summary_key(), self.catalog.summary(&key))?;
-            Some((key, summary.measures.filter(|it| it.backlog_size > 0)?))
+            (summary.measures.as_ref()?.backlog_size > 0).then_some((key, summary))
         })
     }
 }

@@ -18,6 +18,7 @@ use tokio::time::timeout;
 
 use super::following::Following;
 use super::handle::{Message, Waiter};
+use super::links::Links;
 use super::page_cache::{Audience, PageCacheUse};
 use super::reading::{LastMeasured, LastPublish, Measured};
 use super::task::Inbox;
@@ -48,6 +49,7 @@ pub struct Driver {
     pub last_measured: LastMeasured,
     pub wakeups: Registration,
     pub following: Following,
+    pub links: Links,
     pub pace: Arc<Pace>,
     pub in_flight: InFlight,
 }
@@ -131,7 +133,7 @@ impl Driver {
         }
         if let Some(confirmed) = ready(self.data.poll_progress(cx)).transpose()? {
             was_busy = true;
-            if self.segment.has_consumers() {
+            if self.segment.has_readers() {
                 let first = self.data.view().end() - confirmed.len() as u64;
                 self.runtime.cache.insert(self.number, first, confirmed);
             }
@@ -157,6 +159,7 @@ impl Driver {
     fn follow_topic(&mut self) -> Result<()> {
         let Some(topic) = self.following.news(&self.runtime, &self.key)? else { return Ok(()) };
         self.pace.set_rate(topic.policies.publish_rate);
+        self.links.set_rate(&topic.policies);
         self.feed(Input::TopicChanged(Box::new(topic)))
     }
 
@@ -236,6 +239,7 @@ impl Driver {
             return Err(taken_over());
         }
         let effects = self.segment.step(self.now, input, &self.runtime.cache.of(self.number));
+        self.links.follow(&self.runtime, &self.segment);
         let (mut has_trimmed, mut is_held_back) = (false, false);
         for effect in effects {
             tracing::trace!("-> {effect:?}");
@@ -255,7 +259,7 @@ impl Driver {
             self.in_flight.page_cache.count(entry.len());
             self.data.append(entry);
         }
-        let audience = || match self.segment.has_consumers() {
+        let audience = || match self.segment.has_readers() {
             false => Audience::Absent,
             true if self.segment.is_served_by(&self.runtime.cache.of(self.number)) => {
                 Audience::KeepsUp
@@ -293,9 +297,10 @@ impl Driver {
     ) -> impl FnOnce(Option<&Measured>) -> Summary + use<> {
         let (last_publish, end) = (self.last_publish(), self.segment.confirmed().entries);
         let (active_at, log) = (self.segment.active_at(), self.segment.view().log);
-        let idle_since = self.segment.idle_since();
+        let (idle_since, links) = (self.segment.idle_since(), self.segment.link_summaries());
         move |measured| Summary {
             idle_since,
+            links,
             last_publish: Some(last_publish.to_record(end)),
             active_at,
             replay_from,

@@ -15,6 +15,7 @@ use super::driver::{Closed, Driver, taken_over};
 use super::handle::Waiter;
 use super::reading::{Counter, Readings, search};
 use super::{Answered, Client, Hold};
+use crate::model::links::peer_of;
 use crate::model::records::Participant;
 use crate::model::transaction::{Status, block_of};
 use crate::segment::compaction::Plan;
@@ -43,6 +44,14 @@ impl Driver {
                 }
             }
             Effect::Count(write) => self.runtime.totals.count_in(write),
+            Effect::Dropped(peer, messages) => {
+                tracing::warn!(
+                    cluster = &*peer,
+                    messages,
+                    "messages were removed before they could be copied"
+                );
+                metrics::counter!("geminga_replication_dropped_total").increment(messages);
+            }
             Effect::AppendData(entries) => self.append_data(entries.0),
             Effect::AppendState(entries) => {
                 entries.0.into_iter().for_each(|it| self.state.append(it))
@@ -152,9 +161,11 @@ impl Driver {
                     // First, as the segment acts at once on what the replica says.
                     let readings = &mut Readings::default();
                     let mut counter = Counter::of(&reader, readings);
-                    for (_, cursor, count) in &mut expiring.subscriptions {
-                        // Only the stats need it, so an entry that cannot be read expires uncounted.
-                        *count = counter.count_unacked(cursor, expiring.below).await.unwrap_or(0);
+                    for (name, cursor, count) in &mut expiring.subscriptions {
+                        // An entry that cannot be read expires uncounted, but a link's gap must show.
+                        let unknown = peer_of(name).is_some().into();
+                        *count =
+                            counter.count_unacked(cursor, expiring.below).await.unwrap_or(unknown);
                     }
                     catalog.metadata.catch_up().await;
                     last_publish.time(&reader).await.map(drop)

@@ -9,8 +9,8 @@ use geminga_raft::FeatureLevel;
 use super::Runtime;
 use super::planted::releases_early;
 use super::wakeups::{Content, KeyInterest, Registration, content_of};
-use crate::model::SegmentKey;
 use crate::model::keys::Key;
+use crate::model::{SegmentKey, stable_hash};
 use crate::segment::{Lineage, Segment, TopicState};
 
 pub struct Following {
@@ -19,7 +19,8 @@ pub struct Following {
     migration_key: String,
     /// Of the local replica, when it was last looked at.
     looked_at: Option<(u64, FeatureLevel)>,
-    seen: Option<([Content; 2], bool, FeatureLevel)>,
+    /// Only requests go by the import, so its key need not ring the bell.
+    seen: Option<([Content; 2], bool, Content, FeatureLevel)>,
     predecessors: Vec<SegmentKey>,
     /// Each subscription that is held back, with its key on a predecessor that it has not drained.
     held_back: BTreeMap<Arc<str>, Option<KeyInterest>>,
@@ -50,8 +51,16 @@ impl Following {
         }
         // Read before the topic, since a migration removes its intent as it commits.
         let is_migrating = metadata.get(&self.migration_key).is_some();
-        let keys = [&self.topic, &self.namespace];
-        if self.seen == Some((keys.map(|it| content_of(metadata, &it.key)), is_migrating, level)) {
+        let (keys, import) =
+            ([&self.topic, &self.namespace], content_of(metadata, &Key::Import.to_string()));
+        if self.seen
+            == Some((
+                keys.map(|it| content_of(metadata, &it.key)),
+                is_migrating,
+                import.clone(),
+                level,
+            ))
+        {
             return Ok(None);
         }
         let contents = keys.map(KeyInterest::read);
@@ -59,7 +68,7 @@ impl Following {
         let policies = runtime.policies_of(&topic)?;
         // If they have changed meanwhile, the bell has rung, and it is not known which were decoded.
         let is_settled = contents == keys.map(KeyInterest::read);
-        self.seen = is_settled.then_some((contents, is_migrating, level));
+        self.seen = is_settled.then_some((contents, is_migrating, import, level));
         let lineage = Lineage::of(&topic, key.id);
         self.predecessors.clone_from(&lineage.predecessors);
         Ok(Some(TopicState {
@@ -68,6 +77,9 @@ impl Following {
             lineage,
             is_migrating,
             level,
+            peers: runtime.peers_of(&topic)?,
+            stream: stable_hash::stream(&metadata.me().cluster, key.topic_id, key.id),
+            is_importing: catalog.is_importing(&topic)?,
         }))
     }
 

@@ -42,6 +42,7 @@ impl SegmentHandle {
         self.runtime.add_offload_stats(&self.key, stats)?;
         add_backlogs(stats, &measured.backlogs, self.runtime.clock.now().wall);
         self.runtime.excuse_unvisited(stats, &earlier);
+        self.runtime.add_peers_health(stats);
         Ok(report)
     }
 

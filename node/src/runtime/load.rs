@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::driver::Driver;
 use super::following::Following;
+use super::links::Links;
 use super::reading::LastPublish;
 use super::wakeups::Registration;
 use super::{Owners, Runtime, SegmentHandle, compaction};
@@ -72,6 +73,7 @@ impl Driver {
         let (entries, took) = (data.view().end(), now.steady - started.steady);
         tracing::info!(entries, replayed, ?took, "loaded");
         let saved = summary.last_publish.unwrap_or_default();
+        let links = Links::new(handle, &topic.policies);
         let load = Load {
             config: runtime.config.clone(),
             key: key.clone(),
@@ -102,6 +104,7 @@ impl Driver {
             last_measured: Default::default(),
             wakeups,
             following,
+            links,
             pace: handle.pace.clone(),
             in_flight: Default::default(),
         })

@@ -92,13 +92,18 @@ impl SegmentHandle {
     /// The first message published at or after `time`.
     pub async fn first_message_since(&self, time: u64) -> Result<Option<MessageId>> {
         let reader = self.stored_log().await?;
-        let offset = search::by_publish_time(&reader, time).await.map_err(trimmed_meanwhile)?;
+        let offset = self.offset_at(&reader, time).await.map_err(trimmed_meanwhile)?;
         let Some(position) = reader.view.next(offset).and_then(|it| reader.view.position(it))
         else {
             return Ok(None);
         };
         let found = search::at(&reader, position).await?;
         Ok(found.map(|it| MessageId::new(self.key.id, position, 0, it.batch_size)))
+    }
+
+    pub(super) async fn offset_at(&self, reader: &Reader, publish_time: u64) -> Result<u64> {
+        let is_mixed = self.query(|it| Ok(it.segment.has_mixed_origins())).await?;
+        search::by_publish_time(reader, publish_time, is_mixed).await
     }
 
     pub async fn stored_log(&self) -> Result<Reader> {

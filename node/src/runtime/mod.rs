@@ -5,6 +5,7 @@ mod cache;
 mod closed;
 mod closed_backlogs;
 mod compaction;
+mod copies;
 mod driver;
 mod effects;
 mod explain;
@@ -12,6 +13,7 @@ mod following;
 mod handle;
 mod history;
 mod inspect;
+mod links;
 mod load;
 mod messages;
 mod moving;
@@ -41,6 +43,7 @@ use tokio::sync::Semaphore;
 
 pub use closed::{ClosedSegment, Inspection};
 pub use closed_backlogs::ClosedBacklog;
+pub use copies::Sink;
 pub use handle::{Answered, Client, ConsumerStatus, Hold, SegmentHandle};
 pub use history::{HISTORY_LENGTH, keep_history};
 pub use inspect::Report;
@@ -52,7 +55,7 @@ pub use reading::{Reader, find_receipts};
 use crate::auth::Caller;
 use crate::catalog::{Catalog, Watchers, with_quorum};
 use crate::clock::Clock;
-use crate::cluster::{Contact, Forwarding, LiveNode, Ownership};
+use crate::cluster::{Contact, Forwarding, LiveNode, Ownership, Peers};
 use crate::model::records::NodeInfo;
 use crate::model::{SegmentKey, Topic};
 use crate::quota::{self, Memory, RankedTurns, Workers};
@@ -80,6 +83,7 @@ pub struct Runtime {
     pub session: Session,
     pub contact: Contact,
     pub forwarding: Forwarding,
+    pub peers: Peers,
     pub memory: Memory,
     pub workers: Workers,
     pub cache: Cache,
@@ -121,6 +125,7 @@ impl Runtime {
             contact: Contact::new(metadata.clone(), storage.clone()),
             cache: Cache::new(settings.cache_bytes),
             totals: Totals::new(),
+            peers: Peers::default(),
             history: Default::default(),
             wakeups: Wakeups::default(),
             watchers: Watchers::default(),
@@ -154,6 +159,7 @@ impl Runtime {
             self.wakeups.run(&self),
             self.watchers.clone().notify(self.metadata.clone()),
             self.totals.follow_rates(),
+            self.peers.follow(&self.catalog),
             self.contact.watch(session_timeout, election_timeout)
         );
     }

@@ -206,14 +206,14 @@ impl Owners {
         request: v1::PlaceRequest,
     ) -> Result<Empty> {
         let each = on_owners!(self, create_subscription(request), keys, PATIENCE, |segment| {
-            match segment
-                .create_subscription(
-                    &request.subscription,
-                    Target::try_from(request.place)?,
-                    request.properties.clone(),
-                )
-                .await?
-            {
+            let (name, start) = (&request.subscription, Target::try_from(request.place)?);
+            let is_new =
+                segment.create_subscription(name, start, request.properties.clone()).await?;
+            // Even if it exists, since an earlier attempt may have got only so far.
+            if request.replicated {
+                segment.set_subscription_replicated(name, true).await?;
+            }
+            match is_new {
                 true => Ok(Empty {}),
                 false => Err(Error::new(
                     ErrorKind::AlreadyExists,

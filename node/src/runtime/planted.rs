@@ -3,6 +3,9 @@
 use std::sync::LazyLock;
 
 use geminga_proto::TransactionId;
+use geminga_proto::v1::replicate_request::Copy;
+use geminga_proto::v1::subscription_update::acks::Batch;
+use geminga_proto::v1::{Mark, SubscriptionUpdate};
 
 use crate::model::SegmentKey;
 use crate::model::transaction::{Standing, Status};
@@ -37,5 +40,30 @@ pub fn lose_ack(request: &mut Request) {
         && ack.transaction().is_some_and(|id| strikes("double_processing", id))
     {
         (ack.entries, ack.all_before) = Default::default();
+    }
+}
+
+static COPYING_BUG: LazyLock<Option<String>> =
+    LazyLock::new(|| std::env::var("PLANT_COPYING_BUG").ok());
+
+fn copies_with(bug: &str) -> bool {
+    cfg!(debug_assertions) && COPYING_BUG.as_deref() == Some(bug)
+}
+
+/// What a link sends for a message. `after` is the peer's mark before it.
+pub fn miscopy(copy: Copy, after: u64) -> impl Iterator<Item = Copy> + use<> {
+    let mark = copy.mark.unwrap_or_default();
+    let is_lost = copies_with("loss") && mark.next % 5 == 2;
+    let repeat = (copies_with("repeat") && after + 1 < mark.next).then(|| Copy {
+        mark: Some(Mark { next: mark.next - 1, ..mark }),
+        entry: copy.entry.clone(),
+    });
+    repeat.into_iter().chain((!is_lost).then_some(copy))
+}
+
+/// Has an update ack the first messages of each of its streams too.
+pub fn ack_more(update: &mut SubscriptionUpdate) {
+    for acks in update.acks.iter_mut().filter(|_| copies_with("false_ack")) {
+        acks.batches.extend((0..20).map(|offset| Batch { offset, unacked: Vec::new() }));
     }
 }

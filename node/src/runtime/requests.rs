@@ -107,6 +107,10 @@ impl SegmentHandle {
         self.change(name, Change::SetProperties(properties)).await
     }
 
+    pub async fn set_subscription_replicated(&self, name: &str, is_on: bool) -> Result<()> {
+        self.change(name, Change::SetReplicated(is_on)).await
+    }
+
     /// Refuses all further entries, for good. Those already accepted are still stored.
     pub async fn terminate(&self) -> Result<()> {
         self.ask(Request::Terminate).await.map(drop)
@@ -170,9 +174,7 @@ impl SegmentHandle {
         let Ok(view) = view.await? else { return Ok(Target::Latest) };
         let reader = self.reader(view);
         Ok(match target {
-            Target::PublishTime(time) => {
-                Target::Offset(search::by_publish_time(&reader, time).await?)
-            }
+            Target::PublishTime(time) => Target::Offset(self.offset_at(&reader, time).await?),
             Target::InBatch(position, index) => match search::at(&reader, position).await? {
                 Some(found) if index < found.batch_size => {
                     Target::Position(position, all_from(index, found.batch_size))
@@ -190,7 +192,7 @@ impl SegmentHandle {
         self.ask(Request::ChangeSubscription(name.into(), Box::new(change))).await.map(drop)
     }
 
-    async fn whether(&self, request: Request) -> Result<bool> {
+    pub(super) async fn whether(&self, request: Request) -> Result<bool> {
         match self.ask(request).await? {
             Answer::Whether(outcome) => Ok(outcome),
             other => Err(other.unexpected()),

@@ -61,6 +61,11 @@ pub struct TopicState {
     pub lineage: Lineage,
     pub is_migrating: bool,
     pub level: FeatureLevel,
+    /// The clusters that it is copied to.
+    pub peers: Vec<Arc<str>>,
+    /// Names the segment's log to them.
+    pub stream: u64,
+    pub is_importing: bool,
 }
 
 /// The segment's place among the others of its topic.
@@ -214,12 +219,20 @@ impl Context {
         self.writes.iter().any(|then| matches!(then, AfterWrite::TransactionsAborted))
     }
 
+    pub fn is_writing_flag_of(&self, subscription: &str) -> bool {
+        self.writes.iter().any(|then| matches!(then, AfterWrite::Flag(it) if it.changes_key && &*it.name == subscription))
+    }
+
     pub fn is_writing_metadata(&self) -> bool {
         !self.writes.is_empty()
     }
 
     /// Abandons chunked messages that have stalled. Returns when the next would be.
     pub fn expire_chunks(&mut self) -> Option<u64> {
+        // The source may have been out of reach for longer than that.
+        if self.topic.is_importing {
+            return None;
+        }
         let expiry = self.config.chunk_expiry;
         self.data.chunks.expire(self.now.ago(expiry), self.data.index.stored_from());
         self.data.chunks.open_since().map(|since| Now::after(since, expiry))

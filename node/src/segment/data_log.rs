@@ -10,11 +10,11 @@ use geminga_storage::LogIndex;
 use super::View;
 use super::chunks::Chunks;
 use super::compaction::Compacted;
+use super::copies::Copies;
 use super::pending::{AfterData, Waiting};
-use super::producers::Route;
 use super::transactions::Sends;
 use crate::model::records::Envelope;
-use crate::model::{Extent, Lane, Now, envelope};
+use crate::model::{Extent, Now, envelope};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Seal {
@@ -32,6 +32,7 @@ pub struct DataLog {
     pub appended: Extent,
     pub chunks: Chunks,
     pub sends: Sends,
+    pub copies: Copies,
     pub compacted: Option<Arc<Compacted>>,
     pub seal: Seal,
     /// Of the last entry. It never goes back, even if the clock does.
@@ -54,16 +55,9 @@ impl DataLog {
         self.seal == Seal::Sealed
     }
 
-    /// Gives the entry the next offset. Returns that, and the entry in its envelope.
-    pub fn append(
-        &mut self,
-        entry: &Entry,
-        producer_instance: u64,
-        route: Route,
-        lane: Option<Lane>,
-        fingerprint: Option<u64>,
-        now: Now,
-    ) -> Result<(u64, Bytes)> {
+    /// Gives the entry the next offset. Returns that, and the entry in its envelope. `sender` has the fields
+    /// that say where it came from.
+    pub fn append(&mut self, entry: &Entry, sender: Envelope, now: Now) -> Result<(u64, Bytes)> {
         let stored = entry.without_transaction()?;
         self.broker_time = self.broker_time.max(now.wall);
         let Extent { entries: offset, messages, bytes, incomplete_bytes } = self.appended;
@@ -76,16 +70,14 @@ impl DataLog {
             first_byte: bytes,
             incomplete_bytes,
             message_count: if entry.completes_message() { entry.message_count() } else { 0 },
-            producer_instance,
-            growths: route.growths,
-            key_hash: route.key_hash.into(),
+
             key_slot: entry.key_slot().map(u32::from),
             least_key_slot: entry.metadata().entry_hash_min,
-            lane: lane.map(|it| it.0),
+
             deliver_at: entry.deliver_at(),
             links: links.transpose()?.flatten(),
             transaction: entry.transaction().map_or(0, TransactionId::get),
-            fingerprint,
+            ..sender
         };
         self.sends.add(offset, &envelope, stored.len());
         self.appended = Extent::after(offset, &envelope, stored.len());

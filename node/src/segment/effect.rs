@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use geminga_proto::v1::Progress;
+use geminga_proto::v1::{Mark, Progress, SubscriptionUpdate};
 use geminga_proto::{Error, Result, TransactionId};
 
 use super::compaction::Plan;
@@ -24,6 +24,8 @@ pub enum Effect {
     SetActive(ClientId, bool),
     /// For the node's metrics.
     Count(Write),
+    /// The same: at most that many messages will never be copied to that peer.
+    Dropped(Arc<str>, u64),
 
     AppendData(Entries),
     AppendState(Entries),
@@ -70,6 +72,8 @@ pub enum Answer {
     /// Whether the subscription was created, or the segment closed.
     Whether(bool),
     Offset(u64),
+    Mark(Mark),
+    Updates(Vec<SubscriptionUpdate>),
     ProducerAttached(Attached, Option<Box<ReceiptSearch>>),
     Published(Published),
     ConsumerAttached(Progress),

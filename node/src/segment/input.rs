@@ -9,8 +9,9 @@ use geminga_storage::LogIndex;
 use super::compaction::Compacted;
 use super::producers::Admitted;
 use super::{
-    Ack, Change, ClientId, ConsumerOptions, ConsumerRef, Expiring, Found, Idleness, Lease, Permits,
-    ProducerOptions, Publish, ReadId, Room, Stored, Target, TopicState,
+    Ack, Change, ClientId, ConsumerOptions, ConsumerRef, CopyRequest, Expiring, Found, Idleness,
+    Lease, LinkRequest, Permits, ProducerOptions, Publish, ReadId, Room, SourceCursor, Stored,
+    Target, TopicState,
 };
 use crate::model::Properties;
 use crate::model::transaction::Standing;
@@ -72,6 +73,15 @@ pub enum Request {
     Redeliver(ConsumerRef, Option<Vec<Position>>),
     CreateSubscription(Arc<str>, Target, Properties),
     ChangeSubscription(Arc<str>, Box<Change>),
+    /// Of entries from another cluster.
+    Copy(Box<CopyRequest>),
+    /// From the task of the link to that peer.
+    Link(Arc<str>, Box<LinkRequest>),
+    /// With all the subscriptions that the source of its import has.
+    FollowSource {
+        cursors: Vec<SourceCursor>,
+        is_final: bool,
+    },
     Compact,
     /// Refuses all further entries, for good. Those already accepted are still stored.
     Terminate,
@@ -124,6 +134,8 @@ impl Input {
         match self {
             // The namespace is full, which may call for a compaction.
             Self::Request(_, Request::EndLedger) => true,
+            // Its cursor holds retention.
+            Self::Request(_, Request::Link(..)) => true,
             Self::Request(_, request) => request.is_use(),
             Self::Started
             | Self::Looked { .. }
@@ -140,26 +152,31 @@ impl Input {
 impl Request {
     /// A use keeps the segment from being idle, and loads it again if it was.
     pub fn is_use(&self) -> bool {
-        !matches!(
-            self,
-            Self::Settle
-                | Self::EndLedger
-                | Self::SaveProducers
-                | Self::Unload
-                | Self::CloseIfIdle(_)
-        )
+        match self {
+            Self::Copy(request) => !matches!(**request, CopyRequest::Close { .. }),
+            Self::Link(..)
+            | Self::Settle
+            | Self::EndLedger
+            | Self::SaveProducers
+            | Self::Unload
+            | Self::CloseIfIdle(_) => false,
+            _ => true,
+        }
     }
 
     /// Whether its outcome depends on the [`Room`].
     pub fn needs_room(&self) -> bool {
         match self {
             Self::Ack(_, ack) => ack.transaction().is_some(),
-            _ => !matches!(self, Self::Fetch { .. } | Self::Redeliver(..)),
+            _ => !matches!(self, Self::Fetch { .. } | Self::Redeliver(..) | Self::Link(..)),
         }
     }
 
     /// Whether it must find every outcome that the local replica has. The rest come too often for that.
     pub fn needs_outcomes(&self) -> bool {
-        !matches!(self, Self::Publish(_) | Self::Fetch { .. } | Self::Ack(..))
+        !matches!(
+            self,
+            Self::Publish(_) | Self::Fetch { .. } | Self::Ack(..) | Self::Copy(_) | Self::Link(..)
+        )
     }
 }

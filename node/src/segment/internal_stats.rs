@@ -8,6 +8,7 @@ use geminga_storage::LogIndex;
 
 use super::subscriptions::Subscription;
 use super::{Cursor, Restored, Segment};
+use crate::model::links;
 
 const RANGES_SHOWN: usize = 100;
 
@@ -40,7 +41,7 @@ fn describe_log<'a>(
         last_confirmed_entry: show_before(log, log.end()),
         state: state.to_owned(),
         cursors: subscriptions
-            .map(|(name, it)| (name.to_string(), describe_cursor(log, it)))
+            .map(|(name, it)| (links::shown(name), describe_cursor(log, it)))
             .collect(),
     })
 }

@@ -125,7 +125,11 @@ pub fn seal(cx: &mut Context, producers: &mut Producers, ticket: Option<Ticket>)
 }
 
 pub fn store_seal(cx: &mut Context, producers: &Producers, ticket: Option<Ticket>) {
-    let record = records::Segment { is_sealed: true, topic_epoch: producers.topic_epoch };
+    let record = records::Segment {
+        is_sealed: true,
+        topic_epoch: producers.topic_epoch,
+        marks: cx.data.copies.marks(),
+    };
     cx.write_metadata(MetadataWrite::Segment(record), AfterWrite::Sealed(ticket));
 }
 
@@ -157,6 +161,10 @@ impl Segment {
         self.cx.is_writing_metadata() || self.compaction.is_running()
     }
 
+    pub fn was_used(&self) -> bool {
+        self.lifecycle.was_used
+    }
+
     pub fn is_idle(&self, idleness: Idleness) -> bool {
         let (rules, policies) = (&self.cx.config.inactive_topics, &self.cx.topic.policies);
         !self.is_in_use()
@@ -173,15 +181,16 @@ impl Segment {
         self.producers.has_any()
             || self.compaction.is_running()
             || self.subscriptions.is_in_use()
+            || self.is_copying()
             || self.transactions.has_unsettled(&self.cx)
     }
 
     fn is_inactive(&self, Inactivity { mode, duration }: Inactivity) -> bool {
-        let mut subscriptions = self.subscriptions.iter();
+        let mut subscriptions = self.subscriptions.of_users();
         self.lifecycle.active_at <= self.cx.now.ago(duration)
             && match mode {
                 Mode::NoSubscriptions => subscriptions.next().is_none(),
-                Mode::CaughtUp => subscriptions.all(|(_, it)| it.is_caught_up(&self.cx.data)),
+                Mode::CaughtUp => subscriptions.all(|it| it.is_caught_up(&self.cx.data)),
                 Mode::NoClients => true,
             }
     }

@@ -9,11 +9,14 @@ mod chunks;
 mod client;
 pub mod compaction;
 mod context;
+mod copies;
 mod data_log;
 mod effect;
 mod input;
 mod internal_stats;
 mod lifecycle;
+mod links;
+mod offsets;
 mod pending;
 mod producers;
 mod restore;
@@ -33,6 +36,7 @@ use std::time::Duration;
 pub use backlog::Positions;
 pub use client::{Attachment, ClientId, ClientInfo, is_go};
 pub use context::{Config, Lineage, Room, TopicState};
+pub use copies::{CopyRequest, Holder, Store};
 pub use effect::{Answer, Effect, MetadataWrite};
 use geminga_proto::Result;
 use geminga_storage::LogIndex;
@@ -46,7 +50,8 @@ pub use retention::{Expiring, Found, Search, has_work};
 pub use stats::{Flow, stats_of_policies};
 pub use subscriptions::{
     Ack, Change, ChunkOf, ConsumerOptions, ConsumerRef, Cursor, Delivery, LagCause, Lease,
-    MAX_WANTED, Permits, Read, ReadId, Stored, Target, no_such_subscription, require_auto_creation,
+    LinkNews, LinkProgress, LinkRequest, MAX_WANTED, Permits, Read, ReadId, SourceCursor, Stored,
+    Target, Update, UpdateOutcome, no_such_subscription, require_auto_creation, require_replicable,
 };
 pub use traffic::{Activity, LATENCY_BUCKETS, SIZE_BUCKETS, Write};
 pub use visibility::{Cache, View};
@@ -142,8 +147,9 @@ impl Segment {
             && !self.transactions.is_restoring()
     }
 
-    pub fn has_consumers(&self) -> bool {
-        self.subscriptions.has_consumers()
+    /// Whether a consumer or a link is about to read what is stored next.
+    pub fn has_readers(&self) -> bool {
+        self.subscriptions.has_consumers() || self.subscriptions.has_working_link()
     }
 
     /// Whether it has subscriptions, and they need only what `cache` holds.
@@ -193,6 +199,7 @@ impl Segment {
         self.cx.now = now;
         if let seconds @ 1.. = u32::try_from(seconds).unwrap_or(u32::MAX) {
             self.cx.traffic.tick(seconds);
+            self.cx.data.copies.tick_meters(seconds);
             self.producers.tick_meters(seconds);
             self.subscriptions.tick_meters(seconds);
             if self.is_in_use() {
@@ -220,6 +227,8 @@ impl Segment {
             _ if lifecycle.is_closing() => {}
             Input::Started => {
                 transactions.start(cx);
+                subscriptions.follow_peers(cx);
+                subscriptions.follow_flags(cx);
                 self.follow_layout();
                 self.keep_house();
             }
@@ -239,6 +248,7 @@ impl Segment {
             Input::TopicChanged(topic) => {
                 cx.topic = *topic;
                 subscriptions.follow_policies(cx);
+                subscriptions.follow_peers(cx);
                 self.follow_layout();
             }
             Input::RoomChanged(room) => cx.room = room,
@@ -257,6 +267,10 @@ impl Segment {
                     subscriptions.on_created(cx, &name, number, stat)
                 }
                 Some(AfterWrite::Sealed(ticket)) => lifecycle::on_sealed(cx, subscriptions, ticket),
+                Some(AfterWrite::Flag(write)) => subscriptions.on_flag_written(cx, write),
+                Some(AfterWrite::SourceFollowed(ticket, lacks)) => {
+                    cx.after_state(AfterState::Answer(ticket, Box::new(Answer::Whether(lacks))))
+                }
                 Some(AfterWrite::Participating) => transactions.on_participating(cx, stat.version),
             },
             Input::Transaction(id, news) => {
@@ -356,6 +370,13 @@ impl Segment {
             Request::ChangeSubscription(name, change) => {
                 subscriptions.change(cx, ticket, &name, *change)
             }
+            Request::Copy(request) => copies::take(cx, producers, subscriptions, ticket, *request),
+            Request::Link(peer, request) => {
+                subscriptions.on_link_request(cx, ticket, &peer, *request)
+            }
+            Request::FollowSource { cursors, is_final } => {
+                subscriptions.follow_source(cx, ticket, &cursors, is_final)
+            }
             Request::Compact => {
                 let outcome = compaction.start(cx, subscriptions);
                 cx.reply(ticket, outcome.map(|()| Answer::Done));
@@ -386,6 +407,7 @@ impl Segment {
 
     fn on_data_confirmed(&mut self, index: LogIndex) {
         self.cx.data.index = index;
+        self.subscriptions.apply_arrived_acks(&mut self.cx);
         self.subscriptions.dispatch_all();
     }
 
@@ -393,6 +415,8 @@ impl Segment {
         let Self { cx, producers, subscriptions, transactions, lifecycle, .. } = self;
         match then {
             AfterData::Receipts(pending) => producers.send_receipts(cx, *pending),
+            AfterData::Copied(copied) => copies::on_copied(cx, producers, *copied),
+            AfterData::Answer(ticket, answer) => cx.reply(ticket, Ok(*answer)),
             AfterData::StartProducer(producer) => producers.on_earlier_sends_decided(cx, producer),
             AfterData::StoreSeal(ticket) => lifecycle::store_seal(cx, producers, ticket),
             AfterData::SettleSends { id, is_committed } => {
@@ -418,6 +442,7 @@ impl Segment {
             AfterState::StoreDrained { name, number, is_drained } => {
                 subscriptions.store_drained(cx, name, number, is_drained)
             }
+            AfterState::StreamRenamed(epoch) => subscriptions.on_stream_renamed(cx, epoch),
             AfterState::SeekStored(ticket) => subscriptions::on_seek_stored(cx, ticket),
             AfterState::CloseIfIdle(ticket, idleness) => self.close_if_idle(ticket, idleness),
             // Its close does the same.
@@ -465,6 +490,13 @@ impl Segment {
             housekeeping,
             ..
         } = self;
+        // Only replicated subscriptions and imports need offsets, and a scalable topic has neither.
+        let needed_from = if cx.topic.lineage.is_scalable {
+            producers.confirmed().entries
+        } else {
+            cx.data.index.start()
+        };
+        cx.data.copies.keep_house(needed_from);
         let expiries = [producers.next_name_expiry(cx), cx.expire_chunks()];
         let soonest = cx.now.wall_in(HOUSEKEEPING_INTERVAL);
         let due = [

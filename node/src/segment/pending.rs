@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use geminga_proto::{Result, TransactionId};
 
+use super::copies::Copied;
 use super::producers::{Admitted, LastSequence, PendingReceipts};
 use super::retention::Trim;
-use super::subscriptions::Redelivery;
+use super::subscriptions::{FlagWrite, Redelivery};
 use super::transactions::Review;
 use super::{Answer, Idleness, Ticket};
 
 /// Once the data log has confirmed everything appended so far.
 pub enum AfterData {
     Receipts(Box<PendingReceipts>),
+    Copied(Box<Copied>),
+    Answer(Ticket, Box<Answer>),
     StartProducer(Admitted),
     StoreSeal(Option<Ticket>),
     SettleSends { id: TransactionId, is_committed: bool },
@@ -33,6 +36,7 @@ pub enum AfterState {
     SeekStored(Ticket),
     CloseIfIdle(Ticket, Idleness),
     Reviewed(Review),
+    StreamRenamed(u64),
 }
 
 /// Once a metadata write has committed.
@@ -44,6 +48,8 @@ pub enum AfterWrite {
     Sealed(Option<Ticket>),
     Participating,
     TransactionsAborted,
+    Flag(FlagWrite),
+    SourceFollowed(Ticket, bool),
 }
 
 /// In order, each with the end of the log that it waits for and the time since when. Bounded by

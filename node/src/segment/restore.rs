@@ -14,12 +14,13 @@ use geminga_storage::LogIndex;
 use super::chunks::Chunks;
 use super::compaction::{Compacted, Compaction};
 use super::context::Context;
+use super::copies::Copies;
 use super::data_log::{DataLog, Seal};
 use super::lifecycle::Lifecycle;
 use super::producers::{LastSequence, Producers, Route, SequenceTable};
 use super::retention::Retention;
 use super::state_log::StateLog;
-use super::subscriptions::{Subscription, Subscriptions};
+use super::subscriptions::{Replication, Subscription, Subscriptions};
 use super::transactions::{Sends, Transactions};
 use super::{Config, Positions, Segment, TopicState, View};
 use crate::model::records::state_record::Record;
@@ -36,6 +37,8 @@ pub struct Restored {
     table: SequenceTable,
     chunks: Chunks,
     sends: Sends,
+    copies: Copies,
+    replication: Replication,
     broker_time: u64,
 }
 
@@ -70,6 +73,14 @@ impl Restored {
             Some(Record::PendingSends(record)) => self.sends.restore_pending(record)?,
             Some(Record::AbortedSends(record)) => self.sends.restore_aborted(record)?,
             Some(Record::SettledSends(record)) => self.sends.restore_settled(record),
+            Some(Record::Copies(record)) => self.copies.restore(record)?,
+            Some(
+                record @ (Record::Link(_)
+                | Record::Unsent(_)
+                | Record::Replicated(_)
+                | Record::Followed(_)
+                | Record::StreamEpoch(_)),
+            ) => self.replication.restore(record, &self.names)?,
             None => return Err(Error::unsupported("a state record is from a newer release")),
         }
         Ok(())
@@ -96,7 +107,10 @@ impl Restored {
             self.chunks.replay(offset, chunk.within(transaction), &entry, &envelope);
         }
         self.sends.add(offset, &envelope, entry.bytes().len());
-        if entry.completes_message() {
+        // A copy's producer has nothing to do with its namesake here.
+        if let Some(origin) = envelope.origin {
+            self.copies.replay(offset, origin, &entry);
+        } else if entry.completes_message() {
             let last = LastSequence {
                 sequence_id: entry.last_sequence_id(),
                 offset,
@@ -132,7 +146,9 @@ impl Restored {
 
     /// The segment, which is to be given [`Input::Started`](super::Input) first.
     pub fn into_segment(self, now: Now, load: Load) -> Segment {
-        let Self { mut subscriptions, table, chunks, sends, broker_time, .. } = self;
+        let Self {
+            mut subscriptions, table, chunks, sends, copies, replication, broker_time, ..
+        } = self;
         for subscription in subscriptions.values_mut() {
             subscription.restore_idle_since(&load.idle_since, load.active_at);
         }
@@ -141,6 +157,7 @@ impl Restored {
             appended: table.covered,
             chunks,
             sends,
+            copies,
             compacted: load.compacted,
             seal: if load.record.is_sealed { Seal::Sealed } else { Seal::Open },
             broker_time,
@@ -161,7 +178,7 @@ impl Restored {
         };
         // A seek's generation, and that of a later load, then differ from any earlier one.
         let first_generation = if cx.is_volatile() { load.revision << 24 } else { 0 };
-        let subscriptions = Subscriptions::new(subscriptions, first_generation);
+        let subscriptions = Subscriptions::new(subscriptions, replication, first_generation);
         Segment {
             transactions: Transactions::restored(
                 &cx,

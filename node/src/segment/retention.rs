@@ -254,11 +254,12 @@ impl Retention {
         let Some(Check { expire_below, excess_below, refusal, .. }) = self.conclude(cx) else {
             return;
         };
+        // First, so that a link's gap is stored if its cursor is.
+        for (name, _, count) in expiring.subscriptions {
+            subscriptions.count_expired(cx, &name, count);
+        }
         // A transaction may have begun to hold entries back while they were searched.
         subscriptions.expire_below(cx, expire_below.min(cx.data.view().end()));
-        for (name, _, count) in expiring.subscriptions {
-            subscriptions.count_expired(&name, count, cx.now);
-        }
         producers.refuse_for_quota(cx, refusal);
         let point = trim_point(cx, producers, subscriptions, compaction, excess_below);
         if point > cx.data.index.stored_from() {

@@ -47,6 +47,8 @@ impl Segment {
         stats.topic_epoch = self.producers.topic_epoch;
         stats.waiting_publishers = self.producers.waiting_count() as u64;
         self.add_transaction_counts(&mut stats);
+        self.cx.data.copies.add_to(&mut stats);
+        self.subscriptions.add_links_to(&mut stats);
         stats.publishers = self.producers.iter().map(describe_producer).collect();
         for (name, subscription) in self.subscriptions.iter() {
             let mut described = describe_subscription(subscription, flow);
@@ -173,6 +175,7 @@ fn describe_subscription(subscription: &Subscription, flow: &FlowOf) -> Subscrip
     let Subscription { traffic, expired, .. } = subscription;
     let mut stats = build!(SubscriptionStats {
         is_durable: subscription.is_durable(),
+        is_replicated: subscription.is_replicated(),
         msg_rate_out: traffic.messages.per_second,
         msg_throughput_out: traffic.bytes.per_second,
         msg_rate_redeliver: traffic.redelivered.per_second,

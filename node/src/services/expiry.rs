@@ -31,8 +31,9 @@ pub async fn expire_subscriptions(runtime: &Arc<Runtime>, key: &SegmentKey) -> R
     let mut is_expired = BTreeMap::new();
     for stats in owners.stats_of(topic.segments(), &v1::TopicRequest::default()).await? {
         for (name, it) in stats.subscriptions {
-            *is_expired.entry(name).or_insert(true) &=
-                it.is_durable && it.idle_since_timestamp.is_some_and(|since| since <= used_by);
+            *is_expired.entry(name).or_insert(true) &= it.is_durable
+                && !it.is_replicated
+                && it.idle_since_timestamp.is_some_and(|since| since <= used_by);
         }
     }
     for (subscription, _) in is_expired.into_iter().filter(|&(_, is_expired)| is_expired) {

@@ -3,6 +3,7 @@
 pub mod backup;
 mod balance;
 mod compacting;
+mod copying;
 mod deletion;
 mod expiry;
 pub mod groups;

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::groups::forget_lapsed_members;
 use super::scaling::ColdPairs;
-use super::{PATIENCE, compacting, deletion, expiry, scaling};
+use super::{PATIENCE, compacting, copying, deletion, expiry, scaling};
 use crate::catalog::is_bad_record;
 use crate::cluster::LiveNode;
 use crate::model::keys::{GroupKind, Key};
@@ -30,6 +30,7 @@ const PASS_PAUSE: Duration = Duration::from_secs(1);
 const CHORES_AT_ONCE: usize = 32;
 /// They go on beside the walk, since they may take long. Others wait for a later pass.
 const COMPACTIONS_AT_ONCE: usize = 2;
+const COPIES_AT_ONCE: usize = 64;
 /// After a node comes or goes, the topics that have clients are recovered first.
 const SETTLING_TIME: Duration = Duration::from_secs(3);
 /// Nor is anything deleted until clients have had this long, or the inactive duration, to return.
@@ -41,6 +42,8 @@ const MAX_FAILED: usize = 10_000;
 enum Chore {
     /// Loading recovers it and applies its policies, and closing measures it.
     Visit,
+    /// The same, and it stays until its links are done.
+    Copy,
     Compact,
     Delete,
     /// These are of the whole topic, whose newest segment this is.
@@ -60,6 +63,7 @@ struct Sweeper {
     checks_expiry: bool,
     cold: ColdPairs,
     compactions: JoinSet<(SegmentKey, Result<()>)>,
+    copies: JoinSet<(SegmentKey, Result<()>)>,
 }
 
 pub async fn sweep_closed_segments(runtime: Arc<Runtime>) {
@@ -72,6 +76,7 @@ pub async fn sweep_closed_segments(runtime: Arc<Runtime>) {
         checks_expiry: false,
         cold: ColdPairs::default(),
         compactions: JoinSet::new(),
+        copies: JoinSet::new(),
     };
     let mut expiry_checked_at = Instant::now();
     loop {
@@ -176,19 +181,25 @@ impl Sweeper {
             self.settled_since = Instant::now();
             return;
         }
-        while let Some(ended) = self.compactions.try_join_next() {
+        while let Some(ended) =
+            self.compactions.try_join_next().or_else(|| self.copies.try_join_next())
+        {
             ended.into_iter().for_each(|(key, outcome)| self.note(key, outcome));
         }
         let mut chores = Vec::new();
         for (key, policies) in page {
             match self.chore_for(&key, &policies, &nodes) {
                 Ok(Some(chore)) if !self.failed.contains_key(&key) => {
-                    let is_long = matches!(chore, Chore::Compact);
+                    let long_ones = match chore {
+                        Chore::Compact => Some((&mut self.compactions, COMPACTIONS_AT_ONCE)),
+                        Chore::Copy => Some((&mut self.copies, COPIES_AT_ONCE)),
+                        _ => None,
+                    };
                     let work = attend(self.runtime.clone(), self.cold.clone(), key, chore);
-                    if !is_long {
-                        chores.push(work);
-                    } else if self.compactions.len() < COMPACTIONS_AT_ONCE {
-                        self.compactions.spawn(work);
+                    match long_ones {
+                        None => chores.push(work),
+                        Some((running, most)) if running.len() < most => _ = running.spawn(work),
+                        Some(_) => {}
                     }
                 }
                 Err(error) if is_bad_record(&error) => {
@@ -236,13 +247,18 @@ impl Sweeper {
         let runtime = &self.runtime;
         let is_me = |node: &LiveNode| node.session.node == runtime.metadata.me().member.node;
         let is_preferred = || runtime.ownership.preferred(key, nodes).is_some_and(is_me);
+        let visit =
+            || Ok(Some(if copying::has_peers(runtime, key)? { Chore::Copy } else { Chore::Visit }));
         if runtime.metadata.get(&key.owner_key()).is_some() {
             let is_abandoned = match runtime.ownership.owner(key)? {
                 Some(owner) => is_me(&owner) && runtime.loaded_segment(key).is_none(),
                 None => is_preferred(),
             };
-            return Ok((is_abandoned && self.settled_since.elapsed() >= SETTLING_TIME)
-                .then_some(Chore::Visit));
+            return if is_abandoned && self.settled_since.elapsed() >= SETTLING_TIME {
+                visit()
+            } else {
+                Ok(None)
+            };
         }
         if !is_preferred() {
             return Ok(None);
@@ -250,13 +266,16 @@ impl Sweeper {
         let (summary, stat) = runtime.catalog.summary(key)?;
         let closed_at = stat.map_or(0, |stat| stat.mtime);
         // One that was closed with transactions open has yet to learn their outcomes.
-        let measures = summary.measures.filter(|_| !runtime.catalog.is_participant(key));
-        let Some(measures) = measures else { return Ok(Some(Chore::Visit)) };
-        if compacting::is_due(runtime, key, &measures, policies)? {
+        let measures = summary.measures.as_ref().filter(|_| !runtime.catalog.is_participant(key));
+        let Some(measures) = measures else { return visit() };
+        if compacting::is_due(runtime, key, measures, policies)? {
             return Ok(Some(Chore::Compact));
         }
-        if has_work(&measures, closed_at, policies, &runtime.config, runtime.clock.now()) {
-            return Ok(Some(Chore::Visit));
+        if has_work(measures, closed_at, policies, &runtime.config, runtime.clock.now()) {
+            return visit();
+        }
+        if copying::is_due(runtime, key, &summary)? {
+            return Ok(Some(Chore::Copy));
         }
         let rule = runtime.settings.inactive_topics.deleting(policies);
         let is_due = rule.is_some_and(|rule| self.have_clients_returned(rule.duration))
@@ -283,10 +302,12 @@ async fn attend(
     key: SegmentKey,
     chore: Chore,
 ) -> (SegmentKey, Result<()>) {
-    let patience = if matches!(chore, Chore::Compact) { Duration::MAX } else { PATIENCE };
+    let patience =
+        if matches!(chore, Chore::Compact | Chore::Copy) { Duration::MAX } else { PATIENCE };
     let work = async {
         match chore {
             Chore::Compact => compacting::compact(&runtime, &key).await,
+            Chore::Copy => copying::copy(&runtime, &key).await,
             Chore::Tend => tend(&runtime, &cold, &runtime.catalog.topic_of(&key)?).await,
             Chore::ExpireSubscriptions => expiry::expire_subscriptions(&runtime, &key).await,
             Chore::Delete => deletion::delete(&runtime, &key).await,

@@ -90,6 +90,7 @@ pub const KEYS: &[(&str, Setter)] = &[
     ("auth.oidc_ca_file", |s, v| path(v).map(|it| s.security.oidc.ca_file = Some(it))),
     ("auth.super_user_roles", |s, v| roles(v).map(|it| s.security.super_user_roles = it)),
     ("auth.audit_roles", |s, v| roles(v).map(|it| s.security.audit_roles = it)),
+    ("auth.replication_roles", |s, v| roles(v).map(|it| s.security.replication_roles = it)),
     ("auth.anonymous_role", |s, v| match &roles(v)?[..] {
         roles @ ([] | [_]) => {
             s.security.anonymous_role = roles.first().cloned();

@@ -19,6 +19,7 @@ pub struct Security {
     pub oidc: Oidc,
     pub super_user_roles: Vec<String>,
     pub audit_roles: Vec<String>,
+    pub replication_roles: Vec<String>,
     pub anonymous_role: Option<String>,
     pub audit: Auditing,
     pub cluster_secret_file: Option<PathBuf>,

@@ -28,6 +28,8 @@ pub enum Fault {
     Isolation,
     /// Between it and one other host, both ways or one.
     BrokenLink,
+    /// It, or all its cluster, from another cluster, both ways or one. Only seeds with peers have it.
+    CutFromPeer,
     ResetConnections,
     SlowNetwork,
     SlowDisk,
@@ -108,14 +110,14 @@ pub struct Machine {
 pub struct Cluster {
     world: World,
     pub store: Store,
-    pub machines: BTreeMap<NodeId, Machine>,
+    machines: BTreeMap<NodeId, Machine>,
     active: Vec<Active>,
     next_fault_at: Duration,
 }
 
 impl Cluster {
     pub fn new(world: World) -> Self {
-        let nodes = 1..=world.plan.nodes;
+        let nodes = world.plan.node_ids();
         let peers = nodes.clone().map(|node| (node, address_of(node, PEER_PORT))).collect();
         let store = Store::found(&peers, world.plan.level, rand::random());
         let machine = |disk| Machine { process: None, disk, clock_offset: MAX_SKEW };
@@ -156,13 +158,14 @@ impl Cluster {
         if has_changed {
             self.apply_faults();
         }
-        for node in 1..=self.world.plan.nodes {
+        for node in self.world.plan.node_ids() {
             self.supervise(node, now);
         }
     }
 
-    pub fn is_paused(&self, node: NodeId) -> bool {
-        self.has(node, &[Fault::Pause])
+    /// Those that are not paused.
+    pub fn running(&self) -> impl Iterator<Item = (&NodeId, &Machine)> {
+        self.machines.iter().filter(|(node, _)| !self.has(**node, &[Fault::Pause]))
     }
 
     fn has(&self, node: NodeId, faults: &[Fault]) -> bool {
@@ -170,8 +173,9 @@ impl Cluster {
     }
 
     fn inject(&mut self, fault: Fault, now: Duration) {
+        let nodes = self.world.plan.node_ids();
         let (node, hosts) =
-            (random_range(1..=self.world.plan.nodes), CLIENTS..=self.world.plan.nodes);
+            (random_range(nodes.clone()), Vec::from_iter(nodes.clone().chain([CLIENTS])));
         let until = now + up_to(Duration::from_secs(pick(&[1, 4, 8])));
         let both_ways = |others: &mut dyn Iterator<Item = HostId>| {
             Vec::from_iter(others.filter(|&it| it != node).flat_map(|it| [(node, it), (it, node)]))
@@ -193,9 +197,16 @@ impl Cluster {
                     self.active.push(Active { fault, node, routes: Vec::new(), until });
                 }
             }
-            Fault::Isolation => routes = both_ways(&mut hosts.skip(1)),
+            Fault::Isolation => routes = both_ways(&mut nodes.into_iter()),
+            Fault::CutFromPeer => {
+                let (own, peer) = (pick(&[node..=node, nodes]), self.world.plan.ids_of_a_peer());
+                let ways = pick(&[0..1, 1..2, 0..2]);
+                let pairs =
+                    own.flat_map(|it| peer.clone().map(move |other| [(it, other), (other, it)]));
+                routes = pairs.flat_map(|pair| pair[ways.clone()].to_vec()).collect();
+            }
             Fault::BrokenLink => {
-                routes = both_ways(&mut [random_range(hosts)].into_iter());
+                routes = both_ways(&mut [pick(&hosts)].into_iter());
                 routes.retain(|_| random_bool(0.7));
             }
             Fault::ResetConnections => {
@@ -234,8 +245,8 @@ impl Cluster {
             true => plan.usual_delay,
             false => Duration::from_millis(600),
         };
-        network.set_blocked(self.active.iter().flat_map(|it| it.routes.clone()).collect());
-        network.set_max_delay(delay(Fault::SlowNetwork));
+        let blocked = self.active.iter().flat_map(|it| it.routes.clone()).collect();
+        network.set_faults(*plan.node_ids().start(), delay(Fault::SlowNetwork), blocked);
         for (&node, Machine { disk, .. }) in &self.machines {
             let is_slow = self.has(node, &[Fault::SlowDisk]);
             disk.set_sync_time(if is_slow {

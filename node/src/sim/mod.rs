@@ -18,10 +18,13 @@ mod trace;
 mod workloads;
 mod world;
 
+use std::fmt::Debug;
+
 use runner::{Summary, run_seeds, setting};
+use workloads::Workload;
 
 /// One for each workload.
-const FIXED_SEEDS: u64 = workloads::Workload::ALL.len() as u64;
+const FIXED_SEEDS: u64 = Workload::ALL.len() as u64;
 /// They reach what those do not. If the test has had to search, it prints the seeds to put here.
 const SEEDS_WITH_THE_RAREST_PATHS: &[u64] = &[21, 96];
 /// A change to the code can change every run, and so which seed reaches a rare path.
@@ -60,16 +63,29 @@ fn fixed_seeds_keep_every_promise_and_reach_every_rare_path() {
     summary.require_rare_paths();
 }
 
-#[test]
-fn the_bank_catches_each_planted_bug() {
-    let kinds = workloads::Workload::ALL.iter().cycle().zip(0..);
-    let seeds =
-        kinds.filter(|(it, _)| matches!(it, workloads::Workload::Bank)).map(|(_, seed)| seed);
-    for (bug, fault) in geminga_bank::PLANTED_BUGS {
-        let mut failures =
-            seeds.clone().take(12).filter_map(|seed| runner::failure_with(bug, seed));
+/// From `first` on, those that are sure to have the workload of that name.
+fn seeds_of(workload: &str, first: u64) -> impl Iterator<Item = u64> + Send {
+    let is_it = move |it: &Workload| format!("{it:?}").to_lowercase().starts_with(workload);
+    assert!(Workload::ALL.iter().any(is_it), "the workloads are {:?}", Workload::ALL);
+    (first..).filter(move |&seed| is_it(&Workload::of_seed(seed)))
+}
+
+fn assert_caught(workload: &str, variable: &str, bugs: &[(&str, impl Debug)]) {
+    for (bug, fault) in bugs {
+        let seeds = seeds_of(workload, 0).take(12);
+        let mut failures = seeds.filter_map(|seed| runner::failure_with(variable, bug, seed));
         assert!(failures.any(|it| it.contains(&format!("{fault:?}"))), "no seed showed {bug}");
     }
+}
+
+#[test]
+fn the_bank_catches_each_planted_bug() {
+    assert_caught("bank", "PLANT_TRANSACTION_BUG", &geminga_bank::PLANTED_BUGS);
+}
+
+#[test]
+fn the_regions_catch_each_planted_bug() {
+    assert_caught("replication", "PLANT_COPYING_BUG", &geminga_regions::PLANTED_BUGS);
 }
 
 #[test]
@@ -85,9 +101,11 @@ fn a_seed_replays_exactly() {
 fn many_seeds() {
     let (first, count) = (setting("FIRST_SEED").unwrap_or(1), setting("SEEDS").unwrap_or(1000));
     let limit = setting("MINUTES").map(|minutes| std::time::Duration::from_secs(60 * minutes));
-    let summary: Summary = run_seeds(first..first + count, limit).require_success();
+    let workload = std::env::var("WORKLOAD").unwrap_or_default();
+    let seeds = seeds_of(&workload, first).take(count as usize);
+    let summary: Summary = run_seeds(seeds, limit).require_success();
     // So few cannot be expected to.
-    if summary.seeds >= 100 {
+    if summary.seeds >= 100 && workload.is_empty() {
         summary.require_rare_paths();
     }
 }

@@ -35,7 +35,10 @@ pub struct Network(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     now: Duration,
-    max_delay: Duration,
+    /// By the cluster whose faults set it, which its first node names. The longest counts.
+    max_delays: BTreeMap<HostId, Duration>,
+    /// The same.
+    blocked_by: BTreeMap<HostId, BTreeSet<(HostId, HostId)>>,
     listeners: BTreeMap<String, (HostId, mpsc::UnboundedSender<(Stream, SocketAddr)>)>,
     /// Nothing gets from the first to the second. What is sent waits.
     blocked: BTreeSet<(HostId, HostId)>,
@@ -58,12 +61,16 @@ struct Pipe {
 }
 
 impl Network {
-    pub fn set_max_delay(&self, delay: Duration) {
-        self.0.lock().max_delay = delay;
-    }
-
-    pub fn set_blocked(&self, routes: BTreeSet<(HostId, HostId)>) {
-        self.0.lock().blocked = routes;
+    pub fn set_faults(
+        &self,
+        cluster: HostId,
+        max_delay: Duration,
+        blocked: BTreeSet<(HostId, HostId)>,
+    ) {
+        let state = &mut *self.0.lock();
+        state.max_delays.insert(cluster, max_delay);
+        state.blocked_by.insert(cluster, blocked);
+        state.blocked = state.blocked_by.values().flatten().copied().collect();
     }
 
     /// Breaks each of a host's connections with that chance. Bytes on their way are lost.
@@ -166,12 +173,13 @@ pub struct Stream {
 
 impl Stream {
     fn send(&self, bytes: &[u8]) -> io::Result<()> {
-        let State { now, max_delay, pipes, busy, .. } = &mut *self.network.0.lock();
+        let State { now, max_delays, pipes, busy, .. } = &mut *self.network.0.lock();
         // The other end has closed, which the writer learns from what it reads.
         let Some(pipe) = pipes.get_mut(&self.sends_on) else { return Ok(()) };
         if pipe.is_reset {
             return Err(io::ErrorKind::ConnectionReset.into());
         }
+        let max_delay = max_delays.values().max().copied().unwrap_or_default();
         let delay = max_delay.mul_f64(rand::random::<f64>().powi(4));
         pipe.travelling.push_back((*now + delay, bytes.to_vec()));
         busy.insert(self.sends_on);

@@ -116,6 +116,7 @@ impl Process {
             Forwarding::new(me, auth.clone(), dialer),
             Workers::without_threads(memory),
         );
+        runtime.peers.connector = network.dialer(me).connector;
         if rand::random() {
             runtime.takeovers = RankedTurns::new(1);
         }

@@ -1,6 +1,7 @@
 //! What one seed is going to do. Each leaves some faults and operations out altogether, which finds
 //! more than using all at once.
 
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use geminga_raft::{FeatureLevel, NodeId};
@@ -13,8 +14,14 @@ use crate::settings::{Balance, InactiveTopics, Limits, Mode, Settings, Transacti
 
 pub const DAY: Duration = Duration::from_secs(24 * 3600);
 
+/// A node's id is its host's, so each cluster has a run of its own.
+const IDS_PER_CLUSTER: NodeId = 10;
+
 pub struct Plan {
+    first_node: NodeId,
     pub nodes: NodeId,
+    /// How many other clusters there are.
+    pub peers: u64,
     pub level: FeatureLevel,
     pub settings: Settings,
     /// How many the nodes are dealt into. 0 gives them none.
@@ -45,9 +52,13 @@ pub fn up_to(most: Duration) -> Duration {
 impl Plan {
     pub fn draw(seed: u64) -> Self {
         let mut workloads = some_of(Workload::ALL, 0.14);
+        // It takes more clusters, which would slow a quarter of all seeds.
+        workloads.retain(|it| !matches!(it, Workload::Replication));
         // In turn, so that a short run of seeds has them all.
-        workloads.push(Workload::ALL[seed as usize % Workload::ALL.len()]);
+        workloads.push(Workload::of_seed(seed));
         let mut plan = Self {
+            first_node: 1,
+            peers: 0,
             nodes: pick(&[3, 3, 4, 5]),
             level: if random_bool(0.15) { FeatureLevel::V1 } else { FeatureLevel::NEWEST },
             settings: draw_settings(),
@@ -64,12 +75,44 @@ impl Plan {
                 plan.faults.extend([Fault::KillAtStep; 3]);
             }
         }
+        if matches!(Workload::of_seed(seed), Workload::Replication) {
+            (plan.peers, plan.level) = (pick(&[1, 2]), FeatureLevel::NEWEST);
+            if !plan.faults.is_empty() {
+                plan.faults.extend([Fault::CutFromPeer; 3]);
+            }
+        }
         if plan.faults.is_empty() {
             // A workload that is to be undisturbed waits for this to pass.
             plan.settings.rebalance_delay = Duration::from_secs(1);
             plan.settings.balance.interval = Duration::ZERO;
         }
         plan
+    }
+
+    /// Of the other cluster with that number, from 1.
+    pub fn draw_peer(&self, number: u64) -> Self {
+        // These strike what all clusters share, or need an admin.
+        let left_out = [Fault::SlowNetwork, Fault::TimeJump, Fault::KillAtStep, Fault::Removal];
+        Self {
+            first_node: number * IDS_PER_CLUSTER + 1,
+            nodes: 3,
+            zones: 0,
+            settings: Settings { cluster_name: format!("peer{number}"), ..draw_settings() },
+            workloads: Vec::new(),
+            faults: self.faults.iter().copied().filter(|it| !left_out.contains(it)).collect(),
+            ..*self
+        }
+    }
+
+    pub fn node_ids(&self) -> RangeInclusive<NodeId> {
+        self.first_node..=self.first_node + self.nodes - 1
+    }
+
+    /// The ids that the nodes of one of the other clusters may have.
+    pub fn ids_of_a_peer(&self) -> Range<NodeId> {
+        let own = self.first_node / IDS_PER_CLUSTER;
+        let other = pick(&Vec::from_iter((0..=self.peers).filter(|&it| it != own)));
+        other * IDS_PER_CLUSTER + 1..(other + 1) * IDS_PER_CLUSTER
     }
 
     pub fn has_tiering(&self) -> bool {

@@ -52,6 +52,10 @@ pub const ALL: &[(&str, &[&str])] = &[
     ("a pack is rewritten", &["rewrote a pack"]),
     ("an attempt at a backup fails", &["a backup's job has failed"]),
     ("a commit or a trim waits for a backup's cut", &["waiting for a backup's cut"]),
+    ("a link breaks", &["a link has broken"]),
+    ("a cluster is cut off from a peer", &["fault: CutFromPeer"]),
+    ("a topic is in three clusters", &[" in 3 clusters: "]),
+    ("a scalable topic is copied", &["Scalable in ", " clusters: "]),
     ("the clock jumps by days", &["the wall clock jumps"]),
 ];
 

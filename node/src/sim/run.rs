@@ -32,12 +32,14 @@ pub fn simulate(seed: u64) -> Summary {
     tracing::info!("{nodes} nodes at level {level}, {workloads:?} under {faults:?} for {storm:?}");
     tracing::info!("{settings:?}");
 
-    let mut cluster = Cluster::new(world.clone());
-    let expiry = cluster.store.clone().expire_silent_sessions(settings.session_timeout);
+    let mut clusters = Vec::from_iter(world.with_peers().cloned().map(Cluster::new));
+    let expiries = Vec::from_iter(clusters.iter().zip(world.with_peers()).map(|(it, world)| {
+        it.store.clone().expire_silent_sessions(world.plan.settings.session_timeout)
+    }));
     let is_done = Rc::new(Cell::new(false));
     let (work, done) = (workloads::run_all(world.clone()), is_done.clone());
     let clients = Host::start(Duration::ZERO, async move {
-        tokio::spawn(expiry);
+        expiries.into_iter().for_each(|it| drop(tokio::spawn(it)));
         work.await;
         done.set(true);
     });
@@ -49,12 +51,10 @@ pub fn simulate(seed: u64) -> Summary {
         }
         enter(now, CLIENTS, MAX_SKEW);
         world.set_now(now);
-        cluster.advance(now);
+        clusters.iter_mut().for_each(|it| it.advance(now));
         let until = now + TICKS[usize::from(!world.network.advance(now))];
         clients.run(now, until);
-        for (&node, machine) in
-            cluster.machines.iter().filter(|(node, _)| !cluster.is_paused(**node))
-        {
+        for (&node, machine) in clusters.iter().flat_map(Cluster::running) {
             enter(now, node, machine.clock_offset);
             machine.process.iter().for_each(|(host, _)| host.run(now, until));
         }
@@ -67,6 +67,6 @@ pub fn simulate(seed: u64) -> Summary {
     let (digest, steps, reached) = trace::summarise();
     let operations = world.operations();
     // Tearing it all down would only take time.
-    std::mem::forget((cluster, clients));
+    std::mem::forget((clusters, clients));
     Summary { seeds: 1, digest, operations, steps, simulated: now, reached, failed: Vec::new() }
 }

@@ -61,8 +61,8 @@ pub fn run_seeds(seeds: impl Iterator<Item = u64> + Send, limit: Option<Duration
 }
 
 /// What the seed's failure says, if it fails with that bug in its nodes.
-pub fn failure_with(bug: &str, seed: u64) -> Option<String> {
-    let output = process_for(seed).env("PLANT_TRANSACTION_BUG", bug).output().unwrap();
+pub fn failure_with(variable: &str, bug: &str, seed: u64) -> Option<String> {
+    let output = process_for(seed).env(variable, bug).output().unwrap();
     (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned())
 }
 

@@ -29,9 +29,11 @@ const AFTERMATH: Duration = Duration::from_millis(1500);
 pub struct World {
     pub plan: Rc<Plan>,
     pub network: Network,
-    /// Node 1's comes first.
+    /// In the order of the nodes' ids.
     pub disks: Rc<[SimulatedDisk]>,
     pub object_store: SimulatedObjectStore,
+    /// The other clusters, in the first one's world. They have only the network in common.
+    peers: Rc<[Self]>,
     state: Rc<State>,
 }
 
@@ -50,9 +52,25 @@ struct State {
 
 impl World {
     pub fn new(plan: Plan) -> Self {
+        let network = Network::default();
+        let peers = (1..=plan.peers)
+            .map(|it| Self::on(&network, plan.draw_peer(it), Rc::new([])))
+            .collect();
+        Self::on(&network, plan, peers)
+    }
+
+    fn on(network: &Network, plan: Plan, peers: Rc<[Self]>) -> Self {
         let disks = (0..plan.nodes).map(|_| SimulatedDisk::default()).collect();
-        let (network, object_store, state) = Default::default();
-        Self { plan: Rc::new(plan), network, disks, object_store, state }
+        let (object_store, state) = Default::default();
+        Self { plan: Rc::new(plan), network: network.clone(), disks, object_store, peers, state }
+    }
+
+    pub fn with_peers(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.peers.iter())
+    }
+
+    pub fn grpc_addresses(&self) -> Vec<String> {
+        self.plan.node_ids().map(|node| address_of(node, GRPC_PORT)).collect()
     }
 
     pub fn now(&self) -> Duration {
@@ -110,8 +128,7 @@ impl World {
 
     /// With connections of its own.
     pub fn client(&self) -> Client {
-        let mut nodes =
-            Vec::from_iter((1..=self.plan.nodes).map(|node| address_of(node, GRPC_PORT)));
+        let mut nodes = self.grpc_addresses();
         nodes.shuffle(&mut rand::rng());
         let (timeout, (turns, own_streams)) = (pick(&[5, 30]), pick(&[(1, 0), (50, 16)]));
         let builder = Client::builder(&nodes.join(","))
@@ -122,7 +139,7 @@ impl World {
     }
 
     pub fn any_node(&self, port: u16) -> String {
-        let staying = (1..=self.plan.nodes).filter(|&node| Some(node) != self.node_to_remove());
+        let staying = self.plan.node_ids().filter(|&node| Some(node) != self.node_to_remove());
         address_of(pick(&Vec::from_iter(staying)), port)
     }
 

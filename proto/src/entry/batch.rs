@@ -66,6 +66,7 @@ pub(super) fn describe_alone(message: &Message) -> MessageMetadata {
         properties: description.properties,
         event_time: description.event_time,
         null_value: description.null_value,
+        replicate_to: message.replicate_to.clone(),
         ..MessageMetadata::default()
     }
 }
@@ -200,6 +201,7 @@ fn assemble(
             .map(|property| (property.key, property.value))
             .collect(),
         event_time: description.event_time,
+        replicate_to: metadata.replicate_to.clone(),
         sequence_id: Some(
             description.sequence_id.unwrap_or(metadata.sequence_id.saturating_add(index)),
         ),

@@ -52,6 +52,7 @@ impl Chunk {
                     &[0],
                     metadata.uuid().as_bytes(),
                     &metadata.publish_time.to_le_bytes(),
+                    metadata.replicated_from().as_bytes(),
                 ];
                 let hash = murmur3::murmur3_x64_128(&mut &parts.concat()[..], 0)
                     .expect("a slice can be read");

@@ -11,7 +11,7 @@ use crate::pulsar::{MessageKeys, MessageMetadata};
 use crate::{Error, Result, bounded};
 
 /// The fields of `MessageMetadata` that [`Part::into_entry`] writes anew.
-const OF_EACH_PART: [u32; 10] = [1, 2, 3, 6, 8, 9, 11, 17, 18, 33];
+const OF_EACH_PART: [u32; 11] = [1, 2, 3, 6, 8, 9, 11, 17, 18, 31, 33];
 
 /// A message's key, and its ordering key.
 pub type Keys<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
@@ -23,7 +23,8 @@ struct Part {
 }
 
 impl Entry {
-    /// One entry for each place that `route` sends a message to. A message with none is left out.
+    /// One entry for each place that `route` sends a message to. A message with none is left out, as is
+    /// one that Pulsar's compaction has emptied.
     #[doc(hidden)]
     pub fn divide<P: Ord>(&self, route: impl Fn(Keys) -> Option<P>) -> Result<Vec<(P, Bytes)>> {
         let whole = |place: Option<P>| Ok(Vec::from_iter(place.map(|it| (it, self.bytes.clone()))));
@@ -45,7 +46,9 @@ impl Entry {
                 false => None,
             };
             let key = decoded.as_deref().or(keys.partition_key.as_deref().map(str::as_bytes));
-            if let Some(place) = route((key, keys.ordering_key.as_deref())) {
+            if !keys.compacted_out()
+                && let Some(place) = route((key, keys.ordering_key.as_deref()))
+            {
                 let new = Part { first: keys, ranges: Vec::new() };
                 parts.entry(place).or_insert(new).ranges.push(range);
             }
@@ -158,8 +161,8 @@ mod tests {
 
     #[test]
     fn metadata_that_is_not_declared_here_reaches_each_part() {
-        // Field 5, `replicated_from`.
-        const UNDECLARED: &[u8] = b"\x2a\x04east";
+        // Field 40.
+        const UNDECLARED: &[u8] = b"\xc2\x02\x04east";
         let (_, entry) = batch_of(Compression::None, &[Some(b"a"), Some(b"b")]);
         let metadata = MessageMetadata { schema_version: Some(vec![7]), ..entry.metadata.clone() };
         let write = |out: &mut Vec<u8>| out.put_slice(&entry.raw_payload());

@@ -26,6 +26,8 @@ pub struct Message {
     pub deliver_at: Option<u64>,
     /// Tells a message with no value from one whose payload is empty.
     pub is_null: bool,
+    /// If there are any, only these of a replicated topic's other clusters get a copy.
+    pub replicate_to: Vec<String>,
 }
 
 impl Message {
@@ -48,12 +50,22 @@ impl Message {
         self
     }
 
+    pub fn with_replicate_to(mut self, clusters: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.replicate_to = clusters.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Keeps the message in the cluster that it is published to.
+    pub fn without_replication(self) -> Self {
+        self.with_replicate_to([super::LOCAL_ONLY])
+    }
+
     /// Whether two messages may share an entry. The broker dispatches an entry whole, by its first
     /// message's key and delay.
     #[doc(hidden)]
     pub fn batches_with(&self, other: &Self) -> bool {
-        (&self.key, &self.ordering_key, self.deliver_at)
-            == (&other.key, &other.ordering_key, other.deliver_at)
+        (&self.key, &self.ordering_key, self.deliver_at, &self.replicate_to)
+            == (&other.key, &other.ordering_key, other.deliver_at, &other.replicate_to)
     }
 
     pub fn with_key(mut self, key: impl Into<Bytes>) -> Self {
@@ -90,6 +102,7 @@ impl Message {
             + key
             + self.ordering_key.as_ref().map_or(0, Bytes::len)
             + properties
+            + self.replicate_to.iter().map(|it| it.len() + PER_PROPERTY).sum::<usize>()
             + FIXED_FIELDS
     }
 }
@@ -106,6 +119,7 @@ impl From<v1::Message> for Message {
             ordering_key,
             deliver_at,
             is_null,
+            replicate_to,
             transaction: _,
         } = message;
         Self {
@@ -117,6 +131,7 @@ impl From<v1::Message> for Message {
             ordering_key,
             deliver_at,
             is_null,
+            replicate_to,
         }
     }
 }
@@ -133,6 +148,7 @@ impl From<Message> for v1::Message {
             ordering_key,
             deliver_at,
             is_null,
+            replicate_to,
         } = message;
         Self {
             payload,
@@ -143,6 +159,7 @@ impl From<Message> for v1::Message {
             ordering_key,
             deliver_at,
             is_null,
+            replicate_to,
             transaction: None,
         }
     }

@@ -5,6 +5,7 @@
 mod batch;
 mod chunk;
 mod compression;
+mod copying;
 mod dividing;
 mod message;
 mod transaction;
@@ -16,6 +17,7 @@ use prost::encoding::{DecodeContext, decode_key, skip_field};
 pub use batch::{Origin, pack, pack_in};
 pub use chunk::{Chunk, Joining, MAX_WHOLE_MESSAGE_BYTES, Split, Tally, check_whole_size};
 pub use compression::Compression;
+pub use copying::LOCAL_ONLY;
 pub use dividing::Keys;
 pub use message::Message;
 
@@ -43,6 +45,19 @@ pub struct Entry {
 
 impl Entry {
     pub fn parse(bytes: Bytes) -> Result<Self> {
+        let mut entry = Self::parse_foreign(bytes)?;
+        let MessageMetadata { txn_most_bits, txn_least_bits, .. } = entry.metadata;
+        entry.transaction = TransactionId::from_halves(txn_most_bits, txn_least_bits)?;
+        entry.chunk = entry.chunk.map(|chunk| chunk.within(entry.transaction));
+        match entry.is_marker() {
+            true => Err(Error::unsupported("Pulsar's replication markers are not supported")),
+            false => Ok(entry),
+        }
+    }
+
+    /// The same for one that Pulsar has stored. It may be a marker, and its transaction means nothing here.
+    #[doc(hidden)]
+    pub fn parse_foreign(bytes: Bytes) -> Result<Self> {
         let mut rest = &bytes[..];
         if rest.len() < HEADER_BYTES || rest.get_u16() != MAGIC {
             return Err(Error::corrupt("the entry does not start with a valid header"));
@@ -62,14 +77,9 @@ impl Entry {
                 "a batch must hold 1 to {MAX_BATCH_MESSAGES} messages, not {count}"
             )));
         }
-        let transaction =
-            TransactionId::from_halves(metadata.txn_most_bits, metadata.txn_least_bits)?;
-        if metadata.marker_type.is_some() {
-            return Err(Error::unsupported("geo-replication is not supported"));
-        }
         Ok(Self {
-            chunk: Chunk::of(&metadata)?.map(|chunk| chunk.within(transaction)),
-            transaction,
+            chunk: Chunk::of(&metadata)?,
+            transaction: None,
             bytes,
             metadata,
             payload_start: HEADER_BYTES + metadata_size,

@@ -22,6 +22,7 @@ fn any_message() -> impl Strategy<Value = Message> {
             properties,
             event_time,
             sequence_id: None,
+            replicate_to: Vec::new(),
         })
 }
 

@@ -7,8 +7,8 @@ use super::{CHECKED_FROM, Entry, frame_around};
 use crate::pulsar::MessageMetadata;
 use crate::{Error, Result, TransactionId};
 
-const LEAST_BITS: u32 = 22;
-const MOST_BITS: u32 = 23;
+pub(super) const LEAST_BITS: u32 = 22;
+pub(super) const MOST_BITS: u32 = 23;
 
 impl Entry {
     pub fn transaction(&self) -> Option<TransactionId> {
@@ -45,7 +45,7 @@ impl Entry {
         self.first_sequence_id() << 32 | checksum
     }
 
-    fn with_metadata(&self, metadata: &[u8]) -> Bytes {
+    pub(super) fn with_metadata(&self, metadata: &[u8]) -> Bytes {
         frame_around(metadata.len(), self.payload_size(), |bytes| {
             bytes.put_slice(metadata);
             bytes.put_slice(&self.bytes[self.payload_start..]);

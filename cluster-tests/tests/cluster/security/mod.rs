@@ -9,6 +9,7 @@ mod members;
 mod memory;
 mod oidc;
 mod passwords;
+mod peers;
 mod probes;
 mod reload;
 mod sessions;

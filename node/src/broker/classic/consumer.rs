@@ -13,6 +13,7 @@ use geminga_proto::transport::CLIENT_FRAME_TARGET_BYTES;
 use geminga_proto::v1::consume_request::{Attach, EntryAck, Flow, Redeliver};
 use geminga_proto::v1::topic_stats::Subscription as SubscriptionStats;
 use geminga_proto::{Error, Position, Result, TransactionId, build, v1};
+use geminga_raft::FeatureLevel;
 use geminga_storage::Ledger;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -24,7 +25,7 @@ use crate::broker::attached_in_time;
 use crate::model::SegmentKey;
 use crate::quota::{Account, Charge};
 use crate::runtime::Owners;
-use crate::segment::{Ack, ConsumerOptions, Delivery, Permits};
+use crate::segment::{Ack, ConsumerOptions, Delivery, Permits, require_replicable};
 
 /// How often sealed segments are looked at. They are drained, and a seek undoes that.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
@@ -120,6 +121,9 @@ impl Gatherer {
 
     pub fn check(options: &ConsumerOptions) -> Result<()> {
         options.check()?;
+        if options.is_replicated {
+            require_replicable(true, true, FeatureLevel::NEWEST)?;
+        }
         match options.kind.is_shared() && options.is_durable {
             true => Ok(()),
             false => Err(Error::unsupported(

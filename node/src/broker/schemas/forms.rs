@@ -99,7 +99,7 @@ pub fn from_text(name: &str, given: v1::Schema) -> Result<Schema> {
         name: name.to_owned(),
         definition: given.definition.into(),
         properties: given.properties,
-        is_deletion: false,
+        ..Schema::default()
     };
     if form_of(&schema) == Form::KeyValue {
         let unfit = || {

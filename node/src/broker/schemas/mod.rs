@@ -31,6 +31,10 @@ const MAX_VERSIONS: usize = 1000;
 pub enum Author {
     Client,
     Admin,
+    /// Its messages must be stored all the same, so a version that does not suit the topic is set aside.
+    Peer,
+    /// The source has judged it.
+    Import,
 }
 
 fn incompatible(cause: impl std::fmt::Display) -> Error {
@@ -44,9 +48,10 @@ pub fn check_size(schema: &impl prost::Message) -> Result<()> {
     }
 }
 
-/// Those that `rule` holds against.
-fn binding(rule: Rule, versions: &[StoredSchema]) -> &[StoredSchema] {
-    if rule.is_transitive() { versions } else { &versions[versions.len().saturating_sub(1)..] }
+/// Those that `rule` holds against, the latest first.
+fn binding(rule: Rule, versions: &[StoredSchema]) -> impl Iterator<Item = &StoredSchema> {
+    let latest_first = versions.iter().rev().filter(|it| !it.is_aside());
+    latest_first.take(if rule.is_transitive() { usize::MAX } else { 1 })
 }
 
 impl Broker {
@@ -73,8 +78,19 @@ impl Broker {
                     "it is none of the topic's versions, and only an admin may add one",
                 ));
             }
-            self.check_successor(topic, &versions.stored, schema).await?;
-            with_quorum(self.catalog.add_schema(topic, &versions, schema)).await?;
+            let has_room = versions.stored.len() < MAX_VERSIONS;
+            let is_aside = match self.check_successor(topic, &versions.stored, schema).await {
+                Err(error) if has_room && error.kind() == ErrorKind::IncompatibleSchema => {
+                    match author {
+                        Author::Peer => true,
+                        Author::Import => false,
+                        Author::Client | Author::Admin => return Err(error),
+                    }
+                }
+                checked => checked.map(|()| false)?,
+            };
+            let schema = Schema { is_aside, is_deletion: false, ..schema.clone() };
+            with_quorum(self.catalog.add_schema(topic, &versions, &schema)).await?;
         }
     }
 
@@ -126,7 +142,7 @@ impl Broker {
         }
         self.check_validity(&topic.name, schema).await?;
         let rule = self.schema_rule(topic)?;
-        self.check_against(topic, rule, binding(rule, versions), schema).await
+        self.check_against(topic, rule, versions, schema).await
     }
 
     /// For a consumer, which must be able to read what is sent. A topic with no schema takes the
@@ -161,7 +177,7 @@ impl Broker {
             _ => Rule::Backward,
         };
         check_size(schema)?;
-        self.check_against(topic, rule, binding(rule, &versions), schema).await
+        self.check_against(topic, rule, &versions, schema).await
     }
 
     pub(super) fn check_schemaless_producer(&self, key: &SegmentKey) -> Result<()> {
@@ -186,7 +202,7 @@ impl Broker {
         versions: &[StoredSchema],
         schema: &Schema,
     ) -> Result<()> {
-        for earlier in versions.iter().rev() {
+        for earlier in Vec::from_iter(binding(rule, versions)) {
             let explain = |error: Error| match error.kind() {
                 ErrorKind::IncompatibleSchema => Error::new(
                     error.kind(),

@@ -3,19 +3,24 @@
 mod auto_scale;
 mod backup;
 mod cluster;
+mod clusters;
 mod grants;
+mod import;
 mod lag;
 mod limits;
 mod offload;
 mod policies;
 mod properties;
 mod rates;
+mod remote;
 mod scalable;
 mod schemas;
 mod stats;
 mod subscriptions;
 mod topics;
 mod transactions;
+
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -24,6 +29,8 @@ use geminga_client::admin::Scope;
 
 pub use backup::Backups;
 pub use cluster::Cluster;
+pub use clusters::Clusters;
+pub use import::Import;
 pub use scalable::ScalableTopics;
 pub use schemas::Schemas;
 pub use subscriptions::Subscriptions;
@@ -32,11 +39,15 @@ pub use transactions::Transactions;
 
 use super::Connection;
 use super::output::{Format, table};
+use clusters::ReplicationCommand;
 use grants::GrantCommand;
 use policies::PolicyCommand;
 use properties::PropertyCommand;
 
 pub trait AdminCommand: Subcommand {
+    /// For each call, if that may take longer than the SDK allows.
+    const PATIENCE: Option<Duration> = None;
+
     async fn run(self, admin: &Admin, format: Format) -> Result<()>;
 }
 
@@ -53,7 +64,9 @@ pub struct Scoped<C: Subcommand> {
 
 impl<C: AdminCommand> Scoped<C> {
     pub async fn run(self) -> Result<()> {
-        self.command.run(&self.connection.connect().await?.admin(), self.format).await
+        self.command
+            .run(&self.connection.connect_with(C::PATIENCE).await?.admin(), self.format)
+            .await
     }
 }
 
@@ -79,6 +92,14 @@ pub enum Tenants {
         #[arg(long, required = true, num_args = 0..=1, value_name = "ROLE[,...]", value_delimiter = ',')]
         admin_roles: Vec<String>,
     },
+    /// Show the clusters that a tenant's topics may be replicated to and from
+    Clusters { tenant: String },
+    /// Replace those clusters. This one must be among them
+    SetClusters {
+        tenant: String,
+        #[arg(required = true, value_name = "CLUSTER[,...]", value_delimiter = ',')]
+        clusters: Vec<String>,
+    },
     /// List the tenants
     List,
     /// Delete a tenant that has no namespaces
@@ -96,6 +117,12 @@ impl AdminCommand for Tenants {
             }
             Self::Update { tenant, admin_roles } => {
                 Ok(admin.update_tenant(&tenant, &admin_roles).await?)
+            }
+            Self::Clusters { tenant } => {
+                print_names(format, "CLUSTER", admin.tenant(&tenant).await?.allowed_clusters).await
+            }
+            Self::SetClusters { tenant, clusters } => {
+                Ok(admin.set_allowed_clusters(&tenant, &clusters).await?)
             }
             Self::List => print_names(format, "TENANT", admin.list_tenants().await?).await,
             Self::Delete { tenant } => Ok(admin.delete_tenant(&tenant).await?),
@@ -135,6 +162,8 @@ pub enum Namespaces {
     Policies(PolicyCommand),
     #[command(flatten)]
     Grants(GrantCommand),
+    #[command(flatten)]
+    Replication(ReplicationCommand),
 }
 
 impl AdminCommand for Namespaces {
@@ -157,6 +186,9 @@ impl AdminCommand for Namespaces {
                 Ok(admin.set_subscription_roles(&namespace, &subscription, &roles).await?)
             }
             Self::Properties(command) => {
+                command.run(admin, format, |name| Scope::Namespace(name)).await
+            }
+            Self::Replication(command) => {
                 command.run(admin, format, |name| Scope::Namespace(name)).await
             }
             Self::Grants(command) => {

@@ -22,6 +22,12 @@ pub struct RateFlags {
     /// The same in bytes
     #[arg(long, value_name = "N", group = "rate")]
     subscription_dispatch_bytes: Option<u64>,
+    /// Copy at most this many messages in a period to each peer, from each partition
+    #[arg(long, value_name = "N", group = "rate")]
+    replicator_dispatch_messages: Option<u64>,
+    /// The same in bytes
+    #[arg(long, value_name = "N", group = "rate")]
+    replicator_dispatch_bytes: Option<u64>,
     /// Let the dispatch rates that are given with it be on top of what is published
     #[arg(long, requires = "rate")]
     relative_to_publish_rate: bool,
@@ -53,6 +59,10 @@ impl RateFlags {
             subscribe_rate: (self.subscribe_times)
                 .map(|times| SubscribeRate::new(Some(times), subscribe_period)),
             dispatch_rate: rate(self.dispatch_messages, self.dispatch_bytes),
+            replicator_dispatch_rate: rate(
+                self.replicator_dispatch_messages,
+                self.replicator_dispatch_bytes
+            ),
             subscription_dispatch_rate: rate(
                 self.subscription_dispatch_messages,
                 self.subscription_dispatch_bytes

@@ -18,7 +18,8 @@ struct Stats {
 
 pub async fn print_stats(admin: &Admin, topic: &str, format: Format) -> Result<()> {
     let stats = Stats::of(admin, topic).await?;
-    let describe = |_: &_| format!("{}\n\n{}", stats.totals(), stats.subscriptions());
+    let describe =
+        |_: &_| format!("{}\n\n{}{}", stats.totals(), stats.subscriptions(), stats.links());
     format.print(&stats.total, describe).await
 }
 
@@ -94,6 +95,27 @@ impl Stats {
             ],
             [row],
         )
+    }
+
+    fn links(&self) -> String {
+        let rows = self.total.replicators.iter().map(|(name, it)| {
+            let [rate_in, rate_out] =
+                [it.msg_rate_in, it.msg_rate_out].map(|rate| format!("{rate:.1}"));
+            let [backlog, dropped] =
+                [it.replication_backlog, it.msg_dropped_out].map(|it| it.to_string());
+            [
+                name.clone(),
+                rate_in,
+                rate_out,
+                backlog,
+                age(it.replication_delay_in_seconds),
+                dropped,
+                it.last_error.clone(),
+            ]
+        });
+        let links =
+            table(["PEER", "IN/S", "OUT/S", "BACKLOG", "LAG", "DROPPED", "LAST ERROR"], rows);
+        if self.total.replicators.is_empty() { String::new() } else { format!("\n\n{links}") }
     }
 
     fn subscriptions(&self) -> String {

@@ -77,6 +77,13 @@ pub enum Subscriptions {
         #[arg(value_name = "KEY=VALUE", value_parser = parse_property)]
         properties: Vec<(String, String)>,
     },
+    /// Have a subscription's acks, seeks and deletion reach the topic's other clusters
+    SetReplicated {
+        #[command(flatten)]
+        named: Named,
+        #[arg(action = clap::ArgAction::Set, value_name = "BOOL")]
+        replicated: bool,
+    },
     /// Show a message of the backlog without delivering it
     Peek {
         #[command(flatten)]
@@ -128,6 +135,9 @@ impl AdminCommand for Subscriptions {
                     .set_subscription_properties(&named.topic, &named.subscription, properties)
                     .await?)
             }
+            Self::SetReplicated { named, replicated } => Ok(admin
+                .set_subscription_replicated(&named.topic, &named.subscription, replicated)
+                .await?),
             Self::Delete { named, force } => {
                 Ok(admin.delete_subscription(&named.topic, &named.subscription, force).await?)
             }

@@ -9,6 +9,7 @@ use geminga_client::admin::{Scope, Topic, TopicSummary};
 use geminga_proto::unix_millis;
 
 use super::AdminCommand;
+use super::clusters::ReplicationCommand;
 use super::grants::GrantCommand;
 use super::offload::offload;
 use super::policies::PolicyCommand;
@@ -65,6 +66,8 @@ pub enum Topics {
     Policies(PolicyCommand),
     #[command(flatten)]
     Grants(GrantCommand),
+    #[command(flatten)]
+    Replication(ReplicationCommand),
 }
 
 impl AdminCommand for Topics {
@@ -89,6 +92,9 @@ impl AdminCommand for Topics {
             Self::Offload { topic, keep_bytes } => offload(admin, &topic, keep_bytes).await,
             Self::Delete { topic, force } => Ok(admin.delete_topic(&topic, force).await?),
             Self::Properties(command) => {
+                command.run(admin, format, |name| Scope::Topic(name)).await
+            }
+            Self::Replication(command) => {
                 command.run(admin, format, |name| Scope::Topic(name)).await
             }
             Self::Grants(command) => command.run(admin, format, |name| Scope::Topic(name)).await,

@@ -96,4 +96,17 @@ delegate! {
     Change create_backup(Empty) -> BackupJob;
     Change verify_backup(BackupRequest) -> BackupJob;
     Change delete_backup(DeleteBackupRequest) -> Empty;
+    Read list_clusters(Empty) -> ClusterList;
+    Change create_cluster(PutClusterRequest) -> Empty;
+    Change update_cluster(PutClusterRequest) -> Empty;
+    Change delete_cluster(ClusterRequest) -> Empty;
+    Read get_replication(Scope) -> Names;
+    Change set_replication(SetReplicationRequest) -> Empty;
+    Change set_subscription_replication(SubscriptionReplicationRequest) -> Empty;
+    Peek plan_import(ImportRequest) -> ImportPlan;
+    Change start_import(ImportRequest) -> ImportPlan;
+    Read get_import(Empty) -> ImportStatus;
+    Change promote_import(PromoteImportRequest) -> Empty;
+    Change cancel_import(Empty) -> Empty;
+    Read find_imported_id(ImportedIdRequest) -> MessageId;
 }

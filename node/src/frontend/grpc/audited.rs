@@ -49,6 +49,12 @@ fn place(place: Option<v1::Place>) -> Value {
     }
 }
 
+/// One that has a password in it is refused, and not recorded.
+fn urls(data: Option<&v1::ClusterData>) -> Vec<&String> {
+    let all = data.into_iter().flat_map(|it| [&it.service_url, &it.service_url_tls, &it.grpc_url]);
+    all.filter(|it| !it.is_empty() && !it.contains('@')).collect()
+}
+
 macro_rules! audited {
     ($it:ident: $($($request:ident)+ => $target:expr, $rest:tt;)*) => {
         $($(impl Audited for v1::$request {
@@ -67,6 +73,12 @@ audited! { it:
     TransactionRequest => format!("transaction {}", it.transaction), null;
     BackupRequest => format!("backup {}", it.backup), null;
     DeleteBackupRequest => format!("backup {}", it.backup), { "force": it.force };
+    ClusterRequest => format!("cluster {}", it.cluster), null;
+    PutClusterRequest => format!("cluster {}", it.cluster), { "urls": urls(it.data.as_ref()) };
+    ImportRequest => "import".to_owned(), { "urls": urls(it.source.as_ref()), "namespaces": it.namespaces, "force": it.force };
+    PromoteImportRequest => "import".to_owned(), { "force": it.force };
+    SetReplicationRequest => scope(it.target.as_ref()), { "clusters": it.clusters };
+    SubscriptionReplicationRequest => topic(&it.topic), { "subscription": it.subscription, "replicated": it.replicated };
     TenantRequest => it.tenant.clone(), null;
     PutTenantRequest => it.tenant.clone(), { "settings": it.settings };
     UsageRequest => it.namespaces.join(", "), null;
@@ -80,7 +92,7 @@ audited! { it:
     };
     UpdatePropertiesRequest => scope(it.target.as_ref()), { "set": Vec::from_iter(it.set.keys()), "remove": it.remove };
     SetGrantRequest => scope(it.target.as_ref()), { "role": it.role, "grant": it.grant };
-    TopicRequest LastMessageIdsRequest FindMessageIdsRequest GetSchemaRequest ListTransactionsRequest => topic(&it.topic), null;
+    TopicRequest ImportedIdRequest LastMessageIdsRequest FindMessageIdsRequest GetSchemaRequest ListTransactionsRequest => topic(&it.topic), null;
     OffloadRequest => topic(&it.topic), { "keepBytes": it.keep_bytes, "beforeLedger": it.before_ledger };
     PartitionsRequest => topic(&it.topic), { "partitions": it.partitions };
     DeleteTopicRequest MigrateRequest => topic(&it.topic), { "force": it.force };

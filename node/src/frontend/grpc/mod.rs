@@ -1,4 +1,4 @@
-//! The gRPC front end: `Messaging`, `Segments` and `Admin`, with health and reflection.
+//! The gRPC front end: `Messaging`, `Segments`, `Replication` and `Admin`, with health and reflection.
 
 mod admin;
 mod audited;
@@ -12,6 +12,7 @@ mod produce;
 mod produce_many;
 mod producer_pool;
 mod relay;
+mod replication;
 mod segments;
 mod subscribe;
 mod transactions;
@@ -23,6 +24,7 @@ use futures::stream::BoxStream;
 use geminga_proto::transport::FRAME_TARGET_BYTES;
 use geminga_proto::v1::admin_server::AdminServer;
 use geminga_proto::v1::messaging_server::MessagingServer;
+use geminga_proto::v1::replication_server::ReplicationServer;
 use geminga_proto::v1::segments_server::SegmentsServer;
 use geminga_proto::{Error, ErrorKind, Result, v1};
 use tokio::sync::mpsc;
@@ -56,11 +58,13 @@ pub fn routes(broker: Arc<Broker>) -> Result<(Routes, Health)> {
     let segments = SegmentsServer::new(segments::Service(broker.clone()));
 
     let messaging = MessagingServer::new(messaging::Service::new(broker.clone()));
+    let replication = ReplicationServer::new(replication::Service::new(broker.clone()));
     let routes = Routes::new(health)
         .add_service(reflection().build_v1().map_err(bad_descriptors)?)
         .add_service(reflection().build_v1alpha().map_err(bad_descriptors)?)
         .add_service(segments.max_decoding_message_size(request_limit))
         .add_service(messaging.max_decoding_message_size(request_limit))
+        .add_service(replication.max_decoding_message_size(request_limit))
         .add_service(AdminServer::new(admin::Service(broker)));
     Ok((routes, Health(reporter)))
 }

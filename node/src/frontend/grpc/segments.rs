@@ -119,6 +119,7 @@ impl v1::segments_server::Segments for Service {
             buckets: None,
             expects_bytes: on_behalf.is_some_and(|it| !it.has_schema),
             subscription_properties: Default::default(),
+            is_replicated: subscription.replicated,
             read_compacted: subscription.read_compacted,
             attachment: attachment(attach.attachment)?,
             resume: attach.resume,

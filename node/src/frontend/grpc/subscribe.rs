@@ -34,7 +34,8 @@ pub fn consumer_for(client: &Client, open: &subscribe_request::Open) -> Result<C
         .sticky_ranges(
             ranges.ok_or_else(|| Error::invalid("sticky ranges must be within 0..65535"))?,
         )
-        .read_compacted(options.read_compacted);
+        .read_compacted(options.read_compacted)
+        .replicated(options.replicated);
     if let Some(checkpoint) = &open.checkpoint {
         builder = builder.start_at_checkpoint(Checkpoint::from_bytes(checkpoint)?);
     }
@@ -180,5 +181,6 @@ fn delivery(received: Received, remaining_size: usize) -> subscribe_response::De
         redelivery_count: received.redelivery_count,
         remaining_size: remaining_size as u64,
         checkpoint: None,
+        replicated_from: received.replicated_from.map(|it| it.to_string()),
     }
 }

@@ -23,7 +23,7 @@ use crate::audit::{Act, Kind, Outcome};
 use crate::auth::{Authenticator, Caller};
 
 /// By their operations' ids. Any other GET is a read, and any other method a change.
-const PEEKS: [&str; 3] = ["peek", "examine", "get_entry"];
+const PEEKS: [&str; 4] = ["peek", "examine", "get_entry", "plan_import"];
 const POSTED_READS: [&str; 2] = ["check_compatibility", "find_version"];
 
 pub fn routes() -> OpenApiRouter<Node> {
@@ -118,6 +118,7 @@ impl Recorder {
             (Some(tenant), Some(namespace), None) => format!("{tenant}/{namespace}"),
             (Some(tenant), ..) => tenant.to_owned(),
             _ => (name("node").map(|node| format!("node {node}")))
+                .or(name("cluster").map(|name| format!("cluster {name}")))
                 .or(name("backup").map(|id| format!("backup {id}")))
                 .or(name("id").map(|id| format!("transaction {id}")))
                 .unwrap_or_default(),
@@ -129,7 +130,9 @@ impl Recorder {
 /// Such as the keys in an offload policy, or a token that somebody has put in the query.
 fn may_be_secret(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
-    ["credential", "password", "secret", "token"].iter().any(|sign| text.contains(sign))
+    ["authentication", "credential", "password", "secret", "token"]
+        .iter()
+        .any(|sign| text.contains(sign))
 }
 
 fn request_line(request: &Request) -> String {

@@ -3,23 +3,22 @@
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use geminga_proto::v1::{self, Empty};
-use geminga_proto::{Error, ErrorKind, Result, build};
+use geminga_proto::{Error, Result, build};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Node;
+use super::clusters::require_own;
 use super::reply::{Body, Done, Refusal, Reply, done};
 use super::topics::Force;
 use crate::admin::Admin;
 use crate::broker::Need;
-use crate::model::records::{NodeInfo, url};
+use crate::model::records::url;
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
-        .routes(routes!(list_clusters))
-        .routes(routes!(get_cluster, create_cluster))
         .routes(routes!(cluster_status))
         .routes(routes!(remove_node))
         .routes(routes!(health))
@@ -30,61 +29,6 @@ pub fn routes() -> OpenApiRouter<Node> {
         .routes(routes!(is_ready))
         .routes(routes!(list_tenants))
         .routes(routes!(get_tenant, create_tenant, update_tenant, delete_tenant))
-}
-
-/// Refuses any cluster but this one.
-pub fn check_clusters(admin: &Admin, clusters: &[String]) -> Result<()> {
-    let own = &admin.broker.settings.cluster_name;
-    match clusters.iter().find(|cluster| *cluster != own) {
-        Some(other) => Err(Error::invalid(format!(
-            "the only cluster is {own}, not {other:?}: geo-replication is not supported"
-        ))),
-        None => Ok(()),
-    }
-}
-
-#[utoipa::path(get, path = "/clusters", responses((status = 200, body = Vec<String>)))]
-async fn list_clusters(admin: Admin) -> Json<[String; 1]> {
-    Json([admin.broker.settings.cluster_name.clone()])
-}
-
-/// Each lists all the live nodes.
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct ClusterData {
-    service_url: Option<String>,
-    service_url_tls: Option<String>,
-    broker_service_url: Option<String>,
-    broker_service_url_tls: Option<String>,
-}
-
-async fn require_own_cluster(admin: &Admin, cluster: String) -> Result<()> {
-    admin.require(Need::SuperUser).await?;
-    check_clusters(admin, &[cluster]).map_err(|error| Error::not_found(error.to_string()))
-}
-
-#[utoipa::path(get, path = "/clusters/{cluster}", responses((status = 200, body = ClusterData), (status = 404)))]
-async fn get_cluster(admin: Admin, Path(cluster): Path<String>) -> Reply<ClusterData> {
-    require_own_cluster(&admin, cluster).await?;
-    let nodes = admin.broker.ownership.live_nodes();
-    let all = |scheme, address: fn(&NodeInfo) -> &str| {
-        let addresses = nodes.iter().map(|node| address(&node.info)).filter(|it| !it.is_empty());
-        url(scheme, &Vec::from_iter(addresses).join(","))
-    };
-    Ok(Json(ClusterData {
-        service_url: all("http", |it| &it.http_address),
-        service_url_tls: all("https", |it| &it.https_address),
-        broker_service_url: all("pulsar", |it| &it.pulsar_address),
-        broker_service_url_tls: all("pulsar+ssl", |it| &it.pulsar_tls_address),
-    }))
-}
-
-/// Always refused: this cluster exists, and no other can.
-#[utoipa::path(put, path = "/clusters/{cluster}", responses((status = 409), (status = 412)))]
-async fn create_cluster(admin: Admin, Path(cluster): Path<String>) -> Done {
-    admin.require(Need::SuperUser).await?;
-    check_clusters(&admin, &[cluster])?;
-    Err(Error::new(ErrorKind::AlreadyExists, "the cluster already exists").into())
 }
 
 #[utoipa::path(get, path = "/cluster/status", responses((status = 200, body = v1::ClusterStatus)))]
@@ -113,7 +57,8 @@ async fn list_brokers(admin: Admin, Path(cluster): Path<String>) -> Reply<Vec<St
     if ["configuration", "internal-configuration", "backlog-quota-check"].contains(&&*cluster) {
         return Err(Error::unsupported(format!("GET brokers/{cluster} is not supported")).into());
     }
-    require_own_cluster(&admin, cluster).await?;
+    admin.require(Need::SuperUser).await?;
+    require_own(&admin, &[cluster]).map_err(|error| Error::not_found(error.to_string()))?;
     list_own_brokers(admin).await
 }
 
@@ -163,12 +108,15 @@ struct TenantInfo {
 }
 
 impl TenantInfo {
-    fn into_request(self, admin: &Admin, tenant: String) -> Result<v1::PutTenantRequest> {
+    fn into_request(self, tenant: String) -> Result<v1::PutTenantRequest> {
         if self.allowed_clusters.is_empty() {
             return Err(Error::invalid("allowedClusters may not be empty"));
         }
-        check_clusters(admin, &self.allowed_clusters)?;
-        let settings = build!(v1::Tenant { admin_roles: self.admin_roles.unwrap_or_default() });
+
+        let settings = build!(v1::Tenant {
+            admin_roles: self.admin_roles.unwrap_or_default(),
+            allowed_clusters: self.allowed_clusters
+        });
         Ok(v1::PutTenantRequest { tenant, settings: Some(settings) })
     }
 }
@@ -180,11 +128,9 @@ async fn list_tenants(admin: Admin) -> Reply<Vec<String>> {
 
 #[utoipa::path(get, path = "/tenants/{tenant}", responses((status = 200, body = TenantInfo), (status = 404)))]
 async fn get_tenant(admin: Admin, Path(tenant): Path<String>) -> Reply<TenantInfo> {
-    let admin_roles = Some(admin.get_tenant(v1::TenantRequest { tenant }).await?.admin_roles);
-    Ok(Json(TenantInfo {
-        admin_roles,
-        allowed_clusters: vec![admin.broker.settings.cluster_name.clone()],
-    }))
+    let v1::Tenant { admin_roles, allowed_clusters, .. } =
+        admin.get_tenant(v1::TenantRequest { tenant }).await?;
+    Ok(Json(TenantInfo { admin_roles: Some(admin_roles), allowed_clusters }))
 }
 
 #[utoipa::path(put, path = "/tenants/{tenant}", request_body = TenantInfo, responses((status = 204), (status = 409), (status = 412)))]
@@ -193,7 +139,7 @@ async fn create_tenant(
     Path(tenant): Path<String>,
     Body(info): Body<Option<TenantInfo>>,
 ) -> Done {
-    done(admin.create_tenant(info.unwrap_or_default().into_request(&admin, tenant)?).await)
+    done(admin.create_tenant(info.unwrap_or_default().into_request(tenant)?).await)
 }
 
 #[utoipa::path(post, path = "/tenants/{tenant}", request_body = TenantInfo, responses((status = 204), (status = 404), (status = 412)))]
@@ -202,7 +148,7 @@ async fn update_tenant(
     Path(tenant): Path<String>,
     Body(info): Body<TenantInfo>,
 ) -> Done {
-    done(admin.update_tenant(info.into_request(&admin, tenant)?).await)
+    done(admin.update_tenant(info.into_request(tenant)?).await)
 }
 
 /// With `force`, its namespaces and their topics are deleted too.

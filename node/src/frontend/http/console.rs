@@ -19,8 +19,8 @@ macro_rules! embed {
 const INDEX: &str = include_str!("../../../console/index.html");
 const FILES: &[(&str, &str)] = embed! {
     "api.js" "audit.js" "backups.js" "chart.js" "cluster.js" "confirm.js" "dag.js" "dom.js" "format.js" "history.js"
-    "icon.svg" "lag.js" "limits.js" "main.js" "peek.js" "poll.js" "style.css" "subscriptions.js"
-    "topic.js" "topics.js" "transactions.js"
+    "icon.svg" "lag.js" "limits.js" "main.js" "peek.js" "poll.js" "replication.js" "style.css"
+    "subscriptions.js" "topic.js" "topics.js" "transactions.js"
 };
 
 pub fn file(path: &str) -> Option<Response> {

@@ -3,11 +3,13 @@
 mod audit;
 mod backups;
 mod cluster;
+mod clusters;
 mod console;
 mod gate;
 mod grants;
 mod header_case;
 mod ids;
+mod import;
 mod lag;
 mod lookup;
 mod message_headers;
@@ -51,6 +53,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 pub use gate::serve;
 pub use metrics::install_recorder;
+pub use policies::foreign;
 
 use crate::admin::{Admin, ReplicationWait};
 use crate::auth::Authenticator;
@@ -107,6 +110,7 @@ fn router(node: Node) -> Router {
         .merge(replication::topic_routes())
         .merge(grants::topic_routes())
         .merge(lag::topic_routes())
+        .merge(import::topic_routes())
         .route_layer(from_fn(require_domain));
     let admin = cluster::routes()
         .merge(namespaces::routes())
@@ -118,6 +122,8 @@ fn router(node: Node) -> Router {
         .merge(scalable::routes())
         .merge(audit::routes())
         .merge(backups::routes())
+        .merge(clusters::routes())
+        .merge(import::routes())
         .merge(search::routes())
         .merge(lag::cluster_routes())
         .merge(transactions::own_routes())

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use geminga_client::Place;
-use geminga_proto::{Error, ErrorKind, v1};
+use geminga_proto::{ErrorKind, v1};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
@@ -55,6 +55,7 @@ fn place_request(
         subscription,
         place: Some(place.into()),
         properties: Properties::new(),
+        replicated: false,
     }
 }
 
@@ -86,9 +87,7 @@ async fn create_subscription(
     Body(start): Body<Option<CursorData>>,
 ) -> Done {
     admin.require(Need::Subscribe(topic.parse()?, named.subscription.clone())).await?;
-    if replicated {
-        return Err(Error::unsupported("geo-replication (replicated) is not supported").into());
-    }
+
     let place = start.as_ref().map_or(Ok(Place::Latest), |it| it.place(&admin, &topic))?;
     let properties = start.and_then(|it| it.properties).unwrap_or_default();
     admin.broker.open_topic(&topic.parse()?).await?;
@@ -96,6 +95,7 @@ async fn create_subscription(
         admin
             .create_subscription(v1::PlaceRequest {
                 properties,
+                replicated,
                 ..place_request(&topic, named, place)
             })
             .await,

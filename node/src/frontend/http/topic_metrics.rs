@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use geminga_proto::TopicName;
 use geminga_proto::v1::TopicStats;
-use geminga_proto::v1::topic_stats::{Consumer, Subscription};
+use geminga_proto::v1::topic_stats::{Consumer, Replicator, Subscription};
 
 use crate::broker::Broker;
 use crate::model::keys::Key;
@@ -147,6 +147,28 @@ const CONSUMER_SERIES: &[Series<Consumer>] = &[
     }),
 ];
 
+const LINK_SERIES: &[Series<Replicator>] = &[
+    ("pulsar_replication_rate_in", "Messages from that cluster, per second.", |it| it.msg_rate_in),
+    ("pulsar_replication_rate_out", "Messages to it, per second.", |it| it.msg_rate_out),
+    ("pulsar_replication_throughput_in", "Bytes from it, per second.", |it| it.msg_throughput_in),
+    ("pulsar_replication_throughput_out", "Bytes to it, per second.", |it| it.msg_throughput_out),
+    ("pulsar_replication_rate_expired", "Messages that expire uncopied, per second.", |it| {
+        it.msg_rate_expired
+    }),
+    ("pulsar_replication_backlog", "Messages that wait to be copied.", |it| {
+        it.replication_backlog as f64
+    }),
+    ("pulsar_replication_delay_in_seconds", "Since the oldest of them was stored.", |it| {
+        it.replication_delay_in_seconds as f64
+    }),
+    ("pulsar_replication_connected_count", "1 if the link works.", |it| {
+        u8::from(it.connected).into()
+    }),
+    ("pulsar_replication_disconnected_count", "1 if it has an error.", |it| {
+        u8::from(!it.last_error.is_empty()).into()
+    }),
+];
+
 fn sum(stats: &TopicStats, value: fn(&Subscription) -> u64) -> f64 {
     stats.subscriptions.values().map(value).sum::<u64>() as f64
 }
@@ -174,6 +196,37 @@ pub async fn cluster_lines(broker: &Broker) -> String {
         )
         + &transaction_lines(broker, &cluster)
         + &backup_lines(broker, &cluster)
+        + &remote_lines(broker, &cluster)
+}
+
+/// How this node reaches each peer, and what it follows of an import.
+fn remote_lines(broker: &Broker, cluster: &str) -> String {
+    let peers = broker.peers.all().into_iter().filter_map(|(name, peer)| {
+        Some((
+            format!(r#"{cluster},remote_cluster="{name}""#),
+            u8::from(peer.health()?.is_ok()).into(),
+        ))
+    });
+    let followed = broker.imports.lock();
+    let series = [
+        (
+            "geminga_import_backlog",
+            "Entries that the source has yet to hand over.",
+            followed.values().map(|it| it.backlog as f64).sum(),
+        ),
+        (
+            "geminga_import_failing_partitions",
+            "Those that cannot be followed.",
+            followed.values().filter(|it| !it.last_error.is_empty()).count() as f64,
+        ),
+    ];
+    let of_import =
+        series.into_iter().filter(|_| !followed.is_empty()).flat_map(|(name, help, value)| {
+            family(name.to_owned(), help, [(cluster.to_owned(), value)].into_iter())
+        });
+    family("geminga_replication_peer_up".into(), "1 if this node reaches that cluster.", peers)
+        .chain(of_import)
+        .collect()
 }
 
 /// On the Raft leader, if there is an object store.
@@ -251,10 +304,13 @@ pub struct Figures {
     /// Its own series, those of its storage, and then its buckets of latencies and of sizes.
     values: Vec<f64>,
     subscriptions: Vec<SubscriptionFigures>,
-    /// Each with the labels that it has beyond its topic's.
-    consumers: Vec<(String, [f64; CONSUMER_SERIES.len()])>,
+    consumers: Vec<Part>,
+    links: Vec<Part>,
     _charge: Charge,
 }
+
+/// The labels that it has beyond its topic's, and its values.
+type Part = (String, Vec<f64>);
 
 struct SubscriptionFigures {
     name: String,
@@ -273,7 +329,13 @@ impl Figures {
             .chain(STORAGE_SERIES.iter().map(|(.., value)| value(&activity)))
             .chain(buckets.map(|per_second| 60.0 * per_second));
         let values = Vec::from_iter(values);
-        let mut consumers = Vec::new();
+        let links = Vec::from_iter(stats.replicators.iter().map(|(name, it)| {
+            (
+                format!(r#"remote_cluster="{}""#, escape(name)),
+                LINK_SERIES.iter().map(|(.., value)| value(it)).collect(),
+            )
+        }));
+        let mut consumers = Vec::<Part>::new();
         for (subscription, it) in stats.subscriptions.iter().filter(|_| settings.consumer_metrics) {
             // Names need not differ, so its place among them is its id.
             consumers.extend(it.consumers.iter().enumerate().map(|(id, it)| {
@@ -281,7 +343,7 @@ impl Figures {
                 let labels = format!(
                     r#"subscription="{subscription}",consumer_name="{name}",consumer_id="{id}""#
                 );
-                (labels, std::array::from_fn(|index| CONSUMER_SERIES[index].2(it)))
+                (labels, CONSUMER_SERIES.iter().map(|(.., value)| value(it)).collect())
             }));
         }
         let subscriptions = Vec::from_iter(stats.subscriptions.into_iter().map(|(name, it)| {
@@ -289,9 +351,21 @@ impl Figures {
             SubscriptionFigures { name, values, lag_cause: it.lag_cause }
         }));
         let bytes = subscriptions.iter().map(|it| size_of_val(it) + it.name.len()).sum::<usize>()
-            + consumers.iter().map(|it| size_of_val(it) + it.0.len()).sum::<usize>();
+            + consumers
+                .iter()
+                .chain(&links)
+                .map(|it| size_of_val(it) + it.0.len() + size_of_val(&*it.1))
+                .sum::<usize>();
         let _charge = account.charge(bytes + labels.len() + size_of_val(&*values));
-        Self { namespace_end: namespace.len(), labels, values, subscriptions, consumers, _charge }
+        Self {
+            namespace_end: namespace.len(),
+            labels,
+            values,
+            subscriptions,
+            consumers,
+            links,
+            _charge,
+        }
     }
 }
 
@@ -350,17 +424,8 @@ pub fn lines(topics: Vec<Figures>) -> impl Iterator<Item = String> {
         Some((format!(r#"{labels},cause="{}""#, it.lag_cause.as_ref()?), 1.0))
     });
     let causes = family("geminga_subscription_lag".into(), "1 for what holds it up.", causes);
-    let all = topics.clone();
-    let of_consumers =
-        CONSUMER_SERIES.iter().enumerate().flat_map(move |(index, &(name, help, _))| {
-            let samples = all.clone().into_iter().flat_map(move |topic| {
-                (0..topic.consumers.len()).map(move |number| {
-                    let (labels, values) = &topic.consumers[number];
-                    (format!("{},{labels}", topic.labels), values[index])
-                })
-            });
-            family(name.to_owned(), help, samples)
-        });
+    let of_consumers = of_parts(topics.clone(), CONSUMER_SERIES, |it| &it.consumers);
+    let of_links = of_parts(topics.clone(), LINK_SERIES, |it| &it.links);
     let of_subscriptions =
         SUBSCRIPTION_SERIES.iter().enumerate().flat_map(move |(index, &(name, help, _))| {
             let samples = per_subscription(topics.clone(), move |labels, it| {
@@ -368,7 +433,28 @@ pub fn lines(topics: Vec<Figures>) -> impl Iterator<Item = String> {
             });
             family(name.to_owned(), help, samples)
         });
-    of_namespaces.chain(of_topics).chain(of_subscriptions).chain(causes).chain(of_consumers)
+    of_namespaces
+        .chain(of_topics)
+        .chain(of_subscriptions)
+        .chain(causes)
+        .chain(of_consumers)
+        .chain(of_links)
+}
+
+fn of_parts<T>(
+    topics: Vec<Arc<Figures>>,
+    series: &'static [Series<T>],
+    parts: fn(&Figures) -> &[Part],
+) -> impl Iterator<Item = String> {
+    series.iter().enumerate().flat_map(move |(index, &(name, help, _))| {
+        let samples = topics.clone().into_iter().flat_map(move |topic| {
+            (0..parts(&topic).len()).map(move |number| {
+                let (labels, values) = &parts(&topic)[number];
+                (format!("{},{labels}", topic.labels), values[index])
+            })
+        });
+        family(name.to_owned(), help, samples)
+    })
 }
 
 /// `sample` gets each subscription's labels.

@@ -11,6 +11,7 @@ use super::lookup::register_schema;
 use super::translate;
 use crate::broker::{Forwarder, Need, Opened, Producer};
 use crate::model::SegmentKey;
+use crate::model::links::SHOWN_PREFIX;
 use crate::model::stable_hash;
 use crate::segment::{Attachment, ProducerOptions, Routing, Target, require_auto_creation};
 
@@ -137,6 +138,12 @@ fn options(
 ) -> Result<ProducerOptions> {
     let name = match request.producer_name() {
         "" => Alphanumeric.sample_string(&mut rand::rng(), MADE_UP_NAME_CHARS),
+        // Its markers could not be stored, and its sequence ids need not rise.
+        name if name.starts_with(SHOWN_PREFIX) && name.contains("-->") => {
+            return Err(Error::unsupported(
+                "Pulsar's replicator cannot write to Geminga; use `geminga import`",
+            ));
+        }
         name => name.to_owned(),
     };
     // A name that a broker made up is this client's alone, so its reconnect replaces the holder.

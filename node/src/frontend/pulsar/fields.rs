@@ -66,7 +66,7 @@ pub fn check_send(send: &pulsar::Publish) -> Result<()> {
         message_count: _,
         is_chunk: _,
     } = *send;
-    refuse_if(is_marker == Some(true), "geo-replication is")?;
+    refuse_if(is_marker == Some(true), "a marker of Pulsar's own geo-replication is")?;
     refuse_if(message_id.is_some(), "shadow topics, whose sends have a message_id, are")
 }
 
@@ -98,9 +98,9 @@ pub fn check_ack(ack: &pulsar::Ack) -> Result<()> {
 
 pub fn check_subscribe(request: &pulsar::Subscribe) -> Result<()> {
     let pulsar::Subscribe {
-        replicate_subscription_state,
         key_shared,
         // Honoured.
+        replicate_subscription_state: _,
         topic: _,
         subscription: _,
         r#type: _,
@@ -128,10 +128,7 @@ pub fn check_subscribe(request: &pulsar::Subscribe) -> Result<()> {
     {
         refuse_if(!matches!(mode, 0 | 1), "that Key_Shared mode is")?;
     }
-    refuse_if(
-        *replicate_subscription_state == Some(true),
-        "geo-replication (replicate_subscription_state) is",
-    )
+    Ok(())
 }
 
 /// Of the commands that belong to no producer or consumer, and those with nothing to refuse.
@@ -243,13 +240,6 @@ mod tests {
                     ..Default::default()
                 }),
                 "properties",
-            ),
-            (
-                check_subscribe(&pulsar::Subscribe {
-                    replicate_subscription_state: Some(true),
-                    ..Default::default()
-                }),
-                "geo-replication",
             ),
             (
                 check_request(

@@ -225,6 +225,7 @@ fn options(
             .map(|it| it.start.into()..=it.end.into())
             .collect(),
         read_compacted: request.read_compacted(),
+        is_replicated: request.replicate_subscription_state(),
         attachment,
         resume: None,
         is_unordered: keys.is_some_and(|it| it.allow_out_of_order()),

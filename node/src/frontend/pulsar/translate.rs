@@ -128,7 +128,7 @@ pub fn schema(schema: Option<&pulsar::Schema>) -> Option<Schema> {
             name: schema.name.clone(),
             definition: schema.data.clone(),
             properties: properties(&schema.properties),
-            is_deletion: false,
+            ..Schema::default()
         })
 }
 

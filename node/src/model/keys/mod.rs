@@ -1,7 +1,8 @@
 //! Every key that the broker has in the metadata. Nothing else builds or parses one.
 //!
 //! ```text
-//! /initialised, /permissions, /moved, /stopping/NODE, /backup-job
+//! /initialised, /permissions, /moved, /stopping/NODE, /backup-job, /import
+//! /clusters/PEER
 //! /transactions/ID, /outcomes/BLOCK, /participants/ID/SEGMENT        ID of a transaction, of a topic
 //! /tenants/TENANT
 //! /namespaces/TENANT/NS
@@ -37,8 +38,10 @@ pub enum Key<'a> {
     Permissions,
     /// Written along with each placement. Feature level 2.
     LastMove,
-    /// Feature level 2.
+    /// These three need feature level 2.
     BackupJob,
+    Import,
+    Peer(&'a str),
     /// It counts if it is newer than the node's session.
     Stopping(NodeId),
     /// These three need feature level 2.
@@ -160,6 +163,8 @@ impl<'a> Key<'a> {
             ("permissions", None) => Self::Permissions,
             ("moved", None) => Self::LastMove,
             ("backup-job", None) => Self::BackupJob,
+            ("import", None) => Self::Import,
+            ("clusters", Some(peer)) => Self::Peer(peer),
             ("stopping", Some(node)) => Self::Stopping(node.parse().ok()?),
             ("transactions", Some(id)) => {
                 Self::Transaction(TransactionId::new(u64::from_str_radix(id, 16).ok()?)?)
@@ -257,6 +262,8 @@ impl fmt::Display for Key<'_> {
             Self::Permissions => write!(f, "/permissions"),
             Self::LastMove => write!(f, "/moved"),
             Self::BackupJob => write!(f, "/backup-job"),
+            Self::Import => write!(f, "/import"),
+            Self::Peer(peer) => write!(f, "/clusters/{peer}"),
             Self::Stopping(node) => write!(f, "/stopping/{node}"),
             Self::Transaction(id) => write!(f, "{}{:016x}", Prefix::Transactions, id.get()),
             Self::Outcomes(block) => write!(f, "{}{block:016x}", Prefix::Outcomes),

@@ -12,7 +12,7 @@ use super::backlog::{Counter, Readings};
 use super::{Extents, LastPublish, Reader};
 use crate::model::records::summary::{self, Measures, Spare};
 use crate::model::time::age_in_seconds;
-use crate::model::{Extent, trimmed_meanwhile};
+use crate::model::{Extent, links, trimmed_meanwhile};
 use crate::segment::{Cursor, LagCause, Positions};
 
 /// Beyond this many subscriptions, a closed segment's backlogs are counted anew on each request.
@@ -52,7 +52,7 @@ impl Backlog {
     }
 }
 
-/// Fills in what the stats say of each subscription's backlog, and of the oldest.
+/// Fills in what the stats say of each backlog, and of the oldest. Links then leave the subscriptions.
 pub fn add_backlogs(stats: &mut TopicStats, backlogs: &BTreeMap<Arc<str>, Backlog>, now: u64) {
     let mut oldest = None;
     for (name, subscription) in &mut stats.subscriptions {
@@ -81,7 +81,18 @@ pub fn add_backlogs(stats: &mut TopicStats, backlogs: &BTreeMap<Arc<str>, Backlo
     let age = |(it, _): (summary::Backlog, _)| age_in_seconds(it.broker_time, now) as i64;
     stats.oldest_backlog_message_age_seconds = oldest.map_or(-1, age);
     stats.earliest_msg_publish_time_in_backlogs = oldest.map_or(0, |(it, _)| it.publish_time);
-    stats.oldest_backlog_message_subscription_name = oldest.map(|(_, name)| name.clone());
+    stats.oldest_backlog_message_subscription_name = oldest.map(|(_, name)| links::shown(name));
+    for (name, cursor) in
+        stats.subscriptions.extract_if(.., |name, _| links::peer_of(name).is_some())
+    {
+        let link = stats
+            .replicators
+            .entry(links::peer_of(&name).unwrap_or_default().to_owned())
+            .or_default();
+        (link.replication_backlog, link.replication_delay_in_seconds) =
+            (cursor.msg_backlog, cursor.backlog_age_seconds);
+        link.msg_rate_expired = cursor.msg_rate_expired;
+    }
 }
 
 impl LastMeasured {

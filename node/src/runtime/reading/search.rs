@@ -33,11 +33,13 @@ pub async fn run(Reader { log, view, .. }: &Reader, search: Search) -> Result<Fo
 }
 
 /// The first entry published at or after `time`, in the log or the compacted copy; else the end.
-pub async fn by_publish_time(reader: &Reader, time: u64) -> Result<u64> {
+/// A log that `is_mixed` has late copies among its own messages, and is searched by broker time.
+pub async fn by_publish_time(reader: &Reader, time: u64, is_mixed: bool) -> Result<u64> {
     // A chunk carries the time at which its message was begun, which would be out of order among
     // the entries around it.
-    let is_late_enough =
-        |_, it: &Outline| it.publish_time >= time || (it.is_chunk && it.broker_time >= time);
+    let is_late_enough = |_, it: &Outline| {
+        it.publish_time >= time || ((it.is_chunk || is_mixed) && it.broker_time >= time)
+    };
     let offset = first_where(&reader.log, reader.log.start(), is_late_enough).await?.offset;
     let copy = reader.view.compacted.as_ref().filter(|_| offset == reader.log.start());
     let Some((copy, log)) = copy.zip(reader.compacted_log.as_ref()) else { return Ok(offset) };

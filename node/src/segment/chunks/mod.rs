@@ -12,6 +12,7 @@ use geminga_proto::entry::{Chunk, Entry, Tally};
 use geminga_proto::{Error, ErrorKind, Result};
 use roaring::RoaringTreemap;
 
+use super::offsets::{count_below, from_bytes};
 use crate::model::records::{self, Envelope, Links, chunks};
 
 /// Beyond either, the longest silent message is abandoned.
@@ -31,8 +32,7 @@ impl EarlyChunks {
     }
 
     pub fn count_in(&self, range: Range<u64>) -> u64 {
-        let below = |offset: u64| offset.checked_sub(1).map_or(0, |last| self.0.rank(last));
-        below(range.end) - below(range.start)
+        count_below(&self.0, range.end) - count_below(&self.0, range.start)
     }
 }
 
@@ -323,10 +323,8 @@ impl Chunks {
 
     pub fn restore(&mut self, record: records::Chunks) -> Result<()> {
         if !record.early.is_empty() {
-            let damaged =
-                |error| Error::corrupt(format!("a stored list of chunks is damaged: {error}"));
             *Arc::make_mut(&mut self.early.0) |=
-                RoaringTreemap::deserialize_from(&*record.early).map_err(damaged)?;
+                from_bytes(&record.early, "a stored list of chunks")?;
         }
         record.whole.into_iter().for_each(|whole| self.add_whole(whole));
         if let Some(chunks::OpenSet { messages }) = record.open {

@@ -7,7 +7,7 @@ use geminga_proto::{Error, ErrorKind, Result};
 
 use super::{Admitted, Producer, ProducerOptions, Producers, admissible};
 use crate::model::policies::limit;
-use crate::model::records;
+use crate::model::{links, records};
 use crate::segment::context::Context;
 use crate::segment::data_log::Seal;
 use crate::segment::lifecycle::{being_sealed, terminated};
@@ -75,6 +75,9 @@ impl Producers {
     /// Evicts those that the new producer replaces.
     fn check_access(&mut self, cx: &mut Context, new: &ProducerOptions) -> Result<Access> {
         cx.check_protocol(&new.client)?;
+        if cx.topic.is_importing {
+            return Err(links::importing());
+        }
         match (cx.data.seal, cx.topic.lineage.has_successors) {
             (Seal::Open, _) => {}
             (_, false) => return Err(terminated()),
@@ -156,7 +159,7 @@ impl Producers {
         }
         let step = if access == AccessMode::ExclusiveWithFencing { FENCING_STEP } else { 1 };
         self.topic_epoch = Some(self.topic_epoch.unwrap_or(0) + step);
-        let record = records::Segment { topic_epoch: self.topic_epoch, is_sealed: false };
+        let record = records::Segment { topic_epoch: self.topic_epoch, ..Default::default() };
         cx.write_metadata(MetadataWrite::Segment(record), AfterWrite::EpochStored(admitted));
     }
 

@@ -101,6 +101,10 @@ impl Producers {
         self.attached.values().map(|producer| (&*producer.options, &producer.traffic))
     }
 
+    pub fn quota_refusal(&self) -> Option<&Error> {
+        self.quota_refusal.as_ref()
+    }
+
     pub fn waiting_count(&self) -> usize {
         self.waiting.len()
     }
@@ -125,7 +129,7 @@ impl Producers {
 
     /// Stores what has changed in the producer table.
     pub fn save(&mut self, cx: &mut Context) {
-        if self.table.has_unsaved() || cx.data.sends.has_unsaved() {
+        if self.table.has_unsaved() || cx.data.sends.has_unsaved() || cx.data.copies.has_unsaved() {
             let records = self.take_records(cx, false);
             cx.save(records);
         }
@@ -162,14 +166,27 @@ impl Producers {
         }
     }
 
-    /// The chunks, transactions' sends and the producer table: `all` of them, or what has changed. The
-    /// table follows them, as it says from where the data log is to be replayed.
+    /// The chunks, copies, transactions' sends and the producer table: `all` of them, or what has changed.
+    /// The table follows them, as it says from where the data log is to be replayed.
     pub fn take_records(&mut self, cx: &mut Context, all: bool) -> Vec<Record> {
         self.saved_at = cx.now.steady;
         let from = if all { 0 } else { self.table.saved.entries };
         let chunks = cx.data.chunks.save(from..self.table.covered.entries);
         let (sends, settled) = cx.data.sends.save(from..self.table.covered.entries, all);
         let table = Record::Producers(self.table.save(all));
-        chunks.into_iter().map(Record::Chunks).chain(sends).chain([table]).chain(settled).collect()
+        let copies = cx
+            .data
+            .copies
+            .save(from..self.table.covered.entries, all)
+            .into_iter()
+            .map(Record::Copies);
+        chunks
+            .into_iter()
+            .map(Record::Chunks)
+            .chain(copies)
+            .chain(sends)
+            .chain([table])
+            .chain(settled)
+            .collect()
     }
 }

@@ -12,6 +12,7 @@ use geminga_proto::{Error, ErrorKind, Position, Result, TransactionId};
 use super::duplicates::DupStatus;
 use super::{LastSequence, Producer, Producers, admissible};
 use crate::model::Extent;
+use crate::model::records::Envelope;
 use crate::segment::context::Context;
 use crate::segment::effect::Entries;
 use crate::segment::pending::AfterData;
@@ -119,7 +120,18 @@ impl Producers {
             cx.data.sends.confirm(id, name.clone(), last);
         }
         appended.last.into_iter().for_each(|last| self.table.set(name.clone(), last));
-        self.last_publish_time = appended.publish_time.or(self.last_publish_time);
+        self.cover(cx, extent, appended.publish_time, since);
+    }
+
+    /// One request's entries, which were appended at `since`, are confirmed and end at `extent`.
+    pub fn cover(
+        &mut self,
+        cx: &mut Context,
+        extent: Extent,
+        publish_time: Option<u64>,
+        since: Duration,
+    ) {
+        self.last_publish_time = publish_time.or(self.last_publish_time);
         let before = std::mem::replace(&mut self.table.covered, extent);
         cx.data.chunks.confirm(extent.entries);
         self.save_if_behind_by(cx, REPLAY_ENTRIES, REPLAY_BYTES);
@@ -166,9 +178,16 @@ impl Producer {
             known.charge(cx, id, 1, None)?;
         }
         let (instance, route) = (self.options.attachment.instance, self.route);
-        let (deferring_to, lane) = (self.deferring_to(entry), self.options.lane);
-        let fingerprint = deferring_to.map(|_| entry.fingerprint());
-        let (offset, bytes) = cx.data.append(entry, instance, route, lane, fingerprint, cx.now)?;
+        let deferring_to = self.deferring_to(entry);
+        let sender = Envelope {
+            producer_instance: instance,
+            growths: route.growths,
+            key_hash: route.key_hash.into(),
+            lane: self.options.lane.map(|it| it.0),
+            fingerprint: deferring_to.map(|_| entry.fingerprint()),
+            ..Envelope::default()
+        };
+        let (offset, bytes) = cx.data.append(entry, sender, cx.now)?;
         stored.push(bytes);
         self.traffic.count(entry);
         cx.traffic.has_chunks |= entry.chunk().is_some();

@@ -8,7 +8,7 @@ use geminga_proto::{Error, Position, Result, TransactionId};
 
 use super::consumers::not_attached;
 use super::dispatcher::Dispatcher;
-use super::{ConsumerRef, Cursor, Subscription, Subscriptions, Target, no_such_subscription};
+use super::{ConsumerRef, Cursor, Subscription, Subscriptions, Target};
 use crate::model::Now;
 use crate::segment::context::Context;
 use crate::segment::pending::{AfterState, AfterWrite};
@@ -82,7 +82,7 @@ impl Subscriptions {
         match self.to_offsets(cx, consumer, ack) {
             Ok((acks, outcome)) => {
                 self.count_ack(consumer, &acks, cx.now);
-                self.apply_acks(cx, &consumer.subscription, acks);
+                self.share_and_apply(cx, &consumer.subscription, acks);
                 cx.after_state(AfterState::Reply(ticket, outcome));
             }
             Err(error) => cx.reply(ticket, Err(error)),
@@ -175,10 +175,11 @@ impl Subscriptions {
         self.iter().filter(move |(_, it)| it.id().is_some() && it.cursor.first_unacked() < offset)
     }
 
-    pub fn count_expired(&mut self, name: &str, messages: u64, now: Now) {
+    pub fn count_expired(&mut self, cx: &mut Context, name: &str, messages: u64) {
+        self.count_dropped(cx, name, messages);
         if let Some(subscription) = self.by_name.get_mut(name).filter(|_| messages > 0) {
             subscription.expired.total += messages;
-            subscription.last_expired_at = now.wall;
+            subscription.last_expired_at = cx.now.wall;
         }
     }
 
@@ -200,7 +201,7 @@ impl Subscriptions {
         if self.get(name).is_none_or(|subscription| subscription.generation != generation) {
             return Err(Error::busy(format!("subscription {name:?} was moved meanwhile")));
         }
-        self.apply_acks(cx, name, acks);
+        self.share_and_apply(cx, name, acks);
         cx.after_state(AfterState::Reply(ticket, Ok(())));
         Ok(())
     }
@@ -258,15 +259,22 @@ impl Subscriptions {
         name: &Arc<str>,
         target: Target,
     ) -> Result<()> {
-        let subscription = self.by_name.get_mut(name).ok_or_else(|| no_such_subscription(name))?;
+        self.existing(name)?;
+        self.move_cursor(cx, name, target.cursor_in(&cx.data));
+        self.share_seek(cx, name);
+        cx.after_state(AfterState::SeekStored(ticket));
+        Ok(())
+    }
+
+    /// Forgets its acks, and disconnects its consumers.
+    pub(super) fn move_cursor(&mut self, cx: &mut Context, name: &Arc<str>, cursor: Cursor) {
+        let Some(subscription) = self.by_name.get_mut(name) else { return };
         subscription.abort_transactions(cx);
         subscription.enter_generation(subscription.generation + 1);
-        subscription.cursor = target.cursor_in(&cx.data);
+        subscription.cursor = cursor;
         cx.save(subscription.to_records());
         self.evict_all(cx, name, &Error::unavailable("the subscription was moved"));
         self.note_drained(cx, name);
-        cx.after_state(AfterState::SeekStored(ticket));
-        Ok(())
     }
 }
 

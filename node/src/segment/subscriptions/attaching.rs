@@ -15,7 +15,7 @@ use super::{
     ConsumerRef, Consumers, Cursor, Subscription, Subscriptions, Target, no_such_subscription,
 };
 use crate::model::policies::limit;
-use crate::model::{Properties, migrated, properties};
+use crate::model::{Properties, migrated, properties, records};
 use crate::segment::context::Context;
 use crate::segment::pending::AfterState;
 use crate::segment::{Answer, Attachment, ClientId, ClientInfo, Ticket};
@@ -45,6 +45,8 @@ pub struct ConsumerOptions {
     pub expects_bytes: bool,
     /// For its subscription, if that is new.
     pub subscription_properties: Properties,
+    /// Its subscription is to be replicated from now on.
+    pub is_replicated: bool,
     pub attachment: Attachment,
     pub resume: Option<Progress>,
     pub client: ClientInfo,
@@ -207,8 +209,22 @@ impl Subscriptions {
         let may_keep = !is_durable || cx.topic.level >= FeatureLevel::V2;
         let properties =
             if may_keep { first.subscription_properties.clone() } else { Properties::new() };
-        self.add(cx, first.subscription.clone(), is_durable, cursor, properties).generation =
-            generation;
+        let name = first.subscription.clone();
+        let subscription = match is_durable {
+            true => self.add_durable(
+                cx,
+                name,
+                cursor,
+                records::Subscription { properties, ..Default::default() },
+            ),
+            false => self.add(
+                cx,
+                name,
+                Durability::Temporary { kept_until: cx.now.steady, properties },
+                cursor,
+            ),
+        };
+        subscription.generation = generation;
         Ok(())
     }
 

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use geminga_proto::Result;
 use geminga_proto::transport::FRAME_TARGET_BYTES;
 use geminga_proto::unacked::Unacked;
-use geminga_proto::{Error, Result};
 use roaring::RoaringTreemap;
 
+use super::replication::AckSet;
 use crate::model::records::{Acks, acks};
+use crate::segment::offsets::{count_below, from_bytes, runs_from};
 
 /// Even if each is far from the next, this many offsets fit in about a frame.
 const OFFSETS_PER_RECORD: usize = 100_000;
@@ -72,7 +74,7 @@ impl Cursor {
 
     /// How many entries from `offset` on are acked, given that it is not before the first unacked one.
     pub fn acked_entries_from(&self, offset: u64) -> u64 {
-        self.entries.len() - offset.checked_sub(1).map_or(0, |last| self.entries.rank(last))
+        self.entries.len() - count_below(&self.entries, offset)
     }
 
     /// The runs of acked entries past the first unacked one.
@@ -80,14 +82,9 @@ impl Cursor {
         self.acked_ranges_from(0)
     }
 
-    /// The same, from `from` on. It takes each run whole, not an entry at a time.
+    /// The same, from `from` on.
     pub fn acked_ranges_from(&self, from: u64) -> impl Iterator<Item = Range<u64>> {
-        let parts = self.entries.bitmaps().map(|(high, bitmap)| (u64::from(high) << 32, bitmap));
-        parts.filter(move |(base, _)| base >> 32 >= from >> 32).flat_map(move |(base, bitmap)| {
-            let mut offsets = bitmap.range(from.saturating_sub(base) as u32..);
-            let runs = std::iter::from_fn(move || offsets.next_range());
-            runs.map(move |run| base + u64::from(*run.start())..base + u64::from(*run.end()) + 1)
-        })
+        runs_from(&self.entries, from)
     }
 
     /// The batches from `from` on of which only part is acked.
@@ -135,6 +132,30 @@ impl Cursor {
         }
     }
 
+    pub(super) fn add(&mut self, acks: AckSet) {
+        self.entries |= acks.entries;
+        self.entries.remove_range(..self.first_unacked);
+        self.batches.retain(|&offset, _| !self.entries.contains(offset));
+        self.ack_below(self.next_unacked(0));
+        acks.batches.into_iter().for_each(|(offset, unacked)| self.ack(offset, unacked));
+    }
+
+    /// What it has acked from `from` on, and `other` has not.
+    pub(super) fn beyond(&self, other: &Self, from: u64) -> AckSet {
+        let (from, mut entries) = (from.max(other.first_unacked), self.entries.clone());
+        entries.remove_range(..from);
+        if from < self.first_unacked {
+            entries.insert_range(from..self.first_unacked);
+        }
+        entries -= &other.entries;
+        let is_new = |offset: u64, unacked: &Unacked| {
+            !other.is_acked(offset)
+                && other.unacked_in(offset).is_none_or(|it| !it.is_within(unacked))
+        };
+        let batches = self.batches.range(from..).filter(|(offset, it)| is_new(**offset, it));
+        AckSet { entries, batches: batches.map(|(&offset, it)| (offset, it.clone())).collect() }
+    }
+
     /// Records of bounded size that together hold every ack, however many holes there are.
     pub fn to_records(&self, subscription: u64, generation: u64) -> Vec<Acks> {
         let mut offsets = self.entries.iter().peekable();
@@ -162,11 +183,7 @@ impl Cursor {
     }
 
     pub fn merge_record(&mut self, record: Acks) -> Result<()> {
-        let entries = match &record.entries[..] {
-            [] => RoaringTreemap::new(),
-            stored => RoaringTreemap::deserialize_from(stored)
-                .map_err(|error| Error::corrupt(format!("a stored cursor is damaged: {error}")))?,
-        };
+        let entries = from_bytes(&record.entries, "a stored cursor")?;
         let batches = (record.batches.into_iter())
             .map(|batch| (batch.offset, Unacked::from_words(batch.unacked)))
             .collect();

@@ -11,6 +11,7 @@ mod draining;
 mod lag;
 mod limits;
 mod pending_acks;
+mod replication;
 mod sent;
 mod subscription;
 mod target;
@@ -31,12 +32,17 @@ pub use cursor::Cursor;
 pub use delivery::{ChunkOf, Delivery, Lease, Read, ReadId, Stored};
 pub use dispatcher::{MAX_WANTED, Permits};
 pub use lag::{LagCause, MessageAt};
+pub use replication::{
+    FlagWrite, LinkNews, LinkProgress, LinkRequest, Replication, SourceCursor, Update,
+    UpdateOutcome, require_replicable,
+};
 pub use subscription::Subscription;
 pub use target::Target;
 
 use super::context::Context;
 use super::pending::AfterWrite;
 use super::{Answer, ClientId, MetadataWrite, Ticket};
+use crate::model::links::peer_of;
 use crate::model::policies::limit;
 use crate::model::records::state_record::Record;
 use crate::model::{Properties, records};
@@ -63,6 +69,9 @@ pub enum Change {
         expired: u64,
     },
     SetProperties(Properties),
+    SetReplicated(bool),
+    /// From a peer. It may create the subscription, or delete it.
+    Merge(Box<Update>),
 }
 
 #[derive(Default)]
@@ -80,6 +89,7 @@ pub struct Subscriptions {
     /// When, by the steady clock, the next one that is at a rate limit may go on.
     throttled_until: Option<Duration>,
     arrivals: limits::Arrivals,
+    replication: Replication,
 }
 
 pub fn no_such_subscription(name: &str) -> Error {
@@ -87,8 +97,18 @@ pub fn no_such_subscription(name: &str) -> Error {
 }
 
 impl Subscriptions {
-    pub fn new(by_name: BTreeMap<Arc<str>, Subscription>, first_generation: u64) -> Self {
-        Self { next_number: by_name.len() as u64, by_name, first_generation, ..Self::default() }
+    pub fn new(
+        by_name: BTreeMap<Arc<str>, Subscription>,
+        replication: Replication,
+        first_generation: u64,
+    ) -> Self {
+        Self {
+            next_number: by_name.len() as u64,
+            by_name,
+            replication,
+            first_generation,
+            ..Self::default()
+        }
     }
 
     pub fn get(&self, name: &str) -> Option<&Subscription> {
@@ -112,11 +132,16 @@ impl Subscriptions {
         !self.attended.is_empty()
     }
 
-    /// Whether there are any, and each has a consumer and has acked everything before `offset`.
+    /// Without the cursors of links.
+    pub fn of_users(&self) -> impl Iterator<Item = &Subscription> {
+        self.iter().filter(|(name, _)| peer_of(name).is_none()).map(|(_, it)| it)
+    }
+
+    /// Whether there are any, each is being read, and each has acked everything before `offset`.
     pub fn all_follow_from(&self, offset: u64) -> bool {
-        let follows =
-            |it: &Subscription| it.consumers.is_some() && it.cursor.first_unacked() >= offset;
-        !self.by_name.is_empty() && self.by_name.values().all(follows)
+        !self.by_name.is_empty()
+            && self.of_users().all(|it| it.consumers.is_some())
+            && self.by_name.values().all(|it| it.cursor.first_unacked() >= offset)
     }
 
     pub fn has_consumer_of_bytes(&self) -> bool {
@@ -143,11 +168,15 @@ impl Subscriptions {
     }
 
     pub fn to_records(&self) -> impl Iterator<Item = Record> {
-        self.by_name.values().flat_map(Subscription::to_records)
+        self.by_name
+            .values()
+            .flat_map(Subscription::to_records)
+            .chain(self.replication.to_records())
     }
 
     pub fn tick_meters(&mut self, seconds: u32) {
         self.by_name.values_mut().for_each(|subscription| subscription.tick_meters(seconds));
+        self.replication.tick_meters(seconds);
     }
 
     /// Returns when the next reader that has not come back is to be forgotten.
@@ -183,7 +212,12 @@ impl Subscriptions {
                 return cx.reply(ticket, Err(error));
             }
             let cursor = start.cursor_in(&cx.data);
-            self.add(cx, name.clone(), true, cursor, properties);
+            self.add_durable(
+                cx,
+                name.clone(),
+                cursor,
+                records::Subscription { properties, ..Default::default() },
+            );
         }
         self.once_created(cx, &name, ticket, Waiter::Created(is_new));
     }
@@ -198,7 +232,7 @@ impl Subscriptions {
             return Err(Error::limit(message));
         }
         // Readers differ from segment to segment, so with them only some would refuse.
-        let durable = || self.by_name.values().filter(|it| it.is_durable()).count() as u64;
+        let durable = || self.of_users().filter(|it| it.is_durable()).count() as u64;
         if let Some(most) = limit(cx.topic.policies.max_subscriptions).filter(|&it| durable() >= it)
         {
             return Err(Error::invalid(format!("the topic has its limit of {most} subscriptions")));
@@ -207,28 +241,28 @@ impl Subscriptions {
     }
 
     /// The cursor exists at once, so that retention respects it while its key is being written.
-    fn add(
+    fn add_durable(
         &mut self,
         cx: &mut Context,
         name: Arc<str>,
-        is_durable: bool,
         cursor: Cursor,
-        properties: Properties,
+        record: records::Subscription,
+    ) -> &mut Subscription {
+        let record = records::Subscription { start: cursor.first_unacked(), ..record };
+        let then = AfterWrite::SubscriptionCreated { name: name.clone(), number: self.next_number };
+        cx.write_metadata(MetadataWrite::PutSubscription(name.clone(), record.clone()), then);
+        self.add(cx, name, Durability::Creating { record, waiting: Vec::new() }, cursor)
+    }
+
+    fn add(
+        &mut self,
+        cx: &Context,
+        name: Arc<str>,
+        durability: Durability,
+        cursor: Cursor,
     ) -> &mut Subscription {
         let number = self.next_number;
         self.next_number += 1;
-        let durability = if is_durable {
-            let record = records::Subscription {
-                start: cursor.first_unacked(),
-                properties,
-                ..Default::default()
-            };
-            let then = AfterWrite::SubscriptionCreated { name: name.clone(), number };
-            cx.write_metadata(MetadataWrite::PutSubscription(name.clone(), record.clone()), then);
-            Durability::Creating { record, waiting: Vec::new() }
-        } else {
-            Durability::Temporary { kept_until: cx.now.steady, properties }
-        };
         self.by_name.entry(name).or_insert(Subscription::new(
             number,
             durability,
@@ -241,13 +275,17 @@ impl Subscriptions {
         let Some(subscription) = self.numbered(name, number) else { return };
         let Durability::Creating { record, waiting } = &mut subscription.durability else { return };
         let (record, waiting) = (std::mem::take(record), std::mem::take(waiting));
+        // Such as a start inside a batch, or with another cluster's acks.
+        let is_more_than_its_key = subscription.cursor != Cursor::starting_at(record.start);
         subscription.durability =
             Durability::Durable { id: record.id(stat), record, is_drained: false };
-        // A start inside a batch is more than its key holds.
-        if subscription.cursor.unacked_in(subscription.cursor.first_unacked()).is_some() {
+        if is_more_than_its_key {
             cx.save(subscription.to_records());
         }
         self.note_drained(cx, name);
+        if peer_of(name).is_some() {
+            self.follow_peers(cx);
+        }
         for (ticket, waiter) in waiting {
             self.once_created(cx, name, ticket, waiter);
         }
@@ -269,11 +307,15 @@ impl Subscriptions {
             Waiter::Change(Change::Seek(target)) => self.seek(cx, ticket, name, target),
             Waiter::Change(Change::Skip { generation, acks, expired }) => {
                 let skipped = self.skip(cx, ticket, name, generation, acks);
-                skipped.map(|()| self.count_expired(name, expired, cx.now))
+                skipped.map(|()| self.count_expired(cx, name, expired))
             }
             Waiter::Change(Change::SetProperties(properties)) => {
                 self.set_properties(cx, ticket, name, properties)
             }
+            Waiter::Change(Change::SetReplicated(is_on)) => {
+                self.set_replicated(cx, ticket, name, is_on)
+            }
+            Waiter::Change(Change::Merge(update)) => self.merge(cx, ticket, name, update),
         };
         outcome.unwrap_or_else(|error| cx.reply(ticket, Err(error)));
     }
@@ -325,16 +367,28 @@ impl Subscriptions {
             return Err(Error::busy(format!("subscription {name:?} has consumers")));
         }
         let is_durable = subscription.is_durable();
-        subscription.abort_transactions(cx);
-        self.evict_all(cx, name, &Error::not_found(format!("subscription {name:?} was deleted")));
-        self.by_name.remove(name);
-        match is_durable {
-            true => cx.write_metadata(
-                MetadataWrite::DeleteSubscription(name.clone()),
-                AfterWrite::Reply(ticket),
-            ),
-            false => cx.reply(ticket, Ok(Answer::Done)),
+        let then = match subscription.is_replicated() || cx.is_writing_flag_of(name) {
+            true => AfterWrite::Flag(FlagWrite {
+                name: name.clone(),
+                ticket,
+                update: None,
+                changes_key: true,
+            }),
+            false => AfterWrite::Reply(ticket),
+        };
+        self.remove(cx, name, then);
+        if !is_durable {
+            cx.reply(ticket, Ok(Answer::Done));
         }
         Ok(())
+    }
+
+    /// `then` follows the deletion of its key, if it has one.
+    fn remove(&mut self, cx: &mut Context, name: &Arc<str>, then: AfterWrite) {
+        self.get(name).into_iter().for_each(|it| it.abort_transactions(cx));
+        self.evict_all(cx, name, &Error::not_found(format!("subscription {name:?} was deleted")));
+        if self.by_name.remove(name).is_some_and(|it| it.is_durable()) {
+            cx.write_metadata(MetadataWrite::DeleteSubscription(name.clone()), then);
+        }
     }
 }

@@ -114,6 +114,23 @@ impl Subscription {
         }
     }
 
+    pub fn is_replicated(&self) -> bool {
+        self.record().is_some_and(|it| it.is_replicated)
+    }
+
+    pub(super) fn is_from_peer(&self) -> bool {
+        self.record().is_some_and(|it| it.is_from_peer)
+    }
+
+    fn record(&self) -> Option<&records::Subscription> {
+        match &self.durability {
+            Durability::Creating { record, .. } | Durability::Durable { record, .. } => {
+                Some(record)
+            }
+            Durability::Temporary { .. } => None,
+        }
+    }
+
     pub(super) fn tick_meters(&mut self, seconds: u32) {
         self.traffic.tick(seconds);
         self.expired.tick(seconds);

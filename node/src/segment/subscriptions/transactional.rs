@@ -71,7 +71,7 @@ impl Subscriptions {
         let settled = PendingAcks { transaction: id.get(), is_settled: true, ..Default::default() };
         let settled = subscription.pending_records([settled]);
         match is_committed {
-            true => self.apply_acks(cx, name, held.to_cursor()),
+            true => self.share_and_apply(cx, name, held.to_cursor()),
             false => self.hand_back(cx, name, &held),
         }
         cx.save(settled);

@@ -169,6 +169,7 @@ fn consumer_options(kind: SubscriptionType) -> ConsumerOptions {
         read_compacted: false,
         expects_bytes: false,
         subscription_properties: Default::default(),
+        is_replicated: false,
         attachment: Attachment { instance: 6, attempt: 0 },
         resume: None,
         client: ClientInfo::default(),

@@ -4,10 +4,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use geminga_proto::{Error, Result};
+use geminga_proto::Result;
 use roaring::RoaringTreemap;
 
 use crate::model::records::AbortedSends;
+use crate::segment::offsets::{count_below, from_bytes, to_bytes};
 
 /// However large they are, this many offsets fit in about a frame.
 const OFFSETS_PER_RECORD: u64 = 1 << 17;
@@ -57,15 +58,12 @@ impl Numbers {
 }
 
 fn merge(offsets: &mut RoaringTreemap, stored: &[u8]) -> Result<()> {
-    *offsets |= RoaringTreemap::deserialize_from(stored).map_err(|error| {
-        Error::corrupt(format!("a stored list of aborted entries is damaged: {error}"))
-    })?;
+    *offsets |= from_bytes(stored, "a stored list of aborted entries")?;
     Ok(())
 }
 
 fn count_in(offsets: &RoaringTreemap, range: &Range<u64>) -> u64 {
-    let below = |offset: u64| offset.checked_sub(1).map_or(0, |last| offsets.rank(last));
-    below(range.end).saturating_sub(below(range.start))
+    count_below(offsets, range.end).saturating_sub(count_below(offsets, range.start))
 }
 
 impl Counted {
@@ -150,12 +148,7 @@ impl Counted {
             let mut window = RoaringTreemap::new();
             window.insert_range(first..first + OFFSETS_PER_RECORD);
             passed += self.entries_in(first..first + OFFSETS_PER_RECORD);
-            let serialize = |offsets: &RoaringTreemap| {
-                let (mut part, mut stored) = (offsets & &window, Vec::new());
-                part.optimize();
-                part.serialize_into(&mut stored).expect("a Vec grows as needed");
-                stored
-            };
+            let serialize = |offsets: &RoaringTreemap| to_bytes(offsets & &window);
             records.push(AbortedSends {
                 entries: serialize(&bitmaps.entries),
                 count_bits: bitmaps.messages.0.iter().map(serialize).collect(),

@@ -100,6 +100,8 @@ impl Writer<'_> {
                 // Parts come with their topic, and so not if that has been deleted.
                 Some(Key::OfTopic(..) | Key::OfSegment(..) | Key::Deleted(..))
                 | Some(Key::LastMove | Key::Stopping(_) | Key::BackupJob)
+                // They hold credentials, and a restored cluster must not write to its source's peers unasked.
+                | Some(Key::Import | Key::Peer(_))
                 | None => continue,
             }
             self.add(&key, record).await?;

@@ -11,6 +11,7 @@ mod fencing;
 mod idle;
 mod object_store;
 mod recreation;
+mod replication;
 mod stream;
 mod table;
 mod tenancy;
@@ -42,6 +43,7 @@ pub enum Workload {
     Deduplication,
     DeadLetters,
     Bank,
+    Replication,
 }
 
 impl Workload {
@@ -70,7 +72,14 @@ impl Workload {
         Self::Bank,
         Self::Bank,
         Self::Bank,
+        Self::Replication,
+        Self::Replication,
     ];
+
+    /// The one that it is sure to have.
+    pub fn of_seed(seed: u64) -> Self {
+        Self::ALL[seed as usize % Self::ALL.len()]
+    }
 
     async fn round(self, user: &User) -> Result<()> {
         match self {
@@ -87,6 +96,7 @@ impl Workload {
             Self::Deduplication => deduplication::run(user).await,
             Self::DeadLetters => dead_letters::run(user).await,
             Self::Bank => bank::run(user).await,
+            Self::Replication => replication::run(user).await,
         }
     }
 

@@ -4,7 +4,7 @@ use geminga_cluster_tests::Cluster;
 use tokio::net::TcpStream;
 
 use super::KEPT_BYTES;
-use super::servers::Servers;
+use geminga_cluster_tests::peers::Servers;
 
 pub const PORT: u16 = 9092;
 const CONTROLLER_PORT: u16 = 9093;

@@ -1,8 +1,6 @@
 //! One Java load generator on Geminga's Pulsar port, on Kafka and on Pulsar, each with three copies.
 
 mod kafka;
-mod pulsar;
-mod servers;
 
 use std::collections::BTreeMap;
 
@@ -104,11 +102,15 @@ impl Load {
     pub async fn on(self, peer: Peer) -> Vec<Figures> {
         match peer {
             Peer::Kafka | Peer::KafkaSyncing => {
+                crate::disk::settle();
                 let servers = kafka::start(peer == Peer::KafkaSyncing).await;
                 self.run("kafka", &servers.addresses(kafka::PORT)).await
             }
             Peer::Pulsar | Peer::PulsarNotSyncing => {
-                let servers = pulsar::start(peer == Peer::Pulsar, self.size).await;
+                crate::disk::settle();
+                let servers =
+                    geminga_cluster_tests::peers::pulsar::start(peer == Peer::Pulsar, self.size)
+                        .await;
                 self.run("pulsar", &servers.site.pulsar_url()).await
             }
         }

@@ -3,6 +3,7 @@
 mod auto_scale;
 mod bodies;
 mod described;
+pub mod foreign;
 mod offload;
 mod quotas;
 mod rates;
@@ -20,6 +21,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 pub use auto_scale::AutoScalePolicy;
 pub use scope::Scope;
+pub use unbuilt::has_no_effect;
 pub use whole::{describe_namespace, namespace_from};
 
 use super::Node;

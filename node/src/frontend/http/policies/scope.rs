@@ -43,7 +43,7 @@ impl FromRequestParts<Node> for Scope {
         scope.admin.administered(Some(scope.name())).await?;
         if scope.has_flag("isGlobal") {
             return Err(Error::unsupported(
-                "global policies (isGlobal) need geo-replication, which is not supported",
+                "global policies (isGlobal) are not supported; set the policy in each cluster",
             )
             .into());
         }

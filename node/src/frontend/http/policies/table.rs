@@ -235,6 +235,13 @@ pub static TABLE: LazyLock<Vec<Row>> = LazyLock::new(|| {
         )
         .by_cluster(),
         row(
+            Policy::ReplicatorDispatchRate,
+            ["replicatorDispatchRate"; 3],
+            |it| it.replicator_dispatch_rate.map(DispatchRate::from),
+            |rate, it| Ok(it.with_replicator_dispatch_rate(rate.try_into()?)),
+        )
+        .by_cluster(),
+        row(
             Policy::PublishRate,
             ["publishRate", "publishRate", "publishMaxMessageRate"],
             |it| it.publish_rate.map(PublishRate::from),

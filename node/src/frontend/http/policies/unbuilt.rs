@@ -22,7 +22,6 @@ enum Kind {
 
 /// Its route below a namespace, and below a topic. Either may be empty.
 const UNBUILT: &[(&str, &str, Kind)] = &[
-    ("replicatorDispatchRate", "replicatorDispatchRate", Kind::Other),
     ("antiAffinity", "", Kind::Other),
     ("persistence/bookieAffinity", "", Kind::Other),
     ("resourcegroup", "", Kind::Other),
@@ -31,6 +30,10 @@ const UNBUILT: &[(&str, &str, Kind)] = &[
     ("subscriptionTypesEnabled", "subscriptionTypesEnabled", Kind::List),
     ("allowedClusters", "", Kind::List),
 ];
+
+pub fn topic_routes() -> impl Iterator<Item = &'static str> {
+    UNBUILT.iter().map(|&(_, in_topic, _)| in_topic).filter(|it| !it.is_empty())
+}
 
 pub fn routes(base: &str, is_topic: bool) -> OpenApiRouter<Node> {
     let named = UNBUILT.iter().map(|&(in_namespace, in_topic, kind)| {

@@ -13,7 +13,7 @@ use super::quotas::{Quota, QuotaType};
 use super::table::TABLE;
 use super::unbuilt::{has_no_effect, refusal};
 use crate::admin::Admin;
-use crate::frontend::http::cluster::check_clusters;
+use crate::frontend::http::clusters::require_own;
 use crate::frontend::http::grants::permissions_of;
 use crate::frontend::http::reply::{Refusal, parse};
 use crate::model::records;
@@ -54,7 +54,7 @@ pub async fn describe_namespace(admin: &Admin, name: &str) -> Result<Value, Refu
             "destination_auth": of_topics,
             "subscription_auth_roles": kept,
         },
-        "replication_clusters": [admin.broker.settings.cluster_name],
+        "replication_clusters": admin.with_own_cluster(record.clusters),
         "backlog_quota_map": Quota::all_of(&policies),
         "properties": record.properties,
         "subscription_auth_mode": "None",
@@ -90,14 +90,13 @@ pub fn namespace_from(
                     if value == 0 && admin.broker.settings.object_store.address.is_none() => {}
                 (Some(row), _) if row.is_by_cluster => {
                     for (cluster, value) in parse::<Map<_, _>>(value.clone())? {
-                        check_clusters(admin, &[cluster])?;
+                        require_own(admin, &[cluster])?;
                         policies = policies.or((row.write)(value)?);
                     }
                 }
                 (Some(row), _) => policies = policies.or((row.write)(value.clone())?),
-                (_, "replication_clusters" | "allowed_clusters") => {
-                    check_clusters(admin, &parse::<Vec<_>>(value.clone())?)?
-                }
+                (_, "replication_clusters") => record.clusters = parse(value.clone())?,
+                (_, "allowed_clusters") => require_own(admin, &parse::<Vec<_>>(value.clone())?)?,
                 (_, "properties") => record.properties = parse(value.clone())?,
                 (_, "auth_policies") => add_grants(&mut record, parse(value.clone())?)?,
                 (_, "backlog_quota_map") => {

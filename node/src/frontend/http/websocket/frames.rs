@@ -10,7 +10,7 @@ use geminga_proto::pulsar::MessageIdData;
 use geminga_proto::{Error, ErrorKind, MessageId, Position, Result};
 use prost::Message as _;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -82,9 +82,7 @@ struct Send<'a> {
     deliver_after_ms: Option<i64>,
     #[serde(borrow)]
     replication_clusters: Option<&'a RawValue>,
-    /// Nothing is replicated anyway.
-    #[serde(rename = "disableReplication")]
-    _disable_replication: Option<IgnoredAny>,
+    disable_replication: Option<bool>,
 }
 
 fn small<'a, T: Deserialize<'a> + Default>(
@@ -102,17 +100,17 @@ fn small<'a, T: Deserialize<'a> + Default>(
     }
 }
 
-/// A producer's frame: its `context`, and its message. `cluster` is this one's name.
-pub fn parse_send(text: &str, now: u64, cluster: &str) -> (Option<String>, Result<Message, Fault>) {
+/// A producer's frame: its `context`, and its message.
+pub fn parse_send(text: &str, now: u64) -> (Option<String>, Result<Message, Fault>) {
     #[derive(Deserialize)]
     struct OnlyContext {
         context: Option<Text>,
     }
     let context = serde_json::from_str::<OnlyContext>(text).ok().and_then(|it| Some(it.context?.0));
-    (context, serde_json::from_str(text).map_err(bad_json).and_then(|it| message(it, now, cluster)))
+    (context, serde_json::from_str(text).map_err(bad_json).and_then(|it| message(it, now)))
 }
 
-fn message(send: Send, now: u64, cluster: &str) -> Result<Message, Fault> {
+fn message(send: Send, now: u64) -> Result<Message, Fault> {
     let bad_payload = |cause: String| Fault(Code::BadPayload, cause);
     let payload = send.payload.ok_or_else(|| bad_payload("`payload` is missing".to_owned()))?;
     let payload = STANDARD_PAD_INDIFFERENT.decode(payload);
@@ -132,13 +130,8 @@ fn message(send: Send, now: u64, cluster: &str) -> Result<Message, Fault> {
     let positive = |number: Option<i64>| number.filter(|&it| it > 0).map(i64::unsigned_abs);
     message.deliver_at =
         positive(send.deliver_after_ms).map(|delay| now + delay).or(positive(send.deliver_at));
-    let clusters: Vec<String> = small("replicationClusters", send.replication_clusters)?;
-    if clusters.iter().any(|it| it != cluster && it != "__local__") {
-        return Err(
-            Error::unsupported("geo-replication (replicationClusters) is not supported").into()
-        );
-    }
-    Ok(message)
+    message.replicate_to = small("replicationClusters", send.replication_clusters)?;
+    Ok(if send.disable_replication == Some(true) { message.without_replication() } else { message })
 }
 
 pub fn receipt(outcome: Result<String, Fault>, context: Option<String>) -> String {
@@ -244,8 +237,9 @@ mod tests {
             "eventTime": "1970-01-01T01:00:01+01:00", "deliverAt": 9, "deliverAfterMs": 5, "replicationClusters": ["here"]}"#;
         let message =
             Message::new("hi").with_key("k").with_property("n", "1").with_property("é", "é");
-        let expected = message.with_event_time(1000).with_deliver_at(105);
-        assert_eq!(parse_send(text, 100, "here"), (Some("5".to_owned()), Ok(expected)));
+        let expected =
+            message.with_event_time(1000).with_deliver_at(105).with_replicate_to(["here"]);
+        assert_eq!(parse_send(text, 100), (Some("5".to_owned()), Ok(expected)));
     }
 
     #[test]
@@ -262,11 +256,14 @@ mod tests {
                 "in `properties`, expected text",
             ),
             (r#""payload": "", "encryptionParam": "x""#, Code::BadJson, "encryptionParam"),
-            (r#""payload": "", "replicationClusters": ["far"]"#, Code::Unknown, "geo-replication"),
+            (
+                r#""payload": "", "replicationClusters": "far""#,
+                Code::BadJson,
+                "`replicationClusters`",
+            ),
             (&large, Code::BadJson, "`properties` is over"),
         ] {
-            let (context, outcome) =
-                parse_send(&format!(r#"{{"context": "c", {fields}}}"#), 0, "here");
+            let (context, outcome) = parse_send(&format!(r#"{{"context": "c", {fields}}}"#), 0);
             let Fault(given, text) = outcome.unwrap_err();
             assert_eq!((context.as_deref(), given), (Some("c"), code), "{text}");
             assert!(text.contains(cause), "{text}");

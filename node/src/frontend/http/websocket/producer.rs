@@ -137,8 +137,7 @@ async fn serve(
                     session.keep_alive().await?;
                     continue;
                 };
-                let (bytes, cluster) = (text.len(), broker.settings.cluster_name.clone());
-                let parse = session.convert(bytes, move || frames::parse_send(&text, unix_millis(), &cluster));
+                let parse = session.convert(text.len(), move || frames::parse_send(&text, unix_millis()));
                 let (context, mut message) = parse.await?;
                 if let (Ok(message), Some(next)) = (&mut message, &mut next_sequence_id) {
                     message.sequence_id = Some(std::mem::replace(next, *next + 1));

@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use geminga_cluster_tests::{Cluster, ClusterBuilder, programs};
-
-use crate::disk;
+use crate::{Cluster, ClusterBuilder, programs};
 
 /// Several virtual machines start at once, on few cores.
 const TIME_TO_START: Duration = Duration::from_secs(300);
@@ -22,7 +20,6 @@ pub struct Servers {
 
 impl Servers {
     pub fn new(module: &'static str) -> Self {
-        disk::settle();
         Self { module, running: Vec::new(), site: ClusterBuilder::new("", 3).build() }
     }
 

@@ -1,9 +1,9 @@
 //! One ZooKeeper server, and three Pulsar brokers with a bookie each.
 
-use geminga_cluster_tests::Cluster;
 use tokio::net::TcpStream;
 
-use super::servers::Servers;
+use super::Servers;
+use crate::Cluster;
 
 const CLUSTER: &str = "bench";
 const ZOOKEEPER_PORT: u16 = 2181;

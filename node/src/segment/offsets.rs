@@ -1,0 +1,46 @@
+//! Sets of offsets.
+
+use std::ops::Range;
+
+use geminga_proto::{Error, Result};
+use roaring::RoaringTreemap;
+
+pub fn count_below(offsets: &RoaringTreemap, offset: u64) -> u64 {
+    offset.checked_sub(1).map_or(0, |last| offsets.rank(last))
+}
+
+/// From `from` on. It takes each run whole, not an offset at a time.
+pub fn runs_from(offsets: &RoaringTreemap, from: u64) -> impl Iterator<Item = Range<u64>> {
+    let parts = offsets.bitmaps().map(|(high, bitmap)| (u64::from(high) << 32, bitmap));
+    parts.filter(move |(base, _)| base >> 32 >= from >> 32).flat_map(move |(base, bitmap)| {
+        let mut offsets = bitmap.range(from.saturating_sub(base) as u32..);
+        let runs = std::iter::from_fn(move || offsets.next_range());
+        runs.map(move |run| base + u64::from(*run.start())..base + u64::from(*run.end()) + 1)
+    })
+}
+
+pub fn runs_in(offsets: &RoaringTreemap, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let runs = runs_from(offsets, range.start).take_while(move |run| run.start < range.end);
+    runs.map(move |run| run.start..run.end.min(range.end))
+}
+
+pub fn from_runs(runs: impl Iterator<Item = Range<u64>>) -> RoaringTreemap {
+    let mut offsets = RoaringTreemap::new();
+    runs.for_each(|run| _ = offsets.insert_range(run));
+    offsets
+}
+
+pub fn to_bytes(mut offsets: RoaringTreemap) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    offsets.optimize();
+    offsets.serialize_into(&mut bytes).expect("a Vec grows as needed");
+    bytes
+}
+
+pub fn from_bytes(bytes: &[u8], what: &str) -> Result<RoaringTreemap> {
+    match bytes {
+        [] => Ok(RoaringTreemap::new()),
+        _ => RoaringTreemap::deserialize_from(bytes)
+            .map_err(|error| Error::corrupt(format!("{what} is damaged: {error}"))),
+    }
+}

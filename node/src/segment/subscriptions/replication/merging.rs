@@ -1,0 +1,277 @@
+//! What peers say of a replicated subscription. Acks of one generation are united, so their order and
+//! their repeats do not matter. A higher generation replaces a lower one.
+
+use std::sync::Arc;
+
+use geminga_proto::v1::SubscriptionUpdate;
+use geminga_proto::v1::subscription_update::Generation;
+use geminga_proto::{Error, Result, check_label};
+use roaring::RoaringTreemap;
+
+use super::replicated::{FlagWrite, Replicated, has_ended, require_replicable};
+use super::{AckSet, OriginAcks};
+use crate::model::links::IMPORTED;
+use crate::model::records;
+use crate::model::records::state_record::Record;
+use crate::segment::context::Context;
+use crate::segment::offsets::from_runs;
+use crate::segment::pending::{AfterState, AfterWrite};
+use crate::segment::subscriptions::{Change, Cursor, Subscription, Subscriptions};
+use crate::segment::{Answer, MetadataWrite, Ticket};
+
+/// It is answered with whether it had no effect for lack of the subscription's start.
+#[derive(Debug)]
+pub struct Update {
+    from: Arc<str>,
+    generation: Generation,
+    acks: OriginAcks,
+    start: Option<Start>,
+    is_kept: bool,
+    ended_at: u64,
+}
+
+#[derive(Debug)]
+struct Start {
+    acks: OriginAcks,
+    /// By stream. The sender no longer has the messages below these, and its cursor is past them.
+    floors: Vec<(u64, u64)>,
+}
+
+fn rank(Generation { life, seeks, by }: Generation) -> [u64; 3] {
+    [life, seeks, by]
+}
+
+impl Update {
+    /// With its subscription's name.
+    pub fn new(from: &str, update: SubscriptionUpdate) -> Result<(Arc<str>, Self)> {
+        let SubscriptionUpdate { name, generation, acks, start, is_kept, ended_at } = update;
+        check_label("subscription name", &name)?;
+        let generation = generation.unwrap_or_default();
+        if generation.life.max(generation.seeks) > u64::MAX / 2 {
+            return Err(Error::invalid("a subscription's generation is out of range"));
+        }
+        let start = start.map(|start| {
+            let floors = start.acks.iter().filter(|it| it.below > 0 && it.stream != IMPORTED);
+            let floors = floors.map(|it| (it.stream, it.below)).collect();
+            OriginAcks::from_wire(start.acks).map(|acks| Start { acks, floors })
+        });
+        let (acks, start) = (OriginAcks::from_wire(acks)?, start.transpose()?);
+        Ok((name.into(), Self { from: from.into(), generation, acks, start, is_kept, ended_at }))
+    }
+}
+
+enum Step {
+    Done,
+    WantStart,
+    /// Each of the rest writes to the metadata, and is then followed by another look at the update.
+    Wait,
+    Create(Cursor),
+    Flag(bool),
+    Delete,
+}
+
+impl Subscriptions {
+    pub(in crate::segment::subscriptions) fn merge(
+        &mut self,
+        cx: &mut Context,
+        ticket: Ticket,
+        name: &Arc<str>,
+        mut update: Box<Update>,
+    ) -> Result<()> {
+        let step = self.merge_unless_key_changes(cx, name, &mut update)?;
+        let then = |update, changes_key| FlagWrite {
+            name: name.clone(),
+            ticket,
+            update: Some(update),
+            changes_key,
+        };
+        match step {
+            Step::Done | Step::WantStart => {
+                self.follow_flag(cx, name);
+                let answer = Answer::Whether(matches!(step, Step::WantStart));
+                cx.after_state(AfterState::Answer(ticket, Box::new(answer)));
+            }
+            Step::Wait => {
+                cx.write_metadata(MetadataWrite::Barrier, AfterWrite::Flag(then(update, false)))
+            }
+            Step::Create(cursor) => {
+                let record = records::Subscription {
+                    is_replicated: true,
+                    is_from_peer: true,
+                    ..Default::default()
+                };
+                self.add_durable(cx, name.clone(), cursor, record);
+                self.change(cx, ticket, name, Change::Merge(update));
+            }
+            Step::Flag(is_on) => self.write_flag(cx, is_on, then(update, true))?,
+            Step::Delete => self.remove(cx, name, AfterWrite::Flag(then(update, true))),
+        }
+        Ok(())
+    }
+
+    fn merge_unless_key_changes(
+        &mut self,
+        cx: &mut Context,
+        name: &Arc<str>,
+        update: &mut Update,
+    ) -> Result<Step> {
+        if cx.is_writing_flag_of(name) {
+            return Ok(Step::Wait);
+        }
+        let known =
+            self.replication.replicated.get(name).map(|it| (rank(it.generation), it.subscription));
+        if known.is_some_and(|(known, _)| known > rank(update.generation)) {
+            self.tell_state(cx, &update.from, name);
+            return Ok(Step::Done);
+        }
+        let is_newer = known.is_none_or(|(known, _)| known < rank(update.generation));
+        let (generation, is_kept, is_live) =
+            (update.generation, update.is_kept, self.live(name).is_some());
+        let live = self.live(name).map(|it| (it.generation.life, it.subscription, it.since));
+        if has_ended(generation) {
+            // The peer remembers an earlier namesake, which this cluster has forgotten.
+            if let Some((_, subscription, since)) =
+                live.filter(|it| is_newer && it.2 > update.ended_at)
+            {
+                let generation = Generation { life: generation.life + 1, ..Generation::default() };
+                self.enter(
+                    cx,
+                    name,
+                    Replicated { generation, subscription, since, ..Default::default() },
+                    true,
+                );
+                return Ok(Step::Done);
+            }
+            let follows = |it: &&Subscription| it.is_replicated() && (is_live || it.is_from_peer());
+            if let Some(subscription) = self.get(name).filter(|_| is_newer).filter(follows) {
+                // Consumers that are here have not asked for it to go.
+                return Ok(if is_kept || subscription.consumers.is_some() {
+                    Step::Flag(false)
+                } else {
+                    Step::Delete
+                });
+            }
+            if is_newer {
+                let subscription = known.map_or(0, |(_, id)| id);
+                self.enter(
+                    cx,
+                    name,
+                    Replicated {
+                        generation,
+                        subscription,
+                        is_kept,
+                        since: update.ended_at,
+                        ..Default::default()
+                    },
+                    false,
+                );
+            }
+            return Ok(Step::Done);
+        }
+        require_replicable(true, cx.topic.lineage.is_scalable, cx.topic.level)?;
+        let Some(subscription) = self.get(name) else {
+            let Some(start) = &update.start else { return Ok(Step::WantStart) };
+            self.check_room(cx)?;
+            return Ok(Step::Create(self.cursor_from(cx, start, None).0));
+        };
+        let id = subscription.id().ok_or_else(|| Error::busy("a reader has that name"))?;
+        if !subscription.is_replicated() {
+            return Ok(Step::Flag(true));
+        }
+        if is_newer || !is_live {
+            let began = live.filter(|it| it.0 == generation.life).map(|it| it.2);
+            let since = began.unwrap_or(cx.now.wall);
+            let mut new =
+                Replicated { generation, subscription: id, since, ..Replicated::default() };
+            // One that clients made here keeps its place, and so does one whose end was overtaken by a new life.
+            if began.is_some() || (!is_live && subscription.is_from_peer()) {
+                let Some(start) = &update.start else { return Ok(Step::WantStart) };
+                let cursor;
+                (cursor, new.waiting) =
+                    self.cursor_from(cx, start, Some(&subscription.cursor).filter(|_| is_live));
+                match is_live {
+                    true => self.move_cursor(cx, name, cursor),
+                    false => self.apply_acks(cx, name, cursor),
+                }
+            }
+            self.enter(cx, name, new, false);
+        }
+        self.take_acks(cx, name, std::mem::take(&mut update.acks));
+        Ok(Step::Done)
+    }
+
+    /// With the acks that have to wait. Below the start's floors the sender cannot say what is acked, so
+    /// there an `old` cursor stays as it was.
+    fn cursor_from(
+        &self,
+        cx: &Context,
+        start: &Start,
+        old: Option<&Cursor>,
+    ) -> (Cursor, OriginAcks) {
+        let (own, end, mut passed) =
+            (self.replication.own(cx), cx.data.index.end(), RoaringTreemap::new());
+        for &(id, below) in &start.floors {
+            passed |= match cx.data.copies.get(id) {
+                _ if id == own.stream => self.own_offsets_below(cx, below.min(own.copied_below)),
+                Some(stream) => from_runs(stream.to_local(0..below.min(stream.origin_end(end)))),
+                None => continue,
+            };
+        }
+        old.into_iter().for_each(|old| passed &= old.beyond(&Cursor::default(), 0).entries);
+        let (mut cursor, mut waiting) = (Cursor::default(), start.acks.clone());
+        cursor.add(AckSet { entries: passed, ..AckSet::default() });
+        cursor.add(waiting.take_arrived(&cx.data, own));
+        pass_trimmed(cx, &mut cursor);
+        cx.data.view().pass_never_sent(&mut cursor);
+        (cursor, waiting)
+    }
+
+    fn own_offsets_below(&self, cx: &Context, end: u64) -> RoaringTreemap {
+        let known_from = cx.data.copies.of_peers().map(|(_, it)| it.local_floor).max().unwrap_or(0);
+        let all = from_runs(std::iter::once(known_from..end).filter(|it| !it.is_empty()));
+        cx.data.copies.of_peers().fold(all, |own, (_, stream)| own - stream.local_offsets())
+    }
+
+    fn take_acks(&mut self, cx: &mut Context, name: &Arc<str>, mut acks: OriginAcks) {
+        let arrived = acks.take_arrived(&cx.data, self.replication.own(cx));
+        if let Some(replicated) =
+            self.replication.replicated.get_mut(name).filter(|_| !acks.is_empty())
+        {
+            cx.save(vec![Record::Replicated(replicated.record_with(name, &acks))]);
+            replicated.waiting.merge(acks);
+        }
+        self.apply_peers_acks(cx, name, arrived);
+    }
+
+    /// Before anything that has just come is dispatched.
+    pub fn apply_arrived_acks(&mut self, cx: &mut Context) {
+        let (own, mut arrived) = (self.replication.own(cx), Vec::new());
+        for (name, it) in
+            self.replication.replicated.iter_mut().filter(|(_, it)| !it.waiting.is_empty())
+        {
+            arrived.push((name.clone(), it.waiting.take_arrived(&cx.data, own)));
+        }
+        arrived.into_iter().for_each(|(name, acks)| self.apply_peers_acks(cx, &name, acks));
+    }
+
+    fn apply_peers_acks(&mut self, cx: &mut Context, name: &Arc<str>, arrived: AckSet) {
+        let Some(subscription) =
+            self.live(name).and(self.get(name)).filter(|_| !arrived.is_empty())
+        else {
+            return;
+        };
+        let mut acks = Cursor::starting_at(subscription.cursor.first_unacked());
+        acks.add(arrived);
+        pass_trimmed(cx, &mut acks);
+        self.apply_acks(cx, name, acks);
+    }
+}
+
+/// A standby has no consumer that would pass what is trimmed, and its cursor would hold retention for good.
+/// A compacted copy is passed once the log's first message is acked.
+fn pass_trimmed(cx: &Context, cursor: &mut Cursor) {
+    let start = cx.data.index.start();
+    if cx.data.compacted.is_none() || cursor.is_acked(cx.data.view().next_or_end(start)) {
+        cursor.ack_below(start);
+    }
+}
