@@ -31,8 +31,10 @@ pub fn plan(runtime: &Runtime, key: &SegmentKey) -> Result<Option<Txn>> {
         // Whoever holds them could not create it again.
         || !topic.record.grants.is_empty()
         // A namesake would have lost its marks, and would be sent everything again.
-|| topic.record.has_copies || catalog.is_importing(&topic)? || !runtime.peers_of(&topic)?.is_empty()
-|| active_at > ago(rule.duration)
+        || topic.record.has_copies
+        || catalog.is_importing(&topic)?
+        || !runtime.peers_of(&topic)?.is_empty()
+        || active_at > ago(rule.duration)
         || (rule.mode != Mode::CaughtUp && !subscriptions.is_empty())
     {
         return Ok(None);
