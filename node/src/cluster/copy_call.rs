@@ -18,7 +18,7 @@ use super::forwarded;
 
 /// A node lets a client send 1 MiB ahead on each stream. At a round trip of 100 ms that is only 10 MB
 /// a second, so a call that has more on its way spreads it over further streams, its *lanes*.
-pub const MAX_LANES: u32 = 32;
+pub const MAX_LANES: u32 = 64;
 /// Longer than a write may take, so that its own error comes first.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(40);
 
@@ -26,7 +26,8 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(40);
 type Lane = mpsc::UnboundedSender<ReplicateRequest>;
 
 pub struct Requests {
-    stub: ReplicationClient<Channel>,
+    /// To one node. The lanes take them in turn.
+    channels: Vec<Channel>,
     call: u64,
     lanes: Mutex<Lanes>,
 }
@@ -43,15 +44,13 @@ fn late() -> Error {
     Error::unavailable(format!("no answer came within {ANSWER_TIMEOUT:?}"))
 }
 
-async fn begin(
-    mut stub: ReplicationClient<Channel>,
-    first: Request,
-) -> Result<(Lane, Streaming<ReplicateResponse>)> {
+async fn begin(channel: &Channel, first: Request) -> Result<(Lane, Streaming<ReplicateResponse>)> {
     let is_forwarded = matches!(&first, Request::Open(it) if it.topic_id != 0);
     let (lane, queue) = mpsc::unbounded_channel();
     _ = lane.send(ReplicateRequest { request: Some(first), next_lane: 0 });
     let queue = UnboundedReceiverStream::new(queue);
     let request = if is_forwarded { forwarded(queue) } else { tonic::Request::new(queue) };
+    let mut stub = ReplicationClient::new(channel.clone());
     let responses =
         timeout(ANSWER_TIMEOUT, stub.replicate(request)).await.map_err(|_| late())??;
     Ok((lane, responses.into_inner()))
@@ -62,15 +61,20 @@ pub async fn open_copy_call(
     channel: Channel,
     open: Open,
 ) -> Result<(Requests, Responses, ReplicateResponse)> {
-    let stub = ReplicationClient::new(channel);
-    let (lane, responses) = begin(stub.clone(), Request::Open(open)).await?;
+    let (lane, responses) = begin(&channel, Request::Open(open)).await?;
     let mut responses = Responses(responses);
     let opened = responses.next().await?;
     let lanes = Mutex::new(Lanes { all: vec![(0, lane, None)], current: 0 });
-    Ok((Requests { stub, call: opened.call, lanes }, responses, opened))
+    Ok((Requests { channels: vec![channel], call: opened.call, lanes }, responses, opened))
 }
 
 impl Requests {
+    /// Further connections to the same node, for its lanes. Each has a window of its own.
+    pub fn with_spares(mut self, spares: &[Channel]) -> Self {
+        self.channels.extend_from_slice(spares);
+        self
+    }
+
     /// If the call has broken, its responses say so.
     pub fn send(&self, request: Request) {
         let Lanes { all, current } = &mut *self.lanes.lock();
@@ -83,8 +87,8 @@ impl Requests {
     /// Call it once. It does without those that fail, as when a proxy sends them to another node.
     pub async fn add_lanes(&self) {
         let join = async |lane: u32| {
-            let joined =
-                begin(self.stub.clone(), Request::Join(Join { call: self.call, lane })).await;
+            let channel = &self.channels[lane as usize % self.channels.len()];
+            let joined = begin(channel, Request::Join(Join { call: self.call, lane })).await;
             self.lanes
                 .lock()
                 .all

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -25,8 +26,27 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Each has a window of its own, so a peer behind one address gets several.
 const LEAST_CONNECTIONS: usize = 3;
 
-/// The addresses that answer, each with its connection.
-type Reach = Result<Vec<(String, Channel)>>;
+/// A connection carries only about half its window in a round trip.
+const SPARE_CONNECTIONS: usize = 7;
+
+/// One of a peer's addresses.
+#[derive(Clone)]
+pub struct Way {
+    pub address: String,
+    pub channel: Channel,
+    /// They connect only once a link needs more lanes.
+    pub spares: Arc<[Channel]>,
+}
+
+impl Way {
+    fn new(dialer: &Dialer, address: &str) -> Result<Self> {
+        let spares = (0..SPARE_CONNECTIONS).map(|_| dialer.dial(address)).collect::<Result<_>>()?;
+        Ok(Self { address: address.to_owned(), channel: dialer.dial(address)?, spares })
+    }
+}
+
+/// The addresses that answer.
+type Reach = Result<Vec<Way>>;
 
 #[derive(Clone)]
 pub struct Peer {
@@ -56,7 +76,7 @@ impl Peer {
     }
 
     /// One of its addresses. Different numbers spread over them.
-    pub async fn connection(&self, number: u64) -> Result<(String, Channel)> {
+    pub async fn connection(&self, number: u64) -> Result<Way> {
         let mut reach = self.reach.clone();
         let reach = reach.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
         let all = reach
@@ -160,13 +180,11 @@ impl Probe {
         };
         let dialer = Dialer { connector: self.connector.clone(), ..remote.dialer(has_tls) };
         let addresses = addresses.iter().cycle().take(addresses.len().max(LEAST_CONNECTIONS));
-        let all: Vec<_> =
-            addresses.map(|it| Ok((it.clone(), dialer.dial(it)?))).collect::<Result<_>>()?;
+        let all: Vec<_> = addresses.map(|it| Way::new(&dialer, it)).collect::<Result<_>>()?;
         loop {
-            let greetings = join_all(Vec::from_iter(
-                all.iter().map(|(address, channel)| self.greet(address, channel)),
-            ))
-            .await;
+            let greetings =
+                join_all(Vec::from_iter(all.iter().map(|it| self.greet(&it.address, &it.channel))))
+                    .await;
             let answering = all.iter().zip(&greetings).filter(|(_, greeting)| greeting.is_ok());
             let answering = Vec::from_iter(answering.map(|(it, _)| it.clone()));
             if answering.is_empty() {

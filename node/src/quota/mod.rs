@@ -74,7 +74,7 @@ impl Memory {
 
     /// For the copies that one peer has yet to answer. A topic gets a third of it.
     pub fn peer_bytes(self) -> usize {
-        (self.0 / 32).clamp(6 << 20, 96 << 20)
+        (self.0 / 32).clamp(6 << 20, 192 << 20)
     }
 
     pub fn transaction_items(self) -> u64 {

@@ -10,7 +10,7 @@ use geminga_proto::transport::CLIENT_STREAM_WINDOW;
 use geminga_proto::v1::ReplicateResponse;
 use geminga_proto::v1::replicate_request::{Copies, Copy, Request, SchemaVersion};
 use geminga_proto::{Error, ErrorKind, Result};
-use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
+use tokio::sync::{OnceCell, Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::source::{self, Message, Stretch};
@@ -55,7 +55,7 @@ pub struct Conversation<'a> {
     bytes_in_flight: AtomicUsize,
     /// It has sent the whole log. Otherwise a silence is a wait for room, or for the rate limit.
     is_at_end: AtomicBool,
-    needs_lanes: Notify,
+    lanes: OnceCell<()>,
 }
 
 /// The request that is being filled.
@@ -72,7 +72,7 @@ struct Draft {
 
 impl<'a> Conversation<'a> {
     pub fn new(link: &'a Link, stream: u64, requests: Requests, budget: &'a TopicShare) -> Self {
-        let ((pending, answering), (bytes_in_flight, is_at_end, needs_lanes)) =
+        let ((pending, answering), (bytes_in_flight, is_at_end, lanes)) =
             (mpsc::unbounded_channel(), Default::default());
         let reads = Semaphore::new(READS_IN_FLIGHT);
         Self {
@@ -85,7 +85,7 @@ impl<'a> Conversation<'a> {
             reads,
             bytes_in_flight,
             is_at_end,
-            needs_lanes,
+            lanes,
         }
     }
 
@@ -93,17 +93,13 @@ impl<'a> Conversation<'a> {
     pub async fn hold(mut self, responses: Responses, mark: u64) -> Result<()> {
         let answering =
             self.answering.take().ok_or_else(|| Error::internal("a call is held once"))?;
-        let widen = async {
-            self.needs_lanes.notified().await;
-            self.requests.add_lanes().await;
-            std::future::pending().await
-        };
+
         tokio::select! {
             biased;
             outcome = self.take_answers(answering, responses) => outcome,
             outcome = self.send_updates() => outcome,
             outcome = self.send_copies(mark) => outcome,
-            never = widen => never,
+
         }
     }
 
@@ -264,6 +260,10 @@ impl<'a> Conversation<'a> {
         {
             self.flush(draft);
         }
+        // It waits for them, since all that it queued meanwhile would have to pass through the first.
+        if self.bytes_in_flight.load(Ordering::Relaxed) > CLIENT_STREAM_WINDOW as usize / 2 {
+            self.lanes.get_or_init(|| self.requests.add_lanes()).await;
+        }
         if pace.is_limited() {
             pace.admit([[messages, copy.entry.len() as u64]].into_iter()).await;
         }
@@ -284,11 +284,7 @@ impl<'a> Conversation<'a> {
         );
         let after = std::mem::replace(&mut draft.after, draft.next);
         draft.told = dropped;
-        if self.bytes_in_flight.fetch_add(bytes, Ordering::Relaxed)
-            > CLIENT_STREAM_WINDOW as usize / 2
-        {
-            self.needs_lanes.notify_one();
-        }
+        self.bytes_in_flight.fetch_add(bytes, Ordering::Relaxed);
         let then = Pending::Copies { bytes, messages, confirmed: draft.next, told: dropped };
         self.send(Request::Copies(Copies { after, copies, dropped }), then);
     }

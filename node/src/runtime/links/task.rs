@@ -129,13 +129,15 @@ impl Link {
         let budget = peer.budget.share_of(self.segment.key.topic_id);
         let converse = async {
             self.await_work(&budget).await?;
-            let (address, channel) = peer.connection(self.segment.number + attempt).await?;
+            let way = peer.connection(self.segment.number + attempt).await?;
             let open = self.describe_when_due(&peer).await?;
             let stream = open.stream;
-            let (requests, responses, opened) = open_copy_call(channel, open).await?;
+            let (requests, responses, opened) = open_copy_call(way.channel, open).await?;
             self.resume(stream, &opened).await?;
-            self.note(|it| it.connection = Some((address, self.segment.runtime.clock.now().wall)));
-            Conversation::new(self, stream, requests, &budget)
+            self.note(|it| {
+                it.connection = Some((way.address, self.segment.runtime.clock.now().wall))
+            });
+            Conversation::new(self, stream, requests.with_spares(&way.spares), &budget)
                 .hold(responses, opened.mark.unwrap_or_default().next)
                 .await
         };
