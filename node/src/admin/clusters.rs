@@ -90,10 +90,11 @@ impl Admin {
     pub async fn list_clusters(&self, _: Empty) -> Result<ClusterList> {
         self.require(Need::SuperUser).await?;
         self.catalog().catch_up().await?;
-        let (mut tally, name) = (self.empty_tally()?, self.broker.settings.cluster_name.clone());
         if self.is_forwarded {
             return self.own_links().await;
-        } else if tally.0.is_empty() {
+        }
+        let (mut tally, name) = (self.empty_tally()?, self.broker.settings.cluster_name.clone());
+        if tally.0.is_empty() {
             return Ok(build!(ClusterList { name }));
         }
         let ask = |node: Option<AdminClient<Channel>>| async move {

@@ -33,23 +33,16 @@ impl Admin {
     }
 
     /// When forwarded, it gives the partitions that are followed here.
-    pub async fn get_import(&self, _: Empty) -> Result<ImportStatus> {
-        self.require(Need::SuperUser).await?;
-        let own = || {
-            build!(ImportStatus {
-                partitions: self.broker.imports.lock().values().cloned().collect()
-            })
-        };
-        if self.is_forwarded {
-            return Ok(own());
-        }
-        let Some(import) = self.current_catalog().await?.import()? else {
-            return Ok(build!(ImportStatus { state: "NONE".to_owned() }));
-        };
+    fn own_import_progress(&self) -> ImportStatus {
+        build!(ImportStatus { partitions: self.broker.imports.lock().values().cloned().collect() })
+    }
+
+    /// Only the partitions, as the nodes that follow them report them.
+    pub async fn import_progress(&self) -> ImportStatus {
         let ask = |node: Option<AdminClient<Channel>>| async move {
             match node {
                 Some(mut node) => Ok(node.get_import(forwarded(Empty {})).await?.into_inner()),
-                None => Ok(own()),
+                None => Ok(self.own_import_progress()),
             }
         };
         let (shares, is_whole) = self.ask_every_node(ask).await;
@@ -57,6 +50,18 @@ impl Admin {
         // A former owner may not have noticed yet.
         partitions.sort_by(|a, b| (&a.topic, b.checked).cmp(&(&b.topic, a.checked)));
         partitions.dedup_by(|a, b| a.topic == b.topic);
+        build!(ImportStatus { partitions, is_partial: !is_whole })
+    }
+
+    pub async fn get_import(&self, _: Empty) -> Result<ImportStatus> {
+        self.require(Need::SuperUser).await?;
+        if self.is_forwarded {
+            return Ok(self.own_import_progress());
+        }
+        let Some(import) = self.current_catalog().await?.import()? else {
+            return Ok(build!(ImportStatus { state: "NONE".to_owned() }));
+        };
+        let ImportStatus { partitions, is_partial, .. } = self.import_progress().await;
         let topics = self.imported_topics(&import).await?;
         let source = import.source.clone().unwrap_or_default();
         Ok(build!(ImportStatus {
@@ -73,7 +78,7 @@ impl Admin {
             objections: import.objections,
             problems: import.problems,
             is_finished: import.is_finished,
-            is_partial: !is_whole,
+            is_partial,
         }))
     }
 

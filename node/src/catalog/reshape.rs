@@ -26,8 +26,14 @@ const STAGING_LIFE: Duration = Duration::from_secs(10);
 /// About what a record takes in memory, beyond its key.
 const RECORD_BYTES: usize = 205;
 
-/// By name: each subscription's properties, and whether it is replicated.
-type Wanted = BTreeMap<String, (Properties, bool)>;
+/// What a subscription has on a new segment.
+pub(super) struct Inherited {
+    properties: Properties,
+    pub is_replicated: bool,
+}
+
+/// By the subscriptions' names.
+type Wanted = BTreeMap<String, Inherited>;
 
 impl Catalog {
     /// Replaces a whole topic's record, and returns the topic as it then is. `plan` gives the new
@@ -119,10 +125,8 @@ impl Catalog {
         let staged = BTreeMap::from_iter(self.stored_subscriptions(segment));
         let unwanted = staged.keys().filter(|name| !wanted.contains_key(*name));
         let deletions = unwanted.map(|name| Txn::new().delete(segment.subscription_key(name)));
-        let put = |((name, (properties, is_replicated)), index): (
-            (&String, &(Properties, bool)),
-            u32,
-        )| {
+        let put = |((name, wanted), index): ((&String, &Inherited), u32)| {
+            let Inherited { properties, is_replicated } = wanted;
             let ordinal = match staged.get(name) {
                 Some(record)
                     if record.properties == *properties
@@ -151,7 +155,10 @@ impl Catalog {
     /// With the properties that each has on its newest segment.
     pub(super) fn subscriptions_to_inherit(&self, topic: &Topic) -> Wanted {
         let all = topic.segments().into_iter().flat_map(|key| self.stored_subscriptions(&key));
-        all.map(|(name, record)| (name, (record.properties, record.is_replicated))).collect()
+        all.map(|(name, records::Subscription { properties, is_replicated, .. })| {
+            (name, Inherited { properties, is_replicated })
+        })
+        .collect()
     }
 
     /// One whose record cannot be read must not be left out.
@@ -178,8 +185,10 @@ impl Catalog {
         );
         // An older node would add segments without a look at what is staged for them.
         self.metadata.require_level(FeatureLevel::V2, &what)?;
-        let name_bytes =
-            wanted.iter().map(|(name, (it, _))| name.len() + properties::size(it)).sum::<usize>();
+        let name_bytes = wanted
+            .iter()
+            .map(|(name, it)| name.len() + properties::size(&it.properties))
+            .sum::<usize>();
         let name_bytes = name_bytes.div_ceil(wanted.len());
         let missing_bytes = |segment: &SegmentKey| {
             let prefix = segment.subscriptions_prefix();

@@ -176,10 +176,8 @@ impl Catalog {
 
     fn check_migratable(&self, topic: &Topic) -> Result<()> {
         topic.require_whole()?;
-        let replicated = self
-            .subscriptions_to_inherit(topic)
-            .into_iter()
-            .find(|(_, (_, is_replicated))| *is_replicated);
+        let replicated =
+            self.subscriptions_to_inherit(topic).into_iter().find(|(_, it)| it.is_replicated);
         match (topic.name.domain(), replicated) {
             (Domain::Scalable, _) => Err(Error::new(
                 ErrorKind::AlreadyExists,

@@ -2,7 +2,6 @@
 //! addresses that have answered. So however many topics wait for a peer that is down, it costs one probe.
 
 use std::collections::BTreeMap;
-
 use std::sync::Arc;
 use std::time::Duration;
 

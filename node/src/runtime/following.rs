@@ -19,11 +19,20 @@ pub struct Following {
     migration_key: String,
     /// Of the local replica, when it was last looked at.
     looked_at: Option<(u64, FeatureLevel)>,
-    /// Only requests go by the import, so its key need not ring the bell.
-    seen: Option<([Content; 2], bool, Content, FeatureLevel)>,
+    seen: Option<Inputs>,
     predecessors: Vec<SegmentKey>,
     /// Each subscription that is held back, with its key on a predecessor that it has not drained.
     held_back: BTreeMap<Arc<str>, Option<KeyInterest>>,
+}
+
+/// What a topic's state is worked out from.
+#[derive(PartialEq)]
+struct Inputs {
+    topic_and_namespace: [Content; 2],
+    is_migrating: bool,
+    /// Only requests go by the import, so its key need not ring the bell.
+    import: Content,
+    level: FeatureLevel,
 }
 
 impl Following {
@@ -51,24 +60,22 @@ impl Following {
         }
         // Read before the topic, since a migration removes its intent as it commits.
         let is_migrating = metadata.get(&self.migration_key).is_some();
-        let (keys, import) =
-            ([&self.topic, &self.namespace], content_of(metadata, &Key::Import.to_string()));
-        if self.seen
-            == Some((
-                keys.map(|it| content_of(metadata, &it.key)),
-                is_migrating,
-                import.clone(),
-                level,
-            ))
-        {
+        let keys = [&self.topic, &self.namespace];
+        let mut inputs = Inputs {
+            topic_and_namespace: keys.map(|it| content_of(metadata, &it.key)),
+            is_migrating,
+            import: content_of(metadata, &Key::Import.to_string()),
+            level,
+        };
+        if self.seen.as_ref() == Some(&inputs) {
             return Ok(None);
         }
-        let contents = keys.map(KeyInterest::read);
+        inputs.topic_and_namespace = keys.map(KeyInterest::read);
         let topic = catalog.topic_of(key)?;
         let policies = runtime.policies_of(&topic)?;
         // If they have changed meanwhile, the bell has rung, and it is not known which were decoded.
-        let is_settled = contents == keys.map(KeyInterest::read);
-        self.seen = is_settled.then_some((contents, is_migrating, import, level));
+        let is_settled = inputs.topic_and_namespace == keys.map(KeyInterest::read);
+        self.seen = is_settled.then_some(inputs);
         let lineage = Lineage::of(&topic, key.id);
         self.predecessors.clone_from(&lineage.predecessors);
         Ok(Some(TopicState {

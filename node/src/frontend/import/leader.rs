@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::StreamExt;
-use geminga_proto::v1::{Empty, ImportNote};
+use geminga_proto::v1::ImportNote;
 use geminga_proto::{Error, ErrorKind, Namespace, Result, TopicName};
 use hyper::Method;
 use tokio::time::{Instant, sleep, timeout};
@@ -199,7 +199,7 @@ async fn find_objections(
         Vec::from_iter(partitions_of(admin, import).await?.iter().map(ToString::to_string));
     let (mut most_checked, mut deadline) = (0, Instant::now() + CHECK_TIME);
     loop {
-        let status = admin.get_import(Empty {}).await?;
+        let status = admin.import_progress().await;
         let reports = BTreeMap::from_iter(status.partitions.iter().map(|it| (&it.topic, it)));
         let checked = expected
             .iter()
@@ -227,7 +227,7 @@ async fn find_objections(
 /// Returns what has failed.
 async fn unsubscribe(admin: &Admin, source: &Source, import: &Import) -> Result<Vec<ImportNote>> {
     // A follower that had not stopped would subscribe again.
-    while !admin.get_import(Empty {}).await?.partitions.is_empty() {
+    while !admin.import_progress().await.partitions.is_empty() {
         sleep(POLL_INTERVAL).await;
     }
     let delete = async |topic: TopicName| {

@@ -99,7 +99,6 @@ impl<'a> Conversation<'a> {
             outcome = self.take_answers(answering, responses) => outcome,
             outcome = self.send_updates() => outcome,
             outcome = self.send_copies(mark) => outcome,
-
         }
     }
 
