@@ -8,10 +8,10 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
 use geminga_client::Client;
+use geminga_proto::transport::Dialer;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tonic::transport::Channel;
 
 use crate::{Knobs, Process, Proxy, S3, disk, eventually, s3};
 
@@ -43,6 +43,10 @@ impl ClusterBuilder {
     pub fn set(mut self, setting: &str) -> Self {
         self.settings.push(setting.to_owned());
         self
+    }
+
+    pub fn set_all(self, settings: &[&str]) -> Self {
+        settings.iter().fold(self, |builder, setting| builder.set(setting))
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
@@ -190,6 +194,10 @@ impl Cluster {
         self.dir().join(format!("data-{node}"))
     }
 
+    pub fn journal_bytes(&self, node: NodeId) -> u64 {
+        disk::bytes_under(&self.data_dir(node).join("journal"))
+    }
+
     fn log_path(&self, node: NodeId) -> PathBuf {
         self.dir().join(format!("node-{node}.log"))
     }
@@ -233,9 +241,25 @@ impl Cluster {
         Client::connect(&self.urls()).await.unwrap()
     }
 
+    /// A client that is given only this node's address.
+    pub async fn client_via(&self, node: NodeId) -> Client {
+        Client::connect(&self.url(node)).await.unwrap()
+    }
+
+    /// For gRPC stubs. It connects at its first call.
+    pub fn channel(&self, node: NodeId) -> Channel {
+        Dialer::default().channel(&self.url(node)).unwrap()
+    }
+
     /// A `KEY=VALUE` for the nodes that start from now on.
     pub fn set(&mut self, setting: &str) {
         self.options.settings.push(setting.to_owned());
+    }
+
+    /// From its next start, the node has `settings` beside those of every node, and no earlier ones of its own.
+    pub fn set_for(&mut self, node: NodeId, settings: &[&str]) {
+        let binary = self.binary().to_owned();
+        self.install(node, &binary, settings);
     }
 
     /// A file of settings for the nodes that start from now on.
@@ -382,68 +406,6 @@ impl Cluster {
 
     pub fn process(&self, node: NodeId) -> Process {
         Process(self.processes[&node].id())
-    }
-
-    /// The status and the body, or `None` if the node does not answer.
-    pub async fn http_get(&self, node: NodeId, path: &str) -> Option<(u16, String)> {
-        self.http(node, "GET", path, "").await
-    }
-
-    pub async fn http(
-        &self,
-        node: NodeId,
-        method: &str,
-        path: &str,
-        body: &str,
-    ) -> Option<(u16, String)> {
-        self.http_as(None, node, method, path, body).await
-    }
-
-    pub async fn http_as(
-        &self,
-        token: Option<&str>,
-        node: NodeId,
-        method: &str,
-        path: &str,
-        body: &str,
-    ) -> Option<(u16, String)> {
-        let mut stream = TcpStream::connect((self.ip(node), 8080)).await.ok()?;
-        let credentials =
-            token.map(|it| format!("Authorization: Bearer {it}\r\n")).unwrap_or_default();
-        let head =
-            format!("{method} {path} HTTP/1.0\r\n{credentials}Content-Length: {}", body.len());
-        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.ok()?;
-        let mut response = String::new();
-        stream.read_to_string(&mut response).await.ok()?;
-        let (head, body) = response.split_once("\r\n\r\n")?;
-        Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
-    }
-
-    /// A series, named with its labels if it has any.
-    pub async fn metric(&self, node: NodeId, name: &str) -> f64 {
-        let value = self.series(node, name).await;
-        value.unwrap_or_else(|| panic!("node {node} has no series {name}"))
-    }
-
-    /// `None` for one that a node lists only once it has counted something.
-    pub async fn series(&self, node: NodeId, name: &str) -> Option<f64> {
-        // A node that has its limit of HTTP connections refuses a scrape too.
-        let scrape = async || self.http_get(node, "/metrics").await.filter(|it| it.0 != 503);
-        let (_, body) = eventually("/metrics", scrape).await;
-        let value = body.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-        value.map(|it| it.parse().unwrap())
-    }
-
-    /// The sum of such a series over the running nodes.
-    pub async fn count(&self, name: &str) -> f64 {
-        let each = self.running().map(|node| self.series(node, name));
-        futures::future::join_all(each).await.into_iter().flatten().sum()
-    }
-
-    /// The sum of a series over the running nodes.
-    pub async fn total(&self, name: &str) -> f64 {
-        let each = self.processes.keys().map(|&node| self.metric(node, name));
-        futures::future::join_all(each).await.into_iter().sum()
     }
 
     pub async fn leader(&self) -> NodeId {

@@ -25,6 +25,11 @@ pub fn files_under(dir: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
+/// The size of the tree's files. One that a running node removes meanwhile counts for nothing.
+pub fn bytes_under(dir: &Path) -> u64 {
+    files_under(dir).iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum()
+}
+
 /// Its size, less the zeros that pad a journal.
 pub fn used_size(path: &Path) -> io::Result<u64> {
     if path.extension().is_none_or(|it| it != "journal") {

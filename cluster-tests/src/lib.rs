@@ -7,6 +7,7 @@ mod cluster;
 mod costs;
 mod crowd;
 mod disk;
+mod http;
 mod knobs;
 mod membership;
 mod network;
@@ -28,7 +29,7 @@ pub use bare::Bare;
 pub use cluster::{Cluster, ClusterBuilder, NodeId};
 pub use costs::{KeyCrowd, ScatteredBacklog, read_for_each_delayed};
 pub use crowd::{Crowd, Outcome, heavy};
-pub use disk::{files_under, flip_a_bit, used_size};
+pub use disk::{bytes_under, files_under, flip_a_bit, used_size};
 pub use knobs::{Knob, Knobs};
 pub use network::Network;
 pub use process::Process;
@@ -39,7 +40,9 @@ pub use small_disk::SmallDisk;
 pub use store::Records;
 pub use tap::{GrpcTap, PulsarTap, Stall, Trap};
 pub use websocket::{Ending, WebSocket};
-pub use workload::{assert_stored_once, drain, send_numbered, subscribe};
+pub use workload::{
+    assert_stored_once, drain, read_to_end, send_numbered, subscribe, until_trimmed,
+};
 
 /// Far beyond any expected wait. It only turns a hang into a failure that names it.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,12 +1,12 @@
-//! Numbered messages in, and a check of what comes out.
+//! Sending numbered messages, and reading and checking what a topic holds.
 
 use std::ops::Range;
 
 use geminga_client::{
-    Client, Consumer, Message, PendingReceipt, Place, Producer, Receipt, Received,
+    Admin, Client, Consumer, Message, PendingReceipt, Place, Producer, Receipt, Received,
 };
 
-use crate::in_time;
+use crate::{eventually, in_time};
 
 pub async fn subscribe(client: &Client, topic: &str, subscription: &str) -> Consumer {
     let consumer = client.consumer(topic, subscription).start_at(Place::Earliest);
@@ -42,6 +42,26 @@ pub async fn drain(client: &Client, topic: &str, subscription: &str) -> Vec<Rece
             return messages;
         }
     }
+}
+
+/// Reads up to the last message that each segment has now. It acks nothing.
+pub async fn read_to_end(reader: &mut Consumer) -> Vec<Received> {
+    let mut awaited = reader.last_message_ids().await.unwrap();
+    let mut messages = Vec::new();
+    while !awaited.is_empty() {
+        let received = in_time("a message", reader.receive()).await.unwrap();
+        awaited.retain(|last| *last != received.id);
+        messages.push(received);
+    }
+    messages
+}
+
+/// Waits until retention has deleted every ledger of the topic's first segment.
+pub async fn until_trimmed(admin: &Admin, topic: &str) {
+    eventually(&format!("the ledgers of {topic} to go"), async || {
+        admin.topic(topic).await.unwrap().segments[0].ledgers.is_empty().then_some(())
+    })
+    .await
 }
 
 /// Checks that the messages are the numbers from 0, once each and in order, under rising ids that

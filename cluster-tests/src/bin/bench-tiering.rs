@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_client::admin::{Policies, Scope};
 use geminga_client::{Admin, Client, Message, Place};
-use geminga_cluster_tests::{Cluster, ClusterBuilder, S3, files_under};
+use geminga_cluster_tests::{Cluster, ClusterBuilder, S3, bytes_under};
 use object_store::ObjectStoreExt;
 use tokio::time::sleep;
 
@@ -59,7 +59,7 @@ async fn start(binary: &str, settings: &[&str]) -> (Cluster, Arc<S3>) {
         .set(&format!("limits.memory_bytes={}", MEMORY_MIB << 20))
         .set(&format!("ledger.max_bytes={LEDGER_BYTES}"))
         .set("offload.deletion_lag_seconds=0");
-    let cluster = settings.iter().fold(nodes, |nodes, it| nodes.set(it)).start().await;
+    let cluster = nodes.set_all(settings).start().await;
     // A new server holds the nodes' first PUT for a quarter of a minute.
     cluster.back_up().await;
     (cluster, s3)
@@ -145,11 +145,7 @@ async fn publish_rates(binary: &str) {
 }
 
 fn largest_data_dir(cluster: &Cluster) -> u64 {
-    let size_of = |node| {
-        let files = files_under(&cluster.data_dir(node));
-        files.iter().filter_map(|it| Some(it.metadata().ok()?.len())).sum()
-    };
-    cluster.nodes().map(size_of).max().unwrap()
+    cluster.nodes().map(|node| bytes_under(&cluster.data_dir(node))).max().unwrap()
 }
 
 async fn volume(binary: &str) {

@@ -70,12 +70,12 @@ pub async fn run(cluster: ClusterBuilder, plan: &Plan) -> Report {
 
 pub(super) async fn with_everything_on(cluster: ClusterBuilder) -> ClusterBuilder {
     let cluster = cluster.with_s3(Arc::new(S3::start().await));
-    NEWER_SETTINGS.iter().chain(TIERING_SETTINGS).fold(cluster, |cluster, it| cluster.set(it))
+    cluster.set_all(NEWER_SETTINGS).set_all(TIERING_SETTINGS)
 }
 
 pub(super) fn with_small_limits(cluster: ClusterBuilder) -> ClusterBuilder {
     let cluster = cluster.set(&format!("broker.max_message_size={MAX_MESSAGE_SIZE}"));
-    SETTINGS.iter().fold(cluster, |cluster, it| cluster.set(it))
+    cluster.set_all(SETTINGS)
 }
 
 /// The topics were created before any fault, so each creation has its record, once.

@@ -34,11 +34,8 @@ pub struct GrpcTap {
 
 impl GrpcTap {
     pub async fn start(cluster: &Cluster) -> Self {
-        let nodes = cluster.nodes().map(|node| {
-            transport::Dialer::default().endpoint(&cluster.url(node)).unwrap().connect_lazy()
-        });
         let service = Service {
-            nodes: nodes.collect(),
+            nodes: cluster.nodes().map(|node| cluster.channel(node)).collect(),
             turn: 0.into(),
             trap: Arc::default(),
             interleaved: Arc::default(),

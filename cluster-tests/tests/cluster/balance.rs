@@ -81,8 +81,7 @@ async fn busy_topics_leave_a_crowded_node_lose_nothing_and_then_stay() {
 }
 
 async fn restart_in(cluster: &mut Cluster, node: NodeId, zone: &str) {
-    let binary = cluster.binary().to_owned();
-    cluster.install(node, &binary, &[&format!("node.zone={zone}")]);
+    cluster.set_for(node, &[&format!("node.zone={zone}")]);
     assert!(cluster.terminate(node).await.success());
     cluster.start(node).await;
 }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use geminga_client::{Client, ErrorKind, Message};
+use geminga_client::{ErrorKind, Message};
 use geminga_cluster_tests::chaos::{self, *};
 use geminga_cluster_tests::*;
 
@@ -84,7 +84,7 @@ async fn the_checker_catches_a_missing_fence() {
                 break (topic, producer, owner);
             }
         };
-        let rival = Client::connect(&cluster.url(leader)).await.unwrap();
+        let rival = cluster.client_via(leader).await;
         send(&mut producer).await;
 
         // The owner hears nothing of the takeover, and still reaches the other bookies.

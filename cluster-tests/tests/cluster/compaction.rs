@@ -96,10 +96,7 @@ async fn a_reader_that_is_away_through_compactions_a_trim_and_a_crash_gets_the_d
     begun.close().await.unwrap();
     compact(&client).await;
     crate::retain_for(&client.admin(), "t", 0).await;
-    eventually("retention", async || {
-        client.admin().topic("t").await.unwrap().segments[0].ledgers.is_empty().then_some(())
-    })
-    .await;
+    until_trimmed(&client.admin(), "t").await;
     cluster.kill(1);
     cluster.start(1).await;
     compact(&client).await;
@@ -218,10 +215,8 @@ async fn what_an_interrupted_run_had_copied_is_deleted_at_the_next_load() {
 async fn compacted_keys(client: &Client, topic: &str) -> Vec<usize> {
     let reader = client.reader(topic).start_at(Place::Earliest).read_compacted(true);
     let mut reader = reader.subscribe().await.unwrap();
-    let (mut awaited, mut keys) = (reader.last_message_ids().await.unwrap(), Vec::new());
-    while !awaited.is_empty() {
-        let received = take(&mut reader, 1).await.remove(0);
-        awaited.retain(|last| *last != received.id);
+    let mut keys = Vec::new();
+    for received in read_to_end(&mut reader).await {
         keys.push(str::from_utf8(&received.message.key.unwrap()).unwrap().parse().unwrap());
     }
     reader.close().await.unwrap();

@@ -14,7 +14,7 @@ async fn run_with(text: &str, replacement: &str) -> Output {
     let file = place.dir().join("docker-compose.yml");
     std::fs::write(&file, original.replace(text, replacement)).unwrap();
     let mut script = python("../compose/without_engine.py");
-    script.arg(place.command(&[]).as_std().get_program()).arg(place.ip(0).to_string()).arg(file);
+    script.arg(place.binary()).arg(place.ip(0).to_string()).arg(file);
     script.output().await.unwrap()
 }
 

@@ -57,7 +57,7 @@ async fn a_browser_tours_three_nodes_through_a_migration_and_a_split() {
         }
     };
     let mut browser = python("console.py");
-    browser.args([&format!("http://{}:8080", cluster.ip(2)), "tour"]);
+    browser.args([&cluster.http_url(2), "tour"]);
     tokio::select! {
         output = browser.output() => drop(succeeded(output.unwrap())),
         () = legacy.keep_alive_unread() => panic!("a migration that was refused closed a connection"),

@@ -176,12 +176,8 @@ async fn retention_returns_disk_space_but_spares_unacked_messages() {
         let received = consumer.receive().await.unwrap();
         consumer.ack(received.id);
     }
-    let journal_bytes = |node| -> u64 {
-        let files = files_under(&cluster.data_dir(node).join("journal"));
-        files.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum()
-    };
     assert!(
-        journal_bytes(cluster.owner("t").await) > 15 << 20,
+        cluster.journal_bytes(cluster.owner("t").await) > 15 << 20,
         "the default retention keeps acked data"
     );
 
@@ -189,14 +185,11 @@ async fn retention_returns_disk_space_but_spares_unacked_messages() {
         crate::retain_for(&client.admin(), topic, 0).await;
     }
     eventually("the space to return", async || {
-        cluster.nodes().all(|node| journal_bytes(node) < 4 << 20).then_some(())
+        cluster.nodes().all(|node| cluster.journal_bytes(node) < 4 << 20).then_some(())
     })
     .await;
     assert_stored_once(&sent, &drain(&client, "kept", "new").await);
-    eventually("every ledger to go", async || {
-        client.admin().topic("t").await.unwrap().segments[0].ledgers.is_empty().then_some(())
-    })
-    .await;
+    until_trimmed(&client.admin(), "t").await;
     client.admin().unload_topic("t").await.unwrap();
     let next = bulk.send(Message::new("next")).await.unwrap();
     assert_eq!((Some(consumer.receive().await.unwrap().id), next.sequence_id), (next.id, 20));

@@ -140,7 +140,7 @@ async fn a_resumed_owner_gets_nothing_receipted_in_its_deleted_ledger() {
     let first = consumer.receive().await.unwrap();
     consumer.ack(first.id).await.unwrap();
     consumer.close().await.unwrap();
-    let admin = Client::connect(&cluster.url(cluster.others(old_owner)[0])).await.unwrap().admin();
+    let admin = cluster.client_via(cluster.others(old_owner)[0]).await.admin();
     eventually("the old ledger's deletion", async || {
         let is_listed =
             admin.topic("t").await.ok()?.segments[0].ledgers.iter().any(|it| it.id == old_ledger);
@@ -283,8 +283,7 @@ async fn sigterm_hands_over_topics_and_leadership_with_nothing_to_recover() {
         let node = if round == 0 { cluster.leader().await } else { cluster.owner("t").await };
         assert!(cluster.terminate(node).await.success());
         assert!(round > 0 || cluster.log(node).contains("handed over Raft leadership"));
-        let survivor =
-            Client::connect(&cluster.url(cluster.others(node)[0])).await.unwrap().admin();
+        let survivor = cluster.client_via(cluster.others(node)[0]).await.admin();
         survivor.list_topics("public/default").await.unwrap();
         assert!(!survivor.cluster_status().await.unwrap().nodes[node as usize - 1].live);
         cluster.start(node).await;

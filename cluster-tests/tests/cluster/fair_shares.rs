@@ -5,13 +5,13 @@ use geminga_client::admin::{Policies, Policy, QuotaAction, Scope};
 use geminga_client::{ErrorKind, Message, Place};
 use geminga_cluster_tests::*;
 
-use super::receipts::{channel, publish_plainly};
+use super::receipts::publish_plainly;
 use crate::{backlog, nodes};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn held_topics_do_not_stall_plain_publishes_to_others() {
     let cluster = nodes(1).start().await;
-    let (admin, channel) = (cluster.client().await.admin(), channel(&cluster, 1));
+    let (admin, channel) = (cluster.client().await.admin(), cluster.channel(1));
     let publish =
         |topic, size| publish_plainly(channel.clone(), topic, Message::new(vec![0; size]));
     let topics = ["held-1", "held-2", "held-3"];

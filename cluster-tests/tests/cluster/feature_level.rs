@@ -18,11 +18,6 @@ fn mark(cluster: &Cluster, node: NodeId) -> u64 {
     identity["format"].as_u64().unwrap()
 }
 
-fn configure(cluster: &mut Cluster, node: NodeId, settings: &[&str]) {
-    let binary = cluster.binary().to_owned();
-    cluster.install(node, &binary, settings);
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn a_new_cluster_is_at_the_newest_level_once_ready_and_a_joining_node_follows() {
     let mut cluster = nodes(3).start().await;
@@ -41,7 +36,7 @@ async fn a_new_cluster_is_at_the_newest_level_once_ready_and_a_joining_node_foll
 #[tokio::test(flavor = "multi_thread")]
 async fn one_node_holds_the_level_back_even_while_down_and_it_rises_when_let_go() {
     let mut cluster = nodes(3).build();
-    configure(&mut cluster, 2, &[HOLD]);
+    cluster.set_for(2, &[HOLD]);
     cluster.start_all().await;
     let shown = succeeded(run(&mut cluster.command(&["cluster", "status"]), b"").await);
     let shown = String::from_utf8(shown).unwrap();
@@ -57,7 +52,7 @@ async fn one_node_holds_the_level_back_even_while_down_and_it_rises_when_let_go(
     assert_eq!(status(&cluster).await.feature_level, 1);
     assert_eq!([1, 2, 3].map(|node| mark(&cluster, node)), [1; 3]);
 
-    configure(&mut cluster, 2, &[]);
+    cluster.set_for(2, &[]);
     cluster.start(2).await;
     assert_eq!(status(&cluster).await.feature_level, 2);
     assert_eq!([1, 2, 3].map(|node| mark(&cluster, node)), [2; 3]);
@@ -66,12 +61,12 @@ async fn one_node_holds_the_level_back_even_while_down_and_it_rises_when_let_go(
 #[tokio::test(flavor = "multi_thread")]
 async fn the_level_waits_for_a_node_that_is_down_and_until_then_can_be_held_again() {
     let mut cluster = nodes(3).build();
-    configure(&mut cluster, 1, &[HOLD]);
+    cluster.set_for(1, &[HOLD]);
     cluster.start_all().await;
     cluster.kill(3);
     for (settings, expected) in [(&[][..], 2), (&[HOLD], 1)] {
         cluster.kill(1);
-        configure(&mut cluster, 1, settings);
+        cluster.set_for(1, settings);
         cluster.start(1).await;
         eventually("the marks", async || {
             ([1, 2].map(|node| mark(&cluster, node)) == [expected; 2]).then_some(())
@@ -101,7 +96,7 @@ async fn a_node_that_would_hold_a_risen_level_back_says_so_and_takes_no_seat() {
 #[tokio::test(flavor = "multi_thread")]
 async fn removing_the_node_that_holds_the_level_lets_it_rise_and_the_node_learns_of_its_removal() {
     let mut cluster = nodes(3).build();
-    configure(&mut cluster, 3, &[HOLD]);
+    cluster.set_for(3, &[HOLD]);
     cluster.start_all().await;
     cluster.kill(3);
     let admin = cluster.client().await.admin();

@@ -8,16 +8,12 @@ use geminga_proto::v1::segments_client::SegmentsClient;
 use geminga_proto::v1::{
     self, produce_request, produce_response, publish_stream_request, publish_stream_response,
 };
-use geminga_proto::{Error, ErrorKind, transport};
+use geminga_proto::{Error, ErrorKind};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 use tonic_reflection::pb::v1 as reflection;
 
 use crate::{nodes, numbers, python, run, succeeded};
-
-fn channel(cluster: &Cluster, node: NodeId) -> tonic::transport::Channel {
-    transport::Dialer::default().endpoint(&cluster.url(node)).unwrap().connect_lazy()
-}
 
 #[tokio::test]
 async fn python_stubs_publish_and_consume_through_nodes_that_are_not_the_owner() {
@@ -58,13 +54,13 @@ async fn a_plain_client_that_resends_by_sequence_id_stores_each_message_once() {
     for round in 1..=5 {
         // Each round sends everything again, and loses the node it talks to halfway.
         let entry_node = round % 3 + 1;
-        let responses = publish(channel(&cluster, entry_node), round * 2000).await;
+        let responses = publish(cluster.channel(entry_node), round * 2000).await;
         responses.take(round as usize * 2000 - 1000).for_each(async |it| assert!(it.is_ok())).await;
         cluster.kill(entry_node);
         cluster.start(entry_node).await;
     }
     let responses: Vec<_> =
-        publish(channel(&cluster, 1), 10_000).await.map(|it| it.unwrap().response).collect().await;
+        publish(cluster.channel(1), 10_000).await.map(|it| it.unwrap().response).collect().await;
     assert!(
         matches!(&responses[0], Some(publish_stream_response::Response::Opened(it)) if it.last_sequence_id >= Some(8998))
     );
@@ -93,7 +89,7 @@ async fn the_owner_drops_duplicates_and_stores_nothing_after_a_refusal() {
     let requests =
         futures::stream::iter(requests.map(|it| v1::ProduceRequest { request: Some(it) }));
     let mut responses =
-        SegmentsClient::new(channel(&cluster, 1)).produce(requests).await.unwrap().into_inner();
+        SegmentsClient::new(cluster.channel(1)).produce(requests).await.unwrap().into_inner();
 
     responses.message().await.unwrap();
     let Some(produce_response::Response::Receipts(it)) =
@@ -118,7 +114,7 @@ async fn health_follows_the_quorum_and_reflection_lists_the_services() {
         ..Default::default()
     };
     let mut stub =
-        reflection::server_reflection_client::ServerReflectionClient::new(channel(&cluster, 1));
+        reflection::server_reflection_client::ServerReflectionClient::new(cluster.channel(1));
     let listed = stub
         .server_reflection_info(futures::stream::iter([list]))
         .await
@@ -133,7 +129,7 @@ async fn health_follows_the_quorum_and_reflection_lists_the_services() {
             .all(|name| listed.contains(&format!("geminga.v1.{name}")))
     );
 
-    let mut health = HealthClient::new(channel(&cluster, 1));
+    let mut health = HealthClient::new(cluster.channel(1));
     let mut reaches = async |wanted| {
         let is_reached = async || {
             let request =

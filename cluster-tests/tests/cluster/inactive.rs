@@ -176,7 +176,7 @@ async fn a_client_that_arrives_during_a_close_waits_for_the_reload() {
     let client = cluster.client().await;
     publish(&client, "t", 0..1, true).await;
     let owner = cluster.owner("t").await;
-    let direct = geminga_client::Client::connect(&cluster.url(owner)).await.unwrap();
+    let direct = cluster.client_via(owner).await;
     // Without a quorum, a close cannot finish.
     tokio::time::sleep(Duration::from_millis(1500)).await;
     cluster.others(owner).into_iter().for_each(|node| cluster.pause(node));
@@ -215,10 +215,7 @@ async fn ttl_and_retention_reclaim_closed_topics_that_nobody_touches_after_a_res
             .unwrap();
     };
     join_all(topics.map(fill)).await;
-    let stored = |cluster: &Cluster, node| {
-        let journal = files_under(&cluster.data_dir(node).join("journal"));
-        journal.iter().filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum::<u64>() >> 20
-    };
+    let stored = |cluster: &Cluster, node| cluster.journal_bytes(node) >> 20;
     until_closed(&admin, "control").await;
     // These are still loaded when their owners die.
     for number in 0..10 {

@@ -179,7 +179,7 @@ async fn the_command_line_rest_and_the_console_name_each_cause() {
     assert!(stuck_for > 0, "a message is stuck behind another cause too");
 
     let mut browser = python("console.py");
-    browser.args([&format!("http://{}:8080", cluster.ip(3)), "lag", &poison.to_string()]);
+    browser.args([&cluster.http_url(3), "lag", &poison.to_string()]);
     browser.args(cases.map(|(topic, cause, reason, _)| format!("{topic} {cause} {reason}")));
     succeeded(browser.output().await.unwrap());
     assert!(!is_loaded(&admin, "unattended").await);

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use geminga_client::admin::{Policies, Policy, Scope};
-use geminga_client::{Admin, Client, ErrorKind, Message, Place, Result, SubscriptionType};
+use geminga_client::{Admin, ErrorKind, Message, Place, Result, SubscriptionType};
 use geminga_cluster_tests::*;
 use geminga_proto::pulsar::{self, Command};
 
@@ -21,7 +21,7 @@ pub fn subscribe_as(consumer_name: &str) -> Command {
 }
 
 #[track_caller]
-fn assert_refused<T>(outcome: Result<T>, kind: ErrorKind, cause: &str) {
+pub fn assert_refused<T>(outcome: Result<T>, kind: ErrorKind, cause: &str) {
     let error = outcome.err().expect("it was not refused");
     assert!(error.kind() == kind && error.to_string().contains(cause), "{error:?}");
 }
@@ -101,8 +101,7 @@ async fn topics(admin: &Admin) -> u64 {
 #[tokio::test(flavor = "multi_thread")]
 async fn nodes_that_race_create_no_more_topics_than_the_limit() {
     let cluster = nodes(3).start().await;
-    let clients =
-        join_all([1, 2, 3].map(async |it| Client::connect(&cluster.url(it)).await.unwrap()));
+    let clients = join_all([1, 2, 3].map(async |it| cluster.client_via(it).await));
     let clients = clients.await;
     let admin = clients[0].admin();
     admin.set_policies(NAMESPACE, Policies::default().with_max_topics(10)).await.unwrap();

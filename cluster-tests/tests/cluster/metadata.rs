@@ -2,16 +2,12 @@
 
 use std::time::Duration;
 
-use geminga_client::{Admin, Client, Message};
+use geminga_client::Message;
 use geminga_cluster_tests::*;
 use geminga_proto::v1::TopicRequest;
 use geminga_proto::v1::admin_client::AdminClient;
 
 use crate::nodes;
-
-async fn admin_of(cluster: &Cluster, node: NodeId) -> Admin {
-    Client::connect(&cluster.url(node)).await.unwrap().admin()
-}
 
 /// Polls one node until it answers. Until then it may only be unavailable.
 async fn first_retention_seen_by(cluster: &Cluster, node: NodeId, topic: &str) -> Option<u64> {
@@ -32,7 +28,7 @@ async fn a_restarted_or_resumed_leader_never_answers_from_stale_state() {
     let mut cluster = nodes(3).start().await;
     for round in 0..4 {
         let (leader, topic) = (cluster.leader().await, format!("t{round}"));
-        admin_of(&cluster, leader).await.create_topic(&topic).await.unwrap();
+        cluster.client_via(leader).await.admin().create_topic(&topic).await.unwrap();
         cluster.kill(leader);
         cluster.spawn(leader);
         assert_eq!(first_retention_seen_by(&cluster, leader, &topic).await, None);
@@ -40,7 +36,7 @@ async fn a_restarted_or_resumed_leader_never_answers_from_stale_state() {
         cluster.ready(leader).await;
         let leader = cluster.leader().await;
         cluster.pause(leader);
-        let elsewhere = admin_of(&cluster, cluster.others(leader)[0]).await;
+        let elsewhere = cluster.client_via(cluster.others(leader)[0]).await.admin();
         crate::retain_for(&elsewhere, &topic, round).await;
         // The question is in its socket before it wakes.
         let wake = async {
@@ -55,7 +51,7 @@ async fn a_restarted_or_resumed_leader_never_answers_from_stale_state() {
 }
 
 async fn catalogue(cluster: &Cluster, node: NodeId) -> Vec<geminga_client::admin::Topic> {
-    let admin = admin_of(cluster, node).await;
+    let admin = cluster.client_via(node).await.admin();
     let names = admin.list_topics("public/default").await.unwrap();
     futures::future::try_join_all(names.iter().map(|topic| admin.topic(&topic.name))).await.unwrap()
 }

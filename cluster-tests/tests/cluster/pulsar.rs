@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use geminga_client::admin::{Policies, Scope};
-use geminga_client::{Client, Compression, Message};
+use geminga_client::{Compression, Message};
 use geminga_cluster_tests::*;
 use geminga_proto::entry::{Origin, pack};
 use geminga_proto::pulsar::{self, Code, Command, Frame};
@@ -106,17 +106,10 @@ async fn compaction_keeps_each_keys_latest_value_after_the_originals_are_gone() 
         let pending =
             futures::future::try_join_all(round.into_iter().map(|it| producer.enqueue(it))).await;
         crate::receipts(pending.unwrap()).await;
-        admin.compact_topic("t").await.unwrap();
-        eventually("compaction", async || {
-            (admin.compaction_status("t").await.unwrap().status == "SUCCESS").then_some(())
-        })
-        .await;
+        in_time("compaction", heavy::compact(&admin, "t")).await;
     }
     admin.delete_subscription("t", "hold", false).await.unwrap();
-    eventually("retention", async || {
-        admin.topic("t").await.unwrap().segments[0].ledgers.is_empty().then_some(())
-    })
-    .await;
+    until_trimmed(&admin, "t").await;
     let owner = cluster.owner("t").await;
     cluster.kill(owner);
     cluster.start(owner).await;
@@ -144,7 +137,7 @@ async fn with_relay_both_protocols_need_only_one_address() {
     let mut cluster = nodes(3).set("listen.relay=true").start().await;
     let url = format!("pulsar://{}:6650", cluster.ip(1));
     stock(&mut cluster, &url, &["round_trip"]).await;
-    let client = Client::connect(&cluster.url(1)).await.unwrap();
+    let client = cluster.client_via(1).await;
     let mut owners = std::collections::BTreeSet::new();
     for topic in (0..9).map(|n| n.to_string()) {
         publish(&client, &topic, 100..101, true).await;

@@ -9,7 +9,6 @@ use geminga_proto::v1::produce_many_response::part::Outcome;
 use geminga_proto::v1::segments_client::SegmentsClient;
 use geminga_proto::{Error, v1};
 
-use crate::receipts::channel;
 use crate::{nodes, receipts};
 
 const SHARED_CALLS: &str = "geminga_shared_produce_calls_total";
@@ -104,7 +103,7 @@ async fn a_bad_call_fails_alone_and_a_bad_part_ends_the_stream_with_its_cause() 
     let answer = async |parts: &[(u64, Option<Step>)]| {
         let parts = Vec::from_iter(parts.iter().cloned().map(|(call, step)| Part { call, step }));
         let frames = futures::stream::iter([v1::ProduceManyRequest { parts }]);
-        let frames = SegmentsClient::new(channel(&cluster, 1)).produce_many(frames).await;
+        let frames = SegmentsClient::new(cluster.channel(1)).produce_many(frames).await;
         frames.unwrap().into_inner().map_ok(|it| it.parts).try_concat().await.map_err(Error::from)
     };
     let open = || Some(Step::Open(Open::default()));

@@ -197,10 +197,7 @@ async fn the_last_publish_is_read_once_after_a_crash_and_is_saved_before_a_trim(
     cluster.start(1).await;
     let _keeps_it_loaded = client.producer("t").create().await.unwrap();
     retain_for(&admin, "t", 0).await;
-    eventually("retention", async || {
-        admin.topic("t").await.unwrap().segments[0].ledgers.is_empty().then_some(())
-    })
-    .await;
+    until_trimmed(&admin, "t").await;
     cluster.kill(1);
     cluster.start(1).await;
     assert_eq!(times(&admin, "t").await.1, last);

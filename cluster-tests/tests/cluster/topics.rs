@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::join_all;
-use geminga_client::{AccessMode, Client, ErrorKind, Message, Place};
+use geminga_client::{AccessMode, ErrorKind, Message, Place};
 use geminga_cluster_tests::*;
 
 use crate::{backlog, nodes, numbers, publish, take};
@@ -13,12 +13,8 @@ use crate::{backlog, nodes, numbers, publish, take};
 #[tokio::test(flavor = "multi_thread")]
 async fn a_name_is_one_kind_however_creations_race() {
     let cluster = nodes(3).start().await;
-    let admins = join_all(
-        cluster
-            .nodes()
-            .map(async |node| Client::connect(&cluster.url(node)).await.unwrap().admin()),
-    )
-    .await;
+    let admins =
+        join_all(cluster.nodes().map(async |node| cluster.client_via(node).await.admin())).await;
     for topic in (0..20).map(|n| format!("t{n}")) {
         let outcomes = join_all(
             admins
@@ -169,10 +165,7 @@ async fn frequent_unloads_keep_the_replay_short_and_the_producers_mark_but_not_i
     );
 
     let again = named().await.unwrap();
-    eventually("retention", async || {
-        client.admin().topic("t").await.unwrap().segments[0].ledgers.is_empty().then_some(())
-    })
-    .await;
+    until_trimmed(&client.admin(), "t").await;
     again.close().await.unwrap();
     client.admin().unload_topic("t").await.unwrap();
     assert_eq!(

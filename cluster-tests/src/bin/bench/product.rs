@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::future::{LocalBoxFuture, Map};
 use futures::{FutureExt, StreamExt};
 use geminga_client::{Client, Consumer, Message, PendingReceipt, Producer, Receipt};
-use geminga_cluster_tests::{Cluster, ClusterBuilder, files_under, subscribe};
+use geminga_cluster_tests::{Cluster, ClusterBuilder, files_under, programs, subscribe};
 use geminga_proto::transport::Dialer;
 use geminga_proto::v1::messaging_client::MessagingClient;
 use geminga_proto::v1::publish_stream_request::{Open, Request};
@@ -34,11 +34,7 @@ pub struct Geminga {
 impl Geminga {
     pub async fn start(binary: &str, settings: &[&str]) -> Self {
         disk::settle();
-        let cluster = settings
-            .iter()
-            .fold(ClusterBuilder::new(binary, 3), |it, setting| it.set(setting))
-            .start()
-            .await;
+        let cluster = ClusterBuilder::new(binary, 3).set_all(settings).start().await;
         Self { client: cluster.client().await, cluster }
     }
 
@@ -84,11 +80,9 @@ impl Geminga {
             .through(&plain, self.window(1024), |now| now - started >= time)
             .await;
 
-        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let mut python = tokio::process::Command::new(root.join("../target/venv/bin/python"));
-        python
-            .arg(root.join("python/rate.py"))
-            .args([self.cluster.pulsar_url(), time.as_secs().to_string()]);
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("python/rate.py");
+        let mut python = programs::python([script]);
+        python.args([self.cluster.pulsar_url(), time.as_secs().to_string()]);
         let output = python.stderr(std::process::Stdio::inherit()).output().await.unwrap();
         Figures::from([
             ("grpc", plain["rate"]),

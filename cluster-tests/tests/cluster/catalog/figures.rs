@@ -7,7 +7,7 @@ use crate::{run, succeeded};
 #[tokio::test(flavor = "multi_thread")]
 async fn without_a_quorum_killed_nodes_are_not_shown_as_live() {
     let mut cluster = nodes(3).start().await;
-    let admin = Client::connect(&cluster.url(1)).await.unwrap().admin();
+    let admin = cluster.client_via(1).await.admin();
     cluster.pause(2);
     cluster.kill(3);
     cluster.kill(2);

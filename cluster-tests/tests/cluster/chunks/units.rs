@@ -234,13 +234,7 @@ async fn compaction_keeps_or_drops_a_message_whole_even_one_that_was_open_during
     let cluster = nodes(1).set("maxMessageSize=100").set("ledger.max_entries=1").start().await;
     let client = cluster.client().await;
     let (admin, producer) = (client.admin(), chunking(&client, "t").await);
-    let compact = async || {
-        admin.compact_topic("t").await.unwrap();
-        eventually("compaction", async || {
-            (admin.compaction_status("t").await.unwrap().status == "SUCCESS").then_some(())
-        })
-        .await;
-    };
+    let compact = async || in_time("compaction", heavy::compact(&admin, "t")).await;
     let keyed = |seed, key: &'static str| Message::new(noise(seed, 300)).with_key(key);
     let mut slow = ChunkSender::new(&cluster, "t", "slow", keyed(0, "a"), 100).await;
     slow.send(0).await;

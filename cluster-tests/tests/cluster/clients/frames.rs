@@ -99,7 +99,7 @@ async fn a_non_persistent_consumer_that_never_acks_is_not_held_to_the_unacked_li
 #[tokio::test]
 async fn a_watcher_is_told_of_the_topics_that_come_and_go_and_match() {
     let cluster = nodes(3).start().await;
-    let admin = geminga_client::Client::connect(&cluster.url(2)).await.unwrap().admin();
+    let admin = cluster.client_via(2).await.admin();
     let full = |name: &str| format!("persistent://public/default/{name}");
     admin.create_topic("a1").await.unwrap();
     let mut bare = Bare::connect(&cluster).await;
@@ -157,7 +157,7 @@ async fn a_replaced_owner_does_not_deliver_what_was_acked_at_its_successor() {
     assert!(!topics.is_empty());
     let mut bare = Bare::connect(&cluster).await;
     cluster.pause(1);
-    let elsewhere = geminga_client::Client::connect(&cluster.url(2)).await.unwrap();
+    let elsewhere = cluster.client_via(2).await;
     eventually("node 1's session to end", async || {
         let status = elsewhere.admin().cluster_status().await.ok()?;
         (status.nodes.iter().filter(|it| it.live).count() == 2).then_some(())

@@ -4,6 +4,7 @@ use geminga_client::Place;
 use geminga_cluster_tests::*;
 use tokio::process::Command;
 
+use super::suite::point_at;
 use crate::{backlog, nodes, numbers, publish, take};
 
 const ORDERS: usize = 100_000;
@@ -24,8 +25,7 @@ async fn copies_each_order_once(mut application: Command) {
     for start in (0..ORDERS).step_by(1000) {
         publish(&client, "orders", start..start + 1000, start % 10_000 != 0).await;
     }
-    application.env("SERVICE_URL", cluster.pulsar_url());
-    application.env("ADMIN_URL", format!("http://{}:8080", cluster.ip(1)));
+    point_at(&cluster, &mut application);
     let until_left = async |most: usize| {
         eventually(&format!("all but {most} orders"), async || {
             let stats = admin.stats("orders").await.ok()?;

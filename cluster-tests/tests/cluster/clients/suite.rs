@@ -38,9 +38,12 @@ impl Language {
     }
 }
 
+pub fn point_at(cluster: &Cluster, program: &mut Command) {
+    program.env("SERVICE_URL", cluster.pulsar_url()).env("ADMIN_URL", cluster.http_url(1));
+}
+
 pub async fn pass(cluster: &mut Cluster, mut program: Command) {
-    program.env("SERVICE_URL", cluster.pulsar_url());
-    program.env("ADMIN_URL", format!("http://{}:8080", cluster.ip(1)));
+    point_at(cluster, &mut program);
     pass_as_it_is(cluster, program).await
 }
 

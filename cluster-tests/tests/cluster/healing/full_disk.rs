@@ -50,11 +50,6 @@ pub fn fill(disk: &SmallDisk, spare: u64) -> std::path::PathBuf {
     }
 }
 
-pub fn journal_bytes(cluster: &Cluster, node: NodeId) -> u64 {
-    let files = files_under(&cluster.data_dir(node).join("journal"));
-    files.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum()
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn a_full_node_refuses_sends_serves_the_rest_and_recovers_when_a_topic_is_deleted() {
     let mut cluster = nodes(1).build();
@@ -180,10 +175,8 @@ async fn shorter_retention_frees_what_open_ledgers_hold_on_a_full_disk() {
     }
     let nothing = Policies::default().with_retention(None, Some(0));
     client.admin().set_policies(Scope::Topic("by-size"), nothing).await.unwrap();
-    eventually("the space to return", async || {
-        (journal_bytes(&cluster, 1) < 8 << 20).then_some(())
-    })
-    .await;
+    eventually("the space to return", async || (cluster.journal_bytes(1) < 8 << 20).then_some(()))
+        .await;
     for producer in &producers {
         until_it_takes_sends(producer).await;
     }

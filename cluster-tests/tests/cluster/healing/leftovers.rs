@@ -3,7 +3,6 @@
 use geminga_client::{Client, Message};
 use geminga_cluster_tests::*;
 
-use super::full_disk::journal_bytes;
 use super::{assert_holds_all, send_more};
 use crate::nodes;
 
@@ -37,10 +36,10 @@ async fn keys_under(cluster: &Cluster, prefix: &str) -> usize {
 }
 
 async fn until_node_3_has_deleted_its_copy(cluster: &mut Cluster) {
-    assert!(journal_bytes(cluster, 3) > 5 << 20);
+    assert!(cluster.journal_bytes(3) > 5 << 20);
     cluster.start(3).await;
     cluster.until_no_key(3, "its notes to be done", |key| key.starts_with("/garbage/")).await;
-    eventually("the space", async || (journal_bytes(cluster, 3) < 1 << 20).then_some(())).await;
+    eventually("the space", async || (cluster.journal_bytes(3) < 1 << 20).then_some(())).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

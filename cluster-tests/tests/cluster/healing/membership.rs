@@ -248,7 +248,7 @@ async fn an_owner_that_reaches_a_returned_node_late_still_gives_it_its_share() {
     let leader = cluster.leader().await;
     let [late, returning] = cluster.others(leader);
     cluster.terminate(returning).await;
-    let (client, mut producers) = (Client::connect(&cluster.url(leader)).await.unwrap(), vec![]);
+    let (client, mut producers) = (cluster.client_via(leader).await, vec![]);
     for number in 0..300 {
         producers.push(client.producer(&format!("t{number}")).create().await.unwrap());
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use geminga_client::{Client, ErrorKind, Message};
 use geminga_cluster_tests::*;
 
-use super::full_disk::{fill, journal_bytes, payload, until_it_takes_sends};
+use super::full_disk::{fill, payload, until_it_takes_sends};
 use super::{assert_intact, send_more};
 use crate::{backlog, nodes, take};
 
@@ -62,10 +62,8 @@ async fn a_node_under_load_spends_its_ballast_and_serves_reads_acks_and_deletion
     for topic in topics {
         client.admin().delete_topic(topic, true).await.unwrap();
     }
-    eventually("the space to return", async || {
-        (journal_bytes(&cluster, 1) < 4 << 20).then_some(())
-    })
-    .await;
+    eventually("the space to return", async || (cluster.journal_bytes(1) < 4 << 20).then_some(()))
+        .await;
 
     std::fs::remove_file(filler).unwrap();
     until_it_takes_sends(&client.producer("next").create().await.unwrap()).await;
@@ -91,7 +89,7 @@ async fn outlives_a_lack_of_space_for(text: &str) -> String {
     client.admin().delete_topic("bulk", true).await.unwrap();
     eventually("the space to return", async || {
         assert_eq!(cluster.exited(1), None);
-        (journal_bytes(&cluster, 1) < 4 << 20).then_some(())
+        (cluster.journal_bytes(1) < 4 << 20).then_some(())
     })
     .await;
     send_more(&client, "t", &mut sent, 50).await;

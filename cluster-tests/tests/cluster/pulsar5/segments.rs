@@ -92,10 +92,7 @@ async fn at_a_seal_exactly_the_stored_sends_are_receipted_before_the_close() {
 
 /// Returns once a split has been committed, but the paused owner has not sealed the parent.
 async fn split_behind_the_back_of(cluster: &Cluster, owner: NodeId) {
-    let other = geminga_client::Client::connect(&cluster.url(cluster.others(owner)[0]))
-        .await
-        .unwrap()
-        .admin();
+    let other = cluster.client_via(cluster.others(owner)[0]).await.admin();
     cluster.pause(owner);
     let committed = eventually("the split", async || {
         other.scalable_layout("t").await.ok().filter(|it| it.epoch == 1)

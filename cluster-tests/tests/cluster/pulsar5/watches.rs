@@ -121,7 +121,7 @@ async fn a_watch_outlasts_an_election_and_a_lagging_node_sends_no_older_layout()
     let mut cluster = nodes(3).start().await;
     let leader = cluster.leader().await;
     let [watched, lagging] = cluster.others(leader);
-    let admin = geminga_client::Client::connect(&cluster.url(watched)).await.unwrap().admin();
+    let admin = cluster.client_via(watched).await.admin();
     admin.create_scalable_topic("t", 1).await.unwrap();
     let (mut early, mut late) =
         (connect(&cluster, watched).await, connect(&cluster, watched).await);

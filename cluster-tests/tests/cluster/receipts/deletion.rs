@@ -13,7 +13,7 @@ async fn a_plain_publish_reaches_the_topic_that_has_the_name_now() {
     let client = cluster.client().await;
     let admin = client.admin();
     let publish = async |number: usize| {
-        publish_plainly(channel(&cluster, 1), "b", Message::new(number.to_string())).await
+        publish_plainly(cluster.channel(1), "b", Message::new(number.to_string())).await
     };
     publish(0).await.unwrap();
     for round in 1..=5 {
@@ -48,7 +48,7 @@ async fn an_attached_producer_gets_no_receipt_once_its_topic_is_deleted() {
 async fn an_owner_that_has_not_heard_of_the_deletion_gives_no_receipt() {
     delete_behind_the_owners_back(async |cluster, node, topic| {
         let request = v1::DeleteTopicRequest { topic, force: true };
-        AdminClient::new(channel(cluster, node)).delete_topic(request).await.unwrap();
+        AdminClient::new(cluster.channel(node)).delete_topic(request).await.unwrap();
     })
     .await
 }

@@ -103,7 +103,7 @@ async fn an_sdk_that_does_not_say_how_it_routes_inherits_no_id_after_a_growth() 
             [attach, produce_request::Request::Entries(produce_request::Entries { entries })];
         let requests =
             futures::stream::iter(requests.map(|it| v1::ProduceRequest { request: Some(it) }));
-        let responses = SegmentsClient::new(channel(&cluster, 1)).produce(requests).await;
+        let responses = SegmentsClient::new(cluster.channel(1)).produce(requests).await;
         let responses: Vec<_> = responses.unwrap().into_inner().try_collect().await.unwrap();
         match &responses[0].response {
             Some(produce_response::Response::Attached(attached)) => attached.last_sequence_id,

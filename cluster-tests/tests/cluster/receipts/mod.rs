@@ -11,16 +11,11 @@ use geminga_client::{Client, Message};
 use geminga_cluster_tests::*;
 use geminga_proto::entry::{Compression, Origin, pack};
 use geminga_proto::pulsar::{self, Command, Frame};
-use geminga_proto::transport::Dialer;
 use geminga_proto::v1::messaging_client::MessagingClient;
 use geminga_proto::v1::{self, publish_stream_request, publish_stream_response};
 use tonic::transport::Channel;
 
-use crate::{nodes, numbers, take};
-
-pub fn channel(cluster: &Cluster, node: NodeId) -> Channel {
-    Dialer::default().endpoint(&cluster.url(node)).unwrap().connect_lazy()
-}
+use crate::{nodes, numbers};
 
 pub async fn publish_plainly(
     channel: Channel,
@@ -39,12 +34,7 @@ fn numbered(id: u64) -> Message {
 async fn stored(client: &Client, topic: &str) -> Vec<usize> {
     let reader = client.reader(topic).start_at(geminga_client::Place::Earliest);
     let mut reader = reader.subscribe().await.unwrap();
-    let (mut awaited, mut messages) = (reader.last_message_ids().await.unwrap(), Vec::new());
-    while !awaited.is_empty() {
-        messages.extend(take(&mut reader, 1).await);
-        awaited.retain(|last| *last != messages[messages.len() - 1].id);
-    }
-    let mut numbers = numbers(&messages);
+    let mut numbers = numbers(&read_to_end(&mut reader).await);
     numbers.sort();
     numbers
 }
@@ -65,7 +55,7 @@ impl PlainProducer {
         });
         let (requests, queue) = mpsc::unbounded();
         requests.unbounded_send(v1::PublishStreamRequest { request: Some(open) }).unwrap();
-        let mut stub = MessagingClient::new(channel(cluster, 1));
+        let mut stub = MessagingClient::new(cluster.channel(1));
         let mut responses = stub.publish_stream(queue).await.unwrap().into_inner();
         match responses.message().await.unwrap().unwrap().response {
             Some(publish_stream_response::Response::Opened(opened)) => {

@@ -43,7 +43,7 @@ async fn a_read_of_a_damaged_entry_is_reported_as_damage() {
     flip_a_bit(&journals.max_by_key(|it| used_size(it).unwrap()).unwrap(), |size| size / 2, 2);
 
     let request = v1::PeekMessageRequest { topic: "t".into(), position: 1, ..Default::default() };
-    let outcome = AdminClient::new(channel(&cluster, 1)).peek_message(request).await;
+    let outcome = AdminClient::new(cluster.channel(1)).peek_message(request).await;
     let error = Error::from(outcome.map(drop).unwrap_err());
     assert_eq!(error.kind(), ErrorKind::Corrupt, "{error}");
 }

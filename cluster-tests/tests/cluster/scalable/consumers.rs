@@ -296,7 +296,7 @@ async fn a_node_that_is_cut_off_ends_its_layout_sessions() {
 async fn a_node_exits_even_if_it_cannot_record_that_its_stream_consumer_has_gone() {
     // With one worker, a single task that never yields stops the node.
     let mut cluster = nodes(3).env("TOKIO_WORKER_THREADS", "1").start().await;
-    let client = Client::connect(&cluster.url(1)).await.unwrap();
+    let client = cluster.client_via(1).await;
     let _consumer =
         consumer(&client, "topic://public/default/t", "s", SubscriptionType::Stream).await;
     cluster.kill(2);

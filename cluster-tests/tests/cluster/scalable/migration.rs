@@ -70,12 +70,8 @@ async fn legacy_clients_are_named_or_forced_off_and_then_refused_for_good() {
 #[tokio::test(flavor = "multi_thread")]
 async fn of_racing_migrations_one_wins_and_no_legacy_client_slips_in() {
     let cluster = nodes(3).start().await;
-    let admins = join_all(
-        cluster
-            .nodes()
-            .map(async |node| Client::connect(&cluster.url(node)).await.unwrap().admin()),
-    )
-    .await;
+    let admins =
+        join_all(cluster.nodes().map(async |node| cluster.client_via(node).await.admin())).await;
     for topic in (0..10).map(|number| format!("raced-{number}")) {
         admins[0].create_topic(&topic).await.unwrap();
         let outcomes =

@@ -69,12 +69,7 @@ async fn take_and_ack(consumer: &mut Consumer, count: usize) -> Vec<Received> {
 /// Reads up to the last message of every segment.
 async fn read_all(client: &Client, topic: &str) -> Vec<Received> {
     let mut reader = client.reader(topic).start_at(Place::Earliest).subscribe().await.unwrap();
-    let (mut awaited, mut messages) = (reader.last_message_ids().await.unwrap(), Vec::new());
-    while !awaited.is_empty() {
-        messages.extend(take(&mut reader, 1).await);
-        awaited.retain(|last| *last != messages[messages.len() - 1].id);
-    }
-    messages
+    read_to_end(&mut reader).await
 }
 
 async fn active(admin: &Admin, topic: &str) -> Vec<u64> {

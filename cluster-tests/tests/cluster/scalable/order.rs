@@ -166,7 +166,7 @@ async fn a_late_consumer_gets_every_generation_in_order_through_its_nodes_death(
             .zip(1..)
     {
         let (processed, name) = (Processed::default(), format!("{kind:?}"));
-        let through_victim = Client::connect(&cluster.url(victim)).await.unwrap();
+        let through_victim = cluster.client_via(victim).await;
         let builder =
             through_victim.consumer("t", &name).subscription_type(kind).start_at(Place::Earliest);
         let mut consumer = builder.prefetch(30, 1 << 20).subscribe().await.unwrap();
@@ -306,17 +306,10 @@ async fn a_parents_compacted_copy_is_read_before_its_children() {
     admin.create_scalable_topic("t", 1).await.unwrap();
     let producer = client.producer("t").create().await.unwrap();
     send_rounds(&producer, 1, 0..2).await;
-    admin.compact_topic("t").await.unwrap();
-    eventually("compaction", async || {
-        (admin.compaction_status("t").await.unwrap().status == "SUCCESS").then_some(())
-    })
-    .await;
+    in_time("compaction", heavy::compact(&admin, "t")).await;
     crate::retain_for(&admin, "t", 0).await;
     admin.unload_topic("t").await.unwrap();
-    eventually("the trim", async || {
-        admin.topic("t").await.unwrap().segments[0].ledgers.is_empty().then_some(())
-    })
-    .await;
+    until_trimmed(&admin, "t").await;
     for name in ["compacted", "whole"] {
         admin.create_subscription("t", name, Place::Earliest).await.unwrap();
     }

@@ -175,7 +175,7 @@ async fn attachments_and_refusals_are_recorded_on_every_front_end() {
         cluster.http_as(Some(&token(role)), 3, "GET", "/admin/v2/tenants", "").await.unwrap();
     }
     Bare::dial_with(&cluster, connect_with(Some("forged"))).await.next().await;
-    Client::connect(&cluster.url(1)).await.unwrap().admin().list_tenants().await.unwrap_err();
+    cluster.client_via(1).await.admin().list_tenants().await.unwrap_err();
     cluster.http_as(Some("forged"), 2, "DELETE", "/admin/v2/tenants/public", "").await.unwrap();
 
     let expected = [
@@ -418,8 +418,7 @@ async fn pages_and_the_command_line_give_each_record_once_and_as_text() {
 #[tokio::test(flavor = "multi_thread")]
 async fn records_wait_for_the_feature_level_and_hold_up_no_change() {
     let mut cluster = nodes(2).set("audit.enabled=true").build();
-    let binary = cluster.binary().to_owned();
-    cluster.install(2, &binary, &["cluster.max_feature_level=1"]);
+    cluster.set_for(2, &["cluster.max_feature_level=1"]);
     cluster.start_all().await;
     assert_eq!(
         cluster.http(1, "PUT", "/admin/v2/namespaces/public/early", "").await.unwrap().0,
@@ -431,7 +430,7 @@ async fn records_wait_for_the_feature_level_and_hold_up_no_change() {
     assert!(!cluster.stored_keys(1).await.iter().any(|key| key.contains("__geminga")));
 
     cluster.kill(2);
-    cluster.install(2, &binary, &[]);
+    cluster.set_for(2, &[]);
     cluster.start(2).await;
     assert_eq!(sorted_lines(&admin, filter(), 1).await, [" http create_namespace public/early ok"]);
 }

@@ -8,6 +8,7 @@ use geminga_proto::v1::admin_client::AdminClient;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::{HTTP2_PING, HTTP2_PREFACE};
 use crate::nodes;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -103,11 +104,9 @@ async fn a_connection_that_shows_no_credentials_does_not_get_to_stay() {
     let mut cluster = super::locked(1);
     cluster.set("limits.handshake_seconds=1");
     cluster.start_all().await;
-    let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
-    let ping = b"\0\0\x08\x06\0\0\0\0\0pingping";
-    let ready = b"GET /ready HTTP/1.1\r\nHost: node\r\n\r\n";
+    let ready: &[u8] = b"GET /ready HTTP/1.1\r\nHost: node\r\n\r\n";
     for (port, start, chatter) in
-        [(6660, &preface[..], &ping[..]), (6670, preface, ping), (8080, ready, ready)]
+        [(6660, HTTP2_PREFACE, HTTP2_PING), (6670, HTTP2_PREFACE, HTTP2_PING), (8080, ready, ready)]
     {
         let mut socket = TcpStream::connect((cluster.ip(1), port)).await.unwrap();
         socket.write_all(start).await.unwrap();

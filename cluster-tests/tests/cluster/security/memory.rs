@@ -11,6 +11,7 @@ use geminga_proto::v1;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::HTTP2_PREFACE;
 use crate::{nodes, publish};
 
 async fn node_with(mib: u64) -> Cluster {
@@ -59,7 +60,7 @@ fn unfinished_call(size: usize) -> Vec<u8> {
 /// Returns once the node has sent its settings, its ack of ours, and a larger window.
 async fn open_http2(cluster: &Cluster) -> TcpStream {
     let mut socket = TcpStream::connect((cluster.ip(1), 6660)).await.unwrap();
-    socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await.unwrap();
+    socket.write_all(HTTP2_PREFACE).await.unwrap();
     for _ in 0..3 {
         let size = socket.read_u32().await.unwrap() >> 8;
         socket.read_exact(&mut vec![0; 5 + size as usize]).await.unwrap();

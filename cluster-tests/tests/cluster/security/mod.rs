@@ -35,6 +35,10 @@ use crate::nodes;
 const SECRET: &str = "a secret that is long enough to sign tokens with";
 const CLUSTER_SECRET: &str = "another one, which only the nodes have";
 
+/// HTTP/2's preface, and an empty frame of settings.
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+const HTTP2_PING: &[u8] = b"\0\0\x08\x06\0\0\0\0\0pingping";
+
 /// A cluster, not yet started, whose super-user is `root`.
 fn locked(count: NodeId) -> Cluster {
     let mut cluster = nodes(count).set("auth.super_user_roles=root").build();

@@ -9,7 +9,7 @@ use tokio::process::Command;
 use super::issuer::{AUDIENCE, CLIENT_SECRET, Issuer};
 use super::passwords::{APP_PASSWORD, users};
 use super::{locked, set_file, start_with_app};
-use crate::clients::suite::Language;
+use crate::clients::suite::{Language, point_at};
 
 /// The program writes `renew TOPIC` once it produces there with a token. It is answered when it has
 /// renewed that, with one of a new key.
@@ -22,8 +22,8 @@ async fn pass_sign_in(mut program: Command) {
     let key_file = cluster.dir().join("key.json");
     std::fs::write(&key_file, issuer.key_file(CLIENT_SECRET)).unwrap();
 
-    program.env("SERVICE_URL", cluster.pulsar_url()).env("APP_PASSWORD", APP_PASSWORD);
-    program.env("ADMIN_URL", format!("http://{}:8080", cluster.ip(1))).env("no_proxy", "*");
+    point_at(&cluster, &mut program);
+    program.env("APP_PASSWORD", APP_PASSWORD).env("no_proxy", "*");
     program.env("ISSUER_URL", &issuer.url).env("AUDIENCE", AUDIENCE).env("OAUTH2_FILE", key_file);
     program.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::inherit());
     let mut child = program.spawn().unwrap();

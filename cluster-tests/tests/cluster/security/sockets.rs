@@ -12,16 +12,15 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::process::Child;
 
+use super::{HTTP2_PING, HTTP2_PREFACE};
 use crate::nodes;
-
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 /// One node under `ulimit -n`, which gives a silent connection a minute.
 async fn start_with_files(files: usize, settings: &[&str]) -> (Cluster, Child) {
     let cluster = nodes(1).build();
     let mut node = tokio::process::Command::new("sh");
     node.args(["-c", &format!("ulimit -n {files} && exec \"$@\""), "sh"]);
-    node.arg(cluster.command(&[]).as_std().get_program());
+    node.arg(cluster.binary());
     node.args(["serve", "--bind", &cluster.ip(1).to_string(), "--data-dir"]);
     node.arg(cluster.data_dir(1)).args(["--set", "limits.handshake_seconds=60"]);
     node.args(settings.iter().flat_map(|setting| ["--set", setting]));
@@ -102,6 +101,6 @@ async fn a_connection_that_never_reads_its_answers_is_closed_whatever_it_speaks(
     tokio::join!(
         ask_without_reading(8080, b"", b"GET /openapi.json HTTP/1.1\r\nHost: node\r\n\r\n"),
         ask_without_reading(6650, &connect, &ping),
-        ask_without_reading(6660, PREFACE, b"\0\0\x08\x06\0\0\0\0\0pingping"),
+        ask_without_reading(6660, HTTP2_PREFACE, HTTP2_PING),
     );
 }

@@ -218,7 +218,7 @@ async fn the_console_asks_for_a_token_or_a_password() {
     start_with_app(&mut cluster).await;
     let mut browser = crate::python("console.py");
     browser.args([
-        &format!("http://{}:8080", cluster.ip(1)),
+        &cluster.http_url(1),
         "locked",
         &token("root"),
         &issuer.token("app"),

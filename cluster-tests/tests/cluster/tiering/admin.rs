@@ -82,15 +82,14 @@ async fn a_request_outlives_wrong_keys_and_says_why_it_waits() {
     assert_eq!(admin.offload_topic("t", 0).await.unwrap_err().kind(), ErrorKind::AlreadyExists);
     cluster.kill(1);
     s3.gate.set(Weather::Fine);
-    let binary = cluster.binary().to_owned();
-    cluster.install(1, &binary, &["object_store.key_id=wrong"]);
+    cluster.set_for(1, &["object_store.key_id=wrong"]);
     cluster.start(1).await;
     drop(client.producer("t").create().await.unwrap());
     assert_fails(cluster.command(&["topics", "offload", "t"]).output().await.unwrap(), 1, "403");
     assert!(admin.stats("t").await.unwrap().last_offload_failure_time_stamp > 0);
 
     cluster.kill(1);
-    cluster.install(1, &binary, &[]);
+    cluster.set_for(1, &[]);
     cluster.start(1).await;
     eventually("the offload", async || {
         (admin.offload_status("t").await.unwrap().status == "SUCCESS").then_some(())

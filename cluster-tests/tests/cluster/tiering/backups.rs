@@ -363,6 +363,6 @@ async fn the_console_makes_verifies_and_deletes_a_backup() {
     let cluster = with_folder(tiering(nodes(1))).await;
     publish(&cluster.client().await, "t", 0..30, false).await;
     let mut browser = crate::python("console.py");
-    browser.args([&format!("http://{}:8080", cluster.ip(1)), "backups"]);
+    browser.args([&cluster.http_url(1), "backups"]);
     succeeded(browser.output().await.unwrap());
 }

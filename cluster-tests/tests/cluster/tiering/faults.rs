@@ -105,7 +105,7 @@ async fn an_uploader_that_wakes_after_another_has_finished_changes_nothing() {
     s3.gate.until_it_holds_a_request().await;
     cluster.pause(owner);
     s3.gate.set(Weather::Fine);
-    let others = Client::connect(&cluster.url(cluster.others(owner)[0])).await.unwrap();
+    let others = cluster.client_via(cluster.others(owner)[0]).await;
     eventually("another node to offload", async || {
         let segment = others.admin().topic("t").await.ok()?.segments.remove(0);
         segment.ledgers[..5].iter().all(|it| it.nodes.is_empty()).then_some(())

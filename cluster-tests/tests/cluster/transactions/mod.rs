@@ -6,12 +6,12 @@ mod outcomes;
 mod surfaces;
 mod visibility;
 
-use std::fmt::Debug;
 use std::ops::Range;
 use std::time::Duration;
 
-use geminga_client::{Client, ErrorKind, Message, Place, Result, Transaction};
+use geminga_client::{Client, Message, Place, Transaction};
 
+use crate::limits::assert_refused;
 use crate::receipts;
 
 const LONG: Duration = Duration::from_secs(600);
@@ -45,10 +45,4 @@ async fn sending(client: &Client, topic: &str, numbers: Range<usize>) -> Transac
     let transaction = begin(client).await;
     send_in(client, &transaction, topic, numbers).await;
     transaction
-}
-
-#[track_caller]
-fn assert_refused<T: Debug>(outcome: Result<T>, kind: ErrorKind, cause: &str) {
-    let error = outcome.unwrap_err();
-    assert!(error.kind() == kind && error.to_string().contains(cause), "{error:?}");
 }

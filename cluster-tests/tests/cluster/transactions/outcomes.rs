@@ -108,7 +108,7 @@ async fn a_former_owner_does_not_take_a_forgotten_commit_for_an_abort() {
     let owner = cluster.owner("t").await;
     let other = cluster.others(owner)[0];
     cluster.pause(owner);
-    let client = Client::connect(&cluster.url(other)).await.unwrap();
+    let client = cluster.client_via(other).await;
     client.transaction(open.id()).commit().await.unwrap();
     assert_eq!(numbers(&drain(&client, "t", "s").await), [0, 1]);
     let is_left = |key: &str| key.starts_with("/transactions/") || key.starts_with("/outcomes/");

@@ -7,7 +7,7 @@ use geminga_cluster_tests::*;
 use geminga_proto::v1::messaging_client::MessagingClient;
 use geminga_proto::v1::subscribe_request::{Ack, Open, Request};
 use geminga_proto::v1::subscribe_response::Response;
-use geminga_proto::{Error, transport, v1};
+use geminga_proto::{Error, v1};
 use serde_json::{Value, json};
 
 use super::{begin, create, numbered, send_in, sending};
@@ -21,10 +21,7 @@ async fn plain_grpc_consumes_publishes_and_commits_through_three_different_nodes
         create(&client, topic).await;
     }
     publish(&client, "in", 0..1, false).await;
-    let stub = |node| {
-        let endpoint = transport::Dialer::default().endpoint(&cluster.url(node)).unwrap();
-        MessagingClient::new(endpoint.connect_lazy())
-    };
+    let stub = |node| MessagingClient::new(cluster.channel(node));
     let (requests, stream) = mpsc::unbounded();
     let send = |it| requests.unbounded_send(v1::SubscribeRequest { request: Some(it) }).unwrap();
     let mut subscription = v1::SubscriptionOptions { name: "s".into(), ..Default::default() };
@@ -151,11 +148,7 @@ async fn the_console_leads_from_a_lagging_topic_to_its_transaction_and_aborts_th
     let (id, open) = (take(&mut consumer, 1).await[0].id, sending(&client, "t", 1..3).await);
     consumer.ack_in(&open, id).await.unwrap();
     let mut browser = python("console.py");
-    browser.args([
-        &format!("http://{}:8080", cluster.ip(1)),
-        "transactions",
-        &open.id().to_string(),
-    ]);
+    browser.args([&cluster.http_url(1), "transactions", &open.id().to_string()]);
     succeeded(browser.output().await.unwrap());
     assert_eq!(numbers(&take(&mut consumer, 1).await), [0]);
 }

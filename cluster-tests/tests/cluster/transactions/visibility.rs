@@ -16,12 +16,7 @@ use crate::{backlog, closing_after, is_loaded, nodes, numbers, publish, take, un
 async fn read_all(client: &Client, topic: &str, is_compacted: bool) -> Vec<usize> {
     let reader = client.reader(topic).start_at(Place::Earliest).read_compacted(is_compacted);
     let mut reader = reader.subscribe().await.unwrap();
-    let (mut awaited, mut all) = (reader.last_message_ids().await.unwrap(), Vec::new());
-    while !awaited.is_empty() {
-        let received = take(&mut reader, 1).await.remove(0);
-        awaited.retain(|last| *last != received.id);
-        all.push(received);
-    }
+    let all = read_to_end(&mut reader).await;
     reader.close().await.unwrap();
     numbers(&all)
 }
@@ -80,7 +75,7 @@ async fn a_commit_shows_at_once_through_any_node() {
     let client = cluster.client().await;
     create(&client, "t").await;
     for number in 0..60 {
-        let through = Client::connect(&cluster.url(number as u64 % 3 + 1)).await.unwrap();
+        let through = cluster.client_via(number as u64 % 3 + 1).await;
         sending(&through, "t", number..number + 1).await.commit().await.unwrap();
         assert_eq!(backlog(&client.admin(), "t", "s").await, number as u64 + 1);
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use geminga_cluster_tests::{Process, files_under};
+use geminga_cluster_tests::Process;
 
 use super::Case;
 use crate::loads::{Figures, payload, total};
@@ -37,15 +37,11 @@ async fn measure(binary: &str, size: u64) -> Figures {
         futures::stream::iter(0..PARTITIONS_PER_TOPIC).for_each_concurrent(64, fill).await;
     }
 
-    let journal_bytes = |node| -> u64 {
-        let files = files_under(&cluster.data_dir(node).join("journal"));
-        files.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum()
-    };
     let (before, started) = (total(&geminga, Process::cpu_seconds), Instant::now());
     for topic in &topics {
         admin.delete_topic(topic, true).await.unwrap();
     }
-    while cluster.nodes().any(|node| journal_bytes(node) >= LEFT_BYTES) {
+    while cluster.nodes().any(|node| cluster.journal_bytes(node) >= LEFT_BYTES) {
         assert!(started.elapsed() < PATIENCE, "the space of {size} partitions did not come back");
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
