@@ -10,13 +10,14 @@ use std::ops::Range;
 use geminga_proto::Result;
 use geminga_proto::entry::Entry;
 use geminga_proto::v1::{Mark, TopicStats};
+
 pub use storing::{Copied, CopyRequest, Store, on_copied, take};
 pub use stream::Holder;
-use stream::Stream;
 
 use crate::model::links::IMPORTED;
 use crate::model::records::{self, Origin};
 use crate::model::time::rfc3339;
+use stream::Stream;
 
 /// Beyond it, the stream that has been silent for longest is forgotten.
 const MAX_STREAMS: usize = 1000;
@@ -58,7 +59,8 @@ impl Copies {
         }
         if entry.completes_message() {
             stream.add(offset, origin.mark.unwrap_or_default());
-            (stream.confirmed, stream.is_unsaved) = (stream.appended, true);
+            stream.confirmed = stream.appended;
+            stream.is_unsaved = true;
         }
     }
 

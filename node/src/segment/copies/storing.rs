@@ -41,8 +41,10 @@ pub enum CopyRequest {
 pub struct Store {
     pub stream: u64,
     pub holder: ClientId,
+    /// The mark that these copies follow.
     pub after: u64,
     pub copies: Vec<(Mark, Entry)>,
+    /// How many of the stream's messages, in all, were removed before they could be copied.
     pub dropped: u64,
 }
 
@@ -72,8 +74,9 @@ pub fn take(
         },
         CopyRequest::Store(request) => {
             // If a link is furthest behind, two clusters could each refuse the other's copies for good.
-            let is_held = request.stream != IMPORTED && !subscriptions.is_a_link_furthest_behind();
-            store(cx, ticket, &request, producers.quota_refusal().filter(|_| is_held));
+            let quota_applies =
+                request.stream != IMPORTED && !subscriptions.is_a_link_furthest_behind();
+            store(cx, ticket, &request, producers.quota_refusal().filter(|_| quota_applies));
         }
         CopyRequest::Close { stream, holder } => {
             release(cx, stream, holder);
@@ -112,7 +115,9 @@ fn held(cx: &mut Context, stream: u64, holder: ClientId) -> Result<&mut Stream> 
 }
 
 fn release(cx: &mut Context, stream: u64, holder: ClientId) {
-    held(cx, stream, holder).into_iter().for_each(|it| it.holder = None);
+    if let Ok(stream) = held(cx, stream, holder) {
+        stream.holder = None;
+    }
 }
 
 fn store(cx: &mut Context, ticket: Ticket, request: &Store, refusal: Option<&Error>) {

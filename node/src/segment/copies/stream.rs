@@ -99,8 +99,8 @@ impl Stream {
     }
 
     fn raise_floors(&mut self, local: u64, origin: u64) {
-        (self.local_floor, self.origin_floor) =
-            (self.local_floor.max(local), self.origin_floor.max(origin));
+        self.local_floor = self.local_floor.max(local);
+        self.origin_floor = self.origin_floor.max(origin);
         self.local.remove_range(..self.local_floor);
         self.origin.remove_range(..self.origin_floor);
     }
@@ -134,8 +134,9 @@ impl Stream {
         self.origin |= from_bytes(&record.origin, WHAT)?;
         self.raise_floors(record.local_floor, record.origin_floor);
         self.appended = record.mark.unwrap_or_default();
-        (self.cluster, self.confirmed, self.dropped) =
-            (record.cluster, self.appended, record.dropped);
+        self.confirmed = self.appended;
+        self.cluster = record.cluster;
+        self.dropped = record.dropped;
         Ok(())
     }
 }

@@ -28,7 +28,8 @@ pub struct SourceCursor {
 }
 
 impl SourceCursor {
-    /// Acks only raise it. So it shows a seek that was made while no node was looking.
+    /// The floor, plus the number of acks above it. Acks only raise that, so a fall shows a seek that
+    /// was made while no node was looking.
     fn progress(&self) -> u64 {
         let above = self.acked.iter().map(|it| it.end.saturating_sub(it.start.max(self.floor)));
         above.fold(self.floor, u64::saturating_add)
@@ -39,10 +40,11 @@ pub(super) fn record(name: &str, progress: Option<u64>) -> Record {
     Record::Followed(records::Followed { name: name.to_owned(), progress })
 }
 
-/// With whether it is before the oldest message that is still known here.
+/// The cursor in this log's offsets, and whether it is before the oldest message that is still known here.
 fn translate(cx: &Context, source: &SourceCursor) -> (Cursor, bool) {
     let Some(stream) = cx.data.copies.get(IMPORTED) else { return (Cursor::default(), false) };
-    let (end, is_forgotten) = (cx.data.index.end(), source.floor < stream.origin_floor);
+    let end = cx.data.index.end();
+    let is_forgotten = source.floor < stream.origin_floor;
     let floor = stream.first_local_from(source.floor).map_or(end, |it| it.min(end));
     let mut cursor = Cursor::starting_at(if is_forgotten { 0 } else { floor });
     let copied = stream.origin_end(end);

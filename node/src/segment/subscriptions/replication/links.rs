@@ -26,6 +26,7 @@ pub(super) struct Link {
     pub outbox: Outbox,
     pub messages: Meter,
     pub bytes: Meter,
+    /// The peer's address, and since when.
     connection: Option<(String, u64)>,
     error: String,
     /// The last subscription that the peer would not take, and why.
@@ -43,7 +44,7 @@ pub struct LinkNews {
     pub record: records::Link,
 }
 
-/// What it reports.
+/// What a link's task reports.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LinkProgress {
     /// The peer has stored all that it is to get below this offset.
@@ -80,7 +81,7 @@ pub enum LinkRequest {
     Diverged {
         stream: u64,
     },
-    /// Answered once they are durable here.
+    /// Asks for the outbox's next updates. It is answered once all that they say is durable here.
     TakeUpdates,
     UpdatesAnswered(Vec<(Arc<str>, UpdateOutcome)>),
 }
@@ -90,7 +91,7 @@ impl Link {
         self.outbox.to_records(self.record.subscription).chain([Record::Link(self.record)])
     }
 
-    fn take(&mut self, cx: &mut Context, progress: LinkProgress) {
+    fn note_progress(&mut self, cx: &mut Context, progress: LinkProgress) {
         let LinkProgress { stream, incarnation, confirmed, told, .. } = progress;
         let record = records::Link { stream, incarnation, confirmed, told, ..self.record };
         if std::mem::replace(&mut self.record, record) != record {
@@ -178,7 +179,8 @@ impl Subscriptions {
         peer: &str,
         request: LinkRequest,
     ) -> Result<()> {
-        let (name, own) = (cursor_of(peer), self.replication.own(cx));
+        let name = cursor_of(peer);
+        let own = self.replication.own(cx);
         let first_unacked = self.existing(&name)?.cursor.first_unacked();
         let link = self
             .replication
@@ -188,7 +190,7 @@ impl Subscriptions {
         match request {
             LinkRequest::Advance(progress) => {
                 let below = progress.below;
-                link.take(cx, progress);
+                link.note_progress(cx, progress);
                 if below > first_unacked {
                     self.apply_acks(cx, &name, Cursor::starting_at(below));
                 }
@@ -205,11 +207,10 @@ impl Subscriptions {
                 );
                 self.count_dropped(cx, &name, lost);
                 self.tell_all_states(cx, peer);
-                self.replication
-                    .links
-                    .get_mut(peer)
-                    .into_iter()
-                    .for_each(|it| it.take(cx, progress.clone()));
+                // Last, or a crash could leave the peer's new mark stored and the cursor past it.
+                if let Some(link) = self.replication.links.get_mut(peer) {
+                    link.note_progress(cx, progress);
+                }
                 cx.after_state(AfterState::Reply(ticket, Ok(())));
             }
             LinkRequest::Diverged { stream } => {
@@ -248,8 +249,13 @@ impl Subscriptions {
     }
 
     fn take_updates(&mut self, cx: &mut Context, peer: &str) -> Vec<SubscriptionUpdate> {
-        let Some(mut link) = self.replication.links.remove_entry(peer) else { return Vec::new() };
-        let (Link { outbox, record, .. }, mut updates, mut bytes) = (&mut link.1, Vec::new(), 0);
+        // It is taken out meanwhile, since describing an update borrows all of the subscriptions.
+        let Some((peer, mut link)) = self.replication.links.remove_entry(peer) else {
+            return Vec::new();
+        };
+        let Link { outbox, record, .. } = &mut link;
+        let mut updates = Vec::new();
+        let mut bytes = 0;
         for name in outbox.names_to_send() {
             if bytes >= FRAME_TARGET_BYTES {
                 break;
@@ -262,7 +268,7 @@ impl Subscriptions {
                 None => cx.save(vec![outbox.on_answered(record.subscription, &name, true)]),
             }
         }
-        self.replication.links.extend([link]);
+        self.replication.links.insert(peer, link);
         updates
     }
 
@@ -294,14 +300,10 @@ impl Subscriptions {
 
     pub fn link_news(&self, cx: &Context) -> impl Iterator<Item = (&Arc<str>, LinkNews)> {
         self.replication.links.iter().filter_map(|(peer, link)| {
+            let (_, subscription) = self.link_cursors().find(|(own, _)| *own == &**peer)?;
             let news = LinkNews {
                 view: cx.data.view(),
-                from: self
-                    .link_cursors()
-                    .find(|(own, _)| *own == &**peer)?
-                    .1
-                    .cursor
-                    .first_unacked(),
+                from: subscription.cursor.first_unacked(),
                 stream: self.replication.own(cx).stream,
                 has_updates: !link.outbox.is_empty(),
                 record: link.record,

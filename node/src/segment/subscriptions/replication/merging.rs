@@ -8,7 +8,7 @@ use geminga_proto::v1::subscription_update::Generation;
 use geminga_proto::{Error, Result, check_label};
 use roaring::RoaringTreemap;
 
-use super::replicated::{FlagWrite, Replicated, has_ended, require_replicable};
+use super::replicated::{FlagWrite, Replicated, has_ended, next_life, require_replicable};
 use super::{AckSet, OriginAcks};
 use crate::model::links::IMPORTED;
 use crate::model::records;
@@ -19,7 +19,8 @@ use crate::segment::pending::{AfterState, AfterWrite};
 use crate::segment::subscriptions::{Change, Cursor, Subscription, Subscriptions};
 use crate::segment::{Answer, MetadataWrite, Ticket};
 
-/// It is answered with whether it had no effect for lack of the subscription's start.
+/// What one peer says of one subscription. It is answered with whether it had no effect for lack of the
+/// subscription's start.
 #[derive(Debug)]
 pub struct Update {
     from: Arc<str>,
@@ -118,56 +119,51 @@ impl Subscriptions {
         if cx.is_writing_flag_of(name) {
             return Ok(Step::Wait);
         }
-        let known =
-            self.replication.replicated.get(name).map(|it| (rank(it.generation), it.subscription));
-        if known.is_some_and(|(known, _)| known > rank(update.generation)) {
+        let known = self.replication.replicated.get(name).map(|it| rank(it.generation));
+        if known.is_some_and(|known| known > rank(update.generation)) {
             self.tell_state(cx, &update.from, name);
             return Ok(Step::Done);
         }
-        let is_newer = known.is_none_or(|(known, _)| known < rank(update.generation));
-        let (generation, is_kept, is_live) =
-            (update.generation, update.is_kept, self.live(name).is_some());
-        let live = self.live(name).map(|it| (it.generation.life, it.subscription, it.since));
-        if has_ended(generation) {
-            // The peer remembers an earlier namesake, which this cluster has forgotten.
-            if let Some((_, subscription, since)) =
-                live.filter(|it| is_newer && it.2 > update.ended_at)
-            {
-                let generation = Generation { life: generation.life + 1, ..Generation::default() };
-                self.enter(
-                    cx,
-                    name,
-                    Replicated { generation, subscription, since, ..Default::default() },
-                    true,
-                );
-                return Ok(Step::Done);
-            }
-            let follows = |it: &&Subscription| it.is_replicated() && (is_live || it.is_from_peer());
-            if let Some(subscription) = self.get(name).filter(|_| is_newer).filter(follows) {
-                // Consumers that are here have not asked for it to go.
-                return Ok(if is_kept || subscription.consumers.is_some() {
-                    Step::Flag(false)
-                } else {
-                    Step::Delete
-                });
-            }
-            if is_newer {
-                let subscription = known.map_or(0, |(_, id)| id);
-                self.enter(
-                    cx,
-                    name,
-                    Replicated {
-                        generation,
-                        subscription,
-                        is_kept,
-                        since: update.ended_at,
-                        ..Default::default()
-                    },
-                    false,
-                );
-            }
-            return Ok(Step::Done);
+        let is_newer = known.is_none_or(|known| known < rank(update.generation));
+        match has_ended(update.generation) {
+            true if is_newer => Ok(self.merge_end(cx, name, update)),
+            true => Ok(Step::Done),
+            false => self.merge_life(cx, name, update, is_newer),
         }
+    }
+
+    /// The peer says that the subscription is deleted or no longer replicated, which is news here.
+    fn merge_end(&mut self, cx: &mut Context, name: &Arc<str>, update: &Update) -> Step {
+        // The peer remembers an earlier namesake, which this cluster has forgotten.
+        if let Some(live) = self.live(name).filter(|it| it.since > update.ended_at) {
+            let new = Replicated::new(next_life(update.generation), live.subscription, live.since);
+            self.enter(cx, name, new, true);
+            return Step::Done;
+        }
+        let is_live = self.live(name).is_some();
+        let follows = |it: &&Subscription| it.is_replicated() && (is_live || it.is_from_peer());
+        if let Some(subscription) = self.get(name).filter(follows) {
+            // Consumers that are here have not asked for it to go.
+            let stays = update.is_kept || subscription.consumers.is_some();
+            return if stays { Step::Flag(false) } else { Step::Delete };
+        }
+        let id = self.replication.replicated.get(name).map_or(0, |it| it.subscription);
+        let ended = Replicated {
+            is_kept: update.is_kept,
+            ..Replicated::new(update.generation, id, update.ended_at)
+        };
+        self.enter(cx, name, ended, false);
+        Step::Done
+    }
+
+    /// The peer has the subscription, in this cluster's generation or in one that `is_newer`.
+    fn merge_life(
+        &mut self,
+        cx: &mut Context,
+        name: &Arc<str>,
+        update: &mut Update,
+        is_newer: bool,
+    ) -> Result<Step> {
         require_replicable(true, cx.topic.lineage.is_scalable, cx.topic.level)?;
         let Some(subscription) = self.get(name) else {
             let Some(start) = &update.start else { return Ok(Step::WantStart) };
@@ -178,17 +174,19 @@ impl Subscriptions {
         if !subscription.is_replicated() {
             return Ok(Step::Flag(true));
         }
+        let live = self.live(name);
+        let is_live = live.is_some();
         if is_newer || !is_live {
-            let began = live.filter(|it| it.0 == generation.life).map(|it| it.2);
-            let since = began.unwrap_or(cx.now.wall);
-            let mut new =
-                Replicated { generation, subscription: id, since, ..Replicated::default() };
+            // A newer generation of the same life is a seek.
+            let began =
+                live.filter(|it| it.generation.life == update.generation.life).map(|it| it.since);
+            let mut new = Replicated::new(update.generation, id, began.unwrap_or(cx.now.wall));
             // One that clients made here keeps its place, and so does one whose end was overtaken by a new life.
             if began.is_some() || (!is_live && subscription.is_from_peer()) {
                 let Some(start) = &update.start else { return Ok(Step::WantStart) };
-                let cursor;
-                (cursor, new.waiting) =
-                    self.cursor_from(cx, start, Some(&subscription.cursor).filter(|_| is_live));
+                let old = is_live.then_some(&subscription.cursor);
+                let (cursor, waiting) = self.cursor_from(cx, start, old);
+                new.waiting = waiting;
                 match is_live {
                     true => self.move_cursor(cx, name, cursor),
                     false => self.apply_acks(cx, name, cursor),
@@ -208,8 +206,9 @@ impl Subscriptions {
         start: &Start,
         old: Option<&Cursor>,
     ) -> (Cursor, OriginAcks) {
-        let (own, end, mut passed) =
-            (self.replication.own(cx), cx.data.index.end(), RoaringTreemap::new());
+        let own = self.replication.own(cx);
+        let end = cx.data.index.end();
+        let mut passed = RoaringTreemap::new();
         for &(id, below) in &start.floors {
             passed |= match cx.data.copies.get(id) {
                 _ if id == own.stream => self.own_offsets_below(cx, below.min(own.copied_below)),
@@ -217,8 +216,11 @@ impl Subscriptions {
                 None => continue,
             };
         }
-        old.into_iter().for_each(|old| passed &= old.beyond(&Cursor::default(), 0).entries);
-        let (mut cursor, mut waiting) = (Cursor::default(), start.acks.clone());
+        if let Some(old) = old {
+            passed &= old.beyond(&Cursor::default(), 0).entries;
+        }
+        let mut cursor = Cursor::default();
+        let mut waiting = start.acks.clone();
         cursor.add(AckSet { entries: passed, ..AckSet::default() });
         cursor.add(waiting.take_arrived(&cx.data, own));
         pass_trimmed(cx, &mut cursor);
@@ -243,9 +245,10 @@ impl Subscriptions {
         self.apply_peers_acks(cx, name, arrived);
     }
 
-    /// Before anything that has just come is dispatched.
+    /// Applies the waiting acks whose messages are here now. It must come before those are dispatched.
     pub fn apply_arrived_acks(&mut self, cx: &mut Context) {
-        let (own, mut arrived) = (self.replication.own(cx), Vec::new());
+        let own = self.replication.own(cx);
+        let mut arrived = Vec::new();
         for (name, it) in
             self.replication.replicated.iter_mut().filter(|(_, it)| !it.waiting.is_empty())
         {
@@ -255,8 +258,7 @@ impl Subscriptions {
     }
 
     fn apply_peers_acks(&mut self, cx: &mut Context, name: &Arc<str>, arrived: AckSet) {
-        let Some(subscription) =
-            self.live(name).and(self.get(name)).filter(|_| !arrived.is_empty())
+        let Some(subscription) = self.live_subscription(name).filter(|_| !arrived.is_empty())
         else {
             return;
         };

@@ -12,18 +12,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use geminga_proto::Result;
+
 pub use importing::SourceCursor;
-use links::Link;
 pub use links::{LinkNews, LinkProgress, LinkRequest, UpdateOutcome};
 pub use merging::Update;
 pub use origin_acks::AckSet;
-use origin_acks::{OriginAcks, Own};
-use replicated::Replicated;
 pub use replicated::{FlagWrite, require_replicable};
 
 use crate::model::links::peer_of;
 use crate::model::records::state_record::Record;
 use crate::segment::context::Context;
+use links::Link;
+use origin_acks::{OriginAcks, Own};
+use replicated::Replicated;
 
 #[derive(Default)]
 pub struct Replication {
@@ -31,7 +32,7 @@ pub struct Replication {
     links: BTreeMap<Arc<str>, Link>,
     /// With those that have ended.
     replicated: BTreeMap<Arc<str>, Replicated>,
-    /// The first unacked position that each had at the source.
+    /// The subscriptions that follow the source of an import, each with its progress at the last look.
     followed: BTreeMap<Arc<str>, u64>,
     /// Rises when a peer shows that the log's offsets have been used twice.
     epoch: u64,

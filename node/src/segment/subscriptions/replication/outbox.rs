@@ -13,7 +13,7 @@ use crate::model::records::state_record::Record;
 #[derive(Clone, Default)]
 pub struct Unsent {
     pub acks: OriginAcks,
-    /// Its start, or its end.
+    /// The peer is also to be sent the subscription's whole cursor, or told that it has ended.
     pub needs_state: bool,
 }
 
@@ -28,8 +28,13 @@ impl Unsent {
     }
 
     fn to_record(&self, link: u64, name: &str, replaces: bool) -> Record {
-        let (name, acks, needs_state) = (name.to_owned(), self.acks.to_wire(), self.needs_state);
-        Record::Unsent(records::Unsent { link, name, acks, needs_state, replaces })
+        Record::Unsent(records::Unsent {
+            link,
+            name: name.to_owned(),
+            acks: self.acks.to_wire(),
+            needs_state: self.needs_state,
+            replaces,
+        })
     }
 }
 
@@ -50,8 +55,12 @@ impl Outbox {
     /// Here and below, `link` is the id of its cursor, and the record says what has changed.
     pub fn add(&mut self, link: u64, name: &Arc<str>, unsent: Unsent) -> Record {
         let record = unsent.to_record(link, name, false);
-        self.waiting.entry(name.clone()).or_default().merge(unsent);
+        self.queue(name.clone(), unsent);
         record
+    }
+
+    fn queue(&mut self, name: Arc<str>, unsent: Unsent) {
+        self.waiting.entry(name).or_default().merge(unsent);
     }
 
     /// For a new generation, in which the old acks do not count.
@@ -73,7 +82,7 @@ impl Outbox {
     /// In the order of their turns. What went unanswered waits again.
     pub fn names_to_send(&mut self) -> Vec<Arc<str>> {
         for (name, unsent) in std::mem::take(&mut self.in_flight) {
-            self.waiting.entry(name).or_default().merge(unsent);
+            self.queue(name, unsent);
         }
         let mut names = Vec::from_iter(self.waiting.keys().cloned());
         let served = names.partition_point(|name| *name <= self.last_taken);
@@ -90,10 +99,7 @@ impl Outbox {
     /// Unless it `is_done`, it is sent again, with the subscription's start.
     pub fn on_answered(&mut self, link: u64, name: &Arc<str>, is_done: bool) -> Record {
         if let Some(unsent) = self.in_flight.remove(name).filter(|_| !is_done) {
-            self.waiting
-                .entry(name.clone())
-                .or_default()
-                .merge(Unsent { needs_state: true, ..unsent });
+            self.queue(name.clone(), Unsent { needs_state: true, ..unsent });
         }
         self.record_of(link, name)
     }
@@ -116,7 +122,7 @@ impl Outbox {
             self.waiting.remove(&*record.name);
         }
         if unsent.needs_state || !unsent.acks.is_empty() {
-            self.waiting.entry(record.name.into()).or_default().merge(unsent);
+            self.queue(record.name.into(), unsent);
         }
         Ok(())
     }

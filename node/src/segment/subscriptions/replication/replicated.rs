@@ -17,7 +17,9 @@ use crate::model::records::state_record::Record;
 use crate::segment::context::Context;
 use crate::segment::pending::{AfterState, AfterWrite};
 use crate::segment::subscriptions::subscription::Durability;
-use crate::segment::subscriptions::{Change, Cursor, Subscriptions, no_such_subscription};
+use crate::segment::subscriptions::{
+    Change, Cursor, Subscription, Subscriptions, no_such_subscription,
+};
 use crate::segment::{MetadataWrite, Ticket};
 
 /// Beyond it the oldest is forgotten, and a peer that never heard of its end could bring it back.
@@ -28,6 +30,7 @@ pub(super) struct Replicated {
     pub generation: Generation,
     /// The id that it has, or had.
     pub subscription: u64,
+    /// Its replication has ended, but the subscription stays.
     pub is_kept: bool,
     /// When its life began here, or when it ended.
     pub since: u64,
@@ -49,19 +52,29 @@ pub(super) fn has_ended(generation: Generation) -> bool {
     generation.life % 2 == 1
 }
 
+/// The generation that ends a live one, or begins again after one that has ended.
+pub(super) fn next_life(generation: Generation) -> Generation {
+    Generation { life: generation.life + 1, ..Generation::default() }
+}
+
 pub fn require_replicable(is_durable: bool, is_scalable: bool, level: FeatureLevel) -> Result<()> {
-    let fault = match () {
-        () if !is_durable => "must be durable, and of a persistent topic",
-        () if is_scalable => {
-            "cannot be of a scalable topic, whose batches each cluster divides by itself"
-        }
-        () if level < FeatureLevel::V2 => "needs feature level 2",
-        () => return Ok(()),
+    let fault = if !is_durable {
+        "must be durable, and of a persistent topic"
+    } else if is_scalable {
+        "cannot be of a scalable topic, whose batches each cluster divides by itself"
+    } else if level < FeatureLevel::V2 {
+        "needs feature level 2"
+    } else {
+        return Ok(());
     };
     Err(Error::unsupported(format!("a replicated subscription {fault}")))
 }
 
 impl Replicated {
+    pub fn new(generation: Generation, subscription: u64, since: u64) -> Self {
+        Self { generation, subscription, since, ..Self::default() }
+    }
+
     /// Only `waiting` adds to the earlier records.
     pub fn record_with(&self, name: &str, waiting: &OriginAcks) -> records::Replicated {
         records::Replicated {
@@ -84,8 +97,9 @@ impl Replicated {
 
     pub fn restore(&mut self, record: records::Replicated) -> Result<()> {
         self.generation = record.generation.unwrap_or_default();
-        (self.subscription, self.is_kept, self.since) =
-            (record.subscription, record.is_kept, record.since);
+        self.subscription = record.subscription;
+        self.is_kept = record.is_kept;
+        self.since = record.since;
         if record.replaces {
             self.waiting = OriginAcks::default();
         }
@@ -100,6 +114,11 @@ impl Subscriptions {
         let is_own =
             |it: &&Replicated| self.get(name).and_then(|own| own.id()) == Some(it.subscription);
         self.replication.replicated.get(name).filter(|it| !has_ended(it.generation)).filter(is_own)
+    }
+
+    /// The subscription itself, on the same condition.
+    pub(super) fn live_subscription(&self, name: &str) -> Option<&Subscription> {
+        self.live(name).and(self.get(name))
     }
 
     pub(in crate::segment::subscriptions) fn set_replicated(
@@ -178,22 +197,16 @@ impl Subscriptions {
             return;
         }
         let subscription = self.get(name);
-        let (id, is_from_peer) =
-            (subscription.and_then(|it| it.id()), subscription.is_some_and(|it| it.is_from_peer()));
+        let id = subscription.and_then(|it| it.id());
+        let is_from_peer = subscription.is_some_and(|it| it.is_from_peer());
         let flagged = id.filter(|_| subscription.is_some_and(|it| it.is_replicated()));
-        let next_life =
-            |it: &Replicated| Generation { life: it.generation.life + 1, ..Generation::default() };
         if let Some(old) = self.replication.replicated.get(name)
             && !has_ended(old.generation)
             && Some(old.subscription) != flagged
         {
-            let (subscription, is_kept) = (old.subscription, id == Some(old.subscription));
             let ended = Replicated {
-                generation: next_life(old),
-                subscription,
-                is_kept,
-                since: cx.now.wall,
-                ..Replicated::default()
+                is_kept: id == Some(old.subscription),
+                ..Replicated::new(next_life(old.generation), old.subscription, cx.now.wall)
             };
             match self.replication.links.is_empty() {
                 // No peer would ever hear of it, and then none of their acks would count again.
@@ -205,18 +218,8 @@ impl Subscriptions {
         if let Some(subscription) =
             flagged.filter(|_| !is_from_peer && old.is_none_or(|it| has_ended(it.generation)))
         {
-            let generation = old.map(next_life).unwrap_or_default();
-            self.enter(
-                cx,
-                name,
-                Replicated {
-                    generation,
-                    subscription,
-                    since: cx.now.wall,
-                    ..Replicated::default()
-                },
-                true,
-            );
+            let generation = old.map(|it| next_life(it.generation)).unwrap_or_default();
+            self.enter(cx, name, Replicated::new(generation, subscription, cx.now.wall), true);
         }
     }
 
@@ -252,7 +255,8 @@ impl Subscriptions {
         })]);
     }
 
-    /// A seek that no peer can hear of leaves the generation, or their acks would never count again.
+    /// Starts the generation that follows a seek. If no peer can hear of it, the generation stays as it
+    /// was, since their acks would otherwise never count again.
     pub(in crate::segment::subscriptions) fn share_seek(
         &mut self,
         cx: &mut Context,
@@ -262,15 +266,10 @@ impl Subscriptions {
             return;
         };
         if !self.replication.links.is_empty() {
-            (generation.seeks, generation.by) =
-                (generation.seeks + 1, self.replication.own(cx).stream);
+            generation.seeks += 1;
+            generation.by = self.replication.own(cx).stream;
         }
-        self.enter(
-            cx,
-            name,
-            Replicated { generation, subscription, since, ..Replicated::default() },
-            true,
-        );
+        self.enter(cx, name, Replicated::new(generation, subscription, since), true);
     }
 
     /// For what a consumer or an admin has acked. A start position, a TTL and a quota stay in their cluster.
@@ -281,7 +280,7 @@ impl Subscriptions {
         acks: Cursor,
     ) {
         if !self.replication.links.is_empty()
-            && let Some(subscription) = self.live(name).and(self.get(name))
+            && let Some(subscription) = self.live_subscription(name)
         {
             let new = acks.beyond(&subscription.cursor, cx.data.index.start());
             let acks = OriginAcks::of(&cx.data, self.replication.own(cx).stream, new);
@@ -311,7 +310,7 @@ impl Subscriptions {
         if has_ended(generation) {
             return Some(SubscriptionUpdate { ended_at: since, ..update });
         }
-        let cursor = &self.live(name).and(self.get(name))?.cursor;
+        let cursor = &self.live_subscription(name)?.cursor;
         let start = unsent.needs_state.then(|| self.describe_start(cx, cursor));
         Some(SubscriptionUpdate { acks: unsent.acks.to_wire(), start, ..update })
     }
