@@ -1,5 +1,6 @@
 //! The broker's stored records; see `records.proto`.
 
+use geminga_proto::unacked::Unacked;
 use geminga_proto::versioned::Versioned;
 use geminga_raft::Stat;
 
@@ -75,6 +76,17 @@ impl Namespace {
 impl Topic {
     pub fn properties_mut(&mut self) -> &mut super::Properties {
         self.layout.as_mut().map_or(&mut self.properties, |layout| &mut layout.properties)
+    }
+}
+
+impl acks::Batch {
+    pub fn new(offset: u64, unacked: &Unacked) -> Self {
+        Self { offset, unacked: unacked.words().to_vec() }
+    }
+
+    /// The entry's offset, and its unacked messages.
+    pub fn into_parts(self) -> (u64, Unacked) {
+        (self.offset, Unacked::from_words(self.unacked))
     }
 }
 

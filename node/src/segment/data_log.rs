@@ -70,10 +70,8 @@ impl DataLog {
             first_byte: bytes,
             incomplete_bytes,
             message_count: if entry.completes_message() { entry.message_count() } else { 0 },
-
             key_slot: entry.key_slot().map(u32::from),
             least_key_slot: entry.metadata().entry_hash_min,
-
             deliver_at: entry.deliver_at(),
             links: links.transpose()?.flatten(),
             transaction: entry.transaction().map_or(0, TransactionId::get),

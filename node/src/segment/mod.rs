@@ -33,13 +33,14 @@ mod visibility;
 
 use std::time::Duration;
 
+use geminga_proto::Result;
+use geminga_storage::LogIndex;
+
 pub use backlog::Positions;
 pub use client::{Attachment, ClientId, ClientInfo, is_go};
 pub use context::{Config, Lineage, Room, TopicState};
 pub use copies::{CopyRequest, Holder, Store};
 pub use effect::{Answer, Effect, MetadataWrite};
-use geminga_proto::Result;
-use geminga_storage::LogIndex;
 pub use input::{CatchUp, Input, Request, Ticket};
 pub use lifecycle::Idleness;
 pub use producers::{

@@ -9,6 +9,10 @@ pub fn count_below(offsets: &RoaringTreemap, offset: u64) -> u64 {
     offset.checked_sub(1).map_or(0, |last| offsets.rank(last))
 }
 
+pub fn count_in(offsets: &RoaringTreemap, range: &Range<u64>) -> u64 {
+    count_below(offsets, range.end).saturating_sub(count_below(offsets, range.start))
+}
+
 /// From `from` on. It takes each run whole, not an offset at a time.
 pub fn runs_from(offsets: &RoaringTreemap, from: u64) -> impl Iterator<Item = Range<u64>> {
     let parts = offsets.bitmaps().map(|(high, bitmap)| (u64::from(high) << 32, bitmap));

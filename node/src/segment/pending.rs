@@ -44,11 +44,15 @@ pub enum AfterWrite {
     Nothing,
     Reply(Ticket),
     EpochStored(Admitted),
-    SubscriptionCreated { name: Arc<str>, number: u64 },
+    SubscriptionCreated {
+        name: Arc<str>,
+        number: u64,
+    },
     Sealed(Option<Ticket>),
     Participating,
     TransactionsAborted,
     Flag(FlagWrite),
+    /// With whether some cursor is before the oldest message that is still known here.
     SourceFollowed(Ticket, bool),
 }
 

@@ -55,8 +55,15 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(log: LogIndex, early: EarlyChunks) -> Self {
-        let (aborted, undecided) = Default::default();
-        Self { end: log.end(), log, early, aborted, undecided, compacted: None, only_in: None }
+        Self {
+            end: log.end(),
+            log,
+            early,
+            aborted: Counted::default(),
+            undecided: Counted::default(),
+            compacted: None,
+            only_in: None,
+        }
     }
 
     pub(super) fn with_transactions(self, Sends { aborted, undecided, .. }: &Sends) -> Self {

@@ -12,7 +12,7 @@ use geminga_proto::entry::{Chunk, Entry, Tally};
 use geminga_proto::{Error, ErrorKind, Result};
 use roaring::RoaringTreemap;
 
-use super::offsets::{count_below, from_bytes};
+use super::offsets::{count_in, from_bytes};
 use crate::model::records::{self, Envelope, Links, chunks};
 
 /// Beyond either, the longest silent message is abandoned.
@@ -32,7 +32,7 @@ impl EarlyChunks {
     }
 
     pub fn count_in(&self, range: Range<u64>) -> u64 {
-        count_below(&self.0, range.end) - count_below(&self.0, range.start)
+        count_in(&self.0, &range)
     }
 }
 
@@ -232,13 +232,10 @@ impl Chunks {
             Arc::make_mut(&mut self.early.0).remove_range(..stored_from);
         }
         while self.whole.len() > REMEMBERED_MESSAGES
-            && self
-                .whole
-                .first_entry()
-                .filter(|it| *it.key() < stored_from)
-                .map(|it| it.remove())
-                .is_some()
-        {}
+            && self.whole.first_key_value().is_some_and(|(&last, _)| last < stored_from)
+        {
+            self.whole.pop_first();
+        }
     }
 
     /// When the open message that has been silent for longest got its latest chunk.

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use geminga_proto::unacked::Unacked;
 use geminga_proto::versioned::Versioned;
-use geminga_proto::{Error, Position, Result};
+use geminga_proto::{Position, Result};
 use geminga_storage::LogIndex;
 use roaring::RoaringTreemap;
 
 use super::deletions::Wanted;
 use crate::model::records::{self, CompactedIndex};
 use crate::segment::Cursor;
+use crate::segment::offsets::{count_below, from_bytes};
 
 pub struct Compacted {
     /// The copy stands for the data log below this offset.
@@ -47,28 +48,19 @@ struct Messages {
 
 impl Messages {
     fn new(offsets: RoaringTreemap, partial: Vec<records::acks::Batch>) -> Self {
-        let partial = partial.into_iter().map(|it| (it.offset, Unacked::from_words(it.unacked)));
+        let partial = partial.into_iter().map(records::acks::Batch::into_parts);
         Self { offsets, partial: partial.collect() }
     }
 
     fn first_from(&self, offset: u64) -> Option<u64> {
-        self.offsets.select(count_before(&self.offsets, offset))
+        self.offsets.select(count_below(&self.offsets, offset))
     }
-}
-
-fn count_before(offsets: &RoaringTreemap, offset: u64) -> u64 {
-    offset.checked_sub(1).map_or(0, |last| offsets.rank(last))
 }
 
 impl Index {
     pub fn decode(stored: &[u8]) -> Result<Self> {
         let index = CompactedIndex::from_stored(stored)?;
-        let bitmap = |stored: &[u8]| match stored {
-            [] => Ok(RoaringTreemap::new()),
-            _ => RoaringTreemap::deserialize_from(stored).map_err(|error| {
-                Error::corrupt(format!("the compacted index is damaged: {error}"))
-            }),
-        };
+        let bitmap = |stored: &[u8]| from_bytes(stored, "the compacted index");
         let (kept, deleted) = (bitmap(&index.kept)?, bitmap(&index.only_deletions)?);
         let all = Messages::new(&kept - bitmap(&index.early_chunks)?, index.partial);
         let has_deletions = !deleted.is_empty() || !index.without_deletions.is_empty();
@@ -92,7 +84,7 @@ impl Compacted {
 
     /// Where in the compacted log the copies of the entries from `offset` on are.
     pub fn copies_from(&self, offset: u64) -> Range<u64> {
-        self.first + count_before(&self.index.kept, offset)..self.first + self.index.kept.len()
+        self.first + count_below(&self.index.kept, offset)..self.first + self.index.kept.len()
     }
 
     /// The offset of the entry whose copy is at `place` in the compacted log.

@@ -100,15 +100,14 @@ impl Copier {
         if kept.is_empty() {
             return Ok(());
         }
-        let batch = |part: &Unacked| Batch { offset, unacked: part.words().to_vec() };
         let mut batches = CompactedIndex::default();
         if kept.count() < size {
-            batches.partial.push(batch(&kept));
+            batches.partial.push(Batch::new(offset, &kept));
         }
         if live.is_empty() {
             self.only_deletions.insert(offset);
         } else if live != kept {
-            batches.without_deletions.push(batch(&live));
+            batches.without_deletions.push(Batch::new(offset, &live));
         }
         batches.encode(&mut self.batches).expect("a Vec grows as needed");
         while let Some(chunk) = self.early.select(self.early_copied).filter(|&it| it < offset) {

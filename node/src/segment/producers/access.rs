@@ -41,7 +41,6 @@ impl Producers {
         id: ClientId,
         options: Box<ProducerOptions>,
     ) {
-        let (repeating, route, traffic) = Default::default();
         let producer = Producer {
             id,
             options,
@@ -50,9 +49,9 @@ impl Producers {
             attached_at: 0,
             skipped: Default::default(),
             resending_below: None,
-            repeating,
-            route,
-            traffic,
+            repeating: Default::default(),
+            route: Default::default(),
+            traffic: Default::default(),
         };
         self.try_to_admit(cx, ticket, producer);
     }
@@ -185,7 +184,11 @@ impl Producers {
         cause: &Error,
     ) {
         self.waiting.retain(|(ticket, producer)| {
-            is_refused(producer).then(|| cx.reply(*ticket, Err(cause.clone()))).is_none()
+            let stays = !is_refused(producer);
+            if !stays {
+                cx.reply(*ticket, Err(cause.clone()));
+            }
+            stays
         });
     }
 

@@ -60,7 +60,7 @@ struct Producer {
     accepted: Option<u64>,
     /// Where the log ended when it attached.
     attached_at: u64,
-    /// Those below it that are known not to be.
+    /// The ids below `highest` that are known not to have been appended.
     skipped: skipped::Skipped,
     /// Until it sends a new chunk, it may be resending the messages that end below this.
     resending_below: Option<u64>,
@@ -171,22 +171,11 @@ impl Producers {
     pub fn take_records(&mut self, cx: &mut Context, all: bool) -> Vec<Record> {
         self.saved_at = cx.now.steady;
         let from = if all { 0 } else { self.table.saved.entries };
-        let chunks = cx.data.chunks.save(from..self.table.covered.entries);
-        let (sends, settled) = cx.data.sends.save(from..self.table.covered.entries, all);
+        let range = from..self.table.covered.entries;
+        let chunks = cx.data.chunks.save(range.clone()).into_iter().map(Record::Chunks);
+        let (sends, settled) = cx.data.sends.save(range.clone(), all);
         let table = Record::Producers(self.table.save(all));
-        let copies = cx
-            .data
-            .copies
-            .save(from..self.table.covered.entries, all)
-            .into_iter()
-            .map(Record::Copies);
-        chunks
-            .into_iter()
-            .map(Record::Chunks)
-            .chain(copies)
-            .chain(sends)
-            .chain([table])
-            .chain(settled)
-            .collect()
+        let copies = cx.data.copies.save(range, all).into_iter().map(Record::Copies);
+        chunks.chain(copies).chain(sends).chain([table]).chain(settled).collect()
     }
 }

@@ -175,7 +175,7 @@ impl Cursor {
             let mut bytes = 0;
             while let Some((&offset, unacked)) = batches.next_if(|_| bytes < FRAME_TARGET_BYTES) {
                 bytes += size_of::<acks::Batch>() + size_of_val(unacked.words());
-                record.batches.push(acks::Batch { offset, unacked: unacked.words().to_vec() });
+                record.batches.push(acks::Batch::new(offset, unacked));
             }
             records.push(record);
         }
@@ -184,9 +184,7 @@ impl Cursor {
 
     pub fn merge_record(&mut self, record: Acks) -> Result<()> {
         let entries = from_bytes(&record.entries, "a stored cursor")?;
-        let batches = (record.batches.into_iter())
-            .map(|batch| (batch.offset, Unacked::from_words(batch.unacked)))
-            .collect();
+        let batches = record.batches.into_iter().map(acks::Batch::into_parts).collect();
         self.merge(Self { first_unacked: record.first_unacked, entries, batches });
         Ok(())
     }

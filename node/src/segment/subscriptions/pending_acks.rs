@@ -105,8 +105,7 @@ impl PendingAcks {
 
     pub fn restore(&mut self, record: records::PendingAcks) -> Result<()> {
         let id = TransactionId::try_from(record.transaction)?;
-        let entries =
-            record.entries.into_iter().map(|it| (it.offset, Unacked::from_words(it.unacked)));
+        let entries = record.entries.into_iter().map(acks::Batch::into_parts);
         let resend_tokens = record.resend_tokens.into_iter().collect();
         match record.is_settled {
             true => drop(self.take(id)),
@@ -134,7 +133,7 @@ impl Held {
             while let Some((&offset, unacked)) = entries.next_if(|_| bytes < FRAME_TARGET_BYTES / 2)
             {
                 bytes += size_of::<acks::Batch>() + size_of_val(unacked.words());
-                part.push(acks::Batch { offset, unacked: unacked.words().to_vec() });
+                part.push(acks::Batch::new(offset, unacked));
             }
             let (transaction, all_before) = (id.get(), self.all_before);
             records.push(records::PendingAcks {

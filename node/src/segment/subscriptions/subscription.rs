@@ -176,9 +176,12 @@ impl Subscription {
     /// Adopts a generation. A later one voids all that came before it.
     pub fn enter_generation(&mut self, generation: u64) {
         if generation > self.generation {
-            (self.generation, self.cursor, self.redeliveries) =
-                (generation, Cursor::default(), BTreeMap::new());
-            (self.pending, self.returned_below, self.oldest_sent) = Default::default();
+            self.generation = generation;
+            self.cursor = Cursor::default();
+            self.redeliveries = BTreeMap::new();
+            self.pending = PendingAcks::default();
+            self.returned_below = 0;
+            self.oldest_sent = None;
         }
     }
 

@@ -8,7 +8,7 @@ use geminga_proto::Result;
 use roaring::RoaringTreemap;
 
 use crate::model::records::AbortedSends;
-use crate::segment::offsets::{count_below, from_bytes, to_bytes};
+use crate::segment::offsets::{count_in, from_bytes, to_bytes};
 
 /// However large they are, this many offsets fit in about a frame.
 const OFFSETS_PER_RECORD: u64 = 1 << 17;
@@ -60,10 +60,6 @@ impl Numbers {
 fn merge(offsets: &mut RoaringTreemap, stored: &[u8]) -> Result<()> {
     *offsets |= from_bytes(stored, "a stored list of aborted entries")?;
     Ok(())
-}
-
-fn count_in(offsets: &RoaringTreemap, range: &Range<u64>) -> u64 {
-    count_below(offsets, range.end).saturating_sub(count_below(offsets, range.start))
 }
 
 impl Counted {
@@ -141,9 +137,9 @@ impl Counted {
     }
 
     pub fn to_records(&self) -> Vec<AbortedSends> {
-        let (Some(bitmaps), mut records, mut passed) = (&self.0, Vec::new(), 0) else {
-            return Vec::new();
-        };
+        let Some(bitmaps) = &self.0 else { return Vec::new() };
+        let mut records = Vec::new();
+        let mut passed = 0;
         while let Some(first) = bitmaps.entries.select(passed) {
             let mut window = RoaringTreemap::new();
             window.insert_range(first..first + OFFSETS_PER_RECORD);

@@ -21,8 +21,15 @@ pub struct Sends {
     /// The entries of those.
     pub undecided: Counted,
     pub aborted: Counted,
-    /// What has been settled since the last save.
-    unsaved: (Counted, Vec<u64>),
+    unsaved: Unsaved,
+}
+
+/// What has been settled since the last save.
+#[derive(Default)]
+struct Unsaved {
+    aborted: Counted,
+    /// Only those that the state log has as pending.
+    transactions: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -126,22 +133,22 @@ impl Sends {
             self.undecided.remove(offset);
             if !is_committed {
                 self.aborted.insert(offset, size);
-                self.unsaved.0.insert(offset, size);
+                self.unsaved.aborted.insert(offset, size);
             }
         }
-        self.unsaved.1.extend(has_records.then_some(id.get()));
+        self.unsaved.transactions.extend(has_records.then_some(id.get()));
         let counted = sequences.into_iter().filter(|_| is_committed);
         counted.filter_map(|(name, it)| Some((name, it.confirmed?))).collect()
     }
 
     pub fn has_unsaved(&self) -> bool {
-        !self.unsaved.0.is_empty() || !self.unsaved.1.is_empty()
+        !self.unsaved.aborted.is_empty() || !self.unsaved.transactions.is_empty()
     }
 
     /// The records to come before the producer table's, and the one to come after. They are of
     /// `range`, which is confirmed, and of `all` aborted entries or only the new ones.
     pub fn save(&mut self, range: Range<u64>, all: bool) -> (Vec<Record>, Option<Record>) {
-        let (newly_aborted, transactions) = std::mem::take(&mut self.unsaved);
+        let Unsaved { aborted: newly_aborted, transactions } = std::mem::take(&mut self.unsaved);
         let aborted = if all { &self.aborted } else { &newly_aborted };
         let mut records =
             Vec::from_iter(aborted.to_records().into_iter().map(Record::AbortedSends));
@@ -155,10 +162,10 @@ impl Sends {
                 });
                 records.push(Record::PendingSends(PendingSends {
                     transaction: id.get(),
-                    offsets: part.iter().map(|it| *it.0).collect(),
-                    message_counts: part.iter().map(|it| it.1.0.messages).collect(),
-                    sizes: part.iter().map(|it| it.1.0.bytes).collect(),
-                    fingerprints: part.iter().map(|it| it.1.1.unwrap_or(0)).collect(),
+                    offsets: part.iter().map(|(offset, _)| **offset).collect(),
+                    message_counts: part.iter().map(|(_, (size, _))| size.messages).collect(),
+                    sizes: part.iter().map(|(_, (size, _))| size.bytes).collect(),
+                    fingerprints: part.iter().map(|(_, (_, it))| it.unwrap_or(0)).collect(),
                     last_sequences: rows.collect(),
                 }));
             }

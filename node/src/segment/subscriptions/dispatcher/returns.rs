@@ -22,20 +22,12 @@ impl Returns {
     }
 
     pub fn forget_below(&mut self, end: u64) {
-        while self
-            .withheld
-            .first_entry()
-            .filter(|it| *it.key() < end)
-            .map(|it| it.remove())
-            .is_some()
-        {}
-        while self
-            .partly_held
-            .first_entry()
-            .filter(|it| *it.key() < end)
-            .map(|it| it.remove())
-            .is_some()
-        {}
+        while self.withheld.first_key_value().is_some_and(|(&offset, _)| offset < end) {
+            self.withheld.pop_first();
+        }
+        while self.partly_held.first_key_value().is_some_and(|(&offset, _)| offset < end) {
+            self.partly_held.pop_first();
+        }
     }
 
     /// Leaves out what the member still has. `unacked` is empty if all `size` messages are.
