@@ -49,6 +49,15 @@ impl Replication {
         Own { stream, copied_below: confirmed.max().unwrap_or(0).min(cx.data.index.end()) }
     }
 
+    /// Acks under an earlier name of the log would ack other messages at the peer. A rename drops them only
+    /// once its epoch is stored, so a load may still find them.
+    fn forget_former_streams(&mut self, cx: &Context) {
+        for epoch in 0..self.epoch {
+            let stream = cx.topic.stream.wrapping_add(epoch);
+            self.links.values_mut().for_each(|link| link.outbox.forget_stream(stream));
+        }
+    }
+
     /// `names` are the subscriptions', by id.
     pub fn restore(&mut self, record: Record, names: &BTreeMap<u64, Arc<str>>) -> Result<()> {
         let peer = |cursor: u64| peer_of(names.get(&cursor)?).map(Arc::from);

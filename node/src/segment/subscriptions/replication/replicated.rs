@@ -183,6 +183,7 @@ impl Subscriptions {
 
     /// At a load.
     pub fn follow_flags(&mut self, cx: &mut Context) {
+        self.replication.forget_former_streams(cx);
         let flagged =
             self.by_name.iter().filter(|(_, it)| it.is_replicated()).map(|(name, _)| name);
         for name in Vec::from_iter(flagged.chain(self.replication.replicated.keys()).cloned()) {
