@@ -35,8 +35,16 @@ impl ClusterBuilder {
     }
 
     pub(crate) fn of(binary: PathBuf, size: NodeId) -> Self {
-        let (settings, env, watch_syncs, reroute_peers, proxied, s3) = Default::default();
-        Self { binary, size, settings, env, watch_syncs, reroute_peers, proxied, s3 }
+        Self {
+            binary,
+            size,
+            settings: Vec::new(),
+            env: Vec::new(),
+            watch_syncs: false,
+            reroute_peers: false,
+            proxied: false,
+            s3: None,
+        }
     }
 
     /// A `KEY=VALUE` for every node.
@@ -81,7 +89,7 @@ impl ClusterBuilder {
     /// The cluster, with no node started.
     pub fn build(self) -> Cluster {
         // Holding a port in a subnet claims all of it against other tests.
-        let claim = std::iter::repeat_with(|| {
+        let (subnet, claim) = std::iter::repeat_with(|| {
             Ipv4Addr::new(127, rand::random_range(1..255), rand::random(), 254)
         })
         .take(100)
@@ -94,7 +102,8 @@ impl ClusterBuilder {
             config: None,
             failing_sync: None,
             proxy: Proxy::default(),
-            claim,
+            subnet,
+            _claim: claim,
             founders: self.size,
             options: self,
         };
@@ -117,7 +126,9 @@ pub struct Cluster {
     options: ClusterBuilder,
     /// The nodes after these use `--join`.
     founders: NodeId,
-    claim: (Ipv4Addr, TcpListener),
+    /// An address in the /24 of its nodes.
+    subnet: Ipv4Addr,
+    _claim: TcpListener,
     dir: TempDir,
     processes: BTreeMap<NodeId, Child>,
     /// The nodes with a binary and settings of their own.
@@ -148,7 +159,7 @@ impl Cluster {
     }
 
     pub fn ip(&self, node: NodeId) -> Ipv4Addr {
-        let [a, b, c, _] = self.claim.0.octets();
+        let [a, b, c, _] = self.subnet.octets();
         Ipv4Addr::new(a, b, c, node as u8)
     }
 

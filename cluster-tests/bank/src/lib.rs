@@ -24,7 +24,7 @@ pub const PLANTED_BUGS: [(&str, Fault); 4] = [
 
 /// The subscription of the orders.
 pub const TELLERS: &str = "tellers";
-/// That of the other two topics.
+/// The subscription of the debits and of the credits.
 pub const AUDITORS: &str = "auditors";
 const ACCOUNTS: u64 = 7;
 
@@ -47,7 +47,7 @@ impl Book {
 /// One message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Slip {
-    /// That sent it.
+    /// The one that sent it.
     pub transaction: u64,
     pub book: Book,
     pub transfer: u64,

@@ -26,7 +26,8 @@ impl Bank {
         loop {
             if let Err(error) = self.work_a_shift().await {
                 self.note_error("a teller's shift", &error);
-                // Two that each won a partition of an Exclusive subscription would otherwise do so for ever.
+                // Two tellers may each hold one partition of an Exclusive subscription and be refused the
+                // other. With equal pauses, that would repeat for ever.
                 sleep(PAUSE_AFTER_FAILURE.mul_f64(random_range(0.5..1.5))).await;
             }
         }
@@ -91,7 +92,7 @@ impl Bank {
             ack();
         }
         let is_committed = self.end(transaction, ending, sent).await;
-        // A handle that has been given up cannot do that by itself.
+        // A handle that has been given up cannot rewind the consumer after an abort.
         if !is_committed
             && desk.acks_cumulatively
             && matches!(ending, Ending::Abandon | Ending::HandOver)

@@ -10,11 +10,11 @@ use crate::model::{Fault, Number, Place, Verdict, Violation};
 use crate::producing::payload;
 use crate::{AUDIT, POLL_INTERVAL, REPLICATED, Shape, Workload, excuse, pause};
 
-/// After which a consumer takes it that it has had everything, and gives way to a new one.
+/// After this long without a message, a consumer takes it that it has had all, and gives way to a new one.
 const SILENCE: Duration = Duration::from_secs(2);
 
 impl Workload<'_> {
-    /// If it is as it was sent.
+    /// A message that is not as it was sent is a violation.
     fn number_of(&self, place: Place, received: &Received) -> Verdict<Number> {
         let text = String::from_utf8_lossy(&received.message.payload);
         let is_intact = |&number: &Number| {

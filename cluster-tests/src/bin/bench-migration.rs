@@ -25,14 +25,16 @@ async fn main() {
         admin.create_partitioned_topic("t", 4).await.unwrap();
         fill(&client, bytes).await;
         let (took, pause) = under_load(&client, admin.migrate_to_scalable("t", false)).await;
-        let mut splits = (Vec::new(), Vec::new());
+        let (mut split_times, mut split_pauses) = (Vec::new(), Vec::new());
         for segment in 4..4 + SPLITS {
-            splits.extend([under_load(&client, admin.split_segment("t", segment)).await]);
+            let (took, pause) = under_load(&client, admin.split_segment("t", segment)).await;
+            split_times.push(took);
+            split_pauses.push(pause);
         }
         println!(
             "| {name} | {took} | {pause} | {} | {} |",
-            splits.0.join(", "),
-            splits.1.join(", ")
+            split_times.join(", "),
+            split_pauses.join(", ")
         );
     }
 }

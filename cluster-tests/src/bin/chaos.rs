@@ -62,7 +62,7 @@ fn run_seeds(options: &Options) -> bool {
     let faults = if faults.is_empty() { &Fault::ALL[..] } else { faults };
     let passes = |seed| {
         let plan =
-            Plan { seed, duration, faults: faults.to_vec(), changes_topics: true, keep: *keep };
+            Plan { seed, duration, faults: faults.to_vec(), all_nodes_are_new: true, keep: *keep };
         // A runtime for each, so that no task outlives its run.
         let runtime = tokio::runtime::Runtime::new().unwrap();
         if options.regions {

@@ -16,6 +16,8 @@ use crate::PATIENCE;
 pub const ORDERS: &str = "orders";
 /// It is scalable.
 pub const DEBITS: &str = "debits";
+/// The longest that the customer waits between orders.
+pub const ORDER_PAUSE: Duration = Duration::from_millis(400);
 
 /// With its tellers and auditors at work, until it is dropped.
 pub struct OpenBank {
@@ -71,6 +73,3 @@ impl OpenBank {
             .map_err(|_| GaveUp::on(&format!("the bank to settle: {objection}")))
     }
 }
-
-/// The customer's, at most.
-pub const ORDER_PAUSE: Duration = Duration::from_millis(400);

@@ -164,6 +164,10 @@ impl Id {
     pub fn segment(self) -> u64 {
         self.0
     }
+
+    pub fn ledger(self) -> u64 {
+        self.1
+    }
 }
 
 impl From<MessageId> for Id {
@@ -219,6 +223,11 @@ impl History {
         self.record(Event::Ended { call, outcome });
     }
 
+    /// Ends a call whose success says nothing more than that it is done.
+    pub fn end_done<T>(&self, call: Index, outcome: &Result<T, Failure>) {
+        self.end(call, outcome.as_ref().map(|_| Answer::Done).map_err(Failure::clone));
+    }
+
     /// Records both ends of a [`Call::Other`].
     pub async fn call<T, E: Into<Failure>>(
         &self,
@@ -227,7 +236,7 @@ impl History {
     ) -> Result<T, Failure> {
         let call = self.begin(Call::Other(what));
         let outcome = work.await.map_err(Into::into);
-        self.end(call, outcome.as_ref().map(|_| Answer::Done).map_err(Failure::clone));
+        self.end_done(call, &outcome);
         outcome
     }
 

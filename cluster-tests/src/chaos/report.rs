@@ -51,7 +51,7 @@ impl fmt::Display for Report {
 pub fn count(
     events: &[Event],
     node_logs: &str,
-    changes_topics: bool,
+    all_nodes_are_new: bool,
 ) -> BTreeMap<&'static str, usize> {
     let mut counts = BTreeMap::from(
         [
@@ -111,7 +111,7 @@ pub fn count(
     }
     counts.insert("idle closes", node_logs.matches("closed idle=true").count());
     counts.insert("recovered ledgers", node_logs.matches("recovered a ledger").count());
-    if changes_topics {
+    if all_nodes_are_new {
         counts.entry("Pulsar 5 receipts").or_default();
         counts.entry("WebSocket receipts").or_default();
         counts.insert("backups", node_logs.matches("a backup's job is done").count());

@@ -10,15 +10,15 @@ use tokio::time::timeout;
 
 use super::check::{Violation, Violations, check};
 use super::history::{Event, Failure, Index, Kind};
-use super::run::{Plan, inject_faults, with_everything_on, with_small_limits};
+use super::run::{Plan, inject_faults, with_newer_features, with_small_limits};
 use super::workload::Workload;
 use super::{Clients, Stage, audit};
 use crate::{ClusterBuilder, in_time};
 
 /// `cluster` has three nodes, and the plan's faults keep them.
 pub async fn run(cluster: ClusterBuilder, plan: &Plan) -> Violations {
-    let mut stage = Stage::start(with_small_limits(with_everything_on(cluster).await)).await;
-    let mut workload = Workload::start(&stage.clients, plan.seed, plan.changes_topics).await;
+    let mut stage = Stage::start(with_small_limits(with_newer_features(cluster).await)).await;
+    let mut workload = Workload::start(&stage.clients, plan.seed, plan.all_nodes_are_new).await;
     let (history, topics) = (stage.clients.history.clone(), Workload::topics());
     audit::probe(&stage.clients, &topics).await.unwrap();
     inject_faults(&mut stage, plan, &mut Duration::default()).await.unwrap();
@@ -97,6 +97,8 @@ fn as_restored(events: &[Event], backup: Range<Index>, restored: Index) -> Vec<E
 
 /// Each order is either unacked, or has one debit and one credit. No commit in `before` is missing.
 async fn check_bank(bank: &Bank, before: &[Event]) -> Result<Vec<(Fault, String)>> {
+    // A transfer has a count for each book, and then whether its order is unacked.
+    const UNACKED: usize = Book::ALL.len();
     let (mut transfers, mut transactions) = (BTreeMap::<u64, [u32; 4]>::new(), BTreeSet::new());
     for book in Book::ALL {
         let mut reader =
@@ -118,7 +120,7 @@ async fn check_bank(bank: &Bank, before: &[Event]) -> Result<Vec<(Fault, String)
             let received = received?;
             transfers
                 .entry(Slip::of(Book::Orders, &received.message.payload).transfer)
-                .or_default()[3] = 1;
+                .or_default()[UNACKED] = 1;
             teller.ack(received.id).await?;
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use geminga_client::admin::{AuditFilter, AuditRecord};
 
 use super::clients::Clients;
@@ -29,8 +29,8 @@ const SETTINGS: &[&str] = &[
     "scalable_topics.consumer_grace_seconds=3",
 ];
 
-/// Those that the last release lacks. With these, the little traffic of a run moves topics, and outcomes
-/// are forgotten.
+/// Settings that the last release lacks. With them, even the little traffic of a run moves topics, and
+/// transactions' outcomes are soon forgotten.
 pub(super) const NEWER_SETTINGS: &[&str] = &[
     "audit.enabled=true",
     "cluster.balance_interval_seconds=1",
@@ -51,8 +51,9 @@ pub struct Plan {
     /// Faults go on for this long, and until each has been used.
     pub duration: Duration,
     pub faults: Vec<Fault>,
-    /// Topics are also deleted and created again, and grown. Only feature level 2 survives that.
-    pub changes_topics: bool,
+    /// No node is of the last release. So topics are also deleted, created again and grown, and there
+    /// are WebSocket producers, and Pulsar's clients on a scalable topic.
+    pub all_nodes_are_new: bool,
     /// The history, logs and data stay even if the run passes.
     pub keep: bool,
 }
@@ -60,7 +61,7 @@ pub struct Plan {
 /// `cluster` has three nodes.
 pub async fn run(cluster: ClusterBuilder, plan: &Plan) -> Report {
     let cluster =
-        with_everything_on(cluster).await.set("backup.interval_seconds=15").set("backup.keep=2");
+        with_newer_features(cluster).await.set("backup.interval_seconds=15").set("backup.keep=2");
     let script = async |stage: &mut Stage, slowest: &mut Duration| {
         inject_faults(stage, plan, slowest).await?;
         stage.nodes.supervising(check_audit_log(&stage.clients)).await
@@ -68,7 +69,8 @@ pub async fn run(cluster: ClusterBuilder, plan: &Plan) -> Report {
     run_script(cluster, plan, script).await
 }
 
-pub(super) async fn with_everything_on(cluster: ClusterBuilder) -> ClusterBuilder {
+/// The audit log, balancing by traffic, and tiering to an S3 server that it starts.
+pub(super) async fn with_newer_features(cluster: ClusterBuilder) -> ClusterBuilder {
     let cluster = cluster.with_s3(Arc::new(S3::start().await));
     cluster.set_all(NEWER_SETTINGS).set_all(TIERING_SETTINGS)
 }
@@ -104,7 +106,7 @@ pub(super) async fn run_script(
     // Said now, in case the run is interrupted or the harness panics.
     eprintln!("seed {} is running in {}", plan.seed, stage.clients.dir.display());
     let (start, mut slowest_recovery) = (Instant::now(), Duration::ZERO);
-    let mut workload = Workload::start(&stage.clients, plan.seed, plan.changes_topics).await;
+    let mut workload = Workload::start(&stage.clients, plan.seed, plan.all_nodes_are_new).await;
 
     let faults = async {
         stage.nodes.supervising(audit::probe(&stage.clients, &Workload::topics())).await?;
@@ -126,7 +128,7 @@ pub(super) async fn run_script(
         seed: plan.seed,
         took: start.elapsed(),
         violations: stage.check(),
-        counts: report::count(&stage.clients.history.events(), &logs, plan.changes_topics),
+        counts: report::count(&stage.clients.history.events(), &logs, plan.all_nodes_are_new),
         slowest_recovery,
         kept_in: None,
     };
@@ -195,7 +197,7 @@ async fn finish(clients: &Clients, workload: &mut Workload) -> Vec<GaveUp> {
     };
     let deliveries =
         workload.subscriptions.iter().map(|it| audit::until_delivered(it, &logs[&it.topic]));
-    waits.extend(futures::future::join_all(deliveries).await);
+    waits.extend(join_all(deliveries).await);
     waits.push(workload.stop_consuming().await);
 
     // The cursors then come from their logs, not from memory.
@@ -205,11 +207,6 @@ async fn finish(clients: &Clients, workload: &mut Workload) -> Vec<GaveUp> {
             .call(format!("unload {topic}"), clients.sdk.admin().unload_topic(topic))
             .await;
     }
-    waits.extend(
-        futures::future::join_all(
-            workload.subscriptions.iter().map(|it| audit::drain(clients, it)),
-        )
-        .await,
-    );
+    waits.extend(join_all(workload.subscriptions.iter().map(|it| audit::drain(clients, it))).await);
     waits.into_iter().filter_map(Result::err).collect()
 }

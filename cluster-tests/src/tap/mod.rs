@@ -4,8 +4,9 @@
 mod grpc;
 mod pulsar;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 
 pub use grpc::GrpcTap;
@@ -42,23 +43,23 @@ pub struct Trap {
 
 impl Trap {
     pub fn arm(&self, stall: Stall) {
-        *self.counts.lock().unwrap() = Counts { stall: Some(stall), ..Counts::default() };
+        *self.counts.lock() = Counts { stall: Some(stall), ..Counts::default() };
     }
 
     /// Waits for the stall, does `meanwhile`, and then cuts the stalled link.
     pub async fn cut_after(&self, meanwhile: impl Future<Output = ()>) {
         in_time("the trap", self.sprung.notified()).await;
         meanwhile.await;
-        _ = std::mem::take(&mut *self.counts.lock().unwrap()).cut.set(());
+        _ = std::mem::take(&mut *self.counts.lock()).cut.set(());
     }
 
     /// Whether a link is stalled, and not yet cut.
     fn is_holding(&self) -> bool {
-        self.counts.lock().unwrap().has_sprung
+        self.counts.lock().has_sprung
     }
 
     fn passes_send(&self) -> bool {
-        let mut counts = self.counts.lock().unwrap();
+        let mut counts = self.counts.lock();
         counts.sends += 1;
         !matches!(counts.stall, Some(Stall::Send(last)) if counts.sends > last + 1)
     }
@@ -83,7 +84,7 @@ impl Trap {
 
     async fn passes(&self, is_due: impl FnOnce(&mut Counts) -> bool) -> bool {
         let cut = {
-            let mut counts = self.counts.lock().unwrap();
+            let mut counts = self.counts.lock();
             let is_due = is_due(&mut counts);
             counts.has_sprung |= is_due;
             is_due.then(|| counts.cut.clone())

@@ -15,7 +15,7 @@ async fn every_promise_holds_through_every_fault() {
         seed: 0,
         duration: Duration::from_secs(100),
         faults: Fault::ALL.to_vec(),
-        changes_topics: true,
+        all_nodes_are_new: true,
         keep: false,
     };
     let report = chaos::run(nodes(3), &plan).await;
@@ -28,7 +28,7 @@ async fn every_promise_holds_in_a_cluster_restored_after_the_loss_of_all_disks()
         seed: 0,
         duration: Duration::from_secs(15),
         faults: vec![Fault::Kill, Fault::Pause, Fault::ObjectStoreLossy],
-        changes_topics: true,
+        all_nodes_are_new: true,
         keep: false,
     };
     let violations = chaos::restore::run(nodes(3), &plan).await;

@@ -1,7 +1,6 @@
 //! Failed syncs, power loss, torn tails and damage.
 
 use std::io::Write;
-
 use std::time::Duration;
 
 use geminga_client::{Client, Message};

@@ -13,7 +13,12 @@ const PROBE_BYTES: usize = 1024;
 
 pub enum Crowd {
     Sdk(Vec<Producer>),
-    Java(Box<(Child, Lines<BufReader<ChildStdout>>)>),
+    Java(Box<JavaCrowd>),
+}
+
+pub struct JavaCrowd {
+    child: Child,
+    answers: Lines<BufReader<ChildStdout>>,
 }
 
 /// The producer whose gap is measured. It shares the crowd's client.
@@ -40,11 +45,11 @@ impl Crowd {
         // It would log thousands of warnings at each fault.
         java.env("_JAVA_OPTIONS", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error");
         let mut child = java.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        Self::Java(Box::new((child, lines)))
+        let answers = BufReader::new(child.stdout.take().unwrap()).lines();
+        Self::Java(Box::new(JavaCrowd { child, answers }))
     }
 
-    /// Java's are empty.
+    /// Java's messages are empty, whatever the size.
     pub async fn send_through_each(&mut self, size: usize) {
         let Self::Sdk(producers) = self else { return self.order("each").await };
         let send = async |it: &Producer| _ = it.send(Message::new(vec![0; size])).await.unwrap();
@@ -77,7 +82,7 @@ impl Crowd {
 
     async fn order(&mut self, line: &str) {
         let Self::Java(java) = self else { unreachable!("only Java takes orders") };
-        java.0.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).await.unwrap();
-        assert_eq!(java.1.next_line().await.unwrap().as_deref(), Some("done"));
+        java.child.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).await.unwrap();
+        assert_eq!(java.answers.next_line().await.unwrap().as_deref(), Some("done"));
     }
 }

@@ -67,30 +67,35 @@ pub async fn compare(binary: &str) {
         println!(
             "| {title} | {usual}, {} | {:.1}, {:.1} | {:.2}, {:.2} |",
             10 * usual,
-            small.0,
-            large.0,
-            small.1,
-            large.1
+            small.cpu_micros,
+            large.cpu_micros,
+            small.restart_seconds,
+            large.restart_seconds
         );
     }
 }
 
-/// The nodes' processor time for an unbatched message that is published, received and acked. Then
-/// the time from starting all nodes after kill -9 until the topic has taken and delivered one.
-async fn measure(binary: &str, dimension: Dimension, size: u64) -> (f64, f64) {
+struct Costs {
+    /// The nodes' processor time for an unbatched message that is published, received and acked.
+    cpu_micros: f64,
+    /// From starting all nodes after kill -9 until the topic has taken and delivered a message.
+    restart_seconds: f64,
+}
+
+async fn measure(binary: &str, dimension: Dimension, size: u64) -> Costs {
     let mut geminga = Geminga::start(binary, &[]).await;
     let (producer, mut consumer) = grow(&geminga, dimension, size).await;
     let before = total(&geminga, Process::cpu_seconds);
     flow(&producer, &mut consumer, FLOW_MESSAGES, 1024, 1).await;
     consumer.finish().await;
-    let cost = (total(&geminga, Process::cpu_seconds) - before) * 1e6 / FLOW_MESSAGES as f64;
+    let cpu_micros = (total(&geminga, Process::cpu_seconds) - before) * 1e6 / FLOW_MESSAGES as f64;
 
     geminga.cluster.kill_all();
     let started = Instant::now();
     geminga.cluster.start_all().await;
     producer.send_until_stored(payload(0, 1024)).await;
     Subscriber::next(&mut geminga.subscriber(TOPIC).await).await;
-    (cost, started.elapsed().as_secs_f64())
+    Costs { cpu_micros, restart_seconds: started.elapsed().as_secs_f64() }
 }
 
 async fn grow(geminga: &Geminga, dimension: Dimension, size: u64) -> (Producer, Consumer) {

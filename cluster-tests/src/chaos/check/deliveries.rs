@@ -35,7 +35,7 @@ struct Session {
 
 pub fn check(facts: &Facts, found: &mut Violations) {
     let mut subscriptions = BTreeMap::new();
-    let of = |session: Index| match facts.events[session] {
+    let subscription_of = |session: Index| match facts.events[session] {
         Event::Session { subscription } => subscription,
         _ => panic!("event {session} is not a session"),
     };
@@ -45,18 +45,19 @@ pub fn check(facts: &Facts, found: &mut Violations) {
                 subscriptions.insert(index, Subscription::new(facts, topic, name, *kind));
             }
             Event::Began(Call::Ack { session, tags }) => {
-                subscriptions.get_mut(&of(*session)).unwrap().acked.extend(tags);
+                subscriptions.get_mut(&subscription_of(*session)).unwrap().acked.extend(tags);
             }
             Event::Ended { call, outcome: Ok(Answer::Done) } => {
                 if let Call::Ack { session, tags } = facts.requests[call].call {
-                    let confirmed_at =
-                        &mut subscriptions.get_mut(&of(*session)).unwrap().confirmed_at;
-                    tags.iter().for_each(|&tag| _ = confirmed_at.entry(tag).or_insert(index));
+                    let subscription = subscriptions.get_mut(&subscription_of(*session)).unwrap();
+                    for &tag in tags {
+                        subscription.confirmed_at.entry(tag).or_insert(index);
+                    }
                 }
             }
             &Event::Delivered { session, sighting } => {
                 let sighting = Sighting { id: facts.with_segment(sighting.id), ..sighting };
-                let subscription = subscriptions.get_mut(&of(session)).unwrap();
+                let subscription = subscriptions.get_mut(&subscription_of(session)).unwrap();
                 if sighting.is_whole {
                     if facts.repeats.contains(&(subscription.topic, sighting.tag, sighting.id)) {
                         continue;
@@ -92,8 +93,17 @@ impl<'a> Subscription<'a> {
             strands.entry(strand(sighting.tag)).or_default().push(sighting);
         }
         strands.values_mut().for_each(|strand| strand.sort_by_key(|it| it.tag.number));
-        let (delivered, acked, confirmed_at, first_unacked, sessions) = Default::default();
-        Self { topic, name, kind, strands, delivered, acked, confirmed_at, first_unacked, sessions }
+        Self {
+            topic,
+            name,
+            kind,
+            strands,
+            delivered: HashSet::new(),
+            acked: HashSet::new(),
+            confirmed_at: HashMap::new(),
+            first_unacked: HashMap::new(),
+            sessions: HashMap::new(),
+        }
     }
 
     fn on_delivery(
@@ -146,7 +156,8 @@ impl<'a> Subscription<'a> {
     }
 }
 
-/// Goes on from `from`, since a message that has passed `test` always will.
+/// The first message that fails `test`. One that has passed always will, so the search starts at
+/// `from`, and moves that on.
 fn first_not(
     stored: &[Sighting],
     from: &mut usize,

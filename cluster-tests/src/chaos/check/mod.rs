@@ -86,6 +86,7 @@ pub fn check(events: &[Event]) -> Violations {
 }
 
 /// The history, and the look-ups that several checks need.
+#[derive(Default)]
 struct Facts<'a> {
     events: &'a [Event],
     /// By when they began.
@@ -113,9 +114,7 @@ struct Request<'a> {
 
 impl<'a> Facts<'a> {
     fn of(events: &'a [Event]) -> Self {
-        let (requests, logs, repeats, stored, segments_by_ledger, deletions) = Default::default();
-        let mut facts =
-            Self { events, requests, logs, repeats, stored, segments_by_ledger, deletions };
+        let mut facts = Self { events, ..Self::default() };
         for (index, event) in events.iter().enumerate() {
             match event {
                 Event::Began(call) => _ = facts.requests.insert(index, Request { call, end: None }),
@@ -138,7 +137,7 @@ impl<'a> Facts<'a> {
     fn add_log(&mut self, topic: &'a str, log: &[Sighting]) {
         let (mut firsts, mut newest_segments) = (Vec::new(), HashMap::new());
         for &sighting @ Sighting { tag, id, is_whole } in log {
-            self.segments_by_ledger.insert(id.1, id.segment());
+            self.segments_by_ledger.insert(id.ledger(), id.segment());
             self.stored.entry((topic, tag)).or_insert(id);
             let earlier = newest_segments.insert(tag, id.segment());
             match is_whole && earlier.is_some_and(|it| it < id.segment()) && self.may_repeat(tag) {
@@ -156,12 +155,14 @@ impl<'a> Facts<'a> {
         matches!(creation, Some(Call::CreateProducer { library: Library::Java5, .. }))
     }
 
+    /// Fills in the segment of an id whose client was not told it.
     fn with_segment(&self, id: Id) -> Id {
-        let known = self.segments_by_ledger.get(&id.1).filter(|_| id.segment() == Id::UNKNOWN);
+        let known =
+            self.segments_by_ledger.get(&id.ledger()).filter(|_| id.segment() == Id::UNKNOWN);
         known.map_or(id, |&segment| id.in_segment(segment))
     }
 
-    /// That the log has, under the same id, a message that a client was told of at `index`.
+    /// Checks that the log has, under the same id, a message that a client was told of at `index`.
     fn check_kept(
         &self,
         topic: &str,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use super::{Facts, Violation, Violations};
+use super::{Deletion, Facts, Violation, Violations};
 use crate::chaos::history::{Answer, Call, Id, Index, Sighting, Tag};
 
 /// The errors that say that a message was not stored.
@@ -52,10 +52,13 @@ fn check_receipt(
 ) {
     let is_stored = facts.stored.contains_key(&(topic, tag));
     let is_missing = !is_stored && facts.logs.contains_key(topic);
-    let deletion = facts.deletions.get(topic).map(|it| (it.began, it.confirmed));
-    let violation = match deletion {
-        Some((began, Some(_))) if is_stored && during.end < began => Violation::Phantom,
-        Some((_, Some(confirmed))) if is_missing && confirmed < during.start => {
+    let violation = match facts.deletions.get(topic).copied() {
+        Some(Deletion { began, confirmed: Some(_) }) if is_stored && during.end < began => {
+            Violation::Phantom
+        }
+        Some(Deletion { confirmed: Some(confirmed), .. })
+            if is_missing && confirmed < during.start =>
+        {
             Violation::StaleReceipt
         }
         Some(_) if is_missing => return,

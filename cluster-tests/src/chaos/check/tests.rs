@@ -167,8 +167,8 @@ fn a_send_may_find_its_topic_gone_only_after_a_deletion() {
 fn a_changed_topic_counts_as_exercised_once_it_has_taken_a_message_and_been_read() {
     let (delete, grow) = (Call::Delete { topic: "t".into() }, Call::Grow { topic: "t".into() });
     for (change, what) in [(delete, "re-created topics"), (grow, "grown topics")] {
-        let count = |script: &Script, changes_topics| {
-            crate::chaos::report::count(&script.0, "", changes_topics).get(what).copied()
+        let count = |script: &Script, all_nodes_are_new| {
+            crate::chaos::report::count(&script.0, "", all_nodes_are_new).get(what).copied()
         };
         let mut script = Script::sent(&[0]);
         script.call(change, Ok(Answer::Done));

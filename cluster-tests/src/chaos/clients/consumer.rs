@@ -38,8 +38,14 @@ impl Subscription {
             name: name.clone(),
             kind,
         });
-        let (delivered, confirmed) = Default::default();
-        Arc::new(Self { topic, name, kind, index, delivered, confirmed })
+        Arc::new(Self {
+            topic,
+            name,
+            kind,
+            index,
+            delivered: Mutex::default(),
+            confirmed: Mutex::default(),
+        })
     }
 
     pub fn has_confirmed(&self, delivery: &Delivery) -> bool {

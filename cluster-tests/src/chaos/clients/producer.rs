@@ -90,7 +90,7 @@ impl Producer {
         name: Index,
         inner: Result<Inner, Failure>,
     ) -> Result<Self, Failure> {
-        history.end(name, inner.as_ref().map(|_| Answer::Done).map_err(Failure::clone));
+        history.end_done(name, &inner);
         let room = Arc::new(Semaphore::new(MAX_UNANSWERED as usize));
         Ok(Self { inner: inner?, history, topic: topic.to_owned(), name, sent: 0, room })
     }

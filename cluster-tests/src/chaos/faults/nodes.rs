@@ -33,10 +33,18 @@ pub struct Nodes {
 impl Nodes {
     /// None is started until [`Self::heal`].
     pub fn new(cluster: Cluster, history: History) -> Self {
-        let (members, network, paused, exits_allowed): (Members, _, _, _) = Default::default();
+        let members = Members::default();
         cluster.nodes().for_each(|node| members.add(node, cluster.ip(node)));
         let down = cluster.nodes().collect();
-        Self { cluster, members, network, history, down, paused, exits_allowed }
+        Self {
+            cluster,
+            members,
+            network: Network::default(),
+            history,
+            down,
+            paused: BTreeSet::new(),
+            exits_allowed: BTreeMap::new(),
+        }
     }
 
     /// With the time, by which to find it in the nodes' logs.

@@ -22,6 +22,12 @@ enum Build {
     New,
 }
 
+/// The highest feature level that any node gives for the cluster, and the highest that any supports.
+struct Levels {
+    current: u32,
+    supported: u32,
+}
+
 struct Upgrade<'a> {
     stage: &'a mut Stage,
     slowest_recovery: &'a mut Duration,
@@ -39,7 +45,7 @@ pub async fn run(released: PathBuf, new: PathBuf, seed: u64, keep: bool) -> Repo
         seed,
         duration: Duration::from_secs(80),
         faults: FAULTS.into(),
-        changes_topics: false,
+        all_nodes_are_new: false,
         keep,
     };
     let cluster = ClusterBuilder::of(released.clone(), 3);
@@ -66,7 +72,7 @@ pub async fn run(released: PathBuf, new: PathBuf, seed: u64, keep: bool) -> Repo
 
 impl Upgrade<'_> {
     async fn take_steps(&mut self, [first, second, third]: [NodeId; 3]) -> Result<(), GaveUp> {
-        self.released_level = self.levels().await?.0;
+        self.released_level = self.levels().await?.current;
         self.suffer_a_round().await?;
         self.use_both_command_lines().await?;
 
@@ -93,7 +99,7 @@ impl Upgrade<'_> {
         self.expect_level(self.released_level).await?;
 
         self.restart_as(first, Build::New).await?;
-        let (_, newest) = self.levels().await?;
+        let newest = self.levels().await?.supported;
         self.expect_level(newest).await?;
         if newest > self.released_level {
             self.expect_the_release_to_be_refused(third).await?;
@@ -146,23 +152,22 @@ impl Upgrade<'_> {
         Ok(())
     }
 
-    /// The highest that any node gives for the cluster, and the highest that any supports.
-    async fn levels(&mut self) -> Result<(u32, u32), GaveUp> {
-        let (mut level, mut supported) = (1, 1);
+    async fn levels(&mut self) -> Result<Levels, GaveUp> {
+        let (mut current, mut supported) = (1, 1);
         for node in self.stage.nodes.members.ids() {
             let what = format!("the status of node {node}");
             let status = self.stage.nodes.until(&what, async |it| it.status(node).await).await?;
-            level = status.feature_level.max(level);
+            current = status.feature_level.max(current);
             supported =
                 status.nodes.iter().map(|it| it.supported_feature_level).fold(supported, u32::max);
         }
-        Ok((level, supported))
+        Ok(Levels { current, supported })
     }
 
     async fn expect_level(&mut self, expected: u32) -> Result<(), GaveUp> {
-        match self.levels().await? {
-            (level, _) if level == expected => Ok(()),
-            (level, _) => Err(GaveUp(format!("the feature level is {level}, not {expected}"))),
+        match self.levels().await?.current {
+            level if level == expected => Ok(()),
+            level => Err(GaveUp(format!("the feature level is {level}, not {expected}"))),
         }
     }
 

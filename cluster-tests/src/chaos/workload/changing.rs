@@ -88,7 +88,7 @@ async fn delete(role: &mut Role, topic: &str) -> Result<(), Failure> {
     let call = role.clients.history.begin(Call::Delete { topic: topic.to_owned() });
     let request = v1::DeleteTopicRequest { topic: topic.to_owned(), force: true };
     let outcome = admin.delete_topic(request).await.map_err(|it| Failure::from(Error::from(it)));
-    role.clients.history.end(call, outcome.as_ref().map(|_| Answer::Done).map_err(Failure::clone));
+    role.clients.history.end_done(call, &outcome);
     outcome.map(drop)
 }
 

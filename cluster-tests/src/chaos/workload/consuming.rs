@@ -18,7 +18,7 @@ pub async fn run(mut role: Role, subscription: Arc<Subscription>, mut library: L
     while !role.stopped.is_cancelled() {
         let until = role.next_stay().await;
         // Release 0.1.0 does not add the size that Go needs to join Python's chunks.
-        if library == Library::Go && role.may_meet_old_nodes && subscription.topic == "plain" {
+        if library == Library::Go && !role.all_nodes_are_new && subscription.topic == "plain" {
             library = library.next();
         }
         match Consumer::open(&role.clients, &subscription, library, bookmark.clone()).await {

@@ -107,7 +107,7 @@ const TOPICS: [Topic; 6] = [
     },
 ];
 
-/// Runs take them in turn.
+/// The type of the tellers' subscription. The seed picks one.
 const TELLERS: [SubscriptionType; 5] = [
     SubscriptionType::Shared,
     SubscriptionType::Failover,
@@ -125,8 +125,7 @@ struct Role {
     stopped: CancellationToken,
     /// On an idle topic, when the first visit began.
     visits_from: Option<Instant>,
-    /// Some nodes may be of the last release.
-    may_meet_old_nodes: bool,
+    all_nodes_are_new: bool,
 }
 
 impl Role {
@@ -168,16 +167,21 @@ impl Workload {
         TOPICS.iter().map(|topic| topic.name.to_owned()).collect()
     }
 
-    pub async fn start(clients: &Clients, seed: u64, changes_topics: bool) -> Self {
+    pub async fn start(clients: &Clients, seed: u64, all_nodes_are_new: bool) -> Self {
         let admin = clients.sdk.admin();
         let deduplicate = Policies::default().with_deduplication(true);
         admin.set_policies(Scope::Namespace("public/default"), deduplicate).await.unwrap();
 
-        let (subscriptions, changed, writers, consumers, winding_down, stopped) =
-            Default::default();
         let bank = OpenBank::open(clients, TELLERS[seed as usize % TELLERS.len()], false).await;
-        let mut this =
-            Self { subscriptions, changed, bank, writers, consumers, winding_down, stopped };
+        let mut this = Self {
+            subscriptions: Vec::new(),
+            changed: changing::Changed::default(),
+            bank,
+            writers: JoinSet::new(),
+            consumers: JoinSet::new(),
+            winding_down: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+        };
         let (mut seeds, start) = (StdRng::seed_from_u64(!seed), Instant::now());
         let mut role = |shape| Role {
             clients: clients.clone(),
@@ -185,10 +189,11 @@ impl Workload {
             winding_down: this.winding_down.clone(),
             stopped: this.stopped.clone(),
             visits_from: (shape == Some(Shape::Idle)).then_some(start),
-            may_meet_old_nodes: !changes_topics,
+            all_nodes_are_new,
         };
-        // The last release serves only the SDK there.
-        let is_served = |topic, library| changes_topics || topic != CLASSIC_TOPIC || library == Sdk;
+        // On the classic topic, the last release serves only the SDK.
+        let is_served =
+            |topic, library| all_nodes_are_new || topic != CLASSIC_TOPIC || library == Sdk;
         // Before any client starts, so that the load cannot make a creation time out.
         let mut subscribed = Vec::new();
         for &Topic { name, shape, subscriptions, .. } in &TOPICS {
@@ -199,7 +204,7 @@ impl Workload {
                 Shape::Idle => admin.create_topic(name).await.unwrap(),
                 Shape::Scalable => _ = admin.create_scalable_topic(name, 2).await.unwrap(),
             }
-            if name == CLASSIC_TOPIC && changes_topics {
+            if name == CLASSIC_TOPIC && all_nodes_are_new {
                 // Clients reach those rates as they catch up after a fault.
                 let classic = (Policies::default().with_classic_clients(true))
                     .with_publish_rate(Some(150), None)
@@ -245,7 +250,7 @@ impl Workload {
         for _ in 0..3 {
             this.writers.spawn(registers.clone().run(role(None)));
         }
-        if changes_topics {
+        if all_nodes_are_new {
             for topic in ["partitioned", "scalable"] {
                 this.writers.spawn(websocket::run(role(None), topic));
             }

@@ -21,7 +21,7 @@ pub async fn run(mut role: Role, topic: &'static str, mut library: Library, styl
         let send_timeout = Duration::from_secs(if role.rng.random_ratio(1, 3) { 2 } else { 30 });
         match Producer::create(&role.clients, topic, library, style, send_timeout).await {
             Ok(mut producer) => {
-                send_until(&mut role, &mut producer, (library, style), until).await;
+                send_until(&mut role, &mut producer, library, style, until).await;
                 producer.close().await;
                 library = library.next();
             }
@@ -45,17 +45,18 @@ async fn is_migrated(role: &Role, topic: &str, cause: &str) -> bool {
 async fn send_until(
     role: &mut Role,
     producer: &mut Producer,
-    kind: (Library, Style),
+    library: Library,
+    style: Style,
     until: Instant,
 ) {
     while Instant::now() < until {
         let (mut key, count) = (role.rng.random_range(0..KEYS), role.rng.random_range(1..4));
         // Pulsar's clients batch across keys, and Key_Shared goes by a batch's first.
-        if kind.0 != Library::Sdk && kind.1 == Style::Batched {
+        if library != Library::Sdk && style == Style::Batched {
             key = 0;
         }
-        for _ in 0..if kind.1 == Style::Batched { count * 3 } else { count } {
-            let is_large = kind.1 == Style::Chunked && role.rng.random_ratio(1, 3);
+        for _ in 0..if style == Style::Batched { count * 3 } else { count } {
+            let is_large = style == Style::Chunked && role.rng.random_ratio(1, 3);
             let size = if is_large { MAX_MESSAGE_SIZE..4 * MAX_MESSAGE_SIZE } else { 0..500 };
             drop(producer.send(key, role.rng.random_range(size)).await);
         }

@@ -27,7 +27,7 @@ pub(super) async fn run(mut role: Role, topic: &'static str) {
         let producer = history.begin(Call::Other(OPENING.to_owned()));
         let path = format!("producer/persistent/public/default/{topic}");
         let opened = in_time(WebSocket::open(node, &path)).await;
-        history.end(producer, opened.as_ref().map(|_| Answer::Done).map_err(Failure::clone));
+        history.end_done(producer, &opened);
         if let Ok(socket) = opened {
             send_until(&mut role, socket, topic, producer, until).await;
         }

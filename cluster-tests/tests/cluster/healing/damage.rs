@@ -1,7 +1,6 @@
 //! Flipped bits and truncated files on one node.
 
 use std::fs::File;
-
 use std::path::{Path, PathBuf};
 
 use geminga_client::ErrorKind;

@@ -1,10 +1,10 @@
 //! Three Kafka nodes, each a broker and a KRaft controller.
 
 use geminga_cluster_tests::Cluster;
+use geminga_cluster_tests::peers::Servers;
 use tokio::net::TcpStream;
 
 use super::KEPT_BYTES;
-use geminga_cluster_tests::peers::Servers;
 
 pub const PORT: u16 = 9092;
 const CONTROLLER_PORT: u16 = 9093;
