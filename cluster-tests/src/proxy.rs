@@ -39,8 +39,8 @@ async fn relay(
     let mut node = TcpStream::connect(to).await?;
     client.set_nodelay(true)?;
     node.set_nodelay(true)?;
-    let ((mut from_client, mut to_client), (mut from_node, mut to_node)) =
-        (client.split(), node.split());
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_node, mut to_node) = node.split();
     let answers = async {
         let mut held = Vec::new();
         loop {

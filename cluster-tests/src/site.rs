@@ -23,8 +23,8 @@ pub struct Site {
 impl Site {
     pub async fn start(nodes: ClusterBuilder, name: &str) -> Self {
         let cluster = nodes.set(&format!("cluster.name={name}")).start().await;
-        let (client, (way_in, addresses)) =
-            (cluster.client().await, Network::before(&cluster).await);
+        let client = cluster.client().await;
+        let (way_in, addresses) = Network::before(&cluster).await;
         Self { name: name.to_owned(), cluster, admin: client.admin(), client, way_in, addresses }
     }
 

@@ -34,8 +34,9 @@ impl Known<'_> {
 
 /// Each fault with a description of the case. What is missing counts only if the bank has settled.
 pub fn check<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<(Fault, String)> {
-    let (mut transactions, mut found, mut is_settled) =
-        (BTreeMap::<u64, Known>::new(), Vec::new(), false);
+    let mut transactions = BTreeMap::<u64, Known>::new();
+    let mut found = Vec::new();
+    let mut is_settled = false;
     for event in events {
         match event {
             Event::Committing { transaction, sent } => {

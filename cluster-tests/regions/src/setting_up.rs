@@ -55,7 +55,9 @@ impl Workload<'_> {
     }
 
     pub(crate) async fn set_up(&self) -> Verdict {
-        let (namespace, topic, shape) = (&self.plan.namespace, &self.plan.topic, self.plan.shape);
+        let namespace = &self.plan.namespace;
+        let topic = &self.plan.topic;
+        let shape = self.plan.shape;
         self.everywhere("namespace", async |it| it.create_namespace(namespace).await).await?;
         let create = async |it: &Admin| match shape {
             Shape::Plain => it.create_topic(topic).await,

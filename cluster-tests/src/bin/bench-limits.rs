@@ -74,8 +74,9 @@ async fn latencies(client: &Client, time: Duration) -> [f64; 2] {
     let send = async |number: usize| {
         let producer = client.producer(&format!("quiet-{number}")).create().await.unwrap();
         sleep(QUIET_INTERVAL * number as u32 / QUIET_TOPICS as u32).await;
-        let (mut waits, mut ticks, started) =
-            (Vec::new(), interval(QUIET_INTERVAL), Instant::now());
+        let mut waits = Vec::new();
+        let mut ticks = interval(QUIET_INTERVAL);
+        let started = Instant::now();
         while started.elapsed() < time {
             ticks.tick().await;
             let sent = Instant::now();

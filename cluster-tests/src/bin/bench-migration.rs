@@ -40,8 +40,8 @@ async fn main() {
 }
 
 async fn fill(client: &Client, bytes: usize) {
-    let (producer, message) =
-        (client.producer("t").create().await.unwrap(), Message::new(vec![7; MESSAGE_BYTES]));
+    let producer = client.producer("t").create().await.unwrap();
+    let message = Message::new(vec![7; MESSAGE_BYTES]);
     let mut pending = Vec::new();
     for _ in 0..bytes / MESSAGE_BYTES {
         pending.push(producer.enqueue(message.clone()).await.unwrap());

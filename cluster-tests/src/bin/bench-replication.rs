@@ -42,10 +42,8 @@ async fn backlog_rate(east: &Site, west: &Site) -> f64 {
         site.admin.create_topic("backlog").await.unwrap();
         site.admin.create_subscription("backlog", "s", Place::Earliest).await.unwrap();
     }
-    let (producer, message) = (
-        east.client.producer("backlog").create().await.unwrap(),
-        Message::new(vec![7; MESSAGE_BYTES]),
-    );
+    let producer = east.client.producer("backlog").create().await.unwrap();
+    let message = Message::new(vec![7; MESSAGE_BYTES]);
     let mut pending = Vec::new();
     for _ in 0..BACKLOG {
         pending.push(producer.enqueue(message.clone()).await.unwrap());

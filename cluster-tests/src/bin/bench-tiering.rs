@@ -152,7 +152,9 @@ async fn volume(binary: &str) {
     let threshold = format!("offload.threshold_bytes={}", GB - 2 * LEDGER_BYTES);
     let (cluster, s3) = start(binary, &["object_store.interval_seconds=1", &threshold]).await;
     let (client, admin) = (cluster.client().await, cluster.client().await.admin());
-    let (count, step, fullest) = (10 * MESSAGES_PER_GB, MESSAGES_PER_GB / 4, Cell::new(0));
+    let count = 10 * MESSAGES_PER_GB;
+    let step = MESSAGES_PER_GB / 4;
+    let fullest = Cell::new(0);
     let pass_through = async {
         for first in (0..count).step_by(step as usize) {
             publish(&client, "t", first..first + step).await;

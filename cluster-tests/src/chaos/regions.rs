@@ -77,7 +77,9 @@ pub async fn run(
 
     let (ends_at, striking) = (Instant::now() + duration, Cell::new(sites.len()));
     let faults = sites.iter_mut().zip(2 * seed..).map(async |(site, seed)| {
-        let (mut random, mut faults, mut count) = (StdRng::seed_from_u64(seed), Fault::ALL, 0);
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut faults = Fault::ALL;
+        let mut count = 0;
         faults.shuffle(&mut random);
         for fault in faults.iter().cycle().take_while(|_| Instant::now() < ends_at) {
             sleep(Duration::from_millis(random.random_range(500..5000))).await;

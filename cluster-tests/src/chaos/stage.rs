@@ -16,8 +16,8 @@ pub struct Stage {
 impl Stage {
     pub async fn start(cluster: ClusterBuilder) -> Self {
         let cluster = cluster.reroute_peers().build();
-        let (dir, history) =
-            (cluster.dir().to_owned(), History::create(&cluster.dir().join("history.jsonl")));
+        let dir = cluster.dir().to_owned();
+        let history = History::create(&cluster.dir().join("history.jsonl"));
         let mut nodes = Nodes::new(cluster, history.clone());
         nodes.heal().await.expect("a new cluster starts");
         // So that some of its producers share a stream, and some do not.

@@ -199,8 +199,8 @@ async fn flow(client: Client, number: usize, end: Instant) -> usize {
     let topic = format!("flow-{number}");
     let mut consumer = subscribe(&client, &topic, "check").await;
     let producer = client.producer(&topic).send_timeout(None).create().await.unwrap();
-    let ((pending, mut in_flight), (total, sent)) =
-        (mpsc::channel(BYTES_IN_FLIGHT / MESSAGE_BYTES), oneshot::channel());
+    let (pending, mut in_flight) = mpsc::channel(BYTES_IN_FLIGHT / MESSAGE_BYTES);
+    let (total, sent) = oneshot::channel();
     let send = async move {
         let mut count = 0;
         while Instant::now() < end {

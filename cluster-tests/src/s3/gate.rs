@@ -67,8 +67,8 @@ async fn relay(mut client: TcpStream, server: String, gate: Arc<Shared>) -> io::
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
-        (client.split(), server.split());
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_server, mut to_server) = server.split();
     let requests = async {
         let mut buffer = vec![0; BUFFER_BYTES];
         while let size @ 1.. = from_client.read(&mut buffer).await? {

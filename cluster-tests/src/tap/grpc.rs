@@ -40,8 +40,9 @@ impl GrpcTap {
             trap: Arc::default(),
             interleaved: Arc::default(),
         };
-        let (trap, interleaved, address) =
-            (service.trap.clone(), service.interleaved.clone(), (cluster.ip(50), 6660).into());
+        let trap = service.trap.clone();
+        let interleaved = service.interleaved.clone();
+        let address = (cluster.ip(50), 6660).into();
         let incoming = TcpIncoming::bind(address).unwrap().with_nodelay(Some(true));
         let server = transport::server()
             .add_service(SegmentsServer::new(service))

@@ -50,8 +50,8 @@ async fn read_frame(from: &mut (impl AsyncRead + Unpin)) -> io::Result<(Frame, V
 async fn relay(mut client: TcpStream, mut node: TcpStream, trap: &Trap) -> io::Result<()> {
     client.set_nodelay(true)?;
     node.set_nodelay(true)?;
-    let ((mut from_client, mut to_client), (mut from_node, mut to_node)) =
-        (client.split(), node.split());
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_node, mut to_node) = node.split();
     let requests = async {
         loop {
             let (frame, bytes) = read_frame(&mut from_client).await?;

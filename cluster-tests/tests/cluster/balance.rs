@@ -99,8 +99,8 @@ async fn zones_of_ledgers(admin: &Admin, topics: &[String]) -> Vec<BTreeSet<&'st
 async fn ledgers_old_and_new_get_a_copy_in_each_zone_also_after_one_was_down() {
     let mut cluster = nodes(5).start().await;
     let client = cluster.client().await;
-    let (admin, topics) =
-        (client.admin(), Vec::from_iter((0..10).map(|number| format!("t{number}"))));
+    let admin = client.admin();
+    let topics = Vec::from_iter((0..10).map(|number| format!("t{number}")));
     let publish_to_all = async |numbers: std::ops::Range<usize>| {
         join_all(topics.iter().map(|topic| publish(&client, topic, numbers.clone(), false))).await;
     };

@@ -128,8 +128,8 @@ async fn a_resend_stores_nothing_twice_across_migration_split_merge_and_reload()
     store(&mut bare, 0..1).await;
 
     assert_eq!(admin.stats("t").await.unwrap().publishers[0].producer_name, "p");
-    let (layout, stored) =
-        (admin.scalable_layout("t").await.unwrap(), take(&mut reader, 251).await);
+    let layout = admin.scalable_layout("t").await.unwrap();
+    let stored = take(&mut reader, 251).await;
     for it in &stored {
         assert!(
             layout
@@ -159,7 +159,9 @@ async fn without_deduplication_splits_and_merges_still_store_each_send_once() {
             admin.merge_segments("t", first + 1, first + 2).await.unwrap();
         }
     };
-    let (mut reshape, mut is_reshaped, mut sent) = (std::pin::pin!(reshape), false, 0);
+    let mut reshape = std::pin::pin!(reshape);
+    let mut is_reshaped = false;
+    let mut sent = 0;
     while !is_reshaped {
         let mut burst = std::pin::pin!(async {
             // With the same ids each time, which only deduplication would mind.

@@ -55,8 +55,8 @@ async fn keys_and_whole_files_go_through() {
         objects(&output).iter().map(|it| json!([it["key"], it["payload"]])).collect();
     assert_eq!(json!(pairs), json!([["a", "1::2"], [null, "no key"], ["", "3"], ["k", "4"]]));
 
-    let (path, bytes) =
-        (cluster.dir().join("file"), Vec::from_iter((0..5 << 20).map(|n: u32| (n % 251) as u8)));
+    let path = cluster.dir().join("file");
+    let bytes = Vec::from_iter((0..5 << 20).map(|n: u32| (n % 251) as u8));
     std::fs::write(&path, &bytes).unwrap();
     geminga(&cluster, &format!("produce files --file {}", path.display()), b"").await;
     let copy = geminga(

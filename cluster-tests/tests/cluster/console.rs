@@ -44,10 +44,8 @@ async fn a_browser_tours_three_nodes_through_a_migration_and_a_split() {
         }))
         .await;
 
-    let (producer, mut consumer) = (
-        client.producer("clicks").create().await.unwrap(),
-        subscribe(&client, "clicks", "s").await,
-    );
+    let producer = client.producer("clicks").create().await.unwrap();
+    let mut consumer = subscribe(&client, "clicks", "s").await;
     let traffic = async {
         loop {
             producer.send(Message::new("click")).await.unwrap();

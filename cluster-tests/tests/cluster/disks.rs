@@ -162,12 +162,10 @@ async fn retention_returns_disk_space_but_spares_unacked_messages() {
     let cluster =
         nodes(3).set("ledger.max_bytes=1000000").set("ledger.max_age_seconds=1").start().await;
     let client = cluster.client().await;
-    let (mut consumer, _idle) =
-        (subscribe(&client, "t", "s").await, subscribe(&client, "kept", "idle").await);
-    let (bulk, kept) = (
-        client.producer("t").create().await.unwrap(),
-        client.producer("kept").create().await.unwrap(),
-    );
+    let mut consumer = subscribe(&client, "t", "s").await;
+    let _idle = subscribe(&client, "kept", "idle").await;
+    let bulk = client.producer("t").create().await.unwrap();
+    let kept = client.producer("kept").create().await.unwrap();
     let mut sent = Vec::new();
     for number in 0..20 {
         bulk.send(Message::new(vec![0; 1 << 20])).await.unwrap();

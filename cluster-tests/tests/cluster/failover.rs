@@ -175,8 +175,8 @@ async fn receipts_and_confirmed_acks_survive_killing_every_node() {
     let client = cluster.client().await;
     let sent = receipts(send_numbered(&patient_producer(&client, "t").await, 0..6000).await).await;
     let ids: Vec<_> = sent.iter().map(|receipt| receipt.id.unwrap()).collect();
-    let (holes, prefix) =
-        (subscribe(&client, "t", "holes").await, subscribe(&client, "t", "prefix").await);
+    let holes = subscribe(&client, "t", "holes").await;
+    let prefix = subscribe(&client, "t", "prefix").await;
     let acks =
         ids.iter().step_by(2).map(|&id| holes.ack(id)).chain([prefix.ack_cumulative(ids[4321])]);
     futures::future::try_join_all(acks.map(IntoFuture::into_future)).await.unwrap();

@@ -132,8 +132,8 @@ async fn a_plain_subscribers_entries_are_unpacked_by_the_pool_and_in_parts_if_th
         let Some(subscribe_response::Response::Delivery(delivery)) = response else {
             panic!("{response:?}")
         };
-        let (index, message) =
-            (delivery.id.unwrap().batch_index as usize, delivery.message.unwrap());
+        let index = delivery.id.unwrap().batch_index as usize;
+        let message = delivery.message.unwrap();
         match number {
             COUNT => assert!(message.payload == large.payload),
             _ => assert_eq!((index, message.properties.len()), (number, 26)),

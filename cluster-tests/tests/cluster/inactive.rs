@@ -36,10 +36,8 @@ async fn an_idle_close_keeps_everything_and_spares_attached_clients() {
     let cluster = closing_after(3, 1).start().await;
     let client = cluster.client().await;
     let admin = client.admin();
-    let (_producer, _consumer) = (
-        client.producer("produced").create().await.unwrap(),
-        subscribe(&client, "consumed", "s").await,
-    );
+    let _producer = client.producer("produced").create().await.unwrap();
+    let _consumer = subscribe(&client, "consumed", "s").await;
     let attached = async || {
         (
             admin.stats("produced").await.unwrap().publishers,
@@ -58,8 +56,8 @@ async fn an_idle_close_keeps_everything_and_spares_attached_clients() {
     }
     producer.close().await.unwrap();
     consumer.close().await.unwrap();
-    let (loaded, internals) =
-        (admin.stats("t").await.unwrap(), admin.internal_stats("t").await.unwrap());
+    let loaded = admin.stats("t").await.unwrap();
+    let internals = admin.internal_stats("t").await.unwrap();
     publish(&client, VOLATILE, 0..1, true).await;
     let published = admin.stats(VOLATILE).await.unwrap().last_publish_time_stamp;
     for topic in ["t", VOLATILE] {
@@ -108,8 +106,9 @@ async fn in_pulsars_mode_a_subscription_keeps_a_topic_loaded() {
 #[tokio::test]
 async fn settings_that_contradict_each_other_are_refused_by_name() {
     let cluster = nodes(1).build();
-    let (close, delete, mode) =
-        ("inactive_topics.close_enabled", "inactive_topics.delete_enabled", "inactive_topics.mode");
+    let close = "inactive_topics.close_enabled";
+    let delete = "inactive_topics.delete_enabled";
+    let mode = "inactive_topics.mode";
     for (settings, named) in [
         (
             [format!("{close}=true"), "brokerDeleteInactiveTopicsEnabled=true".into()],

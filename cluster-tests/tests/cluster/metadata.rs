@@ -128,8 +128,9 @@ async fn an_older_copy_of_a_directory_cannot_pose_as_the_node() {
     let mut cluster = nodes(3).start().await;
     let admin = cluster.client().await.admin();
     admin.create_topic("t").await.unwrap();
-    let (data, copy, current) =
-        (cluster.data_dir(1), cluster.dir().join("copy"), cluster.dir().join("current"));
+    let data = cluster.data_dir(1);
+    let copy = cluster.dir().join("copy");
+    let current = cluster.dir().join("current");
     cluster.kill(1);
     assert!(
         std::process::Command::new("cp").arg("-r").args([&data, &copy]).status().unwrap().success()

@@ -20,8 +20,8 @@ pub async fn stock(cluster: &mut Cluster, url: &str, args: &[&str]) {
         .stderr(Stdio::inherit())
         .spawn()
         .unwrap();
-    let (mut stdin, mut lines) =
-        (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    let mut stdin = child.stdin.take().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     let mut paused = None;
     while let Some(line) = in_time("the stock client", lines.next_line()).await.unwrap() {
         if line == "pause" {

@@ -15,8 +15,9 @@ pub async fn run_script(cluster: &Cluster, script: &str) {
     {
         let (request, expected) = step.split_once(" -> ").unwrap();
         let mut request = request.splitn(3, ' ');
-        let (method, path, body) =
-            (request.next().unwrap(), request.next().unwrap(), request.next().unwrap_or(""));
+        let method = request.next().unwrap();
+        let path = request.next().unwrap();
+        let body = request.next().unwrap_or("");
         let path = path.replace("$N", "namespaces/a/b").replace("$T", "persistent/a/b");
         let (status, answer) =
             cluster.http(node, method, &format!("/admin/v2/{path}"), body).await.unwrap();

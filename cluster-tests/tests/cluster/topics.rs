@@ -37,8 +37,8 @@ async fn attached_clients_and_idle_subscriptions_follow_a_growing_topic() {
     for idle in ["acked", "idle"] {
         admin.create_subscription("t", idle, Place::Latest).await.unwrap();
     }
-    let (mut consumer, producer) =
-        (subscribe(&client, "t", "s").await, client.producer("t").create().await.unwrap());
+    let mut consumer = subscribe(&client, "t", "s").await;
+    let producer = client.producer("t").create().await.unwrap();
     admin.grow_topic("t", 7).await.unwrap();
     assert_eq!(admin.grow_topic("t", 3).await.unwrap_err().kind(), ErrorKind::InvalidArgument);
 
@@ -198,8 +198,8 @@ async fn ids_and_payloads_match_one_to_one_while_the_raft_leader_is_paused() {
     let consumers = join_all(["a", "b", "c"].map(|name| subscribe(&client, "t", name))).await;
     let end = tokio::time::Instant::now() + Duration::from_secs(16);
     let produce = async |index: usize| {
-        let (producer, mut sent) =
-            (client.producer("t").send_timeout(None).create().await.unwrap(), Vec::new());
+        let producer = client.producer("t").send_timeout(None).create().await.unwrap();
+        let mut sent = Vec::new();
         while end.elapsed().is_zero() {
             let payload = format!("{index}-{}", sent.len());
             sent.push((

@@ -17,8 +17,8 @@ const FLOW_WINDOW: u64 = 500;
 /// Publishes and consumes at full speed. What is acked is deleted, or it would fill the disk.
 pub async fn endure(binary: &str) {
     let geminga = Geminga::start(binary, &["retention.seconds=0"]).await;
-    let (mut consumer, publishers) =
-        (geminga.subscriber(TOPIC).await, [geminga.publisher(TOPIC, true).await]);
+    let mut consumer = geminga.subscriber(TOPIC).await;
+    let publishers = [geminga.publisher(TOPIC, true).await];
     tokio::spawn(async move {
         loop {
             Subscriber::next(&mut consumer).await;
@@ -62,8 +62,8 @@ pub async fn compare(binary: &str) {
         ("ack holes", Dimension::AckHoles, 100_000),
         ("topics", Dimension::Topics, 1000),
     ] {
-        let (small, large) =
-            (measure(binary, dimension, usual).await, measure(binary, dimension, 10 * usual).await);
+        let small = measure(binary, dimension, usual).await;
+        let large = measure(binary, dimension, 10 * usual).await;
         println!(
             "| {title} | {usual}, {} | {:.1}, {:.1} | {:.2}, {:.2} |",
             10 * usual,

@@ -105,7 +105,9 @@ impl Publish {
         // Reading the clock for each of millions of messages would slow the client down.
         let timed_every = (window as u64 / 64).max(1);
         let (mut in_flight, mut latencies) = (VecDeque::new(), Latencies::new());
-        let (started, mut sent, mut is_sending) = (Instant::now(), 0, true);
+        let started = Instant::now();
+        let mut sent = 0;
+        let mut is_sending = true;
         while is_sending || !in_flight.is_empty() {
             if is_sending && in_flight.len() < window {
                 let now = (sent % timed_every == 0).then(Instant::now);
@@ -180,8 +182,9 @@ pub async fn end_to_end(system: &impl System, time: Duration) -> Figures {
 /// The longest time between any two receipts, while the owner gets kill -9.
 pub async fn failover(system: &mut impl System) -> Figures {
     let (publisher, owner) = system.doomed_topic().await;
-    let (last, longest, is_over) =
-        (Cell::new(Instant::now()), Cell::new(Duration::ZERO), Cell::new(false));
+    let last = Cell::new(Instant::now());
+    let longest = Cell::new(Duration::ZERO);
+    let is_over = Cell::new(false);
     let send = async |_| {
         while !is_over.get() {
             publisher.send_until_stored(payload(0, 1024)).await;

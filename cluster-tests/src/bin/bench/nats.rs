@@ -71,8 +71,9 @@ impl Nats {
             Vec::from_iter(site.nodes().map(|node| format!("nats://{}:6222", site.ip(node))));
         let sync = if matches!(syncing, Syncing::Always) { ", sync_interval: always" } else { "" };
         let spawn = |node| {
-            let (ip, dir, file) =
-                (site.ip(node), site.data_dir(node), site.dir().join(format!("{node}.conf")));
+            let ip = site.ip(node);
+            let dir = site.data_dir(node);
+            let file = site.dir().join(format!("{node}.conf"));
             let settings = format!(
                 "server_name: n{node}\nlisten: \"{ip}:4222\"\njetstream {{ store_dir: {dir:?}{sync} }}\n\
                  cluster {{ name: bench, listen: \"{ip}:6222\", routes: {routes:?} }}\n"

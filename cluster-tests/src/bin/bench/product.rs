@@ -49,8 +49,9 @@ impl Geminga {
                 .unwrap();
         }
         let publishers = [self.publisher(TOPIC, true).await];
-        let (count, seconds, is_drained) =
-            (backlog.to_string(), time.as_secs().to_string(), Cell::new(false));
+        let count = backlog.to_string();
+        let seconds = time.as_secs().to_string();
+        let is_drained = Cell::new(false);
         let args = [
             "perf",
             "consume",

@@ -113,7 +113,9 @@ impl<'a> Subscription<'a> {
         sighting: Sighting,
         found: &mut Violations,
     ) {
-        let (Sighting { tag, id, is_whole }, topic, name) = (sighting, self.topic, self.name);
+        let Sighting { tag, id, is_whole } = sighting;
+        let topic = self.topic;
+        let name = self.name;
         let mut report = |violation, why: String| {
             found.add(
                 violation,

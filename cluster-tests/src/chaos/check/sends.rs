@@ -75,8 +75,9 @@ fn check_log(
     found: &mut Violations,
 ) {
     let mut seen = HashSet::new();
-    let (mut last_of_key, mut last_id, mut latest_send) =
-        (HashMap::new(), HashMap::new(), HashMap::new());
+    let mut last_of_key = HashMap::new();
+    let mut last_id = HashMap::new();
+    let mut latest_send = HashMap::new();
     for &Sighting { tag, id, is_whole } in log {
         let mut report = |violation, why: &str| {
             found.add(violation, format!("{tag:?} at {id:?} of {topic} {why}"))

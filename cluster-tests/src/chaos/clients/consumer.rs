@@ -100,8 +100,8 @@ impl Consumer {
         library: Library,
         from: Option<Bookmark>,
     ) -> Result<Self, Failure> {
-        let (history, Subscription { topic, name, kind, index, .. }) =
-            (clients.history.clone(), &**subscription);
+        let history = clients.history.clone();
+        let Subscription { topic, name, kind, index, .. } = &**subscription;
         let session = from
             .as_ref()
             .map_or_else(|| history.record(Event::Session { subscription: *index }), |it| it.0);
@@ -159,8 +159,9 @@ impl Consumer {
         let tags = deliveries.iter().map(|it| it.tag).collect();
         let ids = Vec::from_iter(deliveries.iter().filter_map(Delivery::id));
         let call = self.history.begin(Call::Ack { session: self.session, tags });
-        let (mut acks, mut last_of_segment, mut handed_over) =
-            (Vec::new(), BTreeMap::new(), Ok(()));
+        let mut acks = Vec::new();
+        let mut last_of_segment = BTreeMap::new();
+        let mut handed_over = Ok(());
         for delivery in deliveries {
             match (&mut self.inner, delivery.handle) {
                 (Inner::Sdk(_), Handle::Sdk(id)) if is_cumulative => {

@@ -115,10 +115,8 @@ impl Producer {
         let tag = Tag { producer: self.name, key, number: self.sent };
         self.sent += 1;
         let call = self.history.begin(Call::Send { topic: self.topic.clone(), tag });
-        let (receipt, history) = (
-            self.enqueue(call, key, sequence_id, payload::make(tag, size)).await,
-            self.history.clone(),
-        );
+        let receipt = self.enqueue(call, key, sequence_id, payload::make(tag, size)).await;
+        let history = self.history.clone();
         tokio::spawn(async move {
             let outcome = async { receipt?.await.map(Answer::Receipt) }.await;
             let is_receipted = outcome.is_ok();

@@ -25,10 +25,8 @@ async fn add_subscriptions(admin: &Admin, topic: &str, count: usize) {
 
 /// Returns how many segments there are.
 async fn assert_each_segment_has(admin: &Admin, topic: &str, subscriptions: usize) -> usize {
-    let (segments, names) = (
-        admin.topic(topic).await.unwrap().segments,
-        Vec::from_iter((0..subscriptions).map(longest)),
-    );
+    let segments = admin.topic(topic).await.unwrap().segments;
+    let names = Vec::from_iter((0..subscriptions).map(longest));
     for segment in &segments {
         let count = segment.subscriptions.len();
         assert!(segment.subscriptions == names, "segment {} has {count}", segment.id);

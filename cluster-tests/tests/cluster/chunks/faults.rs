@@ -45,8 +45,9 @@ fn lost_receipt(chunk: usize, fault: Fault) -> Stall {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_sdk_stores_and_receives_a_message_once_whichever_chunk_a_fault_follows() {
     let mut cluster = nodes(3).set("maxMessageSize=100").set("listen.relay=true").start().await;
-    let (admin, tap, payload) =
-        (cluster.client().await.admin(), GrpcTap::start(&cluster).await, noise(0, 1000));
+    let admin = cluster.client().await.admin();
+    let tap = GrpcTap::start(&cluster).await;
+    let payload = noise(0, 1000);
     for (fault, chunk) in
         FAULTS.into_iter().flat_map(|fault| (0..10).map(move |chunk| (fault, chunk)))
     {

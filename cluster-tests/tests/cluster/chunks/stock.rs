@@ -194,10 +194,8 @@ async fn skipping_a_chunked_message_does_not_stop_a_shared_subscription() {
     admin.skip("t", "s", Some(1)).await.unwrap();
     admin.unload_topic("t").await.unwrap();
     assert_eq!(backlog(&admin, "t", "s").await, 10);
-    let (mut consumer, mut seen) = (
-        Stock::new(&cluster, &payloads).consume("t", "s", "Shared", "individual"),
-        BTreeSet::new(),
-    );
+    let mut consumer = Stock::new(&cluster, &payloads).consume("t", "s", "Shared", "individual");
+    let mut seen = BTreeSet::new();
     consumer.fill(&mut seen, 10).await;
     assert_eq!(seen, (1..11).collect());
     until_no_backlog(&admin, "t", "s").await;

@@ -209,8 +209,8 @@ async fn retention_and_eviction_never_leave_half_a_message() {
     // a0 b0 a1 b1 a2 b2
     interleave(&cluster, "t", &sent).await;
     admin.create_subscription("t", "s", Place::Earliest).await.unwrap();
-    let (oldest, size) =
-        (first_stored(&admin, "t").await, admin.stats("t").await.unwrap().backlog_size);
+    let oldest = first_stored(&admin, "t").await;
+    let size = admin.stats("t").await.unwrap().backlog_size;
     assert!(size > 6000);
     admin
         .set_policies(

@@ -58,8 +58,8 @@ async fn a_spring_boot_application_listens_retries_and_gets_dead_letters() {
 async fn each_language_reads_what_each_has_written() {
     const ALL: [Language; 4] = [Java, Go, Python, Rust];
     let mut cluster = start(nodes(3)).await;
-    let (admin, keep) =
-        (cluster.client().await.admin(), Policies::default().with_retention(None, None));
+    let admin = cluster.client().await.admin();
+    let keep = Policies::default().with_retention(None, None);
     admin.set_policies(Scope::Namespace("public/default"), keep).await.unwrap();
     for writer in ALL {
         let prefix = format!("{writer:?}");

@@ -21,7 +21,9 @@ async fn holders(admin: &Admin, topic: &str) -> Vec<NodeId> {
 #[tokio::test(flavor = "multi_thread")]
 async fn each_job_reports_a_bad_record_and_carries_on_and_no_member_retires_unseen() {
     let mut cluster = nodes(3).set("repair.scrub_interval_seconds=1").start().await;
-    let (client, mut first, mut later) = (cluster.client().await, Vec::new(), Vec::new());
+    let client = cluster.client().await;
+    let mut first = Vec::new();
+    let mut later = Vec::new();
     let admin = client.admin();
     send_more(&client, "first", &mut first, 10).await;
     let keys = cluster.stored_keys(cluster.owner("first").await).await;

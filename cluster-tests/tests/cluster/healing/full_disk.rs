@@ -153,8 +153,8 @@ async fn shorter_retention_frees_what_open_ledgers_hold_on_a_full_disk() {
     let _disk = SmallDisk::mount(128, &cluster.data_dir(1));
     cluster.start(1).await;
     let (client, topics) = (cluster.client().await, ["by-time", "by-size", "acked"]);
-    let (mut consumer, _idle) =
-        (subscribe(&client, "acked", "s").await, subscribe(&client, "kept", "idle").await);
+    let mut consumer = subscribe(&client, "acked", "s").await;
+    let _idle = subscribe(&client, "kept", "idle").await;
     let mut kept = Vec::new();
     super::send_more(&client, "kept", &mut kept, 10).await;
     let producers = topics.map(|topic| client.producer(topic).create());

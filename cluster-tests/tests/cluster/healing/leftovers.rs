@@ -50,8 +50,8 @@ async fn notes_for_a_dead_node_are_bounded_and_it_deletes_only_what_it_missed() 
     churn_without_node_3(&mut cluster, &client).await;
     send_more(&client, "kept", &mut kept, 3).await;
     eventually("the notes to be few", async || {
-        let (repairs, deletions) =
-            (keys_under(&cluster, "/repair/").await, keys_under(&cluster, "/garbage/").await);
+        let repairs = keys_under(&cluster, "/repair/").await;
+        let deletions = keys_under(&cluster, "/garbage/").await;
         ((3..20).contains(&repairs) && deletions < 256).then_some(())
     })
     .await;

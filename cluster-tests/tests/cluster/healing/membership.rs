@@ -35,7 +35,9 @@ async fn holders(client: &Client, topic: &str) -> BTreeSet<NodeId> {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_single_node_grows_to_three_and_can_then_be_lost() {
     let mut cluster = nodes(1).set("ledger.max_entries=300").start().await;
-    let (client, mut old, mut busy) = (cluster.client().await, Vec::new(), Vec::new());
+    let client = cluster.client().await;
+    let mut old = Vec::new();
+    let mut busy = Vec::new();
     send_more(&client, "old", &mut old, 1000).await;
     while_publishing(&client, &mut busy, async {
         cluster.join().await;
@@ -58,7 +60,9 @@ async fn a_single_node_grows_to_three_and_can_then_be_lost() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_live_leader_is_drained_and_a_dead_node_is_replaced() {
     let mut cluster = nodes(3).set("ledger.max_entries=300").start().await;
-    let (client, mut old, mut busy) = (cluster.client().await, Vec::new(), Vec::new());
+    let client = cluster.client().await;
+    let mut old = Vec::new();
+    let mut busy = Vec::new();
     send_more(&client, "old", &mut old, 1000).await;
     let leader = cluster.leader().await;
     let [dead, stays] = cluster.others(leader);

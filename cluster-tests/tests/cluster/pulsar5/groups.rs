@@ -135,8 +135,8 @@ async fn an_sdk_member_takes_a_segment_over_only_once_pulsars_has_let_go() {
     let cluster = nodes(1).start().await;
     let client = cluster.client().await;
     client.admin().create_scalable_topic("t", 2).await.unwrap();
-    let (mut member, mut bare) =
-        (Member::of(&cluster, 1, "a", STREAM).await, connect(&cluster, 1).await);
+    let mut member = Member::of(&cluster, 1, "a", STREAM).await;
+    let mut bare = connect(&cluster, 1).await;
     for it in &member.1.segments {
         let request = pulsar::Subscribe { consumer_id: it.id, ..subscription(&it.name, EXCLUSIVE) };
         assert_eq!(code_of(bare.ask(Command::Subscribe(request)).await), None);
@@ -151,8 +151,8 @@ async fn an_sdk_member_takes_a_segment_over_only_once_pulsars_has_let_go() {
         lost
     };
     let (sdk, lost) = tokio::join!(sdk, hand_over);
-    let (mut sdk, owed) =
-        (sdk.unwrap(), Vec::from_iter(ids.into_iter().filter(|it| it.segment == lost)));
+    let mut sdk = sdk.unwrap();
+    let owed = Vec::from_iter(ids.into_iter().filter(|it| it.segment == lost));
     assert!(take(&mut sdk, owed.len()).await.iter().map(|it| it.id).eq(owed));
 
     let name = segment(["0000-7fff-0", "8000-ffff-1"][lost as usize]);
@@ -174,8 +174,8 @@ async fn a_stream_gives_drained_segments_back_and_a_checkpoint_group_keeps_them_
     let mut readers = Member::of(&cluster, 1, "a", CHECKPOINT).await;
     assert!(admin.stats("t").await.unwrap().subscriptions.is_empty());
 
-    let (mut member, mut bare) =
-        (Member::of(&cluster, 1, "a", STREAM).await, connect(&cluster, 1).await);
+    let mut member = Member::of(&cluster, 1, "a", STREAM).await;
+    let mut bare = connect(&cluster, 1).await;
     assert_eq!(member.ids(), [0, 1, 2]);
     attach(&mut bare, subscription(&member.1.segments[0].name, EXCLUSIVE)).await;
     let (only, _) = delivery(&mut bare).await;

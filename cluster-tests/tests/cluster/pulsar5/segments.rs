@@ -176,8 +176,8 @@ async fn the_last_message_id_names_what_a_reader_gets_last_and_no_partition() {
     let expected = last_ids(&client, "t").await;
     for id in 0..3 {
         attach_reader(&mut bare, &segment(&format!("0000-ffff-{id}")), id).await;
-        let (last, stored) =
-            (last_id(&mut bare, id).await, expected.iter().find(|it| it.segment == id));
+        let last = last_id(&mut bare, id).await;
+        let stored = expected.iter().find(|it| it.segment == id);
         assert_eq!(
             (last.entry, last.partition),
             (stored.map_or(u64::MAX, |it| it.position.entry), None)
@@ -248,8 +248,8 @@ async fn the_first_subscribe_starts_the_subscription_on_every_segment_at_its_pla
     for (name, kind, position, owed) in
         [("s", EXCLUSIVE, 0, 0), ("b", EXCLUSIVE, 1, 20), ("c", SHARED, 0, 0), ("d", SHARED, 1, 20)]
     {
-        let (mut bare, request) =
-            (connect(&cluster, 1).await, subscription(&segment("0000-7fff-1"), kind));
+        let mut bare = connect(&cluster, 1).await;
+        let request = subscription(&segment("0000-7fff-1"), kind);
         let request = pulsar::Subscribe {
             subscription: name.into(),
             initial_position: Some(position),

@@ -123,8 +123,8 @@ async fn a_watch_outlasts_an_election_and_a_lagging_node_sends_no_older_layout()
     let [watched, lagging] = cluster.others(leader);
     let admin = cluster.client_via(watched).await.admin();
     admin.create_scalable_topic("t", 1).await.unwrap();
-    let (mut early, mut late) =
-        (connect(&cluster, watched).await, connect(&cluster, watched).await);
+    let mut early = connect(&cluster, watched).await;
+    let mut late = connect(&cluster, watched).await;
     assert_eq!(layout_of(&mut early, "t").await.epoch, 0);
 
     cluster.kill(leader);

@@ -190,8 +190,8 @@ async fn drained_and_expired_parents_are_pruned_under_attached_clients() {
     admin.create_scalable_topic("t", 1).await.unwrap();
     retain_for(&admin, "t", 0).await;
     admin.create_subscription("t", "slow", Place::Earliest).await.unwrap();
-    let (producer, mut fast) =
-        (client.producer("t").create().await.unwrap(), subscribe(&client, "t", "fast").await);
+    let producer = client.producer("t").create().await.unwrap();
+    let mut fast = subscribe(&client, "t", "fast").await;
     send_rounds(&producer, 10, 0..1).await;
     admin.split_segment("t", 0).await.unwrap();
     admin.merge_segments("t", 1, 2).await.unwrap();

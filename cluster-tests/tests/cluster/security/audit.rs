@@ -196,10 +196,8 @@ async fn attachments_and_refusals_are_recorded_on_every_front_end() {
         "intruder pulsar produce stock refused",
         "intruder websocket consume paged refused",
     ];
-    let (app, intruder) = (
-        sorted_lines(&root, filter().role("app"), 8).await,
-        sorted_lines(&root, filter().role("intruder"), 8).await,
-    );
+    let app = sorted_lines(&root, filter().role("app"), 8).await;
+    let intruder = sorted_lines(&root, filter().role("intruder"), 8).await;
     assert_eq!(
         Vec::from_iter(app.iter().chain(&intruder).map(|it| it.replace("public/default/", ""))),
         expected

@@ -40,8 +40,8 @@ async fn each_role_gets_what_it_was_granted_through_any_node_and_after_a_migrati
     boss.grant(Scope::Topic(topic), "writer", Grant::PRODUCE).await.unwrap();
     boss.grant(Scope::Namespace("shop/ns"), "reader", Grant::CONSUME).await.unwrap();
     assert_denied(boss.cluster_status().await);
-    let (namespace, quota) =
-        (Scope::Namespace("shop/ns"), Policies::default().with_storage_quota(0));
+    let namespace = Scope::Namespace("shop/ns");
+    let quota = Policies::default().with_storage_quota(0);
     assert_denied(boss.set_policies(namespace, quota).await);
     assert_denied(boss.clear_policies(namespace, &[Policy::StorageQuota]).await);
     assert_denied(boss.usage(&["shop/ns", "public/default"]).await);
@@ -91,8 +91,8 @@ async fn a_revocation_reaches_clients_that_are_attached() {
     let mut cluster = locked(1);
     let root = start_with_app(&mut cluster).await;
     let app = client_of(&cluster, "app").await;
-    let (producer, mut consumer) =
-        (app.producer("t").create().await.unwrap(), subscribe(&app, "t", "sdk").await);
+    let producer = app.producer("t").create().await.unwrap();
+    let mut consumer = subscribe(&app, "t", "sdk").await;
 
     let dialer = Dialer { bearer: Bearer::new(|| token("app")), ..Dialer::default() };
     let mut plain = MessagingClient::new(dialer.dial(&cluster.url(1)).unwrap());

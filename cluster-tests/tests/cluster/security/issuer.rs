@@ -164,7 +164,9 @@ fn acceptor((certificate, key): (String, String)) -> TlsAcceptor {
 
 async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, state: Arc<Mutex<State>>) {
     loop {
-        let (socket, tls, state) = (listener.accept().await.unwrap().0, tls.clone(), state.clone());
+        let socket = listener.accept().await.unwrap().0;
+        let tls = tls.clone();
+        let state = state.clone();
         tokio::spawn(async move {
             let socket = match tls {
                 Some(tls) => Either::Left(tls.accept(socket).await.ok()?),

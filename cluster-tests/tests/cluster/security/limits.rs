@@ -68,10 +68,8 @@ async fn producers_and_consumers_are_counted_over_all_topics() {
     let cluster =
         nodes(1).set("limits.max_producers=2").set("limits.max_consumers=1").start().await;
     let client = cluster.client().await;
-    let (first, _second) = (
-        client.producer("a").create().await.unwrap(),
-        client.producer("b").create().await.unwrap(),
-    );
+    let first = client.producer("a").create().await.unwrap();
+    let _second = client.producer("b").create().await.unwrap();
     let consumer = subscribe(&client, "a", "s").await;
     assert!(
         client

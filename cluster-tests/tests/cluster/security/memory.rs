@@ -82,7 +82,9 @@ async fn requests_that_never_end_are_shed_on_every_port() {
     // Those that come faster than the node sheds them meet its limit on connections instead.
     let refused = async || cluster.metric(1, "geminga_connections_refused_total").await;
     for (port, bytes) in [(6650, frame), (6660, unfinished_call(SIZE)), (8080, http)] {
-        let (shed_before, refused_before, mut held) = (shed().await, refused().await, Vec::new());
+        let shed_before = shed().await;
+        let refused_before = refused().await;
+        let mut held = Vec::new();
         for _ in 0..600 {
             let mut socket = match port {
                 6650 => Bare::connect(&cluster).await.0,

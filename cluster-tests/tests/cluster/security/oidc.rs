@@ -178,8 +178,8 @@ async fn the_sdk_and_the_command_line_get_tokens_and_outlive_them() {
     assert_eq!(refusal.kind(), ErrorKind::Unauthenticated, "{refusal}");
 
     let client = connect(CLIENT_SECRET).await.unwrap();
-    let (producer, mut consumer) =
-        (client.producer("t").create().await.unwrap(), subscribe(&client, "t", "s").await);
+    let producer = client.producer("t").create().await.unwrap();
+    let mut consumer = subscribe(&client, "t", "s").await;
     issuer.rotate();
     // The first token has expired by the time of the third.
     eventually("two renewals", async || (issuer.state.lock().grants.len() >= 3).then_some(()))

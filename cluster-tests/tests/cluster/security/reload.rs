@@ -42,7 +42,9 @@ async fn trusting(url: &str, authority: &Authority) -> geminga_client::Result<Cl
 #[tokio::test(flavor = "multi_thread")]
 async fn a_new_certificate_and_authority_are_used_for_connections_in_and_out() {
     let mut cluster = nodes(3).set("listen.relay=true").build();
-    let (old, new, hosts) = (Authority::new("old"), Authority::new("new"), hosts(&cluster));
+    let old = Authority::new("old");
+    let new = Authority::new("new");
+    let hosts = hosts(&cluster);
     install(&mut cluster, old.issue("node", hosts.clone()), &old);
     cluster.start_all().await;
     let before = trusting(&cluster.url(1), &old).await.unwrap();
@@ -189,8 +191,8 @@ async fn the_settings_that_can_change_are_taken_whole_or_not_at_all() {
     std::fs::write(&config, settings(&first, "root", "")).unwrap();
     cluster.configure(&config);
     cluster.start_all().await;
-    let (root, app) =
-        (user(&cluster, "root", ROOT_PASSWORD).await, user(&cluster, "app", APP_PASSWORD).await);
+    let root = user(&cluster, "root", ROOT_PASSWORD).await;
+    let app = user(&cluster, "app", APP_PASSWORD).await;
     let mut consumer = subscribe(&root, "t", "s").await;
 
     let rest = "[metrics]\npublic = true\n[log]\nlevel = 'debug'\n[broker]\ncache_bytes = 1";

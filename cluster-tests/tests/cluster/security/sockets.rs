@@ -96,8 +96,8 @@ async fn a_connection_that_never_reads_its_answers_is_closed_whatever_it_speaks(
         let ask = async { while socket.write_all(&questions).await.is_ok() {} };
         in_time(&format!("port {port} to hang up"), ask).await;
     };
-    let (connect, ping) =
-        (pulsar(Command::Connect(Default::default())), pulsar(Command::Ping(Default::default())));
+    let connect = pulsar(Command::Connect(Default::default()));
+    let ping = pulsar(Command::Ping(Default::default()));
     tokio::join!(
         ask_without_reading(8080, b"", b"GET /openapi.json HTTP/1.1\r\nHost: node\r\n\r\n"),
         ask_without_reading(6650, &connect, &ping),

@@ -110,8 +110,9 @@ async fn a_pulsar_connection_is_asked_to_renew_and_otherwise_closed() {
         bare.send(answer(token)).await;
     };
     let (mut unable, mut silent) = (connect(None).await, connect(Some(true)).await);
-    let (mut good, mut stale, mut impostor) =
-        (connect(Some(true)).await, connect(Some(true)).await, connect(Some(true)).await);
+    let mut good = connect(Some(true)).await;
+    let mut stale = connect(Some(true)).await;
+    let mut impostor = connect(Some(true)).await;
     let mut stuck = connect(Some(true)).await;
     renew(&mut good, token_for_seconds("app", -1)).await;
     renew(&mut good, token("app")).await;
@@ -177,10 +178,8 @@ async fn a_binary_secret_keeps_a_last_byte_that_looks_like_a_line_feed() {
     let mut cluster = nodes(1).set("auth.super_user_roles=root").build();
     set_file(&mut cluster, "auth.token_secret_file", &secret);
     cluster.start_all().await;
-    let (claims, key) = (
-        serde_json::json!({ "sub": "root" }),
-        jsonwebtoken::EncodingKey::from_secret(&secret).unwrap(),
-    );
+    let claims = serde_json::json!({ "sub": "root" });
+    let key = jsonwebtoken::EncodingKey::from_secret(&secret).unwrap();
     let token = jsonwebtoken::encode(&Default::default(), &claims, &key).unwrap();
     assert_eq!(
         cluster.http_as(Some(&token), 1, "GET", "/admin/v2/tenants", "").await.unwrap().0,
@@ -193,8 +192,8 @@ async fn a_call_that_was_opened_in_time_gets_nothing_done_after_the_expiry() {
     let mut cluster = locked(1);
     let root = start_with_app(&mut cluster).await;
     let expiring = token_for_seconds("app", 2);
-    let (app, bearer) =
-        (Client::builder(&cluster.urls()).token(&expiring), Bearer::new(move || expiring.clone()));
+    let app = Client::builder(&cluster.urls()).token(&expiring);
+    let bearer = Bearer::new(move || expiring.clone());
     let app = app.connect().await.unwrap().admin();
     let late = futures::stream::once(async move {
         while app.list_topics("public/default").await.is_ok() {}

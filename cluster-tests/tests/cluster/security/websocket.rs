@@ -41,10 +41,8 @@ async fn a_session_ends_with_its_token_or_its_grant() {
     let mut expiring = open("reader", "t", token_for_seconds("app", 3)).await;
     assert_eq!(expiring.next().await.unwrap_err().0, 4005);
 
-    let (mut producer, mut consumer) = (
-        open("producer", "t", token("app")).await,
-        open("consumer", "other/s", token("app")).await,
-    );
+    let mut producer = open("producer", "t", token("app")).await;
+    let mut consumer = open("consumer", "other/s", token("app")).await;
     assert_eq!(producer.ask(WebSocket::message("")).await.unwrap()["result"], json!("ok"));
     root.revoke(Scope::Namespace("public/default"), "app").await.unwrap();
     for session in [&mut producer, &mut consumer] {

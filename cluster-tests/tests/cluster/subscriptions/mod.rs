@@ -169,8 +169,8 @@ async fn redelivery_counts_and_delays_survive_failover_and_dead_letters_move_on(
     let client = cluster.client().await;
     let builder =
         of_type(&client, SubscriptionType::Shared).nack_delay(Duration::ZERO).dead_letter(2, None);
-    let (mut consumer, producer) =
-        (builder.subscribe().await.unwrap(), client.producer("t").create().await.unwrap());
+    let mut consumer = builder.subscribe().await.unwrap();
+    let producer = client.producer("t").create().await.unwrap();
     let due = unix_millis() + 5000;
     producer.send(Message::new("late").with_deliver_at(due)).await.unwrap();
     producer.send(Message::new("poison")).await.unwrap();
@@ -198,8 +198,8 @@ async fn a_standby_takes_over_and_mismatched_consumers_are_refused() {
     let cluster = nodes(1).start().await;
     let client = cluster.client().await;
     let failover = |name| of_type(&client, SubscriptionType::Failover).name(name).subscribe();
-    let (mut first, mut second) =
-        (failover("first").await.unwrap(), failover("second").await.unwrap());
+    let mut first = failover("first").await.unwrap();
+    let mut second = failover("second").await.unwrap();
     assert_eq!(
         of_type(&client, SubscriptionType::Shared).subscribe().await.err().unwrap().kind(),
         ErrorKind::Busy

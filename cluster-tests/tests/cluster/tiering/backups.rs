@@ -201,8 +201,8 @@ async fn a_backup_uploads_only_what_is_new_and_keeps_what_is_deleted_but_no_key(
             .unwrap();
     assert!(listed.contains(&first.url) && listed.contains(&second.url), "{listed}");
     source.kill_all();
-    let (earlier, later) =
-        (restored(1, &s3, &first.url).await, restored(1, &s3, "s3://geminga/cold/").await);
+    let earlier = restored(1, &s3, &first.url).await;
+    let later = restored(1, &s3, "s3://geminga/cold/").await;
     assert_reads_back(&earlier.client().await, "t", &ids).await;
     assert_eq!(
         later.client().await.admin().topic("t").await.unwrap_err().kind(),

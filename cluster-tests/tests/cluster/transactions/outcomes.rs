@@ -13,8 +13,8 @@ async fn a_repeat_gets_the_same_answer_after_a_loss_of_power_and_once_the_record
     let mut cluster = nodes(3).watch_syncs().start().await;
     let client = cluster.client().await;
     create(&client, "t").await;
-    let (aborted, committed) =
-        (sending(&client, "t", 0..2).await, sending(&client, "t", 2..4).await);
+    let aborted = sending(&client, "t", 0..2).await;
+    let committed = sending(&client, "t", 2..4).await;
     aborted.abort().await.unwrap();
     committed.commit().await.unwrap();
     cluster.lose_power();
@@ -56,8 +56,8 @@ async fn nothing_joins_a_transaction_that_has_ended_or_never_began() {
     let (aborted, committed) = (begin(&client).await, sending(&client, "t", 0..1).await);
     aborted.abort().await.unwrap();
     committed.commit().await.unwrap();
-    let (producer, made_up) =
-        (client.producer("t").create().await.unwrap(), TransactionId::new(1 << 50).unwrap());
+    let producer = client.producer("t").create().await.unwrap();
+    let made_up = TransactionId::new(1 << 50).unwrap();
     for (id, kind) in [
         (aborted.id(), ErrorKind::TransactionAborted),
         (committed.id(), ErrorKind::TransactionCommitted),

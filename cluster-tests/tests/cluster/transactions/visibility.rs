@@ -179,8 +179,8 @@ async fn an_idle_topic_closes_only_once_its_transactions_have_ended() {
     let cluster = closing_after(1, 1).start().await;
     let (client, admin) = (cluster.client().await, cluster.client().await.admin());
     create(&client, "t").await;
-    let (aborted, committed) =
-        (sending(&client, "t", 0..2).await, sending(&client, "t", 2..5).await);
+    let aborted = sending(&client, "t", 0..2).await;
+    let committed = sending(&client, "t", 2..5).await;
     publish(&client, "used-later", 0..1, false).await;
     until_closed(&admin, "used-later").await;
     assert!(is_loaded(&admin, "t").await);
