@@ -187,9 +187,8 @@ impl Storage {
         let answers: FuturesUnordered<_> = links.map(|link| link.length(ledger)).collect();
         let lengths: Vec<_> =
             answers.filter_map(|it| std::future::ready(it.ok())).take(needed).collect().await;
-        (lengths.iter().copied().max().filter(|_| lengths.len() == needed)).ok_or_else(|| {
-            Error::unavailable(format!("too few bookies answer for ledger {ledger}"))
-        })
+        (lengths.iter().copied().max().filter(|_| lengths.len() == needed))
+            .ok_or_else(|| too_few_answers(ledger))
     }
 
     /// The same for many open ledgers, in one call to each bookie for thousands. So each length covers
@@ -209,13 +208,7 @@ impl Storage {
             let mut found =
                 Vec::from_iter(some.iter().map(|it| (it.answers_needed(&peers.roster), 0)));
             while let Some(short) = found.iter().position(|&(needed, _)| needed > 0) {
-                let few = || {
-                    Error::unavailable(format!(
-                        "too few bookies answer for ledger {}",
-                        some[short].id
-                    ))
-                };
-                let answer = answers.next().await.ok_or_else(few)?;
+                let answer = answers.next().await.ok_or_else(|| too_few_answers(some[short].id))?;
                 for ((needed, greatest), ledger) in found.iter_mut().zip(some) {
                     let Some(&length) = answer.get(&ledger.id) else { continue };
                     (*needed, *greatest) = (needed.saturating_sub(1), length.max(*greatest));
@@ -274,4 +267,8 @@ impl Storage {
         let message = format!("cannot read entry {ledger}:{} ({})", range.start, causes.join("; "));
         Err(Error::new(kind, message))
     }
+}
+
+pub(crate) fn too_few_answers(ledger: LedgerId) -> Error {
+    Error::unavailable(format!("too few bookies answer for ledger {ledger}"))
 }

@@ -123,6 +123,21 @@ impl Metadata {
         self.applied.state.read().range(prefix, after).take(limit).collect()
     }
 
+    /// Every key that starts with `prefix`, up to `limit` at a time. Each page is read only when it
+    /// is asked for, so the pages are not of one instant.
+    pub fn pages<'a>(
+        &'a self,
+        prefix: &'a str,
+        limit: usize,
+    ) -> impl Iterator<Item = Vec<(Arc<str>, Record)>> {
+        let mut after = Arc::<str>::from("");
+        std::iter::from_fn(move || {
+            let page = self.list_page(prefix, &after, limit);
+            after = page.last()?.0.clone();
+            Some(page)
+        })
+    }
+
     pub fn watch(&self, prefix: impl Into<String>) -> Watch {
         self.applied.watch(prefix.into())
     }

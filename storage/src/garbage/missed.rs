@@ -4,8 +4,6 @@
 //! been deleted if no key is left from its revision. A key counts whatever it holds, unless
 //! that says that the ledger is only in an object. So no damaged record makes a ledger seem deleted.
 
-use std::sync::Arc;
-
 use geminga_proto::Result;
 use geminga_raft::{FeatureLevel, Metadata, NodeId, Roster, Txn};
 
@@ -42,11 +40,7 @@ pub async fn catch_up(storage: &Storage) -> Result<()> {
     let Some(note) = metadata.get(&key) else { return Ok(()) };
     // The local replica has the note, and so every older ledger that has not been deleted.
     let mut doomed = bookie.fence_unknown_below(note.stat.version).await?;
-    let mut after = Arc::from("");
-    while let page = metadata.list_page("", &after, KEYS_PER_PAGE)
-        && let Some((last, _)) = page.last()
-    {
-        after = last.clone();
+    for page in metadata.pages("", KEYS_PER_PAGE) {
         // The transaction that opens a ledger may also leave notes about the one before.
         for (key, record) in
             page.iter().filter(|(it, _)| !it.starts_with(PREFIX) && !Note::has_key(it))

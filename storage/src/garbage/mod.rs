@@ -3,7 +3,6 @@
 
 mod missed;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_proto::{Error, Result};
@@ -81,11 +80,9 @@ fn held_from(metadata: &Metadata, bookie: &Bookie) -> Option<u64> {
 }
 
 async fn delete_noted(metadata: &Metadata, bookie: &Bookie) -> Result<()> {
-    let (node, mut after) = (metadata.me().member.node, Arc::from(""));
-    loop {
-        let notes = metadata.list_page(&prefix(node), &after, NOTES_PER_ROUND);
-        let Some((last, _)) = notes.last() else { return Ok(()) };
-        after = last.clone();
+    let node = metadata.me().member.node;
+    let own_prefix = prefix(node);
+    for notes in metadata.pages(&own_prefix, NOTES_PER_ROUND) {
         let (mut txn, mut ledgers) = (Txn::new(), Vec::new());
         let held_from = held_from(metadata, bookie).unwrap_or(u64::MAX);
         for (key, _) in notes
@@ -105,6 +102,7 @@ async fn delete_noted(metadata: &Metadata, bookie: &Bookie) -> Result<()> {
             _ = metadata.commit(txn).await?;
         }
     }
+    Ok(())
 }
 
 async fn delete(bookie: &Bookie, ledgers: &[LedgerId]) -> Result<()> {

@@ -101,11 +101,6 @@ impl LogIndex {
             .unwrap_or(self.stored_from())
     }
 
-    /// The least that a trim could move the start to.
-    pub fn trim_point_after_one(&self) -> Option<u64> {
-        self.ledgers.first()?.end_if_closed_by(u64::MAX)
-    }
-
     /// How far one trim gets on the way to `offset`.
     pub fn next_trim_point(&self, offset: u64) -> u64 {
         let limit = self.ledgers.get(LEDGERS_PER_TRIM).map_or(offset, |it| it.first_offset);

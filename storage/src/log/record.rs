@@ -184,6 +184,11 @@ impl Ledger {
         })
     }
 
+    /// Adds the storing of this record, on the condition that its key has not changed since it was read.
+    pub(crate) fn put_if_unchanged(&self, txn: Txn, key: &str) -> Txn {
+        txn.if_version(key, self.version).put(key, self.encode())
+    }
+
     pub(crate) fn encode(&self) -> Vec<u8> {
         let stored = pb::LedgerRecord {
             first_offset: self.first_offset,

@@ -13,6 +13,7 @@ use super::chain::End;
 use crate::Storage;
 use crate::bookie::{Op, Refusal, Reply, Request};
 use crate::ledger::{Recovery, Step};
+use crate::storage::too_few_answers;
 
 /// An attempt in which nothing happens for this long is abandoned.
 const SILENCE: Duration = Duration::from_secs(4);
@@ -37,9 +38,8 @@ impl Ledger {
             }
         };
         let fences: FuturesUnordered<_> = self.ensemble.iter().copied().map(fence_at).collect();
-        timeout(PATIENCE, fences.take(needed).count()).await.map(drop).map_err(|_| {
-            Error::unavailable(format!("too few bookies answer for ledger {}", self.id))
-        })
+        let fenced = timeout(PATIENCE, fences.take(needed).count()).await;
+        fenced.map(drop).map_err(|_| too_few_answers(self.id))
     }
 }
 

@@ -61,18 +61,6 @@ pub async fn collect(storage: &Storage) {
     }
 }
 
-fn pages<'a>(
-    metadata: &'a Metadata,
-    prefix: &'a str,
-) -> impl Iterator<Item = Vec<(Arc<str>, Record)>> {
-    let mut after = Arc::from("");
-    std::iter::from_fn(move || {
-        let page = metadata.list_page(prefix, &after, PAGE);
-        after = page.last()?.0.clone();
-        Some(page)
-    })
-}
-
 fn object_in(key: &str, prefix: &str) -> Result<ObjectId> {
     let name = key.strip_prefix(prefix).and_then(|rest| rest.split('/').next());
     name.and_then(ObjectId::parse).ok_or_else(|| Error::corrupt("it names no object"))
@@ -81,7 +69,7 @@ fn object_in(key: &str, prefix: &str) -> Result<ObjectId> {
 impl Collector<'_> {
     async fn round(&mut self) -> Result<()> {
         let (metadata, client) = (self.metadata, &*self.objects.client);
-        for notes in pages(metadata, RELEASED) {
+        for notes in metadata.pages(RELEASED, PAGE) {
             self.count_releases(&notes).await?;
         }
         Claims { metadata, client }.renew().await?;
@@ -89,7 +77,7 @@ impl Collector<'_> {
         let pause = self.objects.config.interval * REWRITE_PAUSE;
         self.rewritten.retain(|_, at| at.elapsed() < pause);
         let (mut to_rewrite, mut may_need_origin) = (Vec::new(), false);
-        for page in pages(metadata, PENDING) {
+        for page in metadata.pages(PENDING, PAGE) {
             let mut doomed = Vec::new();
             for (key, _) in page {
                 let read = |object| Ok(records::read(metadata, object)?.map(|it| (object, it)));

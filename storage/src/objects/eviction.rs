@@ -46,7 +46,7 @@ impl Storage {
                     } else if ledger.has_a_whole_copy(metadata) {
                         txn = records::forget_part(txn, &mut ledger);
                     }
-                    txn = txn.if_version(key, ledger.version).put(key, ledger.encode());
+                    txn = ledger.put_if_unchanged(txn, key);
                 }
                 if metadata.commit(txn).await?.is_ok() && is_whole {
                     tracing::debug!(ledgers = ?Vec::from_iter(some.iter().map(|it| it.1.id)), "evicted");

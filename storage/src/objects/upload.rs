@@ -137,8 +137,7 @@ impl Storage {
         for (_, candidate) in &copied {
             let Some(mut ledger) = self.unchanged(candidate) else { continue };
             ledger.offloaded.iter_mut().for_each(|it| it.time = unix_millis());
-            txn =
-                txn.if_version(&candidate.key, ledger.version).put(&candidate.key, ledger.encode());
+            txn = ledger.put_if_unchanged(txn, &candidate.key);
         }
         if !copied.is_empty() {
             _ = self.metadata().commit(txn).await?;
@@ -222,9 +221,7 @@ impl Storage {
                     .iter()
                     .fold(txn, |txn, old| records::release(txn, ledger.id, old));
                 let ledger = candidate.placed(ledger, *part, if is_offload { now } else { 0 });
-                txn = txn
-                    .if_version(&candidate.key, ledger.version)
-                    .put(&candidate.key, ledger.encode());
+                txn = ledger.put_if_unchanged(txn, &candidate.key);
                 (record.ledgers, record.live_bytes) =
                     (record.ledgers + 1, record.live_bytes + part.size);
             }

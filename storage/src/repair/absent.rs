@@ -20,7 +20,7 @@ const NOTES_PER_PAGE: usize = 1000;
 pub async fn tidy_notes(metadata: &Metadata) {
     loop {
         let mut read = Duration::ZERO;
-        if metadata.leader() == Some(metadata.me().member.node)
+        if metadata.is_leader()
             && let Err(error) = pass(metadata, &mut read).await
         {
             tracing::error!(%error, "cannot tidy the notes for a node that is down");

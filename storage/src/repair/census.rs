@@ -95,11 +95,9 @@ fn is_abandoned(metadata: &Metadata, ledger: &Ledger) -> bool {
 async fn count_noted(metadata: &Metadata, roster: &Roster) -> u64 {
     let mut ledgers = BTreeSet::new();
     for prefix in roster.active().map(notes::prefix).collect::<Vec<_>>() {
-        let mut page = metadata.list_page(&prefix, "", NOTES_PER_PAGE);
-        while let Some((last, _)) = page.last() {
+        for page in metadata.pages(&prefix, NOTES_PER_PAGE) {
             ledgers.extend(page.iter().filter_map(|(key, _)| Some(notes::parse(key)?.0)));
             tokio::task::yield_now().await;
-            page = metadata.list_page(&prefix, last, NOTES_PER_PAGE);
         }
     }
     ledgers.len() as u64

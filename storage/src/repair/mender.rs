@@ -1,7 +1,6 @@
 //! Works through this member's notes: it fetches what its copies lack, and replaces what is damaged.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -54,17 +53,15 @@ pub async fn work_through_notes(storage: &Storage, throttle: Throttle) {
 impl Mender<'_> {
     /// Tries each note once, so that one which cannot be done holds up no other.
     async fn round(&self, prefix: &str) -> Result<()> {
-        let (mut after, mut outcome) = (Arc::from(""), Ok(()));
-        loop {
-            let page = self.storage.metadata().list_page(prefix, &after, NOTES_AT_ONCE);
-            let Some((last, _)) = page.last() else { return outcome };
-            after = last.clone();
+        let mut outcome = Ok(());
+        for page in self.storage.metadata().pages(prefix, NOTES_AT_ONCE) {
             let mut work: FuturesUnordered<_> =
                 page.iter().map(|(key, note)| self.attend(key, note)).collect();
             while let Some(done) = work.next().await {
                 outcome = outcome.and(done);
             }
         }
+        outcome
     }
 
     async fn attend(&self, key: &str, note: &Record) -> Result<()> {

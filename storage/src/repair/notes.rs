@@ -63,13 +63,12 @@ impl Subject {
             Ok(_) => return unknown(key, Error::corrupt("it lacks its ledger's key")),
             Err(error) => return unknown(key, error),
         };
-        let record = metadata.get(&ledger_key).filter(|record| record.stat.created == id);
-        match record.as_ref().map(Ledger::decode) {
-            Some(Ok(ledger)) if ledger.ensemble.contains(&member) => {
+        match Ledger::at(metadata, &ledger_key, id) {
+            Ok(Some(ledger)) if ledger.ensemble.contains(&member) => {
                 Self::Copy { ledger, verifies }
             }
-            Some(Ok(_)) | None => Self::Gone,
-            Some(Err(error)) => unknown(&ledger_key, error),
+            Ok(_) => Self::Gone,
+            Err(error) => unknown(&ledger_key, error),
         }
     }
 }

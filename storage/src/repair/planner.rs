@@ -25,8 +25,9 @@ pub async fn follow_roster(storage: &Storage) {
     let mut settled = None;
     loop {
         let mut walked = Duration::ZERO;
-        let leads = metadata.leader() == Some(metadata.me().member.node);
-        if leads && settled != Some((metadata.roster().version, last_lack_of_a_zone(metadata))) {
+        if metadata.is_leader()
+            && settled != Some((metadata.roster().version, last_lack_of_a_zone(metadata)))
+        {
             metadata.catch_up().await;
             let (peers, last_lack) = (storage.peers(), last_lack_of_a_zone(metadata));
             match pass(storage, &peers, &mut walked).await {

@@ -8,7 +8,7 @@ use geminga_proto::{Error, ErrorKind, Result, unix_millis};
 use geminga_raft::{Metadata, Stat, Txn};
 use object_store::PutMode;
 
-use super::{MANIFEST, MANIFESTS, PINS, held_from};
+use super::{MANIFEST, MANIFESTS, PAGE, PINS, held_from};
 use crate::Storage;
 use crate::objects::claim::Claims;
 use crate::objects::client::Client;
@@ -17,7 +17,6 @@ pub use crate::pb::backup_record::State as BackupState;
 use crate::pb::{BackupManifest, BackupRecord, ObjectRecord};
 
 const KEPT: &str = "/backup/kept/";
-const PAGE: usize = 1000;
 
 impl Versioned for BackupRecord {
     const NAME: &'static str = "backup's record";

@@ -30,6 +30,8 @@ use crate::pb;
 
 const MANIFESTS: &str = "backups";
 const PINS: &str = "pins";
+/// How many names are listed at a time.
+const PAGE: usize = 1000;
 /// Stands for the ledger's id in the object of the rows.
 const ROWS: u64 = 0;
 /// The same, for an object's id in the manifest's checksum.

@@ -7,7 +7,7 @@ use geminga_proto::Result;
 use geminga_proto::versioned::Versioned;
 use geminga_raft::{Metadata, NodeId, Txn};
 
-use super::PINS;
+use super::{PAGE, PINS};
 use crate::objects::client::Client;
 use crate::pb::Origin;
 
@@ -57,7 +57,7 @@ pub async fn release_origin(metadata: &Metadata, client: &Client) -> Result<()> 
     };
     let theirs = client.of_cluster(&origin.cluster);
     // An earlier attempt at the restore may have chosen another backup.
-    let mut pins: Vec<String> = theirs.list(PINS, 1000).try_concat().await?;
+    let mut pins: Vec<String> = theirs.list(PINS, PAGE).try_concat().await?;
     pins.retain(|pin| pin.rsplit('.').next() == Some(&metadata.me().cluster));
     theirs.delete(pins.iter().map(|pin| theirs.path(PINS, pin)).collect()).await?;
     tracing::info!(

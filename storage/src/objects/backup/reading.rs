@@ -8,7 +8,7 @@ use geminga_proto::{Error, ErrorKind, Result, unix_millis};
 use geminga_raft::{FeatureLevel, Record, Seed, Stat, Txn};
 use object_store::PutMode;
 
-use super::{MANIFEST, MANIFESTS, PINS, ROWS, origin};
+use super::{MANIFEST, MANIFESTS, PAGE, PINS, ROWS, origin};
 use crate::objects::format::decode_section;
 use crate::objects::{Address, ObjectConfig, ObjectId, ObjectStore, Objects, records};
 use crate::pb::object_record::State;
@@ -62,7 +62,7 @@ impl StoredBackup {
         let (root, mut found) = (super::super::Client::new(store.clone(), ""), Vec::new());
         for cluster in root.clusters().await? {
             let ids: Vec<String> =
-                root.of_cluster(&cluster).list(MANIFESTS, 1000).try_concat().await?;
+                root.of_cluster(&cluster).list(MANIFESTS, PAGE).try_concat().await?;
             found.extend(ids.into_iter().max().map(|id| (cluster, id)));
         }
         Ok(found)
@@ -213,9 +213,6 @@ impl Storage {
             now.filter(|it| it.part() == damaged.part() && it.has_a_whole_copy(self.metadata()));
         let Some(mut ledger) = now else { return Ok(()) };
         let txn = records::forget_part(Txn::new(), &mut ledger);
-        self.metadata()
-            .commit(txn.if_version(key, ledger.version).put(key, ledger.encode()))
-            .await
-            .map(drop)
+        self.metadata().commit(ledger.put_if_unchanged(txn, key)).await.map(drop)
     }
 }
