@@ -18,6 +18,7 @@ mod service;
 #[cfg(test)]
 mod simulation;
 mod storage;
+mod wire;
 
 #[cfg(fuzzing)]
 pub use bookie::fuzz;

@@ -1,23 +1,20 @@
-//! Serves this node's bookie to the others, and translates requests to and from the wire.
+//! Serves this node's bookie to the others.
 
 use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use geminga_proto::transport::MAX_FRAME_BYTES;
-use geminga_proto::{Error, ErrorKind, Result};
+use geminga_proto::{Error, Result};
 use geminga_raft::Recipient;
 use tokio::sync::{Semaphore, SetOnce, mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
-
 use tonic::metadata::MetadataMap;
 use tonic::service::Routes;
 use tonic::{Response, Status, Streaming};
 
-use crate::bookie::{Caching, Op, Refusal, Reply, Request};
+use crate::bookie::{Caching, Reply, Request};
 use crate::pb::bookie_server::BookieServer;
-use crate::pb::replies::reply;
-use crate::pb::writes::write::Kind;
 use crate::{Bookie, pb};
 
 /// How much of one peer's stream may wait for the disk before reading from it pauses.
@@ -141,64 +138,4 @@ async fn submit_writes(
         }
     }
     Ok(())
-}
-
-impl From<Request> for pb::writes::Write {
-    fn from(Request { ledger, op }: Request) -> Self {
-        let can_wait = matches!(op, Op::Add { can_wait: true, .. });
-        let (kind, first, entries) = match op {
-            Op::Add { first, entries, .. } => (Kind::Add, first, entries),
-            Op::Restore { first, entries } => (Kind::Restore, first, entries),
-            Op::Fence => (Kind::Fence, 0, Vec::new()),
-            Op::Delete | Op::Move { .. } => unreachable!("a bookie asks these only of itself"),
-        };
-        Self { kind: kind.into(), ledger, first, entries, can_wait }
-    }
-}
-
-impl TryFrom<pb::writes::Write> for Request {
-    type Error = Error;
-
-    fn try_from(write: pb::writes::Write) -> Result<Self> {
-        let kind = write.kind();
-        let pb::writes::Write { ledger, first, entries, can_wait, .. } = write;
-        let op = match kind {
-            Kind::Add => Op::Add { first, entries, can_wait },
-            Kind::Restore => Op::Restore { first, entries },
-            Kind::Fence => Op::Fence,
-            Kind::Unknown => {
-                return Err(Error::new(ErrorKind::Unsupported, "unknown kind of write"));
-            }
-        };
-        Ok(Self { ledger, op })
-    }
-}
-
-impl From<Reply> for pb::replies::Reply {
-    fn from(reply: Reply) -> Self {
-        let refused = |refusal: reply::Refusal| reply::Reply::Refusal(refusal.into());
-        let reply = match reply {
-            Ok(length) => reply::Reply::Length(length),
-            Err(Refusal::Fenced) => refused(reply::Refusal::Fenced),
-            Err(Refusal::OutOfOrder) => refused(reply::Refusal::OutOfOrder),
-            Err(Refusal::Deleted) => refused(reply::Refusal::Deleted),
-            Err(Refusal::Unreachable) => refused(reply::Refusal::Unknown),
-        };
-        Self { reply: Some(reply) }
-    }
-}
-
-impl From<pb::replies::Reply> for Reply {
-    fn from(reply: pb::replies::Reply) -> Self {
-        match reply.reply {
-            Some(reply::Reply::Length(length)) => Ok(length),
-            Some(reply::Reply::Refusal(refusal)) => Err(match refusal.try_into() {
-                Ok(reply::Refusal::Fenced) => Refusal::Fenced,
-                Ok(reply::Refusal::OutOfOrder) => Refusal::OutOfOrder,
-                Ok(reply::Refusal::Deleted) => Refusal::Deleted,
-                Ok(reply::Refusal::Unknown) | Err(_) => Refusal::Unreachable,
-            }),
-            None => Err(Refusal::Unreachable),
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! Chooses the journal files that are worth compacting, and has their live runs written again.
+//! Chooses the journal files that are worth compacting, and sets the pace of that work.
 
 use std::cell::Cell;
 use std::io;
@@ -9,7 +9,7 @@ use geminga_raft::report_bad_record;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::disk::FileId;
-use super::store::Rest;
+use super::reclaim::Rest;
 use super::{Bookie, Caching, Job, Request, stopped};
 
 /// The current file is ended early, to be compacted, once it is this long and mostly dead.

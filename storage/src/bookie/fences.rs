@@ -18,8 +18,8 @@ use geminga_proto::Result;
 use geminga_raft::report_bad_record;
 use tokio::sync::oneshot;
 
+use super::index::LEDGERS_PER_PAGE;
 use super::opening::storage_error;
-use super::store::LEDGERS_PER_PAGE;
 use super::{Bookie, Job, stopped};
 use crate::LedgerId;
 use crate::pb::LedgerState;

@@ -13,6 +13,9 @@ use super::format::{Kind, Record};
 use crate::LedgerId;
 use crate::pb::{LedgerState, Place, Run};
 
+/// How many to ask of [`Index::ledgers_from`] at a time.
+pub const LEDGERS_PER_PAGE: usize = 1000;
+
 pub trait Index: Send + Sync {
     /// The journal position up to which the index is complete.
     fn checkpoint(&self) -> io::Result<Option<Place>>;

@@ -16,6 +16,7 @@ pub(crate) mod index;
 mod journal;
 mod opening;
 mod recency;
+mod reclaim;
 mod reply_to;
 mod request;
 mod rocks_index;
