@@ -1,7 +1,7 @@
 //! This node's replica of the metadata store, from opening to shutdown.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use geminga_proto::transport::MAX_FRAME_BYTES;
@@ -9,7 +9,7 @@ use geminga_proto::{Error, Result};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ServerState, SnapshotPolicy};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 use tokio::task::JoinSet;
 use tonic::service::Routes;
 
@@ -49,17 +49,16 @@ impl Replica {
             config.peers.clone(),
             config.dialer.clone(),
         ));
-        let (consensus, metadata, claimed_by, ended) = Default::default();
         Ok(Self {
             shared: Arc::new(Shared {
                 dir,
                 config,
                 applied,
                 network,
-                consensus,
-                metadata,
-                claimed_by,
-                ended,
+                consensus: OnceLock::new(),
+                metadata: OnceLock::new(),
+                claimed_by: Mutex::default(),
+                ended: SetOnce::default(),
             }),
             stores: Mutex::new(Some((log, machine))),
             tasks: Mutex::default(),
@@ -80,7 +79,10 @@ impl Replica {
     pub async fn join(&self) -> Result<Metadata> {
         let shared = &*self.shared;
         // Before casting any vote, in case this directory is foreign or an older copy.
-        greeting::check(shared, &greeting::greet(shared, greeting::leads(shared)).await)?;
+        greeting::check(
+            shared,
+            &greeting::greet(shared, greeting::addresses_to_greet(shared)).await,
+        )?;
         let consensus = self.start_raft().await?;
         let (me, boot) = (shared.dir.member(), shared.dir.boots());
         let queues = Queues::start(consensus.clone(), me, boot, &mut self.tasks.lock());
@@ -123,11 +125,12 @@ impl Replica {
             offered = raiser.take_steps() => offered?,
             error = self.failure() => return Err(error),
         }
-        let (rise, declaring, zone) =
-            (raiser.clone().run(), metadata.clone(), shared.config.zone.clone());
+        let rise = raiser.clone().run();
+        let declaring = metadata.clone();
+        let zone = shared.config.zone.clone();
         self.tasks.lock().spawn(async move {
             rise.await;
-            // Its seat could not have one before.
+            // Below feature level 2, a seat cannot hold a zone.
             if let Err(error) = declaring.declare_zone(&zone).await {
                 tracing::error!(%error, "cannot store this node's zone");
             }
@@ -187,7 +190,7 @@ impl Replica {
         let Some(consensus) = self.shared.consensus.get() else {
             return stopped("it has not joined a cluster");
         };
-        // These end with the rest, but do not change at every tick.
+        // This channel closes when Raft stops, and unlike the full metrics does not change at every tick.
         let mut roles = consensus.raft.server_metrics();
         while roles.changed().await.is_ok() {}
         match &consensus.raft.metrics().borrow_watched().running_state {

@@ -74,12 +74,19 @@ impl Store {
     /// A cluster whose members are the nodes with these peer addresses.
     pub fn found(peers: &BTreeMap<NodeId, String>, level: FeatureLevel, seed: u64) -> Self {
         IS_RUNNING.set(true);
-        let (log, state, liveness, boots) = Default::default();
-        let leader = Leader { log, state, liveness, boots, random: StdRng::seed_from_u64(seed) };
-        let (faults, committed) = Default::default();
-        let cluster = format!("simulated-{seed:x}");
-        let store =
-            Self(Arc::new(Shared { cluster, leader: Mutex::new(leader), faults, committed }));
+        let leader = Leader {
+            log: Vec::new(),
+            state: State::default(),
+            liveness: Liveness::default(),
+            boots: BTreeMap::new(),
+            random: StdRng::seed_from_u64(seed),
+        };
+        let store = Self(Arc::new(Shared {
+            cluster: format!("simulated-{seed:x}"),
+            leader: Mutex::new(leader),
+            faults: watch::Sender::default(),
+            committed: watch::Sender::default(),
+        }));
         let seat = |(&node, address): (&NodeId, &String)| {
             Seat::new(MemberId { node, incarnation: 1 }, address.clone(), Standing::Active)
         };

@@ -66,8 +66,14 @@ impl Link {
 
     pub fn remote(metadata: Metadata, member: MemberId) -> Self {
         let recipient = Recipient { member, ..metadata.me().clone() };
-        let (client, is_up, is_full, stream) = Default::default();
-        let remote = Arc::new(Remote { recipient, metadata, client, is_up, is_full, stream });
+        let remote = Arc::new(Remote {
+            recipient,
+            metadata,
+            client: Mutex::default(),
+            is_up: AtomicBool::new(false),
+            is_full: AtomicBool::new(false),
+            stream: Mutex::default(),
+        });
         let _task = AbortOnDropHandle::new(tokio::spawn(remote.clone().stay_connected()));
         Self {
             buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),

@@ -39,8 +39,15 @@ struct Shared {
 #[derive(PartialEq, Eq)]
 pub struct Health {
     roster_version: u64,
-    /// Whether each bookie keeps up, whether it is full, and the mark of its lapses.
-    bookies: Vec<(bool, bool, Option<u64>)>,
+    bookies: Vec<BookieHealth>,
+}
+
+#[derive(PartialEq, Eq)]
+struct BookieHealth {
+    is_keeping_up: bool,
+    is_full: bool,
+    /// See [`crate::lapses::Lapses::mark`].
+    lapses: Option<u64>,
 }
 
 impl Storage {
@@ -56,15 +63,14 @@ impl Storage {
         objects.iter().for_each(|it| it.follow(&metadata));
         repair::declare_damage(&metadata, &bookie).await?;
         let peers = RwLock::new(Arc::new(Peers::default().renewed(&metadata, &bookie)));
-        let (rotation, census) = Default::default();
         Ok(Self(Arc::new(Shared {
             metadata,
             bookie,
             objects,
             is_ledger_key,
             peers,
-            rotation,
-            census,
+            rotation: AtomicUsize::new(0),
+            census: Census::default(),
         })))
     }
 
@@ -115,8 +121,11 @@ impl Storage {
 
     pub fn health(&self) -> Health {
         let peers = self.peers();
-        let bookies = (peers.links.values())
-            .map(|it| (it.is_keeping_up(), it.is_full(), it.lapses.mark(it.is_fit())));
+        let bookies = peers.links.values().map(|link| BookieHealth {
+            is_keeping_up: link.is_keeping_up(),
+            is_full: link.is_full(),
+            lapses: link.lapses.mark(link.is_fit()),
+        });
         Health { roster_version: peers.roster.version, bookies: bookies.collect() }
     }
 

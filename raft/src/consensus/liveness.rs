@@ -15,7 +15,7 @@ pub struct Liveness {
     silences: HashMap<SessionId, Silence>,
     /// The leader that this node has followed, and for how many ticks that has been silent.
     followed: Option<(NodeId, u32)>,
-    /// At the last tick. A session that was not there then is new.
+    /// Whether this node led at the last tick. If so, a session that was not there then is new.
     was_leading: bool,
 }
 

@@ -40,7 +40,7 @@ pub struct Consensus {
     pub in_touch: AtomicBool,
     /// A call to the leader has failed.
     pub leader_is_suspect: Notify,
-    /// Not once the node is shutting down.
+    /// Whether it may stand for election, which ends once the node is shutting down.
     pub may_stand: AtomicBool,
     /// The last term in which it made way for another candidate.
     pub yielded_term: AtomicU64,

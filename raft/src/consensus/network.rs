@@ -17,7 +17,6 @@ use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-
 use tonic::{Request, Response, Status};
 
 use crate::kv::Applied;
@@ -39,10 +38,12 @@ const MAX_REMEMBERED: usize = 512;
 pub struct Network {
     dir: Arc<DataDir>,
     applied: Arc<Applied>,
+    /// The addresses from `--peers`.
     listed: BTreeMap<NodeId, String>,
     pub dialer: Dialer,
     /// Addresses from greetings, so that nodes which have moved can form a quorum again.
     learned: Mutex<HashMap<MemberId, Learned>>,
+    /// Members that are out of reach, and are to be greeted soon.
     sought: Mutex<BTreeSet<MemberId>>,
     clients: Mutex<HashMap<String, RaftClient<Channel>>>,
 }
@@ -60,8 +61,15 @@ impl Network {
         listed: BTreeMap<NodeId, String>,
         dialer: Dialer,
     ) -> Self {
-        let (learned, sought, clients) = Default::default();
-        Self { dir, applied, listed, dialer, learned, sought, clients }
+        Self {
+            dir,
+            applied,
+            listed,
+            dialer,
+            learned: Mutex::default(),
+            sought: Mutex::default(),
+            clients: Mutex::default(),
+        }
     }
 
     fn recorded_address(&self, member: MemberId) -> Option<String> {

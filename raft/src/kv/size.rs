@@ -24,14 +24,14 @@ pub struct Size {
 /// How the records of one kind are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
-    /// Or one by one.
+    /// A page at a time, or one by one.
     InPages,
     AllAtOnce,
     /// With all whose keys start with the same bytes, of which there are this many.
     WithSiblings(usize),
 }
 
-/// Says it for each key. Only the store's user knows.
+/// Says how the record at a key is read, which only the store's user knows.
 pub type Readings = fn(&str) -> Reading;
 
 #[derive(Debug)]
@@ -80,16 +80,18 @@ impl Tally {
             }
             _ => false,
         };
-        let weigh =
-            |value: Option<usize>| value.map_or((0, 0), |it| weights(key, it, reading, is_extra));
+        let weigh = |value: Option<usize>| {
+            value.map_or(Weight::default(), |it| weight(key, it, reading, is_extra))
+        };
         let (old, new) = (weigh(old), weigh(new));
-        self.unpacked = self.unpacked + new.0 - old.0;
-        self.in_bulk = self.in_bulk + new.1 - old.1;
+        self.unpacked = self.unpacked + new.unpacked - old.unpacked;
+        self.in_bulk = self.in_bulk + new.in_bulk - old.in_bulk;
     }
 
     /// For records that come in order.
     pub fn restore(&mut self, key: &str, value: usize) {
-        let (reading, (prefix, count)) = ((self.readings)(key), &mut self.siblings);
+        let reading = (self.readings)(key);
+        let (prefix, count) = &mut self.siblings;
         if let Reading::WithSiblings(shared) = reading {
             if *prefix != key[..shared] {
                 key[..shared].clone_into(prefix);
@@ -97,15 +99,21 @@ impl Tally {
             }
             *count += 1;
         }
-        let (unpacked, in_bulk) = weights(key, value, reading, *count > USUAL_SIBLINGS);
+        let Weight { unpacked, in_bulk } = weight(key, value, reading, *count > USUAL_SIBLINGS);
         self.unpacked += unpacked;
         self.in_bulk += in_bulk;
     }
 }
 
-/// Unpacked, and in bulk. Being an extra sibling weighs the same for each, so it does not matter which
-/// of them came last.
-fn weights(key: &str, value: usize, reading: Reading, is_extra: bool) -> (usize, usize) {
+/// What one record adds to the fields of [`Size`] with these names.
+#[derive(Default)]
+struct Weight {
+    unpacked: usize,
+    in_bulk: usize,
+}
+
+/// Being an extra sibling weighs the same for each, so it does not matter which of them came last.
+fn weight(key: &str, value: usize, reading: Reading, is_extra: bool) -> Weight {
     let bytes = key.len() + value;
     let in_bulk = match reading {
         Reading::InPages => bytes.saturating_sub(USUAL_RECORD_BYTES),
@@ -115,7 +123,7 @@ fn weights(key: &str, value: usize, reading: Reading, is_extra: bool) -> (usize,
             own + if is_extra { OVERHEAD + shared } else { 0 }
         }
     };
-    (OVERHEAD + bytes, in_bulk)
+    Weight { unpacked: OVERHEAD + bytes, in_bulk }
 }
 
 #[cfg(test)]

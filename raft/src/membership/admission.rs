@@ -56,8 +56,8 @@ pub async fn admit(
                 metadata.me().member.node
             )));
         }
-        let (mut txn, mut seat) =
-            (Txn::new(), Seat::new(member, address.clone(), Standing::Joining));
+        let mut txn = Txn::new();
+        let mut seat = Seat::new(member, address.clone(), Standing::Joining);
         if let Some(former) = roster.node(member.node).cloned() {
             check_gone(shared, metadata, &former, &address).await?;
             // It takes the place at once, so that no ledger is made or left with fewer copies.

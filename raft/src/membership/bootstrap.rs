@@ -66,7 +66,7 @@ fn report(last_reported: &mut Option<String>, awaited: String) {
 pub async fn keep_greeting(shared: &Shared, consensus: &Consensus) -> Result<Infallible> {
     let (started, mut last_reported) = (Instant::now(), None);
     loop {
-        let greetings = greeting::greet(shared, greeting::leads(shared)).await;
+        let greetings = greeting::greet(shared, greeting::addresses_to_greet(shared)).await;
         greeting::check(shared, &greetings)?;
         let mut awaited: Vec<_> = (greetings.iter())
             .filter_map(|(address, reply)| {
@@ -226,7 +226,7 @@ pub async fn stay_in_touch(shared: Arc<Shared>, metadata: Metadata) -> Result<()
             Some(_) => {
                 sought.into_iter().filter_map(|it| Some(roster.seat(it)?.address.clone())).collect()
             }
-            None => greeting::leads(&shared),
+            None => greeting::addresses_to_greet(&shared),
         };
         let greetings = greeting::greet(&shared, addresses).await;
         if ask_for_seat(&shared, &greetings).await.is_ok_and(|reply| reply.is_removed) {

@@ -60,9 +60,9 @@ pub async fn greet(shared: &Shared, addresses: BTreeSet<String>) -> Greetings {
 }
 
 /// Every address at which this node may find its cluster.
-pub fn leads(shared: &Shared) -> BTreeSet<String> {
+pub fn addresses_to_greet(shared: &Shared) -> BTreeSet<String> {
     let config = &shared.config;
-    let mut leads: BTreeSet<_> = (shared.dir.known_peers().into_iter())
+    let mut addresses: BTreeSet<_> = (shared.dir.known_peers().into_iter())
         .chain(shared.applied.roster().current().map(|seat| seat.address.clone()))
         .chain(shared.claimed_by.lock().clone())
         .chain(config.join.clone())
@@ -70,8 +70,8 @@ pub fn leads(shared: &Shared) -> BTreeSet<String> {
         .collect();
     // Its own too, since another process may be answering there.
     let is_alone = config.peers.keys().eq([&shared.dir.member().node]);
-    leads.extend(config.peers.values().filter(|_| !is_alone).cloned());
-    leads
+    addresses.extend(config.peers.values().filter(|_| !is_alone).cloned());
+    addresses
 }
 
 /// Fails if the answers show that this node must not run.

@@ -83,9 +83,9 @@ impl DataDir {
                 fs::write(&marker, &cluster)?;
                 File::open(&marker)?.sync_all()?;
                 File::open(path)?.sync_all()?;
-                let leftovers =
+                let mut leftovers =
                     names()?.into_iter().filter(|it| !is_ours(it)).map(|it| path.join(it));
-                { leftovers }.try_for_each(|it| {
+                leftovers.try_for_each(|it| {
                     if it.is_dir() { fs::remove_dir_all(it) } else { fs::remove_file(it) }
                 })
             };
@@ -140,7 +140,6 @@ impl DataDir {
         }
         let dir = Self {
             path: path.to_owned(),
-
             identity: Mutex::new(identity),
             saving: Mutex::new(()),
             _lock: lock,

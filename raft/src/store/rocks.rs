@@ -64,7 +64,8 @@ impl Open {
         // flushed past the tear.
         options.set_atomic_flush(true);
         options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
-        // The first stops recovery at a log that lost its tail, rather than going on with the next.
+        // With `track_and_verify_wals`, recovery stops at a log that lost its tail, rather than going
+        // on with the next.
         let more = format!("track_and_verify_wals=true;allow_fallocate={may_preallocate}");
         let options = options.get_options_from_string(more).map_err(io::Error::other)?;
         let families = [META, LOG, STATE].map(|name| (name, options.clone()));
@@ -88,8 +89,13 @@ impl Rocks {
         // Preallocated files could take most of a ballast that has just been spent.
         let is_new = !path.join("CURRENT").exists();
         let open = ballast.until_it_fits(|| Open::new(path, is_new || ballast.path().exists()))?;
-        let (is_stuck, writing) = Default::default();
-        Ok(Self { path: path.into(), ballast, open: RwLock::new(Some(open)), is_stuck, writing })
+        Ok(Self {
+            path: path.into(),
+            ballast,
+            open: RwLock::new(Some(open)),
+            is_stuck: watch::Sender::new(false),
+            writing: Mutex::default(),
+        })
     }
 
     /// Work that may wait for others must give up on [`Self::wants_reopening`].

@@ -147,7 +147,7 @@ struct Group<'a> {
     start: Place,
     /// What is left for entries that can wait.
     room: u64,
-    /// The records follow a gap.
+    /// The records start `gap` bytes into it, which aligns them for a direct write.
     buffer: &'a mut Vec<u8>,
     gap: usize,
     changes: Changes,
@@ -158,7 +158,8 @@ struct Group<'a> {
 
 impl Group<'_> {
     fn admit(&mut self, request: Request) -> io::Result<Reply> {
-        let (bytes, Request { ledger, op }) = (request.weight() as u64, request);
+        let bytes = request.weight() as u64;
+        let Request { ledger, op } = request;
         let state = self.changes.ledger(self.index, ledger)?;
         let (length, fenced, deleted) = (state.length, state.fenced, state.deleted);
         match op {

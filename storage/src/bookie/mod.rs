@@ -127,9 +127,14 @@ impl Bookie {
     }
 
     fn new(volume: Box<dyn Volume>, store: Store, committer: Committer) -> (Self, GroupWriter) {
-        let (syncs, doubts_up_to, suspects, recency) = Default::default();
-        let reads = Arc::new(Semaphore::new(CONCURRENT_READS));
-        let shared = Arc::new(Shared { volume, syncs, reads, doubts_up_to, suspects, recency });
+        let shared = Arc::new(Shared {
+            volume,
+            syncs: StallWatch::default(),
+            reads: Arc::new(Semaphore::new(CONCURRENT_READS)),
+            doubts_up_to: AtomicU64::new(0),
+            suspects: watch::Sender::default(),
+            recency: Recency::default(),
+        });
         let (jobs, queue) = mpsc::unbounded_channel();
         let (report, failure) = watch::channel(None);
         let bookie = Self { store, jobs, failure, shared: shared.clone() };

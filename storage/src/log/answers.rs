@@ -31,8 +31,8 @@ struct Member {
 impl Answers {
     pub fn new(Quorums { copies, ack, .. }: Quorums) -> Self {
         let members = vec![Member::default(); copies];
-        let (confirmed, waker, wants_next_reply) = Default::default();
-        let heard = Heard { members, ack_quorum: ack, confirmed, waker, wants_next_reply };
+        let heard =
+            Heard { members, ack_quorum: ack, confirmed: 0, waker: None, wants_next_reply: false };
         Self(Arc::new(Mutex::new(heard)))
     }
 
@@ -46,7 +46,8 @@ impl Answers {
 
     /// Tells the writer all that has been heard, and returns the members that have newly refused.
     pub fn pass_to(&self, writer: &mut Writer, waker: &Waker) -> Vec<usize> {
-        let (heard, mut refusers) = (&mut *self.0.lock(), Vec::new());
+        let heard = &mut *self.0.lock();
+        let mut refusers = Vec::new();
         for (index, member) in heard.members.iter_mut().enumerate() {
             writer.on_reply(index, Ok(member.stored));
             if let Some(refusal) = member.refusal.take() {
@@ -66,7 +67,7 @@ impl Listener for Mutex<Heard> {
     fn hear(&self, member: usize, reply: Reply) {
         let mut heard = self.lock();
         let member = &mut heard.members[member];
-        // A ledger is closed if a full disk holds any of it.
+        // A member's first reply is news, since a ledger is closed once a full disk holds any of it.
         let is_first = member.stored == 0;
         match reply {
             Ok(length) => member.stored = member.stored.max(length),

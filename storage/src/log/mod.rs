@@ -18,11 +18,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
-
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use geminga_proto::Result;
-
 use geminga_raft::Txn;
 use tokio::time::{Instant, Sleep};
 

@@ -51,10 +51,16 @@ struct Gets {
 
 #[derive(Default)]
 struct State {
-    spans: BTreeMap<Key, (Span, Rank, Instant)>,
+    spans: BTreeMap<Key, Cached>,
     ranks: BTreeMap<Rank, Key>,
     bytes: u64,
     uses: u64,
+}
+
+struct Cached {
+    span: Span,
+    rank: Rank,
+    used_at: Instant,
 }
 
 impl Cache {
@@ -128,11 +134,12 @@ impl Cache {
             AbortOnDropHandle::new(tokio::spawn(self.gets.clone().get(object, range.clone())));
         let bytes =
             task.map(|ended| ended.map_err(|error| Error::unavailable(error.to_string()))?);
-        let (key, span) =
-            ((object, range.start), Span { range, is_sequential, bytes: bytes.boxed().shared() });
+        let key = (object, range.start);
+        let span = Span { range, is_sequential, bytes: bytes.boxed().shared() };
         state.remove(key);
         state.bytes += weight(&span.range);
-        state.spans.insert(key, (span.clone(), Rank::default(), Instant::now()));
+        let cached = Cached { span: span.clone(), rank: Rank::default(), used_at: Instant::now() };
+        state.spans.insert(key, cached);
         state.rank(key, true);
         metrics::gauge!("geminga_object_cache_bytes").set(state.bytes as f64);
         span
@@ -160,7 +167,7 @@ fn weight(range: &Range<u64>) -> u64 {
 
 impl State {
     fn find(&mut self, object: ObjectId, needed: &Range<u64>) -> Option<Span> {
-        let (&key, (span, ..)) =
+        let (&key, Cached { span, .. }) =
             self.spans.range((object, 0)..=(object, needed.start)).next_back()?;
         if let Some(Err(_)) = span.bytes.clone().now_or_never() {
             self.remove(key);
@@ -170,7 +177,7 @@ impl State {
     }
 
     fn rank(&mut self, key: Key, is_unfinished: bool) {
-        let Some((_, rank, used_at)) = self.spans.get_mut(&key) else { return };
+        let Some(Cached { rank, used_at, .. }) = self.spans.get_mut(&key) else { return };
         self.ranks.remove(rank);
         self.uses += 1;
         (*rank, *used_at) = ((is_unfinished, self.uses), Instant::now());
@@ -178,7 +185,7 @@ impl State {
     }
 
     fn remove(&mut self, key: Key) {
-        if let Some((span, rank, _)) = self.spans.remove(&key) {
+        if let Some(Cached { span, rank, .. }) = self.spans.remove(&key) {
             self.ranks.remove(&rank);
             self.bytes -= weight(&span.range);
         }
@@ -190,7 +197,7 @@ impl State {
             let Some((&(is_unfinished, _), &key)) = self.ranks.first_key_value() else {
                 return false;
             };
-            if is_unfinished && !is_needed && self.spans[&key].2.elapsed() < IDLE_TIME {
+            if is_unfinished && !is_needed && self.spans[&key].used_at.elapsed() < IDLE_TIME {
                 return false;
             }
             self.remove(key);

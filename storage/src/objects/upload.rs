@@ -40,8 +40,8 @@ impl Candidate {
 
     /// It counts as offloaded from `time`, unless it did before.
     fn placed(&self, mut ledger: Ledger, part: Part, time: u64) -> Ledger {
-        let (Outlines { bytes, first, last }, time) =
-            (self.outlines.clone(), ledger.offload_time().unwrap_or(time));
+        let Outlines { bytes, first, last } = self.outlines.clone();
+        let time = ledger.offload_time().unwrap_or(time);
         ledger.offloaded = Some(Box::new(Offloaded { part: Some(part), time, bytes, first, last }));
         ledger
     }
@@ -103,7 +103,7 @@ impl Upload {
         records::write(txn, self.object, self.version, record)
     }
 
-    /// Once that has committed.
+    /// Call it once the transaction from [`Self::end`] has committed, so that dropping dooms nothing.
     pub fn forget(mut self) {
         self.metadata = None;
     }
@@ -222,8 +222,8 @@ impl Storage {
                     .fold(txn, |txn, old| records::release(txn, ledger.id, old));
                 let ledger = candidate.placed(ledger, *part, if is_offload { now } else { 0 });
                 txn = ledger.put_if_unchanged(txn, &candidate.key);
-                (record.ledgers, record.live_bytes) =
-                    (record.ledgers + 1, record.live_bytes + part.size);
+                record.ledgers += 1;
+                record.live_bytes += part.size;
             }
             if record.ledgers == 0 {
                 record = record.doomed();

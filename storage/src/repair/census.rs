@@ -17,9 +17,17 @@ const NOTES_PER_PAGE: usize = 1000;
 pub struct Census {
     /// The open ledgers written here that have left a member behind, with their keys.
     shortfalls: Mutex<HashMap<LedgerId, (String, MemberId)>>,
-    /// The roster's version, the last lack of a zone and the sessions, when every ledger was last seen in its place.
-    /// While they stay the same, counting notes is enough. The lock also allows one walk at a time.
-    settled: tokio::sync::Mutex<Option<(u64, u64, Vec<SessionId>)>>,
+    /// As they were when every ledger was last seen in its place. While they stay the same,
+    /// counting notes is enough. The lock also allows one walk at a time.
+    settled: tokio::sync::Mutex<Option<Circumstances>>,
+}
+
+/// What can leave a ledger short of copies without a note that says so.
+#[derive(PartialEq)]
+struct Circumstances {
+    roster_version: u64,
+    last_lack_of_a_zone: u64,
+    sessions: Vec<SessionId>,
 }
 
 impl Census {
@@ -50,10 +58,15 @@ impl Storage {
 
     /// Those that the metadata shows, over the whole cluster.
     pub async fn under_replicated_on_record(&self) -> Result<u64> {
-        let (metadata, mut settled) = (self.metadata(), self.census().settled.lock().await);
+        let metadata = self.metadata();
+        let mut settled = self.census().settled.lock().await;
         let roster = metadata.roster();
         let sessions = metadata.live_sessions().into_iter().map(|(session, _)| session).collect();
-        let circumstances = Some((roster.version, super::last_lack_of_a_zone(metadata), sessions));
+        let circumstances = Some(Circumstances {
+            roster_version: roster.version,
+            last_lack_of_a_zone: super::last_lack_of_a_zone(metadata),
+            sessions,
+        });
         if *settled == circumstances {
             return Ok(count_noted(metadata, &roster).await);
         }

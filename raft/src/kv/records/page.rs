@@ -161,9 +161,14 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(full_at: usize) -> Self {
-        let (pages, first_key, last_key) = Default::default();
-        let page = Vec::with_capacity(full_at);
-        Self { full_at, pages, first_key, page, last_key, last_stat: NO_STAT }
+        Self {
+            full_at,
+            pages: Vec::new(),
+            first_key: Vec::new(),
+            page: Vec::with_capacity(full_at),
+            last_key: Vec::new(),
+            last_stat: NO_STAT,
+        }
     }
 
     /// Whether `key` may come next.

@@ -31,9 +31,9 @@ pub struct Backup {
     pub is_scheduled: bool,
     pub ledgers: u64,
     pub bytes: u64,
-    /// 0 if it has not been.
+    /// When it was last verified, or 0 if it has not been.
     pub verified_time: u64,
-    /// What that found.
+    /// What that verification found.
     pub damage: String,
 }
 

@@ -106,8 +106,8 @@ impl StoredBackup {
     /// Keeps the backup from being deleted until `cluster` has copied it, checks that its objects are
     /// there, and gives the records that the cluster starts with. `on_row` is called for each.
     pub async fn to_seed(&self, cluster: &str, on_row: impl Fn()) -> Result<Seed> {
-        let (client, BackupManifest { id, cluster: source, .. }) =
-            (&self.objects.client, &self.manifest);
+        let client = &self.objects.client;
+        let BackupManifest { id, cluster: source, .. } = &self.manifest;
         let pin = client.path(PINS, &format!("{id}.{cluster}"));
         client.put(&pin, Default::default(), PutMode::Overwrite).await?;
         let seed = async {

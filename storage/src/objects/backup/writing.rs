@@ -82,12 +82,14 @@ impl BackupRows {
 
     /// It is closed, and in an object. A restored cluster's bookies will fetch it unless it was evicted.
     pub async fn add_ledger(&mut self, key: &str, stat: Stat, mut ledger: Ledger) -> Result<()> {
-        let (was_local, part) = (!std::mem::take(&mut ledger.ensemble).is_empty(), ledger.part());
-        let part =
-            part.ok_or_else(|| Error::internal(format!("ledger {} is in no object", ledger.id)))?;
+        let was_local = !std::mem::take(&mut ledger.ensemble).is_empty();
+        let part = ledger
+            .part()
+            .ok_or_else(|| Error::internal(format!("ledger {} is in no object", ledger.id)))?;
         ledger.offloaded.iter_mut().filter(|_| was_local).for_each(|it| it.time = 0);
         let (ledgers, bytes) = self.objects.entry(part.id()).or_default();
-        (*ledgers, *bytes) = (*ledgers + 1, *bytes + part.size);
+        *ledgers += 1;
+        *bytes += part.size;
         self.manifest.ledgers += 1;
         self.manifest.bytes += part.size;
         self.add(key, Record { value: Bytes::from(ledger.encode()), stat }).await
