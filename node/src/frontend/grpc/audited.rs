@@ -12,8 +12,12 @@ pub trait Audited {
     fn describe(&self) -> (String, Value);
 
     fn act(&self, kind: Kind, action: &str) -> Act {
-        let ((target, rest), act) = (self.describe(), |target| Act::new(kind, action, target));
-        without_nulls(rest).into_iter().fold(act(target), Act::with_detail)
+        let (target, rest) = self.describe();
+        let act = Act::new(kind, action, target);
+        match without_nulls(rest) {
+            Some(detail) => act.with_detail(detail),
+            None => act,
+        }
     }
 }
 

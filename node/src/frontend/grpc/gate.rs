@@ -29,8 +29,8 @@ pub async fn serve_clients(
     routes: Routes,
     broker: Arc<Broker>,
 ) -> anyhow::Result<()> {
-    let (auth, framing) =
-        (broker.auth.clone(), Framing::Grpc { max_message_bytes: request_limit(&broker) });
+    let auth = broker.auth.clone();
+    let framing = Framing::Grpc { max_message_bytes: request_limit(&broker) };
     let routes = gated(routes, move |request, remote| admit_client(auth.clone(), request, remote));
     // Outside the gate, where a call may wait for its password's turn or its issuer's keys.
     let routes = routes.layer(from_fn(move |request, next| metered(framing, request, next)));

@@ -12,7 +12,8 @@ use crate::model::{SegmentKey, Topic};
 use crate::quota::Account;
 
 pub async fn locate(broker: &Broker, key: &SegmentKey) -> Result<v1::LocateResponse> {
-    let (owner, relayed) = (broker.locate(key).await?.info.grpc_address, broker.settings.relay);
+    let owner = broker.locate(key).await?.info.grpc_address;
+    let relayed = broker.settings.relay;
     let nodes = broker.ownership.live_nodes().into_iter().filter(|_| !relayed);
     Ok(v1::LocateResponse {
         owner,

@@ -114,8 +114,8 @@ impl v1::messaging_server::Messaging for Service {
         let items: usize =
             request.get_ref().messages.iter().map(|it| 1 + it.properties.len()).sum();
         let _decoded = account_of(&request).charge(items * ITEM_BYTES);
-        let (caller, v1::PublishRequest { topic, messages }) =
-            (caller_of(&request)?, request.into_inner());
+        let caller = caller_of(&request)?;
+        let v1::PublishRequest { topic, messages } = request.into_inner();
         let transacting = Transacting::new(&self.broker, &caller);
         let receipts = self.publish_all(&caller, &transacting, &topic, messages).await;
         Ok(Response::new(v1::PublishResponse { receipts: transacting.conclude(receipts).await? }))
@@ -125,7 +125,8 @@ impl v1::messaging_server::Messaging for Service {
         &self,
         request: Request<v1::BeginTransactionRequest>,
     ) -> Answer<v1::BeginTransactionResponse> {
-        let (caller, timeout_ms) = (caller_of(&request)?, request.get_ref().timeout_ms);
+        let caller = caller_of(&request)?;
+        let timeout_ms = request.get_ref().timeout_ms;
         let id = with_quorum(self.broker.begin_transaction(&caller, timeout_ms)).await?;
         Ok(Response::new(v1::BeginTransactionResponse { transaction: id.get() }))
     }
@@ -134,7 +135,8 @@ impl v1::messaging_server::Messaging for Service {
         &self,
         request: Request<v1::TransactionRequest>,
     ) -> Answer<v1::Empty> {
-        let (caller, id) = (caller_of(&request)?, request.get_ref().transaction.try_into()?);
+        let caller = caller_of(&request)?;
+        let id = request.get_ref().transaction.try_into()?;
         with_quorum(self.broker.commit_transaction(&caller, id)).await?;
         Ok(Response::new(v1::Empty {}))
     }
@@ -143,7 +145,8 @@ impl v1::messaging_server::Messaging for Service {
         &self,
         request: Request<v1::TransactionRequest>,
     ) -> Answer<v1::Empty> {
-        let (caller, id) = (caller_of(&request)?, request.get_ref().transaction.try_into()?);
+        let caller = caller_of(&request)?;
+        let id = request.get_ref().transaction.try_into()?;
         // Another role's is for the Admin service, which the audit log records.
         with_quorum(self.broker.abort_own_transaction(&caller, id)).await?;
         Ok(Response::new(v1::Empty {}))
@@ -153,23 +156,27 @@ impl v1::messaging_server::Messaging for Service {
         &self,
         request: Request<Streaming<v1::PublishStreamRequest>>,
     ) -> Answer<Self::PublishStreamStream> {
-        let (caller, account, mut requests) =
-            (caller_of(&request)?, account_of(&request), request.into_inner());
+        let caller = caller_of(&request)?;
+        let account = account_of(&request);
+        let mut requests = request.into_inner();
         let Some(publish_stream_request::Request::Open(open)) =
             requests.message().await?.and_then(|it| it.request)
         else {
             return Err(out_of_turn("open").into());
         };
         let permit = Permit::get(&self.broker, caller, Need::Produce(open.topic.parse()?)).await?;
-        let builder = self
+        let mut builder = self
             .broker
             .client_for(&permit.caller)
             .producer(&open.topic)
             .chunking_enabled(true)
             .access_mode(known("access mode", open.access_mode)?);
-        let builder = open.producer_name.into_iter().fold(builder, |it, name| it.name(name));
+        if let Some(name) = open.producer_name {
+            builder = builder.name(name);
+        }
         let producer = permit.audited(permit.during(builder.create())).await?;
-        let (budget, share) = (self.budget.clone(), self.broker.unreceipted(producer.topic_id()));
+        let budget = self.budget.clone();
+        let share = self.broker.unreceipted(producer.topic_id());
         let transacting = Transacting::new(&self.broker, &permit.caller);
         respond(permit.with_grace(RECEIPTS_TIME), account, |outbox| async move {
             let outcome =
@@ -185,8 +192,9 @@ impl v1::messaging_server::Messaging for Service {
         &self,
         request: Request<Streaming<v1::SubscribeRequest>>,
     ) -> Answer<Self::SubscribeStream> {
-        let (caller, account, mut requests) =
-            (caller_of(&request)?, account_of(&request), request.into_inner());
+        let caller = caller_of(&request)?;
+        let account = account_of(&request);
+        let mut requests = request.into_inner();
         let Some(subscribe_request::Request::Open(open)) =
             requests.message().await?.and_then(|it| it.request)
         else {

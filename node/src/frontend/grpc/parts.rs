@@ -56,7 +56,8 @@ impl Budget {
             return Err(Error::new(ErrorKind::MessageTooLarge, message));
         }
         let mut message = Message::from(start.message.unwrap_or_default());
-        let (mut payload, mut held) = (Vec::new(), self.take(0)?);
+        let mut payload = Vec::new();
+        let mut held = self.take(0)?;
         let mut charge = account.charge(0);
         let mut part = std::mem::take(&mut message.payload);
         loop {

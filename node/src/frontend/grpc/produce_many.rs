@@ -133,8 +133,16 @@ impl Calls {
                 return Err(Error::invalid(format!("call {number} has not been opened")));
             }
             Step::Request(request) => self.queue(number, request)?,
-            Step::Close(_) => self.open.get_mut(&number).into_iter().for_each(Call::close),
-            Step::Cancel(_) => self.open.remove(&number).into_iter().for_each(|it| it.task.abort()),
+            Step::Close(_) => {
+                if let Some(call) = self.open.get_mut(&number) {
+                    call.close();
+                }
+            }
+            Step::Cancel(_) => {
+                if let Some(call) = self.open.remove(&number) {
+                    call.task.abort();
+                }
+            }
         }
         Ok(())
     }
@@ -235,7 +243,8 @@ async fn serve_call(
 ) -> Result<()> {
     // Boxed, so that an attached producer does not keep its memory.
     let attach = Box::pin(async {
-        let (origin, first) = (origin?, requests.next().await.transpose()?.unwrap_or_default());
+        let origin = origin?;
+        let first = requests.next().await.transpose()?.unwrap_or_default();
         Opening::find(broker, &origin, &first).await?.attach(broker).await
     });
     let (permit, attached) = attach.await?;
@@ -249,7 +258,9 @@ fn gather(queue: mpsc::Receiver<Outgoing>) -> impl Stream<Item = Result<v1::Prod
         let mut next = Some(queue.recv().await?);
         // One sync wakes many calls, and the first of them would otherwise have a frame to itself.
         tokio::task::yield_now().await;
-        let (mut parts, mut bytes, mut failure) = (Vec::new(), 0, None);
+        let mut parts = Vec::new();
+        let mut bytes = 0;
+        let mut failure = None;
         while let Some(outgoing) = next.take() {
             match outgoing {
                 Ok((part, charge)) => {

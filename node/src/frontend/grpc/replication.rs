@@ -55,8 +55,10 @@ impl v1::replication_server::Replication for Service {
         &self,
         request: Request<Streaming<ReplicateRequest>>,
     ) -> Answer<Self::ReplicateStream> {
-        let (caller, remote) = (caller_of(&request)?, remote_of(&request).clone());
-        let (is_forwarded, mut requests) = (is_forwarded(&request, &caller), request.into_inner());
+        let caller = caller_of(&request)?;
+        let remote = remote_of(&request).clone();
+        let is_forwarded = is_forwarded(&request, &caller);
+        let mut requests = request.into_inner();
         let permit = Permit::get(&self.broker, caller, Need::Replicate).await?;
         let open = match requests.message().await?.and_then(|it| it.request) {
             Some(Kind::Open(open)) => open,
@@ -108,7 +110,8 @@ impl Service {
 
 impl Lanes {
     fn new(calls: Calls, own: Streaming<ReplicateRequest>) -> Self {
-        let (id, (sender, joining)) = (rand::random(), mpsc::channel(MAX_LANES as usize));
+        let id = rand::random();
+        let (sender, joining) = mpsc::channel(MAX_LANES as usize);
         calls.lock().insert(id, sender);
         Self { calls, id, own, joining, joined: BTreeMap::new(), next: 0 }
     }
@@ -140,11 +143,13 @@ async fn serve(
     outbox: Outbox<ReplicateResponse>,
 ) -> Result<()> {
     outbox.send(ReplicateResponse { call: lanes.id, ..opened }).await?;
-    let (room, (queue, mut queued)) =
-        (Semaphore::new(REQUESTS_IN_FLIGHT), mpsc::unbounded_channel());
+    let room = Semaphore::new(REQUESTS_IN_FLIGHT);
+    let (queue, mut queued) = mpsc::unbounded_channel();
     let take = async {
         loop {
-            room.acquire().await.into_iter().for_each(|it| it.forget());
+            if let Ok(permit) = room.acquire().await {
+                permit.forget();
+            }
             let taken = match lanes.next().await {
                 Ok(None) => return Ok(()),
                 Ok(Some(request)) => intake.take(request).await,

@@ -53,8 +53,8 @@ impl v1::segments_server::Segments for Service {
     }
 
     async fn locate(&self, request: Request<v1::LocateRequest>) -> Answer<v1::LocateResponse> {
-        let (caller, name) =
-            (caller_of(&request)?, request.into_inner().segment.unwrap_or_default());
+        let caller = caller_of(&request)?;
+        let name = request.into_inner().segment.unwrap_or_default();
         self.0.authorize(&caller, &Need::Look(name.topic.parse()?)).await.map_err(allow_renewal)?;
         let key = self.0.find_segment(&name).await?;
         Ok(Response::new(layouts::locate(&self.0, &key).await?))
@@ -64,7 +64,8 @@ impl v1::segments_server::Segments for Service {
         &self,
         request: Request<Streaming<v1::ProduceRequest>>,
     ) -> Answer<Self::ProduceStream> {
-        let (origin, mut requests) = (Origin::of(&request)?, request.into_inner());
+        let origin = Origin::of(&request)?;
+        let mut requests = request.into_inner();
         let first = requests.message().await?.unwrap_or_default();
         let mut opening = Opening::find(&self.0, &origin, &first).await?;
         if let Some(owner) = opening.relay_to.take() {
@@ -89,7 +90,8 @@ impl v1::segments_server::Segments for Service {
         &self,
         request: Request<Streaming<v1::ConsumeRequest>>,
     ) -> Answer<Self::ConsumeStream> {
-        let (origin, mut requests) = (Origin::of(&request)?, request.into_inner());
+        let origin = Origin::of(&request)?;
+        let mut requests = request.into_inner();
         let first = requests.message().await?.unwrap_or_default();
         let Some(consume_request::Request::Attach(attach)) = &first.request else {
             return Err(out_of_turn("attach").into());

@@ -42,9 +42,11 @@ pub fn consumer_for(client: &Client, open: &subscribe_request::Open) -> Result<C
     if let Some(delay) = open.nack_delay_ms {
         builder = builder.nack_delay(Duration::from_millis(delay.into()));
     }
-    Ok(open.dead_letter.iter().fold(builder, |builder, it| {
-        builder.dead_letter(it.max_redeliveries, Some(&*it.topic).filter(|topic| !topic.is_empty()))
-    }))
+    if let Some(dead_letter) = &open.dead_letter {
+        let topic = Some(&*dead_letter.topic).filter(|it| !it.is_empty());
+        builder = builder.dead_letter(dead_letter.max_redeliveries, topic);
+    }
+    Ok(builder)
 }
 
 pub async fn serve(
@@ -59,7 +61,8 @@ pub async fn serve(
 
     let send = |response| outbox.send(v1::SubscribeResponse { response: Some(response) });
     send(Opened(subscribe_response::Opened {})).await?;
-    let (mut acks, mut ack_bytes) = (FuturesOrdered::new(), outbox.account.charge(0));
+    let mut acks = FuturesOrdered::new();
+    let mut ack_bytes = outbox.account.charge(0);
     let mut is_open = true;
     while is_open || !acks.is_empty() {
         tokio::select! {

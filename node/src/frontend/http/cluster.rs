@@ -79,8 +79,8 @@ struct BrokerInfo {
 #[utoipa::path(get, path = "/brokers/leaderBroker", responses((status = 200, body = BrokerInfo), (status = 503)))]
 async fn leader(admin: Admin) -> Reply<BrokerInfo> {
     admin.require(Need::SuperUser).await?;
-    let (leader, mut nodes) =
-        (admin.broker.metadata.leader(), admin.broker.ownership.live_nodes().into_iter());
+    let leader = admin.broker.metadata.leader();
+    let mut nodes = admin.broker.ownership.live_nodes().into_iter();
     let info = nodes
         .find(|it| Some(it.session.node) == leader)
         .ok_or_else(|| Error::unavailable("no leader is known"))?

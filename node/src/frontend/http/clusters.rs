@@ -79,7 +79,9 @@ async fn get_cluster(admin: Admin, Path(cluster): Path<String>) -> Reply<Value> 
     admin.require(Need::SuperUser).await?;
     if cluster != admin.broker.settings.cluster_name {
         let mut body = json!(admin.peer(&cluster).await?);
-        body.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| value != ""));
+        if let Some(fields) = body.as_object_mut() {
+            fields.retain(|_, value| value != "");
+        }
         return Ok(Json(body));
     }
     let nodes = admin.broker.ownership.live_nodes();

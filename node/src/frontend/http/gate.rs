@@ -34,7 +34,8 @@ pub async fn serve(mut listener: mpsc::Receiver<Accepted>, node: Node) {
         router(node.clone()).layer(from_fn_with_state(node, gate)).layer(meter),
     );
     while let Some(connection) = listener.recv().await {
-        let (remote, service) = (connection.remote.clone(), service.clone());
+        let remote = connection.remote.clone();
+        let service = service.clone();
         let service = hyper::service::service_fn(move |mut request: Request<_>| {
             request.extensions_mut().insert(remote.clone());
             if let Some(uri) = paths::with_spaces_in_topic(request.uri()) {
@@ -81,7 +82,8 @@ async fn gate(
     if in_query.is_none() || !security.authenticates() {
         check_origin(&node, &request).map_err(|error| node.auth.refuse(error, source, &wanted))?;
     }
-    let (header, role) = (own_header.or(in_query), remote.certified_role.as_ref());
+    let header = own_header.or(in_query);
+    let role = remote.certified_role.as_ref();
     let header = header.as_ref().map(HeaderValue::as_bytes);
     let identified = node.auth.identify_by_header(header, remote.address.ip(), role).await;
     let caller = match node.auth.admit(identified, source, &wanted) {

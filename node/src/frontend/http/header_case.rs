@@ -19,8 +19,8 @@ pub async fn extensions() -> Extensions {
 }
 
 async fn parse() -> Option<Extensions> {
-    let ((mut near, far), (sender, mut parsed)) =
-        (tokio::io::duplex(REQUEST.len()), mpsc::channel(1));
+    let (mut near, far) = tokio::io::duplex(REQUEST.len());
+    let (sender, mut parsed) = mpsc::channel(1);
     near.write_all(REQUEST).await.ok()?;
     let service = hyper::service::service_fn(move |request: hyper::Request<_>| {
         _ = sender.try_send(request.extensions().clone());

@@ -92,10 +92,7 @@ async fn find_imported_id(
     Path(topic): Path<TopicPath>,
     Path(AtSource { ledger, entry }): Path<AtSource>,
 ) -> Reply<Value> {
-    let id = MessageId::from(
-        admin
-            .find_imported_id(v1::ImportedIdRequest { topic: topic.name(), ledger, entry })
-            .await?,
-    );
+    let request = v1::ImportedIdRequest { topic: topic.name(), ledger, entry };
+    let id = MessageId::from(admin.find_imported_id(request).await?);
     Ok(Json(json!({ "ledgerId": id.position.ledger, "entryId": id.position.entry })))
 }

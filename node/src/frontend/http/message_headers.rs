@@ -43,7 +43,8 @@ pub fn of_message(entry: &Entry, id: MessageId) -> Result<(Headers, Bytes)> {
 
 /// A whole entry. Pulsar's clients split a batch, and decrypt, by themselves.
 pub fn of_entry(entry: &Entry, id: MessageId) -> Result<(Headers, Bytes)> {
-    let (metadata, mut headers) = (entry.metadata(), common(entry, id));
+    let metadata = entry.metadata();
+    let mut headers = common(entry, id);
     let properties =
         metadata.properties.iter().map(|it| (it.key.clone(), it.value.clone())).collect();
     describe(

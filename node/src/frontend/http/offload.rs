@@ -40,11 +40,8 @@ async fn offload(admin: Admin, Path(path): Path<TopicPath>, Body(kept): Body<Fir
     admin.administered_topic(&path.name()).await?;
     only_segment(&admin, &path).await?;
     let before_ledger = Some(kept.ledger_id.0.max(0) as u64);
-    done(
-        admin
-            .offload_topic(v1::OffloadRequest { topic: path.name(), before_ledger, keep_bytes: 0 })
-            .await,
-    )
+    let request = v1::OffloadRequest { topic: path.name(), before_ledger, keep_bytes: 0 };
+    done(admin.offload_topic(request).await)
 }
 
 #[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/offload", params(TopicPath), responses((status = 200, body = OffloadProcessStatus), (status = 404), (status = 405)))]

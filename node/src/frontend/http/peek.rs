@@ -120,8 +120,10 @@ async fn show(
     peeked: PeekedMessage,
     unpack: Unpack,
 ) -> Result<Response, Refusal> {
-    let (workers, payer) = (&admin.broker.workers, Payer::from(&topic.parse()?));
-    let (id, stored_bytes) = (MessageId::from(peeked.id.unwrap_or_default()), peeked.entry.len());
+    let workers = &admin.broker.workers;
+    let payer = Payer::from(&topic.parse()?);
+    let id = MessageId::from(peeked.id.unwrap_or_default());
+    let stored_bytes = peeked.entry.len();
     let waiting = account.charge(stored_bytes);
     let entry = workers.run(&payer, 0, move || Entry::parse(peeked.entry)).await?;
     if entry.plain_size() > MAX_PEEKED_BYTES {

@@ -37,12 +37,8 @@ async fn read(scope: &Scope) -> Result<Vec<String>, Refusal> {
 
 async fn write(scope: Scope, clusters: Vec<String>) -> Done {
     scope.policies().await?;
-    done(
-        scope
-            .admin
-            .set_replication(v1::SetReplicationRequest { target: Some(scope.name()), clusters })
-            .await,
-    )
+    let request = v1::SetReplicationRequest { target: Some(scope.name()), clusters };
+    done(scope.admin.set_replication(request).await)
 }
 
 async fn set(scope: Scope, clusters: Vec<String>) -> Done {

@@ -38,7 +38,8 @@ impl Named {
     async fn name(&self, admin: &Admin) -> Result<String, Error> {
         let name: TopicName =
             format!("{}/{}/{}", self.tenant, self.namespace, self.topic).parse()?;
-        let (catalog, namesake) = (&admin.broker.catalog, name.with_domain(Domain::NonPersistent));
+        let catalog = &admin.broker.catalog;
+        let namesake = name.with_domain(Domain::NonPersistent);
         catalog.catch_up().await?;
         let exists = |name| catalog.schema_holder(name).is_ok_and(|it| it.is_some());
         Ok(if !exists(&name) && exists(&namesake) {
@@ -128,12 +129,8 @@ fn unprocessable_if_invalid(error: Error) -> Refusal {
 
 #[utoipa::path(get, path = "/schemas/{tenant}/{namespace}/{topic}/schema", params(Named), responses((status = 200, body = SchemaInfo), (status = 404)))]
 async fn latest_schema(admin: Admin, Path(named): Path<Named>) -> Reply<SchemaInfo> {
-    Ok(Json(
-        admin
-            .get_schema(v1::GetSchemaRequest { topic: named.name(&admin).await?, version: None })
-            .await?
-            .into(),
-    ))
+    let request = v1::GetSchemaRequest { topic: named.name(&admin).await?, version: None };
+    Ok(Json(admin.get_schema(request).await?.into()))
 }
 
 #[utoipa::path(get, path = "/schemas/{tenant}/{namespace}/{topic}/schema/{number}", params(Named, Number), responses((status = 200, body = SchemaInfo), (status = 404)))]
@@ -142,15 +139,9 @@ async fn schema_version(
     Path(named): Path<Named>,
     Path(version): Path<Number>,
 ) -> Reply<SchemaInfo> {
-    Ok(Json(
-        admin
-            .get_schema(v1::GetSchemaRequest {
-                topic: named.name(&admin).await?,
-                version: Some(version.number),
-            })
-            .await?
-            .into(),
-    ))
+    let request =
+        v1::GetSchemaRequest { topic: named.name(&admin).await?, version: Some(version.number) };
+    Ok(Json(admin.get_schema(request).await?.into()))
 }
 
 #[utoipa::path(get, path = "/schemas/{tenant}/{namespace}/{topic}/schemas", params(Named), responses((status = 200, body = AllVersions), (status = 404)))]
@@ -166,23 +157,16 @@ async fn upload_schema(
     Path(named): Path<Named>,
     Body(payload): Body<Payload>,
 ) -> Reply<Uploaded> {
-    let uploaded = admin
-        .upload_schema(named.with(&admin, payload).await?)
-        .await
-        .map_err(unprocessable_if_invalid)?;
+    let request = named.with(&admin, payload).await?;
+    let uploaded = admin.upload_schema(request).await.map_err(unprocessable_if_invalid)?;
     Ok(Json(Uploaded { version: uploaded.version.into() }))
 }
 
 /// Deletes every version, with or without `force`. Their numbers are not used again.
 #[utoipa::path(delete, path = "/schemas/{tenant}/{namespace}/{topic}/schema", params(Named), responses((status = 200, body = Version), (status = 404)))]
 async fn delete_schemas(admin: Admin, Path(named): Path<Named>) -> Reply<Version> {
-    Ok(Json(
-        admin
-            .delete_schemas(v1::TopicRequest { topic: named.name(&admin).await? })
-            .await?
-            .version
-            .into(),
-    ))
+    let request = v1::TopicRequest { topic: named.name(&admin).await? };
+    Ok(Json(admin.delete_schemas(request).await?.version.into()))
 }
 
 #[utoipa::path(post, path = "/schemas/{tenant}/{namespace}/{topic}/compatibility", params(Named), request_body = Payload, responses((status = 202, body = Compatibility), (status = 422)))]
@@ -215,11 +199,6 @@ async fn find_version(
     Path(named): Path<Named>,
     Body(payload): Body<Payload>,
 ) -> Reply<Version> {
-    Ok(Json(
-        admin
-            .find_schema(named.with(&admin, payload).await?)
-            .await
-            .map_err(unprocessable_if_invalid)?
-            .into(),
-    ))
+    let request = named.with(&admin, payload).await?;
+    Ok(Json(admin.find_schema(request).await.map_err(unprocessable_if_invalid)?.into()))
 }

@@ -106,7 +106,8 @@ async fn partitioned_internal_stats(
     admin: Admin,
     Path(path): Path<TopicPath>,
 ) -> Reply<PartitionedInternalStats> {
-    let (topic, mut partitions) = (partitioned_topic(&admin, &path).await?, BTreeMap::new());
+    let topic = partitioned_topic(&admin, &path).await?;
+    let mut partitions = BTreeMap::new();
     for key in topic.segments() {
         let name = key.name().to_string();
         partitions.insert(

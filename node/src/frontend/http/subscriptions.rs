@@ -61,14 +61,8 @@ fn place_request(
 
 #[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/subscriptions", params(TopicPath), responses((status = 200, body = Vec<String>), (status = 404)))]
 async fn list_subscriptions(admin: Admin, Path(topic): Path<TopicPath>) -> Reply<Vec<String>> {
-    Ok(Json(
-        admin
-            .broker
-            .catalog
-            .subscriptions(&admin.topic(&topic.name()).await?)
-            .into_iter()
-            .collect(),
-    ))
+    let topic = admin.topic(&topic.name()).await?;
+    Ok(Json(admin.broker.catalog.subscriptions(&topic).into_iter().collect()))
 }
 
 #[derive(Deserialize)]
@@ -91,15 +85,9 @@ async fn create_subscription(
     let place = start.as_ref().map_or(Ok(Place::Latest), |it| it.place(&admin, &topic))?;
     let properties = start.and_then(|it| it.properties).unwrap_or_default();
     admin.broker.open_topic(&topic.parse()?).await?;
-    done(
-        admin
-            .create_subscription(v1::PlaceRequest {
-                properties,
-                replicated,
-                ..place_request(&topic, named, place)
-            })
-            .await,
-    )
+    let request =
+        v1::PlaceRequest { properties, replicated, ..place_request(&topic, named, place) };
+    done(admin.create_subscription(request).await)
 }
 
 #[utoipa::path(delete, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}", params(TopicPath, Named, Force), responses((status = 204), (status = 404), (status = 412)))]
@@ -109,16 +97,13 @@ async fn delete_subscription(
     Path(named): Path<Named>,
     Query(Force { force }): Query<Force>,
 ) -> Done {
-    done(
-        admin
-            .delete_subscription(v1::DeleteSubscriptionRequest {
-                topic: topic.name(),
-                subscription: named.subscription,
-                force,
-                unless_used_after: None,
-            })
-            .await,
-    )
+    let request = v1::DeleteSubscriptionRequest {
+        topic: topic.name(),
+        subscription: named.subscription,
+        force,
+        unless_used_after: None,
+    };
+    done(admin.delete_subscription(request).await)
 }
 
 #[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}/resetcursor", params(TopicPath, Named), request_body = CursorData, responses((status = 204), (status = 404)))]
@@ -149,28 +134,22 @@ async fn skip(
     Path(named): Path<Named>,
     Path(count): Path<Number>,
 ) -> Done {
-    done(
-        admin
-            .skip_messages(v1::SkipMessagesRequest {
-                topic: topic.name(),
-                subscription: named.subscription,
-                count: Some(count.number),
-            })
-            .await,
-    )
+    let request = v1::SkipMessagesRequest {
+        topic: topic.name(),
+        subscription: named.subscription,
+        count: Some(count.number),
+    };
+    done(admin.skip_messages(request).await)
 }
 
 #[utoipa::path(post, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}/skip_all", params(TopicPath, Named), responses((status = 204), (status = 404)))]
 async fn skip_all(admin: Admin, Path(topic): Path<TopicPath>, Path(named): Path<Named>) -> Done {
-    done(
-        admin
-            .skip_messages(v1::SkipMessagesRequest {
-                topic: topic.name(),
-                subscription: named.subscription,
-                count: None,
-            })
-            .await,
-    )
+    let request = v1::SkipMessagesRequest {
+        topic: topic.name(),
+        subscription: named.subscription,
+        count: None,
+    };
+    done(admin.skip_messages(request).await)
 }
 
 fn expiry(topic: &TopicPath, subscription: String, seconds: u64) -> v1::ExpireMessagesRequest {
@@ -227,14 +206,8 @@ async fn expire_to_id(
         Place::Id(id) => Some(id.into()),
         _ => None,
     };
-    done(
-        admin
-            .expire_messages(v1::ExpireMessagesRequest {
-                before,
-                ..expiry(&topic, named.subscription, 0)
-            })
-            .await,
-    )
+    let request = v1::ExpireMessagesRequest { before, ..expiry(&topic, named.subscription, 0) };
+    done(admin.expire_messages(request).await)
 }
 
 #[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/subscription/{subscription}/properties", params(TopicPath, Named), responses((status = 200, body = BTreeMap<String, String>), (status = 404)))]
@@ -255,13 +228,7 @@ async fn set_subscription_properties(
     Body(properties): Body<Option<Properties>>,
 ) -> Done {
     let properties = properties.unwrap_or_default();
-    done(
-        admin
-            .set_subscription_properties(v1::SubscriptionPropertiesRequest {
-                topic: topic.name(),
-                subscription,
-                properties,
-            })
-            .await,
-    )
+    let request =
+        v1::SubscriptionPropertiesRequest { topic: topic.name(), subscription, properties };
+    done(admin.set_subscription_properties(request).await)
 }

@@ -177,7 +177,8 @@ fn sum(stats: &TopicStats, value: fn(&Subscription) -> u64) -> f64 {
 pub async fn cluster_lines(broker: &Broker) -> String {
     let cluster = format!(r#"cluster="{}""#, broker.settings.cluster_name);
     let version = format!(r#"{cluster},version="{}""#, env!("CARGO_PKG_VERSION"));
-    let (closed, now) = (broker.closed_census.take(broker).await, broker.clock.now().wall);
+    let closed = broker.closed_census.take(broker).await;
+    let now = broker.clock.now().wall;
     let of_closed = |name: &str, help, value: fn(&ClosedBacklog, u64) -> u64| {
         let samples = closed.iter().map(|(namespace, backlog)| {
             (format!(r#"{cluster},namespace="{namespace}""#), value(backlog, now) as f64)
@@ -275,7 +276,8 @@ fn transaction_lines(broker: &Broker, cluster: &str) -> String {
         ("pulsar_txn_timeout_total", "Those aborted at their timeouts.", count(Status::TimedOut)),
     ];
     if broker.metadata.is_leader() {
-        let (register, now) = (transactions.register(), broker.clock.now().wall);
+        let register = transactions.register();
+        let now = broker.clock.now().wall;
         let oldest = register.open().values().map(|it| it.opened_at).min().unwrap_or(now);
         series.push((
             "pulsar_txn_active_count",

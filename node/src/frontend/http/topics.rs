@@ -96,11 +96,8 @@ async fn create_topic(admin: Admin, Path(path): Path<TopicPath>, Raw(body): Raw)
         Ok(object @ serde_json::Value::Object(_)) => parse(object)?,
         _ => Properties::new(),
     };
-    done(
-        admin
-            .create_topic(v1::PartitionsRequest { topic: path.name(), partitions: 0, properties })
-            .await,
-    )
+    let request = v1::PartitionsRequest { topic: path.name(), partitions: 0, properties };
+    done(admin.create_topic(request).await)
 }
 
 /// Each kind of topic has its own route for a change, so that a mistaken name does no harm.

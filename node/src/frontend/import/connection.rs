@@ -75,7 +75,8 @@ impl<'a> Connection<'a> {
     }
 
     pub async fn to_owner_of(source: &'a Source, topic: &TopicName) -> Result<Self> {
-        let (mut connection, mut authoritative) = (Self::to_any_broker(source).await?, None);
+        let mut connection = Self::to_any_broker(source).await?;
+        let mut authoritative = None;
         let first = connection.address.clone();
         for _ in 0..MAX_REDIRECTS {
             let lookup =
@@ -129,18 +130,16 @@ impl<'a> Connection<'a> {
                         .map_err(broken)?,
                 );
             }
-            let ((reader, writer), (input, output)) =
-                (tokio::io::split(stream), Default::default());
-            let (address, heard_at) = (address.to_owned(), Instant::now());
+            let (reader, writer) = tokio::io::split(stream);
             let mut connection = Self {
                 source,
-                address,
+                address: address.to_owned(),
                 reader,
                 writer,
-                input,
-                output,
+                input: BytesMut::new(),
+                output: BytesMut::new(),
                 has_output: false,
-                heard_at,
+                heard_at: Instant::now(),
                 has_pinged: false,
             };
             let (method, auth_data) = source.remote.pulsar_credentials().unzip();

@@ -129,7 +129,8 @@ impl Pump<'_> {
         connection: &mut Connection<'_>,
         limit: Option<u64>,
     ) -> Result<Bunch> {
-        let (mut bunch, mut next) = (Bunch::default(), Some(first));
+        let mut bunch = Bunch::default();
+        let mut next = Some(first);
         while let Some(Frame { command, entry }) = next {
             let Command::Delivery(pulsar::Delivery { message_id: id, .. }) = command else {
                 return Err(unexpected(command));
@@ -155,8 +156,8 @@ impl Pump<'_> {
         let offset = imported_offset(position)
             .ok_or_else(|| Error::unsupported("its position is too large"))?;
         let entry = Entry::parse_foreign(with_checksum(bytes))?;
-        (bunch.entries, bunch.permits) =
-            (bunch.entries + 1, bunch.permits.saturating_add(entry.message_count()));
+        bunch.entries += 1;
+        bunch.permits = bunch.permits.saturating_add(entry.message_count());
         bunch.is_past_limit |= limit.is_some_and(|limit| offset >= limit);
         if offset < self.next || bunch.is_past_limit {
             return Ok(());
@@ -173,7 +174,8 @@ impl Pump<'_> {
         };
         let mut copies = vec![Entry::parse(entry.as_copy(None, version)?)?];
         if limit.is_some() && entry.is_batch() && !entry.is_encrypted() {
-            let (Follower { broker, key, .. }, batch) = (self.follower, copies.remove(0));
+            let Follower { broker, key, .. } = self.follower;
+            let batch = copies.remove(0);
             let payer = Payer::from(key.name());
             let unpack = broker
                 .workers
@@ -191,7 +193,8 @@ impl Pump<'_> {
 
     /// Queues them, once there is room. The future ends when they are durable.
     async fn store(&self, bunch: &mut Bunch) -> Result<BoxFuture<'static, Result<()>>> {
-        let (copies, withheld) = (std::mem::take(&mut bunch.copies), bunch.withheld);
+        let copies = std::mem::take(&mut bunch.copies);
+        let withheld = bunch.withheld;
         let whole = copies.iter().map(|(_, it)| it).filter(|it| it.completes_message());
         let (messages, published) = whole.fold((0, 0), |(count, _), it| {
             (count + u64::from(it.message_count()), it.publish_time())
@@ -199,8 +202,8 @@ impl Pump<'_> {
         let weight = copies.iter().map(|(_, it)| ENTRY_OVERHEAD + it.bytes().len()).sum();
         let taken =
             self.follower.broker.unconfirmed_share(self.follower.key.topic_id).take(weight).await;
-        let (stored, reporter) =
-            (self.sink.store(0, copies, 0, taken)?, self.follower.reporter.clone());
+        let stored = self.sink.store(0, copies, 0, taken)?;
+        let reporter = self.follower.reporter.clone();
         Ok(stored
             .map_ok(move |broken_chunks| {
                 reporter.count(messages, withheld + broken_chunks, published)

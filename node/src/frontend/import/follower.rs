@@ -53,7 +53,8 @@ impl Reporter {
     /// `published` is the last message's publish time.
     pub fn count(&self, messages: u64, withheld: u64, published: u64) {
         self.change(|it| {
-            (it.copied, it.withheld) = (it.copied + messages, it.withheld + withheld);
+            it.copied += messages;
+            it.withheld += withheld;
             if messages > 0 {
                 it.lag_seconds = age_in_seconds(published, unix_millis());
             }
@@ -62,7 +63,9 @@ impl Reporter {
 
     fn report(&self, look: &Look, round: u64) {
         self.change(|it| {
-            (it.backlog, it.checked, it.last_error) = (look.backlog, round + 1, String::new());
+            it.backlog = look.backlog;
+            it.checked = round + 1;
+            it.last_error = String::new();
             it.objection = look.objection.clone().unwrap_or_default();
             it.warning = look.warning.clone().unwrap_or_default();
             if look.backlog == 0 {
@@ -90,7 +93,8 @@ impl Follower {
             if std::mem::replace(&mut it.last_error, error.to_string()).is_empty() {
                 tracing::warn!(topic = %self.key.name(), %error, "cannot follow the source");
             }
-            (it.objection, it.checked) = (error.to_string(), 0);
+            it.objection = error.to_string();
+            it.checked = 0;
         });
     }
 
@@ -186,7 +190,8 @@ impl Follower {
 
     /// `None` if the source lacks the partition.
     async fn look(&self, earlier: &[SourceCursor]) -> Result<Option<Look>> {
-        let (rest, path) = (&self.source.rest, path_of("persistent", self.key.name()));
+        let rest = &self.source.rest;
+        let path = path_of("persistent", self.key.name());
         // In this order: with no client and no backlog, the cursors that are read next are final.
         let stats = rest.find(&format!("{path}/stats?getPreciseBacklog=true")).await?;
         if stats.is_null() {
@@ -198,8 +203,8 @@ impl Follower {
     }
 
     async fn keep_looking(&self, segment: &SegmentHandle) -> Result<Infallible> {
-        let (mut changes, mut cursors) =
-            (self.broker.watchers.watch(Key::Import.into()), Vec::new());
+        let mut changes = self.broker.watchers.watch(Key::Import.into());
+        let mut cursors = Vec::new();
         loop {
             let (round, is_final) = self.round()?;
             let mut look = self

@@ -25,7 +25,8 @@ const CHECK_TIME: Duration = Duration::from_secs(20);
 const AT_ONCE: usize = 16;
 
 pub async fn lead(admin: &Admin) {
-    let (broker, mut changes) = (&admin.broker, admin.broker.watchers.watch(Key::Import.into()));
+    let broker = &admin.broker;
+    let mut changes = broker.watchers.watch(Key::Import.into());
     loop {
         let Some(import) = broker.catalog.import().ok().flatten().filter(|it| !it.is_finished)
         else {
@@ -197,7 +198,8 @@ async fn find_objections(
     let mut objections = copy_catalog(admin, source, import, Depth::Whole).await?;
     let expected =
         Vec::from_iter(partitions_of(admin, import).await?.iter().map(ToString::to_string));
-    let (mut most_checked, mut deadline) = (0, Instant::now() + CHECK_TIME);
+    let mut most_checked = 0;
+    let mut deadline = Instant::now() + CHECK_TIME;
     loop {
         let status = admin.import_progress().await;
         let reports = BTreeMap::from_iter(status.partitions.iter().map(|it| (&it.topic, it)));

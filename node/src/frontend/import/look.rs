@@ -131,7 +131,8 @@ impl Look {
         let old = earlier.iter().find(|it| &*it.name == name);
         let Some((cursor, floor)) = cursor.and_then(|it| Some((it, floor_of(it)?))) else {
             self.objection = Some(format!("the position of subscription {name:?} cannot be read"));
-            return self.cursors.extend(old.cloned());
+            self.cursors.extend(old.cloned());
+            return;
         };
         let acked = cursor["individuallyDeletedMessages"].as_str().and_then(ranges);
         let total = cursor["totalNonContiguousDeletedMessagesRange"].as_u64().unwrap_or(0);

@@ -80,7 +80,8 @@ impl Admin {
     }
 
     pub async fn start_import(&self, request: v1::ImportRequest) -> Result<ImportPlan> {
-        let (force, catalog) = (request.force, &self.broker.catalog);
+        let force = request.force;
+        let catalog = &self.broker.catalog;
         let (mut new, mut survey) = self.survey_for(request).await?;
         if let Some(cause) = survey.trips_quota.as_ref().filter(|_| !force && new.id == 0) {
             return Err(Error::busy(format!(
@@ -131,10 +132,8 @@ impl Admin {
         namespaces.dedup();
         self.broker.catalog.catch_up().await?;
         let id = self.broker.catalog.import()?.filter(Import::is_running).map_or(0, |it| it.id);
-        let (import, source) = (
-            Import { id, source: source.clone(), namespaces, ..Import::default() },
-            Source::new(source).await?,
-        );
+        let import = Import { id, source: source.clone(), namespaces, ..Import::default() };
+        let source = Source::new(source).await?;
         // Not as "unavailable", which a client would take for this cluster's state, and keep trying.
         let at_source = |error: Error| Error::busy(format!("cannot read the source: {error}"));
         connection::Connection::to_any_broker(&source).await.map_err(at_source)?;

@@ -66,8 +66,8 @@ impl Schemas {
         if wanted.is_empty() {
             return Ok(());
         }
-        let (mut connection, topic) =
-            (Connection::to_owner_of(source, key.name()).await?, broker.catalog.topic_of(key)?);
+        let mut connection = Connection::to_owner_of(source, key.name()).await?;
+        let topic = broker.catalog.topic_of(key)?;
         for version in wanted {
             let own = match fetch(&mut connection, key.name(), version).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => None,

@@ -27,7 +27,8 @@ struct Followers {
 }
 
 pub async fn follow_own_partitions(admin: &Admin) {
-    let (broker, mut followers) = (&admin.broker, Followers::default());
+    let broker = &admin.broker;
+    let mut followers = Followers::default();
     let mut changes = broker.watchers.watch(Key::Import.into());
     loop {
         let Some(import) = broker.catalog.import().ok().flatten().filter(Import::is_running) else {
@@ -45,7 +46,8 @@ pub async fn follow_own_partitions(admin: &Admin) {
 
 impl Followers {
     async fn renew(&mut self, admin: &Admin, import: &Import) -> Result<()> {
-        let (broker, nodes) = (&admin.broker, admin.broker.ownership.live_nodes());
+        let broker = &admin.broker;
+        let nodes = broker.ownership.live_nodes();
         let is_own = |key: &SegmentKey| {
             let owner = broker.ownership.owner(key).ok().flatten();
             let node = owner.as_ref().or_else(|| broker.ownership.preferred(key, &nodes));

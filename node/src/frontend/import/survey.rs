@@ -65,7 +65,8 @@ fn is_system_topic(name: &str) -> bool {
 
 impl Survey {
     pub async fn take(admin: &Admin, rest: &Rest, import: &Import, depth: Depth) -> Result<Self> {
-        let (surveyor, mut survey) = (Surveyor { admin, rest, import, depth }, Self::default());
+        let surveyor = Surveyor { admin, rest, import, depth };
+        let mut survey = Self::default();
         let named =
             import.namespaces.iter().map(|it| it.split('/').next().unwrap_or_default().to_owned());
         let mut tenants = BTreeSet::from_iter(named);
@@ -111,7 +112,8 @@ impl Survey {
         for (quota, unit) in [(limits.backlog_bytes, "bytes"), (limits.backlog_seconds, "seconds")]
         {
             let Some(quota) = quota.filter(is_limit) else { continue };
-            let (limit, evicts) = (quota.limit, quota.action() == Action::EvictBacklog);
+            let limit = quota.limit;
+            let evicts = quota.action() == Action::EvictBacklog;
             let effect =
                 if evicts { "evict messages before they are copied" } else { "stop its producers" };
             warn(format!(
@@ -228,7 +230,8 @@ impl Surveyor<'_> {
                 )));
             }
         };
-        let (path, mut partitions) = (path_of("persistent", &topic), 0);
+        let path = path_of("persistent", &topic);
+        let mut partitions = 0;
         if is_partitioned {
             let metadata = self.rest.find(&format!("{path}/partitions")).await?;
             partitions =

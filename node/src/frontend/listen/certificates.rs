@@ -76,7 +76,8 @@ impl Service<Uri> for Dial {
 
     fn call(&mut self, uri: Uri) -> Self::Future {
         let tls = (self.pick)(&self.certificates.current()).clone();
-        let (name, socket) = (server_name(uri.host().unwrap_or_default()), self.tcp.call(uri));
+        let name = server_name(uri.host().unwrap_or_default());
+        let socket = self.tcp.call(uri);
         Box::pin(async move {
             let socket = socket.await?.into_inner();
             Ok(TokioIo::new(tls.connect(name?, socket).await?))

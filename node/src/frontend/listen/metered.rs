@@ -37,7 +37,8 @@ pub async fn metered(framing: Framing, request: Request, next: Next) -> Response
     // Until the call ends, since a decoder keeps the largest buffer that it has needed.
     let requests = Arc::new(Mutex::new(account.charge_standing(CALL_BYTES)));
     let request = request.map(|body| {
-        let (reader, sizes) = (backlog.reader(), Sizes::new(framing));
+        let reader = backlog.reader();
+        let sizes = Sizes::new(framing);
         Body::new(Incoming { body, reader, sizes, charge: requests.clone() })
     });
     let response = next.run(request).await;
@@ -62,7 +63,8 @@ impl Sizes {
 
     fn follow(&mut self, mut bytes: &[u8]) {
         let Framing::Grpc { max_message_bytes } = self.framing else {
-            return self.largest += bytes.len();
+            self.largest += bytes.len();
+            return;
         };
         self.largest = self.largest.max(bytes.len());
         loop {

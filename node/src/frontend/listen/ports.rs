@@ -81,7 +81,8 @@ fn admissions(
     memory: Memory,
     budget: &Arc<Budget>,
 ) -> anyhow::Result<[Admission; 3]> {
-    let (limits, files) = (settings.limits, geminga_raft::raise_open_files());
+    let limits = settings.limits;
+    let files = geminga_raft::raise_open_files();
     let shares = FileShares::of(files, settings.relay)?;
     let wanted =
         (limits.connections, "limits.max_connections").min((memory.connections(), quota::SETTING));

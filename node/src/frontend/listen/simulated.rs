@@ -12,7 +12,8 @@ use crate::quota::Budget;
 
 /// As a port without TLS or credentials would, that is far from its limits.
 pub fn accept_simulated(socket: Socket, address: SocketAddr, budget: &Arc<Budget>) -> Accepted {
-    let (slots, handshake) = (Arc::new(Semaphore::new(1)), Duration::from_secs(10));
+    let slots = Arc::new(Semaphore::new(1));
+    let handshake = Duration::from_secs(10);
     let admission = Admission {
         limit: 1,
         name: "the simulator",

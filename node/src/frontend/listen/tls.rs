@@ -68,7 +68,8 @@ impl Tls {
         let mut servers = authorities("tls.ca_file", &settings.ca_file)?;
         servers.extend(members.clone());
         let roots = if servers.is_empty() { tls::system_roots() } else { tls::roots(servers)? };
-        let (roots, members) = (Arc::new(roots), verifier(members, true)?);
+        let roots = Arc::new(roots);
+        let members = verifier(members, true)?;
         let dialling = ClientConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()
             .map_err(invalid)?
@@ -106,7 +107,9 @@ impl Tls {
     }
 
     fn check_as_node(&self, host: &str) -> Result<()> {
-        let (own, issuers, now) = (&self.chain[0], &self.chain[1..], UnixTime::now());
+        let own = &self.chain[0];
+        let issuers = &self.chain[1..];
+        let now = UnixTime::now();
         WebPkiServerVerifier::builder_with_provider(self.roots.clone(), default_provider().into())
             .build()
             .map_err(invalid)?

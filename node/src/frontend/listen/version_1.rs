@@ -41,7 +41,8 @@ impl AlsoVersion1 {
         certificate: &X509Certificate<'_>,
         now: UnixTime,
     ) -> Result<(), CertificateError> {
-        let (validity, now) = (certificate.validity(), now.as_secs() as i64);
+        let validity = certificate.validity();
+        let now = now.as_secs() as i64;
         let has_signed = |authority: &CertificateDer<'_>| {
             parse_x509_certificate(authority).is_ok_and(|(_, authority)| {
                 authority.subject().as_raw() == certificate.issuer().as_raw()

@@ -52,7 +52,8 @@ async fn attach_allowed(
     name: Addressed,
     need: &Need,
 ) -> Result<Attached> {
-    let (broker, options) = (&client.broker, options(client, request, &name)?);
+    let broker = &client.broker;
+    let options = options(client, request, &name)?;
     let is_classic = options.client.is_classic();
     let opened = broker.open_for_pulsar(&name, !is_classic, true).await?;
     let schema_version = register_schema(broker, opened.topic(), request.schema.as_ref()).await?;
@@ -75,8 +76,8 @@ async fn attach_allowed(
     let attach = async {
         match opened {
             Opened::Facade(facade) => {
-                let (links, has_new_name) =
-                    (client.links.clone(), request.producer_name().is_empty());
+                let links = client.links.clone();
+                let has_new_name = request.producer_name().is_empty();
                 let attach = broker.attach_classic_producer(
                     links,
                     *facade,
@@ -111,8 +112,9 @@ async fn attach_allowed(
     if client.is_cpp() && has_made_up_name(request) && !request.producer_name().is_empty() {
         last_sequence_id = last_sequence_id.saturating_add(1 << 32);
     }
-    (success.last_sequence_id, success.topic_epoch, success.is_ready) =
-        (Some(last_sequence_id), topic_epoch, Some(true));
+    success.last_sequence_id = Some(last_sequence_id);
+    success.topic_epoch = topic_epoch;
+    success.is_ready = Some(true);
     Ok(Attached {
         producer,
         forwarder,
@@ -169,7 +171,8 @@ fn options(
 }
 
 async fn create_subscription(client: &Client, opened: &Opened, name: &str) -> Result<()> {
-    let (broker, topic) = (&client.broker, opened.topic());
+    let broker = &client.broker;
+    let topic = opened.topic();
     let created = match opened {
         Opened::Segment(_, key) if !topic.is_scalable() => {
             if !broker.has_subscription(key, name) {

@@ -95,8 +95,8 @@ pub async fn serve(
     broker: Arc<Broker>,
     holders: Arc<Holders>,
 ) -> Result<()> {
-    let (peer, may_renew) =
-        (socket.remote.address, connect.features.is_some_and(|it| it.auth_refresh()));
+    let peer = socket.remote.address;
+    let may_renew = connect.features.is_some_and(|it| it.auth_refresh());
     let account = socket.remote.account.clone();
     let (reader, writer) = tokio::io::split(socket);
     let (renewals, renewed) = mpsc::channel(1);
@@ -221,7 +221,8 @@ impl Connection {
         };
         let Some((frame, room)) = undelivered else { return };
 
-        let (client, bytes) = (self.client.clone(), ATTACHMENT_BYTES + room.charge.bytes());
+        let client = self.client.clone();
+        let bytes = ATTACHMENT_BYTES + room.charge.bytes();
         match frame.command {
             Command::Producer(it) => {
                 self.start(TaskId::Producer(it.producer_id), bytes, |inbox| {
@@ -275,8 +276,8 @@ impl Connection {
         bytes: usize,
         task: impl FnOnce(Inbox) -> F,
     ) {
-        let ((sender, inbox), charge) =
-            (mpsc::unbounded_channel(), self.client.account.charge_standing(bytes));
+        let (sender, inbox) = mpsc::unbounded_channel();
+        let charge = self.client.account.charge_standing(bytes);
         self.inboxes.insert(id, sender);
         self.tasks.spawn(task(inbox).map(|()| drop(charge)));
     }

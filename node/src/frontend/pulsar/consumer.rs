@@ -71,7 +71,8 @@ fn stats_failure(request_id: u64, code: Code, error: &Error) -> Command {
 }
 
 pub async fn serve(client: Arc<Client>, mut request: pulsar::Subscribe, mut inbox: Inbox) {
-    let (mut attachment, mut former) = (Attachment { instance: 0, attempt: 0 }, None);
+    let mut attachment = Attachment { instance: 0, attempt: 0 };
+    let mut former = None;
     let last_words = loop {
         attachment = match former {
             Some(_) => Attachment { attempt: attachment.attempt + 1, ..attachment },
@@ -367,7 +368,8 @@ impl<'a> Task<'a> {
             Ok(ack) => self.source.ack(ack),
             Err(error) => std::future::ready(Err(error)).boxed(),
         };
-        let (client, owed) = (self.client, acks::Owed::to(request));
+        let client = self.client;
+        let owed = acks::Owed::to(request);
         let answer = async move {
             owed.answer(client, confirmed.await.map_err(|error| (consumer_code(&error), error)))
                 .await

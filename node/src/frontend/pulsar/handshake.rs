@@ -152,12 +152,10 @@ async fn relay(
     owner.write_all(&bytes).await.map_err(broken)?;
     owner.flush().await.map_err(broken)?;
     let _buffers = client.remote.account.charge(2 * READ_BYTES.end);
-    let ((from_client, mut to_client), (from_owner, mut to_owner)) =
-        (tokio::io::split(client), tokio::io::split(owner));
-    let (mut from_client, mut from_owner) = (
-        BufReader::with_capacity(READ_BYTES.end, from_client),
-        BufReader::with_capacity(READ_BYTES.end, from_owner),
-    );
+    let (from_client, mut to_client) = tokio::io::split(client);
+    let (from_owner, mut to_owner) = tokio::io::split(owner);
+    let mut from_client = BufReader::with_capacity(READ_BYTES.end, from_client);
+    let mut from_owner = BufReader::with_capacity(READ_BYTES.end, from_owner);
     // The protocol has no use for a connection that is half closed.
     let copied = tokio::select! {
         copied = tokio::io::copy_buf(&mut from_client, &mut to_owner) => copied,

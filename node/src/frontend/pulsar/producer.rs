@@ -205,16 +205,19 @@ async fn publish(
     inbox: &mut Inbox,
 ) -> End {
     // Nothing can be stale at a producer's first attempt.
-    let (id, is_return) = (request.producer_id, request.epoch() > 0);
+    let id = request.producer_id;
+    let is_return = request.epoch() > 0;
     let Attached { mut producer, success, partition, is_classic, .. } = attached;
     let topic = producer.topic().with_partition(None);
     let (pending, mut published) = mpsc::channel(BATCHES_IN_FLIGHT);
     let (mut closed_by, mut is_out_of_step) = (None, false);
     let (closing, has_strayed) = (&mut closed_by, &mut is_out_of_step);
     // The number of its first send, among those that the connection has seen of it.
-    let first = &OnceLock::new();
+    let first = &OnceLock::<u64>::new();
     let settle = |held: &Receipts| {
-        first.get().inspect(|&first| client.sends_seen.settle(id, first + held.released));
+        if let Some(&first) = first.get() {
+            client.sends_seen.settle(id, first + held.released);
+        }
     };
     let accept = async move {
         loop {
@@ -226,7 +229,8 @@ async fn publish(
             let mut refused = None;
             while let Some((Frame { command: Command::Publish(send), entry }, room)) = next {
                 if is_return && room.arrival.is_out_of_step(first.get().is_none()) {
-                    return *has_strayed = true;
+                    *has_strayed = true;
+                    return;
                 }
                 _ = first.set(room.arrival.number);
                 let entry = entry::with_checksum(entry);

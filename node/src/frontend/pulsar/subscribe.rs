@@ -57,7 +57,8 @@ async fn attach_allowed(
     name: Addressed,
     attachment: Attachment,
 ) -> Result<Attached, (Code, Error)> {
-    let (broker, coded) = (&client.broker, |error| coded(client, error));
+    let broker = &client.broker;
+    let coded = |error| coded(client, error);
     let options = options(client, request, &name, attachment).map_err(coded)?;
     if request.subscription.is_empty() {
         // Odd as it is, this is Pulsar's code for a bad name.
@@ -96,7 +97,8 @@ async fn attach_to_segment(
     key: &SegmentKey,
     mut options: ConsumerOptions,
 ) -> Result<(Source, Option<Hold>)> {
-    let (broker, segment) = (&client.broker, client.broker.segment(key)?);
+    let broker = &client.broker;
+    let segment = broker.segment(key)?;
     if request.key_shared.as_ref().is_some_and(|it| it.shares_buckets()) {
         options.buckets = Some(shared_buckets(topic, key, &options)?);
         options.sticky_ranges.clear();
@@ -133,7 +135,8 @@ async fn attach_to_facade(
     facade: Facade,
     options: ConsumerOptions,
 ) -> Result<Source> {
-    let (broker, topic) = (&client.broker, &facade.topic);
+    let broker = &client.broker;
+    let topic = &facade.topic;
     Gatherer::check(&options)?;
     if request.key_shared.as_ref().is_some_and(|it| it.shares_buckets()) {
         return Err(Error::invalid("buckets are shared on one segment, named as segment://"));

@@ -59,10 +59,12 @@ impl Watcher<'_> {
     async fn run(&self, first: pulsar::WatchTopics, inbox: &mut Inbox) -> Option<Command> {
         let Client { broker, outbox, account, .. } = self.client;
         let mut changes = broker.watchers.watch_topics(&self.namespace);
-        let (mut request, mut known, mut _charge) =
-            (Some(first), Arc::<TopicList>::default(), None);
+        let mut request = Some(first);
+        let mut known = Arc::<TopicList>::default();
+        let mut _charge = None;
         loop {
-            let (started, asked) = (Instant::now(), request.take());
+            let started = Instant::now();
+            let asked = request.take();
             let pause = match self.news(asked.as_ref(), &known).await {
                 Ok((list, news)) => {
                     _charge =

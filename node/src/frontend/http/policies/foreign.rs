@@ -29,7 +29,8 @@ pub async fn namespace(
 ) -> Result<(records::Namespace, TopicGrants, Refused)> {
     let path = format!("namespaces/{name}");
     let mut body: Map<String, Value> = rest.get(&path).await?;
-    let (mut record, mut refused) = (records::Namespace::default(), Refused::new());
+    let mut record = records::Namespace::default();
+    let mut refused = Refused::new();
     let of_topics = body
         .get_mut("auth_policies")
         .and_then(|it| it.get_mut("destination_auth"))
@@ -84,7 +85,8 @@ fn topic_grants(given: Value, refused: &mut Refused) -> TopicGrants {
 
 /// `path` is the topic's.
 pub async fn topic(admin: &Admin, rest: &Rest, path: &str) -> Result<(Policies, Refused)> {
-    let (mut policies, mut refused) = (Policies::default(), Refused::new());
+    let mut policies = Policies::default();
+    let mut refused = Refused::new();
     let mut take = |route: &str, one: Result<Policies, Refusal>| match one
         .and_then(|it| Ok(admin.check_policies(Some(it)).map(|()| it)?))
     {

@@ -77,8 +77,9 @@ pub fn namespace_from(
     admin: &Admin,
     body: Map<String, Value>,
 ) -> Result<records::Namespace, Refusal> {
-    let (mut record, mut policies, mut older) =
-        (records::Namespace::default(), Policies::default(), Policies::default());
+    let mut record = records::Namespace::default();
+    let mut policies = Policies::default();
+    let mut older = Policies::default();
     for (field, value) in body.into_iter().filter(|(_, value)| !value.is_null() && value != "") {
         let row = TABLE.iter().find(|row| !row.field.is_empty() && row.field == field);
         let in_field = |Refusal(status, cause)| Refusal(status, format!("{field:.100}: {cause}"));

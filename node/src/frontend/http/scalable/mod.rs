@@ -186,15 +186,12 @@ async fn create_scalable(
     Body(properties): Body<Option<BTreeMap<String, String>>>,
 ) -> Done {
     let segments = initial.num_initial_segments.unwrap_or(1).try_into().unwrap_or(0);
-    changed(
-        admin
-            .create_scalable_topic(v1::CreateScalableTopicRequest {
-                topic: named.name(),
-                segments,
-                properties: properties.unwrap_or_default(),
-            })
-            .await,
-    )
+    let request = v1::CreateScalableTopicRequest {
+        topic: named.name(),
+        segments,
+        properties: properties.unwrap_or_default(),
+    };
+    changed(admin.create_scalable_topic(request).await)
 }
 
 #[utoipa::path(delete, path = "/scalable/{tenant}/{namespace}/{topic}", params(Named, Force), responses((status = 204), (status = 404), (status = 412)))]
@@ -230,15 +227,12 @@ async fn merge(
     Path(first): Path<One>,
     Path(second): Path<Other>,
 ) -> Done {
-    changed(
-        admin
-            .merge_segments(v1::MergeSegmentsRequest {
-                topic: named.name(),
-                first: first.segment,
-                second: second.other,
-            })
-            .await,
-    )
+    let request = v1::MergeSegmentsRequest {
+        topic: named.name(),
+        first: first.segment,
+        second: second.other,
+    };
+    changed(admin.merge_segments(request).await)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -255,11 +249,8 @@ async fn rebucket(
     Query(count): Query<Count>,
 ) -> Done {
     let buckets = count.bucket_count.try_into().unwrap_or(0);
-    changed(
-        admin
-            .rebucket_segment(v1::RebucketSegmentRequest { topic: named.name(), segment, buckets })
-            .await,
-    )
+    let request = v1::RebucketSegmentRequest { topic: named.name(), segment, buckets };
+    changed(admin.rebucket_segment(request).await)
 }
 
 #[utoipa::path(post, path = "/scalable/{tenant}/{namespace}/{topic}/migrate", params(Named, Force), responses((status = 204), (status = 404), (status = 409)))]

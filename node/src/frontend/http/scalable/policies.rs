@@ -32,15 +32,8 @@ async fn administered(admin: &Admin, named: &Named) -> Result<(Topic, v1::Scope)
 
 async fn replace(admin: &Admin, target: v1::Scope, set: Policies) -> Done {
     let clear = vec![Policy::AutoScale.into()];
-    done(
-        admin
-            .update_policies(v1::UpdatePoliciesRequest {
-                target: Some(target),
-                set: Some(set),
-                clear,
-            })
-            .await,
-    )
+    let request = v1::UpdatePoliciesRequest { target: Some(target), set: Some(set), clear };
+    done(admin.update_policies(request).await)
 }
 
 #[utoipa::path(get, path = "/scalable/{tenant}/{namespace}/{topic}/autoScalePolicy", params(Named), responses((status = 200, body = AutoScalePolicy), (status = 204), (status = 404)))]

@@ -56,7 +56,8 @@ async fn scalable_stats(
     for (name, it) in &total.subscriptions {
         let group =
             admin.broker.catalog.read::<Group>(&topic.group_key(GroupKind::Stream, name))?;
-        let (group, shown) = (group.map(|it| it.0), &mut body["subscriptions"][name]);
+        let group = group.map(|it| it.0);
+        let shown = &mut body["subscriptions"][name];
         shown["segments"] = subscription_by_segment(name, &segments);
         if is_pulsars {
             let is_queue = group.is_none() && it.r#type == "Shared";
@@ -190,7 +191,8 @@ fn layout(admin: &Admin, topic: &Topic, segments: &BySegment) -> Result<Value> {
     let layout = topic.layout()?;
     let mut described = json!(ScalableMetadata::from(layout.clone()).segments);
     for segment @ SegmentInfo { id, creation_time, seal_time, .. } in &layout.segments {
-        let (shown, stats) = (&mut described[id.to_string()], segments.get(id));
+        let shown = &mut described[id.to_string()];
+        let stats = segments.get(id);
         shown["name"] = json!(Addressed::segment_of(&topic.name, segment).to_string());
         shown["entryBuckets"] = json!(Buckets::of(segment).count());
         shown["createdAt"] = json!(rfc3339(*creation_time));

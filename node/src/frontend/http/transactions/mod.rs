@@ -91,7 +91,8 @@ impl IdPath {
         admin: &Admin,
         topic: &TopicPath,
     ) -> Result<(TransactionInfo, Option<Part>)> {
-        let (topic, info) = (topic.name()?, admin.get_transaction(self.request()?).await?);
+        let topic = topic.name()?;
+        let info = admin.get_transaction(self.request()?).await?;
         // A migration changes the scheme.
         let is_there = |part: &&Part| {
             part.topic.parse::<TopicName>().is_ok_and(|it| it.with_domain(topic.domain()) == topic)

@@ -188,7 +188,8 @@ impl Feed {
 
     /// Returns `Ok` if the client wants to unsubscribe.
     async fn serve(&mut self, session: &mut Session) -> Result<(), End> {
-        let (mut lapse, mut tracked) = (pin!(session.lapse()), session.account.charge(0));
+        let mut lapse = pin!(session.lapse());
+        let mut tracked = session.account.charge(0);
         loop {
             let can_deliver = self.next.is_some() && self.has_permit();
             let next_bytes = self.next.as_ref().map_or(0, |it| it.message.encoded_size());
@@ -258,7 +259,9 @@ impl Feed {
     }
 
     async fn deliver(&mut self, session: &mut Session) -> Result<(), End> {
-        let (mut bunch, mut bytes, mut taken) = (Vec::new(), session.account.charge(0), Ok(()));
+        let mut bunch = Vec::new();
+        let mut bytes = session.account.charge(0);
+        let mut taken = Ok(());
         while bytes.bytes() < BUNCH_BYTES
             && self.has_permit()
             && let Some(received) = self.next.take()
@@ -271,7 +274,8 @@ impl Feed {
             if !matches!(self.flow, Flow::Reader { .. }) {
                 self.unacked.on_sent(received.id, Instant::now());
             }
-            let (size, has_partitions) = (received.message.encoded_size(), session.has_partitions);
+            let size = received.message.encoded_size();
+            let has_partitions = session.has_partitions;
             let frame =
                 session.convert(size, move || frames::delivery(received, has_partitions)).await?;
             bytes.set(bytes.bytes() + frame.len());
@@ -328,7 +332,8 @@ impl Feed {
         if id.batch_index >= id.batch_size {
             return Err(Error::invalid("an id in a batch needs the batch's size"));
         }
-        let (confirmation, is_stray) = (self.consumer.ack(id), !self.unacked.remove(id));
+        let confirmation = self.consumer.ack(id);
+        let is_stray = !self.unacked.remove(id);
         self.stray_acks += u64::from(is_stray);
         // Nothing else bounds how many of those are unconfirmed.
         if !is_stray || !self.stray_acks.is_multiple_of(STRAY_ACKS_AT_ONCE) {

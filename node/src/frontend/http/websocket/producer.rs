@@ -41,8 +41,8 @@ struct Plan {
 
 fn plan(builder: ProducerBuilder, options: &mut Options) -> Result<Plan> {
     let name = options.text("producerName");
-    let (is_named, builder) =
-        (name.is_some(), name.into_iter().fold(builder, ProducerBuilder::name));
+    let is_named = name.is_some();
+    let builder = name.into_iter().fold(builder, ProducerBuilder::name);
     let send_timeout = options.millis("sendTimeoutMillis")?.unwrap_or(Duration::from_secs(30));
     let hashes = [("JavaStringHash", KeyHash::JavaString), ("Murmur3_32Hash", KeyHash::Murmur3)];
     let routings = [("SinglePartition", true), ("RoundRobinPartition", false)];
@@ -109,7 +109,8 @@ async fn serve(
     max_pending: usize,
     answers: &mut FuturesOrdered<BoxFuture<'static, Answer>>,
 ) -> Result<std::convert::Infallible, End> {
-    let (broker, mut lapse) = (session.broker.clone(), pin!(session.lapse()));
+    let broker = session.broker.clone();
+    let mut lapse = pin!(session.lapse());
     let unreceipted = &broker.unreceipted(producer.topic_id());
     // A message that waits for room. Receipts go on meanwhile.
     let mut queuing: Option<BoxFuture<(Option<String>, Queued)>> = None;
@@ -156,8 +157,8 @@ fn answer(
 ) -> impl Future<Output = Answer> + use<> {
     let held =
         context.as_ref().map_or(0, String::len) + queued.as_ref().err().map_or(0, |it| it.1.len());
-    let (charge, has_partitions) =
-        (session.account.charge(ITEM_BYTES + held), session.has_partitions);
+    let charge = session.account.charge(ITEM_BYTES + held);
+    let has_partitions = session.has_partitions;
     async move {
         let _charge = charge;
         let was_queued = queued.is_ok();

@@ -114,7 +114,8 @@ impl Session {
             };
             let message =
                 received.ok_or(End::Closed)?.map_err(|it| Fault(Code::Unknown, it.to_string()))?;
-            (self.next_ping, self.unanswered_pings) = (Instant::now() + PING_INTERVAL, 0);
+            self.next_ping = Instant::now() + PING_INTERVAL;
+            self.unanswered_pings = 0;
             match message {
                 Message::Text(text) => {
                     self.incoming.on_taken(FRAME_HEADER_BYTES + text.len());
@@ -142,8 +143,8 @@ impl Session {
                 Fault(Code::Unknown, "the client has not answered any ping".to_owned()).into()
             );
         }
-        (self.next_ping, self.unanswered_pings) =
-            (Instant::now() + PING_INTERVAL, self.unanswered_pings + 1);
+        self.next_ping = Instant::now() + PING_INTERVAL;
+        self.unanswered_pings += 1;
         self.socket.send(Message::Ping(Default::default())).await.map_err(|_| End::Closed)
     }
 

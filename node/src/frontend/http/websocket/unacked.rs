@@ -24,8 +24,13 @@ pub struct Unacked {
 
 impl Unacked {
     pub fn new(ack_timeout: Option<Duration>, nack_delay: Duration) -> Self {
-        let (held, timers) = Default::default();
-        Self { ack_timeout, nack_delay, held, timers, with_client: 0 }
+        Self {
+            ack_timeout,
+            nack_delay,
+            held: HashMap::new(),
+            timers: BTreeSet::new(),
+            with_client: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -62,7 +67,9 @@ impl Unacked {
     pub fn remove(&mut self, id: MessageId) -> bool {
         let Some(Held { is_with_client, due }) = self.held.remove(&id) else { return false };
         self.with_client -= usize::from(is_with_client);
-        due.map(|due| self.timers.remove(&(due, id)));
+        if let Some(due) = due {
+            self.timers.remove(&(due, id));
+        }
         true
     }
 

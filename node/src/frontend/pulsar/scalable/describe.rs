@@ -47,7 +47,9 @@ pub fn layout(topic: &Topic, is_for_java: bool) -> Layout {
             segments[index].parents.push(layout.segments[parent].id);
             segments[parent].children.push(child.id);
         }
-        child.sealed_epoch.into_iter().for_each(|it| sealed_at.entry(it).or_default().push(index));
+        if let Some(epoch) = child.sealed_epoch {
+            sealed_at.entry(epoch).or_default().push(index);
+        }
     }
     if segments.iter().map(|it| it.children.len()).sum::<usize>() > MAX_LINKS_BOTH_WAYS {
         segments.iter_mut().for_each(|it| it.children = Vec::new());

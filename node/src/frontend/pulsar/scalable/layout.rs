@@ -30,7 +30,8 @@ pub async fn serve(client: Arc<Client>, request: WatchLayout, mut inbox: Inbox) 
 
 /// Returns only a refusal.
 async fn watch(client: &Client, request: &WatchLayout) -> Result<()> {
-    let (broker, name) = (&client.broker, request.topic.parse::<TopicName>()?);
+    let broker = &client.broker;
+    let name = request.topic.parse::<TopicName>()?;
     let need = Need::Look(name.clone());
     outlast(|| admit(client, &need)).await?;
     let mut changes = broker.watchers.watch(Key::topic(&name).into());
@@ -64,7 +65,8 @@ async fn watch(client: &Client, request: &WatchLayout) -> Result<()> {
 
 async fn describe(client: &Client, name: &TopicName, topic: Option<Topic>) -> Result<Layout> {
     let Some(topic) = topic else { return Ok(describe::synthetic(0, vec![name.to_string()], 0)) };
-    let (bytes, is_java) = (describe::layout_bytes(&topic), client.is_java());
+    let bytes = describe::layout_bytes(&topic);
+    let is_java = client.is_java();
     client
         .broker
         .workers

@@ -31,14 +31,16 @@ pub async fn serve(client: Arc<Client>, request: WatchNamespace, mut inbox: Inbo
 
 /// Returns only a refusal. The whole list comes first, whatever the client has already.
 async fn watch(client: &Client, request: &WatchNamespace) -> Result<()> {
-    let (broker, namespace) = (&client.broker, request.namespace.parse::<Namespace>()?);
+    let broker = &client.broker;
+    let namespace = request.namespace.parse::<Namespace>()?;
     let need = Need::List(namespace.clone());
     outlast(|| admit(client, &need)).await?;
     let wanted =
         Vec::from_iter(request.properties.iter().map(|it| (it.key.clone(), it.value.clone())));
     let mut changes = broker.watchers.watch_topics(&namespace);
     let follow = async {
-        let (mut known, mut charge) = (None::<BTreeSet<String>>, client.account.charge_standing(0));
+        let mut known = None::<BTreeSet<String>>;
+        let mut charge = client.account.charge_standing(0);
         loop {
             let started = Instant::now();
             let names = match outlast(|| broker.list_scalable(&namespace, wanted.clone())).await {
