@@ -10,7 +10,7 @@ pub const MAX_BUCKETS: u32 = 64;
 /// A new topic's segments have this many between them, and at least one each.
 pub const INITIAL_BUCKETS: u32 = 4;
 
-/// How many a segment has.
+/// How many buckets a segment has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Buckets(u32);
 

@@ -11,7 +11,7 @@ use crate::{Error, Result, v1};
 pub struct TransactionId(NonZeroU64);
 
 impl TransactionId {
-    /// None sorts before it.
+    /// The lowest id.
     #[doc(hidden)]
     pub const FIRST: Self = Self(NonZeroU64::MIN);
 

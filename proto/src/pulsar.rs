@@ -58,7 +58,7 @@ impl From<Command> for Frame {
 }
 
 impl Frame {
-    /// Of the frame that `input` starts with.
+    /// The size that the frame at the start of `input` declares.
     pub fn claimed_size(mut input: &[u8]) -> Option<usize> {
         input.try_get_u32().ok().map(|size| size as usize)
     }
@@ -81,10 +81,7 @@ impl Frame {
         let envelope: Envelope = bounded::decode(rest.split_to(command_size))
             .map_err(|error| error.context("a command is malformed"))?;
         let command = envelope.command.ok_or_else(|| {
-            Error::new(
-                ErrorKind::Unsupported,
-                format!("command {} is not supported", envelope.r#type),
-            )
+            Error::unsupported(format!("command {} is not supported", envelope.r#type))
         })?;
         Ok(Some(Self { command, entry: rest }))
     }

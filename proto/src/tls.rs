@@ -6,7 +6,7 @@ use rustls::pki_types::pem::PemObject;
 
 use crate::{Error, Result};
 
-/// At least one.
+/// Parses PEM, which must hold at least one certificate.
 pub fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
     let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
     (parsed.ok().filter(|all| !all.is_empty()))
@@ -23,7 +23,7 @@ pub fn roots(certificates: Vec<CertificateDer<'static>>) -> Result<RootCertStore
     Ok(roots)
 }
 
-/// Blocks.
+/// The authorities that the system trusts. It blocks while it reads them.
 pub fn system_roots() -> RootCertStore {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

@@ -31,7 +31,7 @@ pub const CONNECTION_WINDOW: u32 = 16 << 20;
 pub const CLIENT_STREAM_WINDOW: u32 = 1 << 20;
 /// What one call in a shared stream may have sent without a response.
 pub const SHARED_CALL_WINDOW: usize = 2 << 20;
-/// In one request of a shared stream.
+/// The most parts that one request of a shared stream may have.
 pub const MAX_SHARED_PARTS: usize = 1024;
 const CLIENT_HTTP2_FRAME: u32 = 64 << 10;
 const HTTP2_FRAME: u32 = 1 << 20;

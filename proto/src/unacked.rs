@@ -33,7 +33,7 @@ impl Unacked {
         self.0.iter().map(|word| word.count_ones()).sum()
     }
 
-    /// The lowest index.
+    /// The index of the first unacked message.
     pub fn first(&self) -> Option<u32> {
         let (place, word) = self.words().iter().enumerate().find(|(_, word)| **word != 0)?;
         Some(place as u32 * u64::BITS + word.trailing_zeros())

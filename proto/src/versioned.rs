@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::Message;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// A message that is stored, and so must say which format it is in.
 pub trait Versioned: Message + Default {
@@ -39,13 +39,10 @@ pub fn check_version(what: &str, found: u32, newest_known: u32) -> Result<()> {
     if found <= newest_known {
         return Ok(());
     }
-    Err(Error::new(
-        ErrorKind::Unsupported,
-        format!(
-            "the {what} has format version {found}, but this release reads up to version \
+    Err(Error::unsupported(format!(
+        "the {what} has format version {found}, but this release reads up to version \
              {newest_known}; run a newer Geminga"
-        ),
-    ))
+    )))
 }
 
 #[cfg(test)]

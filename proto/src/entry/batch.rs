@@ -71,7 +71,8 @@ pub(super) fn describe_alone(message: &Message) -> MessageMetadata {
     }
 }
 
-/// `None` unless the codec makes it smaller.
+/// Compresses the payload, and notes that in `metadata`. Returns `None` unless the codec makes it
+/// smaller.
 pub(super) fn compress(
     metadata: &mut MessageMetadata,
     codec: Compression,
@@ -139,7 +140,7 @@ pub(super) fn decode_key(key: &str, is_base64: bool) -> Result<Bytes> {
     key.map(Bytes::from).map_err(|_| Error::corrupt("a key is marked as base64 but is not"))
 }
 
-/// Nothing that follows an error has any meaning.
+/// The entry's messages. Stop at the first error, since what follows it has no meaning.
 pub(super) fn unpack(
     metadata: &MessageMetadata,
     payload: Bytes,

@@ -134,9 +134,10 @@ impl Split {
 
     /// Call it once, before the first chunk is made.
     pub fn stamp(&mut self, origin: Origin<'_>, sequence_id: u64) {
-        let (count, metadata) = (self.count(), &mut self.metadata);
-        (metadata.producer_name, metadata.publish_time) =
-            (origin.producer_name.to_owned(), origin.publish_time);
+        let count = self.count();
+        let metadata = &mut self.metadata;
+        metadata.producer_name = origin.producer_name.to_owned();
+        metadata.publish_time = origin.publish_time;
         metadata.sequence_id = sequence_id;
         if count > 1 {
             metadata.uuid = Some(format!("{}-{sequence_id}", origin.producer_name));
@@ -251,14 +252,9 @@ impl Entry {
     }
 
     fn amended(&self, fields: Amendment) -> Bytes {
-        let field = prost::Message::encode_to_vec(&fields);
-        let (head, payload) = self.bytes.split_at(self.payload_start);
-        let mut bytes = [head, &field, payload].concat();
-        let metadata_size = (head.len() - HEADER_BYTES + field.len()) as u32;
-        bytes[CHECKED_FROM..HEADER_BYTES].copy_from_slice(&metadata_size.to_be_bytes());
-        let checksum = crc32c::crc32c(&bytes[CHECKED_FROM..]);
-        bytes[2..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
-        bytes.into()
+        let mut metadata = self.bytes[HEADER_BYTES..self.payload_start].to_vec();
+        metadata.extend(prost::Message::encode_to_vec(&fields));
+        self.with_metadata(&metadata)
     }
 }
 

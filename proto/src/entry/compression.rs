@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use bytes::Bytes;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Neither LZ4 nor Snappy can expand further, so a larger claim is refused before allocating.
 const MAX_BLOCK_RATIO: usize = 256;
@@ -36,9 +36,8 @@ impl Compression {
     }
 
     pub(super) fn from_number(number: i32) -> Result<Self> {
-        (Self::ALL.into_iter().find(|&codec| codec as i32 == number)).ok_or_else(|| {
-            Error::new(ErrorKind::Unsupported, format!("unknown compression codec {number}"))
-        })
+        (Self::ALL.into_iter().find(|&codec| codec as i32 == number))
+            .ok_or_else(|| Error::unsupported(format!("unknown compression codec {number}")))
     }
 
     /// `None` means that the payload must travel uncompressed.

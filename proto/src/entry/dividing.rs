@@ -36,7 +36,9 @@ impl Entry {
                 "an encrypted batch may have mixed keys, which a scalable topic cannot route; turn the producer's batching off",
             ));
         }
-        let (plain, mut parts, mut start) = (self.plain_payload()?, BTreeMap::new(), 0);
+        let plain = self.plain_payload()?;
+        let mut parts = BTreeMap::new();
+        let mut start = 0;
         for _ in 0..self.message_count() {
             let (keys, size) = read_keys(&plain[start..])?;
             let range = start..start + size;
@@ -56,16 +58,14 @@ impl Entry {
         if parts.values().any(|part| part.ranges.len() == self.message_count() as usize) {
             return whole(parts.into_keys().next());
         }
-        let (common, codec) = (
-            self.metadata_without(&OF_EACH_PART)?,
-            Compression::from_number(self.metadata.compression())?,
-        );
+        let common = self.metadata_without(&OF_EACH_PART)?;
+        let codec = Compression::from_number(self.metadata.compression())?;
         let pack = |part: Part| part.into_entry(&self.metadata, &common, &plain, codec);
         Ok(parts.into_iter().map(|(place, part)| (place, pack(part))).collect())
     }
 }
 
-/// Of the message that `batch` starts with, and how many bytes that message takes.
+/// The keys of the message that `batch` starts with, and how many bytes that message takes.
 fn read_keys(batch: &[u8]) -> Result<(MessageKeys, usize)> {
     let cut_short = || Error::corrupt("a batch ends before its messages do");
     let mut rest = batch;

@@ -44,6 +44,7 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Checks the entry's checksum and metadata.
     pub fn parse(bytes: Bytes) -> Result<Self> {
         let mut entry = Self::parse_foreign(bytes)?;
         let MessageMetadata { txn_most_bits, txn_least_bits, .. } = entry.metadata;
@@ -55,7 +56,8 @@ impl Entry {
         }
     }
 
-    /// The same for one that Pulsar has stored. It may be a marker, and its transaction means nothing here.
+    /// Parses an entry that Pulsar has stored. It may be a marker, and its transaction means
+    /// nothing here.
     #[doc(hidden)]
     pub fn parse_foreign(bytes: Bytes) -> Result<Self> {
         let mut rest = &bytes[..];
@@ -88,7 +90,8 @@ impl Entry {
 
     /// Its metadata as it is encoded, undeclared fields too, but for the fields with these numbers.
     fn metadata_without(&self, numbers: &[u32]) -> Result<Vec<u8>> {
-        let (mut rest, mut kept) = (&self.bytes[HEADER_BYTES..self.payload_start], Vec::new());
+        let mut rest = &self.bytes[HEADER_BYTES..self.payload_start];
+        let mut kept = Vec::new();
         let invalid = |error: prost::DecodeError| Error::corrupt(error.to_string());
         while !rest.is_empty() {
             let field = rest;
@@ -101,7 +104,15 @@ impl Entry {
         Ok(kept)
     }
 
-    /// For a broker, which passes the bytes on, and need not hold them decoded as well.
+    /// Its payload, framed anew behind metadata that is encoded already.
+    fn with_metadata(&self, metadata: &[u8]) -> Bytes {
+        frame_around(metadata.len(), self.payload_size(), |bytes| {
+            bytes.put_slice(metadata);
+            bytes.put_slice(&self.bytes[self.payload_start..]);
+        })
+    }
+
+    /// Frees the decoded properties. A broker passes the bytes on, and need not hold them twice.
     pub fn without_properties(mut self) -> Self {
         self.metadata.properties = Vec::new();
         self.metadata.encryption_keys.truncate(1);
@@ -186,7 +197,7 @@ impl Entry {
 
     /// The payload, decompressed but with a batch left whole.
     pub fn plain_payload(&self) -> Result<Bytes> {
-        batch::decompress(&self.metadata, self.bytes.slice(self.payload_start..))
+        batch::decompress(&self.metadata, self.raw_payload())
     }
 
     /// The payload as sent, so after any compression and encryption.
@@ -204,10 +215,11 @@ impl Entry {
         self.each_message()?.collect()
     }
 
-    /// The same one by one, up to the first error. Decoded, a batch can take many times its size.
+    /// Gives the messages one by one, up to the first error. Decoded all at once, a batch can take
+    /// many times its size.
     #[doc(hidden)]
     pub fn each_message(&self) -> Result<impl Iterator<Item = Result<Message>>> {
-        batch::unpack(&self.metadata, self.bytes.slice(self.payload_start..))
+        batch::unpack(&self.metadata, self.raw_payload())
     }
 
     /// About the most memory that [`Self::each_message`] takes, known without decompressing.

@@ -1,9 +1,9 @@
 //! An entry's transaction. Its id travels to the owner in the metadata, and is not stored there: older
 //! SDKs refuse to read an entry that has one.
 
-use bytes::{BufMut, Bytes};
+use bytes::{Buf, Bytes};
 
-use super::{CHECKED_FROM, Entry, frame_around};
+use super::{CHECKED_FROM, Entry};
 use crate::pulsar::MessageMetadata;
 use crate::{Error, Result, TransactionId};
 
@@ -38,18 +38,11 @@ impl Entry {
         }
     }
 
-    /// The same for an entry and its resend. Its checksum covers its producer and its time.
+    /// A number that an entry shares with its resend. Half of it is the checksum, which covers the
+    /// producer and the publish time.
     pub fn fingerprint(&self) -> u64 {
-        let checksum =
-            self.bytes[2..CHECKED_FROM].iter().fold(0, |it, &byte| it << 8 | u64::from(byte));
+        let checksum = u64::from((&self.bytes[2..CHECKED_FROM]).get_u32());
         self.first_sequence_id() << 32 | checksum
-    }
-
-    pub(super) fn with_metadata(&self, metadata: &[u8]) -> Bytes {
-        frame_around(metadata.len(), self.payload_size(), |bytes| {
-            bytes.put_slice(metadata);
-            bytes.put_slice(&self.bytes[self.payload_start..]);
-        })
     }
 }
 
