@@ -7,8 +7,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Node;
+use super::parameters::Force;
 use super::reply::{Done, Reply, done};
-use super::topics::Force;
 use crate::admin::Admin;
 
 pub fn routes() -> OpenApiRouter<Node> {

@@ -14,8 +14,8 @@ use utoipa_axum::routes;
 
 use super::Node;
 use super::numbers::Int;
+use super::parameters::Number;
 use super::reply::{Refusal, Reply};
-use super::subscriptions::Number;
 use super::topics::{TopicPath, only_segment};
 use crate::admin::Admin;
 use crate::model::SegmentKey;

@@ -12,8 +12,9 @@ use utoipa_axum::routes;
 
 use super::Node;
 use super::clusters::cluster_data;
+use super::parameters::Force;
 use super::reply::{Body, Done, Refusal, Reply, done};
-use super::topics::{Force, TopicPath};
+use super::topics::TopicPath;
 use crate::admin::Admin;
 use crate::broker::Need;
 

@@ -10,7 +10,8 @@ use futures::StreamExt;
 use geminga_proto::Error;
 use metrics_exporter_prometheus::{BuildError, Matcher, PrometheusBuilder, PrometheusHandle};
 
-use super::topic_metrics::{cluster_lines, gather, lines};
+use super::cluster_metrics::cluster_lines;
+use super::topic_metrics::{gather, lines};
 use super::{Node, PIECE_BYTES};
 use crate::frontend::listen::Remote;
 

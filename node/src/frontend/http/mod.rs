@@ -2,9 +2,10 @@
 
 mod audit;
 mod backups;
-mod cluster;
+mod cluster_metrics;
 mod clusters;
 mod console;
+mod exposition;
 mod gate;
 mod grants;
 mod header_case;
@@ -15,9 +16,11 @@ mod lookup;
 mod message_headers;
 mod metrics;
 mod namespaces;
+mod nodes;
 mod numbers;
 mod offload;
 mod origin;
+mod parameters;
 mod paths;
 mod peek;
 mod policies;
@@ -30,6 +33,7 @@ mod schemas;
 mod search;
 mod stats;
 mod subscriptions;
+mod tenants;
 mod topic_metrics;
 mod topics;
 mod transactions;
@@ -112,7 +116,8 @@ fn router(node: Node) -> Router {
         .merge(lag::topic_routes())
         .merge(import::topic_routes())
         .route_layer(from_fn(require_domain));
-    let admin = cluster::routes()
+    let admin = nodes::routes()
+        .merge(tenants::routes())
         .merge(namespaces::routes())
         .merge(policies::namespace_routes())
         .merge(properties::namespace_routes())

@@ -11,9 +11,9 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Node;
+use super::parameters::Force;
 use super::policies::{describe_namespace, namespace_from};
 use super::reply::{Body, Done, Reply, done};
-use super::topics::Force;
 use crate::admin::Admin;
 use crate::broker::Need;
 

@@ -15,8 +15,9 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::message_headers::{Headers, of_entry, of_message};
+use super::parameters::Number;
 use super::reply::Refusal;
-use super::subscriptions::{Named, Number};
+use super::subscriptions::Named;
 use super::topics::{TopicPath, only_segment};
 use super::{Node, PIECE_BYTES, header_case};
 use crate::admin::Admin;

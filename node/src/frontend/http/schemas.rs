@@ -12,8 +12,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Node;
+use super::parameters::Number;
 use super::reply::{Body, Refusal, Reply};
-use super::subscriptions::Number;
 use crate::admin::Admin;
 
 pub fn routes() -> OpenApiRouter<Node> {

@@ -12,9 +12,10 @@ use utoipa_axum::routes;
 
 use super::Node;
 use super::ids::CursorData;
+use super::parameters::{Force, Number};
 use super::paths::form_decoded;
 use super::reply::{Body, Done, Reply, done};
-use super::topics::{Force, TopicPath, only_segment};
+use super::topics::{TopicPath, only_segment};
 use crate::admin::Admin;
 use crate::broker::Need;
 use crate::model::Properties;
@@ -38,11 +39,6 @@ pub struct Named {
     /// Encoded twice, as Pulsar's clients do.
     #[serde(deserialize_with = "form_decoded")]
     pub subscription: String,
-}
-
-#[derive(Deserialize, IntoParams)]
-pub struct Number {
-    pub number: u64,
 }
 
 fn place_request(

@@ -16,6 +16,7 @@ use super::Node;
 use super::ids::EntryId;
 use super::lookup::challenge_anonymous;
 use super::numbers::Int;
+use super::parameters::Force;
 use super::reply::{Body, Done, Raw, Refusal, Reply, done, parse};
 use crate::admin::Admin;
 use crate::broker::{Need, is_coordinator_topic};
@@ -54,12 +55,6 @@ impl TopicPath {
     pub fn parse(&self) -> Result<TopicName> {
         self.name().parse()
     }
-}
-
-#[derive(Deserialize, IntoParams)]
-pub struct Force {
-    #[serde(default)]
-    pub force: bool,
 }
 
 /// Partitions are listed singly.

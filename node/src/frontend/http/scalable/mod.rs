@@ -19,9 +19,9 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Node;
+use super::parameters::Force;
 use super::policies::AutoScalePolicy;
 use super::reply::{Body, Done, Refusal, Reply, done};
-use super::topics::Force;
 use crate::admin::Admin;
 use crate::broker::Need;
 

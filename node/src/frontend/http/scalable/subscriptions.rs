@@ -12,8 +12,8 @@ use utoipa_axum::routes;
 use super::Named;
 use crate::admin::Admin;
 use crate::frontend::http::Node;
+use crate::frontend::http::parameters::Force;
 use crate::frontend::http::reply::{Done, done};
-use crate::frontend::http::topics::Force;
 use crate::model::Topic;
 
 pub fn routes() -> OpenApiRouter<Node> {
