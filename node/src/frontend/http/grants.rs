@@ -51,10 +51,6 @@ pub fn permissions_of(grants: impl IntoIterator<Item = (String, Grant)>) -> Perm
     permissions
 }
 
-fn topic_target(path: &TopicPath) -> v1::Scope {
-    v1::Scope { target: Some(Target::Topic(path.name())) }
-}
-
 pub async fn set(admin: Admin, target: v1::Scope, Role { role }: Role, actions: &[String]) -> Done {
     let request = v1::SetGrantRequest {
         target: Some(target),
@@ -169,10 +165,10 @@ async fn grant_topic(
     Path(role): Path<Role>,
     Body(actions): Body<Vec<String>>,
 ) -> Done {
-    set(admin, topic_target(&path), role, &actions).await
+    set(admin, path.target(), role, &actions).await
 }
 
 #[utoipa::path(delete, path = "/{domain}/{tenant}/{namespace}/{topic}/permissions/{role}", params(TopicPath, Role), responses((status = 204), (status = 404)))]
 async fn revoke_topic(admin: Admin, Path(path): Path<TopicPath>, Path(role): Path<Role>) -> Done {
-    set(admin, topic_target(&path), role, &[]).await
+    set(admin, path.target(), role, &[]).await
 }

@@ -89,11 +89,6 @@ const NODE_SERIES: &[(&str, &str)] = &[
     ("offloaded_bytes_total", "Bytes of ledgers that this node has put in the object store."),
     ("offload_failures_total", "Times that a topic or partition could not be offloaded."),
     ("backup_failures_total", "Attempts to create or verify a backup that have failed here."),
-    ("replication_failures_total", "Times that a link has failed to copy to its peer."),
-    (
-        "replication_dropped_total",
-        "At most this many messages were removed before they were copied.",
-    ),
     ("deleted_objects_total", "Objects that this node has deleted."),
     ("object_cache_bytes", "What is held of objects, for their readers."),
     ("object_store_requests_total", "Requests to the object store, by operation."),

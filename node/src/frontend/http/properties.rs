@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::Path;
-use geminga_proto::v1::scope::Target;
-use geminga_proto::{Error, v1};
+use geminga_proto::Error;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
@@ -89,8 +88,7 @@ async fn remove_property(scope: Scope, Path(Key { key }): Path<Key>) -> Result<S
 
 #[utoipa::path(get, path = "/{domain}/{tenant}/{namespace}/{topic}/properties", params(TopicPath), responses((status = 200, body = BTreeMap<String, String>), (status = 404)))]
 async fn topic_properties(admin: Admin, Path(path): Path<TopicPath>) -> Reply<Properties> {
-    let scope = v1::Scope { target: Some(Target::Topic(path.name())) };
-    Ok(Json(admin.get_properties(scope).await?.properties))
+    Ok(Json(admin.get_properties(path.target()).await?.properties))
 }
 
 /// Sets these, and leaves the others.

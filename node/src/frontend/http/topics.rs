@@ -52,6 +52,10 @@ impl TopicPath {
         v1::TopicRequest { topic: self.name() }
     }
 
+    pub fn target(&self) -> v1::Scope {
+        v1::Scope { target: Some(v1::scope::Target::Topic(self.name())) }
+    }
+
     pub fn parse(&self) -> Result<TopicName> {
         self.name().parse()
     }

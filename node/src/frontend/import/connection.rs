@@ -6,7 +6,6 @@ use bytes::BytesMut;
 use geminga_proto::pulsar::{self, AuthData, Code, Command, Frame, Nothing};
 use geminga_proto::transport::{MAX_FRAME_BYTES, split_address};
 use geminga_proto::{Error, Result, TopicName};
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -14,6 +13,7 @@ use tokio_rustls::TlsConnector;
 
 use super::Source;
 use crate::cluster::remote::Hosts;
+use crate::frontend::listen::server_name;
 
 const VERSION: &str = concat!("Geminga-import-", env!("CARGO_PKG_VERSION"));
 const PROTOCOL_VERSION: i32 = 15;
@@ -119,16 +119,9 @@ impl<'a> Connection<'a> {
             tcp.set_nodelay(true).map_err(broken)?;
             let mut stream: Box<dyn Stream> = Box::new(tcp);
             if source.pulsar.has_tls {
-                let host = ServerName::try_from(
-                    split_address(address)?.0.trim_matches(['[', ']']).to_owned(),
-                );
-                let host = host.map_err(|error| Error::invalid(error.to_string()))?;
-                stream = Box::new(
-                    TlsConnector::from(source.remote.tls()?)
-                        .connect(host, stream)
-                        .await
-                        .map_err(broken)?,
-                );
+                let name = server_name(split_address(address)?.0)?;
+                let tls = TlsConnector::from(source.remote.tls()?);
+                stream = Box::new(tls.connect(name, stream).await.map_err(broken)?);
             }
             let (reader, writer) = tokio::io::split(stream);
             let mut connection = Self {

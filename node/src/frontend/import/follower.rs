@@ -41,11 +41,14 @@ pub struct Follower {
 
 /// Writes one partition's part of the import's status.
 #[derive(Clone)]
-pub struct Reporter(Arc<Broker>, Arc<str>);
+pub struct Reporter {
+    broker: Arc<Broker>,
+    topic: Arc<str>,
+}
 
 impl Reporter {
     fn change(&self, change: impl FnOnce(&mut Partition)) {
-        if let Some(partition) = self.0.imports.lock().get_mut(&*self.1) {
+        if let Some(partition) = self.broker.imports.lock().get_mut(&*self.topic) {
             change(partition);
         }
     }
@@ -82,7 +85,7 @@ impl Follower {
         key: SegmentKey,
         subscription: String,
     ) -> Self {
-        let reporter = Reporter(broker.clone(), key.name().to_string().into());
+        let reporter = Reporter { broker: broker.clone(), topic: key.name().to_string().into() };
         Self { broker, source, key, subscription, reporter, schemas: Mutex::default() }
     }
 

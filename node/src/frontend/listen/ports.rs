@@ -84,6 +84,7 @@ fn admissions(
     let limits = settings.limits;
     let files = geminga_raft::raise_open_files();
     let shares = FileShares::of(files, settings.relay)?;
+    // Each limit goes with its name, so that refusals name the lowest.
     let wanted =
         (limits.connections, "limits.max_connections").min((memory.connections(), quota::SETTING));
     if shares.clients < wanted.0 {

@@ -12,9 +12,9 @@ use super::handshake::TOKEN_METHOD;
 use crate::audit::{Act, Kind};
 use crate::auth::{Caller, Proof, RENEWAL_TIME, allow_renewal};
 
-/// What Pulsar's clients take for a request to renew.
 /// For the audit log.
 const RENEWING: &str = "renew a token";
+/// What Pulsar's clients take for a request to renew.
 const RENEWAL_CHALLENGE: &[u8] = b"PulsarAuthRefresh";
 const CHALLENGE_PAUSE: Duration = Duration::from_millis(500);
 

@@ -17,6 +17,10 @@ use crate::model::{SegmentKey, Topic};
 use crate::runtime::Owners;
 use crate::segment::{Attachment, ConsumerOptions, Target};
 
+/// Pulsar's numbers for an initial position, and for a mode of Key_Shared.
+const EARLIEST: i32 = 1;
+const STICKY: i32 = 1;
+
 pub struct Attached {
     pub source: Source,
     /// Of an Exclusive subscription.
@@ -201,13 +205,13 @@ fn options(
                 Target::PublishTime(unix_millis().saturating_sub(seconds.saturating_mul(1000)))
             }
             (Some(id), ..) if !request.durable() => translate::target(id),
-            (.., 1) => Target::Earliest,
+            (.., EARLIEST) => Target::Earliest,
             _ => Target::Latest,
         };
     // Readers give their key ranges as an Exclusive consumer's. Pulsar takes no others.
     let has_keys = matches!(kind, SubscriptionType::KeyShared | SubscriptionType::Exclusive);
     let keys = request.key_shared.as_ref().filter(|_| has_keys);
-    let sticky = keys.filter(|it| it.mode == 1);
+    let sticky = keys.filter(|it| it.mode == STICKY);
     if kind == SubscriptionType::KeyShared && sticky.is_some_and(|sticky| sticky.ranges.is_empty())
     {
         return Err(Error::new(

@@ -19,8 +19,13 @@ use crate::model::records::url;
 const COMMIT: i32 = 0;
 const ABORT: i32 = 1;
 
-/// A request's id, and the halves of its transaction's: most, then least.
-type Asked = (u64, Option<u64>, Option<u64>);
+/// A request's id, and the two halves of its transaction's.
+#[derive(Clone, Copy)]
+struct Asked {
+    request_id: u64,
+    most: Option<u64>,
+    least: Option<u64>,
+}
 
 /// `None` if it is no command for a coordinator.
 pub async fn answer(client: &Client, command: Command) -> Option<Command> {
@@ -44,24 +49,34 @@ pub async fn answer(client: &Client, command: Command) -> Option<Command> {
             };
             let outcome = decided(client, begin).await;
             let least = outcome.as_ref().ok().map(|id| id.get());
-            Command::NewTxnResponse(response(
-                (request.request_id, request.coordinator, least),
-                outcome.err(),
-            ))
+            let asked = Asked { request_id: request.request_id, most: request.coordinator, least };
+            Command::NewTxnResponse(response(asked, outcome.err()))
         }
         Command::AddPartitionToTxn(it) => {
             let names = it.partitions.into_iter().map(|topic| (topic, None)).collect();
-            let asked = (it.request_id, it.txn_most_bits, it.txn_least_bits);
+            let asked = Asked {
+                request_id: it.request_id,
+                most: it.txn_most_bits,
+                least: it.txn_least_bits,
+            };
             Command::AddPartitionToTxnResponse(announce(client, asked, names).await)
         }
         Command::AddSubscriptionToTxn(it) => {
             let names =
                 it.subscriptions.into_iter().map(|it| (it.topic, Some(it.subscription))).collect();
-            let asked = (it.request_id, it.txn_most_bits, it.txn_least_bits);
+            let asked = Asked {
+                request_id: it.request_id,
+                most: it.txn_most_bits,
+                least: it.txn_least_bits,
+            };
             Command::AddSubscriptionToTxnResponse(announce(client, asked, names).await)
         }
         Command::EndTxn(it) => {
-            let asked = (it.request_id, it.txn_most_bits, it.txn_least_bits);
+            let asked = Asked {
+                request_id: it.request_id,
+                most: it.txn_most_bits,
+                least: it.txn_least_bits,
+            };
             let Client { broker, caller, .. } = client;
             let end = async {
                 match it.action {
@@ -94,7 +109,7 @@ fn coordinators(client: &Client, id: u64) -> CoordinatorsUpdate {
     CoordinatorsUpdate { id, snapshot, ..Default::default() }
 }
 
-fn named((_, most, least): Asked) -> Result<TransactionId> {
+fn named(Asked { most, least, .. }: Asked) -> Result<TransactionId> {
     TransactionId::from_halves(most, least)?
         .ok_or_else(|| Error::invalid("no transaction is named"))
 }
@@ -105,7 +120,7 @@ async fn announce(client: &Client, asked: Asked, names: Vec<Announced>) -> TxnRe
 }
 
 /// Clients need both halves, even if they are 0, and in a refusal too.
-fn response((request_id, most, least): Asked, error: Option<Error>) -> TxnResponse {
+fn response(Asked { request_id, most, least }: Asked, error: Option<Error>) -> TxnResponse {
     let code = |error: &Error| match error.kind() {
         ErrorKind::OutcomeUnknown => Code::TransactionNotFound,
         ErrorKind::TransactionAborted | ErrorKind::TransactionCommitted => Code::InvalidTxnStatus,

@@ -14,13 +14,16 @@ const JSON: &str = "application/json";
 
 /// The type of a body, with those that it refers to.
 #[derive(Clone)]
-pub struct Described(RefOr<Schema>, Vec<(String, RefOr<Schema>)>);
+pub struct Described {
+    schema: RefOr<Schema>,
+    referred: Vec<(String, RefOr<Schema>)>,
+}
 
 impl Described {
     pub fn of<B: ToSchema>() -> Self {
         let mut referred = Vec::new();
         B::schemas(&mut referred);
-        Self(B::schema(), referred)
+        Self { schema: B::schema(), referred }
     }
 
     /// A policy's route, which reads it, writes it by POST or PUT, and clears it.
@@ -30,7 +33,7 @@ impl Described {
         note: &str,
         handlers: MethodRouter<Node>,
     ) -> UtoipaMethodRouter<Node> {
-        let content = || Content::new(Some(self.0.clone()));
+        let content = || Content::new(Some(self.schema.clone()));
         let parameter = |name: &str, place, required, schema| {
             ParameterBuilder::new()
                 .name(name)
@@ -62,6 +65,6 @@ impl Described {
             vec![HttpMethod::Delete],
             operation().response("204", Response::new("")),
         );
-        (self.1, paths, handlers)
+        (self.referred, paths, handlers)
     }
 }

@@ -17,7 +17,7 @@ use crate::cluster::remote::Rest;
 use crate::frontend::http::reply::{Refusal, parse};
 use crate::model::records;
 
-/// Why each policy that is left out is.
+/// The reason for each policy that is left out.
 pub type Refused = Vec<String>;
 /// By the topic's full name.
 pub type TopicGrants = BTreeMap<String, BTreeMap<String, Grant>>;
@@ -95,7 +95,7 @@ pub async fn topic(admin: &Admin, rest: &Rest, path: &str) -> Result<(Policies, 
     };
     for row in TABLE.iter().filter(|row| !row.in_topic.is_empty()) {
         let value = rest.find(&format!("{path}/{}", row.in_topic)).await?;
-        if !value.is_null() && value != row.unset[1] {
+        if !value.is_null() && value != row.unset_in_topic {
             take(row.in_topic, (row.write)(value));
         }
     }

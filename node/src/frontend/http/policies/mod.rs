@@ -64,7 +64,7 @@ fn routes(base: &str, name_of: fn(&Row) -> &'static str) -> OpenApiRouter<Node> 
 async fn read(row: &Row, scope: Scope) -> Result<Response, Refusal> {
     // Pulsar's clients take no empty answer for it.
     let is_applied = scope.has_flag("applied") || row.policy == Policy::SchemaAutoUpdate;
-    let unset = &row.unset[usize::from(scope.is_topic())];
+    let unset = if scope.is_topic() { &row.unset_in_topic } else { &row.unset_in_namespace };
     optional(
         (row.read)(&scope.read(is_applied).await?)
             .or_else(|| (!unset.is_null()).then(|| unset.clone())),

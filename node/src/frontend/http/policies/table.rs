@@ -29,7 +29,8 @@ pub struct Row {
     /// Whether that field is a map by the names of clusters.
     pub is_by_cluster: bool,
     /// What it reads as when it is not set, on a namespace and on a topic. `Null` is an empty answer.
-    pub unset: [Value; 2],
+    pub unset_in_namespace: Value,
+    pub unset_in_topic: Value,
     pub read: Read,
     /// Nothing set in the result clears the policy.
     pub write: Write,
@@ -48,7 +49,8 @@ fn row<B: Serialize + DeserializeOwned + ToSchema + 'static>(
         in_topic,
         field,
         is_by_cluster: false,
-        unset: [Value::Null, Value::Null],
+        unset_in_namespace: Value::Null,
+        unset_in_topic: Value::Null,
         read: Box::new(move |policies| read(policies).map(|body| json!(body))),
         write: Box::new(move |body| Ok(write(parse(body)?, Policies::default())?)),
         body: Described::of::<B>(),
@@ -61,7 +63,7 @@ impl Row {
     }
 
     fn unset_as(self, in_namespace: Value, in_topic: Value) -> Self {
-        Self { unset: [in_namespace, in_topic], ..self }
+        Self { unset_in_namespace: in_namespace, unset_in_topic: in_topic, ..self }
     }
 }
 

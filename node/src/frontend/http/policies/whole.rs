@@ -65,7 +65,7 @@ pub async fn describe_namespace(admin: &Admin, name: &str) -> Result<Value, Refu
             set if row.is_by_cluster => {
                 Value::from_iter(set.map(|it| (&*admin.broker.settings.cluster_name, it)))
             }
-            set => set.unwrap_or_else(|| row.unset[0].clone()),
+            set => set.unwrap_or_else(|| row.unset_in_namespace.clone()),
         };
     }
     Ok(body)
@@ -85,7 +85,7 @@ pub fn namespace_from(
         let in_field = |Refusal(status, cause)| Refusal(status, format!("{field:.100}: {cause}"));
         let mut take = || {
             match (row, field.as_str()) {
-                (Some(row), _) if value == row.unset[0] => {}
+                (Some(row), _) if value == row.unset_in_namespace => {}
                 // Go's client sends it unasked. Without a store it has no effect in Pulsar either.
                 (_, "offload_threshold" | "offload_threshold_in_seconds")
                     if value == 0 && admin.broker.settings.object_store.address.is_none() => {}

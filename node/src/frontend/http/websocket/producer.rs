@@ -20,7 +20,8 @@ use crate::frontend::http::reply::Refusal;
 
 const MAX_PENDING: usize = 1000;
 /// The SDK's batches hold up to this many messages, and wait for about this long.
-const BATCHES: (u32, Duration) = (1000, Duration::from_millis(1));
+const BATCH_MESSAGES: u32 = 1000;
+const BATCH_DELAY: Duration = Duration::from_millis(1);
 /// How long a session that the node ends may still get the receipts that it is owed.
 const RECEIPTS_TIME: Duration = Duration::from_secs(10);
 
@@ -46,10 +47,11 @@ fn plan(builder: ProducerBuilder, options: &mut Options) -> Result<Plan> {
     let send_timeout = options.millis("sendTimeoutMillis")?.unwrap_or(Duration::from_secs(30));
     let hashes = [("JavaStringHash", KeyHash::JavaString), ("Murmur3_32Hash", KeyHash::Murmur3)];
     let routings = [("SinglePartition", true), ("RoundRobinPartition", false)];
-    // Tighter limits than the SDK's own are kept by not batching at all.
+    // Tighter limits than the SDK's own are kept by not batching at all. With `&&`, a parameter
+    // could go unread, and then be refused as unknown.
     let allows_batches = options.flag("batchingEnabled")?
-        & options.number::<u32>("batchingMaxMessages")?.is_none_or(|it| it >= BATCHES.0)
-        & options.millis("batchingMaxPublishDelay")?.is_none_or(|it| it >= BATCHES.1);
+        & options.number::<u32>("batchingMaxMessages")?.is_none_or(|it| it >= BATCH_MESSAGES)
+        & options.millis("batchingMaxPublishDelay")?.is_none_or(|it| it >= BATCH_DELAY);
     let builder = builder
         .send_timeout(Some(send_timeout).filter(|it| !it.is_zero()))
         .key_hash(options.choice("hashingScheme", &hashes)?)

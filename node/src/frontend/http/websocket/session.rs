@@ -62,7 +62,8 @@ pub struct Session {
     /// Keeps the bytes of an incomplete message charged to the connection.
     incoming: BacklogReader,
     /// The library's two buffers stay as large as they have had to be.
-    buffers: [Charge; 2],
+    read_buffer: Charge,
+    write_buffer: Charge,
     _standing: Charge,
     next_ping: Instant,
     unanswered_pings: u32,
@@ -89,7 +90,8 @@ impl Session {
             topic,
             has_partitions,
             incoming: remote.backlog_reader(),
-            buffers: [(); 2].map(|()| account.charge(0)),
+            read_buffer: account.charge(0),
+            write_buffer: account.charge(0),
             _standing: account.charge_standing(SESSION_BYTES),
             account,
             next_ping: Instant::now() + PING_INTERVAL,
@@ -119,7 +121,7 @@ impl Session {
             match message {
                 Message::Text(text) => {
                     self.incoming.on_taken(FRAME_HEADER_BYTES + text.len());
-                    self.buffers[0].raise_to(text.len());
+                    self.read_buffer.raise_to(text.len());
                     return Ok(Event::Frame(text));
                 }
                 Message::Ping(data) => {
@@ -151,7 +153,7 @@ impl Session {
     /// They share a write.
     pub async fn send(&mut self, frames: impl IntoIterator<Item = String>) -> Result<(), End> {
         for frame in frames {
-            self.buffers[1].raise_to(frame.len());
+            self.write_buffer.raise_to(frame.len());
             self.socket.feed(Message::text(frame)).await.map_err(|_| End::Closed)?;
         }
         self.socket.flush().await.map_err(|_| End::Closed)

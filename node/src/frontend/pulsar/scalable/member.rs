@@ -14,27 +14,33 @@ use crate::frontend::pulsar::connection::{Inbox, finish};
 use crate::frontend::pulsar::translate::{consumer_code, failure, success, text};
 use crate::model::keys::GroupKind;
 
+enum End {
+    /// The client has asked to leave, by the request with this id.
+    Left(u64),
+    Refused(Error),
+}
+
 /// Until the member leaves, or the inbox is closed.
 pub async fn serve(client: Arc<Client>, request: Join, mut inbox: Inbox) {
     let mut presence = None;
-    let last_words = tokio::select! {
+    let end = tokio::select! {
         biased;
         queued = inbox.recv() => match queued.map(|(frame, _)| frame.command) {
-            Some(Command::Leave(leave)) => Err(leave.request_id),
+            Some(Command::Leave(leave)) => End::Left(leave.request_id),
             _ => return,
         },
         () = hang_up_if_cut_off(&client) => return,
-        Err(error) = take_part(&client, &request, &mut presence) => Ok(Command::Joined(Joined {
+        Err(error) = take_part(&client, &request, &mut presence) => End::Refused(error),
+    };
+    let last_words = match (end, presence) {
+        (End::Refused(error), _) => Command::Joined(Joined {
             request_id: request.request_id,
             error: Some(consumer_code(&error) as i32),
             message: Some(text(&error)),
             assignment: None,
-        })),
-    };
-    let last_words = match (last_words, presence) {
-        (Ok(refusal), _) => refusal,
-        (Err(request_id), None) => success(request_id),
-        (Err(request_id), Some(presence)) => match presence.leave().await {
+        }),
+        (End::Left(request_id), None) => success(request_id),
+        (End::Left(request_id), Some(presence)) => match presence.leave().await {
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 failure(request_id, consumer_code(&error), &error)
             }
