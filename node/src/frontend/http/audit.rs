@@ -127,12 +127,13 @@ impl Recorder {
     }
 }
 
-/// Such as the keys in an offload policy, or a token that somebody has put in the query.
+/// Such as the keys in an offload policy, a token in the query, or a password in a peer's URL.
 fn may_be_secret(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
-    ["authentication", "credential", "password", "secret", "token"]
-        .iter()
-        .any(|sign| text.contains(sign))
+    let signs = ["authentication", "credential", "password", "secret", "token"];
+    let is_url_with_user =
+        |it: &str| it.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+    signs.iter().any(|sign| text.contains(sign)) || text.split('"').any(is_url_with_user)
 }
 
 fn request_line(request: &Request) -> String {
@@ -175,4 +176,15 @@ pub async fn record(
     };
     attempt.end(outcome, &error).await;
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_with_a_user_may_be_secret_but_an_address_of_a_role_is_not() {
+        assert!(may_be_secret(r#"{"serviceUrl": "http://me:hunter2@a:8080"}"#));
+        assert!(!may_be_secret(r#"{"serviceUrl": "http://a:8080", "role": "me@a.example"}"#));
+    }
 }
