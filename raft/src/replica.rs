@@ -79,10 +79,8 @@ impl Replica {
     pub async fn join(&self) -> Result<Metadata> {
         let shared = &*self.shared;
         // Before casting any vote, in case this directory is foreign or an older copy.
-        greeting::check(
-            shared,
-            &greeting::greet(shared, greeting::addresses_to_greet(shared)).await,
-        )?;
+        let addresses = greeting::addresses_to_greet(shared);
+        greeting::check(shared, &greeting::greet(shared, addresses).await)?;
         let consensus = self.start_raft().await?;
         let (me, boot) = (shared.dir.member(), shared.dir.boots());
         let queues = Queues::start(consensus.clone(), me, boot, &mut self.tasks.lock());
