@@ -76,9 +76,10 @@ fn check(file: PathBuf, flags: NodeFlags, skip_key_files: bool) -> Result<()> {
     crate::auth::open_object_store(&settings.object_store).map(drop)
 }
 
-/// A node finds this out only by listening.
+/// Refuses two listeners on one port, which a node finds out only when it tries to listen.
 fn check_ports(settings: &Settings, topology: &Topology) -> Result<()> {
-    let (has_plaintext, has_tls) = (settings.security.has_plaintext(), settings.security.has_tls());
+    let has_plaintext = settings.security.has_plaintext();
+    let has_tls = settings.security.has_tls();
     let mut taken = BTreeMap::new();
     for (key, port, is_used) in [
         ("listen.pulsar_port", settings.pulsar_port, has_plaintext),

@@ -68,20 +68,24 @@ impl Connection {
     }
 
     pub async fn connect_with(&self, operation_timeout: Option<Duration>) -> Result<Client> {
-        let builder = operation_timeout
-            .into_iter()
-            .fold(Client::builder(&self.url), ClientBuilder::operation_timeout);
-        let builder = self.with_credentials(builder).await?;
+        let mut builder = Client::builder(&self.url);
+        if let Some(timeout) = operation_timeout {
+            builder = builder.operation_timeout(timeout);
+        }
+        builder = self.with_credentials(builder).await?;
         let mut tls = self.tls.then(Tls::default);
         if let Some(path) = &self.ca_file {
             tls = Some(Tls::default().trusting(read("--ca-file", path).await?));
         }
         if let (Some(certificate), Some(key)) = (&self.cert_file, &self.key_file) {
-            let (certificate, key) =
-                (read("--cert-file", certificate).await?, read("--key-file", key).await?);
+            let certificate = read("--cert-file", certificate).await?;
+            let key = read("--key-file", key).await?;
             tls = Some(tls.unwrap_or_default().with_identity(certificate, key));
         }
-        tls.into_iter().fold(builder, |builder, tls| builder.tls(tls)).connect().await
+        if let Some(tls) = tls {
+            builder = builder.tls(tls);
+        }
+        builder.connect().await
     }
 
     async fn with_credentials(&self, builder: ClientBuilder) -> Result<ClientBuilder> {
@@ -110,10 +114,12 @@ impl Connection {
 
     async fn oauth2(&self) -> Result<Option<OAuth2>> {
         let Some(path) = &self.oauth2_file else {
-            let stray = |_| Err(Error::invalid("--oauth2-ca-file needs --oauth2-file"));
-            return self.oauth2_ca_file.as_ref().map_or(Ok(None), stray);
+            if self.oauth2_ca_file.is_some() {
+                return Err(Error::invalid("--oauth2-ca-file needs --oauth2-file"));
+            }
+            return Ok(None);
         };
-        // Only the place, since the parser's own words may quote the secret.
+        // The error gives only the line, since the parser's own words may quote the secret.
         let key: KeyFile = serde_json::from_slice(&read("--oauth2-file", path).await?).map_err(|error| {
             Error::invalid(format!(
                 "--oauth2-file: line {}: expected JSON with the texts issuer_url, client_id and client_secret",
@@ -121,8 +127,12 @@ impl Connection {
             ))
         })?;
         let mut oauth2 = OAuth2::new(key.issuer_url, key.client_id, key.client_secret);
-        oauth2 = key.audience.into_iter().fold(oauth2, OAuth2::audience);
-        oauth2 = key.scope.into_iter().fold(oauth2, OAuth2::scope);
+        if let Some(audience) = key.audience {
+            oauth2 = oauth2.audience(audience);
+        }
+        if let Some(scope) = key.scope {
+            oauth2 = oauth2.scope(scope);
+        }
         if let Some(path) = &self.oauth2_ca_file {
             oauth2 = oauth2.trusting(read("--oauth2-ca-file", path).await?);
         }
@@ -130,13 +140,18 @@ impl Connection {
     }
 }
 
-/// The file's text without its line ending, or else what a flag or variable has given.
-pub async fn secret(
+/// The file's text, or else what a flag or variable has given.
+async fn secret(
     flag: &'static str,
     file: &Option<PathBuf>,
     given: &Option<String>,
 ) -> Result<Option<String>> {
-    let Some(path) = file else { return Ok(given.clone().filter(|it| !it.is_empty())) };
+    Ok(read_text(flag, file).await?.or_else(|| given.clone().filter(|it| !it.is_empty())))
+}
+
+/// The text of the file that a flag names, if it names one, without its last line ending.
+pub async fn read_text(flag: &'static str, file: &Option<PathBuf>) -> Result<Option<String>> {
+    let Some(path) = file else { return Ok(None) };
     let text = String::from_utf8(read(flag, path).await?)
         .map_err(|_| Error::invalid(format!("{flag}: it must be saved as UTF-8")))?;
     Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned()))

@@ -88,36 +88,40 @@ impl Consume {
 
     async fn copy_out(&self, consumer: &mut Consumer) -> Result<()> {
         let mut left = self.count.unwrap_or(u64::MAX);
-        let (mut text, mut written, mut undecodable) = (Vec::new(), Vec::new(), 0);
+        let mut text = Vec::new();
+        let mut to_ack = Vec::new();
+        let mut undecodable = 0;
         while left > 0 {
-            let (patience, progress) =
-                (self.timeout.unwrap_or(Duration::MAX), consumer.chunk_progress());
+            let patience = self.timeout.unwrap_or(Duration::MAX);
+            let progress = consumer.chunk_progress();
             let Ok(first) = tokio::time::timeout(patience, consumer.receive()).await else {
                 // Silence from a cluster that is out of reach does not mean that nothing is left.
                 consumer.connection_fault().map_or(Ok(()), Err)?;
+                // A chunked message is on its way.
                 if progress.get().is_some() {
                     continue;
                 }
                 break;
             };
+            // Whatever else has arrived goes out in the same write, and is acked only after it.
             let mut next = Some(first);
             while let Some(Ok(received)) = next.take_if(|next| next.is_ok()) {
                 match self.format {
-                    // Spares a copy.
+                    // A large payload is written from where it is, which spares a copy.
                     Format::Raw if received.message.payload.len() > WRITE_BYTES => {
                         output::write(&std::mem::take(&mut text)).await?;
                         output::write(&received.message.payload).await?;
                     }
                     format => format.append(&received, &mut text)?,
                 }
-                written.push(received.id);
+                to_ack.push(received.id);
                 left -= 1;
                 let has_room = left > 0 && text.len() < WRITE_BYTES;
                 next = has_room.then(|| consumer.receive().now_or_never()).flatten();
             }
             output::write(&text).await?;
             text.clear();
-            written.drain(..).for_each(|id| _ = consumer.ack(id));
+            to_ack.drain(..).for_each(|id| _ = consumer.ack(id));
             match next {
                 Some(Err(error)) if error.kind() == ErrorKind::Terminated => break,
                 Some(Err(error)) if consumer.has_ended() => return Err(error.into()),

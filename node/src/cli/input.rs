@@ -12,7 +12,8 @@ use crate::model::text::{self, Mark};
 
 const READ_BYTES: usize = 256 << 10;
 
-/// It is decoded as text, unless `mark` is `None`.
+/// With a `mark`, the input is decoded as text, and its byte-order mark is kept or dropped. With
+/// `None`, its bytes come as they are.
 pub fn stdin(mark: Option<Mark>) -> impl AsyncBufRead + Unpin {
     let (sender, chunks) = mpsc::channel(1);
     tokio::task::spawn_blocking(move || {

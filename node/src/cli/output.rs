@@ -1,6 +1,7 @@
 //! Writing results to standard output.
 
 use std::io;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -45,6 +46,11 @@ impl Format {
         };
         write(format!("{text}\n").as_bytes()).await
     }
+
+    /// Prints a JSON array, or else a table of one column.
+    pub async fn print_names(self, header: &str, names: Vec<String>) -> Result<()> {
+        self.print(&names, |names| table([header], names.iter().map(|name| [name.clone()]))).await
+    }
 }
 
 pub fn table<const N: usize>(
@@ -55,4 +61,12 @@ pub fn table<const N: usize>(
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
+}
+
+pub fn age(seconds: u64) -> String {
+    humantime::format_duration(Duration::from_secs(seconds)).to_string()
+}
+
+pub fn yes_or_no(is_so: bool) -> String {
+    if is_so { "yes" } else { "no" }.to_owned()
 }

@@ -205,8 +205,8 @@ impl Report {
         let Latency { p50, p95, p99, p999, max } = self.latency_ms;
         let [p50, p95, p99, p999, max] =
             [p50, p95, p99, p999, max].map(|millis| format!("{millis:.2}"));
-        let (rate, mib) =
-            (format!("{:.0}", self.messages_per_second), format!("{:.1}", self.mib_per_second));
+        let rate = format!("{:.0}", self.messages_per_second);
+        let mib = format!("{:.1}", self.mib_per_second);
         table(
             ["MESSAGES", "PER SECOND", "MIB/S", "P50 MS", "P95 MS", "P99 MS", "P99.9 MS", "MAX MS"],
             [[self.messages.to_string(), rate, mib, p50, p95, p99, p999, max]],

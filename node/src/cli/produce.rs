@@ -70,7 +70,7 @@ impl Produce {
     async fn send_lines(&self, producer: &Producer) -> Result<u64> {
         let (pending, mut queued) = mpsc::channel::<Result<PendingReceipt>>(LINES_IN_FLIGHT);
         let read = async move {
-            // A mark is no part of a key. In a payload it stays, so that `consume` gives it back.
+            // A byte-order mark is no part of a key. It stays in a payload, for `consume` to give back.
             let mark = if self.key_separator.is_some() { Mark::Drop } else { Mark::Keep };
             let mut input = input::stdin((!self.binary).then_some(mark));
             // Room for a key too. A longer line is refused without being held in memory.
@@ -81,7 +81,8 @@ impl Produce {
                 if line.is_empty() {
                     return Ok(None);
                 }
-                let (is_cut, message) = (line.len() == limit, self.parse_line(line.into()));
+                let is_cut = line.len() == limit;
+                let message = self.parse_line(line.into());
                 if is_cut || message.payload.len() > producer.max_message_size() {
                     bail!(over_the_limit(producer.max_message_size()));
                 }

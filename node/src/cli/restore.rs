@@ -31,7 +31,8 @@ impl Restore {
         let given = Some(("--from", "object_store.url".to_owned(), store.to_owned()));
         let (_, settings, topology) =
             blocking(move || self.flags.resolve_with(self.config, given)).await?;
-        let (dir, node) = (settings.data_dir.clone(), topology.node.unwrap_or(1));
+        let dir = settings.data_dir.clone();
+        let node = topology.node.unwrap_or(1);
         let rows = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
         let on_row = move |count| {
             rows.set_length(count);

@@ -36,7 +36,7 @@ fn parse_time(text: &str) -> Option<u64> {
     }
 }
 
-/// As the commands print it.
+/// Reads an id in the form that the commands print.
 fn parse_id(text: &str) -> Option<MessageId> {
     let parts: Vec<u64> = text.split(':').map(|it| it.parse().ok()).collect::<Option<_>>()?;
     let [segment, ledger, entry, index] = parts.try_into().ok()?;
@@ -47,6 +47,10 @@ pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     (text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
         .filter(|duration| !duration.is_zero())
         .ok_or("expected a number of seconds above 0")
+}
+
+pub fn parse_property(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
 }
 
 pub fn compression_parser() -> impl TypedValueParser<Value = Compression> {

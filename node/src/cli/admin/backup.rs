@@ -1,18 +1,14 @@
 //! `geminga backup`.
 
-use std::time::Duration;
-
 use anyhow::{Result, bail};
 use clap::Subcommand;
 use geminga_client::admin::{Backup, BackupJob, BackupList};
 use geminga_client::{Admin, ErrorKind};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::AdminCommand;
+use super::{AdminCommand, POLL_INTERVAL};
 use crate::cli::output::{Format, table};
 use crate::model::time::rfc3339;
-
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Subcommand)]
 pub enum Backups {
@@ -43,7 +39,8 @@ impl AdminCommand for Backups {
     }
 }
 
-/// Waits for any other job first, since a backup that is under way began too early.
+/// Starts a job, and waits until it ends. Any other job is waited for first: a backup that is
+/// already under way may lack what has been confirmed since it began.
 async fn run_job(
     admin: &Admin,
     start: impl AsyncFn() -> geminga_client::Result<BackupJob>,
@@ -99,8 +96,8 @@ fn describe(backups: &[Backup]) -> String {
 
 fn describe_list(list: &BackupList) -> String {
     let note = |job: &BackupJob| {
-        let (action, BackupJob { backup, done_ledgers, total_ledgers, last_error, .. }) =
-            (job.action.to_lowercase(), job);
+        let BackupJob { backup, done_ledgers, total_ledgers, last_error, .. } = job;
+        let action = job.action.to_lowercase();
         match job.status.as_str() {
             "RUNNING" => format!(
                 "\n\nRunning: {action} {backup}, at ledger {done_ledgers} of {total_ledgers}. {last_error}"

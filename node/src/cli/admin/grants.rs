@@ -1,12 +1,15 @@
 //! The commands for grants that namespaces and topics share.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use clap::{Subcommand, ValueEnum};
 use geminga_client::Admin;
-use geminga_client::admin::{Grant, Scope};
+use geminga_client::admin::Grant;
 use geminga_proto::build;
 
-use crate::cli::output::{Format, table};
+use super::shared::ScopeOf;
+use crate::cli::output::{Format, table, yes_or_no};
 
 #[derive(Subcommand)]
 pub enum GrantCommand {
@@ -35,24 +38,10 @@ pub enum Action {
 }
 
 impl GrantCommand {
-    pub async fn run(
-        self,
-        admin: &Admin,
-        format: Format,
-        scope: fn(&str) -> Scope<'_>,
-    ) -> Result<()> {
+    pub async fn run(self, admin: &Admin, format: Format, scope: ScopeOf) -> Result<()> {
         match self {
             Self::Permissions { name } => {
-                let mark = |is_allowed| if is_allowed { "yes" } else { "no" }.to_owned();
-                let row = |(role, it): (&String, &Grant)| {
-                    [role.clone(), mark(it.produce), mark(it.consume)]
-                };
-                let grants = admin.grants(scope(&name)).await?;
-                format
-                    .print(&grants, |grants| {
-                        table(["ROLE", "PRODUCE", "CONSUME"], grants.iter().map(row))
-                    })
-                    .await
+                format.print(&admin.grants(scope(&name)).await?, describe).await
             }
             Self::GrantPermission { name, role, actions } => {
                 let grant = build!(Grant {
@@ -64,4 +53,11 @@ impl GrantCommand {
             Self::RevokePermission { name, role } => Ok(admin.revoke(scope(&name), &role).await?),
         }
     }
+}
+
+fn describe(grants: &BTreeMap<String, Grant>) -> String {
+    let rows = grants
+        .iter()
+        .map(|(role, it)| [role.clone(), yes_or_no(it.produce), yes_or_no(it.consume)]);
+    table(["ROLE", "PRODUCE", "CONSUME"], rows)
 }

@@ -9,12 +9,9 @@ use geminga_client::admin::import_status::Partition;
 use geminga_client::admin::{ClusterData, ImportNote, ImportPlan, ImportStatus, import_plan};
 use geminga_proto::Position;
 
-use super::AdminCommand;
-use super::lag::age;
 use super::remote::RemoteFlags;
-use crate::cli::output::{Format, table};
-
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
+use super::{AdminCommand, POLL_INTERVAL};
+use crate::cli::output::{Format, age, table};
 
 #[derive(Args)]
 pub struct Source {
@@ -55,16 +52,18 @@ pub enum Import {
 
 impl Source {
     async fn into_parts(self) -> Result<(ClusterData, Vec<String>)> {
-        let mut data = self.remote.describe().await?;
-        let has_tls = self.broker_url.contains("+ssl://");
-        *(if has_tls { &mut data.broker_service_url_tls } else { &mut data.broker_service_url }) =
-            self.broker_url;
+        let mut data = self.remote.into_cluster_data().await?;
+        if self.broker_url.contains("+ssl://") {
+            data.broker_service_url_tls = self.broker_url;
+        } else {
+            data.broker_service_url = self.broker_url;
+        }
         Ok((data, self.namespaces))
     }
 }
 
 impl AdminCommand for Import {
-    const PATIENCE: Option<Duration> = Some(Duration::from_secs(3600));
+    const OPERATION_TIMEOUT: Option<Duration> = Some(Duration::from_secs(3600));
 
     async fn run(self, admin: &Admin, format: Format) -> Result<()> {
         match self {
@@ -100,7 +99,8 @@ impl AdminCommand for Import {
     }
 }
 
-/// Until it follows again, or has cleared up at the source, or cannot.
+/// Waits until a promotion is refused and the import follows again, or until the import has removed
+/// its subscription at the source, or until a problem keeps it from that.
 async fn until_settled(admin: &Admin) -> Result<ImportStatus> {
     loop {
         let status = admin.import_status().await?;

@@ -1,7 +1,6 @@
 //! `geminga subscriptions explain` and `lagging`.
 
 use std::fmt::Write;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
@@ -9,7 +8,7 @@ use geminga_client::Admin;
 use geminga_client::admin::explanation::Finding;
 use geminga_client::admin::{Explanation, RankBy, Ranking};
 
-use crate::cli::output::{Format, table};
+use crate::cli::output::{Format, age, table};
 use crate::model::time::rfc3339;
 
 #[derive(Args)]
@@ -39,10 +38,6 @@ impl Lagging {
         let ranking = admin.rank_subscriptions(self.namespace.as_deref(), by, self.limit).await?;
         format.print(&ranking, describe_ranking).await
     }
-}
-
-pub fn age(seconds: u64) -> String {
-    humantime::format_duration(Duration::from_secs(seconds)).to_string()
 }
 
 fn describe_ranking(ranking: &Ranking) -> String {

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use clap::Subcommand;
 use geminga_client::Admin;
-use geminga_client::admin::Scope;
 
+use super::shared::ScopeOf;
 use crate::cli::output::{Format, table};
+use crate::cli::values::parse_property;
 
 #[derive(Subcommand)]
 pub enum PropertyCommand {
@@ -27,10 +28,6 @@ pub enum PropertyCommand {
     },
 }
 
-pub fn parse_property(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
-}
-
 pub async fn print_properties(format: Format, properties: &BTreeMap<String, String>) -> Result<()> {
     let rows =
         properties.iter().map(|(key, value)| [key, value].map(|it| it.escape_debug().to_string()));
@@ -38,12 +35,7 @@ pub async fn print_properties(format: Format, properties: &BTreeMap<String, Stri
 }
 
 impl PropertyCommand {
-    pub async fn run(
-        self,
-        admin: &Admin,
-        format: Format,
-        scope: fn(&str) -> Scope<'_>,
-    ) -> Result<()> {
+    pub async fn run(self, admin: &Admin, format: Format, scope: ScopeOf) -> Result<()> {
         match self {
             Self::Properties { name } => {
                 print_properties(format, &admin.properties(scope(&name)).await?).await

@@ -9,7 +9,7 @@ use geminga_client::admin::ClusterData;
 use geminga_proto::{Error, Result, build};
 use serde_json::{Value, json};
 
-use crate::cli::connection::{read, secret};
+use crate::cli::connection::{read, read_text};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("remote_proof").args(["remote_token_file", "remote_user", "remote_oauth2_file"]))]
@@ -41,32 +41,34 @@ pub struct RemoteFlags {
 }
 
 impl RemoteFlags {
-    pub async fn describe(self) -> Result<ClusterData> {
-        let (plugin, parameters) = self.proof().await?.unzip();
+    pub async fn into_cluster_data(self) -> Result<ClusterData> {
+        let (plugin, parameters) = self.authentication().await?.unzip();
         let mut data = build!(ClusterData {
             authentication_plugin: plugin
                 .map(|it| format!("org.apache.pulsar.client.impl.auth.{it}"))
                 .unwrap_or_default(),
             authentication_parameters: parameters.map(|it| it.to_string()).unwrap_or_default(),
-            trusted_certificates: secret("--remote-ca-file", &self.remote_ca_file, &None)
+            trusted_certificates: read_text("--remote-ca-file", &self.remote_ca_file)
                 .await?
                 .unwrap_or_default(),
             broker_client_certificate_file_path: self.remote_cert_path.unwrap_or_default(),
             broker_client_key_file_path: self.remote_key_path.unwrap_or_default(),
         });
-        let has_tls = self.service_url.trim_start().starts_with("https://");
-        *(if has_tls { &mut data.service_url_tls } else { &mut data.service_url }) =
-            self.service_url;
+        if self.service_url.trim_start().starts_with("https://") {
+            data.service_url_tls = self.service_url;
+        } else {
+            data.service_url = self.service_url;
+        }
         Ok(data)
     }
 
-    /// As one of Pulsar's plugins takes it.
-    async fn proof(&self) -> Result<Option<(&'static str, Value)>> {
-        if let Some(token) = secret("--remote-token-file", &self.remote_token_file, &None).await? {
+    /// The credentials, as the name of one of Pulsar's plugins and its parameters.
+    async fn authentication(&self) -> Result<Option<(&'static str, Value)>> {
+        if let Some(token) = read_text("--remote-token-file", &self.remote_token_file).await? {
             return Ok(Some(("AuthenticationToken", json!({ "token": token.trim() }))));
         }
         if let Some(password) =
-            secret("--remote-password-file", &self.remote_password_file, &None).await?
+            read_text("--remote-password-file", &self.remote_password_file).await?
         {
             return Ok(Some((
                 "AuthenticationBasic",
@@ -85,7 +87,12 @@ impl RemoteFlags {
         let own = json!({ "client_id": text("client_id"), "client_secret": text("client_secret") });
         let private_key =
             format!("data:application/json;base64,{}", STANDARD.encode(own.to_string()));
-        let parameters = json!({ "issuerUrl": text("issuer_url"), "audience": text("audience"), "scope": text("scope"), "privateKey": private_key });
+        let parameters = json!({
+            "issuerUrl": text("issuer_url"),
+            "audience": text("audience"),
+            "scope": text("scope"),
+            "privateKey": private_key,
+        });
         Ok(Some(("oauth2.AuthenticationOAuth2", parameters)))
     }
 }

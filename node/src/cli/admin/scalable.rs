@@ -77,10 +77,12 @@ impl AdminCommand for ScalableTopics {
                 return format.print(&topics, |topics| describe_list(topics)).await;
             }
             Self::Stats { topic } => {
+                // This fails for a regular topic.
                 admin.scalable_layout(&topic).await?;
                 return print_stats(admin, &topic, format).await;
             }
             Self::Delete { topic, force } => {
+                // This fails for a regular topic, which must not be deleted from here.
                 admin.scalable_layout(&topic).await?;
                 return Ok(admin.delete_topic(&topic, force).await?);
             }

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::AdminCommand;
-use super::properties::parse_property;
 use crate::cli::output::{Format, table};
+use crate::cli::values::parse_property;
 use crate::model::text;
 use crate::model::time::rfc3339;
 
@@ -28,15 +28,15 @@ pub enum Schemas {
         version: Option<u64>,
     },
     /// Add a version, unless an equal one exists; the topic need not exist yet
-    Upload(Given),
+    Upload(SchemaArgs),
     /// Fail as an upload would, naming the cause, but add nothing
-    Check(Given),
+    Check(SchemaArgs),
     /// Delete every version; clients can then no longer look up those that stored messages name
     Delete { topic: String },
 }
 
 #[derive(Args)]
-pub struct Given {
+pub struct SchemaArgs {
     topic: String,
     /// A definition, such as an .avsc file; or what pulsar-admin uploads, with "type" and "schema"
     #[arg(required_unless_present = "kind")]
@@ -58,7 +58,7 @@ struct Payload {
     properties: Option<BTreeMap<String, String>>,
 }
 
-impl Given {
+impl SchemaArgs {
     async fn read(self) -> Result<(String, Schema)> {
         let mut schema = Schema::new("AVRO", "");
         if let Some(path) = &self.file {
@@ -102,13 +102,13 @@ impl AdminCommand for Schemas {
                 };
                 format.print(&admin.schema(&topic, version).await?, describe).await
             }
-            Self::Upload(given) => {
-                let (topic, schema) = given.read().await?;
+            Self::Upload(args) => {
+                let (topic, schema) = args.read().await?;
                 let version = admin.upload_schema(&topic, schema).await?;
                 format.print(&json!({ "version": version }), |_| format!("version {version}")).await
             }
-            Self::Check(given) => {
-                let (topic, schema) = given.read().await?;
+            Self::Check(args) => {
+                let (topic, schema) = args.read().await?;
                 let version = admin.check_schema(&topic, schema).await?;
                 let verdict = version
                     .map_or("compatible".to_owned(), |it| format!("the same as version {it}"));

@@ -6,8 +6,7 @@ use anyhow::Result;
 use geminga_client::Admin;
 use geminga_client::admin::TopicStats;
 
-use super::lag::age;
-use crate::cli::output::{Format, table};
+use crate::cli::output::{Format, age, table};
 use crate::model::time::rfc3339;
 
 struct Stats {
@@ -35,8 +34,8 @@ impl Stats {
         Ok(Self { total: stats.total.unwrap_or_default(), partitions })
     }
 
-    /// `names` gives those of one partition's clients. Clients may share a name, so each name counts
-    /// as often as it appears on any one partition.
+    /// Counts clients, given the `names` of one partition's. Several may share a name, so each name
+    /// counts as often as it appears on the partition that has it most.
     fn count<'a>(&'a self, names: impl Fn(&'a TopicStats) -> Vec<&'a str>) -> usize {
         if self.partitions.is_empty() {
             return names(&self.total).len();
@@ -123,8 +122,8 @@ impl Stats {
             let counts =
                 [self.consumers(name) as u64, it.msg_backlog, it.unacked_messages, it.msg_delayed];
             let [consumers, backlog, unacked, delayed] = counts.map(|count| count.to_string());
-            let (age, cause) =
-                (age(it.backlog_age_seconds), it.lag_cause.clone().unwrap_or_default());
+            let age = age(it.backlog_age_seconds);
+            let cause = it.lag_cause.clone().unwrap_or_default();
             [name.clone(), it.r#type.clone(), consumers, backlog, unacked, delayed, age, cause]
         });
         table(

@@ -8,11 +8,11 @@ use geminga_client::{Admin, Place};
 
 use super::AdminCommand;
 use super::lag::{Lagging, describe_explanation};
-use super::properties::{parse_property, print_properties};
+use super::properties::print_properties;
 use super::stats::print_subscriptions;
 use crate::cli::consume;
 use crate::cli::output::{self, Format};
-use crate::cli::values::parse_place;
+use crate::cli::values::{parse_place, parse_property};
 
 #[derive(Args)]
 pub struct Named {
@@ -142,16 +142,13 @@ impl AdminCommand for Subscriptions {
                 Ok(admin.delete_subscription(&named.topic, &named.subscription, force).await?)
             }
             Self::Peek { named, position } => {
-                let format = if matches!(format, Format::Json) {
-                    consume::Format::Json
-                } else {
-                    consume::Format::Lines
+                let format = match format {
+                    Format::Table => consume::Format::Lines,
+                    Format::Json => consume::Format::Json,
                 };
+                let received = admin.peek(&named.topic, &named.subscription, position).await?;
                 let mut text = Vec::new();
-                format.append(
-                    &admin.peek(&named.topic, &named.subscription, position).await?,
-                    &mut text,
-                )?;
+                format.append(&received, &mut text)?;
                 output::write(&text).await
             }
         }

@@ -2,20 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Subcommand;
-use geminga_client::Admin;
 use geminga_client::admin::{Scope, Topic, TopicSummary};
+use geminga_client::{Admin, ErrorKind};
 use geminga_proto::unix_millis;
+use indicatif::{ProgressBar, ProgressFinish};
 
-use super::AdminCommand;
-use super::clusters::ReplicationCommand;
-use super::grants::GrantCommand;
-use super::offload::offload;
-use super::policies::PolicyCommand;
-use super::properties::PropertyCommand;
+use super::shared::SharedCommand;
 use super::stats::print_stats;
-use crate::cli::output::{Format, table};
+use super::{AdminCommand, POLL_INTERVAL};
+use crate::cli::output::{Format, table, yes_or_no};
 
 #[derive(Subcommand)]
 pub enum Topics {
@@ -61,13 +58,7 @@ pub enum Topics {
         force: bool,
     },
     #[command(flatten)]
-    Properties(PropertyCommand),
-    #[command(flatten)]
-    Policies(PolicyCommand),
-    #[command(flatten)]
-    Grants(GrantCommand),
-    #[command(flatten)]
-    Replication(ReplicationCommand),
+    Shared(SharedCommand),
 }
 
 impl AdminCommand for Topics {
@@ -91,14 +82,7 @@ impl AdminCommand for Topics {
             Self::Compact { topic } => compact(admin, &topic).await,
             Self::Offload { topic, keep_bytes } => offload(admin, &topic, keep_bytes).await,
             Self::Delete { topic, force } => Ok(admin.delete_topic(&topic, force).await?),
-            Self::Properties(command) => {
-                command.run(admin, format, |name| Scope::Topic(name)).await
-            }
-            Self::Replication(command) => {
-                command.run(admin, format, |name| Scope::Topic(name)).await
-            }
-            Self::Grants(command) => command.run(admin, format, |name| Scope::Topic(name)).await,
-            Self::Policies(command) => command.run(admin, format, |name| Scope::Topic(name)).await,
+            Self::Shared(command) => command.run(admin, format, |name| Scope::Topic(name)).await,
         }
     }
 }
@@ -115,7 +99,35 @@ async fn compact(admin: &Admin, topic: &str) -> Result<()> {
             );
             return Ok(());
         }
-        tokio::time::sleep(Duration::from_millis(200)).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+async fn offload(admin: &Admin, topic: &str, keep_bytes: u64) -> Result<()> {
+    // An offload that is already running may move less than this one, so that is waited for first.
+    while let Err(error) = admin.offload_topic(topic, keep_bytes).await {
+        if error.kind() != ErrorKind::AlreadyExists {
+            return Err(error.into());
+        }
+        until_offloaded(admin, topic).await?;
+    }
+    until_offloaded(admin, topic).await
+}
+
+async fn until_offloaded(admin: &Admin, topic: &str) -> Result<()> {
+    let ledgers = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
+    loop {
+        let status = admin.offload_status(topic).await?;
+        let all = ledgers.length().unwrap_or(0).max(status.ledgers_left);
+        ledgers.set_length(all);
+        ledgers.set_position(all - status.ledgers_left);
+        match status.status.as_str() {
+            "RUNNING" => tokio::time::sleep(POLL_INTERVAL).await,
+            "ERROR" => {
+                bail!("the offload has failed, and will be tried again: {}", status.last_error)
+            }
+            _ => return Ok(()),
+        }
     }
 }
 
@@ -141,13 +153,12 @@ pub fn describe_list(topics: &[TopicSummary]) -> String {
             Some(0) => "never".to_owned(),
             Some(time) => format!("{} ago", roughly(since(time))),
         };
-        let loaded = if topic.loaded { "yes" } else { "no" }.to_owned();
         [
             topic.name.clone(),
             topic.partitions.to_string(),
             roughly(since(topic.creation_time)),
             last_publish,
-            loaded,
+            yes_or_no(topic.loaded),
         ]
     };
     table(["TOPIC", "PARTITIONS", "AGE", "LAST PUBLISH", "LOADED"], topics.iter().map(row))

@@ -1,19 +1,25 @@
 //! The policy commands that namespaces and topics share.
 
+mod auto_scale;
+mod limits;
+mod offload;
+mod rates;
+
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use geminga_client::Admin;
 use geminga_client::admin::policies::inactive_topics::Mode;
-use geminga_client::admin::{Policies, Policy, QuotaAction, Scope, policies};
+use geminga_client::admin::{Policies, Policy, QuotaAction, policies};
 use geminga_proto::build;
 
-use super::auto_scale::AutoScaleFlags;
-use super::limits::LimitFlags;
-use super::offload::OffloadFlags;
-use super::rates::RateFlags;
+use super::shared::ScopeOf;
 use crate::cli::output::{Format, table};
 use crate::model::policies::{ALL, Declaration};
+use auto_scale::AutoScaleFlags;
+use limits::LimitFlags;
+use offload::OffloadFlags;
+use rates::RateFlags;
 
 #[derive(Subcommand)]
 pub enum PolicyCommand {
@@ -147,12 +153,7 @@ pub enum Deletion {
 }
 
 impl PolicyCommand {
-    pub async fn run(
-        self,
-        admin: &Admin,
-        format: Format,
-        scope: fn(&str) -> Scope<'_>,
-    ) -> Result<()> {
+    pub async fn run(self, admin: &Admin, format: Format, scope: ScopeOf) -> Result<()> {
         match self {
             Self::Policies { name, applied: false } => {
                 format.print(&admin.policies(scope(&name)).await?, describe).await
@@ -229,13 +230,17 @@ impl Flags {
             };
             policies = policies.with_inactive_topics(mode, self.max_inactive_seconds);
         }
-        policies =
-            self.backlog_bytes.map_or(policies, |limit| policies.with_backlog_bytes(limit, action));
-        self.backlog_seconds.map_or(policies, |limit| policies.with_backlog_seconds(limit, action))
+        if let Some(limit) = self.backlog_bytes {
+            policies = policies.with_backlog_bytes(limit, action);
+        }
+        if let Some(limit) = self.backlog_seconds {
+            policies = policies.with_backlog_seconds(limit, action);
+        }
+        policies
     }
 }
 
-/// Clap makes no group of flags that have others flattened into them.
+/// Requires at least one flag. Clap would make this group itself, were others not flattened into [`Flags`].
 fn any_flag() -> ArgGroup {
     let flags = Flags::augment_args(clap::Command::new(""));
     let ids = flags.get_arguments().map(|flag| flag.get_id().clone());

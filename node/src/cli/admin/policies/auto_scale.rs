@@ -50,33 +50,31 @@ pub struct AutoScaleFlags {
 
 impl AutoScaleFlags {
     pub fn policy(&self) -> Option<AutoScale> {
-        let Self {
-            split_above_bytes, split_above_dispatched, split_above_dispatched_bytes, ..
-        } = *self;
-        let Self {
-            merge_below_bytes, merge_below_dispatched, merge_below_dispatched_bytes, ..
-        } = *self;
+        // The policy is set only if some rate is given at which to split.
         self.split_above
-            .or(split_above_bytes)
-            .or(split_above_dispatched)
-            .or(split_above_dispatched_bytes)?;
-        let split_above = self.split_above.unwrap_or(u64::MAX);
-        // Where only other rates are to decide a merge, this one must not stand in the way.
-        let other = merge_below_bytes.or(merge_below_dispatched).or(merge_below_dispatched_bytes);
-        let unhindered =
-            other.map(|_| self.split_above.map_or(u64::MAX, |it| it.saturating_sub(1)));
+            .or(self.split_above_bytes)
+            .or(self.split_above_dispatched)
+            .or(self.split_above_dispatched_bytes)?;
+        let other_merge_rate = self
+            .merge_below_bytes
+            .or(self.merge_below_dispatched)
+            .or(self.merge_below_dispatched_bytes);
+        // A merge needs every rate to be below its limit. So if only other rates are given, the
+        // limit on messages is as high as it may be.
+        let highest_merge_below = self.split_above.map_or(u64::MAX, |it| it.saturating_sub(1));
+        let default_merge_below = if other_merge_rate.is_some() { highest_merge_below } else { 0 };
         Some(build!(AutoScale {
             min_segments: self.min_segments.unwrap_or(1),
             max_segments: self.max_segments.unwrap_or(64),
-            split_above,
-            merge_below: self.merge_below.or(unhindered).unwrap_or(0),
+            split_above: self.split_above.unwrap_or(u64::MAX),
+            merge_below: self.merge_below.unwrap_or(default_merge_below),
             cooldown_seconds: self.cooldown_seconds.unwrap_or(60),
-            split_above_bytes,
-            merge_below_bytes,
-            split_above_dispatched,
-            merge_below_dispatched,
-            split_above_dispatched_bytes,
-            merge_below_dispatched_bytes,
+            split_above_bytes: self.split_above_bytes,
+            merge_below_bytes: self.merge_below_bytes,
+            split_above_dispatched: self.split_above_dispatched,
+            merge_below_dispatched: self.merge_below_dispatched,
+            split_above_dispatched_bytes: self.split_above_dispatched_bytes,
+            merge_below_dispatched_bytes: self.merge_below_dispatched_bytes,
             merge_cooldown_seconds: self.merge_cooldown_seconds,
             merge_window_seconds: self.merge_window_seconds.unwrap_or(0),
         }))

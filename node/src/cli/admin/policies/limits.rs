@@ -1,10 +1,8 @@
-//! The flags of `set-policies` that limit counts and sizes, and how much of those is used.
+//! The flags of `set-policies` that limit counts and sizes.
 
 use clap::Args;
-use geminga_client::admin::{Policies, Usage};
+use geminga_client::admin::Policies;
 use geminga_proto::build;
-
-use crate::cli::output::table;
 
 #[derive(Args)]
 pub struct LimitFlags {
@@ -43,12 +41,4 @@ impl LimitFlags {
             compaction_threshold_bytes: self.compaction_threshold_bytes,
         })
     }
-}
-
-pub fn describe_usage(usage: &Usage) -> String {
-    let least = if usage.is_partial { "at least " } else { "" };
-    let rows = usage.namespaces.iter().map(|(name, it)| {
-        [name.clone(), it.topics.to_string(), format!("{least}{}", it.storage_bytes)]
-    });
-    table(["NAMESPACE", "TOPICS", "BYTES"], rows)
 }
