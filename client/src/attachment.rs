@@ -22,14 +22,14 @@ pub struct Attachment<Req, Resp> {
     requests: Option<mpsc::UnboundedSender<Req>>,
     responses: BoxStream<'static, Result<Resp>>,
     target: Arc<Target>,
-    /// While an answer is owed.
+    /// While an answer is owed, this ends if the cluster gives up on the owner.
     departure: Option<BoxFuture<'static, Error>>,
 }
 
 struct Target {
     client: Client,
     segment: v1::SegmentName,
-    /// Once it is located, and when that was.
+    /// The owner's address once it has been located, and when that was.
     owner: OnceLock<(String, Instant)>,
 }
 
@@ -60,9 +60,11 @@ impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
                 None => client.locate(segment).await?,
             };
             let stub = SegmentsClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES);
+            let calling = call(owner.clone(), stub, queue);
+            let (owner, _) = located.get_or_init(|| (owner, Instant::now()));
             tokio::select! {
-                opened = call(owner.clone(), stub, queue) => opened,
-                error = client.departure(&located.get_or_init(|| (owner, Instant::now())).0, segment) => Err(error),
+                opened = calling => opened,
+                error = client.departure(owner, segment) => Err(error),
             }
         };
         Self {
@@ -85,7 +87,7 @@ impl<Req: Send + 'static, Resp: Send + 'static> Attachment<Req, Resp> {
         }
     }
 
-    /// Its address, once it has been located, and when that was.
+    /// The owner's address once it has been located, and when that was.
     pub fn owner(&self) -> Option<&(String, Instant)> {
         self.target.owner.get()
     }

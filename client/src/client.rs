@@ -37,7 +37,7 @@ pub(crate) struct Shared {
     pub memory_limit: usize,
     /// One permit for each byte of messages that have no receipt yet.
     pub memory: Arc<Semaphore>,
-    /// In microseconds.
+    /// The least time that any producer has waited for a receipt, in microseconds.
     pub quickest_receipt: Arc<AtomicU64>,
     pub departures: Departures,
     pub reconnections: Arc<Semaphore>,
@@ -65,15 +65,15 @@ enum Credentials {
 }
 
 impl ClientBuilder {
-    /// How long to keep trying to create a producer or consumer, confirm an ack, close, or make
-    /// an admin call. The default is 30 seconds.
+    /// Sets how long to keep trying to create a producer or consumer, confirm an ack, close, or
+    /// make an admin call. The default is 30 seconds.
     pub fn operation_timeout(mut self, timeout: Duration) -> Self {
         self.operation_timeout = timeout;
         self
     }
 
-    /// The bytes that all producers together may hold without a receipt. Sending waits while
-    /// that much is in use. The default is 32 MiB.
+    /// Sets how many bytes all producers together may hold without a receipt. Sending waits while
+    /// that much is in use. The default is 32 MiB, and the limit must be below 2 GiB.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.memory_limit = bytes;
         self
@@ -93,37 +93,40 @@ impl ClientBuilder {
         self
     }
 
-    /// A token that says who the client is. White space around it is ignored.
+    /// Signs in with a token. White space around it is ignored.
     pub fn token(self, token: impl Into<String>) -> Self {
         let token = token.into();
         self.token_source(move || token.clone())
     }
 
-    /// Asks `source`, which must not block, for a token at each call. When one expires, producers
-    /// and consumers go on with the next.
+    /// Asks `source` for a token at each call, so it must not block. When a token expires,
+    /// producers and consumers go on with the next.
     pub fn token_source(mut self, source: impl Fn() -> String + Send + Sync + 'static) -> Self {
         self.credentials = Credentials::Ready(Ok(Bearer::new(source)));
         self
     }
 
-    /// A user of the nodes' `auth.basic_file`, in place of a token.
+    /// Signs in as a user of the nodes' `auth.basic_file`, in place of a token.
     pub fn basic_auth(mut self, user: &str, password: &str) -> Self {
         self.credentials = Credentials::Ready(Bearer::basic(user, password));
         self
     }
 
-    /// Gets a token from an issuer when it connects, and another halfway through the life of each.
+    /// Gets a token from an issuer when the client connects, and another halfway through the life
+    /// of each.
     pub fn oauth2(mut self, oauth2: OAuth2) -> Self {
         self.credentials = Credentials::FromIssuer(oauth2.into());
         self
     }
 
+    /// Connects by TLS. By default, connections are not encrypted.
     pub fn tls(mut self, tls: Tls) -> Self {
         self.tls = Some(tls);
         self
     }
 
-    /// Fails at once, naming each cause, if no node accepts a connection.
+    /// Connects to the cluster. If no node accepts a connection, it fails at once and names each
+    /// cause.
     pub async fn connect(self) -> Result<Client> {
         let tls = OptionFuture::from(self.tls.clone().map(Tls::load)).await.transpose()?;
         let bearer = match self.credentials.clone() {
@@ -171,8 +174,8 @@ impl Client {
         Self::builder(urls).connect().await
     }
 
-    /// `urls` is one or more gRPC addresses, `HOST:PORT`, separated by commas. The client learns
-    /// the other nodes from those.
+    /// Prepares a client. `urls` is one or more gRPC addresses, `HOST:PORT`, separated by commas.
+    /// The client learns the other nodes from those.
     pub fn builder(urls: &str) -> ClientBuilder {
         ClientBuilder {
             urls: urls.to_owned(),
@@ -185,9 +188,11 @@ impl Client {
         }
     }
 
-    /// A client that acts under another token, and shares this one's connections and memory limit.
+    /// Returns a client that acts under another token, and shares this one's connections and memory
+    /// limit.
     pub fn with_token(&self, token: impl Into<String>) -> Self {
-        let (token, shared) = (token.into(), &*self.0);
+        let token = token.into();
+        let shared = &*self.0;
         let nodes = shared.nodes.with_bearer(Bearer::new(move || token.clone()));
         Self(Arc::new(Shared {
             nodes,
@@ -203,17 +208,22 @@ impl Client {
         }))
     }
 
-    /// Prepares a producer. The topic is created if it does not exist.
+    /// Prepares a producer. The topic is created if it does not exist and its namespace allows
+    /// that.
+    ///
+    /// A topic's name is `persistent://TENANT/NAMESPACE/NAME`, `TENANT/NAMESPACE/NAME`, or just
+    /// `NAME` in `public/default`.
     pub fn producer(&self, topic: &str) -> ProducerBuilder {
         ProducerBuilder::new(self.clone(), topic)
     }
 
-    /// Prepares a consumer. The topic and the subscription are created if they do not exist.
+    /// Prepares a consumer. The topic and the subscription are created if they do not exist and the
+    /// policies allow that.
     pub fn consumer(&self, topic: &str, subscription: &str) -> ConsumerBuilder {
         ConsumerBuilder::new(self.clone(), topic, subscription)
     }
 
-    /// Prepares a consumer on a temporary subscription of its own, which needs no acks.
+    /// Prepares a reader: a consumer on a temporary subscription of its own, which needs no acks.
     pub fn reader(&self, topic: &str) -> ConsumerBuilder {
         self.consumer(topic, &format!("reader-{:016x}", rand::random::<u64>())).temporary(true)
     }
@@ -223,6 +233,7 @@ impl Client {
         TableView::open(self, topic).await
     }
 
+    /// Returns the client for admin calls, which shares this one's connections and credentials.
     pub fn admin(&self) -> Admin {
         Admin::new(self.clone())
     }
@@ -253,7 +264,7 @@ impl Client {
         self.location(located, asked)
     }
 
-    /// With the channel of the node that gave the answer.
+    /// Asks who owns the segment. The answer comes with the channel of the node that gave it.
     pub(crate) async fn look_up(
         &self,
         segment: &v1::SegmentName,

@@ -20,10 +20,10 @@ pub struct Departures {
     next_question: Mutex<Instant>,
 }
 
-/// The latest answer.
+/// The latest answer to the question of which nodes are live.
 struct Roll {
     taken_at: Instant,
-    /// Those with a session.
+    /// The addresses of the nodes that have a session.
     nodes: Vec<String>,
 }
 
@@ -61,7 +61,7 @@ impl Client {
         let departures = &self.0.departures;
         let ask_in_turn = async {
             loop {
-                // Askers change, since one's topic or grant may be gone.
+                // The waiting streams ask in turn, since any one's topic or grant may be gone.
                 let mut next_question = departures.next_question.lock().await;
                 sleep_until(*next_question).await;
                 *next_question = Instant::now() + ASKING_INTERVAL;

@@ -12,7 +12,7 @@ use geminga_proto::{Error, ErrorKind, Result, TopicName, v1};
 use tonic::Streaming;
 
 use crate::Client;
-use crate::client::{Location, backoff};
+use crate::client::{Location, backoff, timed_out};
 
 /// Longer than a look-up's, as the node may have to create the topic first.
 const PATIENCE: Option<Duration> = Some(Duration::from_millis(500));
@@ -63,10 +63,8 @@ impl LayoutSession {
         request: &v1::WatchLayoutRequest,
         (layout, location, updates): Opened,
     ) -> Self {
-        let (client, request) = (
-            client.clone(),
-            v1::WatchLayoutRequest { topic_id: layout.topic_id, ..request.clone() },
-        );
+        let client = client.clone();
+        let request = v1::WatchLayoutRequest { topic_id: layout.topic_id, ..request.clone() };
         let updates = futures::stream::try_unfold(
             (client.clone(), request.clone(), updates),
             |(client, request, updates)| async {
@@ -93,18 +91,25 @@ impl LayoutSession {
     /// Waits for the next layout. It fails, once, if the topic is gone. Cancel-safe.
     pub async fn changed(&mut self) -> Result<()> {
         let is_share = self.request.member.is_some();
-        let age =
+        let recency =
             |layout: &v1::Layout| (layout.epoch, if is_share { 0 } else { layout.segments.len() });
         loop {
             let Some(layout) = self.updates.next().await.transpose()? else {
                 return std::future::pending().await;
             };
             // A node that is behind may report an older one.
-            if age(&layout) >= age(&self.layout) {
+            if recency(&layout) >= recency(&self.layout) {
                 (self.layout, self.location) = (layout, None);
                 return Ok(());
             }
         }
+    }
+
+    /// Waits for a layout that is due, because a segment has turned out to be sealed.
+    pub async fn changed_in_time(&mut self) -> Result<()> {
+        let timeout = self.client.0.operation_timeout;
+        let changed = tokio::time::timeout(timeout, self.changed()).await;
+        changed.map_err(|_| timed_out("no new layout came", timeout, None))?
     }
 
     /// Gives up a stream consumer's share. If that fails, it lapses after the grace period.
@@ -146,7 +151,8 @@ async fn next(
         tokio::time::sleep(pauses.next().unwrap_or_default()).await;
         match open(client, request).await {
             Err(error) if error.is_retryable() => {}
-            // The entry streams report it, unless a member has none. A new token or grant may yet come.
+            // A new token or grant may yet come, and the segments' streams report the refusal
+            // meanwhile. A stream consumer may have no segments, so it has to hear of it here.
             Err(error)
                 if request.member.is_none()
                     && matches!(

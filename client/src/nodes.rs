@@ -9,7 +9,6 @@ use futures::stream::FuturesUnordered;
 use geminga_proto::transport::{Bearer, Channel, Dialer};
 use geminga_proto::{Error, Result};
 use parking_lot::Mutex;
-
 use tonic::{Response, Status};
 
 /// Beyond this, the node learned of longest ago is forgotten.

@@ -50,7 +50,8 @@ struct Token {
 }
 
 impl OAuth2 {
-    /// `issuer_url` is where `/.well-known/openid-configuration` is found.
+    /// Names the issuer and the client's credentials there. `issuer_url` is where
+    /// `/.well-known/openid-configuration` is found.
     pub fn new(
         issuer_url: impl Into<String>,
         client_id: impl Into<String>,
@@ -66,13 +67,13 @@ impl OAuth2 {
         }
     }
 
-    /// Whom to ask that the tokens be for.
+    /// Sets the audience that the tokens are requested for.
     pub fn audience(mut self, audience: impl Into<String>) -> Self {
         self.audience = Some(audience.into());
         self
     }
 
-    /// The scopes to ask for, separated by spaces.
+    /// Sets the scopes to ask for, separated by spaces.
     pub fn scope(mut self, scope: impl Into<String>) -> Self {
         self.scope = Some(scope.into());
         self

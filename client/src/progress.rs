@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 pub struct ChunkProgress(Arc<Mutex<Option<(u64, u64)>>>);
 
 impl ChunkProgress {
-    /// Of the message whose chunk was last receipted or received: its bytes so far, and in all.
-    /// `None` once that is complete.
+    /// Returns the bytes so far, and the bytes in all, of the message whose chunk was last
+    /// receipted or received. It is `None` once that message is complete.
     pub fn get(&self) -> Option<(u64, u64)> {
         *self.0.lock()
     }

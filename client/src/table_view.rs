@@ -45,12 +45,13 @@ impl TableView {
         Ok(Self { values, _follower: AbortOnDropHandle::new(follower) })
     }
 
-    /// Fails once the view can no longer follow its topic, as when that is deleted.
+    /// Returns the key's latest value, if it has one. It fails once the view can no longer follow
+    /// its topic, as when that is deleted.
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
         Ok(self.values.read().as_ref().map_err(Clone::clone)?.get(key).cloned())
     }
 
-    /// Every key and its value, as of now.
+    /// Returns a copy of every key and its value. It fails whenever [`Self::get`] would.
     pub fn snapshot(&self) -> Result<HashMap<Bytes, Bytes>> {
         self.values.read().clone()
     }

@@ -18,7 +18,8 @@ impl Tls {
         self
     }
 
-    /// Shows a certificate, whose common name is then the role. Both are in PEM.
+    /// Shows the nodes a certificate, whose common name is then the client's role. The certificate
+    /// and its key are both in PEM.
     pub fn with_identity(mut self, certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
         self.identity = Some(Identity::from_pem(certificate, key));
         self

@@ -70,9 +70,10 @@ impl Client {
         Ok(transaction)
     }
 
-    /// A transaction that this role has opened, maybe in another process. Dropping this leaves it as it is.
+    /// Returns a handle to a transaction that this role has opened, perhaps in another process.
+    /// Dropping the handle does not abort the transaction.
     ///
-    /// A commit through it knows only of the sends and acks that were made through it.
+    /// A commit through the handle waits only for the sends and acks that were made through it.
     pub fn transaction(&self, id: TransactionId) -> Transaction {
         let shared = Arc::new(Shared { id, state: Default::default() });
         Transaction { client: self.clone(), shared, aborts_on_drop: false }
@@ -90,15 +91,17 @@ impl Client {
 type Stub = MessagingClient<Channel>;
 
 impl Transaction {
+    /// The transaction's id, by which [`Client::transaction`] finds it again.
     pub fn id(&self) -> TransactionId {
         self.shared.id
     }
 
-    /// Waits, up to the client's operation timeout, until all of its sends and acks are synced on a quorum.
-    /// It fails if any has. After it, a commit by [`Self::id`] from anywhere has them all.
+    /// Waits, up to the client's operation timeout, until all of the transaction's sends and acks
+    /// are synced on a quorum. It fails if any of them has failed. Once it succeeds, a commit from
+    /// any process includes them all.
     pub async fn flush(&self) -> Result<()> {
-        let (mut states, timeout) =
-            (self.shared.state.subscribe(), self.client.0.operation_timeout);
+        let mut states = self.shared.state.subscribe();
+        let timeout = self.client.0.operation_timeout;
         let settled = states.wait_for(|it| it.pending == 0 || it.failure.is_some());
         if tokio::time::timeout(timeout, settled).await.is_err() {
             return Err(timed_out(
@@ -110,16 +113,19 @@ impl Transaction {
         self.shared.state.borrow().failure.clone().map_or(Ok(()), Err)
     }
 
-    /// Leaves it open, to be ended through [`Client::transaction`]. [`Self::flush`] it first.
+    /// Gives up this handle and leaves the transaction open, to be ended through
+    /// [`Client::transaction`]. Call [`Self::flush`] first.
     pub fn detach(mut self) -> TransactionId {
         self.aborts_on_drop = false;
         self.id()
     }
 
-    /// Waits for its sends and acks, and then makes them take effect. If one has failed, it aborts instead.
+    /// Waits for the transaction's sends and acks, and then makes them take effect. If one has
+    /// failed, it aborts instead.
     ///
-    /// `TransactionAborted` says that nothing took effect. After any other error it may have gone either
-    /// way, and calling this again tells which. `OutcomeUnknown` is the error for no answer in time.
+    /// The error `TransactionAborted` says that nothing took effect. After any other error the
+    /// transaction may have gone either way, and calling this again tells which. `OutcomeUnknown`
+    /// is the error for no answer in time.
     pub async fn commit(&self) -> Result<()> {
         self.shared.state.send_modify(|it| it.is_committing = true);
         if let Err(cause) = self.flush().await {
@@ -133,7 +139,8 @@ impl Transaction {
         self.end(commit).await.inspect_err(|_| self.shared.rewind_consumers())
     }
 
-    /// Fails as `TransactionCommitted` if it is too late.
+    /// Aborts the transaction, so that none of its sends and acks take effect. It fails as
+    /// `TransactionCommitted` if it is too late.
     pub async fn abort(&self) -> Result<()> {
         self.shared.state.send_modify(|it| it.is_aborting = true);
         let request = v1::TransactionRequest { transaction: self.id().get() };

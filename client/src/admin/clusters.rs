@@ -2,37 +2,36 @@
 
 use geminga_proto::{Result, build, v1};
 
-use super::{Admin, ClusterData, ClusterList, Scope, Tenant, stub};
+use super::{Admin, ClusterData, ClusterList, Scope, Tenant, owned, stub};
 
 fn put_request(cluster: &str, data: ClusterData) -> v1::PutClusterRequest {
     v1::PutClusterRequest { cluster: cluster.into(), data: Some(data) }
 }
 
-fn owned(names: &[impl AsRef<str>]) -> Vec<String> {
-    names.iter().map(|it| it.as_ref().to_owned()).collect()
-}
-
 impl Admin {
-    /// The peers, with the state of the link to each.
+    /// Lists the peers, which are the clusters that topics can be replicated to, with the state of
+    /// the link to each.
     pub async fn clusters(&self) -> Result<ClusterList> {
         call!(self.list_clusters, v1::Empty {})
     }
 
-    /// `cluster` is the peer's own `cluster.name`.
+    /// Adds a peer. `cluster` must be the peer's own `cluster.name`.
     pub async fn create_cluster(&self, cluster: &str, data: ClusterData) -> Result<()> {
         call!(self.create_cluster, put_request(cluster, data)).map(drop)
     }
 
+    /// Changes how a peer is reached.
     pub async fn update_cluster(&self, cluster: &str, data: ClusterData) -> Result<()> {
         call!(self.update_cluster, put_request(cluster, data)).map(drop)
     }
 
-    /// Fails as `Busy` while a namespace is replicated to it.
+    /// Removes a peer. It fails as `Busy` while a namespace is replicated to it.
     pub async fn delete_cluster(&self, cluster: &str) -> Result<()> {
         call!(self.delete_cluster, v1::ClusterRequest { cluster: cluster.into() }).map(drop)
     }
 
-    /// Where the tenant's topics may be replicated to and from. This cluster must be among them.
+    /// Sets the clusters that the tenant's topics may be replicated to and from. This cluster must
+    /// be among them, so name it alone to allow no other. An empty list changes nothing.
     pub async fn set_allowed_clusters(
         &self,
         tenant: &str,
@@ -44,12 +43,14 @@ impl Admin {
         call!(self.update_tenant, request).map(drop)
     }
 
-    /// The clusters that the scope itself names. A topic that names none has its namespace's.
+    /// Returns the clusters that the scope itself names. A topic that names none has its
+    /// namespace's.
     pub async fn replication_clusters(&self, scope: Scope<'_>) -> Result<Vec<String>> {
         call!(self.get_replication, v1::Scope::from(scope)).map(|answer| answer.names)
     }
 
-    /// This cluster must be among them, unless there are none. Taking one off deletes nothing.
+    /// Sets the clusters that a namespace or a topic is replicated to. This cluster must be among
+    /// them, unless there are none. Taking a cluster off the list deletes nothing.
     pub async fn set_replication_clusters(
         &self,
         scope: Scope<'_>,
@@ -60,7 +61,7 @@ impl Admin {
         call!(self.set_replication, request).map(drop)
     }
 
-    /// Whether the subscription's acks, seeks and deletion reach the topic's other clusters.
+    /// Sets whether the subscription's acks, seeks and deletion reach the topic's other clusters.
     pub async fn set_subscription_replicated(
         &self,
         topic: &str,

@@ -4,10 +4,11 @@ use geminga_proto::{Result, v1};
 
 use super::{Admin, Explanation, History, Ranking, named, stub};
 
+/// The order of [`Admin::rank_subscriptions`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RankBy {
-    /// Of the oldest unacked message.
+    /// The age of the oldest unacked message.
     #[default]
     Age,
     /// The number of unacked messages.
@@ -22,7 +23,7 @@ impl Admin {
         call!(self.explain_subscription, request)
     }
 
-    /// The subscriptions that are furthest behind, up to a `limit` of at most 1000. Without a
+    /// Lists the subscriptions that are furthest behind. `limit` may be at most 1000. Without a
     /// namespace, the call needs a super-user.
     pub async fn rank_subscriptions(
         &self,
@@ -38,7 +39,8 @@ impl Admin {
         call!(self.rank_subscriptions, request)
     }
 
-    /// The recent rates and backlog of a topic or, for a super-user, of the whole cluster.
+    /// Returns the recent rates and backlog of a topic. With `None` they are the whole cluster's,
+    /// which needs a super-user.
     pub async fn history(&self, topic: Option<&str>) -> Result<History> {
         call!(self.get_history, named(topic.unwrap_or_default()))
     }

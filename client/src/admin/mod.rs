@@ -33,7 +33,9 @@ pub struct Admin {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Scope<'a> {
+    /// A namespace, as `tenant/namespace`.
     Namespace(&'a str),
+    /// A topic, by its full or its short name.
     Topic(&'a str),
 }
 
@@ -86,6 +88,10 @@ fn tenant_request(tenant: &str, admin_roles: &[String]) -> v1::PutTenantRequest 
     v1::PutTenantRequest { tenant: tenant.into(), settings: Some(settings) }
 }
 
+fn owned(names: &[impl AsRef<str>]) -> Vec<String> {
+    names.iter().map(|it| it.as_ref().to_owned()).collect()
+}
+
 fn ids(answer: v1::MessageIds) -> Vec<MessageId> {
     answer.ids.into_iter().map(MessageId::from).collect()
 }
@@ -95,76 +101,85 @@ impl Admin {
         Self { client }
     }
 
-    /// One node's view, which it gives without a quorum too.
+    /// Returns one node's view of the cluster. A node gives it even without a quorum.
     pub async fn cluster_status(&self) -> Result<ClusterStatus> {
         call!(self.get_cluster_status, v1::Empty {})
     }
 
-    /// Starts moving a node's topics and ledgers to the others. It leaves [`Self::cluster_status`]
-    /// once they have moved. A node that is down is given up for lost, with its disk. Doing that before
-    /// another's loss has been repaired may lose messages, and needs `force`.
+    /// Starts moving a node's topics and ledgers to the others. The node leaves
+    /// [`Self::cluster_status`] once they have moved.
+    ///
+    /// A node that is down is given up for lost, with its disk. Doing that before another's loss
+    /// has been repaired may lose messages, and needs `force`.
     pub async fn remove_node(&self, node: u64, force: bool) -> Result<()> {
         call!(self.remove_node, v1::RemoveNodeRequest { node, force }).map(drop)
     }
 
+    /// Lists the tenants' names, sorted.
     pub async fn list_tenants(&self) -> Result<Vec<String>> {
         call!(self.list_tenants, v1::Empty {}).map(|answer| answer.names)
     }
 
+    /// Returns a tenant's admin roles and allowed clusters.
     pub async fn tenant(&self, tenant: &str) -> Result<Tenant> {
         call!(self.get_tenant, v1::TenantRequest { tenant: tenant.into() })
     }
 
+    /// Creates a tenant. The `admin_roles` may do anything with its namespaces and topics.
     pub async fn create_tenant(&self, tenant: &str, admin_roles: &[String]) -> Result<()> {
         call!(self.create_tenant, tenant_request(tenant, admin_roles)).map(drop)
     }
 
+    /// Replaces a tenant's admin roles. Its allowed clusters stay as they are.
     pub async fn update_tenant(&self, tenant: &str, admin_roles: &[String]) -> Result<()> {
         call!(self.update_tenant, tenant_request(tenant, admin_roles)).map(drop)
     }
 
-    /// Fails as `NotEmpty` while the tenant has namespaces.
+    /// Deletes a tenant. It fails as `NotEmpty` while the tenant has namespaces.
     pub async fn delete_tenant(&self, tenant: &str) -> Result<()> {
         call!(self.delete_tenant, v1::TenantRequest { tenant: tenant.into() }).map(drop)
     }
 
+    /// Lists a tenant's namespaces, each as `tenant/namespace`.
     pub async fn list_namespaces(&self, tenant: &str) -> Result<Vec<String>> {
         call!(self.list_namespaces, v1::TenantRequest { tenant: tenant.into() })
             .map(|answer| answer.names)
     }
 
-    /// `namespace` is `tenant/namespace`.
+    /// Creates a namespace, whose name is `tenant/namespace`.
     pub async fn create_namespace(&self, namespace: &str) -> Result<()> {
         let request = v1::CreateNamespaceRequest { namespace: namespace.into(), policies: None };
         call!(self.create_namespace, request).map(drop)
     }
 
-    /// Fails as `NotEmpty` while the namespace has topics.
+    /// Deletes a namespace. It fails as `NotEmpty` while the namespace has topics.
     pub async fn delete_namespace(&self, namespace: &str) -> Result<()> {
         call!(self.delete_namespace, v1::NamespaceRequest { namespace: namespace.into() }).map(drop)
     }
 
-    /// What up to 1000 namespaces store, and how many topics they have. It loads no topic.
+    /// Returns how much each of up to 1000 namespaces stores, and how many topics it has. It loads
+    /// no topic.
     pub async fn usage(&self, namespaces: &[impl AsRef<str>]) -> Result<Usage> {
-        let namespaces = namespaces.iter().map(|it| it.as_ref().to_owned()).collect();
-        call!(self.get_usage, v1::UsageRequest { namespaces })
+        call!(self.get_usage, v1::UsageRequest { namespaces: owned(namespaces) })
     }
 
-    /// The policies set on the scope itself, without what it inherits.
+    /// Returns the policies set on the scope itself, without what it inherits.
     pub async fn policies(&self, scope: Scope<'_>) -> Result<Policies> {
         call!(self.get_policies, v1::Scope::from(scope))
     }
 
-    /// The policies in force on the scope, with what it inherits from its namespace and the settings.
+    /// Returns the policies in force on the scope, with what it inherits from its namespace and the
+    /// node's settings.
     pub async fn applied_policies(&self, scope: Scope<'_>) -> Result<Policies> {
         call!(self.get_applied_policies, v1::Scope::from(scope))
     }
 
+    /// Returns the scope's properties. They are free-form labels, which mean nothing to the broker.
     pub async fn properties(&self, scope: Scope<'_>) -> Result<BTreeMap<String, String>> {
         call!(self.get_properties, v1::Scope::from(scope)).map(|answer| answer.properties)
     }
 
-    /// Sets these, and leaves the others as they are.
+    /// Sets these properties, and leaves the others as they are.
     pub async fn set_properties(
         &self,
         scope: Scope<'_>,
@@ -178,6 +193,7 @@ impl Admin {
         call!(self.update_properties, request).map(drop)
     }
 
+    /// Removes the properties with these names.
     pub async fn remove_properties(&self, scope: Scope<'_>, names: &[String]) -> Result<()> {
         let request = v1::UpdatePropertiesRequest {
             target: Some(scope.into()),
@@ -187,7 +203,8 @@ impl Admin {
         call!(self.update_properties, request).map(drop)
     }
 
-    /// By subscription name, the roles for which the namespace keeps it.
+    /// Returns the subscription names that the namespace reserves, each with the roles that may use
+    /// it.
     pub async fn subscription_roles(
         &self,
         namespace: &str,
@@ -196,8 +213,8 @@ impl Admin {
         Ok(grants.subscriptions.into_iter().map(|(name, roles)| (name, roles.names)).collect())
     }
 
-    /// Keeps a subscription name, on all of the namespace's topics, for these of the roles that may
-    /// consume. With none, it is open to all of them again.
+    /// Reserves a subscription name for these roles, on all of the namespace's topics. They still
+    /// need a grant to consume. With no roles, the name is open to every consumer again.
     pub async fn set_subscription_roles(
         &self,
         namespace: &str,
@@ -212,12 +229,12 @@ impl Admin {
         call!(self.set_subscription_roles, request).map(drop)
     }
 
-    /// By role, those made on the scope itself. A topic has its namespace's as well.
+    /// Returns the grants made on the scope itself, by role. A topic has its namespace's as well.
     pub async fn grants(&self, scope: Scope<'_>) -> Result<BTreeMap<String, Grant>> {
         call!(self.get_grants, v1::Scope::from(scope)).map(|answer| answer.roles)
     }
 
-    /// Replaces the role's grant.
+    /// Gives a role a grant on the scope, in place of any that it had there.
     pub async fn grant(&self, scope: Scope<'_>, role: &str, grant: Grant) -> Result<()> {
         let request = v1::SetGrantRequest {
             target: Some(scope.into()),
@@ -227,12 +244,12 @@ impl Admin {
         call!(self.set_grant, request).map(drop)
     }
 
-    /// Detaches the producers and consumers that relied on the grant, too.
+    /// Takes a role's grant away, and detaches the producers and consumers that relied on it.
     pub async fn revoke(&self, scope: Scope<'_>, role: &str) -> Result<()> {
         self.grant(scope, role, Grant::default()).await
     }
 
-    /// Sets those that `policies` has, and leaves the others as they are.
+    /// Sets the policies that `policies` has, and leaves the others as they are.
     pub async fn set_policies(&self, scope: Scope<'_>, policies: Policies) -> Result<()> {
         let request = v1::UpdatePoliciesRequest {
             target: Some(scope.into()),
@@ -242,13 +259,14 @@ impl Admin {
         call!(self.update_policies, request).map(drop)
     }
 
+    /// Removes these policies from the scope, which then inherits them again.
     pub async fn clear_policies(&self, scope: Scope<'_>, policies: &[Policy]) -> Result<()> {
         let clear = policies.iter().map(|&policy| policy.into()).collect();
         let request = v1::UpdatePoliciesRequest { target: Some(scope.into()), set: None, clear };
         call!(self.update_policies, request).map(drop)
     }
 
-    /// Sorted by name.
+    /// Lists a namespace's topics, sorted by name. It loads none of them.
     pub async fn list_topics(&self, namespace: &str) -> Result<Vec<TopicSummary>> {
         let (mut topics, mut page_token) = (Vec::new(), String::new());
         loop {
@@ -264,20 +282,23 @@ impl Admin {
         }
     }
 
+    /// Creates a plain topic, which has no partitions.
     pub async fn create_topic(&self, topic: &str) -> Result<()> {
         self.create_partitioned_topic(topic, 0).await
     }
 
+    /// Creates a topic with that many partitions. With 0, it is a plain topic.
     pub async fn create_partitioned_topic(&self, topic: &str, partitions: u32) -> Result<()> {
         call!(self.create_topic, partitions_request(topic, partitions)).map(drop)
     }
 
-    /// Attached producers and consumers follow by themselves. Keys then map to other partitions,
-    /// so their order is not kept across the change.
+    /// Adds partitions until the topic has that many. Attached producers and consumers follow by
+    /// themselves. Keys then map to other partitions, so their order is not kept across the change.
     pub async fn grow_topic(&self, topic: &str, partitions: u32) -> Result<()> {
         call!(self.grow_topic, partitions_request(topic, partitions)).map(drop)
     }
 
+    /// Creates a scalable topic, whose keys are divided evenly among that many segments.
     pub async fn create_scalable_topic(
         &self,
         topic: &str,
@@ -293,7 +314,7 @@ impl Admin {
         )
     }
 
-    /// Fails as `NotFound` for a regular topic.
+    /// Returns a scalable topic's segments. It fails as `NotFound` for a regular topic.
     pub async fn scalable_layout(&self, topic: &str) -> Result<ScalableLayout> {
         call!(self.get_scalable_layout, named(topic))
     }
@@ -313,8 +334,8 @@ impl Admin {
         call!(self.merge_segments, v1::MergeSegmentsRequest { topic: topic.into(), first, second })
     }
 
-    /// Seals an active segment, and gives its keys to a new one that so many of Pulsar 5's stream
-    /// consumers can share.
+    /// Seals an active segment, and gives its keys to a new one with that many buckets. Each bucket
+    /// can have one of Pulsar 5's stream consumers to itself.
     pub async fn rebucket_segment(
         &self,
         topic: &str,
@@ -333,12 +354,13 @@ impl Admin {
         call!(self.migrate_to_scalable, v1::MigrateRequest { topic: topic.into(), force })
     }
 
-    /// Does not load the topic.
+    /// Describes a topic and its segments, without loading it.
     pub async fn topic(&self, topic: &str) -> Result<Topic> {
         call!(self.get_topic, named(topic))
     }
 
-    /// Without `force`, fails as `Busy` while clients are attached.
+    /// Deletes a topic with all of its messages. Without `force`, it fails as `Busy` while clients
+    /// are attached.
     pub async fn delete_topic(&self, topic: &str, force: bool) -> Result<()> {
         call!(self.delete_topic, v1::DeleteTopicRequest { topic: topic.into(), force }).map(drop)
     }
@@ -348,7 +370,8 @@ impl Admin {
         call!(self.unload_topic, named(topic)).map(drop)
     }
 
-    /// Refuses all further messages, for good, and returns each partition's last.
+    /// Makes the topic refuse all further messages, for good. It returns the id of each partition's
+    /// last message.
     pub async fn terminate_topic(&self, topic: &str) -> Result<Vec<MessageId>> {
         call!(self.terminate_topic, named(topic)).map(ids)
     }
@@ -358,31 +381,35 @@ impl Admin {
         call!(self.compact_topic, named(topic)).map(drop)
     }
 
+    /// Returns how the topic's last compaction stands.
     pub async fn compaction_status(&self, topic: &str) -> Result<CompactionStatus> {
         call!(self.get_compaction_status, named(topic))
     }
 
-    /// Has closed ledgers moved to the object store, but for each partition's newest `keep_bytes`. See
-    /// [`Self::offload_status`].
+    /// Starts moving closed ledgers to the object store, except for each partition's newest
+    /// `keep_bytes`. See [`Self::offload_status`].
     pub async fn offload_topic(&self, topic: &str, keep_bytes: u64) -> Result<()> {
         let request =
             v1::OffloadRequest { topic: topic.to_owned(), keep_bytes, before_ledger: None };
         call!(self.offload_topic, request).map(drop)
     }
 
+    /// Returns how the last [`Self::offload_topic`] stands.
     pub async fn offload_status(&self, topic: &str) -> Result<OffloadStatus> {
         call!(self.get_offload_status, named(topic))
     }
 
+    /// Returns a topic's stats, as a total over its partitions.
     pub async fn stats(&self, topic: &str) -> Result<TopicStats> {
         self.partitioned_stats(topic).await.map(|stats| stats.total.unwrap_or_default())
     }
 
+    /// Returns the stats of each partition or segment, and their total.
     pub async fn partitioned_stats(&self, topic: &str) -> Result<PartitionedStats> {
         call!(self.get_topic_stats, named(topic))
     }
 
-    /// For one partition, or a plain topic.
+    /// Returns the ledgers and cursors of a plain topic, or of one partition.
     pub async fn internal_stats(&self, topic: &str) -> Result<InternalStats> {
         call!(self.get_internal_stats, named(topic))
     }

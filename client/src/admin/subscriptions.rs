@@ -20,6 +20,7 @@ fn place_request(topic: &str, subscription: &str, place: Place) -> v1::PlaceRequ
 }
 
 impl Admin {
+    /// Creates a subscription whose first message is the one at `start`.
     pub async fn create_subscription(
         &self,
         topic: &str,
@@ -29,7 +30,7 @@ impl Admin {
         call!(self.create_subscription, place_request(topic, subscription, start)).map(drop)
     }
 
-    /// Without `force`, fails as `Busy` while consumers are attached.
+    /// Deletes a subscription. Without `force`, it fails as `Busy` while consumers are attached.
     pub async fn delete_subscription(
         &self,
         topic: &str,
@@ -67,7 +68,8 @@ impl Admin {
         Ok(stub(channel).skip_messages(request).await.map(drop)?)
     }
 
-    /// The backlog's message at `position`, from 1, without delivering it.
+    /// Returns a message of the backlog without delivering it. `position` 1 is the oldest. `topic`
+    /// must be a plain topic or one partition.
     pub async fn peek(&self, topic: &str, subscription: &str, position: u64) -> Result<Received> {
         let request = v1::PeekMessageRequest {
             topic: topic.into(),
@@ -94,7 +96,7 @@ impl Admin {
         call!(self.expire_messages, request).map(drop)
     }
 
-    /// Replaces them all. [`Self::stats`] shows them.
+    /// Replaces all of a subscription's properties. [`Self::stats`] shows them.
     pub async fn set_subscription_properties(
         &self,
         topic: &str,
@@ -109,7 +111,7 @@ impl Admin {
         call!(self.set_subscription_properties, request).map(drop)
     }
 
-    /// A stored message, whether it is acked or not.
+    /// Returns a stored message, whether it is acked or not.
     pub async fn message(&self, topic: &str, id: MessageId) -> Result<Received> {
         unpack(call!(
             self.get_message,
@@ -117,8 +119,8 @@ impl Admin {
         )?)
     }
 
-    /// The first message published at or after the time, of each partition that has one. The time is
-    /// in milliseconds since the Unix epoch.
+    /// Finds the first message published at or after the time, in each partition that has one. The
+    /// time is in milliseconds since the Unix epoch.
     pub async fn find_message_ids(&self, topic: &str, publish_time: u64) -> Result<Vec<MessageId>> {
         call!(
             self.find_message_ids,

@@ -7,8 +7,11 @@ use geminga_proto::{Result, TransactionId, v1};
 use super::{Admin, TransactionInfo, TransactionList, stub};
 
 impl Admin {
-    /// The oldest of those that have been open for at least `min_age`, up to a `limit` of at most 1000.
-    /// With a topic, an admin of its tenant gets those of any role that have sent or acked there.
+    /// Lists the transactions that have been open for at least `min_age`, oldest first. `limit` may
+    /// be at most 1000.
+    ///
+    /// A role sees its own, and a super-user all. With a topic, an admin of its tenant gets those
+    /// of any role that have sent or acked there.
     pub async fn list_transactions(
         &self,
         topic: Option<&str>,
@@ -24,12 +27,13 @@ impl Admin {
         call!(self.list_transactions, request)
     }
 
-    /// How it stands and, while it is open, what it has sent and acked.
+    /// Returns a transaction's status and, while it is open, what it has sent and acked.
     pub async fn transaction(&self, id: TransactionId) -> Result<TransactionInfo> {
         call!(self.get_transaction, v1::TransactionRequest { transaction: id.get() })
     }
 
-    /// Fails as `TransactionCommitted` if it is too late.
+    /// Aborts a transaction, which needs its own role or a super-user. It fails as
+    /// `TransactionCommitted` if it is too late.
     pub async fn abort_transaction(&self, id: TransactionId) -> Result<()> {
         call!(self.abort_transaction, v1::TransactionRequest { transaction: id.get() }).map(drop)
     }

@@ -72,10 +72,9 @@ impl AckGroup {
     pub fn requests(&self) -> Vec<Ack> {
         let mut requests =
             in_frames(self.acked.entries.iter().map(|(&position, unacked)| (position, unacked, 0)));
-        requests
-            .iter_mut()
-            .take(1)
-            .for_each(|it| it.all_before = self.acked.all_before.map(Into::into));
+        if let Some(first) = requests.first_mut() {
+            first.all_before = self.acked.all_before.map(Into::into);
+        }
         requests
     }
 
@@ -84,7 +83,8 @@ impl AckGroup {
     }
 }
 
-/// Requests of about a frame each, for entries with what is left unacked of them and their sizes.
+/// Packs acks into requests of about a frame each. An entry comes with what is left unacked of it,
+/// and with its batch size, which only a transaction needs.
 pub fn in_frames<'a>(entries: impl Iterator<Item = (Position, &'a Unacked, u32)>) -> Vec<Ack> {
     const ENTRY_BYTES: usize = 32;
     let (mut requests, mut request, mut bytes) = (Vec::new(), Ack::default(), 0);

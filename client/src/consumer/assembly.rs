@@ -10,7 +10,8 @@ use tokio::time::Instant;
 
 use crate::ChunkProgress;
 
-/// Of more dropped messages than this, stray chunks cost another redelivery.
+/// How many dropped messages are remembered. A stray chunk of an older one only causes another
+/// redelivery.
 const MAX_DROPPED: usize = 1024;
 
 #[derive(Clone, Copy)]
@@ -46,14 +47,14 @@ pub enum Outcome {
 
 struct Pending {
     joining: Joining,
-    /// Those that its chunks came under, without repeats.
+    /// The positions that its chunks came under, without repeats.
     positions: Vec<Position>,
     heard_at: Instant,
 }
 
 pub struct Assembly {
     limits: Limits,
-    /// By uuid and publish time, oldest first.
+    /// The incomplete messages, oldest first, by the `message` of their chunks.
     pending: IndexMap<u64, Pending>,
     /// Messages whose remaining chunks are passed over, and whether those are to be acked.
     dropped: IndexMap<u64, bool>,
@@ -91,7 +92,8 @@ impl Assembly {
                 Ok((None, _)) => return vec![Outcome::Deliver(delivered)],
                 Err(error) => return vec![refuse(error)],
             };
-        let (key, mut outcomes) = (chunk.message, Vec::new());
+        let key = chunk.message;
+        let mut outcomes = Vec::new();
         if chunk.index == 0 {
             self.pending.shift_remove(&key);
             self.dropped.shift_remove(&key);
@@ -115,20 +117,21 @@ impl Assembly {
         }
         let due = self.pending.get(&key).map(|pending| pending.joining.tally().chunks);
         match self.pending.get_mut(&key) {
+            // It repeats a chunk that has come already.
             Some(_) if Some(chunk.index) < due => {}
             Some(pending) if Some(chunk.index) == due => {
                 pending.heard_at = now;
-                pending
-                    .positions
-                    .extend((pending.positions.last() != Some(&position)).then_some(position));
+                if pending.positions.last() != Some(&position) {
+                    pending.positions.push(position);
+                }
                 let pushed = pending.joining.push(&entry);
                 self.progress.set(pending.joining.tally().size, chunk.total_size.into());
                 if let Err(error) = pushed {
                     self.pending.shift_remove(&key);
                     self.pass_over(key, false);
                     outcomes.push(refuse(error));
-                } else if let Some(whole) =
-                    chunk.is_last().then(|| self.pending.shift_remove(&key)).flatten()
+                } else if chunk.is_last()
+                    && let Some(whole) = self.pending.shift_remove(&key)
                 {
                     outcomes.push(Outcome::Deliver(Delivered {
                         data: whole.joining.finish(),
@@ -198,7 +201,8 @@ impl Assembly {
 
     /// An expired message is asked for again, never acked.
     pub fn expire(&mut self, now: Instant) -> Vec<Outcome> {
-        let (mut outcomes, expiry) = (Vec::new(), self.limits.expiry);
+        let expiry = self.limits.expiry;
+        let mut outcomes = Vec::new();
         while let Some(index) =
             self.pending.values().position(|pending| now - pending.heard_at >= expiry)
         {

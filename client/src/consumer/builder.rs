@@ -9,7 +9,6 @@ use geminga_proto::v1::watch_layout_request::Member;
 use geminga_proto::v1::{SubscriptionOptions, SubscriptionType};
 use geminga_proto::{Error, Result, TopicName, check_label};
 use tokio::sync::mpsc;
-
 use tokio_util::task::AbortOnDropHandle;
 
 use super::assembly::Limits;
@@ -18,6 +17,7 @@ use super::follower::Follower;
 use super::gauge::{Gauge, Gauges};
 use super::task::Config;
 use super::unpacking::{Runner, Unpacker};
+use super::window::Amount;
 use super::{Checkpoint, Consumer};
 use crate::layout::LayoutSession;
 use crate::{Client, Place};
@@ -53,45 +53,50 @@ impl ConsumerBuilder {
         }
     }
 
-    /// Makes the subscription a reader's: not stored, and gone when its consumer is.
+    /// Makes the subscription temporary, as a reader's is: it is not stored, and is gone when its
+    /// consumer is.
     pub fn temporary(mut self, temporary: bool) -> Self {
         self.options.temporary = temporary;
         self
     }
 
-    /// The default is Exclusive. All of a subscription's consumers must give the same type.
+    /// Sets how the subscription shares messages among its consumers, which must all give the same
+    /// type. The default is Exclusive.
     pub fn subscription_type(mut self, r#type: SubscriptionType) -> Self {
         self.options.set_type(r#type);
         self
     }
 
-    /// Where the subscription starts if it is new. The default is [`Place::Latest`].
+    /// Sets where the subscription starts if it is new. The default is [`Place::Latest`].
     pub fn start_at(mut self, place: Place) -> Self {
         self.options.start = Some(place.into());
         self
     }
 
-    /// For a reader: goes on after the messages that an earlier one had received.
+    /// Has a reader go on after the messages that an earlier one had received. See
+    /// [`Consumer::checkpoint`].
     pub fn start_at_checkpoint(mut self, checkpoint: Checkpoint) -> Self {
         self.checkpoint = Some(checkpoint);
         self
     }
 
-    /// Shown in stats, and decides the order in which Failover consumers are chosen. A Stream
-    /// consumer that returns under the same name within the grace period gets its segments back.
+    /// Sets the consumer's name, which is shown in stats and decides the order in which Failover
+    /// consumers are chosen. A Stream consumer that returns under the same name within the grace
+    /// period gets its segments back.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.options.consumer_name = name.into();
         self
     }
 
-    /// For Shared and Failover. Lower numbers are served first; the default is 0.
+    /// Sets the priority of a Shared or Failover consumer. Lower numbers are served first, and the
+    /// default is 0.
     pub fn priority(mut self, priority: i32) -> Self {
         self.options.priority = priority;
         self
     }
 
-    /// For Key_Shared: takes exactly these key slots, rather than an automatic share. A key's slot
-    /// is [`key_slot`](crate::key_slot).
+    /// Has a Key_Shared consumer take exactly these key slots, rather than an automatic share.
+    /// [`key_slot`](crate::key_slot) gives a key's slot.
     pub fn sticky_ranges(mut self, ranges: impl IntoIterator<Item = RangeInclusive<u16>>) -> Self {
         let range = |range: RangeInclusive<u16>| SlotRange {
             first: (*range.start()).into(),
@@ -101,7 +106,8 @@ impl ConsumerBuilder {
         self
     }
 
-    /// For Exclusive and Failover: skips the messages that compaction found superseded.
+    /// Skips the messages that compaction found superseded. It is only for Exclusive and Failover
+    /// subscriptions.
     pub fn read_compacted(mut self, enabled: bool) -> Self {
         self.options.read_compacted = enabled;
         self
@@ -114,50 +120,54 @@ impl ConsumerBuilder {
         self
     }
 
-    /// How much the consumer holds ahead of [`Consumer::receive`], give or take an entry for each
-    /// partition. The default is 8 MiB or 20,000 messages; 1,000 where consumers share them.
+    /// Sets how much the consumer holds ahead of [`Consumer::receive`], give or take an entry for
+    /// each partition. The default is 8 MiB and 20,000 messages, or 1,000 messages for Shared and
+    /// Key_Shared.
     pub fn prefetch(mut self, messages: u32, bytes: u32) -> Self {
         self.prefetch = Some((messages, bytes));
         self
     }
 
-    /// How long a message waits after [`Consumer::nack`] before it is sent again. The default is
-    /// one second.
+    /// Sets how long a message waits after [`Consumer::nack`] before it is sent again. The default
+    /// is one second.
     pub fn nack_delay(mut self, delay: Duration) -> Self {
         self.nack_delay = delay;
         self
     }
 
-    /// A message that has been sent again `max_redeliveries` times is, at its next nack, moved to
-    /// `topic` and acked. That defaults to `TOPIC-SUBSCRIPTION-DLQ`.
+    /// Moves messages that keep failing to another topic. A message that has been sent again
+    /// `max_redeliveries` times is, at its next nack, stored in `topic` and acked. The default
+    /// topic is `TOPIC-SUBSCRIPTION-DLQ`.
     pub fn dead_letter(mut self, max_redeliveries: u32, topic: Option<&str>) -> Self {
         self.dead_letter = Some(DeadLetter { max_redeliveries, topic: topic.map(str::to_owned) });
         self
     }
 
-    /// How many chunked messages may be incomplete at once, for each partition; 0 is no limit. Beyond
-    /// that the oldest is evicted. The default is 10. Geminga's brokers send one at a time.
+    /// Sets how many chunked messages may be incomplete at once, for each partition. Beyond that,
+    /// the oldest is evicted. The default is 10, and 0 is no limit. Geminga's brokers send one at a
+    /// time.
     pub fn max_pending_chunked_messages(mut self, count: usize) -> Self {
         self.chunks.max_pending = count;
         self
     }
 
-    /// Has an evicted message acked, and so lost, rather than sent again. Off by default.
+    /// Has an evicted chunked message acked, and so lost, rather than sent again. It is off by
+    /// default.
     pub fn auto_ack_oldest_chunked_message_on_queue_full(mut self, enabled: bool) -> Self {
         self.chunks.auto_ack_oldest = enabled;
         self
     }
 
-    /// A chunked message whose next chunk is this late is dropped, and asked for again. The default
-    /// is a minute.
+    /// Sets how long to wait for a message's next chunk. After that, the message is dropped and
+    /// asked for again. The default is a minute.
     pub fn incomplete_chunked_message_expiry(mut self, expiry: Duration) -> Self {
         self.chunks.expiry = expiry;
         self
     }
 
-    /// Bounds each partition's incomplete chunked messages together, and any one message once
-    /// decompressed. A larger one gives `MessageTooLarge`, and stays unacked. The default is 2 GiB
-    /// less one byte, the most that a message can have.
+    /// Limits the size of any one message once it is decompressed, and of each partition's
+    /// incomplete chunked messages together. A larger message gives the error `MessageTooLarge`,
+    /// and stays unacked. The default is 2 GiB less one byte, the most that a message can have.
     pub fn max_assembled_bytes(mut self, bytes: usize) -> Self {
         self.chunks.max_bytes = bytes;
         self
@@ -175,7 +185,8 @@ impl ConsumerBuilder {
         self
     }
 
-    /// Fails as `Busy` if the subscription is Exclusive and has a consumer, or has another type.
+    /// Creates the consumer. It fails as `Busy` if the subscription is Exclusive and has a
+    /// consumer, or if its consumers have another type.
     pub async fn subscribe(self) -> Result<Consumer> {
         let topic: TopicName = self.topic.parse()?;
         let context = format!("cannot consume from {topic}");
@@ -241,7 +252,7 @@ impl ConsumerBuilder {
         {
             return Err(Error::invalid("to start at a message id, name that message's partition"));
         }
-        let is_partial = topic.partition().is_some();
+        let is_one_partition = topic.partition().is_some();
         let is_segment =
             topic.partition() >= Some(layout.layout.former_partitions) && layout.is_scalable();
         if is_segment && options.r#type() != SubscriptionType::Shared && !options.temporary {
@@ -249,20 +260,18 @@ impl ConsumerBuilder {
                 "an ordered subscription needs the whole scalable topic, not one segment",
             ));
         }
+        let active = segments.iter().filter(|it| it.is_active()).count().max(1) as u32;
+        let share_of = move |total: u32| i64::from(total.div_ceil(active));
         let (arrivals, inbox) = mpsc::unbounded_channel();
-        let (dead_letters, doomed) = mpsc::unbounded_channel();
+        let (dead_letters, letters) = mpsc::unbounded_channel();
         let config = Arc::new(Config {
             client: client.clone(),
-            window: [messages, bytes].map(|total| {
-                total
-                    .div_ceil(segments.iter().filter(|it| it.is_active()).count().max(1) as u32)
-                    .into()
-            }),
+            window: Amount { messages: share_of(messages), bytes: share_of(bytes) },
             dead_letters: dead_letter.map(|it| (it.max_redeliveries, dead_letters)),
             instance,
             is_scalable: false.into(),
             may_have_repeated: false.into(),
-            is_partial,
+            is_one_partition,
             progress: Default::default(),
             chunks,
             unpacker: Unpacker { max_bytes: chunks.max_bytes, gauges, runner },
@@ -278,7 +287,7 @@ impl ConsumerBuilder {
                 client,
                 topic.clone(),
                 to,
-                doomed,
+                letters,
             )))
         });
         Ok(Consumer::new(

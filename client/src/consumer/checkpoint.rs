@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use geminga_proto::v1::checkpoint::Next;
 use geminga_proto::versioned::Versioned;
-use geminga_proto::{Result, v1};
+use geminga_proto::{Error, Result, v1};
 
 /// A reader's place in every segment of a topic. It stays valid across splits, merges and
 /// migration, for as long as retention keeps the messages.
@@ -11,17 +11,20 @@ use geminga_proto::{Result, v1};
 pub struct Checkpoint(pub(super) v1::Checkpoint);
 
 impl Checkpoint {
+    /// Encodes the checkpoint, for the application to store.
     pub fn to_bytes(&self) -> Bytes {
         self.0.to_stored()
     }
 
+    /// Decodes what [`Self::to_bytes`] gave. It fails as `InvalidArgument` if it cannot.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         v1::Checkpoint::from_stored(bytes)
             .map(Self)
-            .map_err(|error| geminga_proto::Error::invalid(error.to_string()))
+            .map_err(|error| Error::invalid(error.to_string()))
     }
 
-    /// Moves past a message, unless it is past it already. `is_last` is of its entry.
+    /// Moves past a message, unless it is past it already. `is_last` says that the message ends its
+    /// entry.
     pub(super) fn pass(&mut self, segment: u64, offset: u64, batch_index: u32, is_last: bool) {
         let next = self.0.segments.entry(segment).or_default();
         if (offset, batch_index) >= (next.offset, next.batch_index) {

@@ -30,10 +30,10 @@ pub async fn move_dead_letters(
     client: Client,
     from: TopicName,
     to: TopicName,
-    mut doomed: mpsc::UnboundedReceiver<(Arc<Feed>, u64, Entry)>,
+    mut letters: mpsc::UnboundedReceiver<(Arc<Feed>, u64, Entry)>,
 ) {
     let mut producer: Option<Producer> = None;
-    while let Some((feed, epoch, entry)) = doomed.recv().await {
+    while let Some((feed, epoch, entry)) = letters.recv().await {
         let position = entry.position.unwrap_or_default().into();
         let moved = async {
             let mut part = feed.take(epoch, entry).await?;

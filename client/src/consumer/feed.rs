@@ -25,7 +25,7 @@ pub struct Feed {
     pub epoch: AtomicU64,
     /// How many messages the application has received, and neither acked nor nacked.
     pub in_hand: AtomicI64,
-    /// Where the last seek that this consumer has seen put it.
+    /// The offset to which the subscription was moved by the last seek that this consumer has seen.
     pub seeks: watch::Sender<u64>,
     nack_delay: Duration,
     unpacker: Unpacker,
@@ -36,11 +36,11 @@ pub struct State {
     /// The acks made since the last group was sent.
     pub acks: Option<AckGroup>,
     pub transaction_acks: BTreeMap<TransactionId, TransactionAcks>,
-    /// It is to attach again, at its first unacked message.
+    /// The task is to attach again, at the first unacked message.
     pub must_rewind: bool,
     /// Entries to ask for again, and when.
     pub nacks: VecDeque<(Instant, Position)>,
-    /// Those, and the ones asked for that have not come yet.
+    /// The entries in `nacks`, and those that were asked for and have not come yet.
     pub nacked: BTreeSet<Position>,
     /// Why the feed is not attached, if it is not.
     pub fault: Option<Error>,
@@ -49,15 +49,17 @@ pub struct State {
     pub is_sealed: bool,
     /// The segment is no longer this consumer's.
     pub is_stopping: bool,
-    /// The furthest entry handed to the application since the last seek, and before it.
+    /// The furthest entry handed to the application since the last seek.
     taken: Option<Position>,
+    /// The furthest that it was handed before that seek.
     taken_before_seek: Option<Position>,
-    /// The same, since the broker last started over.
+    /// The furthest that it has been handed since the broker last started over.
     taken_in_epoch: Option<Position>,
     /// The acks that the broker did not have when it last started over. It may send those messages
     /// again, and the application must not get them after their acks.
     late_acks: Vec<Acked>,
-    /// Acks of entries up to this are late too.
+    /// The furthest that it was handed before the broker last started over. Acks of entries up to
+    /// this are late too.
     taken_before_restart: Option<Position>,
 }
 
@@ -67,7 +69,10 @@ impl State {
     }
 
     fn require_running(&self) -> Result<()> {
-        self.fault.clone().filter(|_| self.has_ended).map_or(Ok(()), Err)
+        match &self.fault {
+            Some(fault) if self.has_ended => Err(fault.clone()),
+            _ => Ok(()),
+        }
     }
 
     fn is_from_before_seek(&self, position: Position) -> bool {
@@ -93,7 +98,7 @@ impl State {
 }
 
 pub fn amount(entry: &v1::consume_response::Entry) -> Amount {
-    [entry.cost.into(), entry.data.len() as i64]
+    Amount { messages: entry.cost.into(), bytes: entry.data.len() as i64 }
 }
 
 impl Feed {
@@ -135,6 +140,7 @@ impl Feed {
         }
     }
 
+    /// The application has acked or nacked one message or, with `all`, every one that it has.
     fn on_settled(&self, all: bool) {
         _ = self.in_hand.try_update(Ordering::Relaxed, Ordering::Relaxed, |count| {
             Some(if all { 0 } else { (count - 1).max(0) })
@@ -181,8 +187,10 @@ impl Feed {
         if state.is_from_before_seek(id.position) {
             return Ok(None);
         }
-        if Some(id.position) <= state.taken_before_restart {
-            state.late_acks.last_mut().into_iter().for_each(|acks| acks.add(id, cumulative));
+        if Some(id.position) <= state.taken_before_restart
+            && let Some(acks) = state.late_acks.last_mut()
+        {
+            acks.add(id, cumulative);
         }
         if state.acks.is_none() {
             self.changed.notify_one();
@@ -197,7 +205,8 @@ impl Feed {
         cumulative: bool,
     ) -> Result<Confirmation> {
         self.on_settled(cumulative);
-        let (mut state, transaction) = (self.state.lock(), operation.transaction());
+        let mut state = self.state.lock();
+        let transaction = operation.transaction();
         let added = state.require_running().and_then(|()| {
             if state.is_from_before_seek(id.position)
                 || (cumulative && state.taken_in_epoch < Some(id.position))
@@ -245,9 +254,9 @@ impl Feed {
     pub fn nack(&self, position: Position) {
         self.on_settled(false);
         let mut state = self.state.lock();
-        if let Some(due) = Instant::now()
-            .checked_add(self.nack_delay)
-            .filter(|_| Some(position) <= state.taken && state.nacked.insert(position))
+        if let Some(due) = Instant::now().checked_add(self.nack_delay)
+            && Some(position) <= state.taken
+            && state.nacked.insert(position)
         {
             state.nacks.push_back((due, position));
             self.changed.notify_one();

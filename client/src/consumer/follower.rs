@@ -18,11 +18,11 @@ pub struct Follower {
     config: Arc<Config>,
     layout: LayoutSession,
     pub feeds: Feeds,
-    /// Where each segment starts that has not yet.
+    /// Where to start each segment that has no task yet.
     pub start: Checkpoint,
     running: BTreeMap<u64, Arc<Feed>>,
     tasks: JoinSet<(u64, Result<()>)>,
-    /// Those that a reader has read or has no need of, and those whose tasks have failed.
+    /// The segments that a reader has read or has no need of, and those whose tasks have failed.
     finished: BTreeSet<u64>,
     outcome: Result<()>,
 }
@@ -64,10 +64,17 @@ impl Follower {
             segments: BTreeMap::new(),
             others,
         }));
-        let (feeds, running, tasks) = Default::default();
-        let mut follower =
-            Self { config, layout, feeds, start, running, tasks, finished, outcome: Ok(()) };
-        // A stream consumer may have to wait for another to let go.
+        let mut follower = Self {
+            config,
+            layout,
+            feeds: Feeds::default(),
+            start,
+            running: BTreeMap::new(),
+            tasks: JoinSet::new(),
+            finished,
+            outcome: Ok(()),
+        };
+        // A stream consumer's attachments are not awaited, as another may have yet to let go.
         let first: Vec<_> = follower
             .wanted()
             .filter(|_| !follower.config.is_stream())
@@ -86,7 +93,8 @@ impl Follower {
         Ok(follower)
     }
 
-    /// Owners hold a durable subscription back, but a reader keeps the order itself.
+    /// The segments that should have a task. A reader takes one only after those that it follows.
+    /// For a durable subscription the owners keep that order.
     fn wanted(&self) -> impl Iterator<Item = &SegmentInfo> {
         let unfinished =
             || self.layout.layout.segments.iter().filter(|it| !self.finished.contains(&it.id));

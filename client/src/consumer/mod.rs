@@ -42,10 +42,15 @@ use unpacking::{Unpacked, Unpacking};
 /// By segment id.
 type Feeds = Arc<RwLock<BTreeMap<u64, Arc<Feed>>>>;
 
-/// What a segment's task passes to the consumer. The numbers are its feed's epoch.
+/// What a segment's task passes to the consumer.
 enum Arrival {
+    /// An entry, with its feed and the epoch in which it came.
     Entry(Arc<Feed>, u64, v1::consume_response::Entry),
-    End(u64, u64),
+    /// The segment is terminated, and has nothing more in this epoch of its feed.
+    End {
+        segment: u64,
+        epoch: u64,
+    },
     /// A chunked message that cannot be received.
     Refused(Arc<Feed>, Error),
     Failed(Error),
@@ -55,10 +60,14 @@ enum Arrival {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Received {
+    /// The id by which to ack or nack the message.
     pub id: MessageId,
+    /// The payload, and what describes it.
     pub message: Message,
+    /// The name of the producer that sent the message.
     pub producer_name: Arc<str>,
-    /// By the producer's clock, in milliseconds since the Unix epoch.
+    /// When the message was published, by the producer's clock, in milliseconds since the Unix
+    /// epoch.
     pub publish_time: u64,
     /// How often the message, or another of its batch, has been nacked.
     pub redelivery_count: u32,
@@ -97,7 +106,8 @@ impl Received {
     }
 }
 
-/// Await it to know that an ack is synced on a quorum. Dropping it does not cancel the ack.
+/// An ack that is on its way. Await it to know that the ack is synced on a quorum. Dropping it does
+/// not cancel the ack.
 pub struct PendingAck {
     confirmation: Result<Option<(Confirmation, Arc<Feed>)>>,
     timeout: Duration,
@@ -133,10 +143,10 @@ pub struct Consumer {
     /// The terminated segments that have nothing more, each as of an epoch.
     drained: BTreeMap<u64, u64>,
     failure: Option<Error>,
-    /// Of the last entry taken.
+    /// The offset of the last entry taken.
     offset: u64,
     checkpoint: Checkpoint,
-    /// Where it began.
+    /// Where it began in each segment, which may be inside a batch.
     resume_at: BTreeMap<u64, v1::checkpoint::Next>,
     follower: JoinHandle<Result<()>>,
     _dead_letter_mover: Option<AbortOnDropHandle<()>>,
@@ -152,16 +162,15 @@ impl Consumer {
         follower: JoinHandle<Result<()>>,
         _dead_letter_mover: Option<AbortOnDropHandle<()>>,
     ) -> Self {
-        let (unpacking, unpacked, drained, failure) = Default::default();
         Self {
             topic,
             config,
             feeds,
             arrivals,
-            unpacking,
-            unpacked,
-            drained,
-            failure,
+            unpacking: None,
+            unpacked: None,
+            drained: BTreeMap::new(),
+            failure: None,
             offset: 0,
             resume_at: checkpoint.0.segments.clone(),
             checkpoint,
@@ -170,10 +179,11 @@ impl Consumer {
         }
     }
 
-    /// Waits for the next message, across any number of reconnects. Cancel-safe.
+    /// Waits for the next message, across any number of reconnects. It is cancel-safe.
     ///
-    /// An entry that cannot be decoded gives one error and stays unacked; later calls go on. On a
-    /// terminated topic it fails as `Terminated` once everything is acked, or for a reader, read.
+    /// An entry that cannot be decoded gives one error and stays unacked, and later calls go on.
+    /// [`Self::has_ended`] tells such an error from a final one. On a terminated topic, the call
+    /// fails as `Terminated` once every message is acked or, for a reader, read.
     pub async fn receive(&mut self) -> Result<Received> {
         loop {
             if let Some((feed, epoch, Unpacked { messages, gauge, rest })) = &mut self.unpacked
@@ -212,7 +222,9 @@ impl Consumer {
                 self.unpacked = Some(unpacked?);
                 continue;
             }
-            self.ending().map_or(Ok(()), Err)?;
+            if let Some(error) = self.ending() {
+                return Err(error);
+            }
             match self.arrivals.recv().await.ok_or_else(closed)? {
                 Arrival::Entry(feed, epoch, entry) => {
                     self.offset = entry.offset;
@@ -224,14 +236,14 @@ impl Consumer {
                     feed.changed.notify_one();
                     return Err(error);
                 }
-
-                Arrival::End(segment, epoch) => _ = self.drained.insert(segment, epoch),
+                Arrival::End { segment, epoch } => _ = self.drained.insert(segment, epoch),
                 Arrival::Failed(error) => self.failure = Some(error),
             }
         }
     }
 
-    /// Whether every `receive` now fails, rather than one entry having been undecodable.
+    /// Whether every call of [`Self::receive`] fails from now on. If not, its last error was only
+    /// about one entry.
     pub fn has_ended(&self) -> bool {
         self.unpacked.is_none() && self.unpacking.is_none() && self.ending().is_some()
     }
@@ -249,12 +261,13 @@ impl Consumer {
         self.failure.clone()
     }
 
-    /// Acks one message.
+    /// Acks one message. The ack is sent in the background, whether or not the result is awaited.
     pub fn ack(&self, id: MessageId) -> PendingAck {
         self.pending(self.ack_in_feed(id, false))
     }
 
-    /// Acks a message and every one before it in its partition. Not for Shared or Key_Shared.
+    /// Acks a message and every one before it in its partition. It fails on a Shared or Key_Shared
+    /// subscription.
     pub fn ack_cumulative(&self, id: MessageId) -> PendingAck {
         if self.config.is_shared {
             return self.pending(Err(needs_one_active_consumer()));
@@ -331,7 +344,8 @@ impl Consumer {
         Ok(())
     }
 
-    /// A reader's place, just after the messages that [`Self::receive`] has returned.
+    /// Returns a reader's place, just after the messages that [`Self::receive`] has returned. It
+    /// fails for any other consumer.
     pub fn checkpoint(&self) -> Result<Checkpoint> {
         match self.config.options.temporary && !self.config.is_shared {
             true => Ok(self.checkpoint.clone()),
@@ -339,20 +353,21 @@ impl Consumer {
         }
     }
 
-    /// The last message of each partition that has any. A reader has caught up once it has
-    /// received them.
+    /// Returns the id of the last message of each partition that has any. A reader has caught up
+    /// once it has received them.
     pub async fn last_message_ids(&self) -> Result<Vec<MessageId>> {
         let v1::SubscriptionOptions { name, read_compacted, .. } = &self.config.options;
         let admin = self.config.client.admin();
         admin.last_message_ids(&self.topic.to_string(), name, *read_compacted).await
     }
 
+    /// Returns a handle that follows the chunked message being received.
     pub fn chunk_progress(&self) -> ChunkProgress {
         self.config.progress.clone()
     }
 
-    /// Why the consumer is not attached to some partition just now, if it is not. It tells an idle
-    /// topic from one that is out of reach.
+    /// Returns why the consumer is not attached to some partition just now, or `None` if it is
+    /// attached to all. That tells an idle topic from one that is out of reach.
     pub fn connection_fault(&self) -> Option<Error> {
         self.feeds.read().values().find_map(|feed| feed.state.lock().fault.clone())
     }
@@ -363,7 +378,8 @@ impl Consumer {
         self.follower.await.unwrap_or_else(|_| Err(closed()))
     }
 
-    /// Closes, and deletes the subscription. Fails as `Busy` if that has other consumers.
+    /// Closes the consumer, and deletes the subscription. It fails as `Busy` if that has other
+    /// consumers.
     pub async fn unsubscribe(self) -> Result<()> {
         let (config, topic) = (self.config.clone(), self.topic.to_string());
         self.close().await?;

@@ -49,15 +49,16 @@ pub struct Config {
     /// that another consumer has had too.
     pub may_have_repeated: AtomicBool,
     /// It names one partition or segment, and so does not follow the layout.
-    pub is_partial: bool,
+    pub is_one_partition: bool,
     pub instance: u64,
+    /// Each segment's share of the prefetch.
     pub window: Amount,
     pub nack_delay: Duration,
     pub chunks: Limits,
     pub unpacker: Unpacker,
     pub progress: ChunkProgress,
     pub arrivals: mpsc::UnboundedSender<Arrival>,
-    /// Where entries go that have been redelivered more often than this.
+    /// A number of redeliveries, and where the entries go that have had more.
     pub dead_letters: Option<(u32, DeadLetters)>,
 }
 
@@ -74,7 +75,8 @@ pub struct Task {
     stream: Stream,
     /// The one group in flight, and how many of its requests are unconfirmed.
     sent_acks: Option<(AckGroup, usize)>,
-    /// They are sent right after that group, so their answers come after its own.
+    /// Transactions' acks in flight. They are sent right after that group, and so answered after
+    /// it.
     sent_in_transactions: VecDeque<SentAcks>,
     next_acks_at: Instant,
     /// The attachment under way is to start over.
@@ -186,7 +188,8 @@ impl Task {
             }
         }
 
-        // Or its next consumer would work on a key beside this one.
+        // A stream consumer holds on to the segment while the application has messages of it.
+        // Otherwise the next consumer could work on one of their keys at the same time.
         let hand_over = async {
             while self.feed.in_hand.load(Ordering::Relaxed) > 0
                 && config.is_stream()
@@ -304,9 +307,9 @@ impl Task {
             Some((group, unconfirmed)) => self.sent_acks = Some((group, unconfirmed - 1)),
             None => {
                 let sent = self.sent_in_transactions.pop_front().ok_or_else(unexpected_response)?;
-                sent.on_answer(outcome)
-                    .into_iter()
-                    .for_each(|it| self.sent_in_transactions.push_front(it));
+                if let Some(unfinished) = sent.on_answer(outcome) {
+                    self.sent_in_transactions.push_front(unfinished);
+                }
             }
         }
         Ok(())
@@ -322,12 +325,15 @@ impl Task {
             Response::Attached(attached) => self.on_attached(attached.progress.unwrap_or_default()),
             Response::Entries(delivered) => self.on_entries(delivered.entries),
             Response::End(_) => {
-                _ = self.config.arrivals.send(Arrival::End(self.feed.segment, self.epoch()))
+                _ = self
+                    .config
+                    .arrivals
+                    .send(Arrival::End { segment: self.feed.segment, epoch: self.epoch() })
             }
             Response::Drained(_) => {
                 self.feed.state.lock().is_sealed = true;
                 self.is_done = self.config.options.temporary;
-                if self.config.is_partial {
+                if self.config.is_one_partition {
                     let cause = "the partition is sealed and has no more; name the whole topic";
                     _ = self
                         .config
@@ -357,7 +363,8 @@ impl Task {
         if before.is_some() && !is_rewound && !state.must_rewind {
             self.config.may_have_repeated.store(true, Ordering::SeqCst);
         }
-        // It may have gone back for what an aborted transaction had acked.
+        // An Exclusive consumer usually goes on where it was. But the broker may have gone back,
+        // for what an aborted transaction had acked.
         let goes_on = self.config.options.r#type() == SubscriptionType::Exclusive
             && !is_rewound
             && before.is_none_or(|before| before.offset <= progress.offset);
@@ -421,7 +428,8 @@ impl Task {
                 self.deliver(entry, &mut state);
                 continue;
             }
-            // Or a message larger than the window could never be completed.
+            // A chunk leaves the window at once, or a message that is larger than the window could
+            // never be completed.
             state.window.on_taken(amount(&entry));
             for outcome in self.assembly.on_chunk(entry, Instant::now()) {
                 self.carry_out(outcome, &mut state);
@@ -458,25 +466,25 @@ impl Task {
         state.nacked.remove(&entry.position.unwrap_or_default().into());
         let (feed, epoch) = (self.feed.clone(), self.epoch());
         match &self.config.dead_letters {
-            Some((limit, doomed)) if entry.redelivery_count > *limit => {
-                _ = doomed.send((feed, epoch, entry))
+            Some((limit, letters)) if entry.redelivery_count > *limit => {
+                _ = letters.send((feed, epoch, entry))
             }
             _ => _ = self.config.arrivals.send(Arrival::Entry(feed, epoch, entry)),
         }
     }
 
     fn on_failure(&mut self, error: Error) -> Result<()> {
-        let was_attached = self.feed.state.lock().fault.replace(error.clone()).is_none();
-        let is_bad_request = was_attached && error.kind() == ErrorKind::InvalidArgument;
+        let broke_while_attached = self.feed.state.lock().fault.replace(error.clone()).is_none();
+        let is_bad_request = broke_while_attached && error.kind() == ErrorKind::InvalidArgument;
         // Another consumer slipped in while this one was away. It waits for its turn.
-        let is_waiting =
+        let awaits_turn =
             (self.was_attached || self.config.is_stream()) && error.kind() == ErrorKind::Busy;
-        // The layout is about to say that it was pruned, or its successors that the topic was deleted.
-        let is_waiting =
-            is_waiting || (error.kind() == ErrorKind::NotFound && self.feed.state.lock().is_sealed);
+        // A sealed segment is gone. If it was pruned, the next layout will stop this task. If the
+        // whole topic was deleted, its successors' tasks will report that.
+        let awaits_layout = error.kind() == ErrorKind::NotFound && self.feed.state.lock().is_sealed;
         match self.sent_acks.take_if(|_| is_bad_request) {
             Some((group, _)) => group.finish(Err(error)),
-            None if error.is_retryable() || is_waiting => {
+            None if error.is_retryable() || awaits_turn || awaits_layout => {
                 tracing::debug!(subscription = self.config.options.name, %error, "the consumer is reconnecting");
             }
             None => return Err(error),

@@ -33,10 +33,11 @@ pub struct TransactionAcks {
     confirmation: Confirmation,
 }
 
-/// The same, once they have been sent.
+/// A transaction's acks once they have been sent.
 pub struct SentAcks {
     acks: TransactionAcks,
-    /// Those that have no answer yet, last first. They keep their tokens when they are sent again.
+    /// The requests that have no answer yet, last first. They keep their tokens when they are sent
+    /// again.
     unanswered: Vec<Ack>,
     refusal: Option<Error>,
 }
@@ -44,8 +45,14 @@ pub struct SentAcks {
 impl TransactionAcks {
     pub fn new(id: TransactionId) -> Self {
         let (confirm, confirmation) = oneshot::channel();
-        let (entries, cumulative, operations) = Default::default();
-        Self { id, entries, cumulative, operations, confirm, confirmation: confirmation.shared() }
+        Self {
+            id,
+            entries: BTreeMap::new(),
+            cumulative: None,
+            operations: Vec::new(),
+            confirm,
+            confirmation: confirmation.shared(),
+        }
     }
 
     pub fn add(&mut self, id: MessageId, cumulative: bool) -> Result<Confirmation> {
@@ -162,10 +169,12 @@ impl Consumer {
         self.ack_within(transaction, id, false, Ok(()))
     }
 
-    /// The same for a message and every one before it in its partition. Not for Shared or Key_Shared.
+    /// Acks a message and every one before it in its partition, in a transaction. It fails on a
+    /// Shared or Key_Shared subscription.
     ///
-    /// Unless the commit succeeds, the consumer then starts over as by [`Self::rewind`]. So commit one such
-    /// transaction before receiving for the next. After a reconnect, the first one fails.
+    /// Unless the commit succeeds, the consumer then starts over, as by [`Self::rewind`]. So commit
+    /// one such transaction before receiving for the next. After a reconnect, the first such ack
+    /// fails as `TransactionConflict`, since a message may have been received twice.
     pub fn ack_cumulative_in(&self, transaction: &Transaction, id: MessageId) -> PendingAck {
         let checked = if self.config.is_shared {
             Err(needs_one_active_consumer())

@@ -53,7 +53,7 @@ pub type Unpacking = Either<
 
 #[derive(Clone)]
 pub struct Unpacker {
-    /// Of one entry, once decompressed.
+    /// The limit on one entry, once it is decompressed.
     pub max_bytes: usize,
     pub gauges: Gauges,
     /// A node's pool, if this consumer is in a node.
@@ -65,10 +65,10 @@ pub struct Wanted {
     pub segment: u64,
     pub position: Position,
     pub redelivery_count: u32,
-    /// Empty for all.
+    /// The messages of the batch that are unacked. If it is empty, all are.
     pub unacked: Unacked,
     pub late_acks: Vec<Acked>,
-    /// Those before it were in earlier parts.
+    /// The messages before this index were in earlier parts.
     pub first_index: u32,
 }
 

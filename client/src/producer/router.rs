@@ -17,15 +17,19 @@ use super::queue::{Gap, Queued};
 use super::routes::Routes;
 use super::task::{Config, Remains, Task};
 use super::{Receipt, closed};
-use crate::client::timed_out;
 use crate::layout::LayoutSession;
 
 /// Bounded by the client's memory limit, of which each message holds its share.
 type Inbox = mpsc::UnboundedSender<Queued>;
 
+struct Table {
+    routes: Routes,
+    /// One for each active segment, in the order of `routes.active`.
+    inboxes: Vec<Inbox>,
+}
+
 pub struct Router {
-    /// With an inbox for each active segment.
-    table: RwLock<(Routes, Vec<Inbox>)>,
+    table: RwLock<Table>,
     /// The last sequence id of the producer's name in each sealed segment.
     sealed_marks: RwLock<Vec<(SegmentInfo, u64)>>,
     turn: AtomicUsize,
@@ -48,20 +52,20 @@ impl Router {
         if !self.sealed_marks.read().iter().any(is_in) {
             return Some(queued);
         }
-        _ = queued.reply.send(Ok(Receipt { id: None, sequence_id }));
+        queued.reply.send(Ok(Receipt { id: None, sequence_id }));
         None
     }
 
     /// Under the lock, so that no id is routed the old way without being counted.
     fn switch_to(&self, layout: &v1::Layout, inboxes: Vec<Inbox>) -> Routes {
         let mut table = self.table.write();
-        let routes = table.0.followed_by(layout, self.used_below.load(Ordering::Relaxed));
-        *table = (routes.clone(), inboxes);
+        let routes = table.routes.followed_by(layout, self.used_below.load(Ordering::Relaxed));
+        *table = Table { routes: routes.clone(), inboxes };
         routes
     }
 
     pub fn send(&self, queued: Queued) -> Result<()> {
-        let (routes, inboxes) = &*self.table.read();
+        let Table { routes, inboxes } = &*self.table.read();
         let Some(mut queued) = self.unless_repeat(routes, queued) else { return Ok(()) };
         if let Some(id) = queued.message.sequence_id {
             self.used_below.fetch_max(id.saturating_add(1), Ordering::Relaxed);
@@ -108,23 +112,17 @@ impl Follower {
         highest_mark: Option<u64>,
     ) -> Self {
         let start = |(task, &segment): (Task, &SegmentInfo)| {
-            let ((inbox, messages), retire) = (mpsc::unbounded_channel(), CancellationToken::new());
-            (
-                segment.id,
-                Running {
-                    segment,
-                    inbox,
-                    task: tokio::spawn(task.run(messages, retire.clone())),
-                    retire,
-                },
-            )
+            let (inbox, messages) = mpsc::unbounded_channel();
+            let retire = CancellationToken::new();
+            let task = tokio::spawn(task.run(messages, retire.clone()));
+            (segment.id, Running { segment, inbox, retire, task })
         };
         let active = layout.layout.segments.iter().filter(|it| it.is_active());
         let running: HashMap<_, _> = attached.into_iter().zip(active).map(start).collect();
         let inboxes =
             routes.active.iter().map(|segment| running[&segment.id].inbox.clone()).collect();
         let router = Router {
-            table: RwLock::new((routes, inboxes)),
+            table: RwLock::new(Table { routes, inboxes }),
             sealed_marks: sealed_marks.into(),
             turn: usize::from(rand::random::<u16>()).into(),
             next_order: 0.into(),
@@ -146,17 +144,14 @@ impl Follower {
             }
         }
         loop {
-            self.router.table.write().1.clear();
+            self.router.table.write().inboxes.clear();
             let (ended, outcome) =
                 settle(self.running.drain().map(|(_, running)| running).collect()).await;
             if ended.iter().all(|(_, remains)| remains.unstored.is_empty()) {
                 return outcome;
             }
             // A segment was sealed at the last moment.
-            let timeout = self.config.client.0.operation_timeout;
-            tokio::time::timeout(timeout, self.layout.changed())
-                .await
-                .map_err(|_| timed_out("no new layout came", timeout, None))??;
+            self.layout.changed_in_time().await?;
             self.reroute(ended).await;
         }
     }
@@ -204,7 +199,7 @@ impl Follower {
             match (id.and_then(|id| starts.get_mut(&id)), id.and_then(|id| self.running.get(&id))) {
                 (Some((_, heir)), _) => heir.messages.push(queued),
                 (None, Some(running)) => _ = running.inbox.send(queued),
-                (None, None) => _ = queued.reply.send(Err(no_active_segment())),
+                (None, None) => queued.reply.send(Err(no_active_segment())),
             }
         }
         starts.into_values().for_each(|(start, heir)| _ = start.send(heir));
@@ -215,7 +210,8 @@ impl Follower {
         segment: SegmentInfo,
         inheritance: oneshot::Receiver<Inheritance>,
     ) -> Running {
-        let ((inbox, mut messages), retire) = (mpsc::unbounded_channel(), CancellationToken::new());
+        let (inbox, mut messages) = mpsc::unbounded_channel();
+        let retire = CancellationToken::new();
         let mut task = Task::new(self.config.clone(), self.layout.segment(segment.id));
         let (router, retired) = (self.router.clone(), retire.clone());
         let task = tokio::spawn(async move {
@@ -224,7 +220,7 @@ impl Follower {
             // Those that came meanwhile were routed before the sealed segments' marks were known.
             for queued in inherited.messages.into_iter().chain(task.queue.take_unstored()) {
                 router
-                    .unless_repeat(&router.table.read().0, queued)
+                    .unless_repeat(&router.table.read().routes, queued)
                     .into_iter()
                     .for_each(|it| task.queue.push(it));
             }

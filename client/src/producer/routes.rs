@@ -10,6 +10,7 @@ use geminga_proto::v1::{self, SegmentInfo, produce_request};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum KeyHash {
+    /// The murmur3 hash, which is the default.
     #[default]
     Murmur3,
     /// The default of Pulsar's Java client, so that an application leaving it keeps its keys in place.
@@ -24,7 +25,7 @@ pub struct Routes {
     key_hash: KeyHash,
     /// Stands in for a missing key.
     usual_key: Option<Bytes>,
-    /// Of a scalable topic, how many it had before it was migrated.
+    /// How many partitions the topic has or, if it is scalable, had before it was migrated.
     partitions: usize,
     /// Oldest first: the sequence ids below the first number went by that many partitions. Their
     /// resends must too, since only the partition that they went to can tell if it has them.

@@ -28,7 +28,8 @@ use crate::attachment::Stub;
 /// A node that has refused a shared stream, as an older one does, is asked again after this long.
 const REFUSAL_TIME: Duration = Duration::from_secs(60);
 
-/// To each node. A stream carries at most 1 MiB in a round trip, which limits a distant client.
+/// How many shared streams there are to each node. One carries at most 1 MiB in a round trip, which
+/// would limit a distant client.
 const STREAMS: usize = 4;
 
 type Response = Result<v1::ProduceResponse>;
@@ -70,7 +71,7 @@ impl Sharing {
         Self { own_streams, nodes: Mutex::default() }
     }
 
-    /// And whether a new call there is to share.
+    /// The node at that address, and whether a new call there is to share a stream.
     fn node(&self, address: &str) -> (Arc<Node>, bool) {
         let mut nodes = self.nodes.lock();
         if !nodes.contains_key(address) {
@@ -124,15 +125,16 @@ impl Client {
 
 impl SharedStream {
     fn open(node: Weak<Node>, stub: Stub) -> Self {
-        let ((parts, queue), calls) = (mpsc::unbounded_channel(), Arc::<Mutex<Calls>>::default());
-        let told = calls.clone();
+        let (parts, queue) = mpsc::unbounded_channel();
+        let calls = Arc::<Mutex<Calls>>::default();
+        let shared_calls = calls.clone();
         let reader = tokio::spawn(async move {
-            let Err(error) = pass_responses(stub, queue, &told).await;
+            let Err(error) = pass_responses(stub, queue, &shared_calls).await;
             // It is no verdict on any one call. If it has a cause, streams of their own will name it.
             if let Some(node) = node.upgrade().filter(|_| !error.is_retryable()) {
                 *node.refused_at.lock() = Some(Instant::now());
             }
-            let mut calls = told.lock();
+            let mut calls = shared_calls.lock();
             calls.has_ended = true;
             for (_, call) in calls.open.drain() {
                 _ = call.send(Err(Error::unavailable(error.to_string())));
@@ -215,8 +217,14 @@ impl Call {
         calls.open.insert(number, sender);
         stream.send(number, Step::Open(open));
         drop(calls);
-        let (requests, unanswered) = (Some(requests), VecDeque::new());
-        Ok(Self { stream, number, requests, responses, unanswered, unanswered_bytes: 0 })
+        Ok(Self {
+            stream,
+            number,
+            requests: Some(requests),
+            responses,
+            unanswered: VecDeque::new(),
+            unanswered_bytes: 0,
+        })
     }
 
     /// Only up to its window, which bounds what the node holds for a topic that is stuck.

@@ -23,7 +23,7 @@ use crate::client::{Location, backoff, timed_out, until};
 use crate::layout::Segment;
 use crate::{ChunkProgress, Client};
 
-const MESSAGES_PER_TURN: usize = 4096;
+const MESSAGES_PER_STEP: usize = 4096;
 
 type Stream = Attachment<v1::ProduceRequest, v1::ProduceResponse>;
 
@@ -38,7 +38,7 @@ pub struct Config {
     pub batching: Batching,
     pub send_timeout: Option<Duration>,
     pub progress: ChunkProgress,
-    /// As at the producer's creation, since its marks cover messages that were routed then.
+    /// How messages were routed when the producer was created, which is what its marks refer to.
     pub routing: Routing,
     /// Once it is fenced anywhere, it takes no new segment from the producer that fenced it.
     pub fenced: Arc<OnceLock<Error>>,
@@ -68,11 +68,12 @@ pub struct Task {
     /// It has been attached, and gives up nothing by being away for a while.
     can_reconnect_late: bool,
     reconnection: Reconnection,
-    /// While it is attached.
+    /// Its standing at the owner, while it is attached.
     turn: Option<Turn>,
 }
 
-/// The leave of a producer with nothing to send to attach again.
+/// A producer that has nothing to send attaches again only with a permit, so that busy ones get
+/// through a failover first.
 enum Reconnection {
     NotNeeded,
     Awaited(BoxFuture<'static, Result<OwnedSemaphorePermit, AcquireError>>),
@@ -185,7 +186,7 @@ impl Task {
                 continue;
             }
             tokio::select! {
-                count = inbox.recv_many(&mut arrived, MESSAGES_PER_TURN) => if count == 0 { break },
+                count = inbox.recv_many(&mut arrived, MESSAGES_PER_STEP) => if count == 0 { break },
                 () = self.step() => {}
             }
             arrived.drain(..).for_each(|queued| self.queue.push(queued));
@@ -216,7 +217,9 @@ impl Task {
 
     fn remains(mut self) -> Remains {
         // Without the segment's word, what is in flight must not be sent again elsewhere.
-        if let (Some(error), Some(_)) = (&self.failure, self.queue.resume()) {
+        if let Some(error) = &self.failure
+            && self.queue.awaits_receipt()
+        {
             self.queue.fail_all(error);
         }
         Remains {

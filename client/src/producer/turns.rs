@@ -19,7 +19,8 @@ use tokio::time::Instant;
 const NEARBY: Duration = Duration::from_millis(2);
 /// What a turn at a nearby node takes of its permits.
 const FULL_WEIGHT: u32 = 64;
-/// One whose requests have this much takes double, as half as many such keep a node busy.
+/// A turn for requests of this size takes twice the permits, as half as many of those keep a node
+/// busy.
 const LARGE_REQUEST_BYTES: usize = 8 << 10;
 /// A turn then passes on, so that topics which are stuck do not hold up the others.
 const LONGEST_TURN: Duration = Duration::from_millis(100);
@@ -47,7 +48,8 @@ impl Turns {
         Self { count: count.max(1), nodes: Mutex::default() }
     }
 
-    /// `attaching` is how long that took, which tells how far the node is before any receipt does.
+    /// `attaching` is how long the attachment took, which tells how far the node is before any
+    /// receipt does.
     pub fn at(&self, address: &str, attaching: Duration, send_timeout: Option<Duration>) -> Turn {
         let mut nodes = self.nodes.lock();
         let node = nodes.get(address).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -80,7 +82,7 @@ pub struct Turn {
     node: Arc<Node>,
     /// How long it waits for a turn before it sends without one.
     patience: Duration,
-    /// Its next is likely to be as large.
+    /// The size of the producer's last request. Its next is likely to be as large.
     pub last_request_bytes: usize,
     state: State,
 }
@@ -165,7 +167,7 @@ impl Turn {
         }
     }
 
-    /// For when nothing is in flight.
+    /// Passes the turn on. Call it when nothing is in flight.
     pub fn give_up(&mut self) {
         if !self.is_awaited() {
             self.state = State::Without;

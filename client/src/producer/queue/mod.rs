@@ -32,10 +32,9 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Returns whether anybody awaits it.
-    pub fn send(self, outcome: Result<Receipt>) -> bool {
+    pub fn send(self, outcome: Result<Receipt>) {
         self.operation.into_iter().for_each(|it| it.finish(outcome.as_ref().err()));
-        self.sender.send(outcome).is_ok()
+        _ = self.sender.send(outcome);
     }
 
     fn transaction(&self) -> Option<TransactionId> {
@@ -86,11 +85,12 @@ const CHUNK_WINDOW_BYTES: usize = 8 << 20;
 
 enum Body {
     Entry(Bytes),
-    /// With the numbers of chunks that have a receipt, and that the current attachment has carried.
     Chunks {
         message: Box<Message>,
         split: Box<Split>,
+        /// How many chunks have a receipt.
         receipted: u32,
+        /// How many chunks the current attachment has carried, or has no need to.
         sent: u32,
     },
 }
@@ -131,7 +131,7 @@ pub struct SendQueue {
     /// How long a partial batch waits: the last receipt's latency, less the client's best. So
     /// batches grow under load, when small entries would only slow the broker further.
     linger: Duration,
-    /// In microseconds, over all of the client's producers.
+    /// The least time that any of the client's producers has waited for a receipt, in microseconds.
     pub quickest_receipt: Arc<AtomicU64>,
     pub last_round_trip: Duration,
     is_packing: bool,
@@ -174,7 +174,8 @@ impl SendQueue {
         self.last_stored
     }
 
-    /// Since when the oldest message without an outcome has waited, with no chunk receipted.
+    /// Since when the oldest message without an outcome has waited. A chunk's receipt starts that
+    /// time again.
     pub fn oldest(&self) -> Option<Instant> {
         let waiting = || self.waiting.front().map(|queued| queued.since);
         self.in_flight
@@ -251,8 +252,10 @@ impl SendQueue {
     fn pack_one(&mut self, now: Instant, publish_time: u64) {
         let mut last =
             self.in_flight.back().map(|entry| entry.last_sequence_id).or(self.last_stored);
-        let (mut messages, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
-        let (mut is_numbered, mut chunked) = (false, None);
+        let (mut messages, mut replies) = (Vec::new(), Vec::new());
+        let mut bytes = 0;
+        let mut is_numbered = false;
+        let mut chunked = None;
         let transaction = self.waiting.front().and_then(|first| first.reply.transaction());
         let mut held: Option<(OwnedSemaphorePermit, Instant)> = None;
         while let Some(next) = self.waiting.front() {
@@ -274,7 +277,7 @@ impl SendQueue {
             };
             self.waiting_bytes -= size;
             let Some(id) = id else {
-                _ = reply.send(Err(Error::invalid("the producer has run out of sequence ids")));
+                reply.send(Err(Error::invalid("the producer has run out of sequence ids")));
                 return;
             };
             match self.gap.map(|gap| gap.judge(id, order)) {
@@ -282,7 +285,7 @@ impl SendQueue {
                     self.gap = Gap::union(self.gap, Some(Gap::of(id, order)));
                     let cause =
                         "not sent, because an earlier sequence id failed: resend from there";
-                    _ = reply.send(Err(Error::invalid(cause)));
+                    reply.send(Err(Error::invalid(cause)));
                     break;
                 }
                 Some(Verdict::Resends) => self.gap = None,
@@ -303,7 +306,9 @@ impl SendQueue {
                 reply,
             });
             messages.push(message.with_sequence_id(id));
-            (last, bytes, chunked) = (Some(id), bytes + size, split);
+            last = Some(id);
+            bytes += size;
+            chunked = split;
         }
         let (Some((memory, since)), Some(last_sequence_id)) = (held, last) else { return };
         self.last_packed = self.last_packed.max(last);
@@ -334,7 +339,7 @@ impl SendQueue {
                 original.repeats.push((sequence_id, reply));
                 original.memory.merge(memory);
             }
-            _ => _ = reply.send(Ok(Receipt { id: None, sequence_id })),
+            _ => reply.send(Ok(Receipt { id: None, sequence_id })),
         }
     }
 
@@ -422,7 +427,7 @@ impl SendQueue {
                 self.gap,
                 queued.message.sequence_id.map(|id| Gap::of(id, queued.order)),
             );
-            _ = queued.reply.send(Err(error.clone()));
+            queued.reply.send(Err(error.clone()));
         }
         self.waiting_bytes = 0;
     }
@@ -442,17 +447,17 @@ impl InFlight {
         let size = self.messages.len() as u32;
         for (Sent { sequence_id, reply, .. }, index) in self.messages.into_iter().zip(0..) {
             let id = position.map(|position| MessageId::new(segment, position, index, size));
-            _ = reply.send(Ok(Receipt { id, sequence_id }));
+            reply.send(Ok(Receipt { id, sequence_id }));
         }
         for (sequence_id, reply) in self.repeats {
-            _ = reply.send(Ok(Receipt { id: None, sequence_id }));
+            reply.send(Ok(Receipt { id: None, sequence_id }));
         }
     }
 
     fn unpack(self) -> Vec<Queued> {
         let Self { body, messages: sent, repeats, mut memory, since, .. } = self;
         for (_, reply) in repeats {
-            _ = reply.send(Err(Error::unavailable(
+            reply.send(Err(Error::unavailable(
                 "the message that it repeats is being sent to another segment",
             )));
         }
@@ -487,7 +492,7 @@ impl InFlight {
             .map(|sent| sent.reply)
             .chain(self.repeats.into_iter().map(|(_, reply)| reply))
         {
-            _ = reply.send(Err(error.clone()));
+            reply.send(Err(error.clone()));
         }
     }
 }
