@@ -13,6 +13,7 @@ use crate::v1::produce_response::{Receipt, Receipts};
 
 const DOMAIN: &str = "geminga";
 
+/// The outcome of a call that may fail with an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What a caller can do about an [`Error`].
@@ -35,9 +36,11 @@ pub enum ErrorKind {
     Unauthenticated,
     /// The caller's role may not do that.
     PermissionDenied,
+    /// Something that the request names does not exist.
     NotFound,
+    /// What the request would create or start exists already.
     AlreadyExists,
-    /// The tenant still has namespaces, or the namespace topics.
+    /// The tenant still has namespaces, or the namespace still has topics.
     NotEmpty,
     /// Other clients hold the subscription, the producer name or the topic.
     Busy,
@@ -49,10 +52,11 @@ pub enum ErrorKind {
     TopicMigrated,
     /// The backlog is over its quota, which holds producers back. Try again.
     BacklogFull,
-    /// The backlog is over its quota, which fails sends.
+    /// A backlog or a namespace's storage is over its quota, which fails sends.
     QuotaExceeded,
     /// Too few nodes have disk space for the message, which was not stored.
     DiskFull,
+    /// The schema, or the lack of one, is against the topic's policy.
     IncompatibleSchema,
     /// The request needs something that this version does not have.
     Unsupported,
@@ -66,7 +70,8 @@ pub enum ErrorKind {
     TransactionAborted,
     /// The transaction has been committed, and takes nothing more.
     TransactionCommitted,
-    /// The message is acked already, or has an ack in a transaction. This one cannot be committed.
+    /// The message is acked already, or has an ack in a transaction. The transaction that tried to
+    /// ack it again cannot be committed.
     TransactionConflict,
 }
 
@@ -125,6 +130,7 @@ pub struct Error {
 }
 
 impl Error {
+    /// An error of that kind, whose `message` names the cause.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), is_limit: false }
     }
@@ -195,6 +201,7 @@ impl Error {
         Self::unavailable(error.to_string())
     }
 
+    /// The kind of failure, which says what the caller can do about it.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

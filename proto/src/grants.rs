@@ -15,8 +15,11 @@ const ACTIONS: [(&str, Flag); 6] = [
 ];
 
 impl Grant {
+    /// Lets a role produce.
     pub const PRODUCE: Self = Self { consume: false, ..Self::BOTH };
+    /// Lets a role consume.
     pub const CONSUME: Self = Self { produce: false, ..Self::BOTH };
+    /// Lets a role produce and consume.
     pub const BOTH: Self = Self {
         produce: true,
         consume: true,

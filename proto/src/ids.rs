@@ -15,11 +15,12 @@ impl TransactionId {
     #[doc(hidden)]
     pub const FIRST: Self = Self(NonZeroU64::MIN);
 
-    /// `None` for 0, which is no transaction's.
+    /// The id with that number. It is `None` for 0, which no transaction has.
     pub fn new(number: u64) -> Option<Self> {
         NonZeroU64::new(number).map(Self)
     }
 
+    /// The id as a number.
     pub fn get(self) -> u64 {
         self.0.get()
     }
@@ -62,7 +63,9 @@ impl fmt::Display for TransactionId {
 /// An entry's place in its segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position {
+    /// The id of the ledger that holds the entry.
     pub ledger: u64,
+    /// The entry's number in that ledger.
     pub entry: u64,
 }
 
@@ -70,7 +73,9 @@ pub struct Position {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct MessageId {
+    /// The partition of a partitioned topic, or the segment of a scalable one.
     pub segment: u64,
+    /// The entry that holds the message.
     pub position: Position,
     /// The message's place among those stored in the same entry.
     pub batch_index: u32,
@@ -79,6 +84,7 @@ pub struct MessageId {
 }
 
 impl MessageId {
+    /// Puts an id together from its fields.
     pub fn new(segment: u64, position: Position, batch_index: u32, batch_size: u32) -> Self {
         Self { segment, position, batch_index, batch_size }
     }

@@ -22,10 +22,12 @@ impl SegmentInfo {
         Self { id, last_slot: SLOTS - 1, creation_time, ..Self::default() }
     }
 
+    /// Whether the segment still takes messages. If not, it is sealed.
     pub fn is_active(&self) -> bool {
         self.sealed_epoch.is_none()
     }
 
+    /// Whether the keys of that slot belong to the segment.
     pub fn has_slot(&self, slot: u32) -> bool {
         (self.first_slot..=self.last_slot).contains(&slot)
     }
@@ -38,6 +40,7 @@ impl SegmentInfo {
             && later.first_slot <= self.last_slot
     }
 
+    /// Whether `child` took over some of its keys when it was sealed.
     pub fn is_parent_of(&self, child: &Self) -> bool {
         self.sealed_epoch == Some(child.created_epoch) && self.precedes(child)
     }
@@ -103,6 +106,7 @@ impl ScalableLayout {
         self.next_segment_id += 1;
     }
 
+    /// The segment with that id. It fails as `NotFound` if there is none.
     pub fn segment(&self, id: u64) -> Result<&SegmentInfo> {
         let index = self.segments.binary_search_by_key(&id, |segment| segment.id);
         index
@@ -110,7 +114,7 @@ impl ScalableLayout {
             .map_err(|_| Error::not_found(format!("the topic has no segment {id}")))
     }
 
-    /// In the order of their slots.
+    /// The active segments, in the order of their slots.
     pub fn active(&self) -> Vec<SegmentInfo> {
         let mut active: Vec<_> =
             self.segments.iter().copied().filter(SegmentInfo::is_active).collect();

@@ -12,11 +12,12 @@ use crate::v1::{Policies, Policy};
 macro_rules! fields {
     ($($field:ident: $policy:ident,)*) => {
         impl Policies {
-            /// These, with any that are unset taken from `fallback`.
+            /// Fills in the policies that are unset here from `fallback`.
             pub fn or(self, fallback: Self) -> Self {
                 Self { $($field: self.$field.or(fallback.$field),)* }
             }
 
+            /// Unsets one policy.
             pub fn without(mut self, policy: Policy) -> Self {
                 match policy {
                     $(Policy::$policy => self.$field = None,)*
@@ -68,29 +69,33 @@ fields! {
 }
 
 impl Policies {
-    /// `None` is no limit.
+    /// Keeps messages that no subscription needs, up to this age and size. `None` is no limit.
     pub fn with_retention(self, seconds: Option<u64>, bytes: Option<u64>) -> Self {
         Self { retention: Some(Retention { seconds, bytes }), ..self }
     }
 
+    /// Acks messages on every subscription once they are this old. 0 is never.
     pub fn with_ttl(self, seconds: u64) -> Self {
         Self { ttl_seconds: Some(seconds), ..self }
     }
 
+    /// Takes `action` when a partition's backlog is over this many bytes.
     pub fn with_backlog_bytes(self, limit: u64, action: Action) -> Self {
         Self { backlog_bytes: Some(BacklogQuota { limit, action: action.into() }), ..self }
     }
 
+    /// Takes `action` when a partition's backlog is over this many seconds old.
     pub fn with_backlog_seconds(self, limit: u64, action: Action) -> Self {
         Self { backlog_seconds: Some(BacklogQuota { limit, action: action.into() }), ..self }
     }
 
+    /// Sets the rule that a new schema version must satisfy.
     pub fn with_schema_compatibility(self, rule: SchemaCompatibility) -> Self {
         Self { schema_compatibility: Some(rule.into()), ..self }
     }
 
-    /// `delete` says when an inactive topic is deleted, if ever. With no `seconds`, the node's
-    /// setting says what counts as inactive.
+    /// Sets when an inactive topic is deleted. With no `delete`, it never is. With no `seconds`,
+    /// the node's setting says what counts as inactive.
     pub fn with_inactive_topics(self, delete: Option<Mode>, seconds: Option<u64>) -> Self {
         let policy = InactiveTopics {
             delete: delete.is_some(),
@@ -100,7 +105,8 @@ impl Policies {
         Self { inactive_topics: Some(policy), ..self }
     }
 
-    /// The rates are messages a second.
+    /// Has a scalable topic split its hot segments and merge its cold neighbours, keeping the
+    /// number of active ones within `segments`. The two rates are in messages a second.
     pub fn with_auto_scale(
         self,
         segments: std::ops::RangeInclusive<u32>,
@@ -122,17 +128,18 @@ impl Policies {
         }
     }
 
-    /// Whether clients from before Pulsar 5 may use a scalable topic.
+    /// Sets whether clients from before Pulsar 5 may use a scalable topic.
     pub fn with_classic_clients(self, allow: bool) -> Self {
         Self { classic_clients: Some(allow), ..self }
     }
 
+    /// Sets whether resends over Pulsar's protocol are dropped. The SDK's always are.
     pub fn with_deduplication(self, enabled: bool) -> Self {
         Self { deduplication: Some(enabled), ..self }
     }
 
-    /// How many partitions a topic gets at its first use, with 0 for a plain one. With `None`,
-    /// only an admin creates topics.
+    /// Sets how many partitions a topic gets at its first use, with 0 for a plain topic. With
+    /// `None`, only an admin creates topics.
     pub fn with_auto_create_topics(self, partitions: Option<u32>) -> Self {
         let policy = AutoCreateTopics {
             allow: partitions.is_some(),
@@ -142,91 +149,115 @@ impl Policies {
         Self { auto_create_topics: Some(policy), ..self }
     }
 
+    /// Sets whether a consumer may create its subscription. Readers are always admitted.
     pub fn with_auto_create_subscriptions(self, allow: bool) -> Self {
         Self { auto_create_subscriptions: Some(allow), ..self }
     }
 
+    /// Deletes a subscription, with its backlog, once it has had no consumer for this long. 0 is
+    /// never.
     pub fn with_subscription_expiry(self, seconds: u64) -> Self {
         Self { subscription_expiry_seconds: Some(seconds), ..self }
     }
 
+    /// Refuses producers that do not encrypt their payloads. The SDK's do not.
     pub fn with_encryption_required(self, required: bool) -> Self {
         Self { encryption_required: Some(required), ..self }
     }
 
+    /// Refuses producers that declare no schema, once the topic has one. The SDK's declare none.
     pub fn with_schema_required(self, required: bool) -> Self {
         Self { schema_required: Some(required), ..self }
     }
 
+    /// Sets whether clients may add schema versions. An upload by an admin always may.
     pub fn with_schema_auto_update(self, allow: bool) -> Self {
         Self { schema_auto_update: Some(allow), ..self }
     }
 
+    /// Limits the size of an entry's payload, within `broker.max_message_size`. 0 is no limit.
     pub fn with_max_message_size(self, bytes: u64) -> Self {
         Self { max_message_size: Some(bytes), ..self }
     }
 
+    /// Limits the unacked messages of a Shared or Key_Shared consumer, on each partition. 0 is no
+    /// limit.
     pub fn with_max_unacked_per_consumer(self, messages: u64) -> Self {
         Self { max_unacked_per_consumer: Some(messages), ..self }
     }
 
+    /// Limits the unacked messages of a Shared or Key_Shared subscription, on each partition. 0 is
+    /// no limit.
     pub fn with_max_unacked_per_subscription(self, messages: u64) -> Self {
         Self { max_unacked_per_subscription: Some(messages), ..self }
     }
 
-    /// A `max_delay_millis` of 0 is no limit.
+    /// Sets whether delayed messages are held back, and the longest delay that is accepted. A
+    /// `max_delay_millis` of 0 is no limit.
     pub fn with_delayed_delivery(self, enabled: bool, max_delay_millis: u64) -> Self {
         let policy = DelayedDelivery { enabled, tick_millis: 1, max_delay_millis };
         Self { delayed_delivery: Some(policy), ..self }
     }
 
-    /// For all of a partition's subscriptions together.
+    /// Limits what all of a partition's subscriptions together are sent.
     pub fn with_dispatch_rate(self, rate: Rate) -> Self {
         Self { dispatch_rate: Some(rate), ..self }
     }
 
+    /// Limits what each subscription is sent of a partition.
     pub fn with_subscription_dispatch_rate(self, rate: Rate) -> Self {
         Self { subscription_dispatch_rate: Some(rate), ..self }
     }
 
-    /// For what each peer is sent of a partition.
+    /// Limits what each other cluster is sent of a partition.
     pub fn with_replicator_dispatch_rate(self, rate: Rate) -> Self {
         Self { replicator_dispatch_rate: Some(rate), ..self }
     }
 
-    /// For each second, and all of a partition's producers together. `None` and 0 are no limit.
+    /// Limits what all of a partition's producers together send in a second. `None` and 0 are no
+    /// limit.
     pub fn with_publish_rate(self, messages: Option<u64>, bytes: Option<u64>) -> Self {
         Self { publish_rate: Some(Rate::new(messages, bytes, 1)), ..self }
     }
 
+    /// Limits how often one consumer may attach to a partition.
     pub fn with_subscribe_rate(self, rate: SubscribeRate) -> Self {
         Self { subscribe_rate: Some(rate), ..self }
     }
 
+    /// Limits the producers of each partition. 0 is no limit.
     pub fn with_max_producers(self, count: u64) -> Self {
         Self { max_producers: Some(count), ..self }
     }
 
+    /// Limits the consumers of each partition. 0 is no limit.
     pub fn with_max_consumers(self, count: u64) -> Self {
         Self { max_consumers: Some(count), ..self }
     }
 
+    /// Limits the consumers of each subscription, on each partition. 0 is no limit.
     pub fn with_max_consumers_per_subscription(self, count: u64) -> Self {
         Self { max_consumers_per_subscription: Some(count), ..self }
     }
 
+    /// Limits a topic's subscriptions. Readers do not count, and 0 is no limit.
     pub fn with_max_subscriptions(self, count: u64) -> Self {
         Self { max_subscriptions: Some(count), ..self }
     }
 
+    /// Limits a namespace's topics. Each partition counts, and 0 is no limit.
     pub fn with_max_topics(self, count: u64) -> Self {
         Self { max_topics: Some(count), ..self }
     }
 
+    /// Limits what a namespace stores. Over the limit, sends fail as `QuotaExceeded`. Only a
+    /// super-user may change it, and 0 is no limit.
     pub fn with_storage_quota(self, bytes: u64) -> Self {
         Self { storage_quota_bytes: Some(bytes), ..self }
     }
 
+    /// Compacts a partition once more than this has been published since its last compaction. 0 is
+    /// never.
     pub fn with_compaction_threshold(self, bytes: u64) -> Self {
         Self { compaction_threshold_bytes: Some(bytes), ..self }
     }
@@ -241,7 +272,7 @@ impl Policies {
         Self { offload_threshold_seconds: Some(threshold(seconds)), ..self }
     }
 
-    /// How long the nodes keep their copies of an offloaded ledger.
+    /// Sets how long the nodes keep their copies of an offloaded ledger.
     pub fn with_offload_deletion_lag(self, lag: std::time::Duration) -> Self {
         Self {
             offload_deletion_lag_millis: Some(lag.as_millis().try_into().unwrap_or(u64::MAX)),
@@ -255,26 +286,26 @@ fn threshold(limit: Option<u64>) -> i64 {
 }
 
 impl Rate {
-    /// `None` and 0 are no limit.
+    /// A limit on the messages and the bytes in each period. `None` and 0 are no limit.
     pub fn new(messages: Option<u64>, bytes: Option<u64>, period_seconds: u32) -> Self {
         Self { messages, bytes, period_seconds, is_relative: false }
     }
 
-    /// For a dispatch rate: the limits are on top of what has lately been published in a period.
+    /// Makes a dispatch rate count on top of what has lately been published in a period.
     pub fn relative(self, is_relative: bool) -> Self {
         Self { is_relative, ..self }
     }
 }
 
 impl SubscribeRate {
-    /// `None` and 0 are no limit.
+    /// A limit on the attachments in each period. `None` and 0 are no limit.
     pub fn new(attachments: Option<u64>, period_seconds: u32) -> Self {
         Self { attachments, period_seconds }
     }
 }
 
 impl BacklogQuota {
-    /// The limit that is none, with which a topic escapes its namespace's quota.
+    /// A `limit` that is never reached. With it, a topic escapes its namespace's quota.
     pub const UNLIMITED: u64 = u64::MAX;
 }
 

@@ -25,6 +25,7 @@ impl Compression {
     #[doc(hidden)]
     pub const ALL: [Self; 5] = [Self::None, Self::Lz4, Self::Zlib, Self::Zstd, Self::Snappy];
 
+    /// The codec's name in lower case, such as `lz4`.
     pub fn name(self) -> &'static str {
         match self {
             Self::None => "none",

@@ -10,11 +10,13 @@ use crate::v1;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
+    /// The application's bytes.
     pub payload: Bytes,
     /// Messages with the same key stay in order.
     pub key: Option<Bytes>,
     /// Takes the key's place in choosing a Key_Shared consumer.
     pub ordering_key: Option<Bytes>,
+    /// The application's own names and values, which travel with the message.
     pub properties: BTreeMap<String, String>,
     /// The application's own time for the message, in milliseconds since the Unix epoch.
     pub event_time: Option<u64>,
@@ -26,11 +28,12 @@ pub struct Message {
     pub deliver_at: Option<u64>,
     /// Tells a message with no value from one whose payload is empty.
     pub is_null: bool,
-    /// If there are any, only these of a replicated topic's other clusters get a copy.
+    /// If this names any clusters, only those of a replicated topic's other clusters get a copy.
     pub replicate_to: Vec<String>,
 }
 
 impl Message {
+    /// A message with this payload, and nothing else set.
     pub fn new(payload: impl Into<Bytes>) -> Self {
         Self { payload: payload.into(), ..Self::default() }
     }
@@ -40,16 +43,19 @@ impl Message {
         Self { is_null: true, ..Self::default() }.with_key(key)
     }
 
+    /// Sets [`Self::ordering_key`].
     pub fn with_ordering_key(mut self, key: impl Into<Bytes>) -> Self {
         self.ordering_key = Some(key.into());
         self
     }
 
+    /// Sets [`Self::deliver_at`].
     pub fn with_deliver_at(mut self, unix_millis: u64) -> Self {
         self.deliver_at = Some(unix_millis);
         self
     }
 
+    /// Sets [`Self::replicate_to`].
     pub fn with_replicate_to(mut self, clusters: impl IntoIterator<Item: Into<String>>) -> Self {
         self.replicate_to = clusters.into_iter().map(Into::into).collect();
         self
@@ -68,21 +74,25 @@ impl Message {
             == (&other.key, &other.ordering_key, other.deliver_at, &other.replicate_to)
     }
 
+    /// Sets [`Self::key`].
     pub fn with_key(mut self, key: impl Into<Bytes>) -> Self {
         self.key = Some(key.into());
         self
     }
 
+    /// Adds one of the [`Self::properties`], in place of any with that name.
     pub fn with_property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.properties.insert(name.into(), value.into());
         self
     }
 
+    /// Sets [`Self::event_time`].
     pub fn with_event_time(mut self, unix_millis: u64) -> Self {
         self.event_time = Some(unix_millis);
         self
     }
 
+    /// Sets [`Self::sequence_id`].
     pub fn with_sequence_id(mut self, sequence_id: u64) -> Self {
         self.sequence_id = Some(sequence_id);
         self
