@@ -53,6 +53,8 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// The faults that any seed may draw. Its plan adds `CutFromPeer` and `KillAtStep` where they
+    /// apply.
     pub const ALL: &[Self] = &[
         Self::Kill,
         Self::Terminate,
@@ -130,7 +132,8 @@ impl Cluster {
 
     /// Starts and ends faults, and starts the processes that should be running.
     pub fn advance(&mut self, now: Duration) {
-        let (before, is_over) = (self.active.len(), now >= self.world.plan.storm);
+        let before = self.active.len();
+        let is_over = now >= self.world.plan.storm;
         for Active { fault, node, .. } in
             self.active.extract_if(.., |it| it.until <= now || is_over)
         {
@@ -163,7 +166,7 @@ impl Cluster {
         }
     }
 
-    /// Those that are not paused.
+    /// The machines that are not paused.
     pub fn running(&self) -> impl Iterator<Item = (&NodeId, &Machine)> {
         self.machines.iter().filter(|(node, _)| !self.has(**node, &[Fault::Pause]))
     }
@@ -174,14 +177,15 @@ impl Cluster {
 
     fn inject(&mut self, fault: Fault, now: Duration) {
         let nodes = self.world.plan.node_ids();
-        let (node, hosts) =
-            (random_range(nodes.clone()), Vec::from_iter(nodes.clone().chain([CLIENTS])));
+        let node = random_range(nodes.clone());
+        let hosts = Vec::from_iter(nodes.clone().chain([CLIENTS]));
         let until = now + up_to(Duration::from_secs(pick(&[1, 4, 8])));
         let both_ways = |others: &mut dyn Iterator<Item = HostId>| {
             Vec::from_iter(others.filter(|&it| it != node).flat_map(|it| [(node, it), (it, node)]))
         };
         tracing::info!("fault: {fault:?} on node {node}");
-        let (machine, mut routes) = (self.machines.get_mut(&node).unwrap(), Vec::new());
+        let machine = self.machines.get_mut(&node).unwrap();
+        let mut routes = Vec::new();
         match fault {
             Fault::Kill => machine.process = None,
             Fault::Terminate => {
@@ -222,6 +226,7 @@ impl Cluster {
             Fault::ClockSkew => machine.clock_offset = up_to(2 * MAX_SKEW),
             Fault::Removal if self.world.plan.nodes > 3 => self.world.ask_to_remove(node),
             Fault::TimeJump => self.world.jump(up_to(10 * DAY)),
+            // The others only last: `apply_faults` and `running` see that they are active.
             _ => {}
         }
         self.active.push(Active { fault, node, routes, until });

@@ -20,14 +20,16 @@ mod world;
 
 use std::fmt::Debug;
 
-use runner::{Summary, run_seeds, setting};
+use runner::{run_seeds, setting};
 use workloads::Workload;
 
-/// One for each workload.
+/// This many seeds in a row have every workload between them.
 const FIXED_SEEDS: u64 = Workload::ALL.len() as u64;
-/// They reach what those do not. If the test has had to search, it prints the seeds to put here.
+/// These reach the rare paths that the fixed seeds miss. If the test has had to search, it prints
+/// the seeds to put here.
 const SEEDS_WITH_THE_RAREST_PATHS: &[u64] = &[21, 96];
-/// A change to the code can change every run, and so which seed reaches a rare path.
+/// How far the test searches. A change to the code can change every run, and so which seed reaches
+/// a rare path.
 const SEEDS_TO_REACH_RARE_PATHS: u64 = 150;
 /// Each failed until its bug was fixed. As runs change with the code, cluster tests hold the fixes too.
 const SEEDS_THAT_FOUND_BUGS: &[u64] = &[
@@ -63,7 +65,7 @@ fn fixed_seeds_keep_every_promise_and_reach_every_rare_path() {
     summary.require_rare_paths();
 }
 
-/// From `first` on, those that are sure to have the workload of that name.
+/// The seeds from `first` on that are sure to have the workload of that name.
 fn seeds_of(workload: &str, first: u64) -> impl Iterator<Item = u64> + Send {
     let is_it = move |it: &Workload| format!("{it:?}").to_lowercase().starts_with(workload);
     assert!(Workload::ALL.iter().any(is_it), "the workloads are {:?}", Workload::ALL);
@@ -103,8 +105,8 @@ fn many_seeds() {
     let limit = setting("MINUTES").map(|minutes| std::time::Duration::from_secs(60 * minutes));
     let workload = std::env::var("WORKLOAD").unwrap_or_default();
     let seeds = seeds_of(&workload, first).take(count as usize);
-    let summary: Summary = run_seeds(seeds, limit).require_success();
-    // So few cannot be expected to.
+    let summary = run_seeds(seeds, limit).require_success();
+    // A few seeds, or those of one workload, cannot be expected to reach every rare path.
     if summary.seeds >= 100 && workload.is_empty() {
         summary.require_rare_paths();
     }

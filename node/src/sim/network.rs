@@ -35,16 +35,16 @@ pub struct Network(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     now: Duration,
-    /// By the cluster whose faults set it, which its first node names. The longest counts.
+    /// The most delay that each cluster's faults ask for, by its first node. The longest counts.
     max_delays: BTreeMap<HostId, Duration>,
-    /// The same.
+    /// The routes that each cluster's faults block, by its first node.
     blocked_by: BTreeMap<HostId, BTreeSet<(HostId, HostId)>>,
     listeners: BTreeMap<String, (HostId, mpsc::UnboundedSender<(Stream, SocketAddr)>)>,
-    /// Nothing gets from the first to the second. What is sent waits.
+    /// All blocked routes. Nothing gets from the first host to the second, and what is sent waits.
     blocked: BTreeSet<(HostId, HostId)>,
     /// Two for each connection, whose numbers differ in the last bit.
     pipes: BTreeMap<u64, Pipe>,
-    /// Those with anything on its way.
+    /// The pipes that have anything on its way.
     busy: BTreeSet<u64>,
     next_pipe: u64,
 }

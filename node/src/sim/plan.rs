@@ -24,7 +24,7 @@ pub struct Plan {
     pub peers: u64,
     pub level: FeatureLevel,
     pub settings: Settings,
-    /// How many the nodes are dealt into. 0 gives them none.
+    /// How many zones the nodes are dealt into. 0 gives them none.
     pub zones: u64,
     pub workloads: Vec<Workload>,
     pub faults: Vec<Fault>,
@@ -32,7 +32,7 @@ pub struct Plan {
     pub storm: Duration,
     /// The most time between two of them.
     pub lull: Duration,
-    /// Of the network, the store and the disks, when nothing is wrong.
+    /// The most delay of the network, the store and the disks while nothing is wrong.
     pub usual_delay: Duration,
 }
 
@@ -40,7 +40,7 @@ pub fn pick<T: Clone>(choices: &[T]) -> T {
     choices[random_range(0..choices.len())].clone()
 }
 
-/// Each with that chance.
+/// Keeps each of the choices with that chance.
 pub fn some_of<T: Clone>(choices: &[T], chance: f64) -> Vec<T> {
     choices.iter().filter(|_| random_bool(chance)).cloned().collect()
 }
@@ -89,7 +89,7 @@ impl Plan {
         plan
     }
 
-    /// Of the other cluster with that number, from 1.
+    /// The plan of the other cluster with that number, from 1.
     pub fn draw_peer(&self, number: u64) -> Self {
         // These strike what all clusters share, or need an admin.
         let left_out = [Fault::SlowNetwork, Fault::TimeJump, Fault::KillAtStep, Fault::Removal];
@@ -120,7 +120,8 @@ impl Plan {
     }
 }
 
-/// Of every topic, so that each workload checks its promises on offloaded ledgers too.
+/// Turns offloading on for every topic, so that each workload checks its promises on offloaded
+/// ledgers too.
 fn draw_tiering(settings: &mut Settings) {
     settings.object_store.address = Some(Address::Folder("/simulated".into()));
     settings.object_store.config = ObjectConfig {

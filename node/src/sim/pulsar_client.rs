@@ -37,6 +37,10 @@ pub fn unexpected(command: Command) -> Error {
     }
 }
 
+pub fn flow(permits: u32) -> Command {
+    Command::Flow(pulsar::Flow { consumer_id: 0, permits })
+}
+
 impl Connection {
     pub async fn to_owner_of(world: &World, topic: &str) -> Result<Self> {
         let mut any = Self::to_any_node(world).await?;
@@ -53,7 +57,16 @@ impl Connection {
         Self::open(world, world.any_node(PULSAR_PORT)).await
     }
 
-    /// The same, but it gives up on a node that is silent.
+    /// Connects to the topic's owner, and subscribes there.
+    pub async fn subscribe(world: &World, request: pulsar::Subscribe) -> Result<Self> {
+        let mut connection = Self::to_owner_of(world, &request.topic).await?;
+        match connection.ask(Command::Subscribe(request)).await? {
+            Command::Success(_) => Ok(connection),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    /// As [`Self::next`], but it gives up on a node that is silent.
     pub async fn next_in_time(&mut self) -> Result<Command> {
         Ok(timeout(PATIENCE, self.next()).await.map_err(broken)??.command)
     }

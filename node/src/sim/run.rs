@@ -14,8 +14,9 @@ use super::runner::{Summary, setting};
 use super::world::{MAX_SKEW, World};
 use super::{trace, workloads};
 
-/// Time passes in steps of the first while bytes travel, and otherwise of the second.
-const TICKS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(10)];
+/// Time passes in steps of this while bytes travel.
+const BUSY_TICK: Duration = Duration::from_millis(1);
+const QUIET_TICK: Duration = Duration::from_millis(10);
 /// After the last fault. It covers the longest chain of timeouts, for clients that vanished.
 const TIME_TO_FINISH: Duration = Duration::from_secs(240);
 
@@ -52,7 +53,8 @@ pub fn simulate(seed: u64) -> Summary {
         enter(now, CLIENTS, MAX_SKEW);
         world.set_now(now);
         clusters.iter_mut().for_each(|it| it.advance(now));
-        let until = now + TICKS[usize::from(!world.network.advance(now))];
+        let is_busy = world.network.advance(now);
+        let until = now + if is_busy { BUSY_TICK } else { QUIET_TICK };
         clients.run(now, until);
         for (&node, machine) in clusters.iter().flat_map(Cluster::running) {
             enter(now, node, machine.clock_offset);

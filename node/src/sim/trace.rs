@@ -12,7 +12,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use super::network::HostId;
+use super::network::{CLIENTS, HostId};
 use super::rare_paths;
 
 const LINES_SHOWN: usize = 80;
@@ -35,7 +35,7 @@ impl Write for Appender {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let text = String::from_utf8_lossy(line).replace("persistent://", "");
         TRACE.with_borrow_mut(|Trace { now, host, lines }| {
-            let host = if *host == 0 { "client".to_owned() } else { format!("node {host}") };
+            let host = if *host == CLIENTS { "client".to_owned() } else { format!("node {host}") };
             lines.push(format!("{:8.3} {host} {}", now.as_secs_f64(), text.trim()));
         });
         Ok(line.len())

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use geminga_client::Client;
 use geminga_proto::transport::Channel;
-use geminga_proto::{Error, ErrorKind, Result};
+use geminga_proto::{Error, ErrorKind, Result, unix_millis};
 use geminga_raft::NodeId;
 use geminga_storage::{SimulatedDisk, SimulatedObjectStore};
 use rand::seq::SliceRandom;
@@ -24,6 +24,11 @@ const WALL_AT_START: Duration = Duration::from_secs(1_800_000_000);
 const LONGEST_CALL: Duration = Duration::from_secs(130);
 /// What a fault has held up has had its effect this long after the fault.
 const AFTERMATH: Duration = Duration::from_millis(1500);
+
+/// Whether no node can think that `age` has passed since `time`, in Unix milliseconds.
+pub fn is_younger(time: u64, age: Duration) -> bool {
+    Duration::from_millis(unix_millis() - time) + 2 * MAX_SKEW < age
+}
 
 #[derive(Clone)]
 pub struct World {
@@ -130,7 +135,9 @@ impl World {
     pub fn client(&self) -> Client {
         let mut nodes = self.grpc_addresses();
         nodes.shuffle(&mut rand::rng());
-        let (timeout, (turns, own_streams)) = (pick(&[5, 30]), pick(&[(1, 0), (50, 16)]));
+        let timeout = pick(&[5, 30]);
+        // With the first, even a few producers take turns and share their streams.
+        let (turns, own_streams) = pick(&[(1, 0), (50, 16)]);
         let builder = Client::builder(&nodes.join(","))
             .operation_timeout(Duration::from_secs(timeout))
             .turns(turns)
@@ -228,6 +235,15 @@ impl World {
             _ => Ok(()),
         };
         self.insist(topic, what, create).await;
+    }
+
+    /// The same, for a deletion.
+    pub async fn delete(&self, topic: &str, what: &str, mut call: impl AsyncFnMut() -> Result<()>) {
+        let delete = async || match call().await {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        };
+        self.insist(topic, what, delete).await;
     }
 
     /// Waits until `objection` has none.

@@ -33,11 +33,7 @@ pub async fn run(user: &User) -> Result<()> {
     }
 
     // With no good copy left, only a deletion lets the cluster count as whole again.
-    let delete = async || match user.admin.delete_topic(&user.topic, true).await {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-        _ => Ok(()),
-    };
-    user.insist("delete", delete).await;
+    user.delete("delete", async || user.admin.delete_topic(&user.topic, true).await).await;
     disks.iter().for_each(|disk| disk.mend_sectors());
     Ok(())
 }

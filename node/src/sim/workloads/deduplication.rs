@@ -1,8 +1,6 @@
 //! A named producer that comes back is told its last sequence id, unless that has expired. Either
 //! way, whatever it then sends beyond what it was told is stored.
 
-use std::time::Duration;
-
 use geminga_client::Message;
 use geminga_proto::v1::produce_request::{Attach, Request};
 use geminga_proto::v1::produce_response::{Attached, Response};
@@ -11,7 +9,7 @@ use geminga_proto::{Error, Result, unix_millis, v1};
 
 use super::{User, check, check_eq};
 use crate::sim::plan::{DAY, pick};
-use crate::sim::world::MAX_SKEW;
+use crate::sim::world::is_younger;
 
 pub async fn run(user: &User) -> Result<()> {
     let expiry = user.world.plan.settings.producer_expiry;
@@ -23,8 +21,7 @@ pub async fn run(user: &User) -> Result<()> {
         let producer = user.call_once("create a producer", create).await?;
         let told = producer.last_sequence_id_at_creation();
         if told != last {
-            let may_have_expired =
-                Duration::from_millis(unix_millis() - sent_at) + 2 * MAX_SKEW >= expiry;
+            let may_have_expired = !is_younger(sent_at, expiry);
             check!(user, told.is_none() && may_have_expired, "it was told {told:?} after {last:?}");
             tracing::info!("{}: the producer inherits nothing", user.topic);
         }

@@ -12,7 +12,7 @@ use rand::{random_bool, random_range};
 use super::{User, check, check_eq};
 use crate::sim::plan::{DAY, pick};
 use crate::sim::trace;
-use crate::sim::world::MAX_SKEW;
+use crate::sim::world::is_younger;
 
 const SUBSCRIPTION: &str = "s";
 
@@ -46,11 +46,6 @@ async fn fill(user: &User) -> Result<u64> {
     Ok(count)
 }
 
-/// Whether no node can think that `age` has passed since `time`.
-fn is_younger(time: u64, age: Duration) -> bool {
-    Duration::from_millis(unix_millis() - time) + 2 * MAX_SKEW < age
-}
-
 async fn let_pass(user: &User, age: Duration) {
     if age >= DAY {
         user.world.jump(age);
@@ -66,7 +61,8 @@ async fn backlog_expires(user: &User) -> Result<()> {
     user.create_topic().await;
     user.create_subscription(SUBSCRIPTION).await;
     for _ in 0..2 {
-        let (since, count) = (unix_millis(), fill(user).await?);
+        let since = unix_millis();
+        let count = fill(user).await?;
         user.world.pause(2500).await;
         let backlog = user.backlog(SUBSCRIPTION).await;
         check!(
@@ -151,7 +147,8 @@ async fn retention_empties_the_topic(user: &User) -> Result<()> {
     user.set_namespace_policies(Policies::default().with_retention(Some(age.as_secs()), None))
         .await;
     user.create_topic().await;
-    let (since, count) = (unix_millis(), fill(user).await?);
+    let since = unix_millis();
+    let count = fill(user).await?;
     let last_publish = user.stats().await.last_publish_time_stamp;
     check!(
         user,

@@ -47,7 +47,8 @@ pub enum Workload {
 }
 
 impl Workload {
-    /// Streams have by far the most ways to go wrong.
+    /// Some are listed several times, and so drawn more often. Streams have by far the most ways to
+    /// go wrong.
     pub const ALL: &[Self] = &[
         Self::Stream,
         Self::Stream,
@@ -76,7 +77,7 @@ impl Workload {
         Self::Replication,
     ];
 
-    /// The one that it is sure to have.
+    /// The workload that the seed is sure to have.
     pub fn of_seed(seed: u64) -> Self {
         Self::ALL[seed as usize % Self::ALL.len()]
     }
@@ -138,42 +139,44 @@ impl Workload {
 /// This long after a fault, no call has an excuse to fail.
 const RECOVERY_TIME: Duration = Duration::from_secs(35);
 
+/// Stands in for a topic's name, in work that is about the whole cluster.
+const CLUSTER: &str = "the cluster";
+
 pub async fn run_all(world: World) {
     let workloads = world.plan.workloads.iter().enumerate();
     let tasks =
         workloads.map(|(number, it)| tokio::task::spawn_local(it.run(world.clone(), number)));
-    let (admin, cluster) = (world.client().admin(), "the cluster");
+    let admin = world.client().admin();
     let backups =
         world.plan.has_tiering().then(|| object_store::back_up_now_and_then(&world, &admin));
     tokio::join!(
         join_all(tasks),
         OptionFuture::from(backups),
-        world.watch_over(cluster, remove_a_node(&world, &admin))
+        world.watch_over(CLUSTER, remove_a_node(&world, &admin))
     );
 
-    let regains_copies = world.eventually(cluster, async || {
-        let status = world.insist(cluster, "status", async || admin.cluster_status().await).await;
+    let regains_copies = world.eventually(CLUSTER, async || {
+        let status = world.insist(CLUSTER, "status", async || admin.cluster_status().await).await;
         let is_whole = status.under_replicated_ledgers == 0
             && status.nodes.iter().all(|it| it.live && it.state == "active");
         (!is_whole).then(|| format!("{status:?}"))
     });
-    world.watch_over(cluster, regains_copies).await;
+    world.watch_over(CLUSTER, regains_copies).await;
     if world.plan.has_tiering() {
-        world.watch_over("the backups", object_store::empty_the_store(&world, &admin)).await;
+        world
+            .watch_over(object_store::SUBJECT, object_store::empty_the_store(&world, &admin))
+            .await;
     }
 }
 
-/// If a fault asks for that.
+/// Removes a node, if a fault asks for that.
 async fn remove_a_node(world: &World, admin: &Admin) {
     while world.is_storming() && world.node_to_remove().is_none() {
         world.pause(200).await;
     }
     let Some(node) = world.node_to_remove() else { return };
-    let remove = async || match admin.remove_node(node, false).await {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-        _ => Ok(()),
-    };
-    world.insist("the cluster", &format!("remove node {node}"), remove).await;
+    let remove = async || admin.remove_node(node, false).await;
+    world.delete(CLUSTER, &format!("remove node {node}"), remove).await;
 }
 
 /// One round's way to the cluster.
@@ -208,6 +211,10 @@ impl User {
 
     pub async fn create<T>(&self, what: &str, call: impl AsyncFnMut() -> Result<T>) {
         self.world.create(&self.topic, what, call).await;
+    }
+
+    pub async fn delete(&self, what: &str, call: impl AsyncFnMut() -> Result<()>) {
+        self.world.delete(&self.topic, what, call).await;
     }
 
     pub async fn eventually(&self, objection: impl AsyncFnMut() -> Option<String>) {
@@ -253,7 +260,8 @@ impl User {
         Ok(self.call(&what, producer.send(message)).await?.id)
     }
 
-    /// An earlier consumer may not have been seen to leave yet.
+    /// Tries again while the subscription is busy, as an earlier consumer may not have been seen to
+    /// leave yet.
     pub async fn subscribe(&self, builder: ConsumerBuilder) -> Result<Consumer> {
         loop {
             match self.call("subscribe", builder.clone().subscribe()).await {
@@ -268,7 +276,8 @@ impl User {
         self.call("receive", consumer.receive()).await
     }
 
-    /// From a position in the trace on. Nodes rebalance even in a calm, so any topic may move.
+    /// How often the topic has been loaded, from a position in the trace on. Nodes rebalance even
+    /// in a calm, so any topic may move.
     pub fn loads_since(&self, position: usize) -> usize {
         super::trace::lines_with(&format!("{}}}: loaded", self.topic), position).len()
     }

@@ -9,7 +9,7 @@ use rand::random_range;
 use super::World;
 use crate::sim::plan::pick;
 
-const SUBJECT: &str = "the backups";
+pub const SUBJECT: &str = "the backups";
 
 /// Of whatever the others are doing. A backup may fail, but one that is complete must be whole.
 pub async fn back_up_now_and_then(world: &World, admin: &Admin) {

@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use geminga_client::admin::{Policies, Scope};
 use geminga_client::{ConsumerBuilder, Message, Place, Producer, Received};
-use geminga_proto::{ErrorKind, Result};
+use geminga_proto::Result;
 use geminga_raft::FeatureLevel;
 use rand::{random_bool, random_range};
 
 use super::{User, check, check_eq};
 use crate::sim::plan::pick;
 
-/// Keeps everything until the first run has.
+/// A subscription that keeps every message until the first compaction has run.
 const PIN: &str = "pin";
 
 /// Each key's value is the number of the write that set it.
@@ -39,7 +39,8 @@ pub async fn run(user: &User) -> Result<()> {
         false => user.create_topic().await,
     }
     user.create_subscription(PIN).await;
-    let (producer, keys) = (user.producer().await?, pick(&[3, 12]));
+    let producer = user.producer().await?;
+    let keys = pick(&[3, 12]);
     let mut writer = Writer { user, producer, keys, writes: 0, table: Table::new() };
     writer.write().await?;
     writer.compact().await;
@@ -86,7 +87,8 @@ async fn follow(
     table: &RefCell<Table>,
     is_durable: bool,
 ) -> Result<()> {
-    let (mut consumer, pace) = (user.subscribe(builder.clone()).await?, pick(&[0, 50, 800]));
+    let mut consumer = user.subscribe(builder.clone()).await?;
+    let pace = pick(&[0, 50, 800]);
     let mut latest = BTreeMap::new();
     loop {
         let Received { id, message, .. } = consumer.receive().await?;
@@ -146,11 +148,8 @@ impl Writer<'_> {
 
     async fn change_and_compact(&mut self, is_scalable: bool) -> Result<()> {
         let user @ User { admin, topic, .. } = self.user;
-        let unpin = async || match admin.delete_subscription(topic, PIN, true).await {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-            _ => Ok(()),
-        };
-        user.insist("let it be trimmed", unpin).await;
+        let unpin = async || admin.delete_subscription(topic, PIN, true).await;
+        user.delete("let it be trimmed", unpin).await;
         for _ in 0..random_range(1..4) {
             self.write().await?;
             self.compact().await;

@@ -19,7 +19,7 @@ use super::{User, check, check_eq};
 use crate::sim::plan::{pick, some_of};
 use crate::sim::trace;
 
-/// Of the credits. It is read only at the end, so it shows all that is stored.
+/// A subscription to the credits that is read only at the end, so that it shows all that is stored.
 const ARCHIVE: &str = "archive";
 
 #[derive(Clone, Copy, Debug, PartialEq)]

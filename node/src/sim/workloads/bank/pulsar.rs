@@ -9,7 +9,7 @@ use geminga_proto::{Error, Result, unix_millis};
 use rand::random_bool;
 
 use crate::sim::plan::pick;
-use crate::sim::pulsar_client::{Connection, PulsarProducer, unexpected};
+use crate::sim::pulsar_client::{Connection, PulsarProducer, flow, unexpected};
 use crate::sim::workloads::User;
 
 const ATTEMPTS: usize = 20;
@@ -42,28 +42,21 @@ pub async fn serve_as_teller(user: &User, bank: &Bank, number: usize) {
 impl Teller<'_> {
     /// After any failure it subscribes again, and so gets back what it had not acked.
     async fn work_a_shift(&mut self) -> Result<()> {
-        let topic = self.bank.topic(Book::Orders).to_owned();
-        let mut orders = Connection::to_owner_of(&self.user.world, &topic).await?;
         let subscribe = pulsar::Subscribe {
-            topic,
+            topic: self.bank.topic(Book::Orders).to_owned(),
             subscription: TELLERS.into(),
             r#type: self.bank.kind.into(),
             ..Default::default()
         };
-        match orders.ask(Command::Subscribe(subscribe)).await? {
-            Command::Success(_) => {}
-            other => return Err(unexpected(other)),
-        }
+        let mut orders = Connection::subscribe(&self.user.world, subscribe).await?;
         let mut owed = 1;
         loop {
             // It takes one entry at a time, so nothing else comes while it awaits an ack's answer.
-            orders.send(Command::Flow(pulsar::Flow { consumer_id: 0, permits: owed })).await?;
+            orders.send(flow(owed)).await?;
             let Frame { command, entry } = orders.next().await?;
             let Command::Delivery(delivery) = command else { return Err(unexpected(command)) };
-            let (entry, sent) = (
-                Entry::parse(entry)?,
-                Unacked::from_words(delivery.ack_set.iter().map(|&it| it as u64).collect()),
-            );
+            let entry = Entry::parse(entry)?;
+            let sent = Unacked::from_words(delivery.ack_set.iter().map(|&it| it as u64).collect());
             let messages = (0..)
                 .zip(entry.messages()?)
                 .filter(|(index, _)| sent.is_empty() || sent.contains(*index));
@@ -162,15 +155,14 @@ impl Teller<'_> {
         let outlet = &mut self.outlets[slip.book as usize - 1];
         for _ in 0..ATTEMPTS {
             let frame = Frame { command: Command::Publish(send), entry: entry.clone() };
-            match async {
+            let answer = async {
                 outlet
                     .attached(&self.user.world, &self.name, request.clone())
                     .await?
                     .ask(frame)
                     .await
-            }
-            .await
-            {
+            };
+            match answer.await {
                 Ok(Command::SendReceipt(_)) => return Ok(()),
                 Ok(refusal @ Command::SendError(_)) => return Err(unexpected(refusal)),
                 _ => outlet.connection = None,

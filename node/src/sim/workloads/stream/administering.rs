@@ -64,13 +64,10 @@ impl Stream<'_> {
         let set = |policies| admin.set_policies(Scope::Topic(topic), policies);
         match change {
             Change::Unload => admin.unload_topic(topic).await,
-            Change::Grow if (1..6).contains(&self.grown_to.get().1) => {
-                let (least, most) = self.grown_to.get();
-                self.grown_to.set((least, most + 1));
-                admin
-                    .grow_topic(topic, most + 1)
-                    .await
-                    .map(|()| self.grown_to.set((most + 1, most + 1)))
+            Change::Grow if (1..6).contains(&self.most_partitions.get()) => {
+                let count = self.most_partitions.get() + 1;
+                self.most_partitions.set(count);
+                admin.grow_topic(topic, count).await.map(|()| self.least_partitions.set(count))
             }
             Change::Grow => Ok(()),
             Change::Split | Change::Merge => {

@@ -134,7 +134,7 @@ impl Stream<'_> {
         try_join_all(each).await.map(drop)
     }
 
-    /// A classic consumer is not told.
+    /// Finds the segment that has the ledger, which a classic consumer is not told.
     pub(super) async fn segment_with(&self, ledger: u64) -> Result<u64> {
         let (admin, topic) = (&self.user.admin, &self.user.topic);
         if !self.segments_by_ledger.borrow().contains_key(&ledger) {

@@ -60,7 +60,8 @@ impl Stream<'_> {
         member: usize,
         slots: Option<RangeInclusive<u16>>,
     ) {
-        let (user, (name, kind)) = (self.user, self.model.borrow().subscription(subscription));
+        let user = self.user;
+        let (name, kind) = self.model.borrow().subscription(subscription);
         let mut library = self.pick_library(kind, slots.is_some());
         let has_priority = matches!(kind, SubscriptionType::Shared | SubscriptionType::Failover);
         let builder = (user.client.consumer(&user.topic, &name).subscription_type(kind))
@@ -101,7 +102,8 @@ impl Stream<'_> {
 
     /// Never returns. It acks each message at once.
     pub(super) async fn consume_briskly(&self, subscription: usize) {
-        let (user, (name, _)) = (self.user, self.model.borrow().subscription(subscription));
+        let user = self.user;
+        let (name, _) = self.model.borrow().subscription(subscription);
         loop {
             let receiver = self.new_receiver(subscription);
             let Ok(mut consumer) = user.subscribe(user.client.consumer(&user.topic, &name)).await
@@ -127,8 +129,8 @@ impl Stream<'_> {
     }
 
     async fn consume_for_a_while(&self, receiver: Receiver, mut consumer: Consumer) -> Result<()> {
-        let (user, (_, kind)) =
-            (self.user, self.model.borrow().subscription(receiver.subscription));
+        let user = self.user;
+        let kind = self.model.borrow().kind_of(receiver);
         loop {
             let mut held = vec![self.receive(receiver, &mut consumer).await?];
             for _ in 0..random_range(0..8) {

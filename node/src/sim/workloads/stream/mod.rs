@@ -25,23 +25,26 @@ use crate::sim::plan::{pick, some_of};
 use administering::Change;
 use model::Model;
 
-/// It is read only at the end, so it shows all that is stored.
+/// A subscription that is read only at the end, so that it shows all that is stored.
 const AUDIT: &str = "audit";
 
 pub struct Stream<'a> {
     user: &'a User,
     model: RefCell<Model<'a>>,
-    /// When it was created: 0 for a plain topic, and for a scalable one.
+    /// How many it was created with: 0 for a plain topic, and for a scalable one.
     partitions: u32,
     is_scalable: bool,
     changes: Vec<Change>,
-    /// It has at least the first and at most the second number of partitions.
-    grown_to: Cell<(u32, u32)>,
-    /// Consumers of Pulsar's protocol here cannot join chunks.
+    /// How many partitions it is sure to have now.
+    least_partitions: Cell<u32>,
+    /// How many it may have, since a growth that has failed may still take effect.
+    most_partitions: Cell<u32>,
+    /// Some messages are sent in chunks, which the simulator's Pulsar consumers cannot join.
     has_chunks: bool,
     has_audit: bool,
-    /// The feature level that these two need is reached.
+    /// The cluster has the feature level that Pulsar 5's clients need.
     has_pulsar_5: bool,
+    /// The namespace lets classic clients use scalable topics, which needs the same level.
     serves_classic: bool,
     segments_by_ledger: RefCell<BTreeMap<u64, u64>>,
 }
@@ -61,7 +64,8 @@ pub async fn run(user: &User) -> Result<()> {
         partitions,
         is_scalable,
         changes,
-        grown_to: Cell::new((partitions, partitions)),
+        least_partitions: Cell::new(partitions),
+        most_partitions: Cell::new(partitions),
         has_chunks: random_bool(0.4),
         has_audit: random_bool(0.6),
         has_pulsar_5,
@@ -105,7 +109,7 @@ pub async fn run(user: &User) -> Result<()> {
     }
 
     let (stats, model) = (user.stats().await, stream.model.into_inner());
-    model.check_order(stream.grown_to.get().1 > partitions);
+    model.check_order(stream.most_partitions.get() > partitions);
     check_eq!(user, stats.topic_creation_time_stamp, created_at, "the creation time");
     check_eq!(
         user,

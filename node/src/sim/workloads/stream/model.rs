@@ -1,7 +1,6 @@
 //! What has been sent, received and acked, and the promises that tie those together.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use bytes::Bytes;
 use geminga_client::{Message, SubscriptionType};
@@ -10,7 +9,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::sim::workloads::{User, check, check_eq};
-use crate::sim::world::MAX_SKEW;
+use crate::sim::world::{MAX_SKEW, is_younger};
 
 /// A message's place in the order of sending, which its payload starts with.
 pub type Number = usize;
@@ -40,6 +39,7 @@ struct Sent {
     places: BTreeSet<Place>,
 }
 
+#[derive(Default)]
 struct Subscription {
     name: String,
     kind: SubscriptionType,
@@ -84,21 +84,16 @@ impl<'a> Model<'a> {
     }
 
     pub fn add_subscription(&mut self, name: &str, kind: SubscriptionType) -> usize {
-        let (order, seen, acked_at, held_by, nacked) = Default::default();
-        self.subscriptions.push(Subscription {
-            name: name.to_owned(),
-            kind,
-            order,
-            seen,
-            acked_at,
-            held_by,
-            nacked,
-        });
+        self.subscriptions.push(Subscription { name: name.to_owned(), kind, ..Default::default() });
         self.subscriptions.len() - 1
     }
 
     pub fn subscription(&self, index: usize) -> (String, SubscriptionType) {
         (self.subscriptions[index].name.clone(), self.subscriptions[index].kind)
+    }
+
+    pub fn kind_of(&self, receiver: Receiver) -> SubscriptionType {
+        self.subscriptions[receiver.subscription].kind
     }
 
     pub fn has(&self, kind: SubscriptionType) -> bool {
@@ -142,8 +137,9 @@ impl<'a> Model<'a> {
         );
         sent.times_sent += 1;
         sent.may_be_stored_twice = sent.times_sent > 1;
-        sent.outcome =
-            if sent.outcome == Outcome::Receipted { sent.outcome } else { Outcome::Unknown };
+        if sent.outcome != Outcome::Receipted {
+            sent.outcome = Outcome::Unknown;
+        }
         sent.message.clone()
     }
 
@@ -158,8 +154,8 @@ impl<'a> Model<'a> {
     pub fn on_receipt(&mut self, number: Number, id: Option<MessageId>, is_recognised: bool) {
         tracing::info!("{}: {number} is receipted at {id:?}", self.user.topic);
         let sent = &mut self.sent[number];
-        let age = Duration::from_millis(unix_millis() - sent.first_sent_at);
-        if is_recognised && age + 2 * MAX_SKEW < self.user.world.plan.settings.producer_expiry {
+        let expiry = self.user.world.plan.settings.producer_expiry;
+        if is_recognised && is_younger(sent.first_sent_at, expiry) {
             sent.may_be_stored_twice = false;
         }
         sent.outcome = Outcome::Receipted;
@@ -287,7 +283,7 @@ impl<'a> Model<'a> {
         self.subscriptions[receiver.subscription].acked_at.entry(place_of(id)).or_insert(now);
     }
 
-    /// Only then does a resend go where the first send did.
+    /// Only with a key is a resend sure to go where the first send did.
     pub fn is_keyed(&self, number: Number) -> bool {
         self.sent[number].message.key.is_some()
     }
@@ -306,12 +302,12 @@ impl<'a> Model<'a> {
 
     /// A message that is receipted, or that another subscription got, and that one still lacks.
     pub fn first_undelivered(&self) -> Option<String> {
-        let owed = self
+        let mut owed = self
             .sent
             .iter()
             .enumerate()
             .filter(|(_, it)| it.outcome == Outcome::Receipted || !it.places.is_empty());
-        { owed }.find_map(|(number, Sent { places, .. })| {
+        owed.find_map(|(number, Sent { places, .. })| {
             let lacking = self.subscriptions.iter().find(|it| !it.seen.contains(&number))?;
             Some(format!("{} has not got message {number}, at {places:?}", lacking.name))
         })

@@ -78,8 +78,8 @@ impl Stream<'_> {
         use subscribe_request::{Ack, Flow, Open, Request};
         use subscribe_response::Response;
 
-        let (user, (name, kind)) =
-            (self.user, self.model.borrow().subscription(receiver.subscription));
+        let user = self.user;
+        let (name, kind) = self.model.borrow().subscription(receiver.subscription);
         let (requests, queue) = unbounded_channel();
         let send = |request| _ = requests.send(v1::SubscribeRequest { request: Some(request) });
         let subscription = Some(build!(v1::SubscriptionOptions { name, r#type: kind.into() }));

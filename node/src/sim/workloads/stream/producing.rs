@@ -100,19 +100,23 @@ impl Sender<'_, '_> {
     }
 
     async fn publish_with_sdk(&self, kind: Kind) {
-        let (stream, user, builder) = (self.stream, self.stream.user, self.builder(kind));
+        let (stream, user) = (self.stream, self.stream.user);
+        let builder = self.builder(kind);
         // Of a numbered producer: those from its first failure on, with their sequence ids.
-        let (mut to_resend, mut next_id, mut routed_among) = (VecDeque::new(), 0, u32::MAX);
+        let mut to_resend = VecDeque::new();
+        let mut next_id = 0;
+        // The most partitions that the topic may have had when the last producer was created.
+        let mut routed_among = u32::MAX;
         while self.goes_on() || !to_resend.is_empty() {
             // A producer inherits no sequence id from before a growth, so it may start again.
-            let has_grown =
-                stream.grown_to.get().0 > routed_among && user.world.plan.level >= FeatureLevel::V2;
+            let has_grown = stream.least_partitions.get() > routed_among
+                && user.world.plan.level >= FeatureLevel::V2;
             if has_grown && to_resend.is_empty() && !stream.changes.contains(&Change::Migrate) {
                 next_id = 0;
             }
             let producer =
                 user.insist("create a producer", async || builder.clone().create().await).await;
-            routed_among = stream.grown_to.get().1;
+            routed_among = stream.most_partitions.get();
             user.world.pause(pick(&[0, 0, 1500])).await;
             loop {
                 let mut burst = std::mem::take(&mut to_resend);
@@ -153,7 +157,7 @@ impl Sender<'_, '_> {
         for (index, (number, receipt)) in pending.into_iter().enumerate() {
             let outcome = async { receipt?.await }.await;
             // Each partition knows only what was routed to it, and under a level that records how.
-            let is_recognised = stream.grown_to.get().1 == stream.partitions
+            let is_recognised = stream.most_partitions.get() == stream.partitions
                 && stream.user.world.plan.level >= FeatureLevel::V2;
             let is_keyed = stream.model.borrow().is_keyed(number);
             match outcome {

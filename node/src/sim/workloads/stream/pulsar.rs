@@ -12,7 +12,7 @@ use super::Stream;
 use super::model::{Number, Receiver};
 use super::producing::Sender;
 use crate::sim::plan::pick;
-use crate::sim::pulsar_client::{Connection, PulsarProducer, unexpected};
+use crate::sim::pulsar_client::{Connection, PulsarProducer, flow, unexpected};
 
 impl Sender<'_, '_> {
     pub(super) fn name(&self) -> String {
@@ -111,13 +111,10 @@ impl Stream<'_> {
         subscribe: pulsar::Subscribe,
         segment: Option<u64>,
     ) -> Result<()> {
-        let (user, (_, kind)) =
-            (self.user, self.model.borrow().subscription(receiver.subscription));
-        let mut connection = Connection::to_owner_of(&user.world, &subscribe.topic).await?;
-        match connection.ask(Command::Subscribe(subscribe)).await? {
-            Command::Success(_) => connection.send(flow(pick(&[1, 50]))).await?,
-            other => return Err(unexpected(other)),
-        }
+        let user = self.user;
+        let kind = self.model.borrow().kind_of(receiver);
+        let mut connection = Connection::subscribe(&user.world, subscribe).await?;
+        connection.send(flow(pick(&[1, 50]))).await?;
         // By the request id of each entry's ack.
         let mut acked: Vec<Vec<MessageId>> = Vec::new();
         loop {
@@ -193,8 +190,4 @@ impl Stream<'_> {
         }
         Ok(ids)
     }
-}
-
-fn flow(permits: u32) -> Command {
-    Command::Flow(pulsar::Flow { consumer_id: 0, permits })
 }

@@ -1,6 +1,6 @@
 //! Pulsar 5's producers, and its stream and queue consumers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 use geminga_client::{Message, SubscriptionType};
@@ -34,10 +34,11 @@ impl Sender<'_, '_> {
     /// to can know it for a resend.
     pub(super) async fn publish_as_pulsar_5(&self) {
         let (stream, user) = (self.stream, self.stream.user);
-        let (mut layout, mut producers) =
-            (None, std::collections::BTreeMap::<_, PulsarProducer>::new());
+        let mut layout = None;
+        let mut producers = BTreeMap::<_, PulsarProducer>::new();
         while self.goes_on() {
-            let (number, mut tried) = (self.new_message(false), BTreeSet::new());
+            let number = self.new_message(false);
+            let mut tried = BTreeSet::new();
             loop {
                 let send = async {
                     let layout = match &mut layout {
