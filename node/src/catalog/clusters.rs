@@ -28,7 +28,8 @@ impl Catalog {
     pub async fn put_peer(&self, name: &str, data: ClusterData, is_new: bool) -> Result<()> {
         check_cluster(name)?;
         self.metadata.require_level(FeatureLevel::V2, "another cluster")?;
-        let (key, record) = (Key::Peer(name), records::Peer { data: Some(data) });
+        let key = Key::Peer(name);
+        let record = records::Peer { data: Some(data) };
         self.change(|| match (self.metadata.get(&key.to_string()), is_new) {
             (Some(_), true) => Err(exists(format_args!("cluster {name}"))),
             (None, false) => Err(no_such_cluster(name)),
@@ -80,7 +81,7 @@ impl Catalog {
         }
     }
 
-    /// Those that it is kept in. With none, that is only this one.
+    /// The clusters that keep the topic. An empty list means only this one.
     pub fn clusters_of(&self, topic: &Topic) -> Result<Vec<String>> {
         Ok(match &topic.record.clusters[..] {
             _ if topic.name.domain() == Domain::NonPersistent => Vec::new(),

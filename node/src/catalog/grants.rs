@@ -7,14 +7,20 @@ use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Namespace, Result, TopicName, check_label};
 use geminga_raft::{FeatureLevel, Txn};
 
-use super::Catalog;
 use super::tenancy::namespace_key;
+use super::{Catalog, replacing};
 use crate::model::keys::Key;
 
 const MAX_ROLES: usize = 1000;
 
 impl Catalog {
-    fn set(&self, grants: &mut BTreeMap<String, Grant>, role: &str, grant: Grant) -> Result<()> {
+    /// A grant that allows nothing removes the role.
+    fn put_grant(
+        &self,
+        grants: &mut BTreeMap<String, Grant>,
+        role: &str,
+        grant: Grant,
+    ) -> Result<()> {
         check_label("role", role)?;
         if grant == Grant::default() {
             grants.remove(role);
@@ -63,7 +69,7 @@ impl Catalog {
                 record.subscription_roles.insert(subscription.to_owned(), Names { names });
             }
             self.check_subscription_roles(&record.subscription_roles)?;
-            Ok(replacing(namespace_key(namespace), stat.version, &record))
+            Ok(replacing_grants(namespace_key(namespace), stat.version, &record))
         })
         .await
     }
@@ -76,8 +82,8 @@ impl Catalog {
     ) -> Result<()> {
         self.change(|| {
             let (mut record, stat) = self.namespace(namespace)?;
-            self.set(&mut record.grants, role, grant)?;
-            Ok(replacing(namespace_key(namespace), stat.version, &record))
+            self.put_grant(&mut record.grants, role, grant)?;
+            Ok(replacing_grants(namespace_key(namespace), stat.version, &record))
         })
         .await
     }
@@ -86,15 +92,16 @@ impl Catalog {
         self.change(|| {
             let mut topic = self.existing(name)?;
             topic.require_whole()?;
-            self.set(&mut topic.record.grants, role, grant)?;
-            Ok(replacing(topic.key(), topic.stat.version, &topic.record))
+            self.put_grant(&mut topic.record.grants, role, grant)?;
+            Ok(replacing_grants(topic.key(), topic.stat.version, &topic.record))
         })
         .await
     }
 }
 
-fn replacing(key: String, version: u64, record: &impl Versioned) -> Txn {
-    Txn::new().if_version(&key, version).put(key, record.to_stored()).put(Key::Permissions, [])
+/// It also writes the key that attached clients watch, so that they are judged again.
+fn replacing_grants(key: String, version: u64, record: &impl Versioned) -> Txn {
+    replacing(key, version, record).put(Key::Permissions, [])
 }
 
 pub fn check_roles<'a>(mut roles: impl ExactSizeIterator<Item = &'a String>) -> Result<()> {

@@ -10,11 +10,12 @@ use crate::model::keys::Key;
 use crate::model::records::Import;
 
 impl Catalog {
-    /// By the local replica, as is the next.
+    /// By the local replica.
     pub fn import(&self) -> Result<Option<Import>> {
         Ok(self.read(&Key::Import.to_string())?.map(|(import, _)| import))
     }
 
+    /// Whether the import that created the topic still runs, by the local replica.
     pub fn is_importing(&self, topic: &Topic) -> Result<bool> {
         let id = topic.record.import;
         Ok(id != 0 && self.import()?.is_some_and(|it| it.id == id && it.is_running()))

@@ -1,11 +1,10 @@
 //! The properties of namespaces and topics, which are kept in their records.
 
-use geminga_proto::versioned::Versioned;
 use geminga_proto::{Namespace, Result, TopicName};
-use geminga_raft::{FeatureLevel, Txn};
+use geminga_raft::FeatureLevel;
 
-use super::Catalog;
 use super::tenancy::namespace_key;
+use super::{Catalog, replacing};
 use crate::model::{Properties, properties, records};
 
 impl Catalog {
@@ -30,12 +29,11 @@ impl Catalog {
         namespace: &Namespace,
         change: impl Fn(&mut Properties),
     ) -> Result<()> {
-        let key = namespace_key(namespace);
         self.change(|| {
             let (mut record, stat) = self.namespace(namespace)?;
             self.change_within_room(&mut record.properties, &change)?;
             self.check_properties(&record.properties, "namespace")?;
-            Ok(Txn::new().if_version(&key, stat.version).put(&key, record.to_stored()))
+            Ok(replacing(namespace_key(namespace), stat.version, &record))
         })
         .await
     }
@@ -50,9 +48,7 @@ impl Catalog {
             topic.require_whole()?;
             self.change_within_room(topic.record.properties_mut(), &change)?;
             self.check_topic_properties(&topic.record)?;
-            Ok(Txn::new()
-                .if_version(topic.key(), topic.stat.version)
-                .put(topic.key(), topic.record.to_stored()))
+            Ok(replacing(topic.key(), topic.stat.version, &topic.record))
         })
         .await
     }

@@ -54,10 +54,8 @@ impl Catalog {
             let mut added = Topic { record, ..topic.clone() }.segments();
             let newest = topic.newest_segment();
             added.retain(|key| key.id > newest);
-            if self
-                .commit_staged(&topic, &added, &self.subscriptions_to_inherit(&topic), swap)
-                .await?
-            {
+            let wanted = self.subscriptions_to_inherit(&topic);
+            if self.commit_staged(&topic, &added, &wanted, swap).await? {
                 return self.existing(name);
             }
             if first_conflict.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
@@ -98,11 +96,13 @@ impl Catalog {
         };
         let reserved = last.bytes() + begin(u64::MAX).put(&staging, []).bytes();
         let mut step = begin(self.metadata.get(&staging).map_or(0, |it| it.stat.version));
-        let (mut bytes, mut is_first_step) = (reserved, true);
+        let mut bytes = reserved;
+        let mut is_first_step = true;
         for segment in segments {
             for change in self.differences(segment, wanted) {
                 if bytes + change.bytes() > Txn::MAX_BYTES {
                     match std::mem::take(&mut is_first_step) {
+                        // Only removing needs no room.
                         _ if wanted.is_empty() => {}
                         true => self.check_staging(topic, segments, wanted)?,
                         // Other topics may be staging too.
@@ -161,7 +161,7 @@ impl Catalog {
         .collect()
     }
 
-    /// One whose record cannot be read must not be left out.
+    /// One whose record cannot be read gets a default record, since it must not be left out.
     fn stored_subscriptions(
         &self,
         segment: &SegmentKey,
@@ -175,7 +175,7 @@ impl Catalog {
         })
     }
 
-    /// Before anything is written.
+    /// Refuses, before anything is staged, what the feature level or the metadata's limit rules out.
     fn check_staging(&self, topic: &Topic, segments: &[SegmentKey], wanted: &Wanted) -> Result<()> {
         let what = format!(
             "giving {} new partitions or segments the {} subscriptions of {}",

@@ -45,6 +45,7 @@ impl StoredSchema {
     }
 }
 
+/// The marker that takes the place of deleted versions, so that their numbers are not used again.
 fn deletion() -> bytes::Bytes {
     Schema { is_deletion: true, ..Schema::default() }.to_stored()
 }
@@ -52,14 +53,14 @@ fn deletion() -> bytes::Bytes {
 impl Catalog {
     pub fn schema_versions(&self, topic: &Topic) -> SchemaVersions {
         let topic_version = self.metadata.get(&topic.key()).map_or(0, |it| it.stat.version);
-        let (mut versions, deletion) =
-            (SchemaVersions { topic_version, ..Default::default() }, deletion());
+        let mut versions = SchemaVersions { topic_version, ..Default::default() };
+        let deletion = deletion();
         for (key, record) in self.metadata.list(&topic.schemas_prefix()) {
             if let Some(Key::OfTopic(_, TopicPart::Schema(version))) = Key::parse(&key) {
                 versions.next = version + 1;
-                versions
-                    .stored
-                    .extend((record.value != deletion).then_some(StoredSchema { version, record }));
+                if record.value != deletion {
+                    versions.stored.push(StoredSchema { version, record });
+                }
             }
         }
         versions

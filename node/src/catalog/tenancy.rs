@@ -6,7 +6,7 @@ use geminga_proto::{Error, ErrorKind, Namespace, Result, check_tenant};
 use geminga_raft::{Stat, Txn};
 
 use super::grants::check_roles;
-use super::{Catalog, delete_topic, exists, or_report, with_quorum};
+use super::{Catalog, delete_topic, exists, or_report, replacing, with_quorum};
 use crate::model::keys::{Home, Key, Prefix};
 use crate::model::{Topic, missing, records};
 
@@ -75,7 +75,6 @@ impl Catalog {
         peers: Option<&[String]>,
     ) -> Result<()> {
         check_roles(admin_roles.iter())?;
-        let key = tenant_key(tenant);
         self.change(|| {
             let (old, stat) = self.tenant(tenant)?;
             self.require_peers(peers.unwrap_or_default())?;
@@ -88,10 +87,7 @@ impl Catalog {
                     self.namespaces(tenant)?.into_iter().filter_map(|it| it.parse().ok());
                 self.require_none_is_replicated_to(peer, namespaces)?;
             }
-            Ok(Txn::new()
-                .if_version(&key, stat.version)
-                .put(&key, record.to_stored())
-                .put(Key::Permissions, []))
+            Ok(replacing(tenant_key(tenant), stat.version, &record).put(Key::Permissions, []))
         })
         .await
     }
@@ -147,7 +143,8 @@ impl Catalog {
         self.check_properties(&record.properties, "namespace")?;
         self.check_grants(&record.grants)?;
         self.check_subscription_roles(&record.subscription_roles)?;
-        let (key, tenant) = (namespace_key(namespace), namespace.tenant());
+        let key = namespace_key(namespace);
+        let tenant = namespace.tenant();
         self.change(|| {
             let txn = Txn::new()
                 .if_created(tenant_key(tenant), self.tenant(tenant)?.1.created)
@@ -174,13 +171,15 @@ impl Catalog {
         namespace: &Namespace,
         force: Option<&dyn Witness>,
     ) -> Result<()> {
-        let (key, prefix) = (namespace_key(namespace), Prefix::Topics(namespace.as_str()));
+        let key = namespace_key(namespace);
+        let prefix = Prefix::Topics(namespace.as_str());
         let id = with_quorum(async {
             self.metadata.catch_up().await;
             self.namespace_stat(namespace).map(|stat| stat.created)
         });
         let id = id.await?;
-        // Or the steps that come before the first topic would take the names that only have schemas.
+        // Checked before any step, or one that met only reserved names would delete their schemas
+        // although the call then fails.
         if force.is_none() && self.cached_topics("deletion", namespace, "").next().is_some() {
             return Err(not_empty(format!("namespace {namespace}"), "topics"));
         }
@@ -231,11 +230,10 @@ impl Catalog {
         namespace: &Namespace,
         change: impl Fn(&mut records::Namespace),
     ) -> Result<()> {
-        let key = namespace_key(namespace);
         self.change(|| {
             let (mut record, stat) = self.namespace(namespace)?;
             change(&mut record);
-            Ok(Txn::new().if_version(&key, stat.version).put(&key, record.to_stored()))
+            Ok(replacing(namespace_key(namespace), stat.version, &record))
         })
         .await
     }

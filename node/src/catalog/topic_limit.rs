@@ -74,12 +74,13 @@ impl Catalog {
             let topics = blocking(move || all.map(|it| counts_as(&it.record)).sum()).await;
             *count = Count { version, topics };
         }
-        let (had, key) = (count.topics, namespace_key(namespace));
+        let had = count.topics;
         if had + added > most {
             return Err(Error::invalid(format!(
                 "namespace {namespace} has {had} topics and partitions, and {added} more would pass its limit of {most}"
             )));
         }
+        let key = namespace_key(namespace);
         let condition = Txn::new().if_version(&key, version).touch(key);
         Ok(Claim { condition, turn: Some((count, had + added)) })
     }

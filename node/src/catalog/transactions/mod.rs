@@ -41,9 +41,12 @@ struct Shared {
 
 impl Transactions {
     pub(super) fn new(metadata: Metadata) -> Self {
-        let register = Register::new(metadata).into();
-        let (blocks, spares, written) = Default::default();
-        Self(Arc::new(Shared { register, blocks, spares, written }))
+        Self(Arc::new(Shared {
+            register: Mutex::new(Register::new(metadata)),
+            blocks: Mutex::default(),
+            spares: Mutex::default(),
+            written: Default::default(),
+        }))
     }
 
     /// As the local replica has them now.
@@ -66,7 +69,7 @@ impl Transactions {
 impl Catalog {
     /// By the local replica.
     pub fn standing_of(&self, id: TransactionId) -> Result<Option<Standing>> {
-        // In this order, as the second takes the place of the first.
+        // The record is read first, since folding replaces it with its block's outcomes.
         if let Some((record, _)) =
             self.read::<records::Transaction>(&Key::Transaction(id).to_string())?
         {
@@ -85,7 +88,7 @@ impl Catalog {
         self.standing_of(id)
     }
 
-    /// Gives it that status, unless it has ended. Returns how it has.
+    /// Gives it that status, unless it has ended already. Returns how it has ended.
     pub async fn end_transaction(
         &self,
         id: TransactionId,

@@ -27,11 +27,15 @@ const FREE_PLACES_PER_SPARE: usize = 100;
 pub(super) type Block = Arc<tokio::sync::Mutex<Range<u64>>>;
 
 /// A place among the open transactions, for one whose record is being written.
-struct Reservation<'a>(&'a Transactions, TransactionId, &'a Role);
+struct Reservation<'a> {
+    transactions: &'a Transactions,
+    id: TransactionId,
+    role: &'a Role,
+}
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.0.register().cancel_unless_open(self.1, self.2);
+        self.transactions.register().cancel_unless_open(self.id, self.role);
     }
 }
 
@@ -57,10 +61,11 @@ impl Transactions {
     /// At most `wanted`, from what is left of the role's block. None if another begin has come first.
     fn reserve_spares<'a>(
         &'a self,
-        kind @ (role, _): &'a Kind,
+        kind: &'a Kind,
         wanted: usize,
         limits: &TransactionLimits,
     ) -> Vec<Reservation<'a>> {
+        let role = &kind.role;
         let block = self.block_for(role);
         let Ok(mut left) = block.try_lock() else { return Vec::new() };
         let mut register = self.register();
@@ -71,15 +76,15 @@ impl Transactions {
         }
         left.start += ids.len() as u64;
         ids.iter().for_each(|&id| register.count_for(id, role));
-        ids.into_iter().map(|id| Reservation(self, id, role)).collect()
+        ids.into_iter().map(|id| Reservation { transactions: self, id, role }).collect()
     }
 }
 
-fn open_record((role, timeout_ms): &Kind, ahead: Duration) -> records::Transaction {
+fn open_record(kind: &Kind, ahead: Duration) -> records::Transaction {
     records::Transaction {
         status: Status::Open.into(),
-        role: role.as_deref().map(str::to_owned),
-        timeout_ms: *timeout_ms,
+        role: kind.role.as_deref().map(str::to_owned),
+        timeout_ms: kind.timeout_ms,
         ahead_ms: ahead.as_millis() as u64,
     }
 }
@@ -102,7 +107,7 @@ impl Catalog {
             self.metadata.require_level(FeatureLevel::V2, "a transaction")?;
         }
         self.check_room()?;
-        let kind = (role.clone(), timeout.as_millis() as u64);
+        let kind = Kind { role: role.clone(), timeout_ms: timeout.as_millis() as u64 };
         let id = match self.transactions.supply(&kind) {
             Supply::Spare(id) => id,
             Supply::Wanted(spares) => self.open_with_spares(&kind, spares, limits).await?,
@@ -113,10 +118,11 @@ impl Catalog {
 
     async fn open_with_spares(
         &self,
-        kind @ (role, _): &Kind,
+        kind: &Kind,
         spare_count: usize,
         limits: &TransactionLimits,
     ) -> Result<TransactionId> {
+        let role = &kind.role;
         let id = self.new_transaction_id(role).await?;
         let reserve = || self.transactions.register().reserve(id, role, limits);
         if reserve().is_err() {
@@ -127,9 +133,9 @@ impl Catalog {
             }
             reserve()?;
         }
-        let _place = Reservation(&self.transactions, id, role);
+        let _place = Reservation { transactions: &self.transactions, id, role };
         let spares = self.transactions.reserve_spares(kind, spare_count, limits);
-        let ahead = spares.iter().map(|it| (it.1, SPARE_LIFE)).chain([(id, Duration::ZERO)]);
+        let ahead = spares.iter().map(|it| (it.id, SPARE_LIFE)).chain([(id, Duration::ZERO)]);
         let txn = ahead.fold(Txn::new(), |txn, (id, ahead)| {
             txn.put(Key::Transaction(id), open_record(kind, ahead).to_stored())
         });

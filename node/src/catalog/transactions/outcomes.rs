@@ -55,13 +55,15 @@ impl Catalog {
 
     /// Deletes the outcomes that are older than `retention`, unless a segment may still need them.
     pub async fn forget_outcomes(&self, retention: Duration) -> Result<()> {
-        // Read first. A segment that becomes a participant after that needs none of these.
-        let (mut old, written_by) = (BTreeMap::new(), ago(retention));
+        // Outcomes are read before participants, since a segment that becomes one later needs none of them.
+        let mut old = BTreeMap::new();
+        let written_by = ago(retention);
         for (key, Record { stat, .. }) in self.walk(Prefix::Outcomes.to_string()) {
             old.extend((stat.mtime <= written_by).then_some((key, stat.version)));
             consume_budget().await;
         }
-        let (mut needed_after, mut deletions) = (u64::MAX, Vec::new());
+        let mut needed_after = u64::MAX;
+        let mut deletions = Vec::new();
         for (key, stored) in self.walk(Prefix::Participants.to_string()) {
             match or_report(JOB, &key, participant(&key, &stored)) {
                 Some((segment, _)) if self.is_gone(&segment) => {

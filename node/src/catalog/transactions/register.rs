@@ -44,6 +44,7 @@ pub struct Register {
     by_deadline: BTreeSet<(Instant, TransactionId)>,
     /// With those that this node is opening.
     by_role: BTreeMap<Role, BTreeSet<TransactionId>>,
+    /// The number of ids in `by_role`.
     count: usize,
     /// Each with when that was seen here.
     ended: BTreeMap<TransactionId, Instant>,
@@ -65,6 +66,7 @@ impl Register {
         }
     }
 
+    /// Takes up what has changed in the metadata. If any change was missed, it reads all records again.
     pub(super) fn follow(&mut self) {
         while let Some(event) = self.changes.try_next() {
             match event {
@@ -116,16 +118,17 @@ impl Register {
         if self.open.contains_key(&id) {
             return;
         }
-        let (role, timeout_ms) = (record.role.map(Arc::from), record.timeout_ms);
+        let role = record.role.map(Arc::from);
+        let timeout_ms = record.timeout_ms;
         // From here on it goes by the steady clock, so a wall clock that is set cannot prolong it.
         let age = unix_millis().saturating_sub(opened_at);
         let left = timeout_ms.saturating_add(record.ahead_ms).saturating_sub(age);
         let deadline = Instant::now() + Duration::from_millis(left);
         self.count_for(id, &role);
         self.by_deadline.insert((deadline, id));
-        let (announced, announced_bytes) = Default::default();
-        self.open
-            .insert(id, Open { role, opened_at, timeout_ms, announced, announced_bytes, deadline });
+        let announced = BTreeSet::new();
+        let open = Open { role, opened_at, timeout_ms, announced, announced_bytes: 0, deadline };
+        self.open.insert(id, open);
     }
 
     fn remove(&mut self, id: TransactionId) {
@@ -141,10 +144,19 @@ impl Register {
 
     /// How many more the role may open.
     pub(super) fn free_places(&self, role: &Role, limits: &TransactionLimits) -> usize {
-        let own = self.by_role.get(role).map_or(0, BTreeSet::len);
-        let of_role =
-            role.as_ref().map_or(usize::MAX, |_| limits.max_open_per_role.saturating_sub(own));
-        limits.max_open.saturating_sub(self.count).min(of_role)
+        self.free_in_cluster(limits).min(self.free_in_role(role, limits))
+    }
+
+    fn free_in_cluster(&self, limits: &TransactionLimits) -> usize {
+        limits.max_open.saturating_sub(self.count)
+    }
+
+    /// A caller without a role has only the cluster's limit.
+    fn free_in_role(&self, role: &Role, limits: &TransactionLimits) -> usize {
+        if role.is_none() {
+            return usize::MAX;
+        }
+        limits.max_open_per_role.saturating_sub(self.by_role.get(role).map_or(0, BTreeSet::len))
     }
 
     /// Counts one that is about to be opened.
@@ -155,13 +167,14 @@ impl Register {
         limits: &TransactionLimits,
     ) -> Result<()> {
         let TransactionLimits { max_open, max_open_per_role, .. } = *limits;
-        let own = self.by_role.get(role).map_or(0, BTreeSet::len);
-        if let Some(role) = role.as_ref().filter(|_| own >= max_open_per_role) {
+        if self.free_in_role(role, limits) == 0
+            && let Some(role) = role
+        {
             return Err(Error::limit(format!(
                 "role {role:?} has its limit of {max_open_per_role} open transactions (transactions.max_open_per_role)"
             )));
         }
-        if self.count >= max_open {
+        if self.free_in_cluster(limits) == 0 {
             return Err(Error::limit(format!(
                 "the cluster has its limit of {max_open} open transactions (transactions.max_open)"
             )));
@@ -170,6 +183,7 @@ impl Register {
         Ok(())
     }
 
+    /// Frees the place that was counted for it, unless it has an open record.
     pub(super) fn cancel_unless_open(&mut self, id: TransactionId, role: &Role) {
         let Some(ids) = self.by_role.get_mut(role).filter(|_| !self.open.contains_key(&id)) else {
             return;

@@ -11,7 +11,8 @@ use super::Role;
 
 /// One that has not been taken by then is aborted.
 pub const SPARE_LIFE: Duration = Duration::from_millis(200);
-/// As many are opened as were asked for in this time. It is the shorter, so that few are left over.
+/// As many are opened as were asked for in this time. It is shorter than a spare's life, so that few
+/// are left over.
 const DEMAND_WINDOW: Duration = Duration::from_millis(100);
 /// The simulator's clients are slow, and must meet spares too.
 const LEAST_DEMAND: usize = if cfg!(test) { 2 } else { 8 };
@@ -19,8 +20,12 @@ const MAX_AT_ONCE: usize = 64;
 /// Further ones get no spares.
 const MAX_KINDS: usize = 1000;
 
-/// Begins that can share spares: a role, and a timeout in milliseconds.
-pub type Kind = (Role, u64);
+/// Begins of the same kind can share spares.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kind {
+    pub role: Role,
+    pub timeout_ms: u64,
+}
 
 #[derive(Default)]
 struct Stock {
@@ -85,7 +90,7 @@ impl Spares {
 mod tests {
     use super::*;
 
-    const KIND: Kind = (None, 5000);
+    const KIND: Kind = Kind { role: None, timeout_ms: 5000 };
 
     fn stocked(now: Instant) -> (Spares, Vec<TransactionId>) {
         let mut spares = Spares::default();
@@ -103,7 +108,8 @@ mod tests {
     fn a_spare_goes_once_to_its_own_kind_and_only_while_it_is_open() {
         let now = Instant::now();
         let (mut spares, ids) = stocked(now);
-        for other in [(Some("role".into()), 5000), (None, 6000)] {
+        for (role, timeout_ms) in [(Some("role".into()), 5000), (None, 6000)] {
+            let other = Kind { role, timeout_ms };
             assert_eq!(spares.take(&other, now, |_| true), Supply::Wanted(0));
         }
         assert_eq!(spares.take(&KIND, now, |_| false), Supply::Wanted(0));
