@@ -16,7 +16,7 @@ use crate::model::{envelope, trimmed_meanwhile};
 use crate::quota::Payer;
 use crate::runtime::{Owner, PATIENCE, SegmentHandle};
 
-const USUAL_LIMIT: u32 = 100;
+const DEFAULT_LIMIT: u32 = 100;
 const MAX_LIMIT: u32 = 1000;
 /// Each is at most a batch of the SDK.
 const ENTRIES_PER_STEP: u64 = 32;
@@ -77,7 +77,7 @@ impl Search {
             }
         }
         filter.limit = match filter.limit {
-            0 => USUAL_LIMIT,
+            0 => DEFAULT_LIMIT,
             limit @ 1..=MAX_LIMIT => limit,
             _ => return Err(Error::invalid(format!("a page has at most {MAX_LIMIT} records"))),
         };
@@ -91,7 +91,8 @@ impl Search {
     }
 
     async fn run(mut self, segment: &SegmentHandle) -> Result<AuditPage> {
-        let (workers, payer) = (&segment.runtime.workers, Payer::operators("audit"));
+        let workers = &segment.runtime.workers;
+        let payer = Payer::operators("audit");
         let _turn = workers.begin_scan(&payer).await;
         let log = segment.stored_log().await?.log;
         loop {
@@ -101,8 +102,8 @@ impl Search {
                 let next_page_token = if is_over { String::new() } else { self.before.to_string() };
                 return Ok(build!(AuditPage { records: self.found, next_page_token }));
             }
-            let (start, mut entries) =
-                (end.saturating_sub(ENTRIES_PER_STEP).max(log.start()), Vec::new());
+            let start = end.saturating_sub(ENTRIES_PER_STEP).max(log.start());
+            let mut entries = Vec::new();
             let keep = |offset, stored| {
                 entries.push((offset, stored));
                 Ok(())
@@ -132,7 +133,8 @@ impl Search {
                             "entry {offset} of the audit log is no record: {error}"
                         ))
                     })?;
-                    (self.before, self.looked_at) = (place, self.looked_at + 1);
+                    self.before = place;
+                    self.looked_at += 1;
                     self.found.extend(Some(record).filter(|it| matches(&self.filter, it)));
                 }
             }

@@ -13,9 +13,9 @@ use crate::services::backup::{latest_job, request};
 
 impl Admin {
     pub async fn list_backups(&self, _: Empty) -> Result<v1::BackupList> {
-        self.for_backups().await?;
-        let (settings, cluster) =
-            (&self.broker.settings.object_store, &self.broker.metadata.me().cluster);
+        self.require_super_user_and_catch_up().await?;
+        let settings = &self.broker.settings.object_store;
+        let cluster = &self.broker.metadata.me().cluster;
         let describe = |it: Backup| {
             build!(v1::Backup {
                 url: settings
@@ -42,12 +42,12 @@ impl Admin {
     }
 
     pub async fn create_backup(&self, _: Empty) -> Result<v1::BackupJob> {
-        self.for_backups().await?;
+        self.require_super_user_and_catch_up().await?;
         with_quorum(request(&self.broker, None, false)).await.map(describe_job)
     }
 
     pub async fn verify_backup(&self, asked: v1::BackupRequest) -> Result<v1::BackupJob> {
-        self.for_backups().await?;
+        self.require_super_user_and_catch_up().await?;
         let backups = self.broker.storage.backups()?;
         if !backups.iter().any(|it| it.id == asked.backup && it.state == BackupState::Complete) {
             return Err(Error::not_found(format!(
@@ -59,11 +59,11 @@ impl Admin {
     }
 
     pub async fn delete_backup(&self, asked: v1::DeleteBackupRequest) -> Result<Empty> {
-        self.for_backups().await?;
+        self.require_super_user_and_catch_up().await?;
         done(self.broker.storage.delete_backup(&asked.backup, asked.force)).await
     }
 
-    async fn for_backups(&self) -> Result<()> {
+    async fn require_super_user_and_catch_up(&self) -> Result<()> {
         self.require(Need::SuperUser).await?;
         self.catalog().catch_up().await
     }

@@ -26,7 +26,7 @@ struct Tally(BTreeMap<String, Peer>);
 impl Tally {
     fn add(&mut self, part: Peer) {
         let Some(total) = self.0.get_mut(&part.name) else { return };
-        // That a node cannot reach it explains any topic's error.
+        // A node's failure to reach the peer is shown before a topic's error, since it explains that.
         if total.last_error.is_empty() || (total.connected && !part.connected) {
             total.last_error = part.last_error;
         }
@@ -41,7 +41,8 @@ impl Tally {
     fn add_link(&mut self, topic: &str, mut link: Peer) {
         link.connected = true;
         if !link.last_error.is_empty() {
-            (link.last_error, link.failing_topics) = (format!("{topic}: {}", link.last_error), 1);
+            link.last_error = format!("{topic}: {}", link.last_error);
+            link.failing_topics = 1;
         }
         self.add(link);
     }
@@ -49,8 +50,7 @@ impl Tally {
     /// Blocks.
     fn add_closed(&mut self, broker: &Broker) {
         let now = broker.clock.now().wall;
-        let replicated =
-            broker.topics_in(None).filter(|it| broker.peers_of(it).is_ok_and(|it| !it.is_empty()));
+        let replicated = broker.topics_in(None).filter(|it| is_replicated(broker, it));
         for key in replicated
             .flat_map(|it| it.segments())
             .filter(|it| broker.metadata.get(&it.owner_key()).is_none())
@@ -75,6 +75,10 @@ impl Tally {
     }
 }
 
+fn is_replicated(broker: &Broker, topic: &Topic) -> bool {
+    broker.peers_of(topic).is_ok_and(|peers| !peers.is_empty())
+}
+
 fn without_secrets(mut data: ClusterData) -> ClusterData {
     data.authentication_parameters.clear();
     data
@@ -93,7 +97,8 @@ impl Admin {
         if self.is_forwarded {
             return self.own_links().await;
         }
-        let (mut tally, name) = (self.empty_tally()?, self.broker.settings.cluster_name.clone());
+        let mut tally = self.empty_tally()?;
+        let name = self.broker.settings.cluster_name.clone();
         if tally.0.is_empty() {
             return Ok(build!(ClusterList { name }));
         }
@@ -104,9 +109,9 @@ impl Admin {
             }
         };
         let (shares, is_whole) = self.ask_every_node(ask).await;
-        let (broker, is_partial) =
-            (self.broker.clone(), !is_whole || shares.iter().any(|it| it.is_partial));
+        let is_partial = !is_whole || shares.iter().any(|it| it.is_partial);
         shares.into_iter().flat_map(|it| it.peers).for_each(|peer| tally.add(peer));
+        let broker = self.broker.clone();
         let add_closed = move || {
             tally.add_closed(&broker);
             Ok(build!(ClusterList { name, peers: tally.0.into_values().collect(), is_partial }))
@@ -133,10 +138,7 @@ impl Admin {
         }
         let broker = self.broker.clone();
         let name = move |topic: &Topic, segment: &SegmentHandle| {
-            broker
-                .peers_of(topic)
-                .is_ok_and(|it| !it.is_empty())
-                .then(|| segment.key.name().to_string())
+            is_replicated(&broker, topic).then(|| segment.key.name().to_string())
         };
         let take = |topic: String, stats: TopicStats| {
             for (name, it) in stats.replicators {
@@ -205,7 +207,7 @@ impl Admin {
         all
     }
 
-    /// As a namespace's record has them.
+    /// Checks that the tenant may use `clusters`, and gives them as a namespace's record has them.
     pub(super) async fn allowed_clusters(
         &self,
         namespace: &Namespace,
@@ -242,7 +244,8 @@ impl Admin {
                 .await
             }
             Target::Topic(topic) => {
-                let (name, is_cleared) = (topic.parse::<TopicName>()?, request.clusters.is_empty());
+                let name: TopicName = topic.parse()?;
+                let is_cleared = request.clusters.is_empty();
                 let mut clusters =
                     self.allowed_clusters(name.namespace(), request.clusters).await?;
                 if name.domain() == Domain::NonPersistent && !clusters.is_empty() {

@@ -36,7 +36,8 @@ impl Admin {
         let (shares, is_whole) = self.ask_every_node(ask).await;
 
         let interval_seconds = self.broker.settings.history_interval.as_secs();
-        let (interval, now) = (interval_seconds * 1000, self.broker.clock.now().wall);
+        let interval = interval_seconds * 1000;
+        let now = self.broker.clock.now().wall;
         // Nodes have half an interval for a round, and until then some may lack it.
         let end = now.saturating_sub(interval / 2);
         let times = end.saturating_sub(interval * HISTORY_LENGTH as u64)..end;

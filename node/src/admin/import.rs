@@ -32,7 +32,6 @@ impl Admin {
         self.broker.workers.run(&Payer::operators("import"), 0, find).await
     }
 
-    /// When forwarded, it gives the partitions that are followed here.
     fn own_import_progress(&self) -> ImportStatus {
         build!(ImportStatus { partitions: self.broker.imports.lock().values().cloned().collect() })
     }
@@ -47,12 +46,13 @@ impl Admin {
         };
         let (shares, is_whole) = self.ask_every_node(ask).await;
         let mut partitions = Vec::from_iter(shares.into_iter().flat_map(|it| it.partitions));
-        // A former owner may not have noticed yet.
+        // A former owner may still report a partition, so only the latest report of each is kept.
         partitions.sort_by(|a, b| (&a.topic, b.checked).cmp(&(&b.topic, a.checked)));
         partitions.dedup_by(|a, b| a.topic == b.topic);
         build!(ImportStatus { partitions, is_partial: !is_whole })
     }
 
+    /// When forwarded, it gives the partitions that are followed here.
     pub async fn get_import(&self, _: Empty) -> Result<ImportStatus> {
         self.require(Need::SuperUser).await?;
         if self.is_forwarded {
@@ -89,7 +89,8 @@ impl Admin {
                 old.filter(|it| it.state() != State::Cancelled).ok_or_else(none_runs)?;
             if import.is_running() {
                 import.set_state(if request.force { State::Promoted } else { State::Promoting });
-                (import.round, import.objections) = (import.round + 1, Vec::new());
+                import.round += 1;
+                import.objections.clear();
             }
             Ok(import)
         }))

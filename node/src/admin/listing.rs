@@ -34,7 +34,8 @@ impl Admin {
         let topics =
             with_quorum(self.catalog().list(&namespace, &request.page_token, SEGMENTS_PER_PAGE))
                 .await?;
-        let (mut page, mut segments) = (Vec::new(), 0);
+        let mut page = Vec::new();
+        let mut segments = 0;
         for topic in topics {
             if segments >= SEGMENTS_PER_PAGE {
                 break;
@@ -82,21 +83,11 @@ impl Admin {
         for key in keys {
             owners.extend(self.owner_of(key).map(|owner| (owner.session.node, owner)));
         }
-        let ask = async |owner: LiveNode| match self
-            .broker
-            .forwarding
-            .channel_to(owner, &self.caller)
-            .ok()?
-        {
-            Some(channel) => Some(
-                admin_stub(channel)
-                    .list_topics(forwarded(request.clone()))
-                    .await
-                    .ok()?
-                    .into_inner()
-                    .topics,
-            ),
-            None => Some(self.loaded_among(keys).await),
+        let ask = async |owner: LiveNode| {
+            let channel = self.broker.forwarding.channel_to(owner, &self.caller).ok()?;
+            let Some(channel) = channel else { return Some(self.loaded_among(keys).await) };
+            let answer = admin_stub(channel).list_topics(forwarded(request.clone())).await;
+            Some(answer.ok()?.into_inner().topics)
         };
         let asked: Vec<_> =
             owners.into_values().map(|owner| timeout(OWNER_PATIENCE, ask(owner))).collect();

@@ -26,11 +26,8 @@ impl Admin {
     }
 
     pub async fn peek_message(&self, request: v1::PeekMessageRequest) -> Result<v1::PeekedMessage> {
-        let keys = vec![
-            self.topic_of_subscription(&request.topic, &request.subscription)
-                .await?
-                .only_segment()?,
-        ];
+        let topic = self.topic_of_subscription(&request.topic, &request.subscription).await?;
+        let keys = vec![topic.only_segment()?];
         let mut each =
             on_owners!(self.owners(), peek_message(request), keys, PATIENCE, |segment| {
                 let (id, entry) = segment

@@ -1,10 +1,10 @@
 //! Admin calls that are made on every topic of a namespace.
 
 use futures::{StreamExt, TryStreamExt};
+use geminga_proto::Result;
 use geminga_proto::v1::{self, Empty};
-use geminga_proto::{ErrorKind, Result};
 
-use super::Admin;
+use super::{Admin, unless_gone};
 
 const TOPICS_AT_ONCE: usize = 16;
 
@@ -69,19 +69,12 @@ impl Admin {
         call: impl Fn(String) -> F,
     ) -> Result<Empty> {
         self.require_admin_of(namespace).await?;
-        let (catalog, namespace) = (self.catalog(), namespace.parse()?);
+        let namespace = namespace.parse()?;
+        let catalog = self.catalog();
         catalog.catch_up().await?;
         catalog.namespace_stat(&namespace)?;
         let topics = catalog.cached_topics("listing", &namespace, "").map(|it| it.name.to_string());
         let outcomes = futures::stream::iter(topics).map(call).buffer_unordered(TOPICS_AT_ONCE);
         outcomes.map(unless_gone).try_collect::<()>().await.map(|()| Empty {})
-    }
-}
-
-/// What has been deleted meanwhile needs nothing done to it.
-fn unless_gone(outcome: Result<Empty>) -> Result<()> {
-    match outcome {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-        _ => Ok(()),
     }
 }

@@ -52,7 +52,8 @@ impl Admin {
 
     /// Of several partitions, that of the one furthest from success, with the ledgers of all.
     pub async fn get_offload_status(&self, request: v1::TopicRequest) -> Result<v1::OffloadStatus> {
-        let (mut each, mut ledgers_left) = (Vec::new(), 0);
+        let mut each = Vec::new();
+        let mut ledgers_left = 0;
         for key in self.topic(&request.topic).await?.segments() {
             let status = self.offload_status(&key, &ClosedLedgers::of(&self.broker, &key)?)?;
             ledgers_left += status.ledgers_left;

@@ -5,14 +5,13 @@ use geminga_proto::v1::{self, Empty, TopicStats};
 use geminga_proto::{Error, Result};
 
 use super::{Admin, done};
-use crate::broker::Need;
 use crate::cluster::forwarded;
 use crate::model::{SegmentKey, Topic};
 use crate::runtime::{Inspection, Owner, PATIENCE, SegmentHandle, all, all_done, on_owners};
 
 impl Admin {
     /// The segments that some node has loaded.
-    pub(super) fn loaded(&self, topic: &Topic) -> Vec<SegmentKey> {
+    fn loaded(&self, topic: &Topic) -> Vec<SegmentKey> {
         topic
             .segments()
             .into_iter()
@@ -20,9 +19,13 @@ impl Admin {
             .collect()
     }
 
+    /// The stats of each loaded segment. The others have no clients.
+    pub(super) async fn loaded_stats(&self, topic: &Topic) -> Result<Vec<TopicStats>> {
+        self.owners().stats_of(self.loaded(topic), &v1::TopicRequest::default()).await
+    }
+
     pub async fn unload_topic(&self, request: v1::TopicRequest) -> Result<Empty> {
-        self.require(Need::admin_of(request.topic.parse()?)).await?;
-        let keys = self.loaded(&self.topic(&request.topic).await?);
+        let keys = self.loaded(&self.administered_topic(&request.topic).await?);
         all_done(on_owners!(
             self.owners(),
             unload_topic(request),
@@ -37,19 +40,15 @@ impl Admin {
         self.delete_found_topic(&topic, request.force).await
     }
 
-    /// What [`Self::administered_topic`] gave, and not a later topic of its name.
+    /// Deletes the topic that [`Self::administered_topic`] gave, and not a later topic of its name.
     pub async fn delete_found_topic(&self, topic: &Topic, force: bool) -> Result<Empty> {
         if !force {
-            let has_consumers = |stats: &TopicStats| {
-                stats.subscriptions.values().any(|it| !it.consumers.is_empty())
+            let is_in_use = |stats: &TopicStats| {
+                !stats.publishers.is_empty()
+                    || stats.subscriptions.values().any(|it| !it.consumers.is_empty())
             };
-            if self
-                .owners()
-                .stats_of(self.loaded(topic), &v1::TopicRequest::default())
-                .await?
-                .iter()
-                .any(|it| !it.publishers.is_empty() || has_consumers(it))
-            {
+            let stats = self.loaded_stats(topic).await?;
+            if stats.iter().any(is_in_use) {
                 return Err(Error::busy(format!(
                     "{} has producers or consumers; force its deletion",
                     topic.name
@@ -59,10 +58,10 @@ impl Admin {
         self.broker.delete_topic(topic).await.map(|()| Empty {})
     }
 
-    /// Of a scalable topic, only a segment that is sealed already; that is how owners are told.
+    /// A scalable topic cannot be terminated. Its sealed segments can, which is how their owners are
+    /// told of a split or a merge.
     pub async fn terminate_topic(&self, request: v1::TopicRequest) -> Result<v1::MessageIds> {
-        self.require(Need::admin_of(request.topic.parse()?)).await?;
-        let topic = self.topic(&request.topic).await?;
+        let topic = self.administered_topic(&request.topic).await?;
         if topic.is_scalable() && topic.segment_infos().iter().any(|it| it.is_active()) {
             return Err(Error::unsupported("a scalable topic cannot be terminated"));
         }
@@ -70,8 +69,7 @@ impl Admin {
     }
 
     pub async fn compact_topic(&self, request: v1::TopicRequest) -> Result<Empty> {
-        self.require(Need::admin_of(request.topic.parse()?)).await?;
-        let keys = self.topic(&request.topic).await?.segments();
+        let keys = self.administered_topic(&request.topic).await?.segments();
         all_done(on_owners!(self.owners(), compact_topic(request), keys, PATIENCE, |segment| {
             segment.compact().await.map(|()| Empty {})
         }))

@@ -102,9 +102,11 @@ impl Admin {
         };
         let (shares, is_whole) = self.ask_every_node(ask).await;
         let mut is_partial = !is_whole || shares.iter().any(|it| it.is_partial);
-        let (broker, payer) = (self.broker.clone(), payer_for(namespace.as_ref()));
+        let broker = self.broker.clone();
+        let payer = payer_for(namespace.as_ref());
         let rank = move || {
-            let (mut tally, now) = (Tally::new(request.by_backlog), broker.clock.now().wall);
+            let mut tally = Tally::new(request.by_backlog);
+            let now = broker.clock.now().wall;
             shares.into_iter().flat_map(|it| it.subscriptions).for_each(|row| tally.add(row));
             for topic in broker.topics_in(namespace) {
                 is_partial = is_partial || broker.has_unmeasured(&topic);
@@ -124,7 +126,8 @@ impl Admin {
     }
 
     async fn rank_loaded(&self, namespace: Option<Namespace>, by_backlog: bool) -> Result<Ranking> {
-        let (payer, mut tally) = (payer_for(namespace.as_ref()), Tally::new(by_backlog));
+        let payer = payer_for(namespace.as_ref());
+        let mut tally = Tally::new(by_backlog);
         let name = move |topic: &Topic, _: &SegmentHandle| {
             let is_within = namespace.as_ref().is_none_or(|it| it == topic.name.namespace());
             is_within.then(|| topic.name.to_string())
@@ -143,7 +146,9 @@ impl Admin {
             }
         };
         let is_whole = self.report_loaded(&payer, name, take).await?;
-        let (mut subscriptions, mut bytes) = (tally.take(ROWS_KEPT), 0);
+        let mut subscriptions = tally.take(ROWS_KEPT);
+        // The answer may go to another node, and must fit in a frame.
+        let mut bytes = 0;
         subscriptions.retain(|row| {
             bytes += row.encoded_len();
             bytes <= FRAME_TARGET_BYTES

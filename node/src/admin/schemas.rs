@@ -26,7 +26,8 @@ impl Admin {
 
     /// The same, with their definitions.
     pub async fn get_all_schemas(&self, topic: &TopicName) -> Result<Vec<v1::Schema>> {
-        let (mut schemas, mut bytes) = (Vec::new(), 0);
+        let mut schemas = Vec::new();
+        let mut bytes = 0;
         for stored in self.stored_schemas(topic).await? {
             let schema = self.describe_schema(topic, stored).await?;
             bytes += prost::Message::encoded_len(&schema);
@@ -116,13 +117,15 @@ impl Admin {
         self.broker.workers.run(&Payer::from(topic), bytes, convert).await
     }
 
-    /// Fails as an invalid argument, where a valid one that does not suit the topic is incompatible.
+    /// A schema that is not valid is an invalid argument. "Incompatible" is kept for a valid one that
+    /// does not suit the topic.
     async fn valid_schema(
         &self,
         topic: &TopicName,
         given: Option<v1::Schema>,
     ) -> Result<records::Schema> {
-        let (given, name) = (given.unwrap_or_default(), topic.local().to_owned());
+        let given = given.unwrap_or_default();
+        let name = topic.local().to_owned();
         let check = async {
             check_schema_size(&given)?;
             let bytes = GROWTH * given.definition.len();

@@ -75,12 +75,14 @@ impl Admin {
             return Ok(build!(FoundTopics { topics: self.find_loaded(filter).await? }));
         }
 
+        // To sort by a figure takes that of every topic. Otherwise owners are asked only about the page.
         let needs_all = !matches!(order, Order::Name | Order::CreationTime | Order::Loaded);
         let mut reports =
             Arc::new(if needs_all { self.ask_all(&request).await? } else { Reports::new() });
-        let (workers, payer) = (&self.broker.workers, filter.payer());
-        let (broker, known, descending) =
-            (self.broker.clone(), reports.clone(), request.descending);
+        let workers = &self.broker.workers;
+        let payer = filter.payer();
+        let (broker, known) = (self.broker.clone(), reports.clone());
+        let descending = request.descending;
         let limit = if request.limit == 0 { DEFAULT_LIMIT } else { request.limit as usize };
         let offset = request.offset as usize;
         let wanted = offset.saturating_add(limit);
@@ -124,7 +126,8 @@ impl Admin {
     }
 
     async fn find_loaded(&self, filter: Filter) -> Result<Vec<Found>> {
-        let (payer, mut found) = (filter.payer(), Vec::new());
+        let payer = filter.payer();
+        let mut found = Vec::new();
         let name = move |topic: &Topic, segment: &SegmentHandle| {
             filter.admits(&topic.name).then(|| topic.segment_key(segment.key.id).name().to_string())
         };
@@ -169,7 +172,8 @@ fn rank(
         let order = order.then_with(|| a.to_string().cmp(&b.to_string()));
         if descending { order.reverse() } else { order }
     };
-    let (mut total, mut found) = (0, Vec::new());
+    let mut total = 0;
+    let mut found = Vec::new();
     for topic in topics.filter(|it| filter.admits(&it.name)) {
         total += 1;
         found.push((key(&topic), topic.name));

@@ -17,16 +17,12 @@ impl Admin {
             return Ok(build!(v1::PartitionedStats { total: each.pop() }));
         }
         let names = topic.segments().into_iter().map(|key| key.name().to_string());
-        Ok(build!(v1::PartitionedStats {
-            total: Some(each.iter().fold(
-                build!(TopicStats {
-                    last_publish_time_stamp: topic.record.pruned_publish_time,
-                    oldest_backlog_message_age_seconds: -1
-                }),
-                add_stats
-            )),
-            partitions: names.zip(each).collect(),
-        }))
+        let nothing = build!(TopicStats {
+            last_publish_time_stamp: topic.record.pruned_publish_time,
+            oldest_backlog_message_age_seconds: -1
+        });
+        let total = Some(each.iter().fold(nothing, add_stats));
+        Ok(build!(v1::PartitionedStats { total, partitions: names.zip(each).collect() }))
     }
 
     pub async fn get_internal_stats(&self, request: v1::TopicRequest) -> Result<v1::InternalStats> {

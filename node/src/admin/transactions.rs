@@ -42,7 +42,8 @@ impl Admin {
         }
         self.caller.check_expiry()?;
         self.catalog().catch_up().await?;
-        let (admin, sees_all) = (self.clone(), self.broker.meets(&self.caller, &Need::SuperUser));
+        let admin = self.clone();
+        let sees_all = self.broker.meets(&self.caller, &Need::SuperUser);
         let list = move || {
             Ok(admin.oldest(
                 &request,
@@ -103,7 +104,8 @@ impl Admin {
                 ))
             }
         );
-        let (mut merged, mut most) = (BTreeMap::<_, TransactionInfo>::new(), 0);
+        let mut merged = BTreeMap::<_, TransactionInfo>::new();
+        let mut most = 0;
         for list in all(each)? {
             most = list.total.max(most);
             for mut info in list.transactions {
@@ -154,7 +156,8 @@ impl Admin {
 
     /// What it has done in the segments that are loaded here, and what it has announced here.
     async fn own_parts(&self, id: TransactionId) -> Result<Vec<Part>> {
-        let (broker, payer) = (self.broker.clone(), Payer::operators("transactions"));
+        let broker = self.broker.clone();
+        let payer = Payer::operators("transactions");
         let _turn = self.broker.workers.begin_scan(&payer).await;
         let find = move || {
             Ok(Vec::from_iter(
