@@ -124,8 +124,12 @@ struct Begun {
 
 impl Audit {
     pub fn new(is_on: bool) -> Arc<Self> {
-        let (queue, arrival, progress) = Default::default();
-        Arc::new(Self { is_on, queue, arrival, progress })
+        Arc::new(Self {
+            is_on,
+            queue: Mutex::default(),
+            arrival: Notify::new(),
+            progress: Default::default(),
+        })
     }
 
     pub fn is_on(&self) -> bool {
@@ -183,6 +187,7 @@ impl Audit {
         metrics::gauge!("geminga_audit_waiting_records").set(self.queue.lock().len() as f64);
     }
 
+    /// Returns how many records there have been, with the counts of repeats that this queues.
     fn end_window(&self) -> u64 {
         let mut queue = self.queue.lock();
         if let lost @ 1.. = queue.end_window(unix_millis()) {

@@ -32,9 +32,15 @@ impl Lane {
 }
 
 #[derive(Default)]
+struct Repeats {
+    count: u64,
+    last_time: u64,
+}
+
+#[derive(Default)]
 struct Window {
-    /// Records without their times and ports, each with the count and the last time of its repeats.
-    seen: HashMap<AuditRecord, (u64, u64)>,
+    /// By *sort*: a record without its time and its port.
+    seen: HashMap<AuditRecord, Repeats>,
     bytes: usize,
     /// How many of them each role and host has.
     by_client: HashMap<(String, IpAddr), u32>,
@@ -74,21 +80,23 @@ impl Queue {
             (Outcome::Ok, _) => return self.push(Lane::Changes, record),
             _ => Lane::Refusals,
         };
-        let (window, (max_bytes, max_of_client)) =
-            (&mut self.windows[lane as usize], lane.limits());
-        let (mut sort, time) = (record.clone(), record.time);
-        (sort.time, sort.address) = (0, host.to_string());
+        let window = &mut self.windows[lane as usize];
+        let (max_bytes, max_of_client) = lane.limits();
+        let time = record.time;
+        let mut sort = record.clone();
+        sort.time = 0;
+        sort.address = host.to_string();
         if !window.seen.contains_key(&sort) && window.bytes < max_bytes {
             let of_client = window.by_client.entry((sort.role.clone(), host)).or_default();
             if *of_client < max_of_client {
                 *of_client += 1;
                 window.bytes += weight(&sort);
-                window.seen.insert(sort, (0, time));
+                window.seen.insert(sort, Repeats { count: 0, last_time: time });
                 return self.push(lane, record);
             }
         }
         if !window.seen.contains_key(&sort) {
-            // Only who it is counts now, and in the end not even that.
+            // The window is full, so it counts by client alone, and at twice the limit for all together.
             (sort.action, sort.target, sort.detail) = Default::default();
             sort.error = "too many different ones to list".to_owned();
             if !window.seen.contains_key(&sort) {
@@ -98,13 +106,15 @@ impl Queue {
                 }
             }
         }
-        let (count, last_time) = window.seen.entry(sort).or_default();
-        (*count, *last_time) = (*count + 1, time);
+        let repeats = window.seen.entry(sort).or_default();
+        repeats.count += 1;
+        repeats.last_time = time;
     }
 
     fn push(&mut self, lane: Lane, record: AuditRecord) {
         if self.bytes[lane as usize] + weight(&record) > LANE_BYTES {
-            return self.lost_in_window += record.count;
+            self.lost_in_window += record.count;
+            return;
         }
         self.bytes[lane as usize] += weight(&record);
         self.records.push_back((lane, record));
@@ -114,9 +124,9 @@ impl Queue {
     pub fn end_window(&mut self, now: u64) -> u64 {
         for lane in [Lane::Attachments, Lane::Refusals] {
             let seen = std::mem::take(&mut self.windows[lane as usize]).seen;
-            for (mut record, (count, time)) in seen.into_iter().filter(|(_, (count, _))| *count > 0)
-            {
-                (record.count, record.time) = (count, time);
+            for (mut record, repeats) in seen.into_iter().filter(|(_, it)| it.count > 0) {
+                record.count = repeats.count;
+                record.time = repeats.last_time;
                 self.push(lane, record);
             }
         }

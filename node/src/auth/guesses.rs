@@ -29,7 +29,8 @@ impl Guesses {
         let key = self.hasher.hash_one((host, name));
         loop {
             let end = {
-                let (mut pauses, now) = (self.paused_until.lock(), Instant::now());
+                let mut pauses = self.paused_until.lock();
+                let now = Instant::now();
                 match pauses.get(&key) {
                     Some(&end) if end > now => end,
                     _ if quick_check() => return true,

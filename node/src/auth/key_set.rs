@@ -68,8 +68,12 @@ impl Held {
 impl KeySet {
     /// It has no keys until it is followed.
     pub fn new(issuer: String) -> Self {
-        let (held, wanted) = Default::default();
-        Self { issuer, held, wanted, places: Semaphore::new(MAX_WAITING) }
+        Self {
+            issuer,
+            held: Default::default(),
+            wanted: Notify::new(),
+            places: Semaphore::new(MAX_WAITING),
+        }
     }
 
     /// A token is refused only by keys that were fetched after it came, so a new key works at once.
@@ -77,7 +81,8 @@ impl KeySet {
         if self.held.borrow().verifies(token, header) {
             return Ok(());
         }
-        let (came_at, mut held) = (Some(Instant::now()), self.held.subscribe());
+        let came_at = Some(Instant::now());
+        let mut held = self.held.subscribe();
         let _place = self.places.try_acquire().map_err(|_| {
             Error::unavailable(format!(
                 "the node has its limit of {MAX_WAITING} tokens that await keys"
@@ -127,7 +132,8 @@ impl KeySet {
     /// Logs only what is new, since an outage repeats itself.
     fn record(&self, held: &mut Held, asked_at: Instant, outcome: Result<Vec<Key>>) {
         metrics::counter!("geminga_oidc_key_fetches_total").increment(1);
-        let (issuer, is_first) = (&self.issuer, held.asked_at.replace(asked_at).is_none());
+        let issuer = &self.issuer;
+        let is_first = held.asked_at.replace(asked_at).is_none();
         match outcome {
             Ok(keys) => {
                 let ids = |keys: &[Key]| Vec::from_iter(keys.iter().map(|it| it.id.clone()));

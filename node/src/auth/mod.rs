@@ -1,5 +1,6 @@
 //! Who a caller is. What it may do is the broker's business; see `broker::permissions`.
 
+mod delegation;
 mod guesses;
 mod htpasswd;
 mod key_set;
@@ -16,11 +17,9 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::future::OptionFuture;
-use geminga_proto::transport::Bearer;
-use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, ErrorKind, Result, unix_millis};
-use geminga_raft::{Metadata, NodeId};
-use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header};
+use geminga_raft::Metadata;
+use jsonwebtoken::Header;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
@@ -29,14 +28,11 @@ pub use secret::{MembershipProof, read_file};
 pub use tokens::{RENEWAL_TIME, Signer, allow_renewal};
 
 use crate::audit::{Act, Attempt, Audit, Kind, Source};
-use crate::model::records::NodeInfo;
 use crate::settings::Security;
 use oidc::Issuers;
 use tokens::{Claims, Verifier};
 use users::Users;
 
-/// Starts the key id of a token with which one node tells another whom it acts for.
-const DELEGATION_PREFIX: &str = "geminga-node-";
 /// How much a stranger may write into an audit record.
 const WANTED_BYTES: usize = 128;
 
@@ -80,7 +76,7 @@ impl Caller {
 #[derive(Clone, Copy)]
 pub enum Proof<'a> {
     Token(&'a [u8]),
-    /// `USER:PASSWORD`.
+    /// `USER:PASSWORD`, and the host that it came from.
     Password(&'a [u8], IpAddr),
 }
 
@@ -131,7 +127,8 @@ impl Authenticator {
 
     /// Reads each kind of file again, and says how that went. Blocks.
     pub fn reload(&self) -> Vec<(&'static str, Result<()>)> {
-        let (settings, mut outcomes) = (self.settings(), Vec::new());
+        let settings = self.settings();
+        let mut outcomes = Vec::new();
         if settings.has_token_keys() {
             let verifier = Verifier::load(&settings);
             outcomes.push(("token keys", verifier.map(|it| *self.verifier.write() = it)));
@@ -256,14 +253,8 @@ impl Authenticator {
     async fn check_token(&self, token: &[u8]) -> Result<Caller> {
         let token = str::from_utf8(token.trim_ascii()).map_err(|_| tokens::malformed())?;
         let header = jsonwebtoken::decode_header(token).map_err(|_| tokens::malformed())?;
-        let delegator = header
-            .kid
-            .as_deref()
-            .and_then(|id| id.strip_prefix(DELEGATION_PREFIX)?.split_once('-'));
-        let (claims, is_trusted) = match delegator {
-            Some((node, key_id)) => {
-                (self.verify_delegation(token, node.parse().unwrap_or(0), key_id)?, true)
-            }
+        let (claims, is_trusted) = match delegation::issuer_of(&header) {
+            Some((node, key_id)) => (self.verify_delegation(token, node, key_id)?, true),
             None => (self.verify_clients_token(token, &header).await?, false),
         };
         Ok(Caller {
@@ -289,52 +280,6 @@ impl Authenticator {
             }
             outcome => outcome,
         }
-    }
-
-    fn verify_delegation(&self, token: &str, node: NodeId, key_id: &str) -> Result<Claims> {
-        let metadata = self.metadata.get();
-        let key = match metadata.filter(|it| it.me().member.node != node) {
-            None => Some(self.delegation_key.to_vec()),
-            Some(metadata) => {
-                let info =
-                    metadata.session_of(node).and_then(|session| metadata.session_data(session));
-                info.map(|info| NodeInfo::from_stored(&info))
-                    .transpose()?
-                    .map(|info| info.delegation_key)
-            }
-        };
-        // This replica may not have seen that node's latest start.
-        let key = key
-            .filter(|key| secret::fingerprint(key) == key_id)
-            .and_then(|key| DecodingKey::from_secret(&key).ok());
-        let key = key.ok_or_else(|| {
-            Error::unavailable(format!("node {node} has no session with that key"))
-        })?;
-        tokens::verify(token, &key, Algorithm::HS256)
-    }
-
-    /// A token that makes any node treat its bearer as `caller`, until this node restarts. `None`
-    /// where authentication is off.
-    pub fn delegate(&self, caller: &Caller) -> Option<String> {
-        let node = self.metadata.get().filter(|_| self.is_on)?.me().member.node;
-        let mut header = Header::new(Algorithm::HS256);
-        header.kid = Some(format!(
-            "{DELEGATION_PREFIX}{node}-{}",
-            secret::fingerprint(&self.delegation_key)
-        ));
-        let claims = Claims {
-            sub: caller.role.as_deref().map(str::to_owned),
-            exp: caller.expires_at.map(|millis| millis as f64 / 1e3),
-            nbf: None,
-        };
-        let token = EncodingKey::from_secret(&self.delegation_key)
-            .and_then(|key| jsonwebtoken::encode(&header, &claims, &key));
-        Some(token.expect("HS256 takes a key of this size"))
-    }
-
-    pub fn bearer_for(&self, caller: &Caller) -> Bearer {
-        self.delegate(caller)
-            .map_or_else(Bearer::default, |token| Bearer::new(move || token.clone()))
     }
 }
 

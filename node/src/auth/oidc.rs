@@ -74,13 +74,12 @@ impl Issuers {
             return Err(Error::unauthenticated("the token's `aud` is not in auth.oidc_audiences"));
         }
         // Of a list, Pulsar takes the first too.
-        let role = (one_or_many(said.get(role_claim)).first().and_then(Value::as_str)).ok_or_else(
-            || {
-                Error::unauthenticated(format!(
-                    "the token has no role in `{role_claim}` (auth.oidc_role_claim)"
-                ))
-            },
-        )?;
+        let role = one_or_many(said.get(role_claim)).first().and_then(Value::as_str);
+        let role = role.ok_or_else(|| {
+            Error::unauthenticated(format!(
+                "the token has no role in `{role_claim}` (auth.oidc_role_claim)"
+            ))
+        })?;
         check_label("role", role).map_err(|error| {
             Error::unauthenticated(format!("in the token's `{role_claim}`, {error}"))
         })?;

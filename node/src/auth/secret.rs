@@ -30,24 +30,31 @@ fn read_bytes(what: &str, path: &Path) -> Result<Vec<u8>> {
         .map_err(|error| Error::invalid(format!("{what}: {}: {error}", path.display())))
 }
 
-/// The secret, and the file's bytes as they are. Text loses its line ending and any byte order
-/// mark, but a binary key may well end in a line feed's byte. Blocks.
-pub fn read_secret(what: &str, path: &Path) -> Result<(Vec<u8>, Vec<u8>)> {
+pub struct Secret {
+    /// Text is without its line ending and any byte order mark. A binary key is whole, since it may
+    /// well end in a line feed's byte.
+    pub trimmed: Vec<u8>,
+    /// The file's bytes as they are.
+    pub whole: Vec<u8>,
+}
+
+/// Blocks.
+pub fn read_secret(what: &str, path: &Path) -> Result<Secret> {
     // Not decoded, since random bytes may also begin as UTF-16 does.
     let whole = read_bytes(what, path)?;
-    let secret = match str::from_utf8(&whole) {
+    let trimmed: Vec<u8> = match str::from_utf8(&whole) {
         Ok(text) => text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into(),
         Err(_) => whole.clone(),
     };
-    if secret.is_empty() {
+    if trimmed.is_empty() {
         return Err(Error::invalid(format!("{what}: {} is empty", path.display())));
     }
-    if secret.len() < ADVISED_BYTES {
+    if trimmed.len() < ADVISED_BYTES {
         tracing::warn!(
             "{what} has a secret of under {ADVISED_BYTES} bytes, which could be guessed"
         );
     }
-    Ok((secret, whole))
+    Ok(Secret { trimmed, whole })
 }
 
 /// Tells keys apart, and gives nothing of them away.
@@ -64,7 +71,7 @@ pub struct MembershipProof(Key);
 impl MembershipProof {
     /// Blocks.
     pub fn load(path: &Path) -> Result<Self> {
-        Ok(Self(Key::new(HMAC_SHA256, &read_secret("cluster.secret_file", path)?.0)))
+        Ok(Self(Key::new(HMAC_SHA256, &read_secret("cluster.secret_file", path)?.trimmed)))
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {

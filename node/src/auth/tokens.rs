@@ -10,7 +10,7 @@ use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::secret::{read_file, read_secret};
+use super::secret::{Secret, read_file, read_secret};
 use crate::settings::Security;
 
 /// How long a client whose token has expired gets to come up with another.
@@ -95,8 +95,8 @@ impl Verifier {
         let mut keys = Vec::new();
         if let Some(path) = &settings.token_secret_file {
             // Pulsar's tools sign with the file as it is.
-            let (secret, whole) = read_secret("auth.token_secret_file", path)?;
-            keys.extend([secret, whole].iter().flat_map(|it| DecodingKey::from_secret(it)));
+            let Secret { trimmed, whole } = read_secret("auth.token_secret_file", path)?;
+            keys.extend([trimmed, whole].iter().flat_map(|it| DecodingKey::from_secret(it)));
         }
         if let Some(path) = &settings.token_public_key_file {
             let pem = as_pem(read_file("auth.token_public_key_file", path)?, "PUBLIC KEY");
@@ -127,7 +127,7 @@ pub struct Signer(EncodingKey, Algorithm);
 impl Signer {
     /// Blocks.
     pub fn with_secret(what: &str, path: &Path) -> Result<Self> {
-        let key = EncodingKey::from_secret(&read_secret(what, path)?.0);
+        let key = EncodingKey::from_secret(&read_secret(what, path)?.trimmed);
         Ok(Self(key.map_err(|error| Error::invalid(format!("{what}: {error}")))?, Algorithm::HS256))
     }
 
