@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use geminga_proto::{Error, Result};
 
-use super::keys::KEYS;
+use super::keys::{KEYS, setter_of};
 use super::kubernetes::is_service_variable;
 use super::pulsar_names::{ALIASES, Form};
 use super::{Settings, suggestions};
@@ -103,7 +103,7 @@ fn apply(
         };
         return Err(Error::invalid(format!("unknown setting {name:?}; {advice}")));
     };
-    let (_, set) = KEYS.iter().find(|(known, _)| *known == key).expect("every alias has a key");
+    let set = setter_of(key);
     let take = |it: String| set(settings, &it).map(|()| settings.given.note(key, &it));
     let outcome = form.convert(value).and_then(|it| it.map_or(Ok(()), take));
     outcome.map_err(|expected| {

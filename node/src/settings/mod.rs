@@ -1,10 +1,11 @@
-//! A node's settings: what they are, their defaults, and the form of each value.
+//! A node's settings: what they are, and their defaults.
 
 mod broker_conf;
 mod inactive;
 mod keys;
 mod kubernetes;
 mod layers;
+mod limits;
 mod live;
 mod object_store;
 mod pulsar_names;
@@ -12,10 +13,10 @@ mod security;
 mod suggestions;
 mod topology;
 mod transactions;
+mod values;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
-
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -28,8 +29,9 @@ use tracing::level_filters::LevelFilter;
 pub use broker_conf::Conversion;
 pub use inactive::{InactiveTopics, Inactivity, Mode};
 pub use layers::Sources;
+pub use limits::Limits;
 pub use object_store::ObjectStoreSettings;
-pub use security::{Limits, Oidc, Security};
+pub use security::{Oidc, Security};
 pub use topology::Topology;
 pub use transactions::TransactionLimits;
 
@@ -43,18 +45,16 @@ pub struct Settings {
     pub advertise: Option<String>,
     pub grpc_port: u16,
     pub pulsar_port: u16,
-    pub relay: bool,
-    pub console_origins: Vec<String>,
-    pub websocket_origins: Vec<String>,
-    pub cluster_name: String,
-    pub max_unacked: u64,
     pub http_port: u16,
     pub pulsar_tls_port: u16,
     pub https_port: u16,
-    pub security: Security,
-    pub given: live::Given,
-    pub limits: Limits,
     pub peer_port: Option<u16>,
+    pub relay: bool,
+    pub console_origins: Vec<String>,
+    pub websocket_origins: Vec<String>,
+    pub security: Security,
+    pub limits: Limits,
+    pub cluster_name: String,
     pub peers: BTreeMap<NodeId, String>,
     pub join: Option<String>,
     pub rebalance_delay: Duration,
@@ -68,6 +68,8 @@ pub struct Settings {
     pub snapshot_interval: u64,
     pub max_feature_level: FeatureLevel,
     pub max_message_size: usize,
+    /// `u64::MAX` for no limit.
+    pub max_unacked: u64,
     pub cache_bytes: usize,
     pub write_timeout: Duration,
     /// For what neither a topic nor its namespace sets.
@@ -90,6 +92,8 @@ pub struct Settings {
     pub consumer_grace: Duration,
     pub log_level: LevelFilter,
     pub log_json: bool,
+    /// What the layers have set, so that a reload can say what has changed.
+    pub given: live::Given,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -111,18 +115,16 @@ impl Default for Settings {
             advertise: None,
             grpc_port: 6660,
             pulsar_port: 6650,
-            relay: false,
-            console_origins: Vec::new(),
-            websocket_origins: Vec::new(),
-            cluster_name: "standalone".into(),
-            max_unacked: 50_000,
             http_port: 8080,
             pulsar_tls_port: 6651,
             https_port: 8443,
-            security: Security::default(),
-            given: live::Given::default(),
-            limits: Limits::default(),
             peer_port: None,
+            relay: false,
+            console_origins: Vec::new(),
+            websocket_origins: Vec::new(),
+            security: Security::default(),
+            limits: Limits::default(),
+            cluster_name: "standalone".into(),
             peers: BTreeMap::new(),
             join: None,
             rebalance_delay: Duration::from_secs(10),
@@ -140,6 +142,7 @@ impl Default for Settings {
             snapshot_interval: 5000,
             max_feature_level: FeatureLevel::NEWEST,
             max_message_size: 5 << 20,
+            max_unacked: 50_000,
             cache_bytes: 64 << 20,
             write_timeout: Duration::from_secs(30),
             default_policies: Policies::default()
@@ -174,6 +177,7 @@ impl Default for Settings {
             consumer_grace: Duration::from_secs(30),
             log_level: LevelFilter::INFO,
             log_json: false,
+            given: live::Given::default(),
         }
     }
 }

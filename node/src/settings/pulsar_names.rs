@@ -1,6 +1,6 @@
 //! The names that Pulsar's `broker.conf` has for our settings, and how it writes their values.
 
-use super::keys::{MAX_COUNT, MAX_FEW, Parsed, boolean, number};
+use super::values::{MAX_COUNT, MAX_FEW, Parsed, boolean, number};
 
 #[derive(Clone, Copy)]
 pub enum Form {

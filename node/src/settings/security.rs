@@ -1,4 +1,4 @@
-//! The settings for TLS, authentication, auditing and limits. They name secrets' files, and hold none.
+//! The settings for TLS, authentication and auditing. They name secrets' files, and hold none.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -62,27 +62,6 @@ pub struct Auditing {
 impl Default for Auditing {
     fn default() -> Self {
         Self { enabled: None, retention_seconds: 90 * 24 * 3600, retention_bytes: 10 << 30 }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub memory_bytes: Option<usize>,
-    pub connections: usize,
-    pub producers: usize,
-    pub consumers: usize,
-    pub handshake: Duration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            memory_bytes: None,
-            connections: 20_000,
-            producers: 100_000,
-            consumers: 100_000,
-            handshake: Duration::from_secs(10),
-        }
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Topology {
 
 impl Topology {
     pub fn of(settings: &Settings) -> Result<Self> {
-        let bound_host = super::keys::host(&settings.bind.to_string())
+        let bound_host = super::values::host(&settings.bind.to_string())
             .ok()
             .filter(|_| !settings.bind.is_unspecified());
         let own_host = settings.advertise.clone().or(bound_host);
@@ -111,7 +111,7 @@ mod tests {
     use super::*;
 
     fn topology(bind: &str, node_id: Option<u64>, peers: &str) -> Result<Topology> {
-        let peers = super::super::keys::peers(peers).unwrap_or_default();
+        let peers = super::super::values::peers(peers).unwrap_or_default();
         Topology::of(&Settings {
             bind: bind.parse().unwrap(),
             node_id,

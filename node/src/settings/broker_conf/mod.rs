@@ -12,8 +12,9 @@ use std::collections::BTreeMap;
 
 use geminga_proto::{Error, Result};
 
-use super::keys::{KEYS, Parsed, boolean};
+use super::keys::setter_of;
 use super::pulsar_names::{ALIASES, Form};
+use super::values::{Parsed, boolean};
 use super::{Settings, Topology};
 use omissions::Omission;
 use properties::{Properties, Property};
@@ -109,7 +110,8 @@ fn is_overridden(conf: &Properties, name: &str) -> bool {
 impl Conversion {
     pub fn of(broker_conf: &[u8]) -> Result<Self> {
         let conf = Properties::read(broker_conf)?;
-        let (features, mut conversion) = (Features::of(&conf), Self::default());
+        let features = Features::of(&conf);
+        let mut conversion = Self::default();
         conversion.report_strays(&conf.stray_lines);
         for (name, property) in conf.given() {
             match is_overridden(&conf, name) {
@@ -181,8 +183,7 @@ impl Conversion {
         if SIGNS_OF_SECRETS.iter().any(|sign| value.to_lowercase().contains(sign)) {
             return Err("a value with no key or password in it".into());
         }
-        let (_, set) = KEYS.iter().find(|(known, _)| *known == key).expect("it is one of the keys");
-        set(&mut self.settings, &value)?;
+        setter_of(key)(&mut self.settings, &value)?;
         self.equivalents.insert(key, Equivalent { value, source });
         Ok(())
     }
@@ -211,7 +212,8 @@ impl Conversion {
         self.faults.extend(self.settings.inactive_topics.check().err().map(|it| it.to_string()));
     }
 
-    /// A comment would not do for these, since the result is usually sent straight to a file.
+    /// Checks of clients that Pulsar made and Geminga would not. They are faults, since a note would go
+    /// unread: the result is usually sent straight to a file.
     fn find_lost_checks(&mut self, conf: &Properties, features: &Features) {
         let is_other = |name, usual| conf.get(name).is_some_and(|it| !it.value.ends_with(usual));
         let takes_tokens = self.settings.security.has_token_keys();
