@@ -49,7 +49,7 @@ pub async fn serve(
 ) -> Result<()> {
     let set_log_level = start_logging(&settings);
     let metrics = http::install_recorder()?;
-    // No step of the start is waited for: what survives kill -9 survives that too.
+    // A signal cuts any step of the start short. That is safe, since each must survive kill -9 too.
     let mut stop = pin!(stop_signal()?);
 
     let load = {
@@ -60,7 +60,8 @@ pub async fn serve(
         loaded = blocking(load) => loaded?,
         () = &mut stop => return Ok(()),
     };
-    let (credentials, broker) = (reloader.credentials.clone(), Arc::new(OnceLock::new()));
+    let credentials = reloader.credentials.clone();
+    let broker = Arc::new(OnceLock::new());
     tokio::spawn(reloader.run(hangups, broker.clone()));
     tokio::spawn(credentials.auth.clone().follow_issuers());
     warn_if_exposed(&settings);
@@ -76,18 +77,7 @@ pub async fn serve(
         () = &mut stop => return Ok(()),
     };
     settings.security.check(dir.has_peers())?;
-    let config = ReplicaConfig {
-        address: topology.peer_address.clone(),
-        zone: settings.zone.clone(),
-        peers: topology.peers.clone(),
-        join: settings.join.clone(),
-        dialer,
-        session_timeout: settings.session_timeout,
-        election_timeout: settings.election_timeout,
-        snapshot_interval: settings.snapshot_interval,
-        max_level: settings.max_feature_level,
-        readings: reading_of,
-    };
+    let config = replica_config(&settings, &topology, dialer);
     let stores = try_join(
         Replica::open(dir.clone(), config),
         Bookie::open(dir.clone(), settings.reserve_bytes),
@@ -195,7 +185,8 @@ pub async fn serve(
         error = bookie.failure() => return Err(error.into()),
         () = bookie.stalled(settings.sync_timeout) => return Err(hung("journal")),
         () = replica.stalled(settings.sync_timeout) => return Err(hung("metadata store")),
-        removal = replica.removal() => { removal?;
+        removal = replica.removal() => {
+            removal?;
             tracing::info!("this node has left the cluster; its data directory can be deleted");
             return Ok(());
         }
@@ -251,6 +242,21 @@ async fn open_data_dir(
     };
     let path = settings.data_dir.clone();
     Ok(blocking(move || DataDir::open(&path, node)).await?)
+}
+
+fn replica_config(settings: &Settings, topology: &Topology, dialer: Dialer) -> ReplicaConfig {
+    ReplicaConfig {
+        address: topology.peer_address.clone(),
+        zone: settings.zone.clone(),
+        peers: topology.peers.clone(),
+        join: settings.join.clone(),
+        dialer,
+        session_timeout: settings.session_timeout,
+        election_timeout: settings.election_timeout,
+        snapshot_interval: settings.snapshot_interval,
+        max_level: settings.max_feature_level,
+        readings: reading_of,
+    }
 }
 
 fn warn_if_exposed(settings: &Settings) {

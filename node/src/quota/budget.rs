@@ -58,8 +58,12 @@ impl Holding {
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
-        let (used, holders, next_number) = Default::default();
-        Arc::new(Self { limit, used, holders, next_number })
+        Arc::new(Self {
+            limit,
+            used: AtomicUsize::new(0),
+            holders: Mutex::default(),
+            next_number: AtomicU64::new(0),
+        })
     }
 
     pub fn used(&self) -> usize {

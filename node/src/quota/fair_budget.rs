@@ -89,7 +89,8 @@ impl TopicShare {
     /// Waits for room. A huge message counts as a sixth of the budget.
     pub async fn take(&self, bytes: usize) -> Taken {
         let Quota { common, own, .. } = &*self.0;
-        let (bytes, pools) = (bytes.min(common.total / 6), &common.pools);
+        let bytes = bytes.min(common.total / 6);
+        let pools = &common.pools;
         let first = match bytes <= common.total / SMALL_PARTS {
             true => take_both((&own.first_small, bytes), (&pools.first_small, bytes)),
             false => take_both((&own.first_large, 1), (&pools.first_large, bytes)),

@@ -40,7 +40,8 @@ struct Bucket {
 impl Bucket {
     fn fill(&mut self, now: Instant) {
         let earned = (now - self.filled_at).as_secs_f64() * self.per_second;
-        (self.tokens, self.filled_at) = ((self.tokens + earned).min(self.per_second), now);
+        self.tokens = (self.tokens + earned).min(self.per_second);
+        self.filled_at = now;
     }
 
     /// `None` if something may pass.
@@ -53,7 +54,8 @@ impl Bucket {
 impl Pace {
     pub fn set_rate(&self, rate: Option<Rate>) {
         let rate = rate.unwrap_or_default();
-        let (limits, now) = ([rate.messages, rate.bytes].map(limit), Instant::now());
+        let limits = [rate.messages, rate.bytes].map(limit);
+        let now = Instant::now();
         for (bucket, most) in self.buckets.lock().iter_mut().zip(limits) {
             bucket.iter_mut().for_each(|old| old.fill(now));
             let tokens = bucket.map_or(f64::MAX, |old| old.tokens);
@@ -93,7 +95,8 @@ impl Pace {
     }
 
     fn wait(&self) -> Option<Duration> {
-        let (mut buckets, now) = (self.buckets.lock(), Instant::now());
+        let mut buckets = self.buckets.lock();
+        let now = Instant::now();
         buckets.iter_mut().flatten().for_each(|it| it.fill(now));
         buckets.iter().flatten().filter_map(Bucket::wait).max()
     }

@@ -45,7 +45,10 @@ impl Drop for Turn {
         let Some(shared) = self.0.take() else { return };
         loop {
             let mut queue = shared.lock();
-            let Some((_, next)) = queue.waiting.pop_last() else { return queue.free += 1 };
+            let Some((_, next)) = queue.waiting.pop_last() else {
+                queue.free += 1;
+                return;
+            };
             drop(queue);
             match next.send(Self(Some(shared.clone()))) {
                 Ok(()) => return,

@@ -50,7 +50,8 @@ struct State {
     waiting: VecDeque<VecDeque<Line>>,
 }
 
-/// One topic's requests, oldest first. Whoever waits is a request or a task that is counted already.
+/// One topic's requests, oldest first. It needs no bound of its own, since whoever waits is a call or a
+/// task that is counted already.
 struct Line {
     payer: Payer,
     requests: VecDeque<(usize, oneshot::Sender<Loan>)>,
@@ -65,13 +66,12 @@ pub struct Loan {
 
 impl Share {
     pub fn new(size: usize) -> Self {
-        let (lent_to_tenants, lent_to_topics, waiting) = Default::default();
         Self(Arc::new(Mutex::new(State {
             size,
             lent: 0,
-            lent_to_tenants,
-            lent_to_topics,
-            waiting,
+            lent_to_tenants: HashMap::new(),
+            lent_to_topics: HashMap::new(),
+            waiting: VecDeque::new(),
         })))
     }
 
@@ -122,7 +122,8 @@ impl State {
             }
             let mut lines = self.waiting.remove(tenant)?;
             let mut line = lines.remove(topic)?;
-            let (payer, (amount, reply)) = (line.payer.clone(), line.requests.pop_front()?);
+            let payer = line.payer.clone();
+            let (amount, reply) = line.requests.pop_front()?;
             lines.extend((!line.requests.is_empty()).then_some(line));
             self.waiting.extend((!lines.is_empty()).then_some(lines));
             if !reply.is_closed() {

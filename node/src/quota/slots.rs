@@ -39,7 +39,8 @@ impl Slots {
 
     /// `address` is the far end of the client's connection.
     pub fn take(&self, topic_id: u64, address: &str) -> Result<Slot> {
-        let (Self { what, limit, .. }, kept) = (self, self.limit / 10);
+        let Self { what, limit, .. } = self;
+        let kept = limit / 10;
         let holders = [Holder::Topic(topic_id), Holder::Connection(address.to_owned())];
         let mut counts = self.counts.lock();
         let has_many = |holder| counts.by_holder.get(holder).is_some_and(|&held| held >= kept);

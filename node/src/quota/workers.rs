@@ -156,7 +156,8 @@ impl Room {
     /// room for a moment, so that results are made no faster than they are taken. Then it is charged
     /// to the client's connection, which is closed if many are as slow.
     pub fn hand_over(self, bytes: Bytes, held: usize, account: &Account) -> Bytes {
-        let ((_on_drop, mut dropped), account) = (oneshot::channel(), account.clone());
+        let (_on_drop, mut dropped) = oneshot::channel();
+        let account = account.clone();
         tokio::spawn(async move {
             if let Some(mut loan) = self.0 {
                 loan.shrink_to(held);

@@ -10,8 +10,9 @@ type Stamp = Option<(u64, u64, i64, i64)>;
 
 #[derive(Default)]
 pub struct WatchedFiles {
-    /// As they were before they were last read, and at the last look.
+    /// As they were just before they were last read.
     read: BTreeMap<PathBuf, Stamp>,
+    /// As they were at the last look.
     seen: BTreeMap<PathBuf, Stamp>,
 }
 

@@ -23,8 +23,9 @@ pub type SetLogLevel = Box<dyn Fn(LevelFilter) + Send>;
 pub struct Reloader {
     pub credentials: Arc<Credentials>,
     sources: Sources,
-    /// As at the start, and as the sources last gave them without being refused.
+    /// The settings as they were at the start.
     started: Settings,
+    /// As the sources last gave them without being refused.
     accepted: Settings,
     /// Those under which others dial this node.
     hosts: [String; 2],
