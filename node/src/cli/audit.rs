@@ -13,18 +13,20 @@ use crate::model::time::rfc3339;
 
 #[derive(Args)]
 pub struct Audit {
-    /// An age such as 1h, or a time such as 2030-01-31T12:00:00+01:00
+    /// From this time on: an age such as 1h, or a time such as 2030-01-31T12:00:00+01:00
     #[arg(long, value_name = "TIME", value_parser = parse_moment)]
     since: Option<u64>,
+    /// Up to this time, in the same forms
     #[arg(long, value_name = "TIME", value_parser = parse_moment)]
     until: Option<u64>,
+    /// The caller's role
     #[arg(long)]
     role: Option<String>,
     #[arg(long, value_parser = PossibleValuesParser::new(KINDS))]
     kind: Option<String>,
     #[arg(long, value_parser = PossibleValuesParser::new(OUTCOMES))]
     outcome: Option<String>,
-    /// Any part of it, such as "delete"
+    /// Any part of the action's name, such as "delete"
     #[arg(long, value_name = "TEXT")]
     action: Option<String>,
     /// Any part of the tenant's, namespace's or topic's name
@@ -36,10 +38,10 @@ pub struct Audit {
     /// Show the last N that match
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
-    #[command(flatten)]
-    connection: Connection,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 impl Audit {

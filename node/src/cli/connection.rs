@@ -11,7 +11,9 @@ use serde::Deserialize;
 
 use crate::auth::read_file;
 
+// The heading also takes in any flag that is declared after these, so they are flattened last.
 #[derive(Args)]
+#[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The gRPC addresses of one or more nodes
     #[arg(long, global = true, env = "GEMINGA_URL", value_name = "HOST:PORT[,...]")]

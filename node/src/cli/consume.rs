@@ -25,6 +25,7 @@ enum Type {
     Exclusive,
     Failover,
     Shared,
+    #[value(alias = "key_shared")]
     KeyShared,
     Stream,
 }
@@ -44,17 +45,18 @@ pub enum Format {
 pub struct Consume {
     topic: TopicName,
     /// Created if it does not exist
-    #[arg(long, value_name = "S")]
+    #[arg(long, value_name = "NAME")]
     subscription: String,
     /// Where a new subscription starts: earliest, latest, an age such as 1h, a time such as 2030-01-31T12:00:00+01:00, or a message id
     #[arg(long, value_name = "PLACE", default_value = "latest", value_parser = parse_place)]
     from: Place,
-    #[arg(long, value_enum, default_value_t)]
+    /// The subscription's type
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
     r#type: Type,
     /// End after this many messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
-    /// End after this long without a message
+    /// End after this long without a message, such as 0.5, 30 or 5m
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
     #[arg(long, value_enum, default_value_t)]

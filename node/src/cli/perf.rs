@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::Connection;
 use super::output::{Format, table};
-use super::values::{compression_parser, parse_place, parse_seconds};
+use super::values::{compression_parser, parse_bytes, parse_place, parse_seconds};
 
 /// Payloads are successive slices of this much random data, so no batch compresses.
 const POOL_BYTES: usize = 32 << 20;
@@ -32,7 +32,8 @@ pub enum Perf {
 #[derive(Args)]
 pub struct Run {
     topic: TopicName,
-    #[arg(long, value_name = "S", default_value = "10", value_parser = parse_seconds)]
+    /// How long to run, such as 10 or 5m
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
     seconds: Duration,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -42,7 +43,8 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Produce {
-    #[arg(long, value_name = "BYTES", default_value_t = 1024)]
+    /// Each payload's size, such as 100 or 64KiB
+    #[arg(long, value_name = "BYTES", default_value_t = 1024, value_parser = parse_bytes::<usize>)]
     size: usize,
     /// Store each message as an entry of its own
     #[arg(long)]
@@ -50,7 +52,7 @@ pub struct Produce {
     /// Messages sent but not yet receipted [default: 8 MiB's worth, at most 20000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     in_flight: Option<u32>,
-    #[arg(long, value_name = "C", default_value = "none", value_parser = compression_parser())]
+    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = compression_parser())]
     compression: Compression,
     #[command(flatten)]
     run: Run,
@@ -58,7 +60,7 @@ pub struct Produce {
 
 #[derive(Args)]
 pub struct Consume {
-    #[arg(long, value_name = "S", default_value = "perf")]
+    #[arg(long, value_name = "NAME", default_value = "perf")]
     subscription: String,
     /// Where a new subscription starts
     #[arg(long, value_name = "PLACE", default_value = "earliest", value_parser = parse_place)]

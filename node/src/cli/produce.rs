@@ -26,10 +26,10 @@ const LINES_IN_FLIGHT: usize = 50_000;
 pub struct Produce {
     topic: TopicName,
     /// Send this file as one message, in chunks if need be, rather than a message per line of standard input
-    #[arg(long, value_name = "F", conflicts_with = "key_separator")]
+    #[arg(long, value_name = "FILE", conflicts_with = "key_separator")]
     file: Option<PathBuf>,
     /// Give every message this key
-    #[arg(long, value_name = "K", conflicts_with = "key_separator")]
+    #[arg(long, value_name = "KEY", conflicts_with = "key_separator")]
     key: Option<OsString>,
     /// Take what precedes the first SEP of a line as its key; a line without SEP has no key
     #[arg(long, value_name = "SEP", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -37,7 +37,7 @@ pub struct Produce {
     /// Take standard input's bytes as they are, even if they start with a byte-order mark
     #[arg(long, conflicts_with = "file")]
     binary: bool,
-    #[arg(long, value_name = "C", default_value = "none", value_parser = compression_parser())]
+    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = compression_parser())]
     compression: Compression,
     #[command(flatten)]
     connection: Connection,

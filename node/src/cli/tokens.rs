@@ -14,7 +14,7 @@ pub enum Tokens {
     /// Print a token for a role. It needs no running node
     Create {
         /// The role
-        #[arg(long, value_name = "ROLE")]
+        #[arg(long, alias = "role", value_name = "ROLE")]
         subject: String,
         /// The nodes' auth.token_secret_file
         #[arg(long, value_name = "FILE", required_unless_present = "private_key_file")]
@@ -23,7 +23,7 @@ pub enum Tokens {
         #[arg(long, value_name = "FILE", conflicts_with = "secret_file")]
         private_key_file: Option<PathBuf>,
         /// Such as 90s, 12h or 30d [default: never]
-        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
         expires_in: Option<Duration>,
     },
 }

@@ -14,9 +14,15 @@ use crate::cli::output::{Format, table, yes_or_no};
 #[derive(Subcommand)]
 pub enum GrantCommand {
     /// Show the grants made here, without what is inherited
-    Permissions { name: String },
-    /// Set what a role may do here
+    #[command(alias = "grants")]
+    Permissions {
+        /// The namespace or the topic
+        name: String,
+    },
+    /// Replace what a role may do here
+    #[command(alias = "grant")]
     GrantPermission {
+        /// The namespace or the topic
         name: String,
         #[arg(long)]
         role: String,
@@ -24,7 +30,9 @@ pub enum GrantCommand {
         actions: Vec<Action>,
     },
     /// Take a role's grant away, and detach the clients that relied on it
+    #[command(alias = "revoke")]
     RevokePermission {
+        /// The namespace or the topic
         name: String,
         #[arg(long)]
         role: String,

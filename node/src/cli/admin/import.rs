@@ -28,7 +28,7 @@ pub struct Source {
 pub enum Import {
     /// Show what would come over from a running Pulsar, and what would not. It changes nothing
     Plan(Source),
-    /// Copy that, and keep following it. While an import runs, this replaces its URLs and credentials
+    /// Copy what `plan` shows, and keep following the source. While an import runs, this replaces its URLs and credentials
     Start {
         #[command(flatten)]
         from: Source,
@@ -36,17 +36,17 @@ pub enum Import {
         #[arg(long)]
         force: bool,
     },
-    /// Show its progress and its lag
+    /// Show the import's progress and its lag
     Status,
-    /// Check that nothing is left, and open the topics to producers
+    /// Check that nothing is left to copy, and open the topics to producers
     Promote {
-        /// Without any check
+        /// Skip the checks, and leave behind whatever has not been copied
         #[arg(long)]
         force: bool,
     },
     /// Stop following. The topics stay as they are, and are opened to producers
     Cancel,
-    /// Show the id here of the message that had this one at the source
+    /// Show the id that a message has here, given its ledger and entry at the source
     FindId { topic: String, ledger: u64, entry: u64 },
 }
 

@@ -15,15 +15,17 @@ use crate::model::time::rfc3339;
 pub struct Lagging {
     /// TENANT/NAMESPACE [default: all, which needs a super-user]
     namespace: Option<String>,
+    /// What to rank them by
     #[arg(long, value_enum, default_value = "age")]
     order: Order,
+    /// Show at most this many
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = value_parser!(u32).range(1..))]
     limit: u32,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Order {
-    /// Of the oldest unacked message
+    /// The age of the oldest unacked message
     Age,
     /// The number of unacked messages
     Backlog,

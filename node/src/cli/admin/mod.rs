@@ -56,15 +56,49 @@ pub trait AdminCommand: Subcommand {
 pub struct Scoped<C: Subcommand> {
     #[command(subcommand)]
     command: C,
-    #[command(flatten)]
-    connection: Connection,
+    /// How to print the answer, if the command has one
     #[arg(long, global = true, value_enum, default_value_t)]
     format: Format,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 impl<C: AdminCommand> Scoped<C> {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.connect_with(C::OPERATION_TIMEOUT).await?;
         self.command.run(&client.admin(), self.format).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use crate::cli::Cli;
+
+    fn assert_parses(line: &str) {
+        if let Err(error) = Cli::try_parse_from(format!("geminga {line}").split(' ')) {
+            panic!("{line}: {error}");
+        }
+    }
+
+    #[test]
+    fn one_thing_is_shown_by_any_of_three_verbs() {
+        for group in ["tenants", "topics", "scalable-topics", "schemas", "transactions"] {
+            for verb in ["get", "show", "describe"] {
+                assert_parses(&format!("{group} {verb} 86016"));
+            }
+        }
+    }
+
+    #[test]
+    fn the_words_of_the_sdk_and_of_the_tables_are_understood() {
+        assert_parses("namespaces grants a/b");
+        assert_parses("namespaces grant a/b --role app --actions produce");
+        assert_parses("topics revoke t --role app");
+        assert_parses("tokens create --role app --secret-file token.secret");
+        assert_parses("consume t --subscription s --type Key_Shared");
+        assert_parses("topics offload t --keep-bytes 10GiB");
+        assert_parses("perf produce t --size 64KiB --seconds 1m");
     }
 }

@@ -13,15 +13,20 @@ use crate::cli::values::parse_property;
 #[derive(Subcommand)]
 pub enum PropertyCommand {
     /// Show its properties, which are labels for your own use
-    Properties { name: String },
+    Properties {
+        /// The namespace or the topic
+        name: String,
+    },
     /// Set some properties, and leave the others
     SetProperties {
+        /// The namespace or the topic
         name: String,
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = parse_property)]
         properties: Vec<(String, String)>,
     },
     /// Remove some properties
     RemoveProperties {
+        /// The namespace or the topic
         name: String,
         #[arg(required = true)]
         keys: Vec<String>,

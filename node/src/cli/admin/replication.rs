@@ -10,9 +10,13 @@ use crate::cli::output::Format;
 #[derive(Subcommand)]
 pub enum ReplicationCommand {
     /// Show the clusters that it is kept in. A topic that names none has its namespace's
-    Clusters { name: String },
-    /// Say which clusters it is kept in, with this one. Taking one off deletes nothing
+    Clusters {
+        /// The namespace or the topic
+        name: String,
+    },
+    /// Replace the clusters that it is kept in. This one must be among them, and taking one off deletes nothing
     SetClusters {
+        /// The namespace or the topic
         name: String,
         /// With none, a topic has its namespace's again
         #[arg(value_name = "CLUSTER[,...]", value_delimiter = ',')]

@@ -19,6 +19,7 @@ pub enum ScalableTopics {
     /// Create a scalable topic; fails if any topic has that name
     Create {
         topic: String,
+        /// How many it starts with
         #[arg(long, value_name = "N", default_value_t = 1)]
         segments: u32,
     },
@@ -28,6 +29,7 @@ pub enum ScalableTopics {
         namespace: String,
     },
     /// Draw a topic's segments over the key space
+    #[command(aliases = ["get", "show", "describe"])]
     Layout { topic: String },
     /// Show a topic's rates, size and backlogs
     Stats { topic: String },
@@ -35,7 +37,7 @@ pub enum ScalableTopics {
     Split { topic: String, segment: u64 },
     /// Seal two neighbouring segments, and give their keys to a new one
     Merge { topic: String, first: u64, second: u64 },
-    /// Seal a segment, and give its keys to a new one that so many of Pulsar 5's stream consumers can share
+    /// Seal a segment, and give its keys to a new one that BUCKETS of Pulsar 5's stream consumers can share
     Rebucket { topic: String, segment: u64, buckets: u32 },
     /// Delete a scalable topic and its messages
     Delete {

@@ -22,6 +22,7 @@ pub enum Schemas {
     /// List a topic's schema versions
     List { topic: String },
     /// Print a version's definition
+    #[command(aliases = ["show", "describe"])]
     Get {
         topic: String,
         /// [default: the latest]

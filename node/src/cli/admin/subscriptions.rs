@@ -70,7 +70,7 @@ pub enum Subscriptions {
         #[command(flatten)]
         named: Named,
     },
-    /// Replace all of a subscription's properties
+    /// Replace all of a subscription's properties. Unlike a topic's, those that are not given are removed
     SetProperties {
         #[command(flatten)]
         named: Named,

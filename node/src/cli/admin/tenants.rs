@@ -17,17 +17,18 @@ pub enum Tenants {
         admin_roles: Vec<String>,
     },
     /// Show a tenant's admin roles
+    #[command(aliases = ["show", "describe"])]
     Get { tenant: String },
     /// Replace a tenant's admin roles
     Update {
         tenant: String,
-        /// With no value, it has none
+        /// With no value, the tenant has no admin roles
         #[arg(long, required = true, num_args = 0..=1, value_name = "ROLE[,...]", value_delimiter = ',')]
         admin_roles: Vec<String>,
     },
     /// Show the clusters that a tenant's topics may be replicated to and from
     Clusters { tenant: String },
-    /// Replace those clusters. This one must be among them
+    /// Replace a tenant's allowed clusters. This cluster must be among them
     SetClusters {
         tenant: String,
         #[arg(required = true, value_name = "CLUSTER[,...]", value_delimiter = ',')]

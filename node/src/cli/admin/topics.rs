@@ -13,13 +13,14 @@ use super::shared::SharedCommand;
 use super::stats::print_stats;
 use super::{AdminCommand, POLL_INTERVAL};
 use crate::cli::output::{Format, table, yes_or_no};
+use crate::cli::values::parse_bytes;
 
 #[derive(Subcommand)]
 pub enum Topics {
     /// Create a topic; fails if it exists
     Create {
         topic: String,
-        /// 0 is a plain topic
+        /// With 0, it is a plain topic
         #[arg(long, value_name = "N", default_value_t = 0)]
         partitions: u32,
     },
@@ -28,10 +29,11 @@ pub enum Topics {
         #[arg(default_value = "public/default")]
         namespace: String,
         /// Only those with no publish for this long, such as 90m or 7d; if never written, since their creation
-        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
         idle_for: Option<Duration>,
     },
     /// Show a topic's owners, subscriptions and ledgers, without loading it
+    #[command(aliases = ["get", "show"])]
     Describe { topic: String },
     /// Show a topic's rates, size and backlogs
     Stats { topic: String },
@@ -46,8 +48,8 @@ pub enum Topics {
     /// Move a topic's closed ledgers to the object store, and wait until that is done
     Offload {
         topic: String,
-        /// Leave each partition's newest ledgers, up to this size
-        #[arg(long, value_name = "N", default_value_t = 0)]
+        /// Leave each partition's newest ledgers, up to this size, such as 10GiB
+        #[arg(long, value_name = "BYTES", default_value_t = 0, value_parser = parse_bytes::<u64>)]
         keep_bytes: u64,
     },
     /// Delete a topic and its messages

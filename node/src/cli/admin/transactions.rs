@@ -22,10 +22,12 @@ pub enum Transactions {
         /// Only those that have been open for this long, such as 30s
         #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
         older_than: Option<Duration>,
+        /// Show at most this many
         #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
         limit: u32,
     },
     /// Show how a transaction stands and, while it is open, what it has sent and acked
+    #[command(aliases = ["get", "describe"])]
     Show {
         /// A number, or Pulsar's (0,NUMBER)
         id: TransactionId,

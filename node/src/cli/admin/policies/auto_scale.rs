@@ -4,6 +4,8 @@ use clap::{ArgGroup, Args};
 use geminga_client::admin::policies::AutoScale;
 use geminga_proto::build;
 
+use crate::cli::values::{parse_bytes, parse_whole_seconds};
+
 #[derive(Args)]
 #[command(group = ArgGroup::new("splits").multiple(true))]
 pub struct AutoScaleFlags {
@@ -11,25 +13,25 @@ pub struct AutoScaleFlags {
     #[arg(long, value_name = "RATE", group = "splits")]
     split_above: Option<u64>,
     /// Or above this many bytes a second
-    #[arg(long, value_name = "RATE", group = "splits")]
+    #[arg(long, value_name = "BYTES", group = "splits", value_parser = parse_bytes::<u64>)]
     split_above_bytes: Option<u64>,
     /// Or when it sends its consumers more than this many messages a second
     #[arg(long, value_name = "RATE", group = "splits")]
     split_above_dispatched: Option<u64>,
     /// Or more than this many bytes
-    #[arg(long, value_name = "RATE", group = "splits")]
+    #[arg(long, value_name = "BYTES", group = "splits", value_parser = parse_bytes::<u64>)]
     split_above_dispatched_bytes: Option<u64>,
     /// Merge two neighbours that together get fewer messages than this, and are below every other merge rate [default: never]
     #[arg(long, value_name = "RATE", requires = "splits")]
     merge_below: Option<u64>,
     /// The same in bytes
-    #[arg(long, value_name = "RATE", requires = "splits")]
+    #[arg(long, value_name = "BYTES", requires = "splits", value_parser = parse_bytes::<u64>)]
     merge_below_bytes: Option<u64>,
     /// The same in messages sent to consumers
     #[arg(long, value_name = "RATE", requires = "splits")]
     merge_below_dispatched: Option<u64>,
     /// The same in bytes sent to consumers
-    #[arg(long, value_name = "RATE", requires = "splits")]
+    #[arg(long, value_name = "BYTES", requires = "splits", value_parser = parse_bytes::<u64>)]
     merge_below_dispatched_bytes: Option<u64>,
     /// The fewest active segments [default: 1]
     #[arg(long, value_name = "N", requires = "splits")]
@@ -38,13 +40,13 @@ pub struct AutoScaleFlags {
     #[arg(long, value_name = "N", requires = "splits")]
     max_segments: Option<u32>,
     /// The least time between splits or merges [default: 60]
-    #[arg(long, value_name = "N", requires = "splits")]
+    #[arg(long, value_name = "SECONDS", requires = "splits", value_parser = parse_whole_seconds::<u64>)]
     cooldown_seconds: Option<u64>,
     /// The same before a merge, if that is to differ
-    #[arg(long, value_name = "N", requires = "splits")]
+    #[arg(long, value_name = "SECONDS", requires = "splits", value_parser = parse_whole_seconds::<u64>)]
     merge_cooldown_seconds: Option<u64>,
     /// How long two neighbours must have been below the merge rates [default: 0]
-    #[arg(long, value_name = "N", requires = "splits")]
+    #[arg(long, value_name = "SECONDS", requires = "splits", value_parser = parse_whole_seconds::<u64>)]
     merge_window_seconds: Option<u64>,
 }
 

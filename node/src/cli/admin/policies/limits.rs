@@ -4,9 +4,11 @@ use clap::Args;
 use geminga_client::admin::Policies;
 use geminga_proto::build;
 
+use crate::cli::values::parse_bytes;
+
 #[derive(Args)]
 pub struct LimitFlags {
-    /// The most producers on each partition. In these limits, 0 is none
+    /// The most producers on each partition. In all these, 0 means no limit
     #[arg(long, value_name = "N")]
     max_producers: Option<u64>,
     /// The most consumers and readers on each partition
@@ -18,14 +20,14 @@ pub struct LimitFlags {
     /// The most subscriptions of each topic
     #[arg(long, value_name = "N")]
     max_subscriptions: Option<u64>,
-    /// The most topics and partitions; for a namespace
+    /// The most topics and partitions; only for a namespace
     #[arg(long, value_name = "N")]
     max_topics: Option<u64>,
-    /// Fail sends while the namespace stores more than this; for a super-user to set
-    #[arg(long, value_name = "N")]
+    /// Fail sends while the namespace stores more than this; only a super-user may set it
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes::<u64>)]
     storage_quota_bytes: Option<u64>,
     /// Compact a partition once more than this has come since the last time
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes::<u64>)]
     compaction_threshold_bytes: Option<u64>,
 }
 

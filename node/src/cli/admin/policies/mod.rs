@@ -15,6 +15,7 @@ use geminga_proto::build;
 
 use super::shared::ScopeOf;
 use crate::cli::output::{Format, table};
+use crate::cli::values::{parse_bytes, parse_whole_seconds};
 use crate::model::policies::{ALL, Declaration};
 use auto_scale::AutoScaleFlags;
 use limits::LimitFlags;
@@ -25,6 +26,7 @@ use rates::RateFlags;
 pub enum PolicyCommand {
     /// Show the policies set here, without what is inherited
     Policies {
+        /// The namespace or the topic
         name: String,
         /// Show those in force instead, with what is inherited
         #[arg(long)]
@@ -32,16 +34,27 @@ pub enum PolicyCommand {
     },
     /// Set some policies, and leave the others
     #[command(group = any_flag())]
+    // Clap's own usage line would list every flag.
+    #[command(override_usage = "geminga <namespaces|topics> set-policies <NAME> <OPTIONS>")]
+    #[command(after_help = "SECONDS and BYTES may have units, as in 90m, 7d, 64KiB or 10GB.")]
     SetPolicies {
+        /// The namespace or the topic
         name: String,
         #[command(flatten)]
         flags: Box<Flags>,
-        /// What happens over a backlog limit
-        #[arg(long, value_enum, default_value = "hold")]
+        /// What happens over the backlog limits that are given with it: hold producers back, fail their sends, or ack the oldest messages
+        #[arg(
+            long,
+            value_enum,
+            value_name = "ACTION",
+            default_value = "hold",
+            help_heading = "Backlog"
+        )]
         backlog_action: Action,
     },
     /// Go back to inheriting some policies
     ClearPolicies {
+        /// The namespace or the topic
         name: String,
         #[arg(required = true, value_parser = policy_by_name())]
         policies: Vec<Policy>,
@@ -51,22 +64,22 @@ pub enum PolicyCommand {
 #[derive(Args)]
 pub struct Flags {
     /// Keep acked messages this long. The two retention limits are set together; one left out is no limit
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_whole_seconds::<u64>)]
     retention_seconds: Option<u64>,
     /// Keep this many bytes of acked messages for each partition
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes::<u64>)]
     retention_bytes: Option<u64>,
     /// Keep acked messages for ever
     #[arg(long, conflicts_with_all = ["retention_seconds", "retention_bytes"])]
     retain_all: bool,
     /// Ack messages of this age on every subscription
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_whole_seconds::<u64>)]
     ttl_seconds: Option<u64>,
     /// Limit each partition's backlog by size
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes::<u64>, help_heading = "Backlog")]
     backlog_bytes: Option<u64>,
     /// Limit each partition's backlog by age
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_whole_seconds::<u64>, help_heading = "Backlog")]
     backlog_seconds: Option<u64>,
     /// Drop the resends of Pulsar-protocol producers
     #[arg(long, value_name = "BOOL")]
@@ -80,7 +93,7 @@ pub struct Flags {
     /// Let clients add schema versions, and not only admins
     #[arg(long, value_name = "BOOL")]
     schema_auto_update: Option<bool>,
-    /// Let a client's first use create a topic; for a namespace
+    /// Let a client's first use create a topic; only for a namespace
     #[arg(long, value_name = "BOOL")]
     auto_create_topics: Option<bool>,
     /// How many partitions such a topic gets [default: none]
@@ -90,7 +103,7 @@ pub struct Flags {
     #[arg(long, value_name = "BOOL")]
     auto_create_subscriptions: Option<bool>,
     /// Delete a subscription, with its backlog, once it has had no consumer for this long
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_whole_seconds::<u64>)]
     subscription_expiry_seconds: Option<u64>,
     /// Refuse producers that do not encrypt their payloads
     #[arg(long, value_name = "BOOL")]
@@ -102,7 +115,7 @@ pub struct Flags {
     #[arg(long, value_name = "N", requires = "write_quorum")]
     ack_quorum: Option<u32>,
     /// Refuse larger messages and batches, unless they are chunked
-    #[arg(long, value_name = "BYTES")]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes::<u64>)]
     max_message_size: Option<u64>,
     /// Send a Shared or Key_Shared consumer no more while it has this many messages unacked
     #[arg(long, value_name = "N")]
@@ -114,27 +127,27 @@ pub struct Flags {
     #[arg(long, value_name = "BOOL")]
     delayed_delivery: Option<bool>,
     /// Refuse messages with a longer delay
-    #[arg(long, value_name = "N", requires = "delayed_delivery")]
+    #[arg(long, value_name = "SECONDS", requires = "delayed_delivery", value_parser = parse_whole_seconds::<u64>)]
     max_delay_seconds: Option<u64>,
     /// Save the producers' sequence ids at least this often
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_whole_seconds::<u64>)]
     deduplication_snapshot_seconds: Option<u64>,
     /// When to delete a topic that is inactive, and that retention has emptied
     #[arg(long, value_enum, value_name = "WHEN")]
     delete_inactive: Option<Deletion>,
     /// How long a topic must be unused to be inactive [default: the nodes' setting]
-    #[arg(long, value_name = "N", requires = "delete_inactive")]
+    #[arg(long, value_name = "SECONDS", requires = "delete_inactive", value_parser = parse_whole_seconds::<u64>)]
     max_inactive_seconds: Option<u64>,
     /// Let clients from before Pulsar 5 use a scalable topic
     #[arg(long, value_name = "BOOL")]
     classic_clients: Option<bool>,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Rates")]
     rates: RateFlags,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Limits")]
     limits: LimitFlags,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Offloading")]
     offload: OffloadFlags,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Auto-scaling")]
     auto_scale: AutoScaleFlags,
 }
 
@@ -296,6 +309,30 @@ mod tests {
                 assert_eq!((none.or(set), set.without(declared.policy)), (set, none));
                 assert_eq!((declared.describe)(&set.or(all)), (declared.describe)(&set));
             }
+        }
+    }
+
+    #[test]
+    fn every_flag_in_seconds_or_bytes_takes_units() {
+        let command = Line::command();
+        for flag in command.find_subcommand("set-policies").unwrap().get_arguments() {
+            let Some(long) = flag.get_long() else { continue };
+            let (plain, with_unit) = match long.rsplit('-').next() {
+                Some("seconds") => ("3600", "1h"),
+                Some("bytes" | "size") => ("2048", "2KiB"),
+                _ => continue,
+            };
+            // An example has the flags that this one needs beside it.
+            let name = format!("--{long}");
+            let mut examples = ALL.iter().flat_map(|it| it.examples);
+            let example = examples.find(|it| it.split(' ').any(|word| word == name)).unwrap();
+            let set_to = |value: &'static str| {
+                let mut words = Vec::from_iter(example.split(' '));
+                let at = words.iter().position(|word| *word == name).unwrap();
+                words[at + 1] = value;
+                set_by(&words.join(" "))
+            };
+            assert_eq!(set_to(with_unit), set_to(plain), "{name}");
         }
     }
 

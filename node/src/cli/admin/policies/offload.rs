@@ -4,16 +4,18 @@ use clap::Args;
 use geminga_client::admin::Policies;
 use geminga_proto::build;
 
+use crate::cli::values::{parse_bytes, parse_whole_seconds};
+
 #[derive(Args)]
 pub struct OffloadFlags {
-    /// Move closed ledgers to the object store, but for each partition's newest N bytes; -1 is never
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    /// Move closed ledgers to the object store, but for each partition's newest BYTES; -1 is never
+    #[arg(long, value_name = "BYTES", allow_negative_numbers = true, value_parser = parse_bytes::<i64>)]
     offload_threshold_bytes: Option<i64>,
     /// Move ledgers to the object store this long after they are closed; -1 is never
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    #[arg(long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = parse_whole_seconds::<i64>)]
     offload_threshold_seconds: Option<i64>,
     /// Keep the nodes' copies of an offloaded ledger for this long
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_whole_seconds::<u64>)]
     offload_deletion_lag_seconds: Option<u64>,
 }
 
