@@ -45,6 +45,9 @@ fn parse_time(text: &str) -> Option<u64> {
         time.timestamp_millis().try_into().ok()
     } else if let Ok(time) = humantime::parse_rfc3339_weak(text) {
         time.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok()
+    } else if text == "0" {
+        // As an age it would be now, and a seek would skip the backlog. REST's 0 is the very start.
+        None
     } else {
         humantime::parse_duration(text).ok().map(ago)
     }
@@ -116,6 +119,7 @@ mod tests {
         assert!((before..=unix_millis()).contains(&(time + 5_400_000)));
         let id = MessageId::new(2, Position { ledger: 12, entry: 345 }, 6, 0);
         assert_eq!(parse_place(&id.to_string()), Ok(Place::Id(id)));
+        assert!(parse_place("0").is_err() && parse_place("0s").is_ok());
         for bad in ["", "12", "12:345", "1:2:3:4:5", "1:2:3:-1", "1969-12-31T23:00:00Z", "soon"] {
             assert!(parse_place(bad).is_err(), "{bad}");
         }
