@@ -14,7 +14,7 @@ export class Refusal extends Error {
   }
 }
 
-/** They last as long as the tab, and are no cookie, so no other site's request carries them. */
+/** They last as long as the tab. They are not a cookie, so no other site's request carries them. */
 export const credentials = {
   /** As an `Authorization` header. */
   get: () => sessionStorage.getItem(CREDENTIALS_KEY),
@@ -64,6 +64,15 @@ export async function get(path, unwanted) {
 /** @param {unknown} error */
 export function reasonOf(error) {
   return error instanceof Error ? error.message : `${error}`;
+}
+
+/**
+ * The node decodes a subscription's name twice, as Pulsar does.
+ * @param {string} topicRoute
+ * @param {string} name
+ */
+export function subscriptionRoute(topicRoute, name) {
+  return `${topicRoute}/subscription/${encodeURIComponent(encodeURIComponent(name))}`;
 }
 
 /** The routes of one topic. */

@@ -1,8 +1,8 @@
 // The audit log, newest first.
 
 import { get } from "./api.js";
-import { badge, box, button, html, show, table, verbatim } from "./dom.js";
-import { count } from "./format.js";
+import { badge, box, button, changeQuery, html, show, table, verbatim } from "./dom.js";
+import { count, dateAndTime } from "./format.js";
 import { poll } from "./poll.js";
 
 const CHOICES = {
@@ -12,7 +12,7 @@ const CHOICES = {
 
 /** @type {import("./dom.js").Column<AuditRecord>[]} */
 const COLUMNS = [
-  { title: "Time", cell: (it) => html("time", {}, new Date(it.time).toLocaleString()) },
+  { title: "Time", cell: (it) => dateAndTime(it.time) },
   { title: "Role", cell: (it) => verbatim(it.role || "–") },
   { title: "From", cell: (it) => box("", html("code", {}, it.address), box("", it.protocol)) },
   { title: "Action", cell: (it) => it.action || it.kind },
@@ -40,9 +40,7 @@ export function auditPage(left, query) {
   function change(name, value) {
     if (left.aborted) return;
     query.delete("pageToken");
-    if (value) query.set(name, value);
-    else query.delete(name);
-    history.replaceState(null, "", `#/audit?${query}`);
+    changeQuery("#/audit", query, { [name]: value });
     refresh();
   }
 
@@ -50,7 +48,7 @@ export function auditPage(left, query) {
   function draw({ records, nextPageToken }) {
     const none = nextPageToken ? "None of these records matches." : "No record matches.";
     const older = nextPageToken && button("Older", () => change("pageToken", nextPageToken));
-    // Or `show` would keep the button of the page before.
+    // The value makes it differ from the last page's button, which `show` would otherwise keep.
     if (older) older.value = nextPageToken;
     const newest = query.has("pageToken") && button("Newest", () => change("pageToken", ""));
     show(results, table(COLUMNS, records, none), box("row actions", newest, older));

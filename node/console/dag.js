@@ -4,7 +4,11 @@ import { box, svg } from "./dom.js";
 import { count } from "./format.js";
 
 const SLOTS = 65536;
-const [AXIS, HEIGHT, GAP, LINE] = [26, 62, 18, 16];
+// In pixels.
+const AXIS_HEIGHT = 26;
+const BLOCK_HEIGHT = 62;
+const BLOCK_GAP = 18;
+const LINE_HEIGHT = 16;
 const BACKLOGS_SHOWN = 2;
 
 /** @param {number} slot */
@@ -35,7 +39,7 @@ export function dag(parts) {
     const above = placed.filter(
       ({ segment: { hashRange: it } }) => it.start <= end && start <= it.end,
     );
-    const top = Math.max(AXIS, ...above.map((it) => it.top + HEIGHT + GAP));
+    const top = Math.max(AXIS_HEIGHT, ...above.map((it) => it.top + BLOCK_HEIGHT + BLOCK_GAP));
     placed.push({ segment: part.segment, part, top });
   }
   const edges = placed.flatMap(({ segment, top }) => {
@@ -43,7 +47,7 @@ export function dag(parts) {
     // Former partitions each span all keys and are stacked, so one line stands for all of them.
     return (parents[0]?.segment.legacyTopicName ? parents.slice(-1) : parents).map((parent) => {
       const x = middle(width(parent.segment) < width(segment) ? parent.segment : segment);
-      return svg("line", { x1: x, x2: x, y1: parent.top + HEIGHT, y2: top });
+      return svg("line", { x1: x, x2: x, y1: parent.top + BLOCK_HEIGHT, y2: top });
     });
   });
   const ticks = [0, 1, 2, 3, 4].map((quarter) => {
@@ -51,7 +55,7 @@ export function dag(parts) {
     const slot = Math.min((quarter * SLOTS) / 4, SLOTS - 1);
     return svg("text", { x: percent(slot), y: 12, "text-anchor": anchor }, `${slot}`);
   });
-  const height = Math.max(...placed.map((it) => it.top)) + HEIGHT;
+  const height = Math.max(...placed.map((it) => it.top)) + BLOCK_HEIGHT;
   const size = { width: "100%", height, role: "img", "aria-label": "Segments over the key range" };
   return box("dag", svg("svg", size, ...ticks, ...edges, ...placed.map(block)));
 }
@@ -72,9 +76,11 @@ function block({ segment, part, top }) {
   const place = { x: percent(segment.hashRange.start), width: percent(width(segment)) };
   return svg(
     "svg",
-    { ...place, y: top, height: HEIGHT, class: `segment ${state}` },
+    { ...place, y: top, height: BLOCK_HEIGHT, class: `segment ${state}` },
     svg("title", {}, [title, ...backlogs].join("\n")),
     svg("rect", { width: "100%", height: "100%", rx: 8 }),
-    ...[title, ...lines].map((line, index) => svg("text", { x: 12, y: 20 + index * LINE }, line)),
+    ...[title, ...lines].map((line, index) =>
+      svg("text", { x: 12, y: 20 + index * LINE_HEIGHT }, line),
+    ),
   );
 }

@@ -53,6 +53,20 @@ export function show(parent, ...children) {
 }
 
 /**
+ * Changes a page's query, and keeps it in the address. An empty value removes its name.
+ * @param {string} page
+ * @param {URLSearchParams} query
+ * @param {Record<string, string>} changes
+ */
+export function changeQuery(page, query, changes) {
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) query.set(name, value);
+    else query.delete(name);
+  }
+  history.replaceState(null, "", `${page}?${query}`);
+}
+
+/**
  * @param {string} title
  * @param {...Child} children
  */

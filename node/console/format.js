@@ -41,3 +41,8 @@ export function since(time, suffix = " ago") {
   const seconds = Math.max(Date.now() - time, 0) / 1000;
   return html("time", { title: new Date(time).toString() }, duration(seconds) + suffix);
 }
+
+/** @param {number} time Milliseconds since the Unix epoch. */
+export function dateAndTime(time) {
+  return html("time", {}, new Date(time).toLocaleString());
+}

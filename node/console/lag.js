@@ -1,11 +1,11 @@
 // Why subscriptions lag.
 
-import { get, Refusal } from "./api.js";
+import { get, Refusal, subscriptionRoute } from "./api.js";
 import { badge, box, card, empty, html, table, verbatim } from "./dom.js";
 import { count, duration } from "./format.js";
 import { transactionLink } from "./transactions.js";
 
-/** Each takes a call to every owner of the topic. */
+/** Each explanation takes a call to every owner of the topic. */
 const MOST_EXPLAINED = 5;
 
 /** @param {string | null} cause */
@@ -21,7 +21,7 @@ export function backlogAge({ msgBacklog, backlogAgeSeconds }) {
 }
 
 /**
- * Of those with the oldest backlogs. A caller who may not consume is told nothing more.
+ * Explains the subscriptions with the oldest backlogs. Any that the caller may not consume is left out.
  * @param {string} route
  * @param {TopicStats} stats
  * @returns {Promise<Explained[]>}
@@ -30,9 +30,8 @@ export async function explainWorst(route, stats) {
   const held = Object.entries(stats.subscriptions).filter(([, it]) => it.lagCause);
   held.sort(([, a], [, b]) => b.backlogAgeSeconds - a.backlogAgeSeconds);
   const each = held.slice(0, MOST_EXPLAINED).map(async ([name]) => {
-    const encoded = encodeURIComponent(encodeURIComponent(name));
     try {
-      return [{ name, ...(await get(`${route}/subscription/${encoded}/explain`)) }];
+      return [{ name, ...(await get(`${subscriptionRoute(route, name)}/explain`)) }];
     } catch (error) {
       if (error instanceof Refusal && error.status !== 401) return [];
       throw error;

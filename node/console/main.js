@@ -11,12 +11,22 @@ import { topicPage } from "./topic.js";
 import { topicsPage } from "./topics.js";
 import { transactionsPage } from "./transactions.js";
 
-const LAG_PAGE = "#/subscriptions";
-const BACKUPS_PAGE = "#/backups";
-const REPLICATION_PAGE = "#/replication";
-const TRANSACTIONS_PAGE = "#/transactions";
-const AUDIT_PAGE = "#/audit";
-const OWN_SECTIONS = [LAG_PAGE, TRANSACTIONS_PAGE, REPLICATION_PAGE, BACKUPS_PAGE, AUDIT_PAGE];
+/**
+ * The pages that the header links to, by address.
+ * @type {Record<string, {title: string, page: (left: AbortSignal, query: URLSearchParams) => Node}>}
+ */
+const SECTIONS = {
+  "#/": { title: "Cluster", page: clusterPage },
+  "#/topics": { title: "Topics", page: topicsPage },
+  "#/subscriptions": { title: "Lag", page: subscriptionsPage },
+  "#/transactions": {
+    title: "Transactions",
+    page: (left, query) => transactionsPage(left, query.get("id")),
+  },
+  "#/replication": { title: "Replication", page: replicationPage },
+  "#/backups": { title: "Backups", page: backupsPage },
+  "#/audit": { title: "Audit", page: auditPage },
+};
 
 const [main] = document.getElementsByTagName("main");
 const [account] = document.getElementsByTagName("button");
@@ -40,21 +50,14 @@ function open(title, page) {
 function route() {
   const [path, query] = location.hash.split("?");
   const parameters = new URLSearchParams(query);
-  const name = parameters.get("name");
-  const id = parameters.get("id");
-  const isOwnSection = OWN_SECTIONS.includes(path);
-  const section = path.startsWith("#/topic") ? "#/topics" : isOwnSection ? path : "#/";
+  const section = path.startsWith("#/topic") ? "#/topics" : path in SECTIONS ? path : "#/";
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.getAttribute("href") === section ? "page" : null;
   }
-  if (section === "#/") open("Cluster", clusterPage);
-  else if (section === LAG_PAGE) open("Lag", (left) => subscriptionsPage(left, parameters));
-  else if (section === REPLICATION_PAGE) open("Replication", replicationPage);
-  else if (section === BACKUPS_PAGE) open("Backups", backupsPage);
-  else if (section === TRANSACTIONS_PAGE) open("Transactions", (it) => transactionsPage(it, id));
-  else if (section === AUDIT_PAGE) open("Audit", (left) => auditPage(left, parameters));
-  else if (name) open(name, (left) => topicPage(left, name));
-  else open("Topics", (left) => topicsPage(left, parameters));
+  const { title, page } = SECTIONS[section];
+  const topic = section === "#/topics" && parameters.get("name");
+  if (topic) open(topic, (left) => topicPage(left, topic));
+  else open(title, (left) => page(left, parameters));
 }
 
 /**

@@ -1,6 +1,6 @@
 // A look at a topic's messages, which delivers and acks none of them.
 
-import { call, Refusal, reasonOf } from "./api.js";
+import { call, Refusal, reasonOf, subscriptionRoute } from "./api.js";
 import { alarm, box, button, card, empty, html, show, table, verbatim } from "./dom.js";
 import { bytes, since } from "./format.js";
 
@@ -18,13 +18,13 @@ export function peekCard(routes) {
 
   async function peek() {
     const base = routes.of(parts.find((it) => `${it.id}` === place.value) ?? parts[0]);
-    // The node decodes a subscription's name twice, as Pulsar does.
     const path = source.value
-      ? `${base}/subscription/${encodeURIComponent(encodeURIComponent(source.value))}/position/`
+      ? `${subscriptionRoute(base, source.value)}/position/`
       : `${base}/examinemessage?initialPosition=latest&messagePosition=`;
     /** @type {Map<string, Awaited<ReturnType<typeof read>>>} */
     const found = new Map();
-    let [whenEmpty, failure] = ["", ""];
+    let whenEmpty = "";
+    let failure = "";
     start.disabled = true;
     try {
       // Positions count from an end that may move meanwhile, so a message can come twice.

@@ -6,20 +6,23 @@ import { alarm, box, show } from "./dom.js";
 /**
  * Calls `fetch` and then `draw` again and again, until the page is left.
  * @template Data
- * @param {AbortSignal} left
+ * @param {AbortSignal} left Aborted when the visitor leaves the page.
  * @param {number} pauseMs
  * @param {(unwanted: AbortSignal) => Promise<Data>} fetch
  * @param {(data: Data) => void} draw
  */
 export function poll(left, pauseMs, fetch, draw) {
   const status = box("status", box("empty", "Loading…"));
-  let [turn, timer, hasDrawn] = [new AbortController(), 0, false];
+  let turn = new AbortController();
+  let timer = 0;
+  let hasDrawn = false;
 
   async function refresh() {
     clearTimeout(timer);
     turn.abort();
     turn = new AbortController();
-    const [unwanted, started] = [AbortSignal.any([turn.signal, left]), performance.now()];
+    const unwanted = AbortSignal.any([turn.signal, left]);
+    const started = performance.now();
     try {
       const data = await fetch(unwanted);
       if (unwanted.aborted) return;

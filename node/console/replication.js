@@ -15,7 +15,7 @@ export function replicationPage(left) {
   const { status } = poll(left, 2_000, read, ([list, imported]) =>
     show(
       results,
-      (list.isPartial || imported.isPartial) && alarm("Some node did not answer in time."),
+      (list.isPartial || imported.isPartial) && alarm("Some nodes did not answer in time."),
       peersCard(list),
       imported.state !== "NONE" && importCard(imported),
     ),

@@ -1,7 +1,7 @@
 // The subscriptions that are furthest behind. The server ranks them, and loads no topic.
 
 import { get } from "./api.js";
-import { alarm, box, button, html, show, table, verbatim } from "./dom.js";
+import { alarm, box, button, changeQuery, html, show, table, verbatim } from "./dom.js";
 import { count } from "./format.js";
 import { backlogAge, causeBadge } from "./lag.js";
 import { poll } from "./poll.js";
@@ -24,9 +24,7 @@ export function subscriptionsPage(left, query) {
    */
   function change(name, value) {
     if (left.aborted) return;
-    if (value) query.set(name, value);
-    else query.delete(name);
-    history.replaceState(null, "", `#/subscriptions?${query}`);
+    changeQuery("#/subscriptions", query, { [name]: value });
     refresh();
   }
 

@@ -4,7 +4,7 @@ import { call, get, Refusal, TopicRoutes } from "./api.js";
 import { confirmAction } from "./confirm.js";
 import { dag, undrained } from "./dag.js";
 import { badge, box, button, card, html, MAX_ROWS, show, table, tile, verbatim } from "./dom.js";
-import { bytes, count, rate, since } from "./format.js";
+import { bytes, count, dateAndTime, rate, since } from "./format.js";
 import { historyCards } from "./history.js";
 import { backlogAge, causeBadge, explainWorst, lagCard } from "./lag.js";
 import { limitsCard } from "./limits.js";
@@ -20,8 +20,11 @@ const isNumber = true;
  */
 export function topicPage(left, name) {
   const routes = new TopicRoutes(name);
-  const [badges, buttons, content] = [box("row"), box("row actions"), box("stack")];
-  const [peek, schemas] = [peekCard(routes), schemaCard(left, routes)];
+  const badges = box("row");
+  const buttons = box("row actions");
+  const content = box("stack");
+  const peek = peekCard(routes);
+  const schemas = schemaCard(left, routes);
   const { status, refresh } = poll(left, 2000, fetch, draw);
   const actions = actionsOn(routes, refresh);
 
@@ -175,7 +178,7 @@ function schemaCard(left, { schemas }) {
 const SCHEMA_COLUMNS = [
   { title: "Version", cell: (it) => `${it.version}` },
   { title: "Type", cell: (it) => it.type },
-  { title: "Added", cell: (it) => html("time", {}, new Date(it.timestamp).toLocaleString()) },
+  { title: "Added", cell: (it) => dateAndTime(it.timestamp) },
   { title: "Definition", cell: (it) => (it.data ? html("pre", {}, it.data) : "–") },
 ];
 

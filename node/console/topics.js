@@ -1,7 +1,7 @@
 // The list of topics. The server searches, sorts and pages it, and loads none of them.
 
 import { get, TopicRoutes } from "./api.js";
-import { badge, box, button, html, show, table, verbatim } from "./dom.js";
+import { badge, box, button, changeQuery, html, show, table, verbatim } from "./dom.js";
 import { bytes, count, since } from "./format.js";
 import { poll } from "./poll.js";
 
@@ -13,18 +13,15 @@ const TYPING_PAUSE_MS = 200;
  * @param {URLSearchParams} query In the API's own terms. The address keeps it.
  */
 export function topicsPage(left, query) {
-  const [results, pager] = [box("card"), box("row pager")];
+  const results = box("card");
+  const pager = box("row pager");
   const path = () => `topics?${query}&limit=${PAGE}`;
   const { status, refresh } = poll(left, 10_000, (unwanted) => get(path(), unwanted), draw);
 
   /** @param {Record<string, string>} changes */
   function change(changes) {
     if (left.aborted) return;
-    for (const [name, value] of Object.entries({ offset: "", ...changes })) {
-      if (value) query.set(name, value);
-      else query.delete(name);
-    }
-    history.replaceState(null, "", `#/topics?${query}`);
+    changeQuery("#/topics", query, { offset: "", ...changes });
     refresh();
   }
 

@@ -18,8 +18,8 @@ settings: {}
 # Keep a pod that has started unready until the cluster has every node and every copy.
 waitForReplication: true
 
-# When an upgrade first takes the nodes beyond `replicas` out of the cluster: `auto` if it lowers
-# the number of pods, `always`, or `never`.
+# Whether an upgrade begins by taking the nodes beyond `replicas` out of the cluster: `always`,
+# `never`, or `auto`, which does so if the upgrade lowers the number of pods.
 removeNodes: auto
 
 # Kubernetes does not let a StatefulSet change these later.
