@@ -19,7 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::feed::{ENTRIES_PER_REQUEST, Feed, Order, Report};
+use super::feed::{ENTRIES_PER_REQUEST, Feed, Order, Report, Reported};
 use super::{Changes, Facade, Links, on_behalf_of, segment_name};
 use crate::broker::attached_in_time;
 use crate::model::SegmentKey;
@@ -53,8 +53,9 @@ struct Source {
 #[derive(Default)]
 struct Ledgers {
     segments: HashMap<u64, u64>,
-    /// The metadata's revision, and how many there were.
-    listed: (u64, usize),
+    /// The metadata's revision when they were last listed, and how many there were then.
+    listed_at: u64,
+    listed_count: usize,
 }
 
 /// Detaches when dropped.
@@ -67,8 +68,8 @@ pub struct Gatherer {
     next_look: Option<Instant>,
     /// By segment.
     sources: BTreeMap<u64, Source>,
-    reports: mpsc::UnboundedReceiver<(u64, u64, Report)>,
-    reporter: mpsc::UnboundedSender<(u64, u64, Report)>,
+    reports: mpsc::UnboundedReceiver<Reported>,
+    reporter: mpsc::UnboundedSender<Reported>,
     ledgers: Ledgers,
     permits: i64,
     /// The most that the client has had at once, which is about the size of its queue.
@@ -153,7 +154,8 @@ impl Gatherer {
     }
 
     fn start_feed(&mut self, key: SegmentKey) {
-        let (options, id, number) = (&self.options, key.id, self.links.broker.unique_number());
+        let (options, id) = (&self.options, key.id);
+        let number = self.links.broker.unique_number();
         let range = |it: &std::ops::RangeInclusive<i64>| v1::subscription_options::SlotRange {
             first: *it.start() as u32,
             last: *it.end() as u32,
@@ -181,7 +183,8 @@ impl Gatherer {
                 ..on_behalf_of(&options.client)
             }),
         };
-        let ((sender, orders), reports) = (mpsc::unbounded_channel(), self.reporter.clone());
+        let (sender, orders) = mpsc::unbounded_channel();
+        let reports = self.reporter.clone();
         let (links, account) = (self.links.clone(), self.account.clone());
         let source = Source {
             number,
@@ -216,8 +219,8 @@ impl Gatherer {
     /// Cancel-safe.
     async fn step(&mut self) -> Result<()> {
         let look = self.next_look.map(sleep_until);
-        let (segment, number, report) = tokio::select! {
-            Some(report) = self.reports.recv() => report,
+        let Reported { segment, number, report } = tokio::select! {
+            Some(reported) = self.reports.recv() => reported,
             () = self.changes.next() => return self.follow_layout(),
             Some(()) = futures::future::OptionFuture::from(look) => return self.follow_layout(),
         };
@@ -289,13 +292,13 @@ impl Gatherer {
         &mut self,
         items: Vec<(Position, T)>,
     ) -> Result<BTreeMap<u64, Vec<(Position, T)>>> {
-        let (Ledgers { segments, listed }, metadata) =
-            (&mut self.ledgers, &self.links.broker.metadata);
+        let Ledgers { segments, listed_at, listed_count } = &mut self.ledgers;
+        let metadata = &self.links.broker.metadata;
         // An earlier attachment may have delivered it.
         let has_unknown = items.iter().any(|(it, _)| !segments.contains_key(&it.ledger));
         let revision = metadata.revision();
-        if (has_unknown && listed.0 != revision)
-            || segments.len() > listed.1 + LEDGERS_BETWEEN_LISTINGS
+        if (has_unknown && *listed_at != revision)
+            || segments.len() > *listed_count + LEDGERS_BETWEEN_LISTINGS
         {
             // A ledger's id is the revision that created it, so the replica cannot know of these yet.
             segments.retain(|&ledger, _| ledger > revision);
@@ -303,7 +306,7 @@ impl Gatherer {
                 let prefix = self.facade.topic.segment_key(id).data_log_prefix();
                 segments.extend(Ledger::list(metadata, &prefix)?.iter().map(|it| (it.id, id)));
             }
-            *listed = (revision, segments.len());
+            (*listed_at, *listed_count) = (revision, segments.len());
         }
         let mut sorted = BTreeMap::<_, Vec<_>>::new();
         for item in items {

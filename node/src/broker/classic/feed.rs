@@ -36,6 +36,13 @@ pub enum Report {
     Failed(Error),
 }
 
+pub struct Reported {
+    pub segment: u64,
+    /// The feed's, which tells it from an earlier feed of the same segment.
+    pub number: u64,
+    pub report: Report,
+}
+
 pub struct Feed {
     pub links: Links,
     pub key: SegmentKey,
@@ -43,8 +50,8 @@ pub struct Feed {
     pub account: Account,
     /// Closing it detaches the consumer.
     pub orders: mpsc::UnboundedReceiver<Order>,
-    /// Each goes with `number`. Permits bound the entries.
-    pub reports: mpsc::UnboundedSender<(u64, u64, Report)>,
+    /// Permits bound the entries in it.
+    pub reports: mpsc::UnboundedSender<Reported>,
     pub number: u64,
 }
 
@@ -63,7 +70,7 @@ impl Feed {
     }
 
     fn report(&self, report: Report) {
-        _ = self.reports.send((self.key.id, self.number, report));
+        _ = self.reports.send(Reported { segment: self.key.id, number: self.number, report });
     }
 
     /// Only until it has attached. After that the client may hold what would be sent again.
@@ -150,8 +157,8 @@ fn merge(unsent: &mut VecDeque<(Ack, Confirm)>) -> (Ack, Vec<Confirm>) {
 }
 
 fn delivery(entry: Entry) -> Delivery {
-    let (last, details) =
-        (Position::from(entry.position.unwrap_or_default()), entry.details.unwrap_or_default());
+    let last = Position::from(entry.position.unwrap_or_default());
+    let details = entry.details.unwrap_or_default();
     Delivery {
         position: details.own_position.map_or(last, Position::from),
         offset: entry.offset,

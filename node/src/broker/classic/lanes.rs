@@ -74,8 +74,12 @@ impl Lanes {
     pub fn new(links: Vec<Link>) -> Self {
         let mut all = Self { lanes: Vec::new(), bytes: 0, responses: SelectAll::new() };
         for (index, Link { requests, responses }) in links.into_iter().enumerate() {
-            let (unsent, unsent_bytes, in_flight) = Default::default();
-            all.lanes.push(Lane { requests: Some(requests), unsent, unsent_bytes, in_flight });
+            all.lanes.push(Lane {
+                requests: Some(requests),
+                unsent: Vec::new(),
+                unsent_bytes: 0,
+                in_flight: VecDeque::new(),
+            });
             let responses = responses.map(|it| it.map_err(Error::from));
             let to_the_end = responses.chain(stream::once(async { Err(broken_off()) }));
             all.responses.push(to_the_end.map(move |it| (index, it)).boxed());

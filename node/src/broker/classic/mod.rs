@@ -1,6 +1,7 @@
 //! Classic clients on scalable topics. They cannot follow a layout, so the node that has their
 //! connection does it for them, and attaches to the segments' owners as the SDK would.
 
+mod connector;
 mod consumer;
 mod feed;
 mod lanes;
@@ -74,21 +75,19 @@ impl Facade {
         let topic = broker.catalog.cached(&self.topic.name)?;
         self.topic = (topic.filter(|it| it.stat.created == self.topic.stat.created))
             .ok_or_else(|| Error::not_found("the topic was deleted"))?;
-        Some(broker.policies_of(&self.topic)?).filter(v1::Policies::classic_clients).ok_or_else(
-            || {
-                Error::new(
-                    ErrorKind::TopicMigrated,
-                    "the classic-clients policy has been turned off",
-                )
-            },
-        )
+        let policies = broker.policies_of(&self.topic)?;
+        if !policies.classic_clients() {
+            let cause = "the classic-clients policy has been turned off";
+            return Err(Error::new(ErrorKind::TopicMigrated, cause));
+        }
+        Ok(policies)
     }
 }
 
 impl Broker {
     /// How many lanes one topic's producers may count on, even if all come to one node.
     pub fn lanes_per_topic(&self) -> usize {
-        let affordable = self.memory.in_flight_bytes() / producer::LANE_BYTES;
+        let affordable = self.memory.in_flight_bytes() / connector::LANE_BYTES;
         affordable.min(self.settings.limits.producers) / 2
     }
 }

@@ -4,45 +4,26 @@
 //! answers for what it has. The next round then sends what is left, oldest first. So a key's
 //! messages stay in order, and none goes to a successor before its parent has spoken.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use geminga_proto::entry::Entry;
 use geminga_proto::transport::MAX_MESSAGE_SIZE_LIMIT;
-use geminga_proto::v1::produce_request::{Attach, Routing};
-use geminga_proto::v1::produce_response::Attached;
-use geminga_proto::v1::{AccessMode, SegmentInfo};
-use geminga_proto::{Error, ErrorKind, Result, TransactionId, v1};
+use geminga_proto::v1::AccessMode;
+use geminga_proto::{Error, ErrorKind, Result};
 use tokio::sync::{SetOnce, mpsc, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::lanes::{Lanes, Link, News};
-use super::routes::{Mark, Region, Routes};
+use super::connector::{Connector, Round};
+use super::lanes::{Lanes, News};
 use super::sends::{Batch, Sends};
-use super::{Changes, Facade, Links, may_pass, on_behalf_of, segment_name};
-use crate::broker::attached_in_time;
-use crate::model::Lane;
-use crate::model::policies::limits_publishing;
+use super::{Changes, Facade, Links, may_pass};
 use crate::quota::{Account, Charge, Payer, Taken};
 use crate::segment::{ProducerOptions, Published};
 
-/// The topic epoch that a producer is told if it was created without deduplication, and shows when it
-/// reconnects. It does not know its name's earlier sequence ids, so it must never be judged by them.
-const NEVER_DEDUPLICATED: u64 = 1 << 62;
-/// What any other is told that was created on the scalable topic. It has sent nothing to a former
-/// partition, so an id there that it was not told at first must not count at its reconnect either.
-const CREATED_SCALABLE: u64 = 1 << 61;
-/// A later attachment of the client replaces any round of an earlier one.
-const ROUND_BITS: u32 = 32;
-const ATTACHMENTS_AT_ONCE: usize = 64;
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// How long the lanes get for each answer, once they are closing. A publish rate may make those many.
 const CLOSING_TIME: Duration = Duration::from_secs(10);
-/// A stream, with its buffers.
-pub(super) const LANE_BYTES: usize = 24 << 10;
 /// A batch's parts can be far larger than it is, as each is compressed by itself.
 const MAX_PART_BYTES: usize = 8 << 20;
 
@@ -75,40 +56,6 @@ impl Inlet {
     }
 }
 
-/// What a round is made for.
-#[derive(PartialEq)]
-struct Plan {
-    active: Vec<SegmentInfo>,
-    deduplicates: bool,
-}
-
-struct Round {
-    plan: Plan,
-    routes: Arc<Routes>,
-    lanes: Lanes,
-    /// The highest that any lane has stored.
-    last_sequence_id: Option<u64>,
-}
-
-/// Attaches the lanes of one round after another.
-struct Connector {
-    links: Links,
-    facade: Facade,
-    options: ProducerOptions,
-    may_deduplicate: bool,
-    /// Then sealed segments are asked whatever the policy, or both copies of a resend would be committed.
-    has_transacted: bool,
-    attempts: u64,
-    /// By sealed segment. They never change.
-    marks: BTreeMap<u64, Vec<Mark>>,
-    /// By active segment, so that the producer stays fenced once it is.
-    epochs: BTreeMap<u64, u64>,
-    account: Account,
-    is_paced: Arc<AtomicBool>,
-    /// For the lanes.
-    charge: Charge,
-}
-
 pub struct Forwarder {
     connector: Connector,
     round: Round,
@@ -136,32 +83,23 @@ impl Forwarder {
             ));
         }
         let changes = Changes::new(&links.broker, &facade.topic);
-        let sealed = facade.topic.segment_infos().into_iter().filter(|it| !it.is_active());
-        let mut connector = Connector {
-            marks: sealed.filter(|_| has_new_name).map(|it| (it.id, Vec::new())).collect(),
-            may_deduplicate: options.topic_epoch != Some(NEVER_DEDUPLICATED),
-            has_transacted: false,
-            attempts: 0,
-            is_paced: Arc::default(),
-            epochs: BTreeMap::new(),
-            account: account.clone(),
-            charge: account.charge(0),
-            links,
-            facade,
-            options,
-        };
-        let round = connector.connect().await?;
-        connector.may_deduplicate &=
-            round.plan.deduplicates || connector.options.topic_epoch.is_some();
-        let ((sender, batches), end) =
-            (mpsc::unbounded_channel(), Arc::<SetOnce<Error>>::default());
+        let (connector, round) =
+            Connector::start(links, facade, options, has_new_name, account).await?;
+        let (sender, batches) = mpsc::unbounded_channel();
+        let end = Arc::<SetOnce<Error>>::default();
         let inlet =
             Inlet { batches: sender, end: end.clone(), is_paced: connector.is_paced.clone() };
-        let (sends, parts) = (Sends::default(), account.charge(0));
-        Ok((
-            Self { connector, round, changes, batches, is_closing: false, end, sends, parts },
-            inlet,
-        ))
+        let forwarder = Self {
+            connector,
+            round,
+            changes,
+            batches,
+            is_closing: false,
+            end,
+            sends: Sends::default(),
+            parts: account.charge(0),
+        };
+        Ok((forwarder, inlet))
     }
 
     pub fn last_sequence_id(&self) -> Option<u64> {
@@ -169,10 +107,7 @@ impl Forwarder {
     }
 
     pub fn topic_epoch(&self) -> u64 {
-        match self.connector.may_deduplicate {
-            true => self.connector.options.topic_epoch.unwrap_or(CREATED_SCALABLE),
-            false => NEVER_DEDUPLICATED,
-        }
+        self.connector.topic_epoch()
     }
 
     /// Returns why it ended, once every send has its answer and the owners have let go of the producer.
@@ -238,6 +173,7 @@ impl Forwarder {
     /// Returns whether the round goes on.
     fn add(&mut self, batch: Batch) -> bool {
         let connector = &mut self.connector;
+        // The first transaction needs a new round, if this one has not asked the sealed segments.
         let transacts = || batch.entries.iter().any(|entry| entry.transaction().is_some());
         let is_first = !connector.has_transacted && transacts();
         connector.has_transacted |= is_first;
@@ -320,137 +256,5 @@ impl Forwarder {
             self.sends.answer();
         }
         self.round.lanes = Lanes::new(Vec::new());
-    }
-}
-
-impl Connector {
-    /// By the local replica.
-    fn plan(&mut self) -> Result<Plan> {
-        let policies = self.facade.refresh(&self.links.broker)?;
-        self.is_paced.store(limits_publishing(&policies), Ordering::Relaxed);
-        let deduplicates = self.may_deduplicate && policies.deduplication();
-        Ok(Plan { active: self.facade.topic.layout()?.active(), deduplicates })
-    }
-
-    async fn connect(&mut self) -> Result<Round> {
-        attached_in_time(async {
-            loop {
-                self.links.broker.catalog.catch_up().await?;
-                let plan = self.plan()?;
-                match self.attach_lanes(plan).await {
-                    // A segment may have been pruned meanwhile.
-                    Err(error) if may_pass(&error) || error.kind() == ErrorKind::NotFound => {
-                        tracing::debug!(%error, "cannot attach a classic producer yet");
-                        sleep(RETRY_PAUSE).await;
-                    }
-                    outcome => return outcome,
-                }
-            }
-        })
-        .await
-    }
-
-    async fn attach_lanes(&mut self, plan: Plan) -> Result<Round> {
-        self.attempts += 1;
-        let asks = plan.deduplicates || self.has_transacted;
-        let mut marks = if asks { self.ask_sealed_segments().await? } else { Vec::new() };
-        marks.retain(|mark| plan.deduplicates || mark.transaction.is_some());
-        let regions = Vec::from_iter(plan.active.iter().flat_map(Region::all_of));
-        self.charge.set(0);
-        self.charge = self.account.charge_standing(regions.len() * LANE_BYTES);
-        let (links, answers): (Vec<Link>, Vec<Attached>) =
-            self.open_all(&regions, plan.deduplicates).await?.into_iter().unzip();
-        if answers.iter().any(|it| it.is_sealed) {
-            return Err(Error::unavailable("the layout has changed again"));
-        }
-        let epochs = regions.iter().zip(&answers);
-        self.epochs =
-            epochs.filter_map(|(lane, it)| Some((lane.segment, it.topic_epoch?))).collect();
-        let ids = answers.iter().filter_map(|it| it.last_sequence_id);
-        let producer = format!("{}/{}", self.options.name, self.facade.partition.unwrap_or(0));
-        Ok(Round {
-            last_sequence_id: ids.chain(marks.iter().map(|it| it.sequence_id)).max(),
-            routes: Routes::new(regions, marks, plan.deduplicates, producer.as_bytes()).into(),
-            lanes: Lanes::new(links),
-            plan,
-        })
-    }
-
-    fn sealed_segments(&self) -> Vec<SegmentInfo> {
-        let own_partition = u64::from(self.facade.partition.unwrap_or(0));
-        let mut sealed = self.facade.topic.segment_infos();
-        // Of the old partitions, only its own has had any of its messages.
-        sealed
-            .retain(|it| !it.is_active() && (it.id == own_partition || !self.was_partition(it.id)));
-        sealed
-    }
-
-    async fn ask_sealed_segments(&mut self) -> Result<Vec<Mark>> {
-        let mut sealed = self.sealed_segments();
-        self.marks.retain(|id, _| sealed.iter().any(|it| it.id == *id));
-        sealed.retain(|it| !self.marks.contains_key(&it.id));
-        let regions = Vec::from_iter(sealed.iter().flat_map(Region::all_of));
-        let answers = self.open_all(&regions, true).await?;
-        if answers.iter().any(|(_, it)| !it.is_sealed) {
-            return Err(Error::unavailable("an owner has yet to learn of its segment's seal"));
-        }
-        for (region, (_, Attached { last_sequence_id, incomplete, undecided, .. })) in
-            regions.into_iter().zip(answers)
-        {
-            let lasts = last_sequence_id.map(|last| (0, last)).into_iter().chain(undecided);
-            self.marks.entry(region.segment).or_default().extend(lasts.map(|(id, sequence_id)| {
-                Mark {
-                    region: region.clone(),
-                    sequence_id,
-                    incomplete: incomplete.clone(),
-                    transaction: TransactionId::new(id),
-                }
-            }));
-        }
-        Ok(self.marks.values().flatten().cloned().collect())
-    }
-
-    fn was_partition(&self, segment: u64) -> bool {
-        self.facade.topic.former_partitions().is_some_and(|count| segment < count.max(1).into())
-    }
-
-    async fn open_all(
-        &self,
-        regions: &[Region],
-        deduplicates: bool,
-    ) -> Result<Vec<(Link, Attached)>> {
-        let each = Vec::from_iter(regions.iter().map(|region| self.open(region, deduplicates)));
-        stream::iter(each).buffered(ATTACHMENTS_AT_ONCE).try_collect().await
-    }
-
-    async fn open(&self, region: &Region, deduplicates: bool) -> Result<(Link, Attached)> {
-        let (options, key) = (&self.options, self.facade.topic.segment_key(region.segment));
-        // There the client had attached by itself.
-        let (lane, topic_epoch) = match self.was_partition(key.id) {
-            true => (None, options.topic_epoch.filter(|&it| it != CREATED_SCALABLE)),
-            false => {
-                let lane = Lane::new(self.facade.partition, *region.key_slots.start());
-                (Some(lane.0), self.epochs.get(&key.id).copied())
-            }
-        };
-        let attach = Attach {
-            segment: Some(segment_name(&key)),
-            producer_name: options.name.to_string(),
-            attachment: Some(v1::Attachment {
-                instance: options.attachment.instance,
-                attempt: options.attachment.attempt << ROUND_BITS | self.attempts,
-            }),
-            topic_epoch,
-            routing: Some(Routing::default()),
-            on_behalf: Some(v1::OnBehalf {
-                has_schema: options.has_schema,
-                encrypts: options.encrypts,
-                deduplicates,
-                lane,
-                ..on_behalf_of(&options.client)
-            }),
-            ..Attach::default()
-        };
-        Link::open(&self.links, &key, attach).await
     }
 }
