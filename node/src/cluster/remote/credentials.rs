@@ -17,10 +17,16 @@ enum Proof {
     Issued(Box<OAuth2>),
 }
 
+/// A client's certificate for TLS, and its private key.
+pub struct KeyPair<T> {
+    pub certificate: T,
+    pub key: T,
+}
+
 pub struct Credentials {
     proof: Option<Proof>,
-    /// The paths of a certificate and of its key.
-    pub identity: Option<[String; 2]>,
+    /// As the paths of two files.
+    pub identity: Option<KeyPair<String>>,
 }
 
 /// JSON, or `NAME:VALUE,...`.
@@ -43,11 +49,8 @@ fn names_a_file() -> Error {
 
 fn oauth2(given: &Parameters) -> Result<OAuth2> {
     let key = required(given, "privateKey")?;
-    let json = match key
-        .strip_prefix("data:")
-        .and_then(|it| it.split_once(','))
-        .ok_or_else(names_a_file)?
-    {
+    let data_url = key.strip_prefix("data:").and_then(|it| it.split_once(','));
+    let json = match data_url.ok_or_else(names_a_file)? {
         (kind, data) if kind.ends_with(";base64") => {
             STANDARD_PAD_INDIFFERENT.decode(data).unwrap_or_default()
         }
@@ -55,23 +58,28 @@ fn oauth2(given: &Parameters) -> Result<OAuth2> {
     };
     let key: Parameters = serde_json::from_slice(&json)
         .map_err(|_| Error::invalid("privateKey must be JSON with client_id and client_secret"))?;
-    let oauth2 = OAuth2::new(
+    let mut oauth2 = OAuth2::new(
         required(given, "issuerUrl")?,
         required(&key, "client_id")?,
         required(&key, "client_secret")?,
     );
-    let oauth2 = required(given, "audience").into_iter().fold(oauth2, OAuth2::audience);
-    Ok(required(given, "scope").into_iter().fold(oauth2, OAuth2::scope))
+    if let Ok(audience) = required(given, "audience") {
+        oauth2 = oauth2.audience(audience);
+    }
+    if let Ok(scope) = required(given, "scope") {
+        oauth2 = oauth2.scope(scope);
+    }
+    Ok(oauth2)
 }
 
 impl Credentials {
     pub fn new(data: &ClusterData) -> Result<Self> {
         let text = data.authentication_parameters.trim();
         let given = parameters(text);
-        let mut identity = [
-            data.broker_client_certificate_file_path.clone(),
-            data.broker_client_key_file_path.clone(),
-        ];
+        let mut identity = KeyPair {
+            certificate: data.broker_client_certificate_file_path.clone(),
+            key: data.broker_client_key_file_path.clone(),
+        };
         let proof = match data.authentication_plugin.rsplit('.').next().unwrap_or_default() {
             "" | "AuthenticationDisabled" if text.is_empty() => None,
             "" => {
@@ -90,7 +98,10 @@ impl Credentials {
             }),
             "AuthenticationOAuth2" => Some(Proof::Issued(oauth2(&given)?.into())),
             "AuthenticationTls" => {
-                identity = [required(&given, "tlsCertFile")?, required(&given, "tlsKeyFile")?];
+                identity = KeyPair {
+                    certificate: required(&given, "tlsCertFile")?,
+                    key: required(&given, "tlsKeyFile")?,
+                };
                 None
             }
             other => {
@@ -99,9 +110,9 @@ impl Credentials {
                 )));
             }
         };
-        match identity.each_ref().map(String::is_empty) {
-            [true, true] => Ok(Self { proof, identity: None }),
-            [false, false] => Ok(Self { proof, identity: Some(identity) }),
+        match (identity.certificate.is_empty(), identity.key.is_empty()) {
+            (true, true) => Ok(Self { proof, identity: None }),
+            (false, false) => Ok(Self { proof, identity: Some(identity) }),
             _ => Err(Error::invalid("a certificate and its key must be given together")),
         }
     }
@@ -118,6 +129,7 @@ impl Credentials {
         }
     }
 
+    /// The name of an authentication method of Pulsar's protocol, and its data.
     pub fn for_pulsar(&self, bearer: &Bearer) -> Option<(&'static str, Vec<u8>)> {
         match &self.proof {
             None => self.identity.as_ref().map(|_| ("tls", Vec::new())),

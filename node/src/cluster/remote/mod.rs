@@ -6,7 +6,7 @@ mod rest;
 use std::path::Path;
 use std::sync::Arc;
 
-use credentials::Credentials;
+use credentials::{Credentials, KeyPair};
 use geminga_proto::transport::{Bearer, Dialer, split_address};
 use geminga_proto::v1::ClusterData;
 use geminga_proto::{Error, Result, tls};
@@ -30,23 +30,37 @@ pub struct Hosts {
     pub has_tls: bool,
 }
 
-/// Each with whether it has TLS, and its usual port.
-type Schemes = [(&'static str, bool, u16); 2];
-const HTTP: Schemes = [("http://", false, 80), ("https://", true, 443)];
-const PULSAR: Schemes = [("pulsar://", false, 6650), ("pulsar+ssl://", true, 6651)];
+#[derive(Clone, Copy)]
+struct Scheme {
+    prefix: &'static str,
+    has_tls: bool,
+    usual_port: u16,
+}
+
+/// The one without TLS comes first.
+type Schemes = [Scheme; 2];
+const HTTP: Schemes = [
+    Scheme { prefix: "http://", has_tls: false, usual_port: 80 },
+    Scheme { prefix: "https://", has_tls: true, usual_port: 443 },
+];
+const PULSAR: Schemes = [
+    Scheme { prefix: "pulsar://", has_tls: false, usual_port: 6650 },
+    Scheme { prefix: "pulsar+ssl://", has_tls: true, usual_port: 6651 },
+];
 
 impl Hosts {
     fn parse(url: &str, schemes: Schemes) -> Result<Self> {
-        let [(plain, ..), (secure, ..)] = schemes;
-        // It is not quoted, as it may hold a password.
+        let [plain, secure] = schemes.map(|it| it.prefix);
+        // The URL is not quoted, as it may hold a password.
         let invalid = || {
             Error::invalid(format!("expected a URL such as {plain}HOST:PORT or {secure}HOST:PORT"))
         };
-        let found = schemes.into_iter().find_map(|it| Some((url.trim().strip_prefix(it.0)?, it)));
-        let (hosts, (scheme, has_tls, port)) = found.ok_or_else(invalid)?;
+        let found =
+            schemes.into_iter().find_map(|it| Some((url.trim().strip_prefix(it.prefix)?, it)));
+        let (hosts, Scheme { prefix, has_tls, usual_port }) = found.ok_or_else(invalid)?;
         let address = |host: &str| {
-            let host = host.trim().trim_start_matches(scheme).trim_end_matches('/');
-            [host.to_owned(), format!("{host}:{port}")]
+            let host = host.trim().trim_start_matches(prefix).trim_end_matches('/');
+            [host.to_owned(), format!("{host}:{usual_port}")]
                 .into_iter()
                 .find(|it| split_address(it).is_ok())
         };
@@ -61,7 +75,7 @@ impl Hosts {
         Self::parse(url, PULSAR)
     }
 
-    /// The one with TLS, if there is one.
+    /// Parses the `secure` URL or, if that is empty, the `plain` one.
     fn choose(
         [plain, secure]: [&str; 2],
         schemes: Schemes,
@@ -71,14 +85,14 @@ impl Hosts {
         match url.map(|url| Self::parse(url, schemes)).transpose()? {
             Some(hosts) if needs_tls && !hosts.has_tls => Err(Error::invalid(format!(
                 "brokerClientTlsEnabled needs a URL with {}",
-                schemes[1].0
+                schemes[1].prefix
             ))),
             hosts => Ok(hosts),
         }
     }
 }
 
-/// What can be told of it without any I/O.
+/// A cluster's description, checked as far as it can be without any I/O.
 pub struct Described {
     pub admin: Option<Hosts>,
     pub pulsar: Option<Hosts>,
@@ -115,13 +129,13 @@ impl Described {
     }
 }
 
-/// With its files read, and its first token fetched.
+/// A described cluster, with its files read and its first token fetched.
 pub struct Remote {
     pub described: Described,
     pub bearer: Bearer,
     roots: RootCertStore,
-    /// A certificate and its key, in PEM.
-    identity: Option<[Vec<u8>; 2]>,
+    /// In PEM.
+    identity: Option<KeyPair<Vec<u8>>>,
 }
 
 impl Remote {
@@ -138,9 +152,10 @@ impl Remote {
                 (pem, _) => Some(pem.into()),
             };
         let identity = match &described.credentials.identity {
-            Some([certificate, key]) => {
-                Some([read("the certificate", certificate).await?, read("its key", key).await?])
-            }
+            Some(KeyPair { certificate, key }) => Some(KeyPair {
+                certificate: read("the certificate", certificate).await?,
+                key: read("its key", key).await?,
+            }),
             None => None,
         };
         let may_use_tls =
@@ -160,7 +175,7 @@ impl Remote {
             .with_safe_default_protocol_versions()
             .map_err(|error| unfit(&error))?
             .with_root_certificates(self.roots.clone());
-        let Some([certificate, key]) = &self.identity else {
+        let Some(KeyPair { certificate, key }) = &self.identity else {
             return Ok(builder.with_no_client_auth().into());
         };
         let key = PrivateKeyDer::from_pem_slice(key)
@@ -173,12 +188,11 @@ impl Remote {
 
     pub fn dialer(&self, has_tls: bool) -> Dialer {
         let config = || {
-            let identity =
-                self.identity.iter().map(|[certificate, key]| Identity::from_pem(certificate, key));
-            identity.fold(
-                ClientTlsConfig::new().trust_anchors(self.roots.roots.clone()),
-                ClientTlsConfig::identity,
-            )
+            let config = ClientTlsConfig::new().trust_anchors(self.roots.roots.clone());
+            match &self.identity {
+                Some(it) => config.identity(Identity::from_pem(&it.certificate, &it.key)),
+                None => config,
+            }
         };
         Dialer { tls: has_tls.then(config), bearer: self.bearer.clone(), ..Dialer::default() }
     }

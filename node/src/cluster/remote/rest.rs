@@ -28,7 +28,7 @@ const MAX_REDIRECTS: usize = 5;
 const CALLS_AT_ONCE: usize = 16;
 const SHOWN_REASON_CHARS: usize = 300;
 
-/// One part of a path.
+/// Escapes a name for use as one part of a path.
 pub fn encoded(name: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
     utf8_percent_encode(name, ESCAPED).to_string()
@@ -38,7 +38,7 @@ pub struct Rest {
     client: Client<HttpsConnector<HttpConnector>, String>,
     pub hosts: Hosts,
     bearer: Bearer,
-    /// Of the host that last answered.
+    /// The index of the host that last answered, which is tried first.
     current: AtomicUsize,
     turns: Semaphore,
 }
@@ -55,13 +55,18 @@ impl Rest {
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let connector =
             HttpsConnectorBuilder::new().with_tls_config(Arc::unwrap_or_clone(remote.tls()?));
-        // So no redirect can take the credentials out of TLS.
+        // This way no redirect can take the credentials out of TLS.
         let connector =
             if hosts.has_tls { connector.https_only() } else { connector.https_or_http() };
         let client = Client::builder(TokioExecutor::new())
             .build(connector.enable_http1().wrap_connector(tcp));
-        let (bearer, turns) = (remote.bearer.clone(), Semaphore::new(CALLS_AT_ONCE));
-        Ok(Self { client, hosts, bearer, current: AtomicUsize::new(0), turns })
+        Ok(Self {
+            client,
+            hosts,
+            bearer: remote.bearer.clone(),
+            current: AtomicUsize::new(0),
+            turns: Semaphore::new(CALLS_AT_ONCE),
+        })
     }
 
     /// `path` follows `/admin/v2/`. An empty answer is `null`.
@@ -85,17 +90,15 @@ impl Rest {
         }
     }
 
+    /// Tries each host in turn, for as long as the error is one that may pass.
     pub async fn call(&self, method: Method, path: &str) -> Result<Bytes> {
         let _turn = self.turns.acquire().await;
-        let (Hosts { addresses, has_tls }, first) =
-            (&self.hosts, self.current.load(Ordering::Relaxed));
+        let addresses = &self.hosts.addresses;
+        let scheme = if self.hosts.has_tls { "https" } else { "http" };
+        let first = self.current.load(Ordering::Relaxed);
         let mut outcome = Err(Error::internal("a URL has no host"));
         for index in (first..first + addresses.len()).map(|it| it % addresses.len()) {
-            let url = format!(
-                "http{}://{}/admin/v2/{path}",
-                if *has_tls { "s" } else { "" },
-                addresses[index]
-            );
+            let url = format!("{scheme}://{}/admin/v2/{path}", addresses[index]);
             let late = |_| Err(Error::unavailable(format!("no answer within {CALL_TIMEOUT:?}")));
             let answer =
                 tokio::time::timeout(CALL_TIMEOUT, self.follow(&method, url.clone())).await;
@@ -112,13 +115,11 @@ impl Rest {
 
     async fn follow(&self, method: &Method, mut url: String) -> Result<Bytes> {
         for _ in 0..=MAX_REDIRECTS {
-            let request =
+            let mut request =
                 Request::builder().method(method).uri(&url).header(ACCEPT, "application/json");
-            let request = self
-                .bearer
-                .header()
-                .into_iter()
-                .fold(request, |it, value| it.header(AUTHORIZATION, value));
+            if let Some(value) = self.bearer.header() {
+                request = request.header(AUTHORIZATION, value);
+            }
             let request = request.header(CONTENT_TYPE, "application/json").body(String::new());
             let request =
                 request.map_err(|_| Error::invalid("the URL or the credentials cannot be sent"))?;
