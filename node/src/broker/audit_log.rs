@@ -41,7 +41,8 @@ async fn store(broker: &Broker) -> Result<std::convert::Infallible> {
     // An older node would let clients write to the topic, and delete it.
     broker.metadata.require_level(FeatureLevel::V2, "the audit log")?;
     with_quorum(prepare_topic(broker)).await?;
-    let (audit, client) = (&broker.auth.audit, broker.client_for(&Caller::node()));
+    let audit = &broker.auth.audit;
+    let client = broker.client_for(&Caller::node());
     let producer = client.producer(&audit::topic().to_string()).compression(Compression::Lz4);
     // With no timeout, the SDK resends across any failover, and stores nothing twice.
     let producer = producer.send_timeout(None).create().await?;
@@ -82,8 +83,9 @@ fn message_of(mut record: AuditRecord, max_bytes: usize) -> Message {
 
 /// Its policies are those of the node that has done this last.
 async fn prepare_topic(broker: &Broker) -> Result<()> {
-    let (catalog, topic, settings) =
-        (&broker.catalog, audit::topic(), broker.settings.security.audit);
+    let catalog = &broker.catalog;
+    let topic = audit::topic();
+    let settings = broker.settings.security.audit;
     // Each of these overrides a setting by which records could be refused or deleted.
     let policies = Policies::default()
         .with_retention(Some(settings.retention_seconds), Some(settings.retention_bytes))

@@ -29,7 +29,7 @@ pub struct ClosedCensus {
 impl ClosedCensus {
     /// Empty unless this node leads Raft, so that a sum over the nodes counts nothing twice.
     pub async fn take(&self, runtime: &Arc<Runtime>) -> ByNamespace {
-        if runtime.metadata.leader() != Some(runtime.metadata.me().member.node) {
+        if !runtime.metadata.is_leader() {
             *self.last.lock() = ByNamespace::default();
         } else if let Ok(turn) = self.turn.clone().try_lock_owned() {
             let (runtime, last) = (runtime.clone(), self.last.clone());

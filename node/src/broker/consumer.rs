@@ -61,7 +61,8 @@ impl Broker {
             self.require_replicable(segment.key.name(), options.is_durable)?;
         }
         let _slot = self.consumer_slots.take(segment.key.topic_id, &options.client.address)?;
-        let (id, (sender, status)) = (self.unique_number(), watch::channel(Default::default()));
+        let id = self.unique_number();
+        let (sender, status) = watch::channel(Default::default());
         // Made first, so that it detaches even if this future is dropped.
         let consumer = Consumer {
             segment: segment.clone(),

@@ -13,8 +13,8 @@ use super::Broker;
 use crate::catalog::{KeyWatch, with_quorum};
 use crate::model::Topic;
 use crate::model::keys::{GroupKind, group_passes_for_a_ledger};
+use crate::model::records::Group;
 use crate::model::records::group::Member;
-use crate::model::records::{Group, Owner};
 use crate::services::groups::{self, Assigned, MAX_MEMBERS, MAX_READER_NAME_BYTES};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -150,7 +150,7 @@ impl Membership {
             .ok_or_else(|| Error::unavailable("the node's session has expired"))?;
         let member = Member {
             instance: self.instance,
-            host: Some(Owner { node: session.node, session: session.version }),
+            host: Some(session.into()),
             absent_since: None,
             shares_buckets: self.is_pulsars && self.kind == GroupKind::Stream,
         };

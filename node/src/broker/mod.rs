@@ -6,7 +6,6 @@ mod chunked_delivery;
 mod classic;
 mod closed_census;
 mod consumer;
-mod imports;
 mod intake;
 mod membership;
 mod namespace_lists;
@@ -20,6 +19,7 @@ mod topics;
 mod transactions;
 mod under_replication;
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +27,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use geminga_client::Client;
+use geminga_proto::v1::import_status::Partition;
 use geminga_proto::{Error, Result};
+use parking_lot::Mutex;
 
 pub use addressing::Opened;
 pub use classic::{Facade, Forwarder, Gatherer, Links};
@@ -43,7 +45,7 @@ pub use transactions::is_coordinator_topic;
 
 use crate::auth::Authenticator;
 use crate::cluster::Forwarding;
-use crate::quota::{FairBudget, Slots};
+use crate::quota::{FairBudget, Slots, TopicShare};
 use crate::runtime::Runtime;
 use crate::services;
 
@@ -53,6 +55,8 @@ const UNCONFIRMED_BYTES: usize = 48 << 20;
 const FORWARDED_BYTES: usize = 24 << 20;
 /// The same for plain messages, which the node's own client carries to their owners.
 const UNRECEIPTED_BYTES: usize = 48 << 20;
+/// What an entry costs beyond its own bytes while it awaits its quorum.
+pub const ENTRY_OVERHEAD: usize = 384;
 /// How long a producer or consumer waits for a load and for its own attachment.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -61,7 +65,9 @@ pub struct Broker {
     pub runtime: Arc<Runtime>,
     pub auth: Arc<Authenticator>,
     pub closed_census: closed_census::ClosedCensus,
-    pub imports: imports::Imports,
+    /// What this node's followers of an import report, by the partition's name. An import has a bounded
+    /// number of them.
+    pub imports: Mutex<BTreeMap<String, Partition>>,
     /// For copies, which may wait long for their owners.
     for_copies: Forwarding,
     producer_slots: Slots,
@@ -112,6 +118,11 @@ impl Broker {
         services::all(&self.runtime)
             .into_iter()
             .chain([self.runtime.clone().run().boxed(), audit_log::keep(self.clone()).boxed()])
+    }
+
+    /// A topic's part of the room for entries that await their quorum.
+    pub fn unconfirmed_share(&self, topic_id: u64) -> TopicShare {
+        self.unconfirmed_bytes.share_of(topic_id)
     }
 
     pub async fn record_metrics(&self) {

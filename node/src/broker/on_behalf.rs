@@ -12,7 +12,8 @@ use crate::quota::{Account, TopicShare};
 /// What a message, and each of its properties, costs the node beyond its bytes.
 pub const ITEM_BYTES: usize = 256;
 /// What the node holds for each consumer ahead of its permits.
-const PREFETCH: (u32, u32) = (2000, 512 << 10);
+const PREFETCH_MESSAGES: u32 = 2000;
+const PREFETCH_BYTES: u32 = 512 << 10;
 
 /// A topic's part of the room for messages that await their receipts.
 pub struct Unreceipted(TopicShare);
@@ -41,7 +42,7 @@ impl Broker {
             let mut charge = account.charge(0);
             Box::new(move |bytes| charge.set(bytes))
         };
-        (consumer.prefetch(permits.clamp(1, PREFETCH.0), PREFETCH.1))
+        (consumer.prefetch(permits.clamp(1, PREFETCH_MESSAGES), PREFETCH_BYTES))
             .metered(gauges)
             .unpacking_with(self.workers.runner_for(topic))
     }

@@ -12,15 +12,14 @@ use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName, check_label, un
 use tokio::sync::{SetOnce, oneshot};
 
 use super::classic::{Facade, Forwarder, Inlet, Links};
-use super::{Broker, UNCONFIRMED_BYTES, attached_in_time};
+use super::{Broker, ENTRY_OVERHEAD, UNCONFIRMED_BYTES, attached_in_time};
 use crate::auth::RENEWAL_TIME;
 use crate::model::Lane;
 use crate::quota::{Account, FairBudget, Pace, Slot, TopicShare};
 use crate::runtime::{Client, Hold, SegmentHandle, find_receipts};
 use crate::segment::{Answer, Attached, ClientId, ProducerOptions, Publish, Published, Request};
 
-/// What an entry costs beyond its own bytes while it awaits its quorum.
-const ENTRY_OVERHEAD: usize = 384;
+/// The budget that a classic producer has to itself while its topic has a publish rate.
 const PACED_BYTES: usize = 2 << 20;
 
 pub struct Producer {
@@ -78,9 +77,10 @@ impl Broker {
         if !options.has_schema && options.resume.is_none() {
             self.check_schemaless_producer(&segment.key)?;
         }
-        let (id, topic_id) = (self.unique_number(), segment.key.topic_id);
-        let (row, evicted) =
-            (Lane::row(options.lane, &options.name), Arc::<SetOnce<Error>>::default());
+        let id = self.unique_number();
+        let topic_id = segment.key.topic_id;
+        let row = Lane::row(options.lane, &options.name);
+        let evicted = Arc::<SetOnce<Error>>::default();
         let (queued, is_queued) = oneshot::channel();
         let client = Client::Producer { evicted: evicted.clone(), queued: Some(queued) };
         // Made first, so that it detaches even if this future is dropped.
@@ -90,7 +90,7 @@ impl Broker {
             name: std::mem::replace(&mut options.name, row.clone()),
             max_message_size: self.settings.max_message_size,
             refusal: None,
-            budget: self.unconfirmed_bytes.share_of(topic_id),
+            budget: self.unconfirmed_share(topic_id),
             way: Way::Here(Attachment {
                 segment: segment.clone(),
                 row,
@@ -129,8 +129,8 @@ impl Broker {
     ) -> Result<(Producer, Forwarder)> {
         check_label("producer name", &options.name)?;
         options.client.check()?;
-        let (topic, topic_id, name) =
-            (facade.topic.name.clone(), facade.topic.stat.created, options.name.clone());
+        let (topic, topic_id) = (facade.topic.name.clone(), facade.topic.stat.created);
+        let name = options.name.clone();
         let _slot = self.producer_slots.take(topic_id, &options.client.address)?;
         let (forwarder, inlet) =
             Forwarder::attach(links, facade, options, has_new_name, account).await?;

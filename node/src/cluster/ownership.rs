@@ -63,6 +63,18 @@ pub fn probe_by_tcp(address: String) -> BoxFuture<'static, io::Result<()>> {
     connect.boxed()
 }
 
+impl From<SessionId> for records::Owner {
+    fn from(session: SessionId) -> Self {
+        Self { node: session.node, session: session.version }
+    }
+}
+
+impl From<records::Owner> for SessionId {
+    fn from(owner: records::Owner) -> Self {
+        Self { node: owner.node, version: owner.session }
+    }
+}
+
 impl Ownership {
     /// A node whose record cannot be read is left out, as nobody could reach it.
     pub fn live_nodes(&self) -> Vec<LiveNode> {
@@ -96,8 +108,7 @@ impl Ownership {
 
     fn named_by(&self, record: Option<&Record>) -> Result<Option<LiveNode>> {
         let Some(record) = record else { return Ok(None) };
-        let records::Owner { node, session } = Versioned::from_stored(&record.value)?;
-        let session = SessionId { node, version: session };
+        let session = SessionId::from(records::Owner::from_stored(&record.value)?);
         let Some(data) = self.metadata.session_data(session) else { return Ok(None) };
         self.describe(session, &data).map(Some)
     }
@@ -164,6 +175,11 @@ impl Ownership {
         nodes.iter().max_by_key(rank)
     }
 
+    pub fn prefers_this_node(&self, segment: &SegmentKey, nodes: &[LiveNode]) -> bool {
+        let me = self.metadata.me().member.node;
+        self.preferred(segment, nodes).is_some_and(|it| it.session.node == me)
+    }
+
     async fn refuses_connections(&self, node: NodeId) -> bool {
         if self.storage.is_connected(node) {
             return false;
@@ -187,7 +203,7 @@ impl Ownership {
         if let Some(owner) = previous.as_ref().filter(|owner| owner.session != session) {
             return Err(Error::unavailable(format!("node {} owns it", owner.session.node)));
         }
-        let owner = records::Owner { node: session.node, session: session.version };
+        let owner = records::Owner::from(session);
         let guard =
             Txn::new().if_session(session).if_created(segment.topic_key(), segment.topic_id);
         let txn = guard.clone().if_unchanged(&key, record.as_ref());

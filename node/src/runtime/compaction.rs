@@ -28,18 +28,24 @@ const USUAL_ROOM: usize = 2 << 20;
 const INDEX_GROWTH: usize = 8;
 
 /// The compacted log, taken over, and the record that names its current copy.
-struct CompactedLog(Log, Option<records::Compaction>);
+struct CompactedLog {
+    log: Log,
+    record: Option<records::Compaction>,
+}
 
 impl CompactedLog {
     async fn open(runtime: &Runtime, key: &SegmentKey, guard: &Txn) -> Result<Self> {
         let (storage, rollover) = (runtime.storage.clone(), runtime.settings.rollover);
         let log = Log::open(storage, key.compacted_log_prefix(), guard.clone(), rollover).await?;
-        Ok(Self(log, runtime.catalog.read(&key.compaction_key())?.map(|(record, _)| record)))
+        Ok(Self {
+            log,
+            record: runtime.catalog.read(&key.compaction_key())?.map(|(record, _)| record),
+        })
     }
 
     /// Deletes all but the current copy: the one before it, and whatever failed runs have written.
     async fn tidied(self) -> Result<Log> {
-        let Self(mut log, record) = self;
+        let Self { mut log, record } = self;
         log.keep_only(record.map_or(0..0, |it| it.first..it.index + 1)).await.map(|()| log)
     }
 }
@@ -51,8 +57,8 @@ pub async fn load_copy(
     guard: &Txn,
 ) -> Result<Option<Arc<Compacted>>> {
     let opened = CompactedLog::open(runtime, key, guard).await?;
-    let Some(record) = opened.1 else { return opened.tidied().await.map(|_| None) };
-    let stored = opened.0.view().read_one(record.index).await?;
+    let Some(record) = opened.record else { return opened.tidied().await.map(|_| None) };
+    let stored = opened.log.view().read_one(record.index).await?;
     let (payer, bytes) = (Payer::from(&key.topic), INDEX_GROWTH * stored.len());
     let index = runtime.workers.run(&payer, bytes, move || Index::decode(&stored)).await?;
     // Last, since readers use the copy before until this returns.

@@ -101,10 +101,9 @@ impl Driver {
         let _charge = match (&answer, hold) {
             (Ok(Answer::Entries(deliveries, _)), Hold::Account(account)) => {
                 self.runtime.totals.count_out(deliveries);
-                Some(
-                    account
-                        .charge(deliveries.iter().map(|it| size_of_val(it) + it.data.len()).sum()),
-                )
+                let bytes: usize =
+                    deliveries.iter().map(|it| size_of_val(it) + it.data.len()).sum();
+                Some(account.charge(bytes))
             }
             _ => None,
         };
@@ -112,7 +111,8 @@ impl Driver {
     }
 
     fn write_metadata(&mut self, write: MetadataWrite) {
-        let (txn, key, mut to_abort) = (self.guard.clone(), &self.key, Vec::new());
+        let (txn, key) = (self.guard.clone(), &self.key);
+        let mut to_abort = Vec::new();
         let txn = match write {
             MetadataWrite::Segment(record) => txn.put(key.record_key(), record.to_stored()),
             // The topic's new version makes a concurrent addition of segments see the change.
@@ -136,7 +136,9 @@ impl Driver {
             }
             MetadataWrite::Barrier => txn,
         };
-        let (catalog, (submitted, next)) = (self.runtime.catalog.clone(), oneshot::channel());
+        let catalog = self.runtime.catalog.clone();
+        // Each write waits until the one before it has been submitted, so they commit in order.
+        let (submitted, next) = oneshot::channel();
         let previous = self.in_flight.last_write_submitted.replace(next);
         let commit = async move {
             OptionFuture::from(previous).await;

@@ -126,16 +126,27 @@ impl WeakHandle {
 impl SegmentHandle {
     pub(super) fn start(runtime: Arc<Runtime>, key: SegmentKey) -> Self {
         let span = tracing::info_span!("segment", topic = %key.name());
-        let ((inbox, queue), number) = (mpsc::unbounded_channel(), runtime.unique_number());
-        let (end, pace) = Default::default();
-        let handle = Self { inbox, end, number, runtime, key: key.into(), pace };
+        let (inbox, queue) = mpsc::unbounded_channel();
+        let handle = Self {
+            inbox,
+            end: Arc::default(),
+            number: runtime.unique_number(),
+            runtime,
+            key: key.into(),
+            pace: Arc::default(),
+        };
         tokio::spawn(task::run(handle.clone(), queue).instrument(span));
         handle
     }
 
     pub(super) fn downgrade(&self) -> WeakHandle {
-        let (end, key, pace) = (self.end.clone(), self.key.clone(), self.pace.clone());
-        WeakHandle { inbox: self.inbox.downgrade(), end, number: self.number, key, pace }
+        WeakHandle {
+            inbox: self.inbox.downgrade(),
+            end: self.end.clone(),
+            number: self.number,
+            key: self.key.clone(),
+            pace: self.pace.clone(),
+        }
     }
 
     /// Returns when the task has ended, with the reason.

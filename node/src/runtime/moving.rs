@@ -16,7 +16,11 @@ const TURNING_AWAY_TIME: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Moving(Mutex<HashSet<SegmentKey>>);
 
-struct Mark<'a>(&'a Moving, SegmentKey);
+/// Takes its segment out of [`Moving`] when dropped.
+struct TurningAway<'a> {
+    moving: &'a Moving,
+    key: SegmentKey,
+}
 
 impl Moving {
     pub fn refuse(&self, key: &SegmentKey) -> Result<()> {
@@ -27,16 +31,17 @@ impl Moving {
     }
 }
 
-impl Drop for Mark<'_> {
+impl Drop for TurningAway<'_> {
     fn drop(&mut self) {
-        self.0.0.lock().remove(&self.1);
+        self.moving.0.lock().remove(&self.key);
     }
 }
 
 impl Runtime {
     pub async fn hand_on(&self, segment: SegmentHandle) -> Result<()> {
-        let mark = Mark(&self.moving, SegmentKey::clone(&segment.key));
-        self.moving.0.lock().insert(mark.1.clone());
+        let turning_away =
+            TurningAway { moving: &self.moving, key: SegmentKey::clone(&segment.key) };
+        self.moving.0.lock().insert(turning_away.key.clone());
         segment.unload().await?;
         drop(segment);
         tokio::time::sleep(TURNING_AWAY_TIME).await;

@@ -188,13 +188,12 @@ impl Owners {
             topic = with_quorum(self.runtime.catalog.current(&topic.name)).await?;
             let added: Vec<_> =
                 topic.segments().into_iter().filter(|key| Some(key.id) > newest).collect();
-            match added.is_empty() {
-                true => break,
-                false => {
-                    _ = self.subscribe_on(added, request.clone()).await.or_else(|error| {
-                        (error.kind() == ErrorKind::AlreadyExists).then_some(Empty {}).ok_or(error)
-                    })?
-                }
+            if added.is_empty() {
+                break;
+            }
+            match self.subscribe_on(added, request.clone()).await {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
             }
         }
         outcome

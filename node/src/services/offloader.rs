@@ -51,8 +51,10 @@ struct Offloader {
     has_left_some: bool,
     has_failed: bool,
     resting_since: HashMap<SegmentKey, Instant>,
-    /// Of loaded segments, in this pass and the last.
-    measured: [HashMap<SegmentKey, Measure>; 2],
+    /// Of loaded segments, in this pass.
+    measured: HashMap<SegmentKey, Measure>,
+    /// The same, in the last pass.
+    measured_before: HashMap<SegmentKey, Measure>,
 }
 
 /// Where the newest bytes start, which takes reading.
@@ -81,7 +83,8 @@ impl Offloader {
             has_left_some: false,
             has_failed: false,
             resting_since: HashMap::new(),
-            measured: Default::default(),
+            measured: HashMap::new(),
+            measured_before: HashMap::new(),
         }
     }
 
@@ -108,7 +111,7 @@ impl Offloader {
     }
 
     async fn pass_over_loaded(&mut self) {
-        self.measured = [HashMap::new(), std::mem::take(&mut self.measured[0])];
+        self.measured_before = std::mem::take(&mut self.measured);
         let mut keys = Vec::from_iter(self.runtime.loaded_segments().map(|it| it.key.clone()));
         keys.sort_by_cached_key(|key| key.prefix());
         for key in keys {
@@ -128,8 +131,7 @@ impl Offloader {
             for topic in catalog.cached_topics(JOB, &namespace, "") {
                 let Ok(policies) = runtime.policies_of(&topic) else { continue };
                 for key in topic.segments() {
-                    let preferred = ownership.preferred(&key, &nodes).map(|it| it.session.node);
-                    if preferred == Some(metadata.me().member.node)
+                    if ownership.prefers_this_node(&key, &nodes)
                         && metadata.get(&key.owner_key()).is_none()
                     {
                         self.see_to(&key, &policies, false).await;
@@ -216,11 +218,11 @@ impl Offloader {
             return if is_within { Ok(0) } else { ledgers.start_of_newest(bytes).await };
         }
         let closed_end = ledgers.log.end();
-        let start = match self.measured[1].remove(key) {
+        let start = match self.measured_before.remove(key) {
             Some(last) if (last.closed_end, last.bytes) == (closed_end, bytes) => last.start,
             _ => ledgers.start_of_newest(bytes).await?,
         };
-        self.measured[0].insert(key.clone(), Measure { closed_end, bytes, start });
+        self.measured.insert(key.clone(), Measure { closed_end, bytes, start });
         Ok(start)
     }
 

@@ -46,16 +46,17 @@ async fn reap(catalog: &Catalog) -> Result<bool> {
             continue;
         };
         let mut parts = catalog.walk(Prefix::Parts(home, segment).to_string());
-        let mut last = Some(Txn::new().delete(&*note));
+        // It comes after the removal of all the parts.
+        let mut note_removal = Some(Txn::new().delete(&*note));
         loop {
             let change = match parts.next() {
                 Some((key, record)) => or_report(JOB, &key, removal(&key, &record)),
-                None if last.is_none() => break,
-                None => last.take(),
+                None if note_removal.is_none() => break,
+                None => note_removal.take(),
             };
             let Some(change) = change else {
                 // The note stays, so that the record is not forgotten.
-                last = None;
+                note_removal = None;
                 continue;
             };
             bytes += change.bytes();

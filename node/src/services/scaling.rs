@@ -28,19 +28,25 @@ type Load = (SegmentInfo, [f64; 4]);
 type Pair = (u64, u64);
 type ColdSince = HashMap<u64, BTreeMap<Pair, Instant>>;
 
-/// By topic id, since when neighbours have been cold in every pass: as found in this one, and in the last.
+/// By topic id, since when neighbours have been cold in every pass of the sweeper.
 #[derive(Clone, Default)]
-pub struct ColdPairs(Arc<Mutex<(ColdSince, ColdSince)>>);
+pub struct ColdPairs(Arc<Mutex<Passes>>);
+
+#[derive(Default)]
+struct Passes {
+    this: ColdSince,
+    last: ColdSince,
+}
 
 impl ColdPairs {
     pub fn begin_pass(&self) {
-        let (this, last) = &mut *self.0.lock();
+        let Passes { this, last } = &mut *self.0.lock();
         *last = std::mem::take(this);
     }
 
     /// Returns the first of them that has been cold for `window`.
     fn note(&self, topic_id: u64, pairs: Vec<Pair>, window: Duration) -> Option<Pair> {
-        let (this, last) = &mut *self.0.lock();
+        let Passes { this, last } = &mut *self.0.lock();
         let before = last.remove(&topic_id).unwrap_or_default();
         let since = |pair: &Pair| before.get(pair).copied().unwrap_or_else(Instant::now);
         this.insert(topic_id, pairs.iter().map(|pair| (*pair, since(pair))).collect());

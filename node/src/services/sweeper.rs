@@ -209,10 +209,7 @@ impl Sweeper {
                 _ => {}
             }
         }
-        let me = self.runtime.metadata.me().member.node;
-        let is_mine = |key: &SegmentKey| {
-            self.runtime.ownership.preferred(key, &nodes).is_some_and(|it| it.session.node == me)
-        };
+        let is_mine = |key: &SegmentKey| self.runtime.ownership.prefers_this_node(key, &nodes);
         let mine =
             to_tend.into_iter().filter(|(key, _)| is_mine(key) && !self.failed.contains_key(key));
         chores.extend(
@@ -246,7 +243,7 @@ impl Sweeper {
     ) -> Result<Option<Chore>> {
         let runtime = &self.runtime;
         let is_me = |node: &LiveNode| node.session.node == runtime.metadata.me().member.node;
-        let is_preferred = || runtime.ownership.preferred(key, nodes).is_some_and(is_me);
+        let is_preferred = || runtime.ownership.prefers_this_node(key, nodes);
         let visit =
             || Ok(Some(if copying::has_peers(runtime, key)? { Chore::Copy } else { Chore::Visit }));
         if runtime.metadata.get(&key.owner_key()).is_some() {

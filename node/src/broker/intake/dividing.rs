@@ -13,11 +13,11 @@ use crate::model::links::reach;
 use crate::model::records::SlotsMark;
 
 pub struct Divider {
-    /// The origin's.
+    /// The origin's segment, whose log the stream is.
     pub from: SegmentInfo,
-    /// The active ones that share a slot with it, in the order of their slots.
+    /// This cluster's active segments that share a slot with it, in the order of their slots.
     pub segments: Vec<SegmentInfo>,
-    /// As they were when the stream was opened.
+    /// Those segments' marks and their predecessors', as they were when the stream was opened.
     pub marks: Vec<SlotsMark>,
 }
 
@@ -41,6 +41,7 @@ impl Divider {
                 .into_iter()
                 .peekable();
             while let Some(((segment, last_key_slot), entry)) = parts.next() {
+                // A segment's mark covers the whole batch only with the last of its parts.
                 let has_more = parts.peek().is_some_and(|((next, _), _)| *next == segment);
                 let mark = Mark { through_slot: has_more.then_some(last_key_slot.into()), ..mark };
                 shares[segment].push(Copy { mark: Some(mark), entry });

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use futures::future::{BoxFuture, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 use geminga_proto::entry::Entry;
-use geminga_proto::v1::ReplicateResponse;
 use geminga_proto::v1::replicate_request::{Copies, Copy, Request, SchemaVersion};
+use geminga_proto::v1::{Mark, ReplicateResponse};
 use geminga_proto::versioned::Versioned;
 use geminga_proto::{Error, Result};
 
@@ -34,12 +34,16 @@ pub struct Intake {
     topic: Topic,
     /// `None` if another node has rewritten the entries already.
     origin: Option<String>,
-    /// This cluster's number for each of the origin's.
+    /// This cluster's number for each of the origin's schema versions.
     schemas: BTreeMap<u64, u64>,
     /// One for each segment that takes the stream.
     targets: Vec<Target>,
     /// If the topic is scalable.
     divider: Option<Arc<Divider>>,
+}
+
+fn parse_copy(copy: Copy) -> Result<(Mark, Entry)> {
+    Ok((copy.mark.unwrap_or_default(), Entry::parse(copy.entry)?.without_properties()))
 }
 
 impl Intake {
@@ -81,23 +85,28 @@ impl Intake {
         Ok(())
     }
 
+    /// Gives each entry its origin's name, and this cluster's number for its schema.
+    fn rewrite(&self, copies: &mut [Copy]) -> Result<()> {
+        let Some(origin) = self.origin.as_deref() else { return Ok(()) };
+        for Copy { entry, mark } in copies {
+            let original = Entry::parse_foreign(entry.clone())?;
+            let version = original.schema_version().and_then(|it| self.schemas.get(&it).copied());
+            *entry = original.as_copy(Some(origin), version)?;
+            // Only this cluster's own dividing may say that a batch is stored in part.
+            mark.get_or_insert_default().through_slot = None;
+        }
+        Ok(())
+    }
+
     async fn take_copies(
         &mut self,
         Copies { after, mut copies, dropped }: Copies,
     ) -> Result<Answer> {
-        for Copy { entry, mark } in copies.iter_mut().filter(|_| self.origin.is_some()) {
-            let original = Entry::parse_foreign(entry.clone())?;
-            let version = original.schema_version().and_then(|it| self.schemas.get(&it).copied());
-            *entry = original.as_copy(self.origin.as_deref(), version)?;
-            mark.get_or_insert_default().through_slot = None;
-        }
+        self.rewrite(&mut copies)?;
         let Some(divider) = self.divider.clone() else {
             return self.targets[0].store(&self.broker, Copies { after, copies, dropped }).await;
         };
-        let parse = |it: Copy| {
-            Ok((it.mark.unwrap_or_default(), Entry::parse(it.entry)?.without_properties()))
-        };
-        let copies: Vec<_> = copies.into_iter().map(parse).collect::<Result<_>>()?;
+        let copies: Vec<_> = copies.into_iter().map(parse_copy).collect::<Result<_>>()?;
         let bytes = copies.iter().map(|(_, it)| it.unpacking_bytes()).max().unwrap_or(0);
         let shares = self
             .broker
@@ -109,11 +118,8 @@ impl Intake {
             // The first alone counts the gap, or the topic's stats would have it several times.
             let dropped = if index == 0 { dropped } else { 0 };
             if !copies.is_empty() || dropped > 0 {
-                answers.push(
-                    target
-                        .store(&self.broker, Copies { after: target.next, copies, dropped })
-                        .await?,
-                );
+                let share = Copies { after: target.next, copies, dropped };
+                answers.push(target.store(&self.broker, share).await?);
             }
         }
         Ok(try_join_all(answers).map_ok(|_| ReplicateResponse::default()).boxed())

@@ -44,7 +44,8 @@ impl Broker {
     }
 
     async fn topic_for_copies(&self, open: &Open) -> Result<Topic> {
-        let (name, own) = (open.topic.parse::<TopicName>()?, &self.settings.cluster_name);
+        let name: TopicName = open.topic.parse()?;
+        let own = &self.settings.cluster_name;
         if open.destination != *own || open.origin == *own {
             let (origin, destination) = (&open.origin, &open.destination);
             return Err(Error::invalid(format!(
@@ -66,15 +67,14 @@ impl Broker {
                 open.partitions.max(open.scalable_segments),
                 Default::default(),
             );
-            with_quorum(create).await.or_else(|error| {
-                (error.kind() == ErrorKind::AlreadyExists).then_some(()).ok_or(error)
-            })?;
+            match with_quorum(create).await {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
+            }
         }
         let topic = with_quorum(self.catalog.find(&name)).await?;
-        let (here, there) = (
-            kind_of(topic.is_scalable(), topic.partitions()),
-            kind_of(open.scalable_segments > 0, open.partitions),
-        );
+        let here = kind_of(topic.is_scalable(), topic.partitions());
+        let there = kind_of(open.scalable_segments > 0, open.partitions);
         if here != there {
             return Err(Error::invalid(format!(
                 "{name} is {here} in {own}, and {there} in {}",
@@ -90,7 +90,8 @@ impl Broker {
         with_quorum(self.catalog.find(&name)).await
     }
 
-    /// Those of the sealed and the pruned segments. Loading the active ones has stored all that matter.
+    /// The stream's marks in the sealed and the pruned segments. Call it once the active ones are loaded,
+    /// since a load has every segment that it follows store its seal, and its marks with that.
     async fn sealed_marks(&self, topic: &Topic, stream: u64) -> Result<Vec<SlotsMark>> {
         self.catalog.catch_up().await?;
         let mut marks = Vec::new();
@@ -137,6 +138,7 @@ impl Intake {
             ),
             false => (broker.topic_for_copies(&open).await?, address),
         };
+        // A forwarded stream has been divided already.
         let layout = topic.record.layout.as_ref().filter(|_| !is_forwarded);
         let overlaps =
             |it: &SegmentInfo| it.first_slot <= from.last_slot && from.first_slot <= it.last_slot;

@@ -3,23 +3,19 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
-use geminga_proto::entry::Entry;
-use geminga_proto::v1::replicate_request::{Copies, Copy, Open, Request};
+use geminga_proto::v1::replicate_request::{Copies, Open, Request};
 use geminga_proto::v1::{Mark, ReplicateResponse, SubscriptionUpdate};
 use geminga_proto::{Error, ErrorKind, Result};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Answer;
+use super::{Answer, parse_copy};
 use crate::auth::Caller;
-use crate::broker::Broker;
+use crate::broker::{Broker, ENTRY_OVERHEAD};
 use crate::cluster::{Requests, Responses, open_copy_call};
 use crate::model::SegmentKey;
 use crate::quota::Taken;
 use crate::runtime::Sink;
-
-/// What an entry costs beyond its own bytes while it awaits its quorum.
-const ENTRY_OVERHEAD: usize = 384;
 
 type Reply = oneshot::Sender<Result<ReplicateResponse>>;
 
@@ -77,10 +73,8 @@ impl Target {
 
     /// It waits while the topic or the node has too much unconfirmed.
     pub async fn store(&mut self, broker: &Broker, request: Copies) -> Result<Answer> {
-        let parse = |it: &Copy| {
-            Ok((it.mark.unwrap_or_default(), Entry::parse(it.entry.clone())?.without_properties()))
-        };
-        let copies: Vec<_> = request.copies.iter().map(parse).collect::<Result<_>>()?;
+        let copies: Vec<_> =
+            request.copies.iter().cloned().map(parse_copy).collect::<Result<_>>()?;
         self.next = copies
             .iter()
             .rfind(|(_, it)| it.completes_message())
@@ -132,6 +126,7 @@ impl Target {
     }
 }
 
+/// The owner answers in order. Each request keeps its part of the budget until it has its answer.
 async fn pass_answers(
     mut responses: Responses,
     mut waiting: mpsc::UnboundedReceiver<(Reply, Option<Taken>)>,

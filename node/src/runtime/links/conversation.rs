@@ -59,22 +59,24 @@ pub struct Conversation<'a> {
 }
 
 /// The request that is being filled.
+#[derive(Default)]
 struct Draft {
-    /// The peer's mark once it has stored all that has been sent, and then with these too.
+    /// The peer's mark once it has stored all that has been sent.
     after: u64,
+    /// Its mark once it has stored these copies too.
     next: u64,
     copies: Vec<Copy>,
     bytes: usize,
     messages: u64,
+    /// How many dropped messages the peer has been told of.
     told: u64,
+    /// The versions that this call has sent.
     schemas: BTreeSet<u64>,
 }
 
 impl<'a> Conversation<'a> {
     pub fn new(link: &'a Link, stream: u64, requests: Requests, budget: &'a TopicShare) -> Self {
-        let ((pending, answering), (bytes_in_flight, is_at_end, lanes)) =
-            (mpsc::unbounded_channel(), Default::default());
-        let reads = Semaphore::new(READS_IN_FLIGHT);
+        let (pending, answering) = mpsc::unbounded_channel();
         Self {
             link,
             stream,
@@ -82,10 +84,10 @@ impl<'a> Conversation<'a> {
             budget,
             pending,
             answering: Some(answering),
-            reads,
-            bytes_in_flight,
-            is_at_end,
-            lanes,
+            reads: Semaphore::new(READS_IN_FLIGHT),
+            bytes_in_flight: AtomicUsize::new(0),
+            is_at_end: AtomicBool::new(false),
+            lanes: OnceCell::new(),
         }
     }
 
@@ -148,7 +150,8 @@ impl<'a> Conversation<'a> {
             let mut answers = Vec::new();
             for mut update in updates {
                 planted::ack_more(&mut update);
-                let (name, (reply, answer)) = (Arc::<str>::from(&*update.name), oneshot::channel());
+                let name = Arc::<str>::from(&*update.name);
+                let (reply, answer) = oneshot::channel();
                 self.send(Request::Subscription(update), Pending::Update(reply));
                 answers.push((name, answer));
             }
@@ -177,22 +180,26 @@ impl<'a> Conversation<'a> {
             .ok_or_else(|| Error::unavailable("the log has a new name"))
     }
 
+    /// Waits until another read may be in flight. Its [`Pending::Passed`] gives the turn back.
+    async fn take_turn_to_read(&self) {
+        if let Ok(turn) = self.reads.acquire().await {
+            turn.forget();
+        }
+    }
+
     async fn send_copies(&self, mark: u64) -> Result<()> {
-        let (mut changes, progress) = (self.link.news.clone(), self.link.progress.borrow().clone());
-        let (mut position, told, (copies, schemas)) =
-            (progress.below, progress.told, Default::default());
+        let mut changes = self.link.news.clone();
+        let progress = self.link.progress.borrow().clone();
+        let mut position = progress.below;
         let mut draft = Draft {
             after: mark,
             next: progress.confirmed,
-            copies,
-            bytes: 0,
-            messages: 0,
-            told,
-            schemas,
+            told: progress.told,
+            ..Draft::default()
         };
         loop {
             // Before the news, which would be old after a wait.
-            self.reads.acquire().await.into_iter().for_each(|it| it.forget());
+            self.take_turn_to_read().await;
             let news = changes.borrow_and_update().clone();
             self.check_stream(&news)?;
             position = position.max(news.from);
@@ -233,7 +240,7 @@ impl<'a> Conversation<'a> {
         self.send_schema_of(&entry, draft).await?;
         for offset in early_chunks {
             self.flush(draft);
-            self.reads.acquire().await.into_iter().for_each(|it| it.forget());
+            self.take_turn_to_read().await;
             // Links that each held room while they waited for more could wait for ever.
             _ = self.pending.send(Pending::Passed(0, taken.take()));
             *taken =
@@ -259,7 +266,7 @@ impl<'a> Conversation<'a> {
         {
             self.flush(draft);
         }
-        // It waits for them, since all that it queued meanwhile would have to pass through the first.
+        // It waits for the lanes to open, since all that it queued meanwhile would go through the first.
         if self.bytes_in_flight.load(Ordering::Relaxed) > CLIENT_STREAM_WINDOW as usize / 2 {
             self.lanes.get_or_init(|| self.requests.add_lanes()).await;
         }
@@ -276,11 +283,9 @@ impl<'a> Conversation<'a> {
         if draft.copies.is_empty() && dropped <= draft.told {
             return;
         }
-        let (copies, bytes, messages) = (
-            std::mem::take(&mut draft.copies),
-            std::mem::take(&mut draft.bytes),
-            std::mem::take(&mut draft.messages),
-        );
+        let copies = std::mem::take(&mut draft.copies);
+        let bytes = std::mem::take(&mut draft.bytes);
+        let messages = std::mem::take(&mut draft.messages);
         let after = std::mem::replace(&mut draft.after, draft.next);
         draft.told = dropped;
         self.bytes_in_flight.fetch_add(bytes, Ordering::Relaxed);

@@ -57,6 +57,7 @@ impl Links {
         let mut count = 0;
         for (peer, news) in segment.link_news() {
             count += 1;
+            // The link always has the latest news, but is woken only if one of these has changed.
             let cause =
                 |it: &LinkNews| (it.view.end(), it.stream, it.has_updates, it.record.dropped);
             match self.by_peer.get(peer) {
@@ -75,7 +76,8 @@ impl Links {
 
     fn start(&mut self, runtime: &Arc<Runtime>, peer: &Arc<str>, news: LinkNews) {
         let Some(segment) = self.segment.upgrade(runtime) else { return };
-        let (news, pace) = (watch::Sender::new(news), Arc::<Pace>::default());
+        let news = watch::Sender::new(news);
+        let pace = Arc::<Pace>::default();
         pace.set_rate(self.rate);
         let link = Link::new(segment, peer.clone(), news.subscribe(), pace.clone());
         let _task = AbortOnDropHandle::new(tokio::spawn(link.run().in_current_span()));

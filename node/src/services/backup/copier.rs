@@ -11,11 +11,19 @@ use super::Progress;
 use crate::model::keys::{Key, Log};
 use crate::runtime::{Runtime, outlines};
 
-/// Whether they are of data logs, and whether they are still open. Each kind is deleted at its own time.
-type Kind = (bool, bool);
+/// Only ledgers of one kind share a pack, since each kind is deleted at its own time.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Kind {
+    is_data: bool,
+    was_open: bool,
+}
 
-/// A ledger's key, what the metadata says of that, and the ledger's size.
-type Row = (String, Stat, u64);
+/// A ledger in a pack: its key, what the metadata says of that key, and its size.
+struct Row {
+    key: String,
+    stat: Stat,
+    bytes: u64,
+}
 
 pub struct Copier<'a> {
     runtime: &'a Runtime,
@@ -61,20 +69,19 @@ impl<'a> Copier<'a> {
             Ok(outlines) => Candidate { key: key.to_owned(), ledger, outlines },
             Err(error) => return self.take(key, stat, Err(error), 0).await,
         };
-        let (config, row) = (
-            &self.runtime.settings.object_store.config,
-            (key.to_owned(), stat, candidate.outlines.bytes),
-        );
+        let config = &self.runtime.settings.object_store.config;
+        let row = Row { key: key.to_owned(), stat, bytes: candidate.outlines.bytes };
         if candidate.is_large(config) {
             return self.upload(Pack::from_iter([candidate]), vec![row]).await;
         }
-        let (mut pack, mut rows) = self.packs.remove(&(is_data, was_open)).unwrap_or_default();
+        let kind = Kind { is_data, was_open };
+        let (mut pack, mut rows) = self.packs.remove(&kind).unwrap_or_default();
         pack.add(candidate);
         rows.push(row);
         if pack.is_full(config) {
             return self.upload(pack, rows).await;
         }
-        self.packs.insert((is_data, was_open), (pack, rows));
+        self.packs.insert(kind, (pack, rows));
         Ok(())
     }
 
@@ -87,7 +94,7 @@ impl<'a> Copier<'a> {
 
     async fn upload(&mut self, pack: Pack, rows: Vec<Row>) -> Result<()> {
         let copies = Box::pin(self.runtime.storage.copy(pack)).await?;
-        for ((key, stat, bytes), copy) in rows.into_iter().zip(copies) {
+        for (Row { key, stat, bytes }, copy) in rows.into_iter().zip(copies) {
             self.take(&key, stat, copy, bytes).await?;
         }
         Ok(())

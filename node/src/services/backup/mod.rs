@@ -109,20 +109,17 @@ pub async fn run_backups(runtime: Arc<Runtime>) {
 }
 
 async fn take_turn(runtime: &Runtime) -> Result<()> {
-    let (latest, is_leader) = (latest_job(runtime)?, runtime.metadata.is_leader());
+    let latest = latest_job(runtime)?;
+    let is_leader = runtime.metadata.is_leader();
     let Some((job, stat)) = latest.clone().filter(|(job, _)| !job.has_ended) else {
         return if is_leader { follow_schedule(runtime, latest).await } else { Ok(()) };
     };
     let Some(session) = *runtime.session.current().borrow() else { return Ok(()) };
-    let runner = job.runner.map(|it| SessionId { node: it.node, version: it.session });
+    let is_live = |runner: &SessionId| runtime.metadata.session_data(*runner).is_some();
     // A node keeps its job when it stops leading.
-    match runner
-        .filter(|&it| runtime.metadata.session_data(it).is_some())
-        .map_or(is_leader, |it| it == session)
-    {
-        true => attempt(runtime, session, job, stat).await,
-        false => Ok(()),
-    }
+    let is_mine =
+        job.runner.map(SessionId::from).filter(is_live).map_or(is_leader, |it| it == session);
+    if is_mine { attempt(runtime, session, job, stat).await } else { Ok(()) }
 }
 
 async fn follow_schedule(runtime: &Runtime, latest: Option<(BackupJob, Stat)>) -> Result<()> {
@@ -159,7 +156,7 @@ async fn attempt(
     mut job: BackupJob,
     stat: Stat,
 ) -> Result<()> {
-    job.runner = Some(Owner { node: session.node, session: session.version });
+    job.runner = Some(Owner::from(session));
     job.attempts += 1;
     let Some(mut version) = store(runtime, &job, stat.version).await? else { return Ok(()) };
     let progress = Progress::default();

@@ -26,8 +26,8 @@ const MAX_SEALED_ASSIGNED: usize = 1024;
 /// Enough to share Raft's syncs.
 const UPDATES_AT_ONCE: usize = 128;
 
-fn is_live(runtime: &Runtime, Owner { node, session }: Owner) -> bool {
-    runtime.metadata.session_data(SessionId { node, version: session }).is_some()
+fn is_live(runtime: &Runtime, host: Owner) -> bool {
+    runtime.metadata.session_data(SessionId::from(host)).is_some()
 }
 
 pub fn is_present(runtime: &Runtime, member: &Member) -> bool {
@@ -42,7 +42,8 @@ pub async fn update(
     name: &str,
     change: impl Fn(&mut Group) -> Result<()>,
 ) -> Result<(Topic, Group)> {
-    let (Runtime { metadata, catalog, settings, .. }, key) = (runtime, topic.group_key(kind, name));
+    let Runtime { metadata, catalog, settings, .. } = runtime;
+    let key = topic.group_key(kind, name);
     loop {
         let stored = metadata.get(&key);
         // Read second, so that it is no older than the topic that the record was made for.
