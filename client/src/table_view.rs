@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use geminga_proto::Result;
+use geminga_proto::{ErrorKind, Result};
 use parking_lot::RwLock;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -37,6 +37,8 @@ impl TableView {
                     Ok(received) => {
                         _ = shared.write().as_mut().map(|values| apply(values, received.message))
                     }
+                    // The view is complete.
+                    Err(error) if error.kind() == ErrorKind::Terminated => return,
                     Err(error) => break error,
                 }
             };

@@ -153,9 +153,7 @@ pub async fn serve(
         let broker = Arc::new(Broker::new(Arc::new(runtime), credentials.auth.clone(), client));
         let (routes, health) = grpc::routes(broker.clone())?;
         servers.spawn(grpc::serve_clients(grpc_listener, routes, broker.clone()));
-        for listener in pulsar_listeners {
-            servers.spawn(pulsar::serve(listener, broker.clone(), credentials.tls.clone()).map(Ok));
-        }
+        servers.spawn(pulsar::serve(pulsar_listeners, broker.clone(), credentials.tls.clone()).map(Ok));
         for task in broker.background_tasks() {
             servers.spawn(task.map(Ok));
         }

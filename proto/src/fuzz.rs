@@ -53,9 +53,15 @@ pub fn entry(bytes: &[u8]) {
     {
         assert_eq!(messages.len(), entry.message_count() as usize);
         assert!(messages.iter().map(|it| it.payload.len()).sum::<usize>() <= entry.plain_size());
-        let parts = entry.divide(|(key, _)| Some(key.map(<[u8]>::len))).unwrap();
+        let routed = std::cell::Cell::new(0);
+        let route = |key: Option<&[u8]>| {
+            routed.set(routed.get() + 1);
+            Some(key.map(<[u8]>::len))
+        };
+        let parts = entry.divide(|(key, _)| route(key)).unwrap();
         let counts = parts.into_iter().map(|(_, it)| Entry::parse(it).unwrap().messages().unwrap());
-        assert_eq!(counts.map(|it| it.len()).sum::<usize>(), messages.len());
+        // Those that are marked as compacted away are left out, and routed nowhere.
+        assert_eq!(counts.map(|it| it.len()).sum::<usize>(), routed.get());
     }
 }
 

@@ -1,8 +1,8 @@
 //! Admin calls on replication between clusters.
 
-use geminga_proto::{Result, build, v1};
+use geminga_proto::{Result, v1};
 
-use super::{Admin, ClusterData, ClusterList, Scope, Tenant, owned, stub};
+use super::{Admin, ClusterData, ClusterList, Scope, owned, stub};
 
 fn put_request(cluster: &str, data: ClusterData) -> v1::PutClusterRequest {
     v1::PutClusterRequest { cluster: cluster.into(), data: Some(data) }
@@ -31,16 +31,14 @@ impl Admin {
     }
 
     /// Sets the clusters that the tenant's topics may be replicated to and from. This cluster must
-    /// be among them, so name it alone to allow no other. An empty list changes nothing.
+    /// be among them, unless there are none.
     pub async fn set_allowed_clusters(
         &self,
         tenant: &str,
         clusters: &[impl AsRef<str>],
     ) -> Result<()> {
-        let admin_roles = self.tenant(tenant).await?.admin_roles;
-        let settings = build!(Tenant { admin_roles, allowed_clusters: owned(clusters) });
-        let request = v1::PutTenantRequest { tenant: tenant.into(), settings: Some(settings) };
-        call!(self.update_tenant, request).map(drop)
+        let request = v1::AllowedClustersRequest { tenant: tenant.into(), clusters: owned(clusters) };
+        call!(self.set_allowed_clusters, request).map(drop)
     }
 
     /// Returns the clusters that the scope itself names. A topic that names none has its

@@ -7,6 +7,7 @@ use geminga_proto::entry::Entry;
 use geminga_proto::{Error, MessageId, Result, v1};
 
 use super::{Admin, ids, named, stub};
+use crate::client::timed_out;
 use crate::{Place, Received};
 
 fn place_request(topic: &str, subscription: &str, place: Place) -> v1::PlaceRequest {
@@ -54,18 +55,16 @@ impl Admin {
     /// Acks the oldest `count` messages of the backlog or, with `None`, all of it. It is tried on
     /// one node only, since doing it twice would skip twice as much.
     pub async fn skip(&self, topic: &str, subscription: &str, count: Option<u64>) -> Result<()> {
-        let (_, channel) = self
-            .client
-            .0
-            .nodes
-            .ask(None, |channel| async { stub(channel).get_topic(named(topic)).await })
-            .await?;
+        let look = |channel| async move { stub(channel).get_topic(named(topic)).await };
+        let (_, channel) = self.client.persist(|| self.client.0.nodes.ask(None, look)).await?;
         let request = v1::SkipMessagesRequest {
             topic: topic.into(),
             subscription: subscription.into(),
             count,
         };
-        Ok(stub(channel).skip_messages(request).await.map(drop)?)
+        let (mut stub, timeout) = (stub(channel), self.client.0.operation_timeout);
+        let skipped = tokio::time::timeout(timeout, stub.skip_messages(request)).await;
+        Ok(skipped.map_err(|_| timed_out("the skip was not confirmed", timeout, None))?.map(drop)?)
     }
 
     /// Returns a message of the backlog without delivering it. `position` 1 is the oldest. `topic`

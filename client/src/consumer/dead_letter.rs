@@ -49,7 +49,7 @@ pub async fn move_dead_letters(
                     .with_property("ORIGIN_MESSAGE_ID", received.id.to_string());
                 (message.sequence_id, message.deliver_at) = (None, None);
                 producer.send(message).await?;
-                drop(feed.ack(received.id, false)?);
+                drop(feed.ack_unseen(received.id, false)?);
                 if let Some(rest) = part.rest.take_if(|_| part.messages.is_empty()) {
                     part = rest().await?;
                 }
@@ -61,7 +61,7 @@ pub async fn move_dead_letters(
             producer = None;
             // With no nack delay it would fail again at once, and without end.
             tokio::time::sleep(FAILURE_PAUSE).await;
-            feed.nack(position);
+            feed.nack_unseen(position);
         }
     }
 }

@@ -180,6 +180,11 @@ impl Feed {
     /// `None` if there is nothing to wait for.
     pub fn ack(&self, id: MessageId, cumulative: bool) -> Result<Option<Confirmation>> {
         self.on_settled(cumulative);
+        self.ack_unseen(id, cumulative)
+    }
+
+    /// For a message that the application never had in hand.
+    pub fn ack_unseen(&self, id: MessageId, cumulative: bool) -> Result<Option<Confirmation>> {
         let mut state = self.state.lock();
         state.require_running()?;
         // It was received before a seek, and counts as acked before it. Sent now, it would undo
@@ -253,6 +258,11 @@ impl Feed {
 
     pub fn nack(&self, position: Position) {
         self.on_settled(false);
+        self.nack_unseen(position);
+    }
+
+    /// For an entry that the application never had in hand.
+    pub fn nack_unseen(&self, position: Position) {
         let mut state = self.state.lock();
         if let Some(due) = Instant::now().checked_add(self.nack_delay)
             && Some(position) <= state.taken

@@ -76,6 +76,10 @@ impl Admin {
                         .map(|()| Empty {})
                 }
             ));
+            // A later segment must not be replayed without the one that has failed.
+            if each.last().is_some_and(|it: &Result<_>| it.as_ref().is_err_and(|it| it.kind() != ErrorKind::NotFound)) {
+                break;
+            }
         }
         any_done(each, ErrorKind::NotFound)
     }

@@ -71,16 +71,15 @@ impl Catalog {
     pub async fn update_tenant(
         &self,
         tenant: &str,
-        admin_roles: &[String],
+        admin_roles: Option<&[String]>,
         peers: Option<&[String]>,
     ) -> Result<()> {
-        check_roles(admin_roles.iter())?;
+        check_roles(admin_roles.unwrap_or_default().iter())?;
         self.change(|| {
             let (old, stat) = self.tenant(tenant)?;
             self.require_peers(peers.unwrap_or_default())?;
             let record = records::Tenant {
-                admin_roles: admin_roles.to_vec(),
-                peers: peers.unwrap_or(&old.peers).to_vec(),
+                admin_roles: admin_roles.unwrap_or(&old.admin_roles).to_vec(), peers: peers.unwrap_or(&old.peers).to_vec(),
             };
             for peer in old.peers.iter().filter(|it| !record.peers.contains(it)) {
                 let namespaces =

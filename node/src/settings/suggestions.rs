@@ -4,9 +4,13 @@
 const LEAST_LIKENESS: f64 = 0.7;
 
 /// Whoever follows a suggestion has not read what it does, so none of these is ever made.
-const DELETING_KEYS: [&str; 7] = [
+const DELETING_KEYS: [&str; 11] = [
+    "audit.retention_bytes",
+    "audit.retention_seconds",
+    "backup.keep",
     "broker.chunk_expiry_seconds",
-    "broker.tombstone_retention_seconds",
+"broker.subscription_expiry_seconds",
+"broker.tombstone_retention_seconds",
     "retention.seconds",
     "inactive_topics.delete_enabled",
     "inactive_topics.mode",

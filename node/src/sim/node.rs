@@ -123,7 +123,7 @@ impl Process {
         let broker = Arc::new(Broker::new(Arc::new(runtime), auth, client));
         let (routes, _) = grpc::routes(broker.clone())?;
         tasks.spawn(grpc::serve_clients(grpc_port, routes, broker.clone()).map(drop));
-        tasks.spawn(pulsar::serve(pulsar_port, broker.clone(), None));
+        tasks.spawn(pulsar::serve(vec![pulsar_port], broker.clone(), None));
         tasks.extend(broker.background_tasks());
         tasks.spawn(crate::admin::watch_storage_quotas(broker.clone()));
         Ok(broker)

@@ -64,14 +64,14 @@ impl Journal {
     ) -> io::Result<Self> {
         let start = checkpoint.unwrap_or(Place { file: 1, offset: FIRST_RECORD });
         let mut last = disk.list()?.last().copied().unwrap_or(0);
+        let noted = disk.noted_end();
         // A crash while a file was being created leaves at most a header, and nothing rests on it.
-        if last > checkpoint.map_or(0, |place| place.file)
+        if last > checkpoint.map_or(0, |place| place.file).max(noted.file)
             && disk.open(last)?.size()? <= FIRST_RECORD
         {
             disk.remove(last)?;
             last -= 1;
-        }
-        let noted = disk.noted_end();
+}
         if last == 0 && checkpoint.is_none() && noted.file == 0 {
             let header = FileHeader { id: 1, salt: salts(), previous_size: 0 };
             let file = create(&*disk, header)?;

@@ -6,6 +6,7 @@
 use geminga_proto::buckets::Buckets;
 use geminga_proto::entry::{Entry, Keys};
 use geminga_proto::routing::{key_slot, range_slot};
+use geminga_proto::transport::FRAME_TARGET_BYTES;
 use geminga_proto::v1::replicate_request::Copy;
 use geminga_proto::v1::{Mark, SegmentInfo};
 
@@ -71,6 +72,17 @@ impl Divider {
     }
 }
 
+/// How many of a share's copies go in its first request. Divided batches can take many times the bytes
+/// that they came in, since each part has its own metadata and compression. A batch's parts stay together.
+pub fn first_request_length(share: &[Copy]) -> usize {
+    let mut bytes = 0;
+    let last = share.iter().position(|copy| {
+        bytes += copy.entry.len();
+        bytes >= FRAME_TARGET_BYTES && copy.mark.is_none_or(|it| it.through_slot.is_none())
+    });
+    last.map_or(share.len(), |last| last + 1)
+}
+
 #[cfg(test)]
 mod tests {
     use geminga_proto::entry::{Compression, Message, Origin, pack};
@@ -83,6 +95,16 @@ mod tests {
             .iter()
             .flat_map(|it| Entry::parse(it.entry.clone()).unwrap().messages().unwrap());
         messages.map(|it| it.key.unwrap()).collect()
+    }
+
+    #[test]
+    fn a_large_share_is_cut_between_batches() {
+        let part = |through_slot| Copy {
+            mark: Some(Mark { through_slot, ..Mark::default() }),
+            entry: vec![0; FRAME_TARGET_BYTES / 2].into(),
+        };
+        let share = [None, Some(1), None, None].map(part);
+        assert_eq!([0, 1, 4].map(|length| first_request_length(&share[..length])), [0, 1, 3]);
     }
 
     #[test]

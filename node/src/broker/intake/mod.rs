@@ -114,11 +114,12 @@ impl Intake {
             .run(&Payer::from(&self.topic.name), bytes, move || Ok(divider.divide(copies)))
             .await?;
         let mut answers = Vec::new();
-        for (index, (target, copies)) in self.targets.iter_mut().zip(shares).enumerate() {
+        for (index, (target, mut copies)) in self.targets.iter_mut().zip(shares).enumerate() {
             // The first alone counts the gap, or the topic's stats would have it several times.
-            let dropped = if index == 0 { dropped } else { 0 };
-            if !copies.is_empty() || dropped > 0 {
-                let share = Copies { after: target.next, copies, dropped };
+            let mut dropped = if index == 0 { dropped } else { 0 };
+            while !copies.is_empty() || dropped > 0 {
+                let rest = copies.split_off(dividing::first_request_length(&copies));
+                let share = Copies { after: target.next, copies: std::mem::replace(&mut copies, rest), dropped: std::mem::take(&mut dropped) };
                 answers.push(target.store(&self.broker, share).await?);
             }
         }

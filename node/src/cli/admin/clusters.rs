@@ -79,6 +79,6 @@ fn describe(list: &ClusterList) -> String {
         ["PEER", "STATE", "BACKLOG", "LAG", "OUT/S", "DROPPED", "LAST ERROR"],
         list.peers.iter().map(row),
     );
-    let warning = if list.is_partial { " Some node did not answer in time." } else { "" };
+    let warning = if list.is_partial { " Some nodes did not answer in time." } else { "" };
     format!("This is cluster {}.{warning}\n\n{peers}", list.name)
 }

@@ -200,6 +200,7 @@ fn describe_status(status: &ImportStatus) -> String {
             state.to_lowercase()
         ),
     };
-    head + &describe_notes("The last promotion was refused", &status.objections)
+    let caveat = if status.is_partial { "\n\nSome nodes did not answer in time." } else { "" };
+    head + caveat + &describe_notes("The last promotion was refused", &status.objections)
         + &describe_notes("Problems", &status.problems)
 }

@@ -102,6 +102,7 @@ delegate! {
     Change delete_cluster(ClusterRequest) -> Empty;
     Read get_replication(Scope) -> Names;
     Change set_replication(SetReplicationRequest) -> Empty;
+    Change set_allowed_clusters(AllowedClustersRequest) -> Empty;
     Change set_subscription_replication(SubscriptionReplicationRequest) -> Empty;
     Peek plan_import(ImportRequest) -> ImportPlan;
     Change start_import(ImportRequest) -> ImportPlan;

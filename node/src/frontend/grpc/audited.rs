@@ -84,6 +84,7 @@ audited! { it:
     SetReplicationRequest => scope(it.target.as_ref()), { "clusters": it.clusters };
     SubscriptionReplicationRequest => topic(&it.topic), { "subscription": it.subscription, "replicated": it.replicated };
     TenantRequest => it.tenant.clone(), null;
+    AllowedClustersRequest => it.tenant.clone(), { "clusters": it.clusters };
     PutTenantRequest => it.tenant.clone(), { "settings": it.settings };
     UsageRequest => it.namespaces.join(", "), null;
     NamespaceRequest ListTopicsRequest SearchTopicsRequest RankSubscriptionsRequest => it.namespace.clone(), null;

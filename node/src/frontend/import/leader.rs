@@ -141,7 +141,7 @@ async fn put_tenant(admin: &Admin, tenant: &str, roles: &[String]) -> Result<()>
     }
     let mut all = catalog.tenant(tenant)?.0.admin_roles;
     all.extend(Vec::from_iter(roles.iter().filter(|it| !all.contains(it)).cloned()));
-    catalog.update_tenant(tenant, &all, None).await
+    catalog.update_tenant(tenant, Some(&all), None).await
 }
 
 async fn put_namespace(

@@ -24,20 +24,24 @@ mod watcher;
 
 use std::sync::Arc;
 
+use futures::stream::{StreamExt, select_all};
 use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
 
 use crate::broker::Broker;
 use crate::frontend::listen::{Accepted, Certificates, FailedHandshakes};
 
-/// `certificates` are for relaying, if this node has TLS.
+/// Serves all of the node's ports, since a subscription's holder may have come by another than its
+/// successor. `certificates` are for relaying, if this node has TLS.
 pub async fn serve(
-    mut listener: mpsc::Receiver<Accepted>,
+    listeners: Vec<mpsc::Receiver<Accepted>>,
     broker: Arc<Broker>,
     certificates: Option<Arc<Certificates>>,
 ) {
     let holders = Arc::<holders::Holders>::default();
     let failures = FailedHandshakes::default();
-    while let Some(mut socket) = listener.recv().await {
+    let mut sockets = select_all(listeners.into_iter().map(ReceiverStream::new));
+while let Some(mut socket) = sockets.next().await {
         let (peer, broker, holders) = (socket.remote.address, broker.clone(), holders.clone());
         let to_owners = certificates.as_ref().map(|it| it.current().to_pulsar.clone());
         let failures = failures.clone();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_proto::pulsar::{self, Command};
-use geminga_proto::{Domain, Namespace, Result};
+use geminga_proto::{Domain, Error, Namespace, Result};
 use tokio::time::{Instant, sleep};
 
 use super::client::Client;
@@ -59,7 +59,8 @@ impl Watcher<'_> {
     async fn run(&self, first: pulsar::WatchTopics, inbox: &mut Inbox) -> Option<Command> {
         let Client { broker, outbox, account, .. } = self.client;
         let mut changes = broker.watchers.watch_topics(&self.namespace);
-        let mut request = Some(first);
+        let watched = (first.namespace.clone(), first.pattern.clone());
+let mut request = Some(first);
         let mut known = Arc::<TopicList>::default();
         let mut _charge = None;
         loop {
@@ -91,6 +92,10 @@ impl Watcher<'_> {
                 () = change => {}
                 queued = inbox.recv() => match queued?.0.command {
                     Command::CloseWatcher(close) => return Some(success(close.request_id)),
+                    Command::WatchTopics(other) if (&other.namespace, &other.pattern) != (&watched.0, &watched.1) => {
+                        let error = Error::invalid(format!("watcher {} watches other topics", self.id));
+                        return Some(failure(other.request_id, code(&error), &error));
+                    }
                     Command::WatchTopics(again) => request = Some(again),
                     _ => {}
                 },

@@ -244,9 +244,10 @@ impl Link {
         }
         let (before, reader) = (self.progress.borrow().clone(), self.segment.reader(view));
         let confirmed = if before.stream == stream { before.confirmed } else { 0 };
-        // Each of several segments has a mark of its own, so the highest says nothing of what is missing.
+        let is_another_topic = confirmed > 0 && before.incarnation != opened.incarnation;
         let kept = match opened.is_divided {
-            true => (confirmed > 0 && before.incarnation != opened.incarnation).then(Mark::default),
+            // Each of several segments has a mark of its own. The highest can show that something is missing, but not what.
+            true => (is_another_topic || mark.next < confirmed).then(Mark::default),
             // The link is new, but the peer has had an earlier one.
             false if before.stream == 0 && (1..reader.log.start()).contains(&mark.next) => {
                 Some(mark)

@@ -127,6 +127,20 @@ fn a_last_file_that_is_cut_short_is_not_taken_for_a_torn_tail() {
     }
 }
 
+/// Two power losses in a row can leave that: the first tears the file's first write, and the second
+/// takes the mark that the replay wrote, but not its note.
+#[test]
+fn a_last_file_that_is_noted_but_has_only_its_header_is_no_damage() {
+    let machine = killed_after_writing(1000);
+    let last = *machine.disk.0.lock().files.keys().max().unwrap();
+    assert!(last > 1);
+    edit(&machine, last, |bytes| bytes.truncate(format::FILE_HEADER_BYTES));
+    let offset = format::FILE_HEADER_BYTES as u64;
+    machine.disk.0.lock().noted_end = Place { file: last, offset };
+    machine.boot(1000).unwrap();
+    assert_eq!(machine.store().read(1, 0..1).unwrap(), entries(1, 0..1));
+}
+
 /// Does what repair does to ledger 1, and returns how many entries it had to fetch.
 fn mend(machine: &Machine, committer: &mut Committer, length: u64) -> u64 {
     let store = machine.store();

@@ -34,6 +34,7 @@ pub enum PolicyCommand {
     },
     /// Set some policies, and leave the others
     #[command(group = any_flag())]
+    #[command(group = ArgGroup::new("backlog_limit").args(["backlog_bytes", "backlog_seconds"]).multiple(true))]
     // Clap's own usage line would list every flag.
     #[command(override_usage = "geminga <namespaces|topics> set-policies <NAME> <OPTIONS>")]
     #[command(after_help = "SECONDS and BYTES may have units, as in 90m, 7d, 64KiB or 10GB.")]
@@ -48,6 +49,7 @@ pub enum PolicyCommand {
             value_enum,
             value_name = "ACTION",
             default_value = "hold",
+            requires = "backlog_limit",
             help_heading = "Backlog"
         )]
         backlog_action: Action,
@@ -310,6 +312,13 @@ mod tests {
                 assert_eq!((declared.describe)(&set.or(all)), (declared.describe)(&set));
             }
         }
+    }
+
+    #[test]
+    fn a_backlog_action_needs_a_limit() {
+        let line = "geminga set-policies t --ttl-seconds 5 --backlog-action evict";
+        let error = Line::try_parse_from(line.split(' ')).err().unwrap().to_string();
+        assert!(error.contains("--backlog-bytes"), "{error}");
     }
 
     #[test]

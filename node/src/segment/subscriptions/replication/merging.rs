@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use geminga_proto::v1::SubscriptionUpdate;
-use geminga_proto::v1::subscription_update::Generation;
+use geminga_proto::v1::subscription_update::{self, Generation};
 use geminga_proto::{Error, Result, check_label};
 use roaring::RoaringTreemap;
 
@@ -27,6 +27,8 @@ pub struct Update {
     generation: Generation,
     acks: OriginAcks,
     start: Option<Start>,
+    /// It is also kept as it came, to be passed on.
+    sought: subscription_update::Start,
     is_kept: bool,
     ended_at: u64,
 }
@@ -38,6 +40,14 @@ struct Start {
     floors: Vec<(u64, u64)>,
 }
 
+impl Start {
+    fn from_wire(start: subscription_update::Start) -> Result<Self> {
+        let floors = start.acks.iter().filter(|it| it.below > 0 && it.stream != IMPORTED);
+        let floors = floors.map(|it| (it.stream, it.below)).collect();
+        OriginAcks::from_wire(start.acks).map(|acks| Self { acks, floors })
+    }
+}
+
 fn rank(Generation { life, seeks, by }: Generation) -> [u64; 3] {
     [life, seeks, by]
 }
@@ -45,19 +55,17 @@ fn rank(Generation { life, seeks, by }: Generation) -> [u64; 3] {
 impl Update {
     /// With its subscription's name.
     pub fn new(from: &str, update: SubscriptionUpdate) -> Result<(Arc<str>, Self)> {
-        let SubscriptionUpdate { name, generation, acks, start, is_kept, ended_at } = update;
+        let SubscriptionUpdate { name, generation, acks, start, sought, is_kept, ended_at } = update;
         check_label("subscription name", &name)?;
         let generation = generation.unwrap_or_default();
         if generation.life.max(generation.seeks) > u64::MAX / 2 {
             return Err(Error::invalid("a subscription's generation is out of range"));
         }
-        let start = start.map(|start| {
-            let floors = start.acks.iter().filter(|it| it.below > 0 && it.stream != IMPORTED);
-            let floors = floors.map(|it| (it.stream, it.below)).collect();
-            OriginAcks::from_wire(start.acks).map(|acks| Start { acks, floors })
-        });
-        let (acks, start) = (OriginAcks::from_wire(acks)?, start.transpose()?);
-        Ok((name.into(), Self { from: from.into(), generation, acks, start, is_kept, ended_at }))
+        let acks = OriginAcks::from_wire(acks)?;
+        let start = start.map(Start::from_wire).transpose()?;
+        let sought = sought.unwrap_or_default();
+        Start::from_wire(sought.clone())?;
+        Ok((name.into(), Self { from: from.into(), generation, acks, start, sought, is_kept, ended_at }))
     }
 }
 
@@ -181,17 +189,24 @@ impl Subscriptions {
             let began =
                 live.filter(|it| it.generation.life == update.generation.life).map(|it| it.since);
             let mut new = Replicated::new(update.generation, id, began.unwrap_or(cx.now.wall));
-            // One that clients made here keeps its place, and so does one whose end was overtaken by a new life.
-            if began.is_some() || (!is_live && subscription.is_from_peer()) {
-                let Some(start) = &update.start else { return Ok(Step::WantStart) };
-                let old = is_live.then_some(&subscription.cursor);
-                let (cursor, waiting) = self.cursor_from(cx, start, old);
-                new.waiting = waiting;
-                match is_live {
-                    true => self.move_cursor(cx, name, cursor),
-                    false => self.apply_acks(cx, name, cursor),
+            let is_new_here = !is_live && subscription.is_from_peer();
+            match &update.start {
+                None if is_new_here || update.generation.seeks > 0 => return Ok(Step::WantStart),
+                Some(_) if began.is_some() => {
+                    let sought = Start::from_wire(update.sought.clone())?;
+                    let (cursor, waiting) = self.cursor_from(cx, &sought, Some(&subscription.cursor));
+                    new.waiting = waiting;
+                    self.move_cursor(cx, name, cursor);
                 }
+                Some(start) if is_new_here => {
+                    let (cursor, waiting) = self.cursor_from(cx, start, None);
+                    new.waiting = waiting;
+                    self.apply_acks(cx, name, cursor);
+                }
+                // One that clients made here keeps its place, and so does one whose end was overtaken by a new life.
+                _ => {}
             }
+            new.sought = std::mem::take(&mut update.sought);
             self.enter(cx, name, new, false);
         }
         self.take_acks(cx, name, std::mem::take(&mut update.acks));

@@ -49,11 +49,15 @@ impl Replication {
         Own { stream, copied_below: confirmed.max().unwrap_or(0).min(cx.data.index.end()) }
     }
 
-    /// Acks under an earlier name of the log would ack other messages at the peer. A rename drops them only
-    /// once its epoch is stored, so a load may still find them.
+    /// The log's earlier names. Acks under one of them would ack other messages at the peer.
+    fn former_streams(&self, cx: &Context) -> impl Iterator<Item = u64> + use<> {
+        let first = cx.topic.stream;
+        (0..self.epoch).map(move |epoch| first.wrapping_add(epoch))
+    }
+
+    /// A rename drops their acks only once its epoch is stored, so a load may still find them.
     fn forget_former_streams(&mut self, cx: &Context) {
-        for epoch in 0..self.epoch {
-            let stream = cx.topic.stream.wrapping_add(epoch);
+        for stream in self.former_streams(cx) {
             self.links.values_mut().for_each(|link| link.outbox.forget_stream(stream));
         }
     }

@@ -14,7 +14,7 @@ use crate::segment::data_log::DataLog;
 use crate::segment::offsets::{from_bytes, from_runs, runs_from, runs_in, to_bytes};
 
 /// Beyond it the oldest are forgotten, and their messages may be delivered in two clusters.
-const MAX_BYTES: usize = 3 << 19;
+pub const MAX_BYTES: usize = 3 << 19;
 
 /// Unlike a cursor's, these have no floor, which could cover messages that were never here.
 #[derive(Clone, Debug, Default)]

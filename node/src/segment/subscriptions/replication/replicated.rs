@@ -9,6 +9,7 @@ use geminga_proto::v1::SubscriptionUpdate;
 use geminga_proto::v1::subscription_update::{Acks, Generation, Start};
 use geminga_proto::{Error, Result};
 use geminga_raft::FeatureLevel;
+use prost::Message;
 
 use super::outbox::Unsent;
 use super::{OriginAcks, Update};
@@ -24,6 +25,8 @@ use crate::segment::{MetadataWrite, Ticket};
 
 /// Beyond it the oldest is forgotten, and a peer that never heard of its end could bring it back.
 const MAX_ENDED: usize = 1000;
+/// What fits in a request. Beyond it, a peer that lacks the subscription starts it at the oldest message.
+const MAX_UPDATE_BYTES: usize = 2 * super::origin_acks::MAX_BYTES + (64 << 10);
 
 #[derive(Default)]
 pub(super) struct Replicated {
@@ -36,6 +39,9 @@ pub(super) struct Replicated {
     pub since: u64,
     /// From peers, for messages that have yet to come.
     pub waiting: OriginAcks,
+    /// Its cursor just after its generation's seek. Peers follow a seek by this and not by the cursor as it is
+    /// when they hear of it, since a TTL or a trim may have moved that past messages which they still owe.
+    pub sought: Start,
 }
 
 /// What follows a write that concerns a subscription's replication.
@@ -85,12 +91,14 @@ impl Replicated {
             subscription: self.subscription,
             is_kept: self.is_kept,
             since: self.since,
-        }
+sought: None,
+}
     }
 
     pub fn to_record(&self, name: &str) -> Record {
         Record::Replicated(records::Replicated {
             replaces: true,
+sought: Some(self.sought.clone()),
             ..self.record_with(name, &self.waiting)
         })
     }
@@ -102,6 +110,7 @@ impl Replicated {
         self.since = record.since;
         if record.replaces {
             self.waiting = OriginAcks::default();
+self.sought = record.sought.unwrap_or_default();
         }
         self.waiting.merge(OriginAcks::from_wire(record.waiting)?);
         Ok(())
@@ -263,14 +272,15 @@ impl Subscriptions {
         cx: &mut Context,
         name: &Arc<str>,
     ) {
-        let Some(&Replicated { mut generation, subscription, since, .. }) = self.live(name) else {
+        let (Some(&Replicated { mut generation, subscription, since, .. }), Some(moved)) = (self.live(name), self.get(name)) else {
             return;
         };
+        let sought = self.describe_start(cx, &moved.cursor);
         if !self.replication.links.is_empty() {
             generation.seeks += 1;
             generation.by = self.replication.own(cx).stream;
         }
-        self.enter(cx, name, Replicated::new(generation, subscription, since), true);
+        self.enter(cx, name, Replicated { sought, ..Replicated::new(generation, subscription, since) }, true);
     }
 
     /// For what a consumer or an admin has acked. A start position, a TTL and a quota stay in their cluster.
@@ -300,7 +310,7 @@ impl Subscriptions {
         name: &str,
         unsent: &Unsent,
     ) -> Option<SubscriptionUpdate> {
-        let &Replicated { generation, is_kept, since, .. } =
+        let &Replicated { generation, is_kept, since, ref sought, .. } =
             self.replication.replicated.get(name)?;
         let update = SubscriptionUpdate {
             name: name.to_owned(),
@@ -312,8 +322,17 @@ impl Subscriptions {
             return Some(SubscriptionUpdate { ended_at: since, ..update });
         }
         let cursor = &self.live_subscription(name)?.cursor;
-        let start = unsent.needs_state.then(|| self.describe_start(cx, cursor));
-        Some(SubscriptionUpdate { acks: unsent.acks.to_wire(), start, ..update })
+        let mut update = SubscriptionUpdate { acks: unsent.acks.to_wire(), ..update };
+        if unsent.needs_state {
+            let mut sought = sought.clone();
+            sought.acks.retain(|it| !self.replication.former_streams(cx).any(|former| former == it.stream));
+            update.sought = Some(sought);
+            update.start = Some(self.describe_start(cx, cursor));
+            if update.encoded_len() > MAX_UPDATE_BYTES {
+                update.start = Some(Start::default());
+            }
+        }
+        Some(update)
     }
 
     fn describe_start(&self, cx: &Context, cursor: &Cursor) -> Start {
