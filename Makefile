@@ -2,6 +2,7 @@
 
 PROMTOOL = PATH="target/tools/usr/bin:$$PATH" promtool
 GO = CGO_ENABLED=0 go
+CHECKS = target/tools/checks/bin
 RUST_SUITE = --manifest-path cluster-tests/rust/Cargo.toml
 WEB = CONDA_PREFIX="$(CURDIR)/target/tools/web" PATH="$(CURDIR)/target/tools/web/bin:$$PATH"
 
@@ -25,6 +26,9 @@ lint: setup
 	cargo check --locked -p geminga-client  # as its users build it, without the node's features
 	cargo fmt --check $(RUST_SUITE)
 	cargo clippy --locked $(RUST_SUITE) --target-dir target/rust -- -D warnings
+	$(CHECKS)/cargo-deny --locked --log-level error check licenses
+	$(CHECKS)/cargo-machete
+	$(CHECKS)/lychee --offline --include-fragments --no-progress README.md docs
 	target/venv/bin/ruff check
 	target/venv/bin/ruff format --check
 	target/venv/bin/mypy --strict --ignore-missing-imports --no-site-packages examples
@@ -33,7 +37,7 @@ lint: setup
 	! gofmt -l cluster-tests/go examples/go | grep .
 	cd cluster-tests/go && $(GO) vet ./... && $(GO) tool staticcheck ./...
 	cd examples/go && $(GO) vet ./... && CGO_ENABLED=0 "$$($(GO) -C ../../cluster-tests/go tool -n staticcheck)" ./...
-	shellcheck scripts/* .ci/run deploy/geminga-ready fuzz/instrument
+	shellcheck scripts/* .ci/run deploy/geminga-ready fuzz/instrument cluster-tests/manual/*.sh
 	scripts/lint-chart
 	$(PROMTOOL) check config deploy/prometheus/prometheus.yml
 	$(PROMTOOL) test rules deploy/prometheus/alerts.test.yml

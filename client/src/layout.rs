@@ -121,7 +121,11 @@ impl LayoutSession {
             let leave = |channel| async move {
                 SegmentsClient::new(channel).leave_group(request.clone()).await
             };
-            _ = tokio::time::timeout(client.0.operation_timeout, client.0.nodes.ask(PATIENCE, leave)).await;
+            _ = tokio::time::timeout(
+                client.0.operation_timeout,
+                client.0.nodes.ask(PATIENCE, leave),
+            )
+            .await;
         }
     }
 }

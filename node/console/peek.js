@@ -17,7 +17,8 @@ export function peekCard(routes) {
   let parts = [];
 
   async function peek() {
-    const base = routes.of(parts.find((it) => `${it.id}` === place.value) ?? parts[0]);
+    const part = parts.find((it) => `${it.id}` === place.value) ?? parts[0];
+    const base = routes.of(part);
     const path = source.value
       ? `${subscriptionRoute(base, source.value)}/position/`
       : `${base}/examinemessage?initialPosition=latest&messagePosition=`;
@@ -29,7 +30,7 @@ export function peekCard(routes) {
     try {
       // Positions count from an end that may move meanwhile, so a message can come twice.
       for (let position = 1; position <= MESSAGES; position++) {
-        const message = await read(path + position);
+        const message = await read(path + position, part.id ?? 0);
         found.set(message.id, message);
       }
     } catch (error) {
@@ -76,8 +77,11 @@ function offer(select, choices) {
   if (choices.some(([value]) => value === chosen)) select.value = chosen;
 }
 
-/** @param {string} path */
-async function read(path) {
+/**
+ * @param {string} path
+ * @param {number} partition It begins the id, so that the command line takes that as it is.
+ */
+async function read(path, partition) {
   const { headers, body } = await call("GET", path);
   const reader = body?.getReader();
   /** @type {number[]} */
@@ -92,7 +96,9 @@ async function read(path) {
   const keyText = headers.has("x-pulsar-partition-key-b64-encoded") ? atob(key) : key;
   const size = Number(headers.get("content-length"));
   return {
-    id: `${headers.get("x-pulsar-message-id")}:${headers.get("x-pulsar-batch-index")}`,
+    id: [partition, headers.get("x-pulsar-message-id"), headers.get("x-pulsar-batch-index")].join(
+      ":",
+    ),
     time: Date.parse(headers.get("x-pulsar-publish-time") ?? "") || null,
     key: legible(
       Array.from(keyText, (it) => it.charCodeAt(0)),

@@ -153,7 +153,9 @@ pub async fn serve(
         let broker = Arc::new(Broker::new(Arc::new(runtime), credentials.auth.clone(), client));
         let (routes, health) = grpc::routes(broker.clone())?;
         servers.spawn(grpc::serve_clients(grpc_listener, routes, broker.clone()));
-        servers.spawn(pulsar::serve(pulsar_listeners, broker.clone(), credentials.tls.clone()).map(Ok));
+        servers.spawn(
+            pulsar::serve(pulsar_listeners, broker.clone(), credentials.tls.clone()).map(Ok),
+        );
         for task in broker.background_tasks() {
             servers.spawn(task.map(Ok));
         }
@@ -210,7 +212,7 @@ pub async fn serve(
     Ok(())
 }
 
-fn stop_signal() -> Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {

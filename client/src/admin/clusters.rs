@@ -37,7 +37,8 @@ impl Admin {
         tenant: &str,
         clusters: &[impl AsRef<str>],
     ) -> Result<()> {
-        let request = v1::AllowedClustersRequest { tenant: tenant.into(), clusters: owned(clusters) };
+        let request =
+            v1::AllowedClustersRequest { tenant: tenant.into(), clusters: owned(clusters) };
         call!(self.set_allowed_clusters, request).map(drop)
     }
 

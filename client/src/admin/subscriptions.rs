@@ -64,7 +64,9 @@ impl Admin {
         };
         let (mut stub, timeout) = (stub(channel), self.client.0.operation_timeout);
         let skipped = tokio::time::timeout(timeout, stub.skip_messages(request)).await;
-        Ok(skipped.map_err(|_| timed_out("the skip was not confirmed", timeout, None))?.map(drop)?)
+        Ok(skipped
+            .map_err(|_| timed_out("the skip was not confirmed", timeout, None))?
+            .map(drop)?)
     }
 
     /// Returns a message of the backlog without delivering it. `position` 1 is the oldest. `topic`

@@ -10,11 +10,16 @@ const ZOOKEEPER_PORT: u16 = 2181;
 
 /// Any topic gets that many partitions at its first use.
 pub async fn start(syncs_its_journal: bool, partitions: u32) -> Servers {
+    start_with(syncs_its_journal, partitions, &[]).await
+}
+
+/// `settings` are further lines of each broker's file.
+pub async fn start_with(syncs_its_journal: bool, partitions: u32, settings: &[&str]) -> Servers {
     let mut servers = Servers::new("pulsar");
     let store = start_zookeeper(&mut servers).await;
     for node in servers.site.nodes() {
         let (ip, dir) = (servers.site.ip(node), servers.site.data_dir(node));
-        let broker = [
+        let mut broker = vec![
             format!("clusterName={CLUSTER}"),
             format!("metadataStoreUrl={store}"),
             format!("bindAddress={ip}"),
@@ -33,6 +38,7 @@ pub async fn start(syncs_its_journal: bool, partitions: u32) -> Servers {
             "managedLedgerMaxSizePerLedgerMbytes=1024".to_owned(),
             "retentionCheckIntervalInSeconds=5".to_owned(),
         ];
+        broker.extend(settings.iter().map(ToString::to_string));
         let bookie = [
             format!("metadataServiceUri=metadata-store:{store}"),
             format!("advertisedAddress={ip}"),

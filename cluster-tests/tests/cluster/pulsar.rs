@@ -130,6 +130,16 @@ async fn compaction_keeps_each_keys_latest_value_after_the_originals_are_gone() 
     );
     producer.send(Message::tombstone("a")).await.unwrap();
     eventually("the tombstone", async || view.get(b"a").unwrap().is_none().then_some(())).await;
+
+    // A view is complete once its topic is terminated, and stays readable after its reader has gone.
+    client.admin().terminate_topic("t").await.unwrap();
+    let has_no_reader = async || {
+        let stats = client.admin().stats("t").await.ok()?;
+        stats.subscriptions.values().all(|it| it.consumers.is_empty()).then_some(())
+    };
+    drop(producer);
+    eventually("the view's reader to end", has_no_reader).await;
+    assert_eq!(view.get(b"c").unwrap().unwrap(), "c1");
 }
 
 #[tokio::test(flavor = "multi_thread")]

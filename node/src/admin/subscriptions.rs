@@ -77,7 +77,9 @@ impl Admin {
                 }
             ));
             // A later segment must not be replayed without the one that has failed.
-            if each.last().is_some_and(|it: &Result<_>| it.as_ref().is_err_and(|it| it.kind() != ErrorKind::NotFound)) {
+            if each.last().is_some_and(|it: &Result<_>| {
+                it.as_ref().is_err_and(|it| it.kind() != ErrorKind::NotFound)
+            }) {
                 break;
             }
         }

@@ -43,7 +43,8 @@ impl Admin {
         let peers = (!allowed_clusters.is_empty())
             .then(|| self.peers_among(allowed_clusters))
             .transpose()?;
-        done(self.catalog().update_tenant(&request.tenant, Some(&admin_roles), peers.as_deref())).await
+        done(self.catalog().update_tenant(&request.tenant, Some(&admin_roles), peers.as_deref()))
+            .await
     }
 
     pub async fn set_allowed_clusters(&self, request: v1::AllowedClustersRequest) -> Result<Empty> {

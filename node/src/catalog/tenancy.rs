@@ -79,7 +79,8 @@ impl Catalog {
             let (old, stat) = self.tenant(tenant)?;
             self.require_peers(peers.unwrap_or_default())?;
             let record = records::Tenant {
-                admin_roles: admin_roles.unwrap_or(&old.admin_roles).to_vec(), peers: peers.unwrap_or(&old.peers).to_vec(),
+                admin_roles: admin_roles.unwrap_or(&old.admin_roles).to_vec(),
+                peers: peers.unwrap_or(&old.peers).to_vec(),
             };
             for peer in old.peers.iter().filter(|it| !record.peers.contains(it)) {
                 let namespaces =

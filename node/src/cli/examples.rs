@@ -7,6 +7,8 @@ const EXAMPLES: &[&str] = &[
     "geminga serve",
     "geminga serve --bind 10.0.0.1 --peers 1=10.0.0.1:6670,2=10.0.0.2:6670,3=10.0.0.3:6670",
     "geminga serve --config geminga.toml --set log.level=debug",
+    "geminga dev",
+    "geminga dev --bind 127.0.1.1 --data-dir west --set cluster.name=west",
     "echo hello | geminga produce greetings",
     "geminga produce scans --file scan.tiff",
     "geminga consume greetings --subscription me --from earliest --count 1",

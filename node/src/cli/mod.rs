@@ -5,6 +5,7 @@ mod audit;
 mod config;
 mod connection;
 mod consume;
+mod dev;
 mod examples;
 mod input;
 mod node_flags;
@@ -35,6 +36,8 @@ struct Cli {
 enum Command {
     /// Run a node
     Serve(serve::Serve),
+    /// Run three nodes on this machine, to try things out
+    Dev(dev::Dev),
     /// Send each line of standard input, or one file, as a message
     Produce(produce::Produce),
     /// Write a subscription's messages to standard output, and ack them
@@ -60,6 +63,7 @@ enum Command {
     /// Move in from a running Pulsar
     Import(admin::Scoped<admin::Import>),
     /// Create, list, verify and delete backups, while the cluster serves
+    #[command(alias = "backups")]
     Backup(admin::Scoped<admin::Backups>),
     /// Found a new cluster from a backup, in an empty data directory
     Restore(restore::Restore),
@@ -108,6 +112,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     let runtime = runtime.enable_all().build()?;
     let outcome = match command {
         Command::Serve(serve) => runtime.block_on(serve.run()),
+        Command::Dev(dev) => runtime.block_on(dev.run()),
         Command::Produce(produce) => runtime.block_on(produce.run()),
         Command::Consume(consume) => runtime.block_on(consume.run()),
         Command::Tenants(tenants) => runtime.block_on(tenants.run()),

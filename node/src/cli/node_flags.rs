@@ -33,6 +33,11 @@ pub struct NodeFlags {
 }
 
 impl NodeFlags {
+    /// The flags that several nodes can have in common.
+    pub fn shared(bind: Option<String>, set: Vec<String>) -> Self {
+        Self { bind, set, ..Self::default() }
+    }
+
     /// Lays the environment and these flags over `file`. Blocks.
     pub fn resolve(self, file: Option<PathBuf>) -> Result<(Sources, Settings, Topology)> {
         self.resolve_with(file, None)

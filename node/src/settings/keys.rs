@@ -98,7 +98,8 @@ pub const KEYS: &[(&str, Setter)] = &[
     }),
     ("audit.retention_bytes", |s, v| count(v, 1).map(|it| s.security.audit.retention_bytes = it)),
     ("limits.memory_bytes", |s, v| {
-        number(v, 512 << 20..=1 << 44).map(|it| s.limits.memory_bytes = Some(it as usize))
+        number(v, super::LEAST_MEMORY_BYTES as u64..=1 << 44)
+            .map(|it| s.limits.memory_bytes = Some(it as usize))
     }),
     ("limits.max_connections", |s, v| few(v).map(|it| s.limits.connections = it)),
     ("limits.max_producers", |s, v| few(v).map(|it| s.limits.producers = it)),

@@ -28,6 +28,10 @@ impl Given {
         self.0.insert(key, value.to_owned());
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
     pub fn live_changes(&self, next: &Self) -> Vec<&'static str> {
         self.changes(next).filter(|key| is_live(key)).collect()
     }

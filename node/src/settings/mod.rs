@@ -35,6 +35,8 @@ pub use security::{Oidc, Security};
 pub use topology::Topology;
 pub use transactions::TransactionLimits;
 
+pub const LEAST_MEMORY_BYTES: usize = 512 << 20;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub node_id: Option<NodeId>,

@@ -127,7 +127,9 @@ impl Security {
             "auth.oidc_issuers must use HTTPS, unless auth.oidc_require_https is false"
         } else if has_roles && !self.authenticates() {
             "auth.super_user_roles and auth.anonymous_role need authentication: set auth.token_secret_file, auth.token_public_key_file, auth.basic_file, auth.oidc_issuers or tls.client_ca_file"
-        } else if !(self.audit_roles.is_empty() && self.replication_roles.is_empty()) && !self.authenticates() {
+        } else if !(self.audit_roles.is_empty() && self.replication_roles.is_empty())
+            && !self.authenticates()
+        {
             "auth.audit_roles and auth.replication_roles need authentication, or everybody has their rights"
         } else if is_clustered && self.authenticates() && !self.proves_membership() {
             "a cluster with authentication needs cluster.secret_file or cluster.ca_file, or anybody could use its peer port"

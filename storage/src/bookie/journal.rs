@@ -71,7 +71,7 @@ impl Journal {
         {
             disk.remove(last)?;
             last -= 1;
-}
+        }
         if last == 0 && checkpoint.is_none() && noted.file == 0 {
             let header = FileHeader { id: 1, salt: salts(), previous_size: 0 };
             let file = create(&*disk, header)?;

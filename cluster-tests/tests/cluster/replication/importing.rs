@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use geminga_client::admin::{ClusterData, Grant, ImportStatus, Policies, Scope};
+use geminga_client::admin::{ClusterData, Grant, ImportStatus, Policies, QuotaAction, Scope};
 use geminga_client::{Admin, Message, Received};
 use geminga_cluster_tests::*;
 use geminga_proto::build;
@@ -55,9 +55,9 @@ fn is_ready(status: &ImportStatus) -> bool {
     status.total_partitions > 0 && ready.count() as u64 == status.total_partitions
 }
 
-/// By the manual's steps.
-async fn move_the_application(source: &Cluster) {
-    run_application("begin", &source.pulsar_url(), false).await;
+/// By the manual's steps. `topics` are those that the application uses, the first of them partitioned.
+async fn move_the_application(source: &Cluster, class: &str, topics: &[&str]) {
+    run_application(class, "begin", &source.pulsar_url(), false).await;
     let target = nodes(3).start().await;
     let (service_url, broker_url) = (service_url(source), source.pulsar_url());
     let from = ["--service-url", &service_url, "--broker-url", &broker_url, "public"];
@@ -67,31 +67,70 @@ async fn move_the_application(source: &Cluster) {
         String::from_utf8(succeeded(output)).unwrap()
     };
     let (plan, admin) = (import("plan", &from).await, target.client().await.admin());
-    assert!(["sales", "scans", "billing"].iter().all(|it| plan.contains(it)), "{plan}");
+    assert!(topics.iter().chain(&["billing"]).all(|it| plan.contains(it)), "{plan}");
     assert_eq!(admin.list_topics("public/default").await, Ok(vec![]));
     import("start", &from).await;
     until_status(&admin, is_ready).await;
     assert!(import("status", &[]).await.contains("ready"));
     assert!(import("promote", &[]).await.contains("is promoted"));
-    run_application("finish", &target.pulsar_url(), false).await;
+    run_application(class, "finish", &target.pulsar_url(), false).await;
 
-    let left =
-        ask_the_owner(source, "GET", "persistent/public/default/sales-partition-0/subscriptions");
-    assert_eq!(left.await, serde_json::json!(["billing"]));
+    let left = format!("persistent/public/default/{}-partition-0/subscriptions", topics[0]);
+    assert_eq!(ask_the_owner(source, "GET", &left).await, serde_json::json!(["billing"]));
+}
+
+/// Like the real Pulsar of these tests, it makes new topics with two partitions.
+async fn geminga_as_source() -> Cluster {
+    let source = nodes(1).start().await;
+    let partitioned = Policies::default().with_auto_create_topics(Some(2));
+    source.client().await.admin().set_policies(NAMESPACE, partitioned).await.unwrap();
+    source
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_java_application_moves_in_with_its_holes_its_schemas_and_its_chunks() {
-    let source = nodes(1).start().await;
-    let partitioned = Policies::default().with_auto_create_topics(Some(2));
-    source.client().await.admin().set_policies(NAMESPACE, partitioned).await.unwrap();
-    move_the_application(&source).await;
+    move_the_application(&geminga_as_source().await, "Application", &["sales", "scans"]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "`make move-test` installs Pulsar and runs it"]
 async fn a_java_application_moves_in_from_real_pulsar() {
-    move_the_application(&peers::pulsar::start(false, 2).await.site).await;
+    let servers = peers::pulsar::start(false, 2).await;
+    move_the_application(&servers.site, "Application", &["sales", "scans"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_what_transactions_committed_moves_in() {
+    move_the_application(&geminga_as_source().await, "Payments", &["payments"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "`make move-test` installs Pulsar and runs it"]
+async fn only_what_transactions_committed_moves_in_from_real_pulsar() {
+    let servers =
+        peers::pulsar::start_with(false, 2, &["transactionCoordinatorEnabled=true"]).await;
+    move_the_application(&servers.site, "Payments", &["payments"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_import_that_would_stop_the_sources_producers_has_to_be_forced() {
+    let (source, target) = tokio::join!(nodes(1).start(), nodes(1).start());
+    let old = source.client().await;
+    publish(&old, "t", 0..100, false).await;
+    let quota = Policies::default().with_backlog_bytes(100, QuotaAction::FailProducers);
+    old.admin().set_policies(Scope::Topic("t"), quota).await.unwrap();
+    let (service_url, broker_url) = (service_url(&source), source.pulsar_url());
+    let import = async |words: &[&str]| {
+        let from = ["--service-url", &service_url, "--broker-url", &broker_url];
+        run(target.command(&["import"]).args(words).args(from), b"").await
+    };
+    let plan = String::from_utf8(succeeded(import(&["plan"]).await)).unwrap();
+    assert!(plan.contains("quota of 100 bytes, which could stop its producers"), "{plan}");
+    assert_fails(import(&["start"]).await, 1, "would trip its backlog quota of 100 at once");
+    assert!(old.admin().stats("t").await.unwrap().subscriptions.is_empty());
+    succeeded(import(&["start", "--force"]).await);
+    let admin = target.client().await.admin();
+    until_status(&admin, |it| it.partitions.iter().any(|it| it.copied == 100)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

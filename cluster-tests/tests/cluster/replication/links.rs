@@ -266,24 +266,71 @@ async fn a_peer_that_has_lost_the_topic_is_sent_all_that_is_left() {
     publish(&east.client, "t", 10..15, false).await;
     let mut consumer = subscribe(&west.client, "t", "s").await;
     assert_eq!(numbers(&take(&mut consumer, 15).await), Vec::from_iter(0..15));
+
+    // With nothing new to send, it takes the manual's steps.
+    consumer.close().await.unwrap();
+    until_copied(&east, &west).await;
+    west.admin.delete_topic("t", true).await.unwrap();
+    east.replicate_to(&[]).await;
+    let has_no_link =
+        async || east.admin.stats("t").await.ok()?.replicators.is_empty().then_some(());
+    eventually("the link to go", has_no_link).await;
+    east.replicate_to(&[&west]).await;
+    let mut consumer = subscribe(&west.client, "t", "s").await;
+    assert_eq!(numbers(&take(&mut consumer, 15).await), Vec::from_iter(0..15));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_peer_that_is_put_back_to_an_earlier_state_has_its_scalable_topic_refilled() {
+    let [east, mut west] = sites(|| nodes(1)).await;
+    for (site, segments) in [(&east, 1), (&west, 2)] {
+        site.admin.create_scalable_topic("big", segments).await.unwrap();
+        site.admin.create_subscription("big", "s", Place::Earliest).await.unwrap();
+    }
+    east.replicate_to(&[&west]).await;
+    let copy = async |west: &Site, numbers: std::ops::Range<usize>| {
+        publish(&east.client, "big", numbers.clone(), false).await;
+        let has_all = async || {
+            let there = west.admin.stats("big").await.ok()?.subscriptions.get("s")?.msg_backlog;
+            let unsent =
+                east.admin.stats("big").await.ok()?.replicators.get("west")?.replication_backlog;
+            (there == numbers.end as u64 && unsent == 0).then_some(())
+        };
+        eventually("the copies", has_all).await;
+    };
+    copy(&west, 0..5).await;
+    save_the_data(&mut west).await;
+    copy(&west, 5..10).await;
+    put_the_data_back(&mut west);
+    west.cluster.start(1).await;
+    copy(&west, 10..15).await;
+}
+
+async fn save_the_data(site: &mut Site) {
+    let (data, copy) = (site.cluster.data_dir(1), site.cluster.dir().join("copy"));
+    assert!(site.cluster.terminate(1).await.success());
+    succeeded(run(tokio::process::Command::new("cp").arg("-a").args([&data, &copy]), b"").await);
+    site.cluster.start(1).await;
+}
+
+/// It leaves the node stopped.
+fn put_the_data_back(site: &mut Site) {
+    site.cluster.kill(1);
+    std::fs::remove_dir_all(site.cluster.data_dir(1)).unwrap();
+    std::fs::rename(site.cluster.dir().join("copy"), site.cluster.data_dir(1)).unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_origin_that_is_put_back_to_an_earlier_state_has_its_new_messages_copied() {
     let [mut east, west] = sites(|| nodes(1)).await;
     east.replicate_to(&[&west]).await;
-    let (data, copy) = (east.cluster.data_dir(1), east.cluster.dir().join("copy"));
     publish(&east.client, "t", 0..5, false).await;
     until_backlog(&west, "s", 5).await;
-    assert!(east.cluster.terminate(1).await.success());
-    succeeded(run(tokio::process::Command::new("cp").arg("-a").args([&data, &copy]), b"").await);
-    east.cluster.start(1).await;
+    save_the_data(&mut east).await;
     publish(&east.client, "t", 5..10, false).await;
     until_backlog(&west, "s", 10).await;
 
-    east.cluster.kill(1);
-    std::fs::remove_dir_all(&data).unwrap();
-    std::fs::rename(&copy, &data).unwrap();
+    put_the_data_back(&mut east);
     west.cut_off();
     east.cluster.start(1).await;
     // At the offsets of those that it has forgotten, and beyond the peer's mark.

@@ -9,11 +9,16 @@ use super::*;
 use crate::{publish, take};
 
 async fn replicated<const N: usize>() -> [Site; N] {
-    let sites: [Site; N] = mesh().await;
-    for site in &sites {
+    let sites: [Site; N] = sites(|| nodes(1)).await;
+    replicate_all(&sites).await;
+    sites
+}
+
+async fn replicate_all(sites: &[Site]) {
+    join(sites).await;
+    for site in sites {
         site.admin.set_subscription_replicated("t", "s", true).await.unwrap();
     }
-    sites
 }
 
 /// Receives `count`, and acks those that are `chosen`.
@@ -105,6 +110,23 @@ async fn acks_and_a_seek_during_a_cut_between_two_of_three_ack_nothing_that_nobo
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn what_a_ttl_removes_after_a_seek_that_has_yet_to_cross_is_not_acked_in_the_peer() {
+    let sites = sites(|| nodes(1).set("inactive_topics.frequency_seconds=1")).await;
+    replicate_all(&sites).await;
+    let [east, mut west] = sites;
+    let ids = publish(&east.client, "t", 0..10, false).await;
+    ack(&east, 10, |_| true).await;
+    until_copied(&east, &west).await;
+    until_unacked(&west, []).await;
+    west.cluster.kill(1);
+    east.admin.seek("t", "s", Place::Id(ids[3])).await.unwrap();
+    east.admin.set_policies(Scope::Topic("t"), Policies::default().with_ttl(1)).await.unwrap();
+    until_backlog(&east, "s", 0).await;
+    west.cluster.start(1).await;
+    until_unacked(&west, 3..10).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_subscription_that_is_made_again_while_the_peer_is_down_acks_nothing_there() {
     let [east, mut west] = replicated().await;
     east.admin.create_subscription("t", "holds", Place::Earliest).await.unwrap();
@@ -152,7 +174,7 @@ async fn a_java_application_fails_over_with_its_holes_its_chunks_and_schemas_num
     let fixed = Policies::default().with_schema_auto_update(false);
     west.admin.set_policies(Scope::Namespace("public/default"), fixed).await.unwrap();
     east.replicate_to(&[&west]).await;
-    run_application("begin", &east.cluster.pulsar_url(), true).await;
+    run_application("Application", "begin", &east.cluster.pulsar_url(), true).await;
     for topic in ["sales", "scans"] {
         let left = backlog(&east.admin, topic, "billing").await;
         let is_level = async || {
@@ -164,5 +186,5 @@ async fn a_java_application_fails_over_with_its_holes_its_chunks_and_schemas_num
         eventually(topic, is_level).await;
     }
     assert_eq!(west.admin.list_schemas("sales").await.unwrap().len(), 2);
-    run_application("finish", &west.cluster.pulsar_url(), true).await;
+    run_application("Application", "finish", &west.cluster.pulsar_url(), true).await;
 }

@@ -119,7 +119,11 @@ impl Intake {
             let mut dropped = if index == 0 { dropped } else { 0 };
             while !copies.is_empty() || dropped > 0 {
                 let rest = copies.split_off(dividing::first_request_length(&copies));
-                let share = Copies { after: target.next, copies: std::mem::replace(&mut copies, rest), dropped: std::mem::take(&mut dropped) };
+                let share = Copies {
+                    after: target.next,
+                    copies: std::mem::replace(&mut copies, rest),
+                    dropped: std::mem::take(&mut dropped),
+                };
                 answers.push(target.store(&self.broker, share).await?);
             }
         }

@@ -201,6 +201,7 @@ fn describe_status(status: &ImportStatus) -> String {
         ),
     };
     let caveat = if status.is_partial { "\n\nSome nodes did not answer in time." } else { "" };
-    head + caveat + &describe_notes("The last promotion was refused", &status.objections)
+    head + caveat
+        + &describe_notes("The last promotion was refused", &status.objections)
         + &describe_notes("Problems", &status.problems)
 }

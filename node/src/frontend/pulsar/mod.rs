@@ -41,7 +41,7 @@ pub async fn serve(
     let holders = Arc::<holders::Holders>::default();
     let failures = FailedHandshakes::default();
     let mut sockets = select_all(listeners.into_iter().map(ReceiverStream::new));
-while let Some(mut socket) = sockets.next().await {
+    while let Some(mut socket) = sockets.next().await {
         let (peer, broker, holders) = (socket.remote.address, broker.clone(), holders.clone());
         let to_owners = certificates.as_ref().map(|it| it.current().to_pulsar.clone());
         let failures = failures.clone();

@@ -60,7 +60,7 @@ impl Watcher<'_> {
         let Client { broker, outbox, account, .. } = self.client;
         let mut changes = broker.watchers.watch_topics(&self.namespace);
         let watched = (first.namespace.clone(), first.pattern.clone());
-let mut request = Some(first);
+        let mut request = Some(first);
         let mut known = Arc::<TopicList>::default();
         let mut _charge = None;
         loop {

@@ -136,7 +136,7 @@ fn a_last_file_that_is_noted_but_has_only_its_header_is_no_damage() {
     assert!(last > 1);
     edit(&machine, last, |bytes| bytes.truncate(format::FILE_HEADER_BYTES));
     let offset = format::FILE_HEADER_BYTES as u64;
-    machine.disk.0.lock().noted_end = Place { file: last, offset };
+    machine.disk.0.lock().noted_end = crate::pb::Place { file: last, offset };
     machine.boot(1000).unwrap();
     assert_eq!(machine.store().read(1, 0..1).unwrap(), entries(1, 0..1));
 }

@@ -55,7 +55,8 @@ fn rank(Generation { life, seeks, by }: Generation) -> [u64; 3] {
 impl Update {
     /// With its subscription's name.
     pub fn new(from: &str, update: SubscriptionUpdate) -> Result<(Arc<str>, Self)> {
-        let SubscriptionUpdate { name, generation, acks, start, sought, is_kept, ended_at } = update;
+        let SubscriptionUpdate { name, generation, acks, start, sought, is_kept, ended_at } =
+            update;
         check_label("subscription name", &name)?;
         let generation = generation.unwrap_or_default();
         if generation.life.max(generation.seeks) > u64::MAX / 2 {
@@ -65,7 +66,10 @@ impl Update {
         let start = start.map(Start::from_wire).transpose()?;
         let sought = sought.unwrap_or_default();
         Start::from_wire(sought.clone())?;
-        Ok((name.into(), Self { from: from.into(), generation, acks, start, sought, is_kept, ended_at }))
+        Ok((
+            name.into(),
+            Self { from: from.into(), generation, acks, start, sought, is_kept, ended_at },
+        ))
     }
 }
 
@@ -194,7 +198,8 @@ impl Subscriptions {
                 None if is_new_here || update.generation.seeks > 0 => return Ok(Step::WantStart),
                 Some(_) if began.is_some() => {
                     let sought = Start::from_wire(update.sought.clone())?;
-                    let (cursor, waiting) = self.cursor_from(cx, &sought, Some(&subscription.cursor));
+                    let (cursor, waiting) =
+                        self.cursor_from(cx, &sought, Some(&subscription.cursor));
                     new.waiting = waiting;
                     self.move_cursor(cx, name, cursor);
                 }

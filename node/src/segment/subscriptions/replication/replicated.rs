@@ -91,14 +91,14 @@ impl Replicated {
             subscription: self.subscription,
             is_kept: self.is_kept,
             since: self.since,
-sought: None,
-}
+            sought: None,
+        }
     }
 
     pub fn to_record(&self, name: &str) -> Record {
         Record::Replicated(records::Replicated {
             replaces: true,
-sought: Some(self.sought.clone()),
+            sought: Some(self.sought.clone()),
             ..self.record_with(name, &self.waiting)
         })
     }
@@ -110,7 +110,7 @@ sought: Some(self.sought.clone()),
         self.since = record.since;
         if record.replaces {
             self.waiting = OriginAcks::default();
-self.sought = record.sought.unwrap_or_default();
+            self.sought = record.sought.unwrap_or_default();
         }
         self.waiting.merge(OriginAcks::from_wire(record.waiting)?);
         Ok(())
@@ -272,7 +272,9 @@ impl Subscriptions {
         cx: &mut Context,
         name: &Arc<str>,
     ) {
-        let (Some(&Replicated { mut generation, subscription, since, .. }), Some(moved)) = (self.live(name), self.get(name)) else {
+        let (Some(&Replicated { mut generation, subscription, since, .. }), Some(moved)) =
+            (self.live(name), self.get(name))
+        else {
             return;
         };
         let sought = self.describe_start(cx, &moved.cursor);
@@ -280,7 +282,12 @@ impl Subscriptions {
             generation.seeks += 1;
             generation.by = self.replication.own(cx).stream;
         }
-        self.enter(cx, name, Replicated { sought, ..Replicated::new(generation, subscription, since) }, true);
+        self.enter(
+            cx,
+            name,
+            Replicated { sought, ..Replicated::new(generation, subscription, since) },
+            true,
+        );
     }
 
     /// For what a consumer or an admin has acked. A start position, a TTL and a quota stay in their cluster.
@@ -325,7 +332,9 @@ impl Subscriptions {
         let mut update = SubscriptionUpdate { acks: unsent.acks.to_wire(), ..update };
         if unsent.needs_state {
             let mut sought = sought.clone();
-            sought.acks.retain(|it| !self.replication.former_streams(cx).any(|former| former == it.stream));
+            sought.acks.retain(|it| {
+                !self.replication.former_streams(cx).any(|former| former == it.stream)
+            });
             update.sought = Some(sought);
             update.start = Some(self.describe_start(cx, cursor));
             if update.encoded_len() > MAX_UPDATE_BYTES {
