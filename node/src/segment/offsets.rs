@@ -42,9 +42,32 @@ pub fn to_bytes(mut offsets: RoaringTreemap) -> Vec<u8> {
 }
 
 pub fn from_bytes(bytes: &[u8], what: &str) -> Result<RoaringTreemap> {
-    match bytes {
-        [] => Ok(RoaringTreemap::new()),
-        _ => RoaringTreemap::deserialize_from(bytes)
-            .map_err(|error| Error::corrupt(format!("{what} is damaged: {error}"))),
+    if bytes.is_empty() {
+        return Ok(RoaringTreemap::new());
+    }
+    let offsets = RoaringTreemap::deserialize_from(bytes)
+        .map_err(|error| Error::corrupt(format!("{what} is damaged: {error}")))?;
+    // Its run would have no end.
+    if offsets.contains(u64::MAX) { Err(impossible(what)) } else { Ok(offsets) }
+}
+
+/// Refuses a stored offset or size that no log here reaches, so that adding to it cannot overflow.
+pub fn check_reachable(highest: Option<u64>, what: &str) -> Result<()> {
+    if highest > Some(u64::MAX / 2) { Err(impossible(what)) } else { Ok(()) }
+}
+
+pub fn impossible(what: &str) -> Error {
+    Error::corrupt(format!("{what} is damaged: it has what no log can have"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_highest_number_is_no_offset() {
+        let read = |offset: u64| from_bytes(&to_bytes(RoaringTreemap::from_iter([offset])), "it");
+        assert_eq!(runs_from(&read(u64::MAX - 1).unwrap(), 0).count(), 1);
+        assert!(read(u64::MAX).is_err());
     }
 }

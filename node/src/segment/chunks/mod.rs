@@ -12,7 +12,7 @@ use geminga_proto::entry::{Chunk, Entry, Tally};
 use geminga_proto::{Error, ErrorKind, Result};
 use roaring::RoaringTreemap;
 
-use super::offsets::{count_in, from_bytes};
+use super::offsets::{check_reachable, count_in, from_bytes, impossible};
 use crate::model::records::{self, Envelope, Links, chunks};
 
 /// Beyond either, the longest silent message is abandoned.
@@ -216,7 +216,9 @@ impl Chunks {
         self.open.retain(|_, open| {
             let unconfirmed =
                 open.offsets.iter().rev().take_while(|&&offset| offset >= end).count();
-            open.recent.drain(..open.recent.len() - unconfirmed);
+            // A restored message that names entries which the log lacks is abandoned.
+            let Some(confirmed) = open.recent.len().checked_sub(unconfirmed) else { return false };
+            open.recent.drain(..confirmed);
             !open.is_complete() || unconfirmed > 0
         });
     }
@@ -319,9 +321,14 @@ impl Chunks {
     }
 
     pub fn restore(&mut self, record: records::Chunks) -> Result<()> {
+        const WHAT: &str = "a stored list of chunks";
+        if record.whole.iter().any(|whole| whole.first > whole.last) {
+            return Err(impossible(WHAT));
+        }
+        let open = record.open.iter().flat_map(|set| &set.messages);
+        check_reachable(open.map(|it| it.size.max(it.bytes)).max(), WHAT)?;
         if !record.early.is_empty() {
-            *Arc::make_mut(&mut self.early.0) |=
-                from_bytes(&record.early, "a stored list of chunks")?;
+            *Arc::make_mut(&mut self.early.0) |= from_bytes(&record.early, WHAT)?;
         }
         record.whole.into_iter().for_each(|whole| self.add_whole(whole));
         if let Some(chunks::OpenSet { messages }) = record.open {

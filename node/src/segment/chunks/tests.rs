@@ -133,3 +133,21 @@ fn after_a_crash_at_any_point_resends_complete_every_message_once() {
         }
     }
 }
+
+#[test]
+fn an_impossible_record_is_refused_and_a_message_past_the_logs_end_is_abandoned() {
+    let with_open = |bytes| {
+        let open = chunks::Open { count: 2, offsets: vec![9], bytes, ..Default::default() };
+        records::Chunks {
+            open: Some(chunks::OpenSet { messages: vec![open] }),
+            ..Default::default()
+        }
+    };
+    let whole = vec![chunks::Whole { first: 2, last: 1, ..Default::default() }];
+    let mut restored = Chunks::default();
+    assert!(restored.restore(records::Chunks { whole, ..Default::default() }).is_err());
+    assert!(restored.restore(with_open(u64::MAX)).is_err());
+    restored.restore(with_open(10)).unwrap();
+    restored.confirm(5);
+    assert_eq!(restored.open_from(), None);
+}

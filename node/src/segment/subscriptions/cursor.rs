@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 
 use super::replication::AckSet;
 use crate::model::records::{Acks, acks};
-use crate::segment::offsets::{count_below, from_bytes, runs_from};
+use crate::segment::offsets::{check_reachable, count_below, from_bytes, impossible, runs_from};
 
 /// Even if each is far from the next, this many offsets fit in about a frame.
 const OFFSETS_PER_RECORD: usize = 100_000;
@@ -183,9 +183,16 @@ impl Cursor {
     }
 
     pub fn merge_record(&mut self, record: Acks) -> Result<()> {
-        let entries = from_bytes(&record.entries, "a stored cursor")?;
+        const WHAT: &str = "a stored cursor";
+        let entries = from_bytes(&record.entries, WHAT)?;
+        // It is stored without runs, so each offset takes a bit at least. They are merged one by one.
+        if entries.len() > 8 * record.entries.len() as u64 {
+            return Err(impossible(WHAT));
+        }
         let batches = record.batches.into_iter().map(acks::Batch::into_parts).collect();
-        self.merge(Self { first_unacked: record.first_unacked, entries, batches });
+        let stored = Self { first_unacked: record.first_unacked, entries, batches };
+        check_reachable(stored.last_touched(), WHAT)?;
+        self.merge(stored);
         Ok(())
     }
 }
@@ -198,6 +205,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::segment::offsets::{from_runs, to_bytes};
 
     const BATCH: u32 = 3;
 
@@ -262,5 +270,17 @@ mod tests {
         let records = cursor.to_records(1, 0);
         assert!(records.iter().all(|record| prost::Message::encoded_len(record) < 2 << 20));
         assert!(records.len() > 1 && restored(records) == cursor);
+    }
+
+    #[test]
+    fn a_record_that_no_cursor_can_have_written_is_refused() {
+        let entries = to_bytes(from_runs(std::iter::once(1..1 << 24)));
+        let batches = vec![acks::Batch { offset: u64::MAX, unacked: Vec::new() }];
+        for record in [
+            Acks { entries, ..Acks::default() },
+            Acks { first_unacked: u64::MAX, batches, ..Acks::default() },
+        ] {
+            assert!(Cursor::default().merge_record(record).is_err());
+        }
     }
 }

@@ -8,10 +8,11 @@ use geminga_proto::Result;
 use roaring::RoaringTreemap;
 
 use crate::model::records::AbortedSends;
-use crate::segment::offsets::{count_in, from_bytes, to_bytes};
+use crate::segment::offsets::{check_reachable, count_in, from_bytes, impossible, to_bytes};
 
 /// However large they are, this many offsets fit in about a frame.
 const OFFSETS_PER_RECORD: u64 = 1 << 17;
+const STORED: &str = "a stored list of aborted entries";
 
 /// By offset. Cheap to clone.
 #[derive(Clone, Default)]
@@ -58,8 +59,8 @@ impl Numbers {
 }
 
 fn merge(offsets: &mut RoaringTreemap, stored: &[u8]) -> Result<()> {
-    *offsets |= from_bytes(stored, "a stored list of aborted entries")?;
-    Ok(())
+    *offsets |= from_bytes(stored, STORED)?;
+    check_reachable(RoaringTreemap::max(offsets), STORED)
 }
 
 impl Counted {
@@ -155,6 +156,11 @@ impl Counted {
     }
 
     pub fn merge_record(&mut self, record: AbortedSends) -> Result<()> {
+        if record.count_bits.len() > u32::BITS as usize
+            || record.size_bits.len() > u64::BITS as usize
+        {
+            return Err(impossible(STORED));
+        }
         self.change(|Bitmaps { entries, messages, bytes }| {
             merge(entries, &record.entries)?;
             messages.merge(&record.count_bits)?;
@@ -221,5 +227,17 @@ mod tests {
         assert!(bytes < 1000, "{bytes}");
         counted.forget_below(500_000);
         assert!(counted.is_empty());
+    }
+
+    #[test]
+    fn a_record_with_impossible_offsets_or_sizes_is_refused() {
+        let only = |offset: u64| to_bytes(RoaringTreemap::from_iter([offset]));
+        for record in [
+            AbortedSends { entries: only(u64::MAX - 1), ..Default::default() },
+            AbortedSends { entries: only(1), count_bits: vec![only(1); 33], ..Default::default() },
+            AbortedSends { entries: only(1), size_bits: vec![only(1); 65], ..Default::default() },
+        ] {
+            assert!(Counted::default().merge_record(record).is_err());
+        }
     }
 }
