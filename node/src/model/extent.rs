@@ -22,11 +22,11 @@ impl Extent {
     pub fn after(offset: u64, envelope: &Envelope, size: usize) -> Self {
         Self {
             entries: offset + 1,
-            messages: envelope.first_index + u64::from(envelope.message_count),
-            bytes: envelope.first_byte + size as u64,
+            messages: envelope.first_index.saturating_add(envelope.message_count.into()),
+            bytes: envelope.first_byte.saturating_add(size as u64),
             incomplete_bytes: match (&envelope.links, envelope.message_count) {
-                (Some(links), _) => envelope.incomplete_bytes - links.bytes,
-                (None, 0) => envelope.incomplete_bytes + size as u64,
+                (Some(links), _) => envelope.incomplete_bytes.saturating_sub(links.bytes),
+                (None, 0) => envelope.incomplete_bytes.saturating_add(size as u64),
                 (None, _) => envelope.incomplete_bytes,
             },
         }

@@ -41,8 +41,8 @@ impl Outline {
     pub fn after(&self, offset: u64) -> Extent {
         Extent {
             entries: offset + 1,
-            messages: self.first_index + u64::from(self.message_count),
-            bytes: self.first_byte + self.size,
+            messages: self.first_index.saturating_add(self.message_count.into()),
+            bytes: self.first_byte.saturating_add(self.size),
             incomplete_bytes: self.incomplete_after,
         }
     }

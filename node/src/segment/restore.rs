@@ -215,3 +215,32 @@ pub struct Load {
     /// As its participant's key has it, if there is one.
     pub needs_outcomes_after: Option<u64>,
 }
+
+#[cfg(test)]
+mod tests {
+    use geminga_proto::entry::{Compression, Message, Origin, Split};
+
+    use super::*;
+
+    #[test]
+    fn an_envelope_with_impossible_totals_overflows_nothing() {
+        let mut split = Split::new(&Message::new(vec![0; 20]), Compression::None, 10).unwrap();
+        split.stamp(Origin { producer_name: "p", publish_time: 0 }, 0);
+        let impossible = records::Envelope {
+            first_index: u64::MAX,
+            message_count: 1,
+            first_byte: u64::MAX,
+            links: Some(records::Links { distances: vec![9], bytes: u64::MAX }),
+            transaction: 1,
+            origin: Some(records::Origin { stream: 1, mark: None }),
+            ..Default::default()
+        };
+        let stored = envelope::wrap(&impossible, &split.chunk(1));
+        let mut restored = Restored::default();
+        restored.replay_data(1, &stored).unwrap();
+        let expected =
+            Extent { entries: 2, messages: u64::MAX, bytes: u64::MAX, incomplete_bytes: 0 };
+        assert_eq!(restored.table.covered, expected);
+        assert_eq!(records::Outline::of(&stored).unwrap().after(1), expected);
+    }
+}

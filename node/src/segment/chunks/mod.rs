@@ -186,7 +186,7 @@ impl Chunks {
         match links.and_then(|links| links.distances.first()) {
             Some(width) => self.add_whole(chunks::Whole {
                 message: chunk.message,
-                first: offset - width,
+                first: offset.saturating_sub(*width),
                 last: offset,
                 count: chunk.count,
             }),

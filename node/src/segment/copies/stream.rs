@@ -54,7 +54,7 @@ impl Stream {
     /// The entry at `offset` has completed a message, or a part of a divided batch.
     pub fn add(&mut self, offset: u64, mark: Mark) {
         self.appended = std::cmp::max_by_key(self.appended, mark, reach);
-        if mark.through_slot.is_none() && offset >= self.local_floor {
+        if mark.through_slot.is_none() && mark.next > 0 && offset >= self.local_floor {
             self.local.insert(offset);
             self.origin.insert(mark.next - 1);
         }

@@ -74,7 +74,8 @@ impl Sends {
     pub fn add(&mut self, offset: u64, envelope: &Envelope, bytes: usize) {
         let id = TransactionId::new(envelope.transaction);
         if let Some(id) = id.filter(|_| envelope.message_count > 0) {
-            let bytes = bytes as u64 + envelope.links.as_ref().map_or(0, |it| it.bytes);
+            let bytes =
+                envelope.links.as_ref().map_or(0, |it| it.bytes).saturating_add(bytes as u64);
             self.insert(
                 id,
                 offset,
