@@ -28,11 +28,16 @@ impl AckSet {
         self.entries.is_empty() && self.batches.is_empty()
     }
 
-    fn merge(&mut self, other: Self) {
+    /// It leaves the batches that are now wholly acked, since finding them takes a look at all.
+    fn gather(&mut self, other: Self) {
         self.entries |= other.entries;
         for (offset, unacked) in other.batches {
             self.batches.entry(offset).and_modify(|it| it.intersect(&unacked)).or_insert(unacked);
         }
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.gather(other);
         self.batches.retain(|&offset, unacked| {
             if unacked.is_empty() {
                 self.entries.insert(offset);
@@ -161,19 +166,44 @@ impl OriginAcks {
     }
 
     pub fn from_wire(each: Vec<subscription_update::Acks>) -> Result<Self> {
-        let mut all = Self::default();
+        let mut by_stream = BTreeMap::<u64, AckSet>::new();
         for subscription_update::Acks { stream, entries, batches, .. } in each {
             let entries = from_bytes(&entries, "a set of acks")?;
             let is_unfit = |it: &acks::Batch| {
                 it.offset == u64::MAX || it.unacked.len() * 64 > MAX_BATCH_MESSAGES as usize
             };
-            if stream == IMPORTED || entries.contains(u64::MAX) || batches.iter().any(is_unfit) {
+            if stream == IMPORTED || batches.iter().any(is_unfit) {
                 return Err(Error::corrupt("a set of acks names what no stream can have"));
             }
             let batches =
                 batches.into_iter().map(|it| (it.offset, Unacked::from_words(it.unacked)));
-            all.add(stream, AckSet { entries, batches: batches.collect() });
+            by_stream
+                .entry(stream)
+                .or_default()
+                .gather(AckSet { entries, batches: batches.collect() });
         }
+        let mut all = Self::default();
+        by_stream.into_iter().for_each(|(stream, acks)| all.add(stream, acks));
         Ok(all)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// With a look at all earlier batches for each part, this would take billions of steps.
+    #[test]
+    fn a_stream_may_come_in_very_many_parts() {
+        const PARTS: u64 = 100_000;
+        let part = |offset, unacked| subscription_update::Acks {
+            stream: 1,
+            batches: vec![acks::Batch { offset, unacked: vec![unacked] }],
+            ..Default::default()
+        };
+        let parts = (0..PARTS).map(|offset| part(offset, 0b01)).chain([part(7, 0b10)]);
+        let all = OriginAcks::from_wire(parts.collect()).unwrap();
+        assert_eq!(Vec::from_iter(&all.0[&1].entries), [7]);
+        assert_eq!(all.0[&1].batches.len() as u64, PARTS - 1);
     }
 }
