@@ -43,14 +43,22 @@ impl Address {
     }
 }
 
+pub(super) fn decode_manifest(stored: &[u8]) -> Result<BackupManifest> {
+    let manifest: BackupManifest = decode_section(MANIFEST, 0, stored)?;
+    check_version("backup", manifest.feature_level, FeatureLevel::NEWEST.into())?;
+    // A restored cluster counts on from it.
+    match manifest.revision <= u64::MAX / 2 {
+        true => Ok(manifest),
+        false => Err(Error::corrupt("its manifest has a revision that no cluster reaches")),
+    }
+}
+
 impl StoredBackup {
     pub async fn open(store: ObjectStore, cluster: &str, id: &str) -> Result<Self> {
         let objects = Objects::new(store, cluster, ObjectConfig::default(), CACHE_BYTES);
         let path = objects.client.path(MANIFESTS, id);
         let stored = objects.client.get_small(&path, MAX_MANIFEST_BYTES).await?;
-        let manifest = decode_section::<BackupManifest>(MANIFEST, 0, &stored)
-            .map_err(|it| it.context(&path))?;
-        check_version("backup", manifest.feature_level, FeatureLevel::NEWEST.into())?;
+        let manifest = decode_manifest(&stored).map_err(|it| it.context(&path))?;
         match (&*manifest.cluster, &*manifest.id) == (cluster, id) {
             true => Ok(Self { objects, manifest }),
             false => Err(Error::corrupt(format!("{path} is the manifest of another backup"))),
@@ -214,5 +222,20 @@ impl Storage {
         let Some(mut ledger) = now else { return Ok(()) };
         let txn = records::forget_part(Txn::new(), &mut ledger);
         self.metadata().commit(ledger.put_if_unchanged(txn, key)).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::objects::format::encode_section;
+
+    #[test]
+    fn a_manifest_whose_revision_would_overflow_is_refused() {
+        let is_read = |revision| {
+            let manifest = BackupManifest { revision, ..Default::default() };
+            decode_manifest(&encode_section(MANIFEST, 0, &manifest).concat()).is_ok()
+        };
+        assert!(is_read(REVISION_GAP) && !is_read(u64::MAX));
     }
 }
