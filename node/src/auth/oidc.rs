@@ -58,7 +58,7 @@ impl Issuers {
             ));
         }
         // First, so that a token which is no good anyway never has keys fetched.
-        let claims = self.check_claims(&said)?;
+        let claims = check_claims(&self.settings, &said)?;
         drop(said);
         key_set.check_signature(token, header).await.map(|()| Some(claims))
     }
@@ -66,35 +66,35 @@ impl Issuers {
     fn key_set_of(&self, issuer: &str) -> Option<&Arc<KeySet>> {
         self.key_sets.iter().find(|it| it.issuer == issuer)
     }
+}
 
-    fn check_claims(&self, said: &Map<String, Value>) -> Result<Claims> {
-        let Oidc { audiences, role_claim, leeway, .. } = &self.settings;
-        let is_ours = |audience: &Value| audiences.iter().any(|it| audience == it);
-        if !one_or_many(said.get("aud")).iter().any(is_ours) {
-            return Err(Error::unauthenticated("the token's `aud` is not in auth.oidc_audiences"));
-        }
-        // Of a list, Pulsar takes the first too.
-        let role = one_or_many(said.get(role_claim)).first().and_then(Value::as_str);
-        let role = role.ok_or_else(|| {
-            Error::unauthenticated(format!(
-                "the token has no role in `{role_claim}` (auth.oidc_role_claim)"
-            ))
-        })?;
-        check_label("role", role).map_err(|error| {
-            Error::unauthenticated(format!("in the token's `{role_claim}`, {error}"))
-        })?;
-        let time = |name: &str| {
-            let missing = || Error::unauthenticated(format!("the token has no time in `{name}`"));
-            said.get(name).and_then(Value::as_f64).ok_or_else(missing)
-        };
-        let nbf = said.contains_key("nbf").then(|| time("nbf")).transpose()?;
-        let claims = Claims {
-            sub: Some(role.to_owned()),
-            exp: Some(time("exp")? + leeway.as_secs_f64()),
-            nbf: nbf.map(|it| it - leeway.as_secs_f64()),
-        };
-        claims.check_times().map(|()| claims)
+pub(super) fn check_claims(settings: &Oidc, said: &Map<String, Value>) -> Result<Claims> {
+    let Oidc { audiences, role_claim, leeway, .. } = settings;
+    let is_ours = |audience: &Value| audiences.iter().any(|it| audience == it);
+    if !one_or_many(said.get("aud")).iter().any(is_ours) {
+        return Err(Error::unauthenticated("the token's `aud` is not in auth.oidc_audiences"));
     }
+    // Of a list, Pulsar takes the first too.
+    let role = one_or_many(said.get(role_claim)).first().and_then(Value::as_str);
+    let role = role.ok_or_else(|| {
+        Error::unauthenticated(format!(
+            "the token has no role in `{role_claim}` (auth.oidc_role_claim)"
+        ))
+    })?;
+    check_label("role", role).map_err(|error| {
+        Error::unauthenticated(format!("in the token's `{role_claim}`, {error}"))
+    })?;
+    let time = |name: &str| {
+        let missing = || Error::unauthenticated(format!("the token has no time in `{name}`"));
+        said.get(name).and_then(Value::as_f64).ok_or_else(missing)
+    };
+    let nbf = said.contains_key("nbf").then(|| time("nbf")).transpose()?;
+    let claims = Claims {
+        sub: Some(role.to_owned()),
+        exp: Some(time("exp")? + leeway.as_secs_f64()),
+        nbf: nbf.map(|it| it - leeway.as_secs_f64()),
+    };
+    claims.check_times().map(|()| claims)
 }
 
 fn one_or_many(claim: Option<&Value>) -> &[Value] {

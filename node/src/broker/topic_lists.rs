@@ -48,7 +48,7 @@ impl Pattern {
     }
 
     /// A partition goes by the name of its topic.
-    fn matches(&self, name: &TopicName) -> bool {
+    pub(super) fn matches(&self, name: &TopicName) -> bool {
         self.0.is_match(&format!("{}/{}", name.namespace(), name.local()))
     }
 }

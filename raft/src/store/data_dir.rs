@@ -20,7 +20,7 @@ const RESTORING: &str = "RESTORING";
 const KEPT_BY_FILESYSTEMS: &str = "lost+found";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Identity {
+pub(super) struct Identity {
     /// The feature level that a release needs to open the directory.
     format: u32,
     node: NodeId,
@@ -311,12 +311,12 @@ fn lock(path: &Path) -> Result<File> {
 }
 
 /// One line of JSON, then its CRC32C.
-fn encode(identity: &Identity) -> io::Result<String> {
+pub(super) fn encode(identity: &Identity) -> io::Result<String> {
     let json = serde_json::to_string(identity)?;
     Ok(format!("{json}\n{:08x}\n", crc32c::crc32c(json.as_bytes())))
 }
 
-fn decode(stored: &[u8]) -> Result<Identity> {
+pub(super) fn decode(stored: &[u8]) -> Result<Identity> {
     #[derive(Deserialize)]
     struct Format {
         format: u32,

@@ -16,6 +16,7 @@ use super::reply::{Body, Done, Refusal, Reply, done, parse};
 use crate::admin::Admin;
 use crate::broker::Need;
 use crate::model::records::{NodeInfo, url};
+use crate::settings::Settings;
 
 /// Pulsar's clients send these unasked, and they mean nothing without a key store.
 const KEY_STORE_DEFAULTS: [&str; 3] = [
@@ -33,8 +34,8 @@ pub fn routes() -> OpenApiRouter<Node> {
 }
 
 /// For what only this cluster can have.
-pub fn require_own(admin: &Admin, clusters: &[String]) -> Result<()> {
-    let own = &admin.broker.settings.cluster_name;
+pub fn require_own(settings: &Settings, clusters: &[String]) -> Result<()> {
+    let own = &settings.cluster_name;
     match clusters.iter().find(|cluster| *cluster != own) {
         Some(other) => Err(Error::invalid(format!("this cluster is {own}, not {other:.255?}"))),
         None => Ok(()),

@@ -70,7 +70,7 @@ async fn create_namespace(
     Body(given): Body<Option<Map<String, Value>>>,
 ) -> Done {
     admin.administered(Some(ns.target())).await?;
-    let record = namespace_from(&admin, given.unwrap_or_default())?;
+    let record = namespace_from(&admin.broker.settings, given.unwrap_or_default())?;
     done(admin.create_namespace_as(&ns.name(), record).await)
 }
 

@@ -56,7 +56,8 @@ async fn list_brokers(admin: Admin, Path(cluster): Path<String>) -> Reply<Vec<St
         return Err(Error::unsupported(format!("GET brokers/{cluster} is not supported")).into());
     }
     admin.require(Need::SuperUser).await?;
-    require_own(&admin, &[cluster]).map_err(|error| Error::not_found(error.to_string()))?;
+    require_own(&admin.broker.settings, &[cluster])
+        .map_err(|error| Error::not_found(error.to_string()))?;
     list_own_brokers(admin).await
 }
 

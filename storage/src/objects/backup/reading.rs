@@ -53,6 +53,11 @@ pub(super) fn decode_manifest(stored: &[u8]) -> Result<BackupManifest> {
     }
 }
 
+pub(super) fn decode_row(stored: &[u8]) -> Result<(String, Record)> {
+    let BackupRow { key, value, version, created, ctime, mtime } = Versioned::from_stored(stored)?;
+    Ok((key, Record { value, stat: Stat { version, created, ctime, mtime } }))
+}
+
 impl StoredBackup {
     pub async fn open(store: ObjectStore, cluster: &str, id: &str) -> Result<Self> {
         let objects = Objects::new(store, cluster, ObjectConfig::default(), CACHE_BYTES);
@@ -101,11 +106,7 @@ impl StoredBackup {
             }
             let entries = self.objects.read(ROWS, &part, next..count, None).await?;
             let next = next + entries.len() as u64;
-            let rows = entries.into_iter().map(|stored| {
-                let BackupRow { key, value, version, created, ctime, mtime } =
-                    Versioned::from_stored(&stored)?;
-                Ok((key, Record { value, stat: Stat { version, created, ctime, mtime } }))
-            });
+            let rows = entries.into_iter().map(|stored| decode_row(&stored));
             Ok(Some((futures::stream::iter(rows), next)))
         };
         futures::stream::try_unfold(0, read).try_flatten()

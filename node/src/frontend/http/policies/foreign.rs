@@ -55,7 +55,7 @@ pub async fn namespace(
             (Some(_), _) => continue,
             (None, _) => {}
         }
-        let one = namespace_from(admin, Map::from_iter([(field.clone(), value)]));
+        let one = namespace_from(&admin.broker.settings, Map::from_iter([(field.clone(), value)]));
         match one.and_then(|it| Ok(admin.check_policies(it.policies).map(|()| it)?)) {
             Ok(one) => record.add(&one),
             Err(Refusal(_, cause)) if cause.contains(&field) => refused.push(cause),
@@ -65,7 +65,7 @@ pub async fn namespace(
     Ok((record, of_topics, refused))
 }
 
-fn topic_grants(given: Value, refused: &mut Refused) -> TopicGrants {
+pub(super) fn topic_grants(given: Value, refused: &mut Refused) -> TopicGrants {
     let convert = || -> Result<TopicGrants, Refusal> {
         let mut all = TopicGrants::new();
         for (topic, roles) in
@@ -122,7 +122,7 @@ pub async fn limits(rest: &Rest, path: &str) -> Result<Policies> {
     Ok(policies)
 }
 
-fn quotas(given: Value) -> Result<Policies, Refusal> {
+pub(super) fn quotas(given: Value) -> Result<Policies, Refusal> {
     let each = parse::<Option<BTreeMap<QuotaType, Quota>>>(given)?.unwrap_or_default();
     Ok(each
         .into_iter()

@@ -17,6 +17,7 @@ use crate::frontend::http::clusters::require_own;
 use crate::frontend::http::grants::permissions_of;
 use crate::frontend::http::reply::{Refusal, parse};
 use crate::model::records;
+use crate::settings::Settings;
 
 /// What Pulsar's own namespaces get unless they ask for another number.
 const DEFAULT_BUNDLES: u64 = 4;
@@ -74,7 +75,7 @@ pub async fn describe_namespace(admin: &Admin, name: &str) -> Result<Value, Refu
 /// Pulsar's clients send every policy that they know, most at its default. Any other value of one
 /// that Geminga lacks is refused.
 pub fn namespace_from(
-    admin: &Admin,
+    settings: &Settings,
     body: Map<String, Value>,
 ) -> Result<records::Namespace, Refusal> {
     let mut record = records::Namespace::default();
@@ -88,16 +89,16 @@ pub fn namespace_from(
                 (Some(row), _) if value == row.unset_in_namespace => {}
                 // Go's client sends it unasked. Without a store it has no effect in Pulsar either.
                 (_, "offload_threshold" | "offload_threshold_in_seconds")
-                    if value == 0 && admin.broker.settings.object_store.address.is_none() => {}
+                    if value == 0 && settings.object_store.address.is_none() => {}
                 (Some(row), _) if row.is_by_cluster => {
                     for (cluster, value) in parse::<Map<_, _>>(value.clone())? {
-                        require_own(admin, &[cluster])?;
+                        require_own(settings, &[cluster])?;
                         policies = policies.or((row.write)(value)?);
                     }
                 }
                 (Some(row), _) => policies = policies.or((row.write)(value.clone())?),
                 (_, "replication_clusters") => record.clusters = parse(value.clone())?,
-                (_, "allowed_clusters") => require_own(admin, &parse::<Vec<_>>(value.clone())?)?,
+                (_, "allowed_clusters") => require_own(settings, &parse::<Vec<_>>(value.clone())?)?,
                 (_, "properties") => record.properties = parse(value.clone())?,
                 (_, "auth_policies") => add_grants(&mut record, parse(value.clone())?)?,
                 (_, "backlog_quota_map") => {
