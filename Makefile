@@ -90,7 +90,7 @@ upgrade-test: $(if $(BINARIES),,chaos-binaries)
 	$(RELEASE_DIR)/chaos $(CHAOS_DIR)/geminga --seeds 1 --minutes 1.5 --faults kill,terminate,pause,isolate
 
 FUZZ_SECONDS ?= 300
-FUZZ_TARGETS ?= frames entry name journal object
+FUZZ_TARGETS ?= frames entry name journal object backup metadata credentials schemas requests settings records
 
 # The corpora, and any input that fails, stay in target/fuzz.
 fuzz:

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// From the top. A module may import those on later lines only.
 const NODE_LAYERS: &[&[&str]] = &[
-    &["main", "sim", "layers"],
+    &["main", "sim", "fuzz", "layers"],
     &["cli"],
     &["serve", "restore"],
     &["reload"],

@@ -14,6 +14,8 @@ mod cli;
 mod clock;
 mod cluster;
 mod frontend;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 #[cfg(test)]
 mod layers;
 mod model;

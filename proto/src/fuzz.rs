@@ -3,8 +3,8 @@
 use bytes::{Bytes, BytesMut};
 
 use crate::entry::{Entry, Joining, with_checksum};
-use crate::pulsar::Frame;
-use crate::{Addressed, Namespace, TopicName};
+use crate::pulsar::{Frame, MessageMetadata};
+use crate::{Addressed, Namespace, TopicName, TransactionId};
 
 /// Reading a stream gives the same frames however it arrives, and each survives being written.
 pub fn frames(stream: &[u8]) {
@@ -34,7 +34,13 @@ pub fn frames(stream: &[u8]) {
 /// An entry that is accepted holds what it says. It is given its checksum, which no fuzzer finds.
 pub fn entry(bytes: &[u8]) {
     const MAX_PLAIN_BYTES: usize = 1 << 20;
-    let Ok(entry) = Entry::parse(with_checksum(Bytes::copy_from_slice(bytes))) else { return };
+    let bytes = with_checksum(Bytes::copy_from_slice(bytes));
+    let Ok(foreign) = Entry::parse_foreign(bytes.clone()) else {
+        return assert!(Entry::parse(bytes).is_err());
+    };
+    copy(&foreign);
+    let Ok(entry) = Entry::parse(bytes) else { return };
+    transaction(&entry);
     assert!(entry.first_sequence_id() <= entry.last_sequence_id());
     assert!(entry.key().is_none() || entry.key_slot().is_some());
     if let Some(chunk) = entry.chunk() {
@@ -65,6 +71,38 @@ pub fn entry(bytes: &[u8]) {
     }
 }
 
+fn outside_transactions(entry: &Entry) -> MessageMetadata {
+    MessageMetadata { txn_most_bits: None, txn_least_bits: None, ..entry.metadata().clone() }
+}
+
+/// A copy has its origin, its new schema version and no transaction, and is otherwise the same.
+fn copy(entry: &Entry) {
+    let copied = entry.as_copy(Some("east"), Some(8)).unwrap();
+    assert_eq!(Entry::parse(copied.clone()).is_err(), entry.is_marker());
+    let copied = Entry::parse_foreign(copied).unwrap();
+    let expected = MessageMetadata {
+        replicated_from: Some("east".into()),
+        schema_version: Some(8u64.to_be_bytes().into()),
+        ..outside_transactions(entry)
+    };
+    assert_eq!((copied.metadata(), copied.raw_payload()), (&expected, entry.raw_payload()));
+    let unnamed = Entry::parse_foreign(entry.as_copy(None, None).unwrap()).unwrap();
+    assert_eq!(unnamed.replicated_from(), entry.replicated_from());
+    assert!(unnamed.bytes().len() <= entry.bytes().len());
+}
+
+/// An entry is in one transaction at most, which leaves no trace once it is taken out.
+fn transaction(entry: &Entry) {
+    let id = entry.transaction().unwrap_or(TransactionId::FIRST);
+    let within = Entry::parse(entry.in_transaction(id).unwrap()).unwrap();
+    assert_eq!(within.transaction(), Some(id));
+    let other = TransactionId::new(id.get() - 1).or(TransactionId::new(2)).unwrap();
+    assert!(within.in_transaction(other).is_err());
+    let without = Entry::parse(within.without_transaction().unwrap()).unwrap();
+    assert_eq!(without.metadata(), &outside_transactions(entry));
+    assert_eq!(without.raw_payload(), entry.raw_payload());
+}
+
 /// A name that is accepted means the same when it is written out, and so do its partitions'.
 pub fn name(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
@@ -73,6 +111,9 @@ pub fn name(bytes: &[u8]) {
     }
     if let Ok(name @ Addressed { segment: Some(_), .. }) = text.parse() {
         assert_eq!(name.to_string(), text);
+    }
+    if let Ok(id) = text.parse::<TransactionId>() {
+        assert_eq!(id.to_string().parse(), Ok(id));
     }
     let Ok(name) = text.parse::<TopicName>() else { return };
     assert!(!name.local().contains('/') && !name.to_string().contains(char::is_control));
@@ -121,7 +162,20 @@ pub mod seeds {
         let packed = Compression::ALL
             .into_iter()
             .flat_map(|codec| [1, 2].map(|count| pack(origin, codec, &batch[..count])));
-        packed.chain([split.chunk(0), split.chunk(2)]).map(|entry| entry[6..].to_vec()).collect()
+        let own = packed.chain([split.chunk(0), split.chunk(2)]).map(|entry| entry[6..].to_vec());
+        // In a transaction here, in one of Pulsar's, and a marker.
+        let others = [(0, None), (3, None), (0, Some(10))].map(|(coordinator, marker_type)| {
+            let metadata = prost::Message::encode_to_vec(&MessageMetadata {
+                replicated_from: Some("west".into()),
+                schema_version: Some(3u64.to_be_bytes().into()),
+                txn_most_bits: Some(coordinator),
+                txn_least_bits: Some(7),
+                marker_type,
+                ..Default::default()
+            });
+            [&(metadata.len() as u32).to_be_bytes()[..], &metadata[..], &b"text"[..]].concat()
+        });
+        own.chain(others).collect()
     }
 
     pub fn name() -> Vec<Vec<u8>> {
@@ -133,6 +187,7 @@ pub mod seeds {
             "topic://a/b/t",
             "t-partition",
             "segment://a/b/t/0000-7fff-1",
+            "(0,7)",
         ]
         .map(Vec::from)
         .into()

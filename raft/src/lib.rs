@@ -34,6 +34,8 @@ pub use replica::Replica;
 pub use seed::Seed;
 pub use store::ballast::Ballast;
 pub use store::data_dir::DataDir;
+#[cfg(fuzzing)]
+pub use store::fuzz;
 pub use store::open_files::{files_per_store, keep_to_file_share, raise_open_files};
 pub use store::stall::StallWatch;
 pub use store::{SyncedNote, is_damage};

@@ -28,7 +28,7 @@ pub use bookie::{Bookie, Caching, DiskUsage, make_room_to_start};
 pub use log::{Ledger, Log, LogIndex, LogView, Outlines, Rollover};
 pub use objects::backup;
 #[cfg(fuzzing)]
-pub use objects::fuzz::read_sections as fuzz_object;
+pub use objects::fuzz::{read_sections as fuzz_object, seeds as object_seeds};
 #[cfg(feature = "simulation")]
 pub use objects::simulated::{SimulatedObjectStore, StoreStep, StoreWeather};
 pub use objects::{Access, Address, Candidate, ObjectConfig, ObjectStore, Objects, Pack};

@@ -65,6 +65,14 @@ impl Held {
     }
 }
 
+/// Whether the keys in an issuer's answer verify the token.
+#[cfg(any(test, fuzzing))]
+pub fn would_verify(answer: &[u8], token: &str) -> bool {
+    let Ok(Published { keys }) = serde_json::from_slice(answer) else { return false };
+    let held = Held { keys: keys.into_iter().filter_map(Key::parse).collect(), ..Held::default() };
+    jsonwebtoken::decode_header(token).is_ok_and(|header| held.verifies(token, &header))
+}
+
 impl KeySet {
     /// It has no keys until it is followed.
     pub fn new(issuer: String) -> Self {

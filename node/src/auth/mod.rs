@@ -1,6 +1,8 @@
 //! Who a caller is. What it may do is the broker's business; see `broker::permissions`.
 
 mod delegation;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod guesses;
 mod htpasswd;
 mod key_set;

@@ -6,6 +6,8 @@ mod chunked_delivery;
 mod classic;
 mod closed_census;
 mod consumer;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod intake;
 mod membership;
 mod namespace_lists;

@@ -12,6 +12,8 @@ mod context;
 mod copies;
 mod data_log;
 mod effect;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod input;
 mod internal_stats;
 mod lifecycle;

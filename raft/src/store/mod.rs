@@ -6,6 +6,8 @@
 pub mod ballast;
 pub mod convert;
 pub mod data_dir;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod log;
 mod machine;
 pub mod open_files;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::format::{FileHeader, RECORD_HEADER_BYTES, Record, record_checksum};
+use super::format::{FileHeader, Kind, RECORD_HEADER_BYTES, Record, record_checksum};
 use super::request::{Op, Request};
 use crate::bookie::fakes::Machine;
 use crate::pb::Place;
@@ -14,6 +14,17 @@ const FILE_BYTES: u64 = 400;
 pub fn journal(input: &[u8]) {
     parse(input);
     damage(input);
+}
+
+/// A header, a record without its checksum, and each kind of edit.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let header = FileHeader { id: 1, salt: 2, previous_size: 3 }.encode();
+    let mut record = Vec::new();
+    let entries = vec![entry(1, 2), entry(1, 3)];
+    Record { kind: Kind::Entries, ledger: 1, first: 2, entries }
+        .encode(Place::default(), &mut record);
+    let edits = (0..7).map(|action| vec![action, 1, 40, 20, 1]);
+    [header, record.split_off(4)].into_iter().chain(edits).collect()
 }
 
 /// A record that is accepted has just one form. It is given its checksum, which no fuzzer finds.
@@ -103,6 +114,7 @@ mod tests {
 
     #[test]
     fn damaged_journals() {
+        super::seeds().iter().for_each(|input| super::journal(input));
         for seed in 0..2000 {
             let bytes: [u8; 15] = StdRng::seed_from_u64(seed).random();
             let script = &bytes[..5 * (1 + seed as usize % 3)];

@@ -4,6 +4,8 @@ mod avro;
 mod cost;
 mod fingerprints;
 pub mod forms;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod readability;
 mod rules;
 #[cfg(test)]

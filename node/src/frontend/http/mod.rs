@@ -6,6 +6,8 @@ mod cluster_metrics;
 mod clusters;
 mod console;
 mod exposition;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gate;
 mod grants;
 mod header_case;

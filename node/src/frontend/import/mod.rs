@@ -6,6 +6,8 @@
 mod connection;
 mod entries;
 mod follower;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod leader;
 mod look;
 mod schemas;

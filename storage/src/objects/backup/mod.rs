@@ -9,6 +9,8 @@
 //!            CLUSTER/pins/ID.CLUSTER       that other cluster still reads the backup's objects
 //! ```
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod hold;
 mod keeping;
 mod origin;

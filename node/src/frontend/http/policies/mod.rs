@@ -4,6 +4,8 @@ mod auto_scale;
 mod bodies;
 mod described;
 pub mod foreign;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod offload;
 mod quotas;
 mod rates;

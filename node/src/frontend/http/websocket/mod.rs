@@ -3,6 +3,8 @@
 
 mod consumer;
 mod frames;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod options;
 mod producer;
 mod session;
