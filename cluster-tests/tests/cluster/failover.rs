@@ -349,6 +349,9 @@ async fn a_partitioned_owner_gives_up_its_clients_and_refuses_lookups_until_it_i
 #[tokio::test(flavor = "multi_thread")]
 async fn a_member_that_returns_gets_copies_again() {
     let mut cluster = nodes(3).start().await;
+    // A node is ready with one other bookie, and starts a new ledger once it has reached the third.
+    let knows_both = |node| cluster.log(node).matches("connected to a bookie").count() >= 2;
+    eventually("every link", async || cluster.nodes().all(knows_both).then_some(())).await;
     let client = cluster.client().await;
     let producer = patient_producer(&client, "t").await;
     let ledger = async || {

@@ -53,6 +53,9 @@ pub struct Consume {
     /// The subscription's type
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     r#type: Type,
+    /// Skip the messages that compaction has found superseded
+    #[arg(long)]
+    read_compacted: bool,
     /// End after this many messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -76,7 +79,8 @@ impl Consume {
             Type::KeyShared => SubscriptionType::KeyShared,
             Type::Stream => SubscriptionType::Stream,
         };
-        let mut consumer = builder.subscription_type(kind).start_at(self.from).subscribe().await?;
+        let builder = builder.subscription_type(kind).read_compacted(self.read_compacted);
+let mut consumer = builder.start_at(self.from).subscribe().await?;
         let mut terminate = signal(SignalKind::terminate())?;
         let outcome = tokio::select! {
             outcome = with_bar(consumer.chunk_progress(), self.copy_out(&mut consumer)) => outcome,

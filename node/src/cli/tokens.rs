@@ -23,7 +23,7 @@ pub enum Tokens {
         #[arg(long, value_name = "FILE", conflicts_with = "secret_file")]
         private_key_file: Option<PathBuf>,
         /// Such as 90s, 12h or 30d [default: never]
-        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "DURATION", value_parser = crate::settings::parse_duration)]
         expires_in: Option<Duration>,
     },
 }

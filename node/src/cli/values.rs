@@ -1,6 +1,5 @@
 //! Reads the values that several commands take.
 
-use std::str::FromStr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use chrono::DateTime;
@@ -9,19 +8,7 @@ use geminga_client::{Compression, Place};
 use geminga_proto::{MessageId, Position};
 
 use crate::clock::ago;
-
-/// In lower case. The binary ones are those that the commands and the console print.
-const SIZE_UNITS: [(&str, u64); 9] = [
-    ("b", 1),
-    ("kib", 1 << 10),
-    ("mib", 1 << 20),
-    ("gib", 1 << 30),
-    ("tib", 1 << 40),
-    ("kb", 1_000),
-    ("mb", 1_000_000),
-    ("gb", 1_000_000_000),
-    ("tb", 1_000_000_000_000),
-];
+pub use crate::settings::{parse_bytes, parse_whole_seconds};
 
 pub fn parse_place(text: &str) -> Result<Place, &'static str> {
     match text {
@@ -49,7 +36,7 @@ fn parse_time(text: &str) -> Option<u64> {
         // As an age it would be now, and a seek would skip the backlog. REST's 0 is the very start.
         None
     } else {
-        humantime::parse_duration(text).ok().map(ago)
+        crate::settings::parse_duration(text).ok().map(ago)
     }
 }
 
@@ -64,33 +51,11 @@ fn parse_id(text: &str) -> Option<MessageId> {
 pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     let duration = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
+        Err(_) => crate::settings::parse_duration(text).ok(),
     };
     duration
         .filter(|it| !it.is_zero())
         .ok_or("expected a number of seconds above 0, or a duration such as 500ms or 5m")
-}
-
-/// A number of seconds, or a duration with units that comes to whole seconds.
-pub fn parse_whole_seconds<T: FromStr + TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
-    let with_units = || {
-        let duration = humantime::parse_duration(text).ok().filter(|it| it.subsec_nanos() == 0)?;
-        T::try_from(duration.as_secs()).ok()
-    };
-    let seconds = text.parse::<T>().ok().or_else(with_units);
-    seconds.ok_or("expected a whole number of seconds, or a duration such as 90m or 7d")
-}
-
-/// A number of bytes, or a whole number with a unit.
-pub fn parse_bytes<T: FromStr + TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
-    let with_unit = || {
-        let (number, unit) = text.split_at(text.find(|it: char| !it.is_ascii_digit())?);
-        let (_, factor) =
-            SIZE_UNITS.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?;
-        T::try_from(number.parse::<u64>().ok()?.checked_mul(factor)?).ok()
-    };
-    let bytes = text.parse::<T>().ok().or_else(with_unit);
-    bytes.ok_or("expected a number of bytes, or a size such as 64KiB or 10GB")
 }
 
 pub fn parse_property(text: &str) -> Result<(String, String), &'static str> {
@@ -133,25 +98,5 @@ mod tests {
         for bad in ["", "0", "0s", "-1", "inf", "soon"] {
             assert!(parse_seconds(bad).is_err(), "{bad}");
         }
-        for (text, seconds) in [("0", 0), ("3600", 3600), ("1h", 3600), ("7d", 604_800)] {
-            assert_eq!(parse_whole_seconds::<u64>(text), Ok(seconds), "{text}");
-        }
-        for bad in ["", "-1", "1.5", "1500ms", "soon"] {
-            assert!(parse_whole_seconds::<u64>(bad).is_err(), "{bad}");
-        }
-        assert_eq!(parse_whole_seconds::<i64>("-1"), Ok(-1));
-        assert!(parse_whole_seconds::<u32>("200y").is_err());
-    }
-
-    #[test]
-    fn bytes_may_have_a_unit() {
-        for (text, bytes) in [("0", 0), ("7B", 7), ("64KiB", 65_536), ("10 gb", 10_000_000_000)] {
-            assert_eq!(parse_bytes::<u64>(text), Ok(bytes), "{text}");
-        }
-        // A lone M could be either kind of unit.
-        for bad in ["", "-1", "KiB", "1M", "1.5GiB", "1é", "20000000TiB"] {
-            assert!(parse_bytes::<u64>(bad).is_err(), "{bad}");
-        }
-        assert_eq!(parse_bytes::<i64>("-1"), Ok(-1));
     }
 }

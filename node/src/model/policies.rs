@@ -471,7 +471,11 @@ fn check_inactive_topics(policy: InactiveTopics) -> Result<()> {
 fn describe_quota(quota: BacklogQuota) -> String {
     match quota.limit {
         BacklogQuota::UNLIMITED => "no limit".to_owned(),
-        limit => format!("{limit}, then {:?}", quota.action()),
+        limit => match quota.action() {
+            Action::HoldProducers => format!("{limit}, then hold producers"),
+            Action::FailProducers => format!("{limit}, then fail producers"),
+            Action::EvictBacklog => format!("{limit}, then evict the oldest"),
+        },
     }
 }
 

@@ -13,6 +13,7 @@ mod security;
 mod suggestions;
 mod topology;
 mod transactions;
+mod units;
 mod values;
 
 use std::collections::BTreeMap;
@@ -34,6 +35,7 @@ pub use object_store::ObjectStoreSettings;
 pub use security::{Oidc, Security};
 pub use topology::Topology;
 pub use transactions::TransactionLimits;
+pub use units::{parse_bytes, parse_duration, parse_whole_seconds};
 
 pub const LEAST_MEMORY_BYTES: usize = 512 << 20;
 

@@ -126,6 +126,11 @@ impl Address {
     pub fn open(&self, access: &Access, secret: Option<&str>) -> Result<ObjectStore> {
         self.check(&Access { secret_file: secret.map(|_| PathBuf::new()), ..access.clone() })?;
         let (store, prefix) = match self {
+            Self::Folder(folder) if !folder.is_dir() => {
+                // It is not created, since it may be a mount that is missing.
+                let folder = folder.display();
+                return Err(Error::invalid(format!("object_store.url names {folder}, which is not a folder; create it first")));
+            }
             Self::Folder(folder) => {
                 let store = LocalFileSystem::new_with_prefix(folder);
                 (store.map(|it| Arc::new(it.with_fsync(true)) as _), Path::default())

@@ -67,7 +67,7 @@ impl SchemaArgs {
                 |cause: String| Error::invalid(format!("cannot read {}: {cause}", path.display()));
             let bytes = tokio::fs::read(path).await.map_err(|it| unreadable(it.to_string()))?;
             let text = String::from_utf8(text::to_utf8(&bytes))
-                .map_err(|it| unreadable(it.to_string()))?;
+                .map_err(|_| unreadable("it must be saved as UTF-8".to_owned()))?;
             schema = match serde_json::from_str::<Payload>(&text) {
                 Ok(Payload { r#type, schema, properties }) => {
                     let mut schema = Schema::new(

@@ -18,7 +18,7 @@ struct Stats {
 pub async fn print_stats(admin: &Admin, topic: &str, format: Format) -> Result<()> {
     let stats = Stats::of(admin, topic).await?;
     let describe =
-        |_: &_| format!("{}\n\n{}{}", stats.totals(), stats.subscriptions(), stats.links());
+        |_: &_| format!("{}\n\n{}{}{}", stats.totals(), stats.subscriptions(), stats.links(), stats.quota_warning());
     format.print(&stats.total, describe).await
 }
 
@@ -94,6 +94,20 @@ impl Stats {
             ],
             [row],
         )
+    }
+
+    /// Producers that a quota holds back are detached, so nothing else here would show them.
+    fn quota_warning(&self) -> &'static str {
+        let passes = |limit: i64, value: i64| limit >= 0 && value > limit;
+        let is_over = |it: &TopicStats| {
+            passes(it.backlog_quota_limit_size, it.backlog_size as i64)
+                || passes(it.backlog_quota_limit_time, it.oldest_backlog_message_age_seconds)
+        };
+        // A quota is for each partition.
+        match if self.partitions.is_empty() { is_over(&self.total) } else { self.partitions.iter().any(is_over) } {
+            true => "\n\nThe backlog is over its quota. `topics policies --applied` shows what that does to producers.",
+            false => "",
+        }
     }
 
     fn links(&self) -> String {

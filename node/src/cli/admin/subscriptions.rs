@@ -62,7 +62,7 @@ pub enum Subscriptions {
         #[command(flatten)]
         named: Named,
         /// Such as 90m or 7d
-        #[arg(value_parser = humantime::parse_duration)]
+        #[arg(value_parser = crate::settings::parse_duration)]
         age: Duration,
     },
     /// Show a subscription's properties, which are labels for your own use

@@ -29,7 +29,7 @@ pub enum Topics {
         #[arg(default_value = "public/default")]
         namespace: String,
         /// Only those with no publish for this long, such as 90m or 7d; if never written, since their creation
-        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "DURATION", value_parser = crate::settings::parse_duration)]
         idle_for: Option<Duration>,
     },
     /// Show a topic's owners, subscriptions and ledgers, without loading it

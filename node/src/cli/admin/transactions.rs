@@ -20,7 +20,7 @@ pub enum Transactions {
         #[arg(long)]
         topic: Option<String>,
         /// Only those that have been open for this long, such as 30s
-        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        #[arg(long, value_name = "DURATION", value_parser = crate::settings::parse_duration)]
         older_than: Option<Duration>,
         /// Show at most this many
         #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..))]

@@ -6,6 +6,8 @@ mod certificates;
 mod credentials;
 mod failures;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod metered;
 mod ports;
 #[cfg(test)]
@@ -116,7 +118,13 @@ impl Remote {
 
     /// The same for a health check, which is answered even over the limit on connections.
     pub fn check_tls(&self) -> Result<()> {
-        if self.lacks_tls { Err(Error::unauthenticated("this port needs TLS")) } else { Ok(()) }
+        if self.lacks_tls {
+            Err(Error::unauthenticated(
+                "this port needs TLS (for the geminga command, --tls or --ca-file)",
+            ))
+        } else {
+            Ok(())
+        }
     }
 
     /// It has shown that it is a node, which clients must not keep out of a client port.

@@ -37,7 +37,13 @@ pub async fn run(user: &User) -> Result<()> {
     .await;
     let start = trace::length();
     sleep(QUIET_TIME).await;
-    let woken = trace::lines_with(&format!("{}}}: <- ", user.topic), start);
+    let mut woken = trace::lines_with(&format!("{}}}: <- ", user.topic), start);
+    // Its one ledger may be offloaded late, and is then evicted once its producers have been saved.
+    if settings.object_store.address.is_some()
+        && let Some(index) = woken.iter().position(|it| it.ends_with("SaveProducers)"))
+    {
+        woken.remove(index);
+    }
     check!(user, woken.is_empty() || clock_offset() != offset, "it was woken: {woken:#?}");
     Ok(())
 }

@@ -157,10 +157,13 @@ impl Sender<'_, '_> {
         for (index, (number, receipt)) in pending.into_iter().enumerate() {
             let outcome = async { receipt?.await }.await;
             // Each partition knows only what was routed to it, and under a level that records how.
-            let is_recognised = stream.most_partitions.get() == stream.partitions
-                && stream.user.world.plan.level >= FeatureLevel::V2;
+            let has_grown = stream.most_partitions.get() != stream.partitions;
+            let records_routing = stream.user.world.plan.level >= FeatureLevel::V2;
+            let is_recognised = !has_grown && records_routing;
             let is_keyed = stream.model.borrow().is_keyed(number);
             match outcome {
+                // As the guarantees say, it may then have been mistaken for a duplicate.
+                Ok(receipt) if receipt.id.is_none() && has_grown && !records_routing => {}
                 Ok(receipt) => stream.model.borrow_mut().on_receipt(
                     number,
                     receipt.id,
