@@ -69,7 +69,9 @@ fn run_seeds(options: &Options) -> bool {
             let nodes = || ClusterBuilder::new(binary, 3);
             let outcome = runtime.block_on(chaos::regions::run(nodes, seed, duration));
             println!("seed {seed}: {outcome:?}");
-            return outcome.is_ok_and(|(faults, tallies)| faults > 0 && tallies.iter().all(|it| it.copies > 0));
+            return outcome.is_ok_and(|(faults, tallies)| {
+                faults > 0 && tallies.iter().all(|it| it.copies > 0)
+            });
         }
         let report = match upgrade_from.clone() {
             Some(released) => runtime.block_on(upgrade::run(released, binary.into(), seed, *keep)),

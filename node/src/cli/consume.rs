@@ -80,7 +80,7 @@ impl Consume {
             Type::Stream => SubscriptionType::Stream,
         };
         let builder = builder.subscription_type(kind).read_compacted(self.read_compacted);
-let mut consumer = builder.start_at(self.from).subscribe().await?;
+        let mut consumer = builder.start_at(self.from).subscribe().await?;
         let mut terminate = signal(SignalKind::terminate())?;
         let outcome = tokio::select! {
             outcome = with_bar(consumer.chunk_progress(), self.copy_out(&mut consumer)) => outcome,

@@ -107,7 +107,8 @@ fn apply(
     let take = |it: String| set(settings, &it).map(|()| settings.given.note(key, &it));
     // Pulsar's names keep Pulsar's units.
     let plain = super::units::without_unit(key, value).filter(|_| spell(key) == name);
-    let outcome = form.convert(plain.as_deref().unwrap_or(value)).and_then(|it| it.map_or(Ok(()), take));
+    let outcome =
+        form.convert(plain.as_deref().unwrap_or(value)).and_then(|it| it.map_or(Ok(()), take));
     outcome.map_err(|expected| {
         Error::invalid(match form.may_be_secret() {
             true => format!("{name} must name {expected}"),
@@ -161,12 +162,17 @@ mod tests {
     fn sizes_and_times_may_have_units_under_their_own_names() {
         let file = "[broker]\nmax_message_size = '2 MiB'\n";
         let environment = [("GEMINGA_STORAGE_RESERVE_BYTES", "1GB")];
-        let settings = resolve(file, &environment, &[("broker.chunk_expiry_seconds", "2h")]).unwrap();
+        let settings =
+            resolve(file, &environment, &[("broker.chunk_expiry_seconds", "2h")]).unwrap();
         assert_eq!(
             (settings.max_message_size, settings.reserve_bytes, settings.chunk_expiry.as_secs()),
             (2 << 20, 1_000_000_000, 7200)
         );
-        for (key, value) in [("subscriptionExpirationTimeMinutes", "1h"), ("retention.seconds", "1GB"), ("listen.http_port", "1h")] {
+        for (key, value) in [
+            ("subscriptionExpirationTimeMinutes", "1h"),
+            ("retention.seconds", "1GB"),
+            ("listen.http_port", "1h"),
+        ] {
             let error = resolve("", &[], &[(key, value)]).unwrap_err().to_string();
             assert!(error.contains(key) && error.contains(value), "{error}");
         }

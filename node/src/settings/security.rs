@@ -117,6 +117,7 @@ impl Security {
     pub fn check(&self, is_clustered: bool) -> Result<()> {
         let needs_tls = [&self.ca_file, &self.client_ca_file, &self.cluster_ca_file];
         let has_roles = !self.super_user_roles.is_empty() || self.anonymous_role.is_some();
+        let has_further_roles = !self.audit_roles.is_empty() || !self.replication_roles.is_empty();
         let fault = if self.cert_file.is_some() != self.key_file.is_some() {
             "tls.cert_file and tls.key_file must be set together"
         } else if !self.has_tls() && needs_tls.iter().any(|it| it.is_some()) {
@@ -127,9 +128,7 @@ impl Security {
             "auth.oidc_issuers must use HTTPS, unless auth.oidc_require_https is false"
         } else if has_roles && !self.authenticates() {
             "auth.super_user_roles and auth.anonymous_role need authentication: set auth.token_secret_file, auth.token_public_key_file, auth.basic_file, auth.oidc_issuers or tls.client_ca_file"
-        } else if !(self.audit_roles.is_empty() && self.replication_roles.is_empty())
-            && !self.authenticates()
-        {
+        } else if has_further_roles && !self.authenticates() {
             "auth.audit_roles and auth.replication_roles need authentication, or everybody has their rights"
         } else if is_clustered && self.authenticates() && !self.proves_membership() {
             "a cluster with authentication needs cluster.secret_file or cluster.ca_file, or anybody could use its peer port"

@@ -19,7 +19,8 @@ const SIZE_UNITS: [(&str, u64); 9] = [
 /// Such as `1h 30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
     // The library panics on a sum just past the longest duration, which these limits keep out of reach.
-    let has_long_number = text.split(|it: char| !it.is_ascii_digit() && !it.is_whitespace()).any(|it| it.len() > 11);
+    let has_long_number =
+        text.split(|it: char| !it.is_ascii_digit() && !it.is_whitespace()).any(|it| it.len() > 11);
     match text.len() > 64 || has_long_number {
         true => Err(humantime::DurationError::NumberOverflow),
         false => humantime::parse_duration(text),

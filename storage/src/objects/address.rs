@@ -129,7 +129,9 @@ impl Address {
             Self::Folder(folder) if !folder.is_dir() => {
                 // It is not created, since it may be a mount that is missing.
                 let folder = folder.display();
-                return Err(Error::invalid(format!("object_store.url names {folder}, which is not a folder; create it first")));
+                return Err(Error::invalid(format!(
+                    "object_store.url names {folder}, which is not a folder; create it first"
+                )));
             }
             Self::Folder(folder) => {
                 let store = LocalFileSystem::new_with_prefix(folder);

@@ -133,7 +133,8 @@ fn in_part(name: &str) -> impl Fn(Error) -> Error {
 }
 
 fn json(schema: &Schema) -> Result<Value> {
-    serde_json::from_slice(&schema.definition).map_err(|error| incompatible(format_args!("its definition is not valid JSON: {error}")))
+    serde_json::from_slice(&schema.definition)
+        .map_err(|error| incompatible(format_args!("its definition is not valid JSON: {error}")))
 }
 
 fn root_message(schema: &Schema) -> Result<String> {

@@ -17,8 +17,15 @@ struct Stats {
 
 pub async fn print_stats(admin: &Admin, topic: &str, format: Format) -> Result<()> {
     let stats = Stats::of(admin, topic).await?;
-    let describe =
-        |_: &_| format!("{}\n\n{}{}{}", stats.totals(), stats.subscriptions(), stats.links(), stats.quota_warning());
+    let describe = |_: &_| {
+        format!(
+            "{}\n\n{}{}{}",
+            stats.totals(),
+            stats.subscriptions(),
+            stats.links(),
+            stats.quota_warning()
+        )
+    };
     format.print(&stats.total, describe).await
 }
 
@@ -104,8 +111,14 @@ impl Stats {
                 || passes(it.backlog_quota_limit_time, it.oldest_backlog_message_age_seconds)
         };
         // A quota is for each partition.
-        match if self.partitions.is_empty() { is_over(&self.total) } else { self.partitions.iter().any(is_over) } {
-            true => "\n\nThe backlog is over its quota. `topics policies --applied` shows what that does to producers.",
+        match if self.partitions.is_empty() {
+            is_over(&self.total)
+        } else {
+            self.partitions.iter().any(is_over)
+        } {
+            true => {
+                "\n\nThe backlog is over its quota. `topics policies --applied` shows what that does to producers."
+            }
             false => "",
         }
     }
