@@ -139,7 +139,8 @@ def fenced(client):
         shared.send(b"0")
     except pulsar.PulsarException as error:
         assert "Fenced" in str(error), error
-        return
+        # The client fails the send before it forgets the producer, so its `close` could fail.
+        os._exit(0)
     raise AssertionError("a send was accepted")
 
 

@@ -77,7 +77,7 @@ async fn restart(site: &mut Site) {
 
 /// `step` is `begin` or `finish`.
 async fn run_application(class: &str, step: &str, url: &str, is_replicated: bool) {
-    let mut java = programs::java("clients", &format!("geminga.moving.{class}"));
+    let mut java = programs::java("clients", format!("geminga.moving.{class}"));
     java.args([step, url]).env("JDK_JAVA_OPTIONS", format!("-Dreplicated={is_replicated}"));
     succeeded(run(java.stderr(std::process::Stdio::piped()), b"").await);
 }
