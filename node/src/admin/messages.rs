@@ -7,6 +7,7 @@ use geminga_raft::FeatureLevel;
 use super::Admin;
 use crate::broker::Need;
 use crate::cluster::forwarded;
+use crate::model::Topic;
 use crate::runtime::{Owner, PATIENCE, SegmentHandle, all_ids, last_id, on_owners};
 
 impl Admin {
@@ -15,11 +16,19 @@ impl Admin {
         request: v1::LastMessageIdsRequest,
     ) -> Result<v1::MessageIds> {
         self.require(Need::Consume(request.topic.parse()?)).await?;
-        let keys = self.topic(&request.topic).await?.segments();
+        let topic = self.topic(&request.topic).await?;
+        self.owners().across_prunes(topic, |topic| self.last_ids(topic, request.clone())).await
+    }
+
+    async fn last_ids(
+        &self,
+        topic: Topic,
+        request: v1::LastMessageIdsRequest,
+    ) -> Result<v1::MessageIds> {
         all_ids(on_owners!(
             self.owners(),
             get_last_message_ids(request),
-            keys,
+            topic.segments(),
             PATIENCE,
             |segment| last_id(&segment, request.compacted.then_some(&*request.subscription)).await
         ))
@@ -56,7 +65,16 @@ impl Admin {
     ) -> Result<v1::MessageIds> {
         self.require(Need::Consume(request.topic.parse()?)).await?;
         self.broker.metadata.require_level(FeatureLevel::V2, "finding a message by its time")?;
-        let keys = self.topic(&request.topic).await?.segments();
+        let topic = self.topic(&request.topic).await?;
+        self.owners().across_prunes(topic, |topic| self.first_ids(topic, request.clone())).await
+    }
+
+    async fn first_ids(
+        &self,
+        topic: Topic,
+        request: v1::FindMessageIdsRequest,
+    ) -> Result<v1::MessageIds> {
+        let keys = topic.segments();
         all_ids(on_owners!(self.owners(), find_message_ids(request), keys, PATIENCE, |segment| {
             let first = segment.first_message_since(request.publish_time).await?;
             Ok(v1::MessageIds { ids: first.into_iter().map(Into::into).collect() })

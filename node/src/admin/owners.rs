@@ -2,36 +2,39 @@
 
 use futures::FutureExt;
 use geminga_proto::v1::{self, Empty, TopicStats};
-use geminga_proto::{Error, Result};
+use geminga_proto::{Error, ErrorKind, Result};
 
 use super::{Admin, done};
 use crate::cluster::forwarded;
 use crate::model::{SegmentKey, Topic};
-use crate::runtime::{Inspection, Owner, PATIENCE, SegmentHandle, all, all_done, on_owners};
+use crate::runtime::{
+    Inspection, Owner, PATIENCE, SegmentHandle, all, all_done, any_done, on_owners,
+};
 
 impl Admin {
-    /// The segments that some node has loaded.
-    fn loaded(&self, topic: &Topic) -> Vec<SegmentKey> {
-        topic
-            .segments()
-            .into_iter()
-            .filter(|key| !matches!(self.broker.ownership.owner(key), Ok(None)))
-            .collect()
+    /// Whether some node has loaded the segment.
+    fn is_loaded(&self, key: &SegmentKey) -> bool {
+        !matches!(self.broker.ownership.owner(key), Ok(None))
     }
 
     /// The stats of each loaded segment. The others have no clients.
     pub(super) async fn loaded_stats(&self, topic: &Topic) -> Result<Vec<TopicStats>> {
-        self.owners().stats_of(self.loaded(topic), &v1::TopicRequest::default()).await
+        self.owners().stats_of_chosen(topic, |key| self.is_loaded(key)).await
     }
 
     pub async fn unload_topic(&self, request: v1::TopicRequest) -> Result<Empty> {
-        let keys = self.loaded(&self.administered_topic(&request.topic).await?);
+        let topic = self.administered_topic(&request.topic).await?;
+        self.owners().across_prunes(topic, |topic| self.unload(topic, request.clone())).await
+    }
+
+    async fn unload(&self, topic: Topic, request: v1::TopicRequest) -> Result<Empty> {
+        let keys = topic.segments().into_iter().filter(|key| self.is_loaded(key)).collect();
         all_done(on_owners!(
             self.owners(),
             unload_topic(request),
             keys,
             PATIENCE,
-            |segment: Inspection| { done(segment.unload()).await }
+            |segment: Inspection| done(segment.unload()).await
         ))
     }
 
@@ -70,9 +73,11 @@ impl Admin {
 
     pub async fn compact_topic(&self, request: v1::TopicRequest) -> Result<Empty> {
         let keys = self.administered_topic(&request.topic).await?.segments();
-        all_done(on_owners!(self.owners(), compact_topic(request), keys, PATIENCE, |segment| {
+        let each = on_owners!(self.owners(), compact_topic(request), keys, PATIENCE, |segment| {
             segment.compact().await.map(|()| Empty {})
-        }))
+        });
+        // A segment may have been pruned meanwhile.
+        any_done(each, ErrorKind::NotFound)
     }
 
     /// Of several partitions, that of the one furthest from success.
@@ -80,11 +85,21 @@ impl Admin {
         &self,
         request: v1::TopicRequest,
     ) -> Result<v1::CompactionStatus> {
-        let keys = self.topic(&request.topic).await?.segments();
+        let topic = self.topic(&request.topic).await?;
+        self.owners()
+            .across_prunes(topic, |topic| self.compaction_status(topic, request.clone()))
+            .await
+    }
+
+    async fn compaction_status(
+        &self,
+        topic: Topic,
+        request: v1::TopicRequest,
+    ) -> Result<v1::CompactionStatus> {
         let each = on_owners!(
             self.owners(),
             get_compaction_status(request),
-            keys,
+            topic.segments(),
             PATIENCE,
             |segment: Inspection| segment.compaction_status().await
         );

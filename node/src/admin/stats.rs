@@ -7,12 +7,21 @@ use geminga_proto::{Result, build};
 
 use super::Admin;
 use crate::cluster::forwarded;
+use crate::model::Topic;
 use crate::runtime::{Inspection, Owner, PATIENCE, on_owners};
 
 impl Admin {
     pub async fn get_topic_stats(&self, request: v1::TopicRequest) -> Result<v1::PartitionedStats> {
         let topic = self.topic(&request.topic).await?;
-        let mut each = self.owners().stats_of(topic.segments(), &request).await?;
+        self.owners().across_prunes(topic, |topic| self.stats_of(topic, &request)).await
+    }
+
+    async fn stats_of(
+        &self,
+        topic: Topic,
+        request: &v1::TopicRequest,
+    ) -> Result<v1::PartitionedStats> {
+        let mut each = self.owners().stats_of(topic.segments(), request).await?;
         if topic.is_single() {
             return Ok(build!(v1::PartitionedStats { total: each.pop() }));
         }

@@ -17,6 +17,7 @@ use crate::broker::Need;
 use crate::catalog::transactions::Open;
 use crate::catalog::with_quorum;
 use crate::cluster::forwarded;
+use crate::model::Topic;
 use crate::model::keys::Key;
 use crate::model::records;
 use crate::model::transaction::Status;
@@ -90,6 +91,16 @@ impl Admin {
         if !self.broker.metadata.has_level(FeatureLevel::V2) {
             return Ok(TransactionList::default());
         }
+        self.owners()
+            .across_prunes(topic, |topic| self.list_on_segments(topic, request.clone()))
+            .await
+    }
+
+    async fn list_on_segments(
+        &self,
+        topic: Topic,
+        request: ListTransactionsRequest,
+    ) -> Result<TransactionList> {
         let each = on_owners!(
             self.owners(),
             list_transactions(request),

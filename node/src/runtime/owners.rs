@@ -151,6 +151,42 @@ impl Owners {
         })
     }
 
+    /// Makes a call on the topic's segments. If one of them is pruned before it answers, makes the
+    /// call again on the topic as it is then.
+    pub async fn across_prunes<T, F: Future<Output = Result<T>>>(
+        &self,
+        mut topic: Topic,
+        call: impl Fn(Topic) -> F,
+    ) -> Result<T> {
+        loop {
+            let may_be_pruned = topic.is_scalable() && !topic.is_single();
+            let error = match call(topic.clone()).await {
+                Err(error) if error.kind() == ErrorKind::NotFound && may_be_pruned => error,
+                outcome => return outcome,
+            };
+            let now = with_quorum(self.runtime.catalog.current(&topic.name)).await?;
+            let is_gone = |it: &SegmentInfo| now.segment_info(it.id).is_none();
+            if now.stat.created != topic.stat.created || !topic.segment_infos().iter().any(is_gone)
+            {
+                return Err(error);
+            }
+            topic = now;
+        }
+    }
+
+    /// The stats of those of the topic's segments that are chosen, and have not been pruned.
+    pub async fn stats_of_chosen(
+        &self,
+        topic: &Topic,
+        is_chosen: impl Fn(&SegmentKey) -> bool,
+    ) -> Result<Vec<TopicStats>> {
+        let request = v1::TopicRequest::default();
+        self.across_prunes(topic.clone(), |topic| {
+            self.stats_of(topic.segments().into_iter().filter(&is_chosen).collect(), &request)
+        })
+        .await
+    }
+
     pub async fn terminate_segments(&self, keys: Vec<SegmentKey>) -> Result<v1::MessageIds> {
         let request = v1::TopicRequest::default();
         all_ids(on_owners!(self, terminate_topic(request), keys, PATIENCE, |segment| {
@@ -192,7 +228,11 @@ impl Owners {
                 break;
             }
             match self.subscribe_on(added, request.clone()).await {
-                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                Err(error)
+                    if !matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) =>
+                {
+                    return Err(error);
+                }
                 _ => {}
             }
         }
@@ -220,7 +260,8 @@ impl Owners {
                 )),
             }
         });
-        any_done(each, ErrorKind::AlreadyExists)
+        // A segment may have been pruned meanwhile.
+        any_done(tolerating(each, ErrorKind::NotFound), ErrorKind::AlreadyExists)
     }
 
     pub async fn delete_subscription(
@@ -289,13 +330,17 @@ pub fn all_ids(outcomes: Vec<Result<v1::MessageIds>>) -> Result<v1::MessageIds> 
     Ok(v1::MessageIds { ids: all(outcomes)?.into_iter().flat_map(|it| it.ids).collect() })
 }
 
-/// An error of the `tolerated` kind counts only if every segment gives one, so that a call which
-/// was cut short can be made again.
-pub fn any_done(mut outcomes: Vec<Result<Empty>>, tolerated: ErrorKind) -> Result<Empty> {
-    let is_tolerated =
-        |outcome: &Result<Empty>| outcome.as_ref().is_err_and(|error| error.kind() == tolerated);
+/// Drops the errors of that kind, unless every segment gives one.
+fn tolerating<T>(mut outcomes: Vec<Result<T>>, kind: ErrorKind) -> Vec<Result<T>> {
+    let is_tolerated = |outcome: &Result<T>| outcome.as_ref().is_err_and(|it| it.kind() == kind);
     if !outcomes.iter().all(is_tolerated) {
         outcomes.retain(|outcome| !is_tolerated(outcome));
     }
-    all_done(outcomes)
+    outcomes
+}
+
+/// An error of the `tolerated` kind counts only if every segment gives one, so that a call which
+/// was cut short can be made again.
+pub fn any_done(outcomes: Vec<Result<Empty>>, tolerated: ErrorKind) -> Result<Empty> {
+    all_done(tolerating(outcomes, tolerated))
 }

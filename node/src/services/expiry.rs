@@ -29,7 +29,7 @@ pub async fn expire_subscriptions(runtime: &Arc<Runtime>, key: &SegmentKey) -> R
     let Some(allowed) = allowed_idleness(&runtime.policies_of(&topic)?) else { return Ok(()) };
     let (owners, used_by) = (Owners::new(runtime.clone()), runtime.clock.now().ago(allowed));
     let mut is_expired = BTreeMap::new();
-    for stats in owners.stats_of(topic.segments(), &v1::TopicRequest::default()).await? {
+    for stats in owners.stats_of_chosen(&topic, |_| true).await? {
         for (name, it) in stats.subscriptions {
             *is_expired.entry(name).or_insert(true) &= it.is_durable
                 && !it.is_replicated

@@ -45,6 +45,8 @@ const SEEDS_THAT_FOUND_BUGS: &[u64] = &[
     7771,
     // The checker took the rest of a batch, received after a nack of it, for a repeat.
     13087,
+    // A scalable topic's stats failed as not found, since a segment was pruned during the call.
+    17045,
     // A node restarted between two looks at its health, and idle ledgers never regained its copy.
     18648,
 ];

@@ -212,6 +212,28 @@ async fn drained_and_expired_parents_are_pruned_under_attached_clients() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn calls_on_a_whole_topic_succeed_while_its_segments_are_pruned() {
+    let cluster = nodes(3).set("broker.producer_expiry_seconds=1").start().await;
+    let admin = cluster.client().await.admin();
+    admin.create_scalable_topic("t", 16).await.unwrap();
+    for segment in 0..16 {
+        admin.split_segment("t", segment).await.unwrap();
+    }
+    let is_pruned = async || admin.scalable_layout("t").await.unwrap().segments.len() == 32;
+    let calls = async {
+        while !is_pruned().await {
+            tokio::try_join!(
+                admin.stats("t"),
+                admin.compaction_status("t"),
+                admin.unload_topic("t"),
+            )
+            .unwrap();
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), calls).await.expect("nothing was pruned");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_hot_topic_splits_up_to_its_bound_and_merges_again_when_it_cools() {
     let cluster = nodes(1).start().await;
     let client = cluster.client().await;

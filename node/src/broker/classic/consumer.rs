@@ -404,7 +404,7 @@ impl Gatherer {
         let request = v1::DeleteSubscriptionRequest { subscription, force, ..Default::default() };
         let owners = Owners::new(self.links.broker.runtime.clone());
         // Or it would go from the drained segments, whose successors would then wait for ever.
-        let each = owners.stats_of(keys.clone(), &v1::TopicRequest::default()).await?;
+        let each = owners.stats_of_chosen(&self.facade.topic, |key| keys.contains(key)).await?;
         let mut each = each.iter().filter_map(|it| it.subscriptions.get(&request.subscription));
         if !force && each.any(|it| !it.consumers.is_empty()) {
             return Err(Error::busy(format!(
@@ -420,6 +420,7 @@ impl Gatherer {
         let (owners, keys) = (Owners::new(self.links.broker.runtime.clone()), self.keys());
         let (name, address) = (self.options.name.clone(), self.options.client.address.clone());
         let (subscription, permits) = (self.options.subscription.clone(), self.permits);
+        let topic = self.facade.topic.clone();
         async move {
             let mut total = SubscriptionStats::default();
             let mut own = build!(v1::topic_stats::Consumer {
@@ -427,7 +428,7 @@ impl Gatherer {
                 consumer_name: name,
                 address
             });
-            for mut stats in owners.stats_of(keys, &v1::TopicRequest::default()).await? {
+            for mut stats in owners.stats_of_chosen(&topic, |key| keys.contains(key)).await? {
                 let Some(part) = stats.subscriptions.remove(&*subscription) else { continue };
                 total.msg_backlog += part.msg_backlog;
                 total.msg_rate_expired += part.msg_rate_expired;

@@ -148,7 +148,7 @@ async fn attach_to_facade(
     if let Some(schema) = translate::schema(request.schema.as_ref()) {
         let is_used = async {
             let owners = Owners::new(broker.runtime.clone());
-            let each = owners.stats_of(topic.segments(), &v1::TopicRequest::default()).await?;
+            let each = owners.stats_of_chosen(topic, |_| true).await?;
             Ok(each.iter().any(|it| it.storage_size > 0 || !it.publishers.is_empty()))
         };
         broker.check_reader_schema(topic, is_used, &schema).await?;
