@@ -12,7 +12,8 @@ use super::replication::AckSet;
 use crate::model::records::{Acks, acks};
 use crate::segment::offsets::{check_reachable, count_below, from_bytes, impossible, runs_from};
 
-/// Even if each is far from the next, this many offsets fit in about a frame.
+/// Even if each is far from the next, this many offsets fit in about a frame. A load refuses a record
+/// with more, so the number can never be changed.
 const OFFSETS_PER_RECORD: usize = 100_000;
 
 /// A set of acks. One ack request is a small cursor, merged into the subscription's.
@@ -185,8 +186,8 @@ impl Cursor {
     pub fn merge_record(&mut self, record: Acks) -> Result<()> {
         const WHAT: &str = "a stored cursor";
         let entries = from_bytes(&record.entries, WHAT)?;
-        // It is stored without runs, so each offset takes a bit at least. They are merged one by one.
-        if entries.len() > 8 * record.entries.len() as u64 {
+        // They are merged one by one, and a few bytes of runs can stand for billions.
+        if entries.len() > OFFSETS_PER_RECORD as u64 {
             return Err(impossible(WHAT));
         }
         let batches = record.batches.into_iter().map(acks::Batch::into_parts).collect();
@@ -272,12 +273,26 @@ mod tests {
         assert!(records.len() > 1 && restored(records) == cursor);
     }
 
+    /// The offsets from 1 on, encoded as runs.
+    fn record_of_a_run(length: u64) -> Acks {
+        let entries = to_bytes(from_runs(std::iter::once(1..length + 1)));
+        assert!(entries.len() < 100);
+        Acks { entries, ..Acks::default() }
+    }
+
+    #[test]
+    fn a_run_as_long_as_a_record_may_be_is_merged() {
+        let length = OFFSETS_PER_RECORD as u64;
+        let cursor = restored([record_of_a_run(length)]);
+        assert_eq!((cursor.first_unacked(), cursor.next_unacked(1)), (0, length + 1));
+        assert_eq!(cursor.acked_entries_from(0), length);
+    }
+
     #[test]
     fn a_record_that_no_cursor_can_have_written_is_refused() {
-        let entries = to_bytes(from_runs(std::iter::once(1..1 << 24)));
         let batches = vec![acks::Batch { offset: u64::MAX, unacked: Vec::new() }];
         for record in [
-            Acks { entries, ..Acks::default() },
+            record_of_a_run(OFFSETS_PER_RECORD as u64 + 1),
             Acks { first_unacked: u64::MAX, batches, ..Acks::default() },
         ] {
             assert!(Cursor::default().merge_record(record).is_err());
