@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::connection::{Connection, unexpected};
 use super::follower::Follower;
+use crate::broker::ENTRY_OVERHEAD;
 use crate::model::links::imported_offset;
 use crate::quota::Payer;
 use crate::runtime::Sink;
@@ -21,7 +22,6 @@ const CONSUMER_ID: u64 = 1;
 /// In messages. The connection itself holds the source back while this node is busy.
 const PERMITS: u32 = 20_000;
 const STORES_IN_FLIGHT: usize = 256;
-const ENTRY_OVERHEAD: usize = 384;
 const COMPACTED_SILENCE: Duration = Duration::from_secs(10);
 const CUMULATIVE: i32 = 1;
 const EARLIEST: i32 = 1;
