@@ -27,8 +27,9 @@ pub struct Update {
     generation: Generation,
     acks: OriginAcks,
     start: Option<Start>,
-    /// It is also kept as it came, to be passed on.
-    sought: subscription_update::Start,
+    sought: Start,
+    /// The same, to be passed on.
+    sought_as_sent: subscription_update::Start,
     is_kept: bool,
     ended_at: u64,
 }
@@ -64,12 +65,12 @@ impl Update {
         }
         let acks = OriginAcks::from_wire(acks)?;
         let start = start.map(Start::from_wire).transpose()?;
-        let sought = sought.unwrap_or_default();
-        Start::from_wire(sought.clone())?;
-        Ok((
-            name.into(),
-            Self { from: from.into(), generation, acks, start, sought, is_kept, ended_at },
-        ))
+        let sought_as_sent = sought.unwrap_or_default();
+        let sought = Start::from_wire(sought_as_sent.clone())?;
+        let from = from.into();
+        let update =
+            Self { from, generation, acks, start, sought, sought_as_sent, is_kept, ended_at };
+        Ok((name.into(), update))
     }
 }
 
@@ -197,9 +198,8 @@ impl Subscriptions {
             match &update.start {
                 None if is_new_here || update.generation.seeks > 0 => return Ok(Step::WantStart),
                 Some(_) if began.is_some() => {
-                    let sought = Start::from_wire(update.sought.clone())?;
                     let (cursor, waiting) =
-                        self.cursor_from(cx, &sought, Some(&subscription.cursor));
+                        self.cursor_from(cx, &update.sought, Some(&subscription.cursor));
                     new.waiting = waiting;
                     self.move_cursor(cx, name, cursor);
                 }
@@ -211,7 +211,7 @@ impl Subscriptions {
                 // One that clients made here keeps its place, and so does one whose end was overtaken by a new life.
                 _ => {}
             }
-            new.sought = std::mem::take(&mut update.sought);
+            new.sought = std::mem::take(&mut update.sought_as_sent);
             self.enter(cx, name, new, false);
         }
         self.take_acks(cx, name, std::mem::take(&mut update.acks));
