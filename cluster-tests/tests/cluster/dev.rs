@@ -58,6 +58,10 @@ async fn a_killed_node_comes_back_and_the_data_outlasts_a_stop() {
 
     let pids = Vec::from_iter(place.nodes().map(|node| pid(&place, node)));
     assert_fails(run(&mut dev(&place), b"").await, 1, "give another --bind");
+    // This one gets as far as the locks on the data, and must leave the first one's files alone.
+    let mut beside = place.command(&["dev", "--bind", &place.ip(4).to_string()]);
+    assert_fails(run(beside.current_dir(place.dir()), b"").await, 1, "could not start");
+    assert_eq!(Vec::from_iter(place.nodes().map(|node| pid(&place, node))), pids);
     send(running.process.id().unwrap(), Signal::INT);
     assert!(in_time("its exit", running.process.wait()).await.unwrap().success());
     assert!(pids.iter().all(|pid| !Path::new(&format!("/proc/{pid}")).exists()));

@@ -17,6 +17,7 @@ use tokio::time::sleep;
 
 use super::node_flags::NodeFlags;
 use super::output;
+use crate::frontend::listen;
 use crate::quota::Memory;
 use crate::serve::stop_signal;
 use crate::settings::{LEAST_MEMORY_BYTES, Settings};
@@ -102,6 +103,7 @@ impl Dev {
         for (node, Running { child, .. }) in nodes.iter().zip(&mut running) {
             let pid = child.id().map(|it| format!("{it}\n"));
             _ = child.kill().await;
+            // If this one could not start, the file may be that of another `geminga dev` in this folder.
             if fs::read_to_string(node.file("pid")).await.ok() == pid {
                 _ = fs::remove_file(node.file("pid")).await;
             }
@@ -152,25 +154,21 @@ fn addresses(first: IpAddr) -> Result<Vec<Ipv4Addr>, Error> {
 }
 
 fn summary(settings: &Settings, nodes: &[Node], data_dir: &Path) -> String {
-    let all =
-        |port: u16| Vec::from_iter(nodes.iter().map(|it| format!("{}:{port}", it.ip))).join(",");
-    let first = settings.bind;
-    let (pulsar, console) = match settings.security.has_plaintext() {
-        true => (
-            format!("pulsar://{}", all(settings.pulsar_port)),
-            format!("http://{first}:{}", settings.http_port),
-        ),
-        false => (
-            format!("pulsar+ssl://{}", all(settings.pulsar_tls_port)),
-            format!("https://{first}:{}", settings.https_port),
-        ),
+    let infos =
+        Vec::from_iter(nodes.iter().map(|it| listen::addresses_at(settings, &it.ip.to_string())));
+    let grpc = Vec::from_iter(infos.iter().map(|it| it.grpc_address.as_str())).join(",");
+    let pulsar = Vec::from_iter(infos.iter().map(|it| it.any_pulsar_address())).join(",");
+    let console = infos[0].any_http_address();
+    let (pulsar_scheme, http_scheme) = match settings.security.has_plaintext() {
+        true => ("pulsar", "http"),
+        false => ("pulsar+ssl", "https"),
     };
-    let (grpc, dir) = (all(settings.grpc_port), data_dir.display());
+    let dir = data_dir.display();
     format!(
         "Three nodes are running. Ctrl-C stops them, and keeps their data.\n\n\
          Command line and SDK   export GEMINGA_URL={grpc}\n\
-         Pulsar's clients       {pulsar}\n\
-         Console and admin API  {console}\n\
+         Pulsar's clients       {pulsar_scheme}://{pulsar}\n\
+         Console and admin API  {http_scheme}://{console}\n\
          Node 1                 {dir}/1 has its data, {dir}/1.log its log, {dir}/1.pid its process id\n\n"
     )
 }

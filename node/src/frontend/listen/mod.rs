@@ -35,7 +35,7 @@ pub use certificates::Certificates;
 pub use credentials::{Credentials, NODE_AGENT};
 pub use failures::FailedHandshakes;
 pub use metered::{Framing, metered};
-pub use ports::{Ports, describe, own_grpc_address};
+pub use ports::{Ports, addresses_at, describe, own_grpc_address};
 #[cfg(test)]
 pub use simulated::accept_simulated;
 pub use stream::{Accepted, Socket};

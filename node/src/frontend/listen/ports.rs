@@ -118,8 +118,16 @@ fn admissions(
 
 /// What this node tells the others of itself.
 pub fn describe(settings: &Settings, topology: &Topology, auth: &Authenticator) -> NodeInfo {
+    NodeInfo {
+        delegation_key: auth.delegation_key.to_vec(),
+        ..addresses_at(settings, &topology.host)
+    }
+}
+
+/// Where clients reach a node that has these settings.
+pub fn addresses_at(settings: &Settings, host: &str) -> NodeInfo {
     let address = |port, is_served| {
-        if is_served { format!("{}:{port}", topology.host) } else { String::new() }
+        if is_served { format!("{host}:{port}") } else { String::new() }
     };
     let (has_plaintext, has_tls) = (settings.security.has_plaintext(), settings.security.has_tls());
     NodeInfo {
@@ -128,7 +136,7 @@ pub fn describe(settings: &Settings, topology: &Topology, auth: &Authenticator) 
         http_address: address(settings.http_port, has_plaintext),
         pulsar_tls_address: address(settings.pulsar_tls_port, has_tls),
         https_address: address(settings.https_port, has_tls),
-        delegation_key: auth.delegation_key.to_vec(),
+        delegation_key: Default::default(),
     }
 }
 
