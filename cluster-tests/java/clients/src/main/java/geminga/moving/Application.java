@@ -22,10 +22,7 @@ import org.apache.pulsar.client.api.SubscriptionInitialPosition;
 import org.apache.pulsar.client.api.SubscriptionType;
 import org.apache.pulsar.client.api.schema.GenericRecord;
 
-/**
- * An application that leaves work unfinished at one URL and finishes it at another. Its arguments
- * are {@code begin} or {@code finish}, and the URL.
- */
+/** An application that leaves work unfinished at one URL and finishes it at another. */
 public final class Application {
   private static final int SALES = 300;
   private static final int SCANS = 10;
@@ -38,17 +35,8 @@ public final class Application {
   }
 
   public static void main(String[] args) {
-    try (var client = PulsarClient.builder().serviceUrl(args[1]).build()) {
-      if (args[0].equals("begin")) {
-        new Application(client).begin();
-      } else {
-        new Application(client).finish();
-      }
-    } catch (Exception | AssertionError failure) {
-      failure.printStackTrace();
-      System.exit(1);
-    }
-    System.exit(0);
+    Steps.run(args, PulsarClient.builder(),
+        client -> new Application(client).begin(), client -> new Application(client).finish());
   }
 
   private void begin() throws Exception {

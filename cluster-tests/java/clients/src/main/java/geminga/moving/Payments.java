@@ -29,17 +29,8 @@ public final class Payments {
   }
 
   public static void main(String[] args) {
-    try (var client = PulsarClient.builder().serviceUrl(args[1]).enableTransaction(true).build()) {
-      if (args[0].equals("begin")) {
-        new Payments(client).begin();
-      } else {
-        new Payments(client).finish();
-      }
-    } catch (Exception | AssertionError failure) {
-      failure.printStackTrace();
-      System.exit(1);
-    }
-    System.exit(0);
+    Steps.run(args, PulsarClient.builder().enableTransaction(true),
+        client -> new Payments(client).begin(), client -> new Payments(client).finish());
   }
 
   private void begin() throws Exception {
