@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_client::{Compression, Message};
+use geminga_proto::Result;
 use geminga_proto::v1::{AuditRecord, Policies};
-use geminga_proto::{ErrorKind, Result};
 use geminga_raft::FeatureLevel;
 
 use super::Broker;
 use crate::audit;
 use crate::auth::Caller;
 use crate::catalog::with_quorum;
-use crate::model::records;
+use crate::model::{ignore_existing, records};
 
 const RECORDS_AT_ONCE: usize = 1000;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -93,14 +93,10 @@ async fn prepare_topic(broker: &Broker) -> Result<()> {
         .with_schema_required(false)
         .with_auto_create_topics(None);
     if catalog.cached(&topic)?.is_none() {
-        let unless_made = |made: Result<()>| match made {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-            made => made,
-        };
         let namespace = records::Namespace { policies: Some(policies), ..Default::default() };
-        unless_made(catalog.create_tenant(audit::TENANT, Default::default()).await)?;
-        unless_made(catalog.create_namespace(topic.namespace(), namespace).await)?;
-        unless_made(catalog.create(&topic, 0, Default::default()).await)?;
+        ignore_existing(catalog.create_tenant(audit::TENANT, Default::default()).await)?;
+        ignore_existing(catalog.create_namespace(topic.namespace(), namespace).await)?;
+        ignore_existing(catalog.create(&topic, 0, Default::default()).await)?;
     }
     if catalog.namespace_policies(topic.namespace())? != policies {
         catalog.update_namespace_policies(topic.namespace(), |_| policies).await?;

@@ -4,13 +4,13 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use geminga_proto::{ErrorKind, Result, check_label, v1};
+use geminga_proto::{Result, check_label, v1};
 use geminga_raft::FeatureLevel;
 use parking_lot::Mutex;
 
 use super::Broker;
 use crate::catalog::with_quorum;
-use crate::model::{Properties, SegmentKey, Topic, properties};
+use crate::model::{Properties, SegmentKey, Topic, ignore_existing, properties};
 use crate::runtime::Owners;
 use crate::segment::require_auto_creation;
 
@@ -71,9 +71,7 @@ impl Broker {
             properties,
             replicated: false,
         };
-        match Owners::new(self.runtime.clone()).create_subscription(now, request).await {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-            _ => self.catalog.catch_up().await,
-        }
+        ignore_existing(Owners::new(self.runtime.clone()).create_subscription(now, request).await)?;
+        self.catalog.catch_up().await
     }
 }

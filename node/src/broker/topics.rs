@@ -5,7 +5,7 @@ use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName, v1};
 use super::Broker;
 use crate::catalog::with_quorum;
 use crate::cluster::LiveNode;
-use crate::model::{SegmentKey, Topic, missing};
+use crate::model::{SegmentKey, Topic, ignore_existing, missing};
 
 enum Found {
     Topic(Box<Topic>),
@@ -26,10 +26,8 @@ impl Broker {
 
     async fn create_at_first_use(&self, name: &TopicName, partitions: u32) -> Result<Topic> {
         with_quorum(async {
-            match self.catalog.create(name, partitions, Default::default()).await {
-                Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-                _ => self.catalog.find(name).await,
-            }
+            ignore_existing(self.catalog.create(name, partitions, Default::default()).await)?;
+            self.catalog.find(name).await
         })
         .await
     }

@@ -4,13 +4,13 @@
 //! is no topic to anyone else, and which the topic replaces without changing the key's id.
 
 use geminga_proto::versioned::Versioned;
-use geminga_proto::{Error, ErrorKind, Result, TopicName};
+use geminga_proto::{Error, Result, TopicName};
 use geminga_raft::{FeatureLevel, Record, Txn};
 
 use super::{Catalog, delete_topic};
 use crate::model::keys::{Key, TopicPart};
 use crate::model::records::{self, Schema};
-use crate::model::{Topic, missing};
+use crate::model::{Topic, ignore_existing, missing};
 
 #[derive(Clone)]
 pub struct StoredSchema {
@@ -97,10 +97,7 @@ impl Catalog {
             self.metadata
                 .require_level(FeatureLevel::V2, "a schema for a topic that does not exist")?;
             let record = records::Topic { is_reserved: true, ..Default::default() };
-            match self.create_as(&name.with_partition(None), record).await {
-                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-                _ => {}
-            }
+            ignore_existing(self.create_as(&name.with_partition(None), record).await)?;
         }
         self.schema_holder(name)?.ok_or_else(|| missing(name))
     }

@@ -18,7 +18,7 @@ pub mod transaction;
 
 use std::fmt::Display;
 
-use geminga_proto::{Domain, Error, ErrorKind, TopicName};
+use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName};
 
 pub use extent::Extent;
 pub use lane::Lane;
@@ -28,6 +28,14 @@ pub use topic::{MAX_PARTITIONS, SegmentKey, Topic, check_partitions};
 
 pub fn missing(what: impl Display) -> Error {
     Error::not_found(format!("{what} does not exist"))
+}
+
+/// For a creation whose caller needs the thing to exist, whoever made it.
+pub fn ignore_existing<T>(created: Result<T>) -> Result<()> {
+    match created {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(()),
+    }
 }
 
 pub fn stores_nothing() -> Error {

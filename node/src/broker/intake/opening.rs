@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use geminga_proto::v1::replicate_request::Open;
 use geminga_proto::v1::{Greeting, Mark, ReplicateResponse, SegmentInfo};
-use geminga_proto::{Domain, Error, ErrorKind, Result, TopicName, build};
+use geminga_proto::{Domain, Error, Result, TopicName, build};
 use geminga_raft::FeatureLevel;
 
 use super::Intake;
@@ -17,7 +17,7 @@ use crate::broker::{Broker, attached_in_time};
 use crate::catalog::with_quorum;
 use crate::model::links::{IMPORTED, reach};
 use crate::model::records::{self, SlotsMark};
-use crate::model::{Topic, stable_hash};
+use crate::model::{Topic, ignore_existing, stable_hash};
 
 fn kind_of(is_scalable: bool, partitions: u32) -> &'static str {
     match (is_scalable, partitions) {
@@ -67,10 +67,7 @@ impl Broker {
                 open.partitions.max(open.scalable_segments),
                 Default::default(),
             );
-            match with_quorum(create).await {
-                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-                _ => {}
-            }
+            ignore_existing(with_quorum(create).await)?;
         }
         let topic = with_quorum(self.catalog.find(&name)).await?;
         let here = kind_of(topic.is_scalable(), topic.partitions());

@@ -3,7 +3,7 @@
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use geminga_client::Place;
-use geminga_proto::{ErrorKind, Result, v1};
+use geminga_proto::{Result, v1};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -14,7 +14,7 @@ use crate::admin::Admin;
 use crate::frontend::http::Node;
 use crate::frontend::http::parameters::Force;
 use crate::frontend::http::reply::{Done, done};
-use crate::model::Topic;
+use crate::model::{Topic, ignore_existing};
 
 pub fn routes() -> OpenApiRouter<Node> {
     OpenApiRouter::new()
@@ -70,10 +70,7 @@ async fn create_on_scalable(
     let sealed = sealed
         .map(|segment| it.at(topic.segment_key(segment.id).name().to_string(), Place::Latest));
     for request in Vec::from_iter(sealed.chain([it.at(named.name(), Place::Earliest)])) {
-        match admin.create_subscription(request).await {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
-            _ => {}
-        }
+        ignore_existing(admin.create_subscription(request).await)?;
     }
     Ok(StatusCode::NO_CONTENT)
 }
