@@ -6,7 +6,7 @@ use geminga_client::{Client, ErrorKind, Message, Receipt};
 use geminga_cluster_tests::*;
 
 use super::{assert_holds_all, assert_intact, send_more};
-use crate::{nodes, run, succeeded};
+use crate::{nodes, receipts, run, succeeded};
 
 /// Publishes to `busy`, one message at a time, for as long as `work` takes.
 async fn while_publishing(
@@ -137,10 +137,16 @@ async fn three_nodes_shrink_to_one() {
 #[tokio::test(flavor = "multi_thread")]
 async fn giving_up_two_of_a_ledgers_nodes_must_be_forced() {
     let mut cluster = nodes(5).start().await;
-    let (client, mut sent) = (cluster.client().await, Vec::new());
-    send_more(&client, "t", &mut sent, 100).await;
+    let client = cluster.client().await;
+    let producer = client.producer("t").batching(false).create().await.unwrap();
+    let mut sent = receipts(send_numbered(&producer, 0..100).await).await;
+    cluster.healed().await;
     let (admin, owner) = (client.admin(), cluster.owner("t").await);
     let other = holders(&client, "t").await.into_iter().find(|&it| it != owner).unwrap();
+    // Only the third can confirm this one beside the owner, and a copy has no gaps. So it has all.
+    cluster.pause(other);
+    sent.push(producer.send(Message::new(sent.len().to_string())).await.unwrap());
+    drop(producer);
     cluster.kill(owner);
     cluster.kill(other);
     eventually("both to be down", async || {
@@ -154,9 +160,7 @@ async fn giving_up_two_of_a_ledgers_nodes_must_be_forced() {
     );
     admin.remove_node(other, true).await.unwrap();
     cluster.healed().await;
-    // The third may have been behind.
-    let left = drain(&client, "t", "s").await;
-    assert_stored_once(&sent[..left.len()], &left);
+    assert_stored_once(&sent, &drain(&client, "t", "s").await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
