@@ -153,7 +153,9 @@ async fn a_large_ledger_goes_in_parts_and_its_damage_is_named_and_never_skipped(
     let [object] = &s3.list("data").await[..] else { panic!("it is not one object") };
     let whole = s3.client.get(&object.location).await.unwrap().bytes().await.unwrap();
     let mut flipped = whole.to_vec();
-    flipped[whole.len() / 2 + 5000] ^= 1;
+    let place = whole.len() / 2 + 5000;
+    assert_eq!(whole[place], 10, "it is not in that message's payload");
+    flipped[place] ^= 1;
 
     // With how many messages come before the fault.
     let cut = whole[..whole.len() / 2].to_vec();
@@ -173,8 +175,11 @@ async fn a_large_ledger_goes_in_parts_and_its_damage_is_named_and_never_skipped(
                     assert!(number < intact && received.message.payload == payload(number))
                 }
                 Err(error) => {
-                    assert_eq!((error.kind(), intact < 21), (ErrorKind::Corrupt, true), "{error}");
-                    assert!(error.to_string().contains(object.location.as_ref()), "{error}");
+                    assert_eq!((error.kind(), number), (ErrorKind::Corrupt, intact), "{error}");
+                    let text = error.to_string();
+                    assert!(text.contains(object.location.as_ref()), "{error}");
+                    // Only the flipped bit lets a read get as far as a block's checksum.
+                    assert_eq!(text.contains("its block at byte"), intact > 0, "{error}");
                     break;
                 }
             }
