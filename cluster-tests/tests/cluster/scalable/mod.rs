@@ -1,6 +1,7 @@
 //! Scalable topics, and migration to them.
 
 mod consumers;
+mod hand_over;
 mod migration;
 mod order;
 
