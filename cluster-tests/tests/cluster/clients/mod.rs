@@ -2,6 +2,7 @@
 
 mod fields;
 mod frames;
+mod holders;
 mod pipelines;
 pub mod suite;
 
