@@ -126,6 +126,36 @@ async fn a_watcher_is_told_of_the_topics_that_come_and_go_and_match() {
 }
 
 #[tokio::test]
+async fn a_watchers_id_is_refused_for_other_topics_and_is_then_free() {
+    let cluster = nodes(1).start().await;
+    let admin = cluster.client().await.admin();
+    let full = |name: &str| format!("persistent://public/default/{name}");
+    admin.create_topic("a").await.unwrap();
+    admin.create_topic("b").await.unwrap();
+    let watch = |namespace: &str, name: &str| {
+        Command::WatchTopics(pulsar::WatchTopics {
+            namespace: namespace.into(),
+            pattern: full(name),
+            ..Default::default()
+        })
+    };
+    let mut bare = Bare::connect(&cluster).await;
+    for (name, other) in [("a", watch("public/default", "b")), ("b", watch("public/other", "b"))] {
+        // The same request again asks for the whole list.
+        for _ in 0..2 {
+            let answer = bare.ask(watch("public/default", name)).await;
+            assert!(
+                matches!(&answer, Command::WatchedTopics(it) if it.topics == [full(name)]),
+                "{answer:?}"
+            );
+        }
+        let (code, message) = refusal(&mut bare, other).await;
+        assert_eq!(code, Code::NotAllowed as i32);
+        assert!(message.contains("watches other topics"), "{message}");
+    }
+}
+
+#[tokio::test]
 async fn a_topics_limit_on_unacked_messages_holds_a_consumer_back() {
     let cluster = nodes(1).start().await;
     let client = cluster.client().await;
