@@ -1,8 +1,8 @@
-//! A job that meets a bad record reports it, and carries on with the rest.
+//! A job that meets a bad record reports it, and carries on with whatever does not depend on it.
 
 use super::*;
 use crate::rest::run_script;
-use crate::{numbers, publish, take};
+use crate::{backlog, numbers, publish, take};
 
 /// The format's version, and a field that is cut short.
 const DAMAGED: [u8; 2] = [1, 0x0a];
@@ -108,6 +108,33 @@ async fn a_segments_bad_record_keeps_no_other_from_being_pruned() {
     })
     .await;
     until_reported_by(&cluster, "scaling").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_seek_on_a_scalable_topic_moves_no_segment_after_one_that_fails() {
+    const SECOND: &str = "t-partition-1";
+    let mut cluster = nodes(1).start().await;
+    let client = cluster.client().await;
+    let admin = client.admin();
+    admin.create_scalable_topic("t", 2).await.unwrap();
+    let producer = client.producer("t").create().await.unwrap();
+    for key in 0..20 {
+        producer.send(geminga_client::Message::new("").with_key(key.to_string())).await.unwrap();
+    }
+    producer.close().await.unwrap();
+    admin.create_subscription("t", "s", Place::Latest).await.unwrap();
+    admin.unload_topic("t").await.unwrap();
+    restart_with(&mut cluster, |records| {
+        records.insert(home_with(records, "/subscriptions/") + "0/record", DAMAGED.into());
+    })
+    .await;
+
+    let error = admin.seek("t", "s", Place::Earliest).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Corrupt, "{error}");
+    assert_eq!(backlog(&admin, SECOND, "s").await, 0);
+    // Nothing else kept it from moving.
+    admin.seek(SECOND, "s", Place::Earliest).await.unwrap();
+    assert!(backlog(&admin, SECOND, "s").await > 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
