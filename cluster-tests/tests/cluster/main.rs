@@ -45,6 +45,7 @@ mod slow_disks;
 mod starting;
 mod subscriptions;
 mod tiering;
+mod timeouts;
 mod timestamps;
 mod topics;
 mod transactions;
