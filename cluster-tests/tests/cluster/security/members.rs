@@ -62,6 +62,8 @@ async fn settings_that_protect_less_than_they_seem_are_refused() {
     std::fs::write(cluster.dir().join("empty"), "\n").unwrap();
     for (setting, cause) in [
         ("auth.super_user_roles=root", "need authentication"),
+        ("auth.audit_roles=auditor", "or everybody has their rights"),
+        ("auth.replication_roles=peer", "or everybody has their rights"),
         ("auth.oidc_audiences=a", "must be set together"),
         ("auth.oidc_issuers=id.example.com", "expected URLs"),
         ("basicAuthConf=c2VjcmV0", "must name a file"),
