@@ -55,7 +55,8 @@ setup:
 
 FIRST_SEED ?= 1
 
-# Until SEEDS have run, or MINUTES have passed. WORKLOAD picks the seeds that have it.
+# Until SEEDS have run, or MINUTES have passed. With neither, it runs 1000 seeds.
+# WORKLOAD picks the seeds that have it.
 simulate:
 	@scripts/setup
 	FIRST_SEED=$(FIRST_SEED) SEEDS=$(SEEDS) MINUTES=$(MINUTES) WORKLOAD=$(WORKLOAD) \

@@ -103,8 +103,9 @@ fn a_seed_replays_exactly() {
 #[test]
 #[ignore = "`make simulate` runs it"]
 fn many_seeds() {
-    let (first, count) = (setting("FIRST_SEED").unwrap_or(1), setting("SEEDS").unwrap_or(1000));
+    let first = setting("FIRST_SEED").unwrap_or(1);
     let limit = setting("MINUTES").map(|minutes| std::time::Duration::from_secs(60 * minutes));
+    let count = setting("SEEDS").unwrap_or(if limit.is_some() { u64::MAX } else { 1000 });
     let workload = std::env::var("WORKLOAD").unwrap_or_default();
     let seeds = seeds_of(&workload, first).take(count as usize);
     let summary = run_seeds(seeds, limit).require_success();
