@@ -70,8 +70,9 @@ fn fixed_seeds_keep_every_promise_and_reach_every_rare_path() {
 /// The seeds from `first` on that are sure to have the workload of that name.
 fn seeds_of(workload: &str, first: u64) -> impl Iterator<Item = u64> + Send {
     let is_it = move |it: &Workload| format!("{it:?}").to_lowercase().starts_with(workload);
-    assert!(Workload::ALL.iter().any(is_it), "the workloads are {:?}", Workload::ALL);
-    (first..).filter(move |&seed| is_it(&Workload::of_seed(seed)))
+    let known = Workload::each_once();
+    assert!(known.iter().any(is_it), "the workloads are {known:?}");
+    (first..).filter(move |&seed| Workload::of_seed(seed).any(|it| is_it(&it)))
 }
 
 fn assert_caught(workload: &str, variable: &str, bugs: &[(&str, impl Debug)]) {

@@ -55,7 +55,7 @@ impl Plan {
         // It takes more clusters, which would slow a quarter of all seeds.
         workloads.retain(|it| !matches!(it, Workload::Replication));
         // In turn, so that a short run of seeds has them all.
-        workloads.push(Workload::of_seed(seed));
+        workloads.extend(Workload::of_seed(seed));
         let mut plan = Self {
             first_node: 1,
             peers: 0,
@@ -75,7 +75,7 @@ impl Plan {
                 plan.faults.extend([Fault::KillAtStep; 3]);
             }
         }
-        if matches!(Workload::of_seed(seed), Workload::Replication) {
+        if plan.workloads.contains(&Workload::Replication) {
             (plan.peers, plan.level) = (pick(&[1, 2]), FeatureLevel::NEWEST);
             if !plan.faults.is_empty() {
                 plan.faults.extend([Fault::CutFromPeer; 3]);

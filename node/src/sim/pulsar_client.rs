@@ -67,8 +67,12 @@ impl Connection {
     }
 
     /// As [`Self::next`], but it gives up on a node that is silent.
+    pub async fn next_frame_in_time(&mut self) -> Result<Frame> {
+        timeout(PATIENCE, self.next()).await.map_err(broken)?
+    }
+
     pub async fn next_in_time(&mut self) -> Result<Command> {
-        Ok(timeout(PATIENCE, self.next()).await.map_err(broken)??.command)
+        Ok(self.next_frame_in_time().await?.command)
     }
 
     /// For a session, on which nothing comes for long. It pings, as real clients do.

@@ -16,7 +16,7 @@ use crate::sim::world::is_younger;
 
 const SUBSCRIPTION: &str = "s";
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Limit {
     BacklogAge,
     BacklogSize,

@@ -12,6 +12,7 @@ mod idle;
 mod object_store;
 mod recreation;
 mod replication;
+mod schemas;
 mod stream;
 mod table;
 mod tenancy;
@@ -28,7 +29,10 @@ use geminga_proto::{ErrorKind, MessageId, Result};
 use super::world::World;
 use expiry::Limit;
 
-#[derive(Clone, Copy, Debug)]
+/// It shares no factor with the length of [`Workload::ALL`], so an extra workload meets each of those.
+const EXTRA_PERIOD: u64 = 23;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Workload {
     Stream,
     Cursor,
@@ -44,6 +48,7 @@ pub enum Workload {
     DeadLetters,
     Bank,
     Replication,
+    Schemas,
 }
 
 impl Workload {
@@ -77,9 +82,22 @@ impl Workload {
         Self::Replication,
     ];
 
-    /// The workload that the seed is sure to have.
-    pub fn of_seed(seed: u64) -> Self {
-        Self::ALL[seed as usize % Self::ALL.len()]
+    /// These are never drawn. A seed has one if its number leaves that remainder of
+    /// [`EXTRA_PERIOD`], so adding one changes no other seed.
+    const EXTRA: &[(Self, u64)] = &[(Self::Schemas, 13)];
+
+    /// The workloads that the seed is sure to have.
+    pub fn of_seed(seed: u64) -> impl Iterator<Item = Self> {
+        let extra = Self::EXTRA.iter().filter(move |it| it.1 == seed % EXTRA_PERIOD);
+        let in_turn = Self::ALL[seed as usize % Self::ALL.len()];
+        std::iter::once(in_turn).chain(extra.map(|it| it.0))
+    }
+
+    pub fn each_once() -> Vec<Self> {
+        let mut each = Self::ALL.to_vec();
+        each.dedup();
+        each.extend(Self::EXTRA.iter().map(|it| it.0));
+        each
     }
 
     async fn round(self, user: &User) -> Result<()> {
@@ -98,6 +116,7 @@ impl Workload {
             Self::DeadLetters => dead_letters::run(user).await,
             Self::Bank => bank::run(user).await,
             Self::Replication => replication::run(user).await,
+            Self::Schemas => schemas::run(user).await,
         }
     }
 
