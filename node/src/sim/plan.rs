@@ -81,6 +81,10 @@ impl Plan {
                 plan.faults.extend([Fault::CutFromPeer; 3]);
             }
         }
+        if plan.workloads.contains(&Workload::Quotas) {
+            // The first level has none of its policies.
+            plan.level = FeatureLevel::NEWEST;
+        }
         if plan.faults.is_empty() {
             // A workload that is to be undisturbed waits for this to pass.
             plan.settings.rebalance_delay = Duration::from_secs(1);

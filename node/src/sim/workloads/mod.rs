@@ -10,6 +10,7 @@ mod expiry;
 mod fencing;
 mod idle;
 mod object_store;
+mod quotas;
 mod recreation;
 mod replication;
 mod schemas;
@@ -49,6 +50,7 @@ pub enum Workload {
     Bank,
     Replication,
     Schemas,
+    Quotas,
 }
 
 impl Workload {
@@ -84,7 +86,7 @@ impl Workload {
 
     /// These are never drawn. A seed has one if its number leaves that remainder of
     /// [`EXTRA_PERIOD`], so adding one changes no other seed.
-    const EXTRA: &[(Self, u64)] = &[(Self::Schemas, 13)];
+    const EXTRA: &[(Self, u64)] = &[(Self::Schemas, 13), (Self::Quotas, 15)];
 
     /// The workloads that the seed is sure to have.
     pub fn of_seed(seed: u64) -> impl Iterator<Item = Self> {
@@ -117,6 +119,7 @@ impl Workload {
             Self::Bank => bank::run(user).await,
             Self::Replication => replication::run(user).await,
             Self::Schemas => schemas::run(user).await,
+            Self::Quotas => quotas::run(user).await,
         }
     }
 
