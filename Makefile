@@ -56,7 +56,7 @@ setup:
 FIRST_SEED ?= 1
 
 # Until SEEDS have run, or MINUTES have passed. With neither, it runs 1000 seeds.
-# WORKLOAD picks the seeds that have it.
+# WORKLOAD picks the seeds that have it, and WORKLOAD=everything those that have all at once.
 simulate:
 	@scripts/setup
 	FIRST_SEED=$(FIRST_SEED) SEEDS=$(SEEDS) MINUTES=$(MINUTES) WORKLOAD=$(WORKLOAD) \

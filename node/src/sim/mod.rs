@@ -20,6 +20,7 @@ mod world;
 
 use std::fmt::Debug;
 
+use plan::{EVERYTHING_PERIOD, has_everything};
 use runner::{run_seeds, setting};
 use workloads::Workload;
 
@@ -67,12 +68,21 @@ fn fixed_seeds_keep_every_promise_and_reach_every_rare_path() {
     summary.require_rare_paths();
 }
 
-/// The seeds from `first` on that are sure to have the workload of that name.
+#[test]
+fn a_seed_with_everything_keeps_every_promise() {
+    run_seeds([EVERYTHING_PERIOD].into_iter(), None).require_success();
+}
+
+/// The seeds from `first` on that are sure to have the workload of that name, or `everything`.
 fn seeds_of(workload: &str, first: u64) -> impl Iterator<Item = u64> + Send {
     let is_it = move |it: &Workload| format!("{it:?}").to_lowercase().starts_with(workload);
-    let known = Workload::each_once();
-    assert!(known.iter().any(is_it), "the workloads are {known:?}");
-    (first..).filter(move |&seed| Workload::of_seed(seed).any(|it| is_it(&it)))
+    let (known, wants_everything) = (Workload::each_once(), workload == "everything");
+    let is_known = wants_everything || known.iter().any(is_it);
+    assert!(is_known, "the workloads are {known:?}, and `everything`");
+    (first..).filter(move |&seed| match wants_everything {
+        true => has_everything(seed),
+        false => Workload::of_seed(seed).any(|it| is_it(&it)),
+    })
 }
 
 fn assert_caught(workload: &str, variable: &str, bugs: &[(&str, impl Debug)]) {

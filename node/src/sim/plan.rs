@@ -1,4 +1,4 @@
-//! What one seed is going to do. Each leaves some faults and operations out altogether, which finds
+//! What one seed is going to do. Most leave some faults and operations out altogether, which finds
 //! more than using all at once.
 
 use std::ops::{Range, RangeInclusive};
@@ -16,6 +16,15 @@ pub const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// A node's id is its host's, so each cluster has a run of its own.
 const IDS_PER_CLUSTER: NodeId = 10;
+const AMPLE_MEMORY: usize = 1 << 30;
+
+/// A prime, so that these seeds do not always take the same workload's turn.
+pub const EVERYTHING_PERIOD: u64 = 53;
+
+/// Whether the seed has every capability and every workload at once.
+pub fn has_everything(seed: u64) -> bool {
+    seed.is_multiple_of(EVERYTHING_PERIOD)
+}
 
 pub struct Plan {
     first_node: NodeId,
@@ -69,7 +78,13 @@ impl Plan {
             lull: Duration::from_millis(pick(&[1000, 3000, 6000])),
             usual_delay: Duration::from_millis(pick(&[0, 2, 10, 40])),
         };
-        if random_bool(0.4) {
+        if has_everything(seed) {
+            plan.workloads = Workload::each_once();
+            plan.settings.security.audit.enabled = Some(true);
+            // A node's limits on connections and loaded segments follow from its memory.
+            plan.settings.limits.memory_bytes = Some(AMPLE_MEMORY);
+        }
+        if random_bool(0.4) || has_everything(seed) {
             draw_tiering(&mut plan.settings);
             if !plan.faults.is_empty() && random_bool(0.6) {
                 plan.faults.extend([Fault::KillAtStep; 3]);
@@ -152,7 +167,7 @@ fn draw_settings() -> Settings {
     Settings {
         // With the first, the room for reading ahead is always scarce.
         limits: Limits {
-            memory_bytes: Some(pick(&[64 << 20, 1 << 30])),
+            memory_bytes: Some(pick(&[64 << 20, AMPLE_MEMORY])),
             ..Settings::default().limits
         },
         session_timeout: seconds(&[1, 3]),
