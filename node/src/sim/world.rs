@@ -230,10 +230,7 @@ impl World {
         what: &str,
         mut call: impl AsyncFnMut() -> Result<T>,
     ) {
-        let create = async || match call().await {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-            _ => Ok(()),
-        };
+        let create = async || crate::model::ignore_existing(call().await);
         self.insist(topic, what, create).await;
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use geminga_client::Place;
 use geminga_proto::buckets::Buckets;
 use geminga_proto::pulsar::{self, Code};
-use geminga_proto::v1::{self, SubscriptionType};
+use geminga_proto::v1::SubscriptionType;
 use geminga_proto::{Addressed, Error, ErrorKind, Result, unix_millis};
 
 use super::client::Client;
