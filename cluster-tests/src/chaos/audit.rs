@@ -5,20 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use geminga_client::{Error, Place};
+use geminga_client::{ConsumerBuilder, Error, ErrorKind, Place};
 use tokio::time::{sleep, timeout};
 
 use super::clients::{Clients, Consumer, Library, Producer, Style, Subscription};
-use super::history::{Event, Failure, Kind, Tag};
+use super::history::{Event, Failure, Kind, Sighting, Tag};
 use super::{GaveUp, POLL_INTERVAL, payload};
 use crate::PATIENCE;
 
-async fn within<T>(
+pub(super) async fn within<T, E: Into<Failure>>(
     what: String,
-    work: impl Future<Output = Result<T, Failure>>,
+    work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, GaveUp> {
     match timeout(PATIENCE, work).await {
-        Ok(outcome) => outcome.map_err(|failure| GaveUp::on(&format!("{what}: {failure:?}"))),
+        Ok(outcome) => outcome.map_err(|error| {
+            let failure: Failure = error.into();
+            GaveUp::on(&format!("{what}: {failure:?}"))
+        }),
         Err(_) => Err(GaveUp::on(&what)),
     }
 }
@@ -33,30 +36,69 @@ pub async fn probe(clients: &Clients, topics: &[String]) -> Result<(), GaveUp> {
             sleep(POLL_INTERVAL).await;
         }
         producer.close().await;
-        Ok(())
+        Ok::<_, Failure>(())
     };
     let probes =
         topics.iter().map(|topic| within(format!("{topic} to take a message"), probe(topic)));
     try_join_all(probes).await.map(drop)
 }
 
+/// From the start, up to the last message that each segment has now.
+async fn read(reader: ConsumerBuilder) -> Result<Vec<Sighting>, Error> {
+    let mut reader = reader.start_at(Place::Earliest).subscribe().await?;
+    let (mut awaited, mut log) = (reader.last_message_ids().await?, Vec::new());
+    while !awaited.is_empty() {
+        let received = reader.receive().await?;
+        awaited.retain(|&last| last != received.id);
+        log.push(payload::identify(&received.message.payload, received.id.into()));
+    }
+    reader.close().await?;
+    Ok(log)
+}
+
 /// Records all that the topic holds. Nobody may be sending.
 pub async fn read_log(clients: &Clients, topic: &str) -> Result<HashSet<Tag>, GaveUp> {
-    let read = async {
-        let mut reader = clients.sdk.reader(topic).start_at(Place::Earliest).subscribe().await?;
-        let (mut awaited, mut log) = (reader.last_message_ids().await?, Vec::new());
-        while !awaited.is_empty() {
-            let received = reader.receive().await?;
-            awaited.retain(|&last| last != received.id);
-            log.push(payload::identify(&received.message.payload, received.id.into()));
-        }
-        reader.close().await?;
-        Ok::<_, Error>(log)
-    };
-    let log = within(format!("a reader to get all of {topic}"), async { Ok(read.await?) }).await?;
+    let reader = clients.sdk.reader(topic);
+    let log = within(format!("a reader to get all of {topic}"), read(reader)).await?;
     let tags = log.iter().map(|it| it.tag).collect();
     clients.history.record(Event::Audited { topic: topic.to_owned(), log });
     Ok(tags)
+}
+
+/// Records what a compacted reader gets. Nobody may be sending.
+pub async fn read_compacted(clients: &Clients, topic: &str) -> Result<(), GaveUp> {
+    let reader = clients.sdk.reader(topic).read_compacted(true);
+    let view = within(format!("a compacted reader to get all of {topic}"), read(reader)).await?;
+    clients.history.record(Event::Compacted { topic: topic.to_owned(), view });
+    Ok(())
+}
+
+/// Has the cluster read its newest backup from the object store, and records what that found.
+pub async fn verify_backup(clients: &Clients) -> Result<(), GaveUp> {
+    let admin = clients.sdk.admin();
+    let verify = async {
+        loop {
+            let list = admin.backups().await?;
+            if let Some(it) = list.backups.iter().find(|it| it.verified_time > 0) {
+                return Ok(Event::Verified { backup: it.id.clone(), damage: it.damage.clone() });
+            }
+            let job = list.job.unwrap_or_default();
+            if job.action == "VERIFY" && job.status == "ERROR" {
+                return Ok(Event::Verified { backup: job.backup, damage: job.last_error });
+            }
+            if job.status != "RUNNING"
+                && let Some(newest) = list.backups.iter().rfind(|it| it.state == "COMPLETE")
+                && let Err(error) = admin.verify_backup(&newest.id).await
+                // One job runs at a time, and the schedule may have started its own since.
+                && error.kind() != ErrorKind::AlreadyExists
+            {
+                return Err::<Event, Error>(error);
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    };
+    clients.history.record(within("a backup to be verified".to_owned(), verify).await?);
+    Ok(())
 }
 
 /// Waits until the consumers that came through the faults have had the whole log.
@@ -68,7 +110,7 @@ pub async fn until_delivered(
         while !log.is_subset(&subscription.delivered.lock()) {
             sleep(POLL_INTERVAL).await;
         }
-        Ok(())
+        Ok::<_, Failure>(())
     })
     .await
 }
@@ -89,7 +131,7 @@ pub async fn drain(clients: &Clients, subscription: &Arc<Subscription>) -> Resul
             }
         }
         consumer.close().await;
-        Ok(())
+        Ok::<_, Failure>(())
     })
     .await
 }

@@ -7,9 +7,9 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use geminga_client::{Error, MessageId};
+use geminga_client::{Error, ErrorKind, MessageId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -38,11 +38,37 @@ pub enum Event {
     Delivered {
         session: Index,
         sighting: Sighting,
+        /// By the runner's clock, in milliseconds since the Unix epoch.
+        at: u64,
+    },
+    /// The message is about to be sent, with this time for its delivery.
+    Delayed {
+        tag: Tag,
+        until: u64,
+    },
+    /// Several seconds' worth of a rate has passed.
+    Burst {
+        limit: Limit,
+        took: Duration,
+        /// By the word of the topic's owner.
+        was_held: bool,
     },
     /// All that the topic holds at the end, in the order that a reader got it.
     Audited {
         topic: String,
         log: Vec<Sighting>,
+    },
+    /// The same, for a compacted reader.
+    Compacted {
+        topic: String,
+        view: Vec<Sighting>,
+    },
+    /// Each version that is stored at the end, with its definition.
+    Schemas(Vec<(u64, String)>),
+    /// The damage is empty if there was none.
+    Verified {
+        backup: String,
+        damage: String,
     },
     CreationTime {
         of: String,
@@ -50,6 +76,8 @@ pub enum Event {
     },
     Bank(geminga_bank::Event),
     Fault(String),
+    /// From here until the next healing.
+    ClocksSkewed,
     /// No fault is left in place.
     Healed,
     /// A node exited with no reason to.
@@ -66,6 +94,12 @@ pub enum Kind {
     KeyShared,
     Stream,
     Reader,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Limit {
+    Publish,
+    Dispatch,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +130,15 @@ pub enum Call {
         topic: String,
         library: Library,
         style: String,
+    },
+    /// Its answer is the version.
+    UploadSchema {
+        definition: String,
+    },
+    /// It must fail. Unless a fault gets in the way, `refusal` is the kind of its failure.
+    Forbidden {
+        what: String,
+        refusal: String,
     },
     /// Of these, only that they end is checked.
     Other(String),
@@ -238,6 +281,18 @@ impl History {
         let outcome = work.await.map_err(Into::into);
         self.end_done(call, &outcome);
         outcome
+    }
+
+    /// Records both ends of a [`Call::Forbidden`].
+    pub async fn forbidden<T>(
+        &self,
+        what: &str,
+        refusal: ErrorKind,
+        work: impl Future<Output = Result<T, Error>>,
+    ) {
+        let (what, refusal) = (what.to_owned(), format!("{refusal:?}"));
+        let call = self.begin(Call::Forbidden { what, refusal });
+        self.end_done(call, &work.await.map_err(Failure::from));
     }
 
     pub fn events(&self) -> Vec<Event> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::check::Violations;
 use super::clients::Library;
-use super::history::{Answer, Call, Event, Index};
+use super::history::{Answer, Call, Event, Index, Limit};
 
 pub struct Report {
     pub seed: u64,
@@ -47,6 +47,19 @@ impl fmt::Display for Report {
     }
 }
 
+/// What is counted only where no node is of the last release.
+const NEWER_COUNTS: &[&str] = &[
+    "Pulsar 5 receipts",
+    "WebSocket receipts",
+    "delayed messages",
+    "messages compacted away",
+    "schema versions",
+    "refused schemas",
+    "bursts held at the publish rate",
+    "bursts held at the dispatch rate",
+    "verified backups",
+];
+
 /// How often each thing that a run is meant to exercise succeeded.
 pub fn count(
     events: &[Event],
@@ -82,12 +95,24 @@ pub fn count(
         Call::CreateProducer { library: Library::Java, .. } => "Java receipts",
         Call::CreateProducer { library: Library::Java5, .. } => "Pulsar 5 receipts",
         Call::CreateProducer { library: Library::Go, .. } => "Go receipts",
+        Call::CreateProducer { style, .. } if style == "Delayed" => "delayed messages",
         Call::Other(what) if what == super::workload::websocket::OPENING => "WebSocket receipts",
         _ => "SDK receipts",
     };
     for event in events {
         let (what, count) = match event {
             Event::Delivered { .. } => ("deliveries", 1),
+            Event::Compacted { topic, view } => {
+                ("messages compacted away", log_length(events, topic).saturating_sub(view.len()))
+            }
+            Event::Schemas(versions) => ("schema versions", versions.len()),
+            Event::Burst { limit: Limit::Publish, was_held: true, .. } => {
+                ("bursts held at the publish rate", 1)
+            }
+            Event::Burst { limit: Limit::Dispatch, was_held: true, .. } => {
+                ("bursts held at the dispatch rate", 1)
+            }
+            Event::Verified { .. } => ("verified backups", 1),
             Event::Bank(geminga_bank::Event::Ended { is_committed, .. }) => {
                 (if *is_committed { "commits" } else { "aborts" }, 1)
             }
@@ -97,6 +122,10 @@ pub fn count(
                     "migrations",
                     usize::from(outcome.as_ref().err().is_none_or(|it| it.kind == "AlreadyExists")),
                 ),
+                (Call::Forbidden { .. }, Err(failure)) => match &*failure.kind {
+                    "IncompatibleSchema" => ("refused schemas", 1),
+                    _ => continue,
+                },
                 (_, Err(_) | Ok(Answer::Unconfirmed)) => continue,
                 (Call::Send { tag, .. }, _) => (receipts_of(&tag.producer), 1),
                 (Call::Ack { tags, .. }, _) => ("confirmed acks", tags.len()),
@@ -112,14 +141,23 @@ pub fn count(
     counts.insert("idle closes", node_logs.matches("closed idle=true").count());
     counts.insert("recovered ledgers", node_logs.matches("recovered a ledger").count());
     if all_nodes_are_new {
-        counts.entry("Pulsar 5 receipts").or_default();
-        counts.entry("WebSocket receipts").or_default();
+        for &what in NEWER_COUNTS {
+            counts.entry(what).or_default();
+        }
         counts.insert("backups", node_logs.matches("a backup's job is done").count());
         counts.insert("rewritten packs", node_logs.matches("rewrote a pack").count());
         let (recreated, grown) = count_changed_topics(events, &calls);
         counts.extend([("re-created topics", recreated), ("grown topics", grown)]);
     }
     counts
+}
+
+fn log_length(events: &[Event], of: &str) -> usize {
+    let length = events.iter().find_map(|event| match event {
+        Event::Audited { topic, log } if topic == of => Some(log.len()),
+        _ => None,
+    });
+    length.unwrap_or(0)
 }
 
 /// Those that took a message that was sent after the change, and were then read.

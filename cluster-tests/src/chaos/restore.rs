@@ -11,14 +11,14 @@ use tokio::time::timeout;
 use super::check::{Violation, Violations, check};
 use super::history::{Event, Failure, Index, Kind};
 use super::run::{Plan, inject_faults, with_newer_features, with_small_limits};
-use super::workload::Workload;
+use super::workload::{Breadth, Workload};
 use super::{Clients, Stage, audit};
 use crate::{ClusterBuilder, in_time};
 
 /// `cluster` has three nodes, and the plan's faults keep them.
 pub async fn run(cluster: ClusterBuilder, plan: &Plan) -> Violations {
     let mut stage = Stage::start(with_small_limits(with_newer_features(cluster).await)).await;
-    let mut workload = Workload::start(&stage.clients, plan.seed, plan.all_nodes_are_new).await;
+    let mut workload = Workload::start(&stage.clients, plan.seed, Breadth::Restorable).await;
     let (history, topics) = (stage.clients.history.clone(), Workload::topics());
     audit::probe(&stage.clients, &topics).await.unwrap();
     inject_faults(&mut stage, plan, &mut Duration::default()).await.unwrap();

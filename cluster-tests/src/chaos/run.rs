@@ -11,7 +11,7 @@ use super::clients::Clients;
 use super::faults::{Fault, Schedule, Strike};
 use super::history::Event;
 use super::report::{self, Report};
-use super::workload::Workload;
+use super::workload::{Breadth, Workload};
 use super::{GaveUp, MAX_MESSAGE_SIZE, Stage, audit};
 use crate::{ClusterBuilder, S3};
 
@@ -51,8 +51,7 @@ pub struct Plan {
     /// Faults go on for this long, and until each has been used.
     pub duration: Duration,
     pub faults: Vec<Fault>,
-    /// No node is of the last release. So topics are also deleted, created again and grown, and there
-    /// are WebSocket producers, and Pulsar's clients on a scalable topic.
+    /// No node is of the last release, so the run also uses what that lacks.
     pub all_nodes_are_new: bool,
     /// The history, logs and data stay even if the run passes.
     pub keep: bool,
@@ -106,7 +105,8 @@ pub(super) async fn run_script(
     // Said now, in case the run is interrupted or the harness panics.
     eprintln!("seed {} is running in {}", plan.seed, stage.clients.dir.display());
     let (start, mut slowest_recovery) = (Instant::now(), Duration::ZERO);
-    let mut workload = Workload::start(&stage.clients, plan.seed, plan.all_nodes_are_new).await;
+    let breadth = if plan.all_nodes_are_new { Breadth::Everything } else { Breadth::Released };
+    let mut workload = Workload::start(&stage.clients, plan.seed, breadth).await;
 
     let faults = async {
         stage.nodes.supervising(audit::probe(&stage.clients, &Workload::topics())).await?;
@@ -189,7 +189,9 @@ async fn finish(clients: &Clients, workload: &mut Workload) -> Vec<GaveUp> {
     let read = try_join_all(
         topics.iter().map(async |topic| Ok((topic, audit::read_log(clients, topic).await?))),
     );
-    let logs: HashMap<_, _> = match read.await {
+    let (read, rest) = tokio::join!(read, workload.audit_the_rest(clients));
+    waits.extend(rest);
+    let logs: HashMap<_, _> = match read {
         Ok(logs) => logs.into_iter().collect(),
         Err(gave_up) => {
             return waits.into_iter().filter_map(Result::err).chain([gave_up]).collect();

@@ -35,10 +35,7 @@ struct Session {
 
 pub fn check(facts: &Facts, found: &mut Violations) {
     let mut subscriptions = BTreeMap::new();
-    let subscription_of = |session: Index| match facts.events[session] {
-        Event::Session { subscription } => subscription,
-        _ => panic!("event {session} is not a session"),
-    };
+    let subscription_of = |session| facts.subscription_of(session);
     for (index, event) in facts.events.iter().enumerate() {
         match event {
             Event::Subscribed { topic, name, kind } => {
@@ -55,7 +52,7 @@ pub fn check(facts: &Facts, found: &mut Violations) {
                     }
                 }
             }
-            &Event::Delivered { session, sighting } => {
+            &Event::Delivered { session, sighting, .. } => {
                 let sighting = Sighting { id: facts.with_segment(sighting.id), ..sighting };
                 let subscription = subscriptions.get_mut(&subscription_of(session)).unwrap();
                 if sighting.is_whole {

@@ -1,11 +1,14 @@
 //! Reads a history against the broker's promises. It knows nothing but the history.
 
+mod compaction;
 mod deliveries;
 mod registers;
 mod requests;
+mod schemas;
 mod sends;
 #[cfg(test)]
 mod tests;
+mod timing;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -45,6 +48,17 @@ pub enum Violation {
     CreationTimeChanged,
     NotLinearizable,
     InTransaction(geminga_bank::Fault),
+    /// A compacted reader lacks a key's latest message, or got one that is not as in the log.
+    Miscompacted,
+    /// A confirmed schema version is missing or has changed, or a stored one should not be there.
+    WrongSchema,
+    /// A request that is against a rule was carried out.
+    NotRefused,
+    /// A message came before its time, though no clock was skewed since it was sent.
+    DeliveredEarly,
+    /// A burst passed sooner than its rate allows.
+    OverLimit,
+    DamagedBackup,
 }
 
 /// Each kind of violation found, with a description of each case.
@@ -77,6 +91,9 @@ pub fn check(events: &[Event]) -> Violations {
     deliveries::check(&facts, &mut found);
     requests::check(&facts, &mut found);
     registers::check(&facts, &mut found);
+    compaction::check(&facts, &mut found);
+    schemas::check(&facts, &mut found);
+    timing::check(&facts, &mut found);
     let of_bank =
         events.iter().filter_map(|it| if let Event::Bank(event) = it { Some(event) } else { None });
     for (fault, case) in geminga_bank::check(of_bank) {
@@ -153,6 +170,13 @@ impl<'a> Facts<'a> {
     fn may_repeat(&self, tag: Tag) -> bool {
         let creation = self.requests.get(&tag.producer).map(|it| it.call);
         matches!(creation, Some(Call::CreateProducer { library: Library::Java5, .. }))
+    }
+
+    fn subscription_of(&self, session: Index) -> Index {
+        match self.events[session] {
+            Event::Session { subscription } => subscription,
+            _ => panic!("event {session} is not a session"),
+        }
     }
 
     /// Fills in the segment of an id whose client was not told it.

@@ -1,21 +1,32 @@
-//! That requests end, that the cluster moves once it is healed, and that creation times stand.
+//! That requests end as they may, that the cluster moves once it is healed, and that creation times stand.
 
 use std::collections::{BTreeSet, HashMap};
 
 use super::{Facts, Request, Violation, Violations};
 use crate::chaos::history::{Call, Event, Failure, Index};
 
-/// Runs use no exclusive access, and always leave a good copy. See also [`finds_topic_deleted`].
-const IMPOSSIBLE: [&str; 7] =
-    ["Corrupt", "Fenced", "Internal", "TopicMigrated", "NotFound", "Terminated", "Unsupported"];
+/// Runs use no exclusive access, and always leave a good copy. See also [`is_expected`].
+const IMPOSSIBLE: &[&str] = &[
+    "Corrupt",
+    "Fenced",
+    "IncompatibleSchema",
+    "Internal",
+    "TopicMigrated",
+    "NotFound",
+    "Terminated",
+    "Unsupported",
+];
 
 pub fn check(facts: &Facts, found: &mut Violations) {
     for (index, request) in &facts.requests {
         match request.end {
             None => found.add(Violation::Unanswered, format!("event {index}: {:?}", request.call)),
+            Some((_, Ok(_))) if matches!(request.call, Call::Forbidden { .. }) => {
+                found.add(Violation::NotRefused, format!("event {index}: {:?}", request.call));
+            }
             Some((_, Err(Failure { kind, cause })))
                 if cause.is_empty()
-                    || (IMPOSSIBLE.contains(&&**kind) && !finds_topic_deleted(facts, request)) =>
+                    || (IMPOSSIBLE.contains(&&**kind) && !is_expected(facts, request)) =>
             {
                 found.add(
                     Violation::Unexplained,
@@ -40,6 +51,9 @@ pub fn check(facts: &Facts, found: &mut Violations) {
             }
             Event::GaveUp(what) => found.add(Violation::Stalled, format!("event {index}: {what}")),
             Event::Crashed(what) => found.add(Violation::Crashed, format!("event {index}: {what}")),
+            Event::Verified { backup, damage } if !damage.is_empty() => {
+                found.add(Violation::DamagedBackup, format!("{backup}: {damage}"));
+            }
             Event::CreationTime { of, millis } => {
                 if let Some(before) = creation_times.insert(of, millis).filter(|&it| it != millis) {
                     found.add(
@@ -56,12 +70,17 @@ pub fn check(facts: &Facts, found: &mut Violations) {
     }
 }
 
-fn finds_topic_deleted(facts: &Facts, request: &Request) -> bool {
-    let (Call::Send { topic, .. }, Some((ended, Err(failure)))) = (request.call, request.end)
-    else {
-        return false;
-    };
-    failure.kind == "NotFound" && facts.deletions.get(&**topic).is_some_and(|it| it.began < ended)
+/// A send may find its topic deleted, and what is forbidden gets its refusal.
+fn is_expected(facts: &Facts, request: &Request) -> bool {
+    let Some((ended, Err(failure))) = request.end else { return false };
+    match request.call {
+        Call::Send { topic, .. } => {
+            failure.kind == "NotFound"
+                && facts.deletions.get(&**topic).is_some_and(|it| it.began < ended)
+        }
+        Call::Forbidden { refusal, .. } => failure.kind == *refusal,
+        _ => false,
+    }
 }
 
 /// The topics that took a message between that healing and the next fault.

@@ -1,8 +1,13 @@
 //! A history for each violation, most of them beside one that is nearly the same and is allowed.
 
+use std::time::Duration;
+
 use super::Violation::*;
 use super::*;
-use crate::chaos::history::{Kind, Op};
+use crate::chaos::history::{Kind, Limit, Op};
+
+/// The time of every delivery.
+const NOW: u64 = 1000;
 
 /// One topic, one producer and one key. A message is named by its number.
 #[derive(Clone, Default)]
@@ -61,7 +66,11 @@ impl Script {
     }
 
     fn deliver(&mut self, session: Index, numbers: &[u64]) {
-        self.0.extend(numbers.iter().map(|&it| Event::Delivered { session, sighting: stored(it) }));
+        self.0.extend(numbers.iter().map(|&it| Event::Delivered {
+            session,
+            sighting: stored(it),
+            at: NOW,
+        }));
     }
 
     fn ack(&mut self, session: Index, number: u64, outcome: Result<Answer, Failure>) {
@@ -77,8 +86,12 @@ impl Script {
     }
 
     fn with_log(&self, log: Vec<Sighting>) -> Self {
+        self.then(Event::Audited { topic: "t".into(), log })
+    }
+
+    fn then(&self, event: Event) -> Self {
         let mut script = self.clone();
-        script.push(Event::Audited { topic: "t".into(), log });
+        script.push(event);
         script
     }
 
@@ -280,7 +293,7 @@ fn messages_are_whole_in_the_log_and_when_delivered() {
     Script::sent(&[0]).with_log(vec![sighting]).shows(&[NotWhole]);
     let mut script = Script::subscribed(Kind::Shared, &[0]);
     let session = script.session(&[0]);
-    script.push(Event::Delivered { session, sighting });
+    script.push(Event::Delivered { session, sighting, at: NOW });
     script.shows(&[NotWhole]);
 }
 
@@ -372,4 +385,92 @@ fn reads_during_a_write_may_see_either_value_but_not_go_back() {
         script.push(Event::Ended { call, outcome: Ok(Answer::Done) });
         script.shows(violations);
     }
+}
+
+#[test]
+fn a_compacted_reader_ends_each_key_of_each_segment_as_the_log_does() {
+    let script = Script::sent(&[0, 1, 10]).holding(&[0, 1, 10]);
+    let viewing = |view| script.then(Event::Compacted { topic: "t".into(), view });
+    viewing(vec![stored(0), stored(1), stored(10)]).shows(&[]);
+    viewing(vec![stored(1), stored(10)]).shows(&[]);
+    let damaged = Sighting { is_whole: false, ..stored(0) };
+    for view in [
+        vec![stored(0), stored(10)],
+        vec![stored(10)],
+        vec![stored(1), stored(1), stored(10)],
+        vec![damaged, stored(1), stored(10)],
+    ] {
+        viewing(view).shows(&[Miscompacted]);
+    }
+}
+
+#[test]
+fn a_confirmed_schema_keeps_its_version_and_none_is_stored_twice() {
+    let mut script = Script::default();
+    script.call(Call::UploadSchema { definition: "a".into() }, Ok(Answer::Value(0)));
+    script.call(Call::UploadSchema { definition: "b".into() }, failed("Timeout"));
+    let storing = |all: &[&str]| {
+        script.then(Event::Schemas((0..).zip(all.iter().map(ToString::to_string)).collect()))
+    };
+    storing(&["a"]).shows(&[]);
+    storing(&["a", "b"]).shows(&[]);
+    storing(&[]).shows(&[WrongSchema]);
+    storing(&["b", "a"]).shows(&[WrongSchema]);
+    storing(&["a", "a"]).shows(&[WrongSchema]);
+    storing(&["a", "c"]).shows(&[WrongSchema]);
+}
+
+#[test]
+fn what_is_forbidden_is_refused_and_nothing_else_is() {
+    let refusal = "IncompatibleSchema";
+    let forbidden = || Call::Forbidden { what: "upload".into(), refusal: refusal.into() };
+    for (call, outcome, violations) in [
+        (forbidden(), failed(refusal), &[][..]),
+        (forbidden(), failed("Timeout"), &[]),
+        (forbidden(), failed("Internal"), &[Unexplained]),
+        (forbidden(), Ok(Answer::Done), &[NotRefused]),
+        (Call::Other("upload".into()), failed(refusal), &[Unexplained]),
+    ] {
+        let mut script = Script::default();
+        script.call(call, outcome);
+        script.shows(violations);
+    }
+}
+
+#[test]
+fn a_shared_subscription_gets_no_message_before_its_time_unless_a_clock_was_skewed() {
+    let delayed = |until| Event::Delayed { tag: tag(0), until };
+    for (kind, events, violations) in [
+        (Kind::Shared, vec![delayed(NOW)], &[][..]),
+        (Kind::Shared, vec![delayed(NOW + 1)], &[DeliveredEarly]),
+        (Kind::Exclusive, vec![delayed(NOW + 1)], &[]),
+        (Kind::Shared, vec![Event::ClocksSkewed, delayed(NOW + 1), Event::Healed], &[]),
+        (Kind::Shared, vec![delayed(NOW + 1), Event::ClocksSkewed, Event::Healed], &[]),
+        (
+            Kind::Shared,
+            vec![Event::ClocksSkewed, Event::Healed, delayed(NOW + 1)],
+            &[DeliveredEarly],
+        ),
+    ] {
+        let mut script = Script::subscribed(kind, &[]);
+        script.0.extend(events);
+        script.send(0);
+        script.session(&[0]);
+        script.holding(&[0]).shows(violations);
+    }
+}
+
+#[test]
+fn a_burst_takes_its_time() {
+    let burst = |took| Script(vec![Event::Burst { limit: Limit::Publish, took, was_held: true }]);
+    burst(Duration::from_secs(4)).shows(&[]);
+    burst(Duration::from_millis(100)).shows(&[OverLimit]);
+}
+
+#[test]
+fn a_backup_verifies() {
+    let verified =
+        |damage: &str| Script(vec![Event::Verified { backup: "b".into(), damage: damage.into() }]);
+    verified("").shows(&[]);
+    verified("an object is missing").shows(&[DamagedBackup]);
 }

@@ -149,7 +149,8 @@ impl Consumer {
             )));
         };
         let (sighting, handle) = received.inspect_err(fail).ok()?;
-        self.history.record(Event::Delivered { session: self.session, sighting });
+        let at = geminga_proto::unix_millis();
+        self.history.record(Event::Delivered { session: self.session, sighting, at });
         self.subscription.delivered.lock().insert(sighting.tag);
         Some(Delivery { tag: sighting.tag, handle })
     }

@@ -1,6 +1,7 @@
 //! A producer of either library.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,16 +14,19 @@ use tokio::task::JoinHandle;
 
 use super::stock::{self, Line, Stock};
 use super::{Clients, Library};
-use crate::chaos::history::{Answer, Call, Failure, History, Id, Index, Tag};
+use crate::chaos::history::{Answer, Call, Event, Failure, History, Id, Index, Tag};
 use crate::chaos::payload;
 
 const MAX_UNANSWERED: u32 = 100;
+const DELAY_MILLIS: Range<u64> = 200..3000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
     Plain,
     Batched,
     Chunked,
+    /// Only the SDK has this one.
+    Delayed,
 }
 
 type Awaited = Arc<Mutex<HashMap<Index, oneshot::Sender<Line>>>>;
@@ -36,6 +40,7 @@ pub struct Producer {
     inner: Inner,
     history: History,
     topic: String,
+    style: Style,
     /// The event that began its creation.
     name: Index,
     sent: u64,
@@ -59,7 +64,7 @@ impl Producer {
         });
         let inner = match library {
             Library::Sdk => (clients.sdk.producer(topic))
-                .batching(style != Style::Plain)
+                .batching(matches!(style, Style::Batched | Style::Chunked))
                 .chunking_enabled(style == Style::Chunked)
                 .send_timeout(Some(send_timeout))
                 .create()
@@ -68,7 +73,7 @@ impl Producer {
                 .map_err(Failure::from),
             _ => start_stock(clients, library, name, topic, style).await,
         };
-        Self::begun(history, topic, name, inner)
+        Self::begun(history, topic, style, name, inner)
     }
 
     /// Of the SDK, under the same name each time, for [`Self::send_with_id`].
@@ -81,18 +86,19 @@ impl Producer {
         let name = history.begin(Call::Other(format!("create a named Sdk producer of {topic}")));
         let builder = clients.sdk.producer(topic).name("named").send_timeout(Some(send_timeout));
         let inner = builder.create().await.map(Inner::Sdk).map_err(Failure::from);
-        Self::begun(history, topic, name, inner)
+        Self::begun(history, topic, Style::Batched, name, inner)
     }
 
     fn begun(
         history: History,
         topic: &str,
+        style: Style,
         name: Index,
         inner: Result<Inner, Failure>,
     ) -> Result<Self, Failure> {
         history.end_done(name, &inner);
         let room = Arc::new(Semaphore::new(MAX_UNANSWERED as usize));
-        Ok(Self { inner: inner?, history, topic: topic.to_owned(), name, sent: 0, room })
+        Ok(Self { inner: inner?, history, topic: topic.to_owned(), style, name, sent: 0, room })
     }
 
     /// Queues a message. The task says whether it was receipted.
@@ -115,7 +121,7 @@ impl Producer {
         let tag = Tag { producer: self.name, key, number: self.sent };
         self.sent += 1;
         let call = self.history.begin(Call::Send { topic: self.topic.clone(), tag });
-        let receipt = self.enqueue(call, key, sequence_id, payload::make(tag, size)).await;
+        let receipt = self.enqueue(call, tag, sequence_id, payload::make(tag, size)).await;
         let history = self.history.clone();
         tokio::spawn(async move {
             let outcome = async { receipt?.await.map(Answer::Receipt) }.await;
@@ -129,16 +135,22 @@ impl Producer {
     async fn enqueue(
         &mut self,
         call: Index,
-        key: u8,
+        tag: Tag,
         sequence_id: Option<u64>,
         payload: String,
     ) -> Result<BoxFuture<'static, Result<Option<Id>, Failure>>, Failure> {
+        let key = tag.key;
         match &mut self.inner {
             Inner::Sdk(producer) => {
-                let message = match sequence_id {
+                let mut message = match sequence_id {
                     Some(id) => Message::new(payload).with_sequence_id(id),
                     None => Message::new(payload).with_key(format!("key-{key}")),
                 };
+                if self.style == Style::Delayed {
+                    let until = geminga_proto::unix_millis() + rand::random_range(DELAY_MILLIS);
+                    self.history.record(Event::Delayed { tag, until });
+                    message = message.with_deliver_at(until);
+                }
                 let receipt = producer.enqueue(message).await?;
                 Ok(async { Ok(receipt.await?.id.map(Id::from)) }.boxed())
             }

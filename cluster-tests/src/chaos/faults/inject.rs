@@ -8,6 +8,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::{Fault, Nodes, Strike, Target, damage};
 use crate::chaos::GaveUp;
+use crate::chaos::history::Event;
 use crate::{Knob, NodeId, Weather};
 
 /// Within this, no two clocks are as far apart as the hour after which chunks expire.
@@ -85,6 +86,7 @@ impl Nodes {
                 self.cluster.knobs(node).set(Knob::SyncDelayMillis, rng.random_range(20..400))
             }
             Fault::ClockSkew => {
+                self.history.record(Event::ClocksSkewed);
                 for node in members {
                     let offset = rng.random_range(-MAX_SKEW_MILLIS..MAX_SKEW_MILLIS);
                     self.note(format!("node {node} by {offset} ms"));

@@ -22,7 +22,7 @@ pub struct Nodes {
     pub cluster: Cluster,
     pub members: Members,
     pub(super) network: Network,
-    history: History,
+    pub(super) history: History,
     /// The members that are meant not to be running.
     down: BTreeSet<NodeId>,
     paused: BTreeSet<NodeId>,

@@ -3,13 +3,16 @@
 mod admin;
 mod changing;
 mod consuming;
+mod limits;
 mod producing;
 mod registers;
+mod schemas;
 pub mod websocket;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use geminga_client::SubscriptionType;
 use geminga_client::admin::policies::Rate;
 use geminga_client::admin::{Policies, Scope};
@@ -19,12 +22,12 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::GaveUp;
 use super::bank::{self, OpenBank};
 use super::clients::Library::{Go, Java, Java5, Python, Sdk};
-use super::clients::Style::{Batched, Chunked, Plain};
+use super::clients::Style::{Batched, Chunked, Delayed, Plain};
 use super::clients::{CLASSIC_TOPIC, Clients, Library, Style, Subscription};
 use super::history::Kind::{self, Exclusive, Failover, KeyShared, Reader, Shared, Stream};
+use super::{GaveUp, audit};
 use crate::PATIENCE;
 
 /// Before a client that was refused asks again.
@@ -32,6 +35,19 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(300);
 /// The clients of an idle topic come for the first part of each period.
 const VISIT: Duration = Duration::from_millis(1500);
 const VISIT_PERIOD: Duration = Duration::from_secs(8);
+
+/// With the bytes after which a partition or a segment is compacted again.
+const COMPACTED: [(&str, u64); 2] = [("partitioned", 64 << 10), ("scalable", 512 << 10)];
+
+/// How much a run uses. Each has all that the one before it has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Breadth {
+    /// What the last release can serve.
+    Released,
+    /// What the check of a restored cluster can account for.
+    Restorable,
+    Everything,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
@@ -156,6 +172,7 @@ pub struct Workload {
     pub subscriptions: Vec<Arc<Subscription>>,
     pub changed: changing::Changed,
     pub bank: OpenBank,
+    breadth: Breadth,
     writers: JoinSet<()>,
     consumers: JoinSet<()>,
     winding_down: CancellationToken,
@@ -167,7 +184,8 @@ impl Workload {
         TOPICS.iter().map(|topic| topic.name.to_owned()).collect()
     }
 
-    pub async fn start(clients: &Clients, seed: u64, all_nodes_are_new: bool) -> Self {
+    pub async fn start(clients: &Clients, seed: u64, breadth: Breadth) -> Self {
+        let all_nodes_are_new = breadth != Breadth::Released;
         let admin = clients.sdk.admin();
         let deduplicate = Policies::default().with_deduplication(true);
         admin.set_policies(Scope::Namespace("public/default"), deduplicate).await.unwrap();
@@ -177,6 +195,7 @@ impl Workload {
             subscriptions: Vec::new(),
             changed: changing::Changed::default(),
             bank,
+            breadth,
             writers: JoinSet::new(),
             consumers: JoinSet::new(),
             winding_down: CancellationToken::new(),
@@ -224,6 +243,13 @@ impl Workload {
                 this.subscriptions.push(subscription);
             }
         }
+        if breadth == Breadth::Everything {
+            for (topic, bytes) in COMPACTED {
+                let threshold = Policies::default().with_compaction_threshold(bytes);
+                admin.set_policies(Scope::Topic(topic), threshold).await.unwrap();
+            }
+            limits::create_topic(&admin).await;
+        }
         for (shape, subscription, library) in subscribed {
             this.consumers.spawn(consuming::run(role(Some(shape)), subscription, library));
         }
@@ -258,7 +284,29 @@ impl Workload {
                 this.writers.spawn(this.changed.clone().run(role(None), change));
             }
         }
+        if breadth == Breadth::Everything {
+            // It has no Key_Shared subscription, whose order the delays would change.
+            this.writers.spawn(producing::run(role(None), "plain", Sdk, Delayed));
+            this.writers.spawn(limits::run(role(None)));
+            this.writers.spawn(schemas::run(role(None)));
+        }
         this
+    }
+
+    /// Records what only [`Breadth::Everything`] leaves in the cluster. Nobody may be sending.
+    pub async fn audit_the_rest(&self, clients: &Clients) -> Vec<Result<(), GaveUp>> {
+        if self.breadth != Breadth::Everything {
+            return Vec::new();
+        }
+        let views = join_all(COMPACTED.map(|(topic, _)| audit::read_compacted(clients, topic)));
+        let (mut waits, limited, versions, backup) = tokio::join!(
+            views,
+            limits::lift_and_read(clients),
+            schemas::read(clients),
+            audit::verify_backup(clients),
+        );
+        waits.extend([limited, versions, backup]);
+        waits
     }
 
     /// Waits until every send and admin call has ended.
