@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use geminga_client::{ConsumerBuilder, Error, ErrorKind, Place};
+use geminga_client::{ConsumerBuilder, Error, ErrorKind, Place, Received};
 use tokio::time::{sleep, timeout};
 
 use super::clients::{Clients, Consumer, Library, Producer, Style, Subscription};
-use super::history::{Event, Failure, Kind, Sighting, Tag};
+use super::history::{Event, Failure, Id, Kind, Sighting, Tag};
 use super::{GaveUp, POLL_INTERVAL, payload};
 use crate::PATIENCE;
 
@@ -43,23 +43,37 @@ pub async fn probe(clients: &Clients, topics: &[String]) -> Result<(), GaveUp> {
     try_join_all(probes).await.map(drop)
 }
 
-/// From the start, up to the last message that each segment has now.
-async fn read(reader: ConsumerBuilder) -> Result<Vec<Sighting>, Error> {
+/// From the start until it has had all that is `owed`, and on to the last message that each segment then has.
+pub(super) async fn read(
+    reader: ConsumerBuilder,
+    mut owed: HashSet<Tag>,
+    log: &mut Vec<Sighting>,
+) -> Result<(), Error> {
     let mut reader = reader.start_at(Place::Earliest).subscribe().await?;
-    let (mut awaited, mut log) = (reader.last_message_ids().await?, Vec::new());
+    while !owed.is_empty() {
+        let sighting = identify(reader.receive().await?);
+        owed.remove(&sighting.tag);
+        log.push(sighting);
+    }
+    let mut awaited = reader.last_message_ids().await?;
+    awaited.retain(|&last| log.iter().all(|it| it.id != Id::from(last)));
     while !awaited.is_empty() {
         let received = reader.receive().await?;
         awaited.retain(|&last| last != received.id);
-        log.push(payload::identify(&received.message.payload, received.id.into()));
+        log.push(identify(received));
     }
-    reader.close().await?;
-    Ok(log)
+    reader.close().await
+}
+
+fn identify(received: Received) -> Sighting {
+    payload::identify(&received.message.payload, received.id.into())
 }
 
 /// Records all that the topic holds. Nobody may be sending.
 pub async fn read_log(clients: &Clients, topic: &str) -> Result<HashSet<Tag>, GaveUp> {
-    let reader = clients.sdk.reader(topic);
-    let log = within(format!("a reader to get all of {topic}"), read(reader)).await?;
+    let (reader, mut log) = (clients.sdk.reader(topic), Vec::new());
+    let what = format!("a reader to get all of {topic}");
+    within(what, read(reader, HashSet::new(), &mut log)).await?;
     let tags = log.iter().map(|it| it.tag).collect();
     clients.history.record(Event::Audited { topic: topic.to_owned(), log });
     Ok(tags)
@@ -67,8 +81,9 @@ pub async fn read_log(clients: &Clients, topic: &str) -> Result<HashSet<Tag>, Ga
 
 /// Records what a compacted reader gets. Nobody may be sending.
 pub async fn read_compacted(clients: &Clients, topic: &str) -> Result<(), GaveUp> {
-    let reader = clients.sdk.reader(topic).read_compacted(true);
-    let view = within(format!("a compacted reader to get all of {topic}"), read(reader)).await?;
+    let (reader, mut view) = (clients.sdk.reader(topic).read_compacted(true), Vec::new());
+    let what = format!("a compacted reader to get all of {topic}");
+    within(what, read(reader, HashSet::new(), &mut view)).await?;
     clients.history.record(Event::Compacted { topic: topic.to_owned(), view });
     Ok(())
 }

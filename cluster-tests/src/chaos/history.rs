@@ -63,6 +63,11 @@ pub enum Event {
         topic: String,
         view: Vec<Sighting>,
     },
+    /// The same, for a reader in the peer cluster.
+    Copied {
+        topic: String,
+        log: Vec<Sighting>,
+    },
     /// Each version that is stored at the end, with its definition.
     Schemas(Vec<(u64, String)>),
     /// The damage is empty if there was none.

@@ -8,6 +8,7 @@ mod faults;
 mod history;
 mod members;
 mod payload;
+mod peer;
 pub mod regions;
 mod report;
 pub mod restore;

@@ -53,6 +53,7 @@ const NEWER_COUNTS: &[&str] = &[
     "WebSocket receipts",
     "delayed messages",
     "messages compacted away",
+    "copies in the peer",
     "schema versions",
     "refused schemas",
     "bursts held at the publish rate",
@@ -105,6 +106,7 @@ pub fn count(
             Event::Compacted { topic, view } => {
                 ("messages compacted away", log_length(events, topic).saturating_sub(view.len()))
             }
+            Event::Copied { log, .. } => ("copies in the peer", log.len()),
             Event::Schemas(versions) => ("schema versions", versions.len()),
             Event::Burst { limit: Limit::Publish, was_held: true, .. } => {
                 ("bursts held at the publish rate", 1)

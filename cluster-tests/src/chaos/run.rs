@@ -1,6 +1,6 @@
 //! One run: rounds of faults under a steady workload, then the audit and the check.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,8 @@ use geminga_client::admin::{AuditFilter, AuditRecord};
 
 use super::clients::Clients;
 use super::faults::{Fault, Schedule, Strike};
-use super::history::Event;
+use super::history::{Event, Tag};
+use super::peer::{self, Peer};
 use super::report::{self, Report};
 use super::workload::{Breadth, Workload};
 use super::{GaveUp, MAX_MESSAGE_SIZE, Stage, audit};
@@ -104,9 +105,13 @@ pub(super) async fn run_script(
     let mut stage = Stage::start(with_small_limits(cluster)).await;
     // Said now, in case the run is interrupted or the harness panics.
     eprintln!("seed {} is running in {}", plan.seed, stage.clients.dir.display());
+    let mut peer = if plan.all_nodes_are_new { Some(Peer::start(&stage).await) } else { None };
     let (start, mut slowest_recovery) = (Instant::now(), Duration::ZERO);
     let breadth = if plan.all_nodes_are_new { Breadth::Everything } else { Breadth::Released };
     let mut workload = Workload::start(&stage.clients, plan.seed, breadth).await;
+    if let Some(peer) = &peer {
+        peer.replicate(&stage.clients).await;
+    }
 
     let faults = async {
         stage.nodes.supervising(audit::probe(&stage.clients, &Workload::topics())).await?;
@@ -114,7 +119,8 @@ pub(super) async fn run_script(
         stage.nodes.until_repaired().await
     };
     let faults = faults.await;
-    let ending = stage.nodes.supervising(finish(&stage.clients, &mut workload)).await;
+    let ending =
+        stage.nodes.supervising(finish(&stage.clients, &mut workload, peer.as_ref())).await;
     for GaveUp(what) in faults.err().into_iter().chain(ending) {
         stage.clients.history.record(Event::GaveUp(what));
     }
@@ -135,6 +141,10 @@ pub(super) async fn run_script(
     if plan.keep || !report.has_passed() {
         stage.nodes.cluster.keep();
         report.kept_in = Some(stage.clients.dir.clone());
+        if let Some(Peer(site)) = &mut peer {
+            site.cluster.keep();
+            std::os::unix::fs::symlink(site.cluster.dir(), stage.clients.dir.join("peer")).unwrap();
+        }
     }
     report
 }
@@ -176,7 +186,7 @@ pub(super) async fn strike(
 }
 
 /// Goes on after a vain wait, so that the history shows all that is wrong.
-async fn finish(clients: &Clients, workload: &mut Workload) -> Vec<GaveUp> {
+async fn finish(clients: &Clients, workload: &mut Workload, peer: Option<&Peer>) -> Vec<GaveUp> {
     let mut waits = vec![workload.stop_writing().await, workload.bank.until_settled().await];
     for topic in workload.changed.topics() {
         waits.push(audit::read_log(clients, &topic).await.map(drop));
@@ -191,7 +201,7 @@ async fn finish(clients: &Clients, workload: &mut Workload) -> Vec<GaveUp> {
     );
     let (read, rest) = tokio::join!(read, workload.audit_the_rest(clients));
     waits.extend(rest);
-    let logs: HashMap<_, _> = match read {
+    let logs: HashMap<&String, HashSet<Tag>> = match read {
         Ok(logs) => logs.into_iter().collect(),
         Err(gave_up) => {
             return waits.into_iter().filter_map(Result::err).chain([gave_up]).collect();
@@ -201,6 +211,11 @@ async fn finish(clients: &Clients, workload: &mut Workload) -> Vec<GaveUp> {
         workload.subscriptions.iter().map(|it| audit::until_delivered(it, &logs[&it.topic]));
     waits.extend(join_all(deliveries).await);
     waits.push(workload.stop_consuming().await);
+    if let Some(peer) = peer {
+        let replicated = logs.iter().filter(|(topic, _)| peer::TOPICS.contains(&topic.as_str()));
+        let copies = replicated.map(|(topic, log)| peer.read_copies(clients, topic, log));
+        waits.extend(join_all(copies).await);
+    }
 
     // The cursors then come from their logs, not from memory.
     for topic in &topics {

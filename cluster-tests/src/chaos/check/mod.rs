@@ -1,6 +1,7 @@
 //! Reads a history against the broker's promises. It knows nothing but the history.
 
 mod compaction;
+mod copies;
 mod deliveries;
 mod registers;
 mod requests;
@@ -50,6 +51,8 @@ pub enum Violation {
     InTransaction(geminga_bank::Fault),
     /// A compacted reader lacks a key's latest message, or got one that is not as in the log.
     Miscompacted,
+    /// The peer's messages of a producer and key are not exactly the origin's, in that order.
+    Miscopied,
     /// A confirmed schema version is missing or has changed, or a stored one should not be there.
     WrongSchema,
     /// A request that is against a rule was carried out.
@@ -92,6 +95,7 @@ pub fn check(events: &[Event]) -> Violations {
     requests::check(&facts, &mut found);
     registers::check(&facts, &mut found);
     compaction::check(&facts, &mut found);
+    copies::check(&facts, &mut found);
     schemas::check(&facts, &mut found);
     timing::check(&facts, &mut found);
     let of_bank =

@@ -474,3 +474,15 @@ fn a_backup_verifies() {
     verified("").shows(&[]);
     verified("an object is missing").shows(&[DamagedBackup]);
 }
+
+#[test]
+fn the_peer_has_each_message_once_whole_and_in_order_under_any_id() {
+    let script = Script::sent(&[0, 1]).holding(&[0, 1]);
+    let copy = |number| Sighting { id: Id(7, 7, number, 0), ..stored(number) };
+    let copied = |log| script.then(Event::Copied { topic: "t".into(), log });
+    copied(vec![copy(0), copy(1)]).shows(&[]);
+    copied(vec![copy(0), Sighting { is_whole: false, ..copy(1) }]).shows(&[NotWhole]);
+    for numbers in [vec![], vec![0], vec![1, 0], vec![0, 1, 1], vec![0, 1, 2]] {
+        copied(numbers.into_iter().map(copy).collect()).shows(&[Miscopied]);
+    }
+}

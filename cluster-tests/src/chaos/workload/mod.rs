@@ -13,9 +13,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use geminga_client::SubscriptionType;
 use geminga_client::admin::policies::Rate;
 use geminga_client::admin::{Policies, Scope};
+use geminga_client::{Admin, SubscriptionType};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::task::JoinSet;
@@ -184,6 +184,18 @@ impl Workload {
         TOPICS.iter().map(|topic| topic.name.to_owned()).collect()
     }
 
+    /// `name` is one of [`Self::topics`].
+    pub async fn create_topic(admin: &Admin, name: &str) {
+        let topic = TOPICS.into_iter().find(|it| it.name == name).expect("a topic of the workload");
+        match topic.shape {
+            Shape::Regular(count) | Shape::Migrating(count) => {
+                admin.create_partitioned_topic(name, count).await.unwrap()
+            }
+            Shape::Idle => admin.create_topic(name).await.unwrap(),
+            Shape::Scalable => _ = admin.create_scalable_topic(name, 2).await.unwrap(),
+        }
+    }
+
     pub async fn start(clients: &Clients, seed: u64, breadth: Breadth) -> Self {
         let all_nodes_are_new = breadth != Breadth::Released;
         let admin = clients.sdk.admin();
@@ -216,13 +228,7 @@ impl Workload {
         // Before any client starts, so that the load cannot make a creation time out.
         let mut subscribed = Vec::new();
         for &Topic { name, shape, subscriptions, .. } in &TOPICS {
-            match shape {
-                Shape::Regular(count) | Shape::Migrating(count) => {
-                    admin.create_partitioned_topic(name, count).await.unwrap()
-                }
-                Shape::Idle => admin.create_topic(name).await.unwrap(),
-                Shape::Scalable => _ = admin.create_scalable_topic(name, 2).await.unwrap(),
-            }
+            Self::create_topic(&admin, name).await;
             if name == CLASSIC_TOPIC && all_nodes_are_new {
                 // Clients reach those rates as they catch up after a fault.
                 let classic = (Policies::default().with_classic_clients(true))
