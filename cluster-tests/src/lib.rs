@@ -1,5 +1,6 @@
 //! A harness that starts, kills, pauses and restarts real `geminga` processes on loopback.
 
+mod authority;
 mod backups;
 mod bare;
 pub mod chaos;
@@ -16,6 +17,7 @@ mod process;
 pub mod programs;
 mod proxy;
 mod s3;
+pub mod secrets;
 mod site;
 mod small_disk;
 mod store;
@@ -25,6 +27,7 @@ mod workload;
 
 use std::time::Duration;
 
+pub use authority::Authority;
 pub use bare::Bare;
 pub use cluster::{Cluster, ClusterBuilder, NodeId};
 pub use costs::{KeyCrowd, ScatteredBacklog, read_for_each_delayed};

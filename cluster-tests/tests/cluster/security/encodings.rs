@@ -3,7 +3,6 @@
 use geminga_cluster_tests::*;
 use tokio::io::AsyncWriteExt;
 
-use super::tls::Authority;
 use super::{SECRET, set_file, token};
 use crate::{nodes, run, succeeded, take};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use geminga_cluster_tests::Cluster;
+use geminga_cluster_tests::{Authority, Cluster};
 use geminga_proto::unix_millis;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -26,8 +26,6 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
-
-use super::tls::Authority;
 
 pub const AUDIENCE: &str = "urn:geminga";
 /// Of the client `app`. A form must escape it.

@@ -22,18 +22,13 @@ mod transactions;
 mod walk;
 mod websocket;
 
-use std::path::PathBuf;
-
 use geminga_client::admin::{Grant, Scope};
 use geminga_client::{Admin, Client};
+use geminga_cluster_tests::secrets::{CLUSTER_SECRET, SECRET, set_file, signed, token};
 use geminga_cluster_tests::*;
 use geminga_proto::pulsar::{self, Command};
-use jsonwebtoken::{EncodingKey, Header};
 
 use crate::nodes;
-
-const SECRET: &str = "a secret that is long enough to sign tokens with";
-const CLUSTER_SECRET: &str = "another one, which only the nodes have";
 
 /// HTTP/2's preface, and an empty frame of settings.
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
@@ -46,26 +41,6 @@ fn locked(count: NodeId) -> Cluster {
     set_file(&mut cluster, "auth.token_secret_file", format!("{SECRET}\r\n"));
     set_file(&mut cluster, "cluster.secret_file", format!("{CLUSTER_SECRET}\n"));
     cluster
-}
-
-fn set_file(cluster: &mut Cluster, setting: &str, content: impl AsRef<[u8]>) -> PathBuf {
-    let path = cluster.dir().join(setting);
-    std::fs::write(&path, content).unwrap();
-    cluster.set(&format!("{setting}={}", path.display()));
-    path
-}
-
-fn signed(claims: serde_json::Value, secret: &str) -> String {
-    jsonwebtoken::encode(
-        &Header::default(),
-        &claims,
-        &EncodingKey::from_secret(secret.as_bytes()).unwrap(),
-    )
-    .unwrap()
-}
-
-fn token(role: &str) -> String {
-    signed(serde_json::json!({ "sub": role }), SECRET)
 }
 
 fn token_for_seconds(role: &str, seconds: i64) -> String {

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use super::issuer::{AUDIENCE, CLIENT_SECRET, Issuer, Key};
 use super::reload::hang_up;
-use super::tls::Authority;
 use super::{bare_with, connect_with, locked, set_file, signed, start_with_app, token};
 use crate::{assert_fails, nodes, run, succeeded, take};
 

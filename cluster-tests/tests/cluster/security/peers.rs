@@ -5,7 +5,6 @@ use geminga_client::{Client, Place, Tls};
 use geminga_cluster_tests::*;
 use geminga_proto::build;
 
-use super::tls::Authority;
 use super::{locked, set_file, token};
 use crate::{backlog, nodes, publish};
 

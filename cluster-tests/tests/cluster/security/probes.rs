@@ -5,7 +5,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::set_file;
-use super::tls::Authority;
 use crate::nodes;
 
 #[tokio::test(flavor = "multi_thread")]

@@ -8,7 +8,6 @@ use rcgen::{CertificateParams, date_time_ymd};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::passwords::{APP_LINE, APP_PASSWORD, ROOT_LINE, ROOT_PASSWORD, user, users};
-use super::tls::Authority;
 use super::{client_of, locked, set_file, signed};
 use crate::nodes;
 

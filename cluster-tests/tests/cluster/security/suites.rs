@@ -1,9 +1,8 @@
 //! Pulsar's clients with TLS, tokens and certificates.
 
 use geminga_client::{Client, Tls};
-use geminga_cluster_tests::eventually;
+use geminga_cluster_tests::{Authority, eventually};
 
-use super::tls::Authority;
 use super::{locked, set_file, token};
 use crate::clients::suite::{Language, MESSAGE_LIMIT, pass_as_it_is};
 

@@ -4,37 +4,10 @@ use geminga_client::admin::{Grant, Scope};
 use geminga_client::{Client, ErrorKind, Message, Tls};
 use geminga_cluster_tests::*;
 use geminga_proto::pulsar::Command;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use super::members::serve_second;
 use super::{SECRET, set_file, token};
 use crate::{assert_fails, nodes, python, run, succeeded, take};
-
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-impl Authority {
-    pub fn new(name: &str) -> Self {
-        let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, name);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
-    }
-
-    pub fn pem(&self) -> String {
-        self.0.pem()
-    }
-
-    /// A certificate and its key.
-    pub fn issue(&self, name: &str, hosts: Vec<String>) -> (String, String) {
-        self.sign(name, CertificateParams::new(hosts).unwrap())
-    }
-
-    pub fn sign(&self, name: &str, mut params: CertificateParams) -> (String, String) {
-        let key = KeyPair::generate().unwrap();
-        params.distinguished_name.push(DnType::CommonName, name);
-        (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
-    }
-}
 
 struct Secured {
     cluster: Cluster,
@@ -52,8 +25,8 @@ impl Secured {
             members.issue("node", cluster.nodes().map(|it| cluster.ip(it).to_string()).collect());
         set_file(&mut cluster, "tls.cert_file", certificate);
         set_file(&mut cluster, "tls.key_file", key);
-        set_file(&mut cluster, "cluster.ca_file", members.0.pem());
-        set_file(&mut cluster, "tls.client_ca_file", clients.0.pem());
+        set_file(&mut cluster, "cluster.ca_file", members.pem());
+        set_file(&mut cluster, "tls.client_ca_file", clients.pem());
         set_file(&mut cluster, "auth.token_secret_file", SECRET);
         cluster.nodes().for_each(|node| cluster.spawn(node));
         let secured = Self { cluster, members, clients };
@@ -75,7 +48,7 @@ impl Secured {
 
     async fn connect(&self, issuer: &Authority, role: &str) -> geminga_client::Result<Client> {
         let (certificate, key) = issuer.issue(role, vec![]);
-        let tls = Tls::default().trusting(self.members.0.pem()).with_identity(certificate, key);
+        let tls = Tls::default().trusting(self.members.pem()).with_identity(certificate, key);
         let builder = Client::builder(&self.cluster.url(1))
             .operation_timeout(std::time::Duration::from_secs(8));
         builder.tls(tls).connect().await
@@ -101,7 +74,7 @@ async fn a_certificate_is_a_role_and_nothing_gets_in_without_tls() {
         async { secured.connect(&secured.members, "root").await?.admin().list_tenants().await };
     assert!(posing.await.is_err());
     let doubting =
-        Client::builder(&cluster.urls()).tls(Tls::default().trusting(secured.clients.0.pem()));
+        Client::builder(&cluster.urls()).tls(Tls::default().trusting(secured.clients.pem()));
     assert!(
         doubting.connect().await.err().unwrap().to_string().contains("invalid peer certificate")
     );
@@ -138,7 +111,7 @@ async fn a_clients_certificate_does_not_make_a_node() {
 
     let (certificate, key) = secured.clients.issue("root", vec![cluster.ip(9).to_string()]);
     let trust = geminga_proto::tls::roots(
-        geminga_proto::tls::certificates(secured.members.0.pem().as_bytes()).unwrap(),
+        geminga_proto::tls::certificates(secured.members.pem().as_bytes()).unwrap(),
     );
     let anonymous = tonic::transport::ClientTlsConfig::new().trust_anchors(trust.unwrap().roots);
     let member = secured.members.issue("node", vec![]);
@@ -181,11 +154,7 @@ async fn the_stock_client_uses_tls_with_a_certificate_or_renewed_tokens() {
 async fn a_version_1_certificate_counts_only_from_a_trusted_authority_and_in_its_time() {
     let secured = Secured::start().await;
     let mut script = python("version_1.py");
-    std::fs::write(
-        secured.cluster.dir().join("clients.key"),
-        secured.clients.0.key().serialize_pem(),
-    )
-    .unwrap();
+    std::fs::write(secured.cluster.dir().join("clients.key"), secured.clients.key_pem()).unwrap();
     succeeded(
         run(script.arg(secured.cluster.ip(1).to_string()).current_dir(secured.cluster.dir()), b"")
             .await,
