@@ -6,7 +6,7 @@ Usage: chaos.py SERVICE_URL TOPIC produce Plain|Batched|Chunked
 
 It prints a line of JSON for its start, and then for each receipt or message. A producer is given
 lines of `TOKEN KEY PAYLOAD`, and a consumer lines of `ack TOKEN` or `nack TOKEN`. It closes when
-its input ends.
+its input ends. For a cluster with TLS and tokens, set CA_FILE and APP_TOKEN.
 """
 
 import functools
@@ -96,7 +96,14 @@ def read(client: pulsar.Client, topic: str) -> None:
 if __name__ == "__main__":
     url, topic, role, *arguments = sys.argv[1:]
     logger = pulsar.FileLogger(pulsar.LoggerLevel.Info, "/dev/stderr")
-    client = pulsar.Client(url, logger=logger, connection_timeout_ms=2000)
+    app_token = os.environ.get("APP_TOKEN")
+    client = pulsar.Client(
+        url,
+        authentication=pulsar.AuthenticationToken(app_token) if app_token else None,
+        tls_trust_certs_file_path=os.environ.get("CA_FILE"),
+        logger=logger,
+        connection_timeout_ms=2000,
+    )
     try:
         {"produce": produce, "consume": consume, "read": read}[role](client, topic, *arguments)
         client.close()

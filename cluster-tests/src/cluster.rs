@@ -8,11 +8,11 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
 use geminga_client::Client;
-use geminga_proto::transport::Dialer;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 use tonic::transport::Channel;
 
+use crate::access::Access;
 use crate::{Knobs, Process, Proxy, S3, disk, eventually, s3};
 
 pub type NodeId = u64;
@@ -25,6 +25,7 @@ pub struct ClusterBuilder {
     watch_syncs: bool,
     reroute_peers: bool,
     proxied: bool,
+    secured: bool,
     s3: Option<Arc<S3>>,
 }
 
@@ -43,6 +44,7 @@ impl ClusterBuilder {
             watch_syncs: false,
             reroute_peers: false,
             proxied: false,
+            secured: false,
             s3: None,
         }
     }
@@ -86,6 +88,13 @@ impl ClusterBuilder {
         self
     }
 
+    /// Turns on TLS and tokens. [`Cluster::client`] is then the super-user's, and commands are left without
+    /// credentials.
+    pub(crate) fn secured(mut self) -> Self {
+        self.secured = true;
+        self
+    }
+
     /// The cluster, with no node started.
     pub fn build(self) -> Cluster {
         // Holding a port in a subnet claims all of it against other tests.
@@ -102,11 +111,15 @@ impl ClusterBuilder {
             config: None,
             failing_sync: None,
             proxy: Proxy::default(),
+            access: Access::default(),
             subnet,
             _claim: claim,
             founders: self.size,
             options: self,
         };
+        if cluster.options.secured {
+            cluster.access = Access::secure(&mut cluster);
+        }
         for node in cluster.nodes().filter(|_| cluster.options.proxied) {
             cluster.proxy.forward(&cluster.url(node), format!("{}:6660", cluster.ip(node)));
         }
@@ -136,6 +149,7 @@ pub struct Cluster {
     config: Option<PathBuf>,
     failing_sync: Option<String>,
     pub proxy: Proxy,
+    pub(crate) access: Access,
 }
 
 impl Cluster {
@@ -176,13 +190,7 @@ impl Cluster {
     }
 
     pub fn pulsar_url(&self) -> String {
-        format!(
-            "pulsar://{}",
-            self.nodes()
-                .map(|node| format!("{}:6650", self.ip(node)))
-                .collect::<Vec<_>>()
-                .join(",")
-        )
+        self.access.pulsar_url(self.nodes().map(|node| self.ip(node)))
     }
 
     pub fn peers(&self) -> String {
@@ -249,17 +257,17 @@ impl Cluster {
     }
 
     pub async fn client(&self) -> Client {
-        Client::connect(&self.urls()).await.unwrap()
+        self.access.client(&self.urls()).connect().await.unwrap()
     }
 
     /// A client that is given only this node's address.
     pub async fn client_via(&self, node: NodeId) -> Client {
-        Client::connect(&self.url(node)).await.unwrap()
+        self.access.client(&self.url(node)).connect().await.unwrap()
     }
 
     /// For gRPC stubs. It connects at its first call.
     pub fn channel(&self, node: NodeId) -> Channel {
-        Dialer::default().channel(&self.url(node)).unwrap()
+        self.access.channel(&self.url(node))
     }
 
     /// A `KEY=VALUE` for the nodes that start from now on.

@@ -2,7 +2,6 @@
 
 use futures::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use crate::{Cluster, NodeId, eventually};
 
@@ -34,12 +33,13 @@ impl Cluster {
         path: &str,
         body: &str,
     ) -> Option<(u16, String)> {
-        let mut stream = TcpStream::connect((self.ip(node), 8080)).await.ok()?;
+        let mut stream = self.access.connect_to_http(self.ip(node)).await.ok()?;
         let credentials =
             token.map(|it| format!("Authorization: Bearer {it}\r\n")).unwrap_or_default();
         let head =
             format!("{method} {path} HTTP/1.0\r\n{credentials}Content-Length: {}", body.len());
         stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.ok()?;
+        stream.flush().await.ok()?;
         let mut response = String::new();
         stream.read_to_string(&mut response).await.ok()?;
         let (head, body) = response.split_once("\r\n\r\n")?;

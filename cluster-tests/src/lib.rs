@@ -1,5 +1,6 @@
 //! A harness that starts, kills, pauses and restarts real `geminga` processes on loopback.
 
+mod access;
 mod authority;
 mod backups;
 mod bare;

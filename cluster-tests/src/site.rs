@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use geminga_client::admin::{ClusterData, Scope};
+use geminga_client::admin::Scope;
 use geminga_client::{Admin, Client};
-use geminga_proto::build;
 use geminga_regions::Region;
 
 use crate::network::OUTSIDE;
@@ -29,7 +28,7 @@ impl Site {
     }
 
     pub fn region(&self) -> Region {
-        let address = build!(ClusterData { grpc_url: self.addresses.clone() });
+        let address = self.cluster.access.for_peers(self.addresses.clone());
         Region { name: self.name.clone(), client: self.client.clone(), address }
     }
 

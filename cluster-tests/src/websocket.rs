@@ -9,16 +9,16 @@ use geminga_proto::pulsar::MessageIdData;
 use geminga_proto::{MessageId, Position};
 use prost::Message as _;
 use serde_json::{Value, json};
-use tokio::net::TcpStream;
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{WebSocketStream, client_async};
 
+use crate::access::{Access, HttpStream};
 use crate::in_time;
 
 /// An HTTP status or a close code, with its reason. 0 is a connection that broke.
 pub type Ending = (u16, String);
 
-pub struct WebSocket(pub WebSocketStream<TcpStream>);
+pub struct WebSocket(pub WebSocketStream<HttpStream>);
 
 fn broken(error: impl ToString) -> Ending {
     (0, error.to_string())
@@ -27,9 +27,12 @@ fn broken(error: impl ToString) -> Ending {
 impl WebSocket {
     /// `path` is what follows `/ws/v2/`.
     pub async fn open(ip: Ipv4Addr, path: &str) -> Result<Self, Ending> {
-        let stream = TcpStream::connect((ip, 8080)).await.map_err(broken)?;
-        stream.set_nodelay(true).map_err(broken)?;
-        match client_async(format!("ws://{ip}:8080/ws/v2/{path}"), stream).await {
+        Self::open_by(&Access::default(), ip, path).await
+    }
+
+    pub(crate) async fn open_by(access: &Access, ip: Ipv4Addr, path: &str) -> Result<Self, Ending> {
+        let stream = access.connect_to_http(ip).await.map_err(broken)?;
+        match client_async(format!("ws://{ip}:{}/ws/v2/{path}", access.http_port()), stream).await {
             Ok((socket, _)) => Ok(Self(socket)),
             Err(Error::Http(response)) => {
                 let body = response.body().as_deref().unwrap_or_default();

@@ -6,7 +6,7 @@
 //
 // It prints a line of JSON for its start, and then for each receipt or message. A producer is given
 // lines of `TOKEN KEY PAYLOAD`, and a consumer lines of `ack TOKEN` or `nack TOKEN`. It closes when
-// its input ends.
+// its input ends. For a cluster with TLS and tokens, set CA_FILE and APP_TOKEN.
 package main
 
 import (
@@ -28,7 +28,15 @@ func run(args []string) error {
 		return fmt.Errorf("expected a URL, a topic and a role, not %q", args)
 	}
 	url, topic, role, rest := args[0], args[1], args[2], args[3:]
-	client, err := pulsar.NewClient(pulsar.ClientOptions{URL: url, ConnectionTimeout: 2 * time.Second})
+	options := pulsar.ClientOptions{
+		URL:                   url,
+		ConnectionTimeout:     2 * time.Second,
+		TLSTrustCertsFilePath: os.Getenv("CA_FILE"),
+	}
+	if token := os.Getenv("APP_TOKEN"); token != "" {
+		options.Authentication = pulsar.NewAuthenticationToken(token)
+	}
+	client, err := pulsar.NewClient(options)
 	if err != nil {
 		return err
 	}

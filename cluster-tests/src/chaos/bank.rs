@@ -33,7 +33,7 @@ impl OpenBank {
     ) -> Self {
         let (history, admin) = (clients.history.clone(), clients.sdk.admin());
         let bank = Bank {
-            client: clients.sdk.clone(),
+            client: clients.app.clone(),
             topics: [ORDERS, DEBITS, "credits"].map(str::to_owned),
             kind,
             has_restless_tellers,

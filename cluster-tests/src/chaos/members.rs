@@ -4,52 +4,59 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use geminga_proto::transport;
+use geminga_proto::transport::Channel;
 use geminga_proto::v1::admin_client::AdminClient;
 use geminga_proto::v1::messaging_client::MessagingClient;
 use parking_lot::Mutex;
-use tonic::transport::Channel;
 
 use crate::NodeId;
+use crate::access::{APP, Access, ROOT};
 
 /// Clones share their contents.
-#[derive(Clone, Default)]
-pub struct Members(Arc<Mutex<BTreeMap<NodeId, (Ipv4Addr, Channel)>>>);
+#[derive(Clone)]
+pub struct Members {
+    pub access: Access,
+    nodes: Arc<Mutex<BTreeMap<NodeId, (Ipv4Addr, tonic::transport::Channel)>>>,
+}
 
 impl Members {
+    pub fn new(access: Access) -> Self {
+        Self { access, nodes: Arc::default() }
+    }
+
     pub fn add(&self, node: NodeId, ip: Ipv4Addr) {
-        let channel =
-            transport::Dialer::default().endpoint(&format!("{ip}:6660")).unwrap().connect_lazy();
-        self.0.lock().insert(node, (ip, channel));
+        let channel = self.access.channel(&format!("{ip}:6660"));
+        self.nodes.lock().insert(node, (ip, channel));
     }
 
     pub fn remove(&self, node: NodeId) {
-        self.0.lock().remove(&node);
+        self.nodes.lock().remove(&node);
     }
 
     pub fn ids(&self) -> Vec<NodeId> {
-        self.0.lock().keys().copied().collect()
+        self.nodes.lock().keys().copied().collect()
     }
 
     pub fn ips(&self) -> Vec<Ipv4Addr> {
-        self.0.lock().values().map(|&(ip, _)| ip).collect()
+        self.nodes.lock().values().map(|&(ip, _)| ip).collect()
     }
 
     /// For calls that go to one node alone, and are never repeated.
     pub fn admins(&self) -> BTreeMap<NodeId, AdminClient<Channel>> {
-        let members = self.0.lock();
-        members.iter().map(|(&node, (_, it))| (node, AdminClient::new(it.clone()))).collect()
+        self.stubs(ROOT, AdminClient::new)
     }
 
     pub fn messaging(&self) -> BTreeMap<NodeId, MessagingClient<Channel>> {
-        let members = self.0.lock();
-        members.iter().map(|(&node, (_, it))| (node, MessagingClient::new(it.clone()))).collect()
+        self.stubs(APP, MessagingClient::new)
+    }
+
+    fn stubs<T>(&self, role: &str, stub: impl Fn(Channel) -> T) -> BTreeMap<NodeId, T> {
+        let (bearer, nodes) = (self.access.bearer(role), self.nodes.lock());
+        nodes.iter().map(|(&node, (_, it))| (node, stub(bearer.on(it.clone())))).collect()
     }
 
     /// Pulsar's client backs off further at each address that is dead, so only members are named.
     pub fn pulsar_url(&self) -> String {
-        let addresses: Vec<_> =
-            self.0.lock().values().map(|(ip, _)| format!("{ip}:6650")).collect();
-        format!("pulsar://{}", addresses.join(","))
+        self.access.pulsar_url(self.ips())
     }
 }

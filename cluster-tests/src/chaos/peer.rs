@@ -2,8 +2,7 @@
 
 use std::collections::HashSet;
 
-use geminga_client::admin::{ClusterData, Scope};
-use geminga_proto::build;
+use geminga_client::admin::Scope;
 use geminga_regions::Region;
 
 use super::history::{Event, Tag};
@@ -23,8 +22,9 @@ impl Peer {
     /// Each cluster then knows the other, and the peer has the topics.
     pub async fn start(stage: &Stage) -> Self {
         let cluster = &stage.nodes.cluster;
-        let site = Site::start(ClusterBuilder::of(cluster.binary().to_owned(), 1), NAME).await;
-        let address = build!(ClusterData { grpc_url: cluster.urls() });
+        let node = ClusterBuilder::of(cluster.binary().to_owned(), 1).secured();
+        let site = Site::start(node, NAME).await;
+        let address = cluster.access.for_peers(cluster.urls());
         let origin = Region { name: ORIGIN.to_owned(), client: stage.clients.sdk.clone(), address };
         let regions = [origin, site.region()];
         in_time("the peers", geminga_regions::introduce(&regions)).await.unwrap();

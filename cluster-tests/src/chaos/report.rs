@@ -59,6 +59,8 @@ const NEWER_COUNTS: &[&str] = &[
     "bursts held at the publish rate",
     "bursts held at the dispatch rate",
     "verified backups",
+    "refused roles",
+    "refused tokens",
 ];
 
 /// How often each thing that a run is meant to exercise succeeded.
@@ -126,6 +128,8 @@ pub fn count(
                 ),
                 (Call::Forbidden { .. }, Err(failure)) => match &*failure.kind {
                     "IncompatibleSchema" => ("refused schemas", 1),
+                    "PermissionDenied" => ("refused roles", 1),
+                    "Unauthenticated" => ("refused tokens", 1),
                     _ => continue,
                 },
                 (_, Err(_) | Ok(Answer::Unconfirmed)) => continue,

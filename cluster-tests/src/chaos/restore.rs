@@ -42,7 +42,7 @@ pub async fn run(cluster: ClusterBuilder, plan: &Plan) -> Violations {
         history.record(Event::Fault("every disk is lost, and the backup is restored".into()));
     stage.nodes.heal().await.unwrap();
     let sdk = Client::connect(&stage.nodes.cluster.urls()).await.unwrap();
-    let clients = Clients { sdk, ..stage.clients.clone() };
+    let clients = Clients { app: sdk.clone(), sdk, ..stage.clients.clone() };
     audit::probe(&clients, &topics).await.unwrap();
     for topic in &topics {
         audit::read_log(&clients, topic).await.unwrap();

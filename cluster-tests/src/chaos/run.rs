@@ -60,8 +60,8 @@ pub struct Plan {
 
 /// `cluster` has three nodes.
 pub async fn run(cluster: ClusterBuilder, plan: &Plan) -> Report {
-    let cluster =
-        with_newer_features(cluster).await.set("backup.interval_seconds=15").set("backup.keep=2");
+    let cluster = with_newer_features(cluster).await.secured();
+    let cluster = cluster.set("backup.interval_seconds=15").set("backup.keep=2");
     let script = async |stage: &mut Stage, slowest: &mut Duration| {
         inject_faults(stage, plan, slowest).await?;
         stage.nodes.supervising(check_audit_log(&stage.clients)).await

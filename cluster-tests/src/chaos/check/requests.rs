@@ -5,15 +5,17 @@ use std::collections::{BTreeSet, HashMap};
 use super::{Facts, Request, Violation, Violations};
 use crate::chaos::history::{Call, Event, Failure, Index};
 
-/// Runs use no exclusive access, and always leave a good copy. See also [`is_expected`].
+/// Runs use no exclusive access, revoke no grant, and always leave a good copy. See also [`is_expected`].
 const IMPOSSIBLE: &[&str] = &[
     "Corrupt",
     "Fenced",
     "IncompatibleSchema",
     "Internal",
+    "PermissionDenied",
     "TopicMigrated",
     "NotFound",
     "Terminated",
+    "Unauthenticated",
     "Unsupported",
 ];
 

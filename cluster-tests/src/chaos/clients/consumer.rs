@@ -234,15 +234,15 @@ async fn open_sdk(
     from: Option<Bookmark>,
 ) -> Result<Inner, Failure> {
     let Subscription { topic, name, kind, .. } = subscription;
-    let durable = |kind| clients.sdk.consumer(topic, name).subscription_type(kind);
+    let durable = |kind| clients.app.consumer(topic, name).subscription_type(kind);
     let builder = match (kind, from) {
         (Kind::Exclusive, _) => durable(SubscriptionType::Exclusive),
         (Kind::Failover, _) => durable(SubscriptionType::Failover),
         (Kind::Shared, _) => durable(SubscriptionType::Shared),
         (Kind::KeyShared, _) => durable(SubscriptionType::KeyShared),
         (Kind::Stream, _) => durable(SubscriptionType::Stream),
-        (Kind::Reader, None) => clients.sdk.reader(topic).start_at(Place::Earliest),
-        (Kind::Reader, Some(from)) => clients.sdk.reader(topic).start_at_checkpoint(from.1),
+        (Kind::Reader, None) => clients.app.reader(topic).start_at(Place::Earliest),
+        (Kind::Reader, Some(from)) => clients.app.reader(topic).start_at_checkpoint(from.1),
     };
     Ok(Inner::Sdk(builder.nack_delay(Duration::from_millis(200)).subscribe().await?.into()))
 }

@@ -54,7 +54,10 @@ pub const CLASSIC_TOPIC: &str = "migrating-partitioned";
 #[derive(Clone)]
 pub struct Clients {
     pub history: History,
+    /// The super-user's, for admin calls and audits.
     pub sdk: Client,
+    /// For producers and consumers, which have only a grant.
+    pub app: Client,
     pub members: Members,
     /// For the stock clients' logs.
     pub dir: PathBuf,

@@ -1,9 +1,9 @@
 //! Plain gRPC, whose calls share a producer inside the node.
 
 use geminga_client::{Error, Message, MessageId};
+use geminga_proto::transport::Channel;
 use geminga_proto::v1;
 use geminga_proto::v1::messaging_client::MessagingClient;
-use tonic::transport::Channel;
 
 use super::Clients;
 use crate::chaos::history::{Answer, Call, Failure, Tag};

@@ -63,7 +63,7 @@ impl Producer {
             style: format!("{style:?}"),
         });
         let inner = match library {
-            Library::Sdk => (clients.sdk.producer(topic))
+            Library::Sdk => (clients.app.producer(topic))
                 .batching(matches!(style, Style::Batched | Style::Chunked))
                 .chunking_enabled(style == Style::Chunked)
                 .send_timeout(Some(send_timeout))
@@ -84,7 +84,7 @@ impl Producer {
     ) -> Result<Self, Failure> {
         let history = clients.history.clone();
         let name = history.begin(Call::Other(format!("create a named Sdk producer of {topic}")));
-        let builder = clients.sdk.producer(topic).name("named").send_timeout(Some(send_timeout));
+        let builder = clients.app.producer(topic).name("named").send_timeout(Some(send_timeout));
         let inner = builder.create().await.map(Inner::Sdk).map_err(Failure::from);
         Self::begun(history, topic, Style::Batched, name, inner)
     }

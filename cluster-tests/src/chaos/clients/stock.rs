@@ -61,7 +61,9 @@ impl Stock {
             .create(true)
             .append(true)
             .open(clients.dir.join(format!("stock-{name}.log")));
-        let mut child = program(library)
+        let mut program = program(library);
+        clients.members.access.admit(&mut program);
+        let mut child = program
             .arg(clients.members.pulsar_url())
             .args(args)
             .stdin(Stdio::piped())

@@ -33,7 +33,7 @@ pub struct Nodes {
 impl Nodes {
     /// None is started until [`Self::heal`].
     pub fn new(cluster: Cluster, history: History) -> Self {
-        let members = Members::default();
+        let members = Members::new(cluster.access.clone());
         cluster.nodes().for_each(|node| members.add(node, cluster.ip(node)));
         let down = cluster.nodes().collect();
         Self {

@@ -62,7 +62,7 @@ async fn send_burst(clients: &Clients) -> bool {
 
 async fn receive_burst(clients: &Clients) -> Result<(), Error> {
     let (start, admin, mut was_held) = (Instant::now(), clients.sdk.admin(), false);
-    let consumer = clients.sdk.consumer(TOPIC, SUBSCRIPTION);
+    let consumer = clients.app.consumer(TOPIC, SUBSCRIPTION);
     let mut consumer = consumer.subscription_type(SubscriptionType::Shared).subscribe().await?;
     for count in 1..=BURST {
         consumer.receive().await?;

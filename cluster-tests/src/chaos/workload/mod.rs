@@ -7,6 +7,7 @@ mod limits;
 mod producing;
 mod registers;
 mod schemas;
+mod strangers;
 pub mod websocket;
 
 use std::sync::Arc;
@@ -46,6 +47,7 @@ pub enum Breadth {
     Released,
     /// What the check of a restored cluster can account for.
     Restorable,
+    /// The cluster must demand tokens.
     Everything,
 }
 
@@ -255,6 +257,7 @@ impl Workload {
                 admin.set_policies(Scope::Topic(topic), threshold).await.unwrap();
             }
             limits::create_topic(&admin).await;
+            strangers::grant_too_little(&admin).await;
         }
         for (shape, subscription, library) in subscribed {
             this.consumers.spawn(consuming::run(role(Some(shape)), subscription, library));
@@ -295,6 +298,7 @@ impl Workload {
             this.writers.spawn(producing::run(role(None), "plain", Sdk, Delayed));
             this.writers.spawn(limits::run(role(None)));
             this.writers.spawn(schemas::run(role(None)));
+            this.writers.spawn(strangers::run(role(None)));
         }
         this
     }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use geminga_client::{Error, ErrorKind};
+use geminga_proto::transport::Channel;
 use geminga_proto::v1::admin_client::AdminClient;
 use geminga_proto::v1::scope::Target;
 use geminga_proto::{build, v1};
@@ -11,7 +12,6 @@ use parking_lot::Mutex;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use tonic::Status;
-use tonic::transport::Channel;
 
 use super::Role;
 use crate::chaos::history::{Answer, Call, Op};

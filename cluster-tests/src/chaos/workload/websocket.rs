@@ -7,6 +7,7 @@ use rand::seq::IteratorRandom;
 use tokio::time::{Instant, timeout};
 
 use super::{PAUSE_AFTER_FAILURE, Role};
+use crate::access::APP;
 use crate::chaos::history::{Answer, Call, Failure, Index, Tag};
 use crate::chaos::payload;
 use crate::{Ending, WebSocket};
@@ -25,8 +26,10 @@ pub(super) async fn run(mut role: Role, topic: &'static str) {
         let (history, until) = (role.clients.history.clone(), role.next_stay().await);
         let node = role.clients.members.ips().into_iter().choose(&mut role.rng).unwrap();
         let producer = history.begin(Call::Other(OPENING.to_owned()));
-        let path = format!("producer/persistent/public/default/{topic}");
-        let opened = in_time(WebSocket::open(node, &path)).await;
+        let access = &role.clients.members.access;
+        let query = access.token(APP).map(|it| format!("?token={it}")).unwrap_or_default();
+        let path = format!("producer/persistent/public/default/{topic}{query}");
+        let opened = in_time(WebSocket::open_by(access, node, &path)).await;
         history.end_done(producer, &opened);
         if let Ok(socket) = opened {
             send_until(&mut role, socket, topic, producer, until).await;

@@ -8,6 +8,7 @@ import geminga.chaos.Roles;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
+import org.apache.pulsar.client.api.AuthenticationFactory;
 import org.apache.pulsar.client.api.PulsarClient;
 import org.apache.pulsar.client.api.PulsarClientException;
 import org.apache.pulsar.client.api.SizeUnit;
@@ -23,7 +24,8 @@ import org.apache.pulsar.client.api.SizeUnit;
  *
  * <p>It prints a line of JSON for its start, and then for each receipt or message. A producer is
  * given lines of {@code TOKEN KEY PAYLOAD}, and a consumer lines of {@code ack TOKEN} or
- * {@code nack TOKEN}. It closes when its input ends.
+ * {@code nack TOKEN}. It closes when its input ends. For a cluster with TLS and tokens, set
+ * {@code CA_FILE} and {@code APP_TOKEN}.
  */
 public final class Chaos {
   private Chaos() {}
@@ -45,7 +47,7 @@ public final class Chaos {
   }
 
   private static PulsarClient connect(String url) throws PulsarClientException {
-    return PulsarClient.builder()
+    var builder = PulsarClient.builder()
         .serviceUrl(url)
         .connectionTimeout(2, SECONDS)
         // By default it waits up to a minute, and may then draw a node that has been removed.
@@ -53,7 +55,11 @@ public final class Chaos {
         .ioThreads(1)
         .listenerThreads(1)
         // The runner bounds what is in flight, and no send should fail for want of room.
-        .memoryLimit(0, SizeUnit.BYTES)
-        .build();
+        .memoryLimit(0, SizeUnit.BYTES);
+    if (System.getenv("CA_FILE") != null) {
+      builder.tlsTrustCertsFilePath(System.getenv("CA_FILE"))
+          .authentication(AuthenticationFactory.token(System.getenv("APP_TOKEN")));
+    }
+    return builder.build();
   }
 }

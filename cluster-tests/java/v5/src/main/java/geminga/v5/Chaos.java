@@ -15,11 +15,13 @@ import org.apache.pulsar.client.api.v5.Producer;
 import org.apache.pulsar.client.api.v5.PulsarClient;
 import org.apache.pulsar.client.api.v5.PulsarClientException;
 import org.apache.pulsar.client.api.v5.StreamConsumer;
+import org.apache.pulsar.client.api.v5.auth.AuthenticationFactory;
 import org.apache.pulsar.client.api.v5.config.BackoffPolicy;
 import org.apache.pulsar.client.api.v5.config.BatchingPolicy;
 import org.apache.pulsar.client.api.v5.config.ConnectionPolicy;
 import org.apache.pulsar.client.api.v5.schema.Schema;
 import org.apache.pulsar.client.impl.v5.V5Interop;
+import org.apache.pulsar.tls.TlsPolicy;
 
 /**
  * A producer or a stream consumer that the chaos runner drives, as it does {@code geminga.Chaos}.
@@ -41,6 +43,10 @@ public final class Chaos {
     var backoff = BackoffPolicy.exponential(Duration.ofMillis(100), Duration.ofSeconds(2));
     var builder = PulsarClient.builder().serviceUrl(args[0])
         .connectionPolicy(ConnectionPolicy.builder().connectionBackoff(backoff).build());
+    if (System.getenv("CA_FILE") != null) {
+      builder.tlsPolicy(TlsPolicy.builder().trustCertsFilePath(System.getenv("CA_FILE")).build())
+          .authentication(AuthenticationFactory.token(System.getenv("APP_TOKEN")));
+    }
     try (var client = builder.build()) {
       if (args[2].equals("produce")) {
         produce(client.newProducer(Schema.bytes()).topic(args[1]).sendTimeout(Duration.ZERO)
