@@ -64,7 +64,11 @@ pub fn entry(bytes: &[u8]) {
             routed.set(routed.get() + 1);
             Some(key.map(<[u8]>::len))
         };
-        let parts = entry.divide(|(key, _)| route(key)).unwrap();
+        let parts = match entry.divide(|(key, _)| route(key)) {
+            // Only dividing reads that field, so only it can find the field malformed.
+            Err(error) if error.to_string().contains("MessageKeys.compacted_out") => return,
+            parts => parts.unwrap(),
+        };
         let counts = parts.into_iter().map(|(_, it)| Entry::parse(it).unwrap().messages().unwrap());
         // Those that are marked as compacted away are left out, and routed nowhere.
         assert_eq!(counts.map(|it| it.len()).sum::<usize>(), routed.get());
