@@ -16,9 +16,10 @@ dist:
 	@scripts/setup
 	scripts/dist
 
+# The examples in doc comments come last, so that the libraries and their tests compile side by side.
 test: lint
-	cargo test --locked --workspace --doc
 	cargo nextest run --locked --workspace
+	cargo test --locked --workspace --doc
 
 lint: setup
 	cargo fmt --check
