@@ -188,22 +188,20 @@ impl Storage {
         let read = async {
             let backup =
                 Arc::new(StoredBackup::open(store, &self.metadata().me().cluster, id).await?);
-            let mut rows = backup.rows().boxed();
-            while let Some((key, record)) = rows.try_next().await? {
-                if !self.is_ledger_key(&key) {
-                    continue;
-                }
-                let ledger = Ledger::decode(&record)?;
-                match backup.read_ledger(&ledger).await {
+            // One at a time, small ledgers would each cost a round trip to the store.
+            let mut ledgers = backup
+                .rows()
+                .try_filter(|(key, _)| std::future::ready(self.is_ledger_key(key)))
+                .map_ok(|(key, record)| self.verify_ledger(&backup, key, record))
+                .try_buffered(CHECKS_AT_ONCE)
+                .boxed();
+            while let Some(outcome) = ledgers.try_next().await? {
+                match outcome {
                     Ok(size) => on_ledger(size),
-                    Err(error) if error.kind() == ErrorKind::Corrupt => {
-                        self.forget_part(&key, &ledger).await?;
-                        (first, count) = (first.take().or(Some(error)), count + 1);
-                    }
-                    Err(error) => return Err(error),
+                    Err(damage) => (first, count) = (first.take().or(Some(damage)), count + 1),
                 }
             }
-            Ok(())
+            Ok::<_, Error>(())
         };
         match read.await {
             Err(error) if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::NotFound) => {
@@ -212,6 +210,23 @@ impl Storage {
             read => read.map(|()| {
                 first.map(|it| format!("{count} of its ledgers cannot be read; the first: {it}"))
             }),
+        }
+    }
+
+    /// The inner result is the ledger's size, or its damage.
+    async fn verify_ledger(
+        &self,
+        backup: &StoredBackup,
+        key: String,
+        record: Record,
+    ) -> Result<Result<u64>> {
+        let ledger = Ledger::decode(&record)?;
+        match backup.read_ledger(&ledger).await {
+            Err(damage) if damage.kind() == ErrorKind::Corrupt => {
+                self.forget_part(&key, &ledger).await?;
+                Ok(Err(damage))
+            }
+            read => read.map(Ok),
         }
     }
 
