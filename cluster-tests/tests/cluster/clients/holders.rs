@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use geminga_cluster_tests::secrets::set_file;
 use geminga_cluster_tests::*;
 use geminga_proto::pulsar::{self, Code, Command, Nothing};
 use geminga_proto::tls;
@@ -23,12 +24,8 @@ async fn with_both_ports() -> (Cluster, String) {
     let key = KeyPair::generate().unwrap();
     let params = CertificateParams::new(vec![cluster.ip(1).to_string()]).unwrap();
     let certificate = params.self_signed(&key).unwrap().pem();
-    for (setting, pem) in [("tls.cert_file", &certificate), ("tls.key_file", &key.serialize_pem())]
-    {
-        let path = cluster.dir().join(setting);
-        std::fs::write(&path, pem).unwrap();
-        cluster.set(&format!("{setting}={}", path.display()));
-    }
+    set_file(&mut cluster, "tls.cert_file", &certificate);
+    set_file(&mut cluster, "tls.key_file", key.serialize_pem());
     cluster.start_all().await;
     (cluster, certificate)
 }
