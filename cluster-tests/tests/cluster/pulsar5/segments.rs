@@ -90,6 +90,27 @@ async fn at_a_seal_exactly_the_stored_sends_are_receipted_before_the_close() {
     }
 }
 
+#[tokio::test]
+async fn a_producer_that_has_not_sent_hears_of_the_seal_only_when_it_does() {
+    let cluster = nodes(1).start().await;
+    let admin = cluster.client().await.admin();
+    admin.create_scalable_topic("t", 1).await.unwrap();
+    let (mut sender, mut closer) = (connect(&cluster, 1).await, connect(&cluster, 1).await);
+    for (bare, name) in [(&mut sender, "p"), (&mut closer, "q")] {
+        let request =
+            pulsar::Producer { producer_name: Some(name.into()), ..producer(&segment(WHOLE)) };
+        assert_eq!(code_of(bare.ask(Command::Producer(request)).await), None);
+    }
+    admin.split_segment("t", 0).await.unwrap();
+    tokio::join!(assert_quiet(&mut sender), assert_quiet(&mut closer));
+
+    let refusal = sender.ask(send(0..1)).await;
+    let Command::SendError(refusal) = refusal else { panic!("{refusal:?}") };
+    assert_eq!(refusal.error, Code::TopicTerminated as i32);
+    let closed = closer.ask(Command::CloseProducer(Default::default())).await;
+    assert!(matches!(closed, Command::Success(_)), "{closed:?}");
+}
+
 /// Returns once a split has been committed, but the paused owner has not sealed the parent.
 async fn split_behind_the_back_of(cluster: &Cluster, owner: NodeId) {
     let other = cluster.client_via(cluster.others(owner)[0]).await.admin();

@@ -68,8 +68,10 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
     let need = Need::Produce(attached.producer.topic().clone());
     let followed = attached.followed.take().filter(|_| client.is_java());
     let forward = OptionFuture::from(attached.forwarder.take().map(|it| Box::pin(it.run())));
+    let first_send = OnceLock::new();
+    let publish = publish(&client, &request, attached, &mut inbox, &first_send);
     let end = tokio::select! {
-        (end, cause) = futures::future::join(publish(&client, &request, attached, &mut inbox), forward) => {
+        (end, cause) = futures::future::join(publish, forward) => {
             // A classic producer of a scalable topic has no epoch that would keep it out.
             if let (End::Evicted, Some(cause)) = (&end, cause)
                 && cause.kind() == ErrorKind::Fenced
@@ -90,12 +92,10 @@ pub async fn serve(client: Arc<Client>, request: pulsar::Producer, mut inbox: In
         // Java would attach again. If the new layout overtook that, it would close the whole
         // connection, and send again what its other producers had stored.
         End::Evicted if followed.is_some_and(|key| is_sealed(&client, &key)) => {
-            vec![Command::SendError(pulsar::SendError {
-                producer_id: id,
-                sequence_id: 0,
-                error: Code::TopicTerminated as i32,
-                message: "the segment is sealed".to_owned(),
-            })]
+            match first_send.get() {
+                Some(_) => vec![sealed(id)],
+                None => Vec::from_iter(answer_after_seal(&client, id, &mut inbox).await),
+            }
         }
         End::Evicted => vec![close],
         End::OutOfStep => {
@@ -137,6 +137,31 @@ async fn refuse_attachment(
 fn is_sealed(client: &Client, key: &SegmentKey) -> bool {
     let segment = client.broker.catalog.topic_of(key).ok().and_then(|it| it.segment_info(key.id));
     segment.is_some_and(|it| !it.is_active())
+}
+
+fn sealed(producer_id: u64) -> Command {
+    Command::SendError(pulsar::SendError {
+        producer_id,
+        sequence_id: 0,
+        error: Code::TopicTerminated as i32,
+        message: "the segment is sealed".to_owned(),
+    })
+}
+
+/// For a producer that has not sent yet. If Java reads a send's error together with the producer's
+/// success, it never finishes creating the producer. So the error waits for a send.
+async fn answer_after_seal(
+    client: &Client,
+    producer_id: u64,
+    inbox: &mut Inbox,
+) -> Option<Command> {
+    loop {
+        match inbox.recv().await?.0.command {
+            Command::Publish(_) => return Some(sealed(producer_id)),
+            Command::CloseProducer(close) => return Some(translate::success(close.request_id)),
+            command => answer_unattached(client, command).await,
+        }
+    }
 }
 
 /// Has the client fail a send, in whatever way it does that. The close that follows makes it attach
@@ -197,12 +222,14 @@ fn refuse_next_attachment(client: &Client, producer_id: u64, code: Code, error: 
     }
 }
 
-/// Returns once every accepted send has had its receipt, and the producer is detached.
+/// Returns once every accepted send has had its receipt, and the producer is detached. `first` is set
+/// to the number of its first send, among those that the connection has seen of it.
 async fn publish(
     client: &Client,
     request: &pulsar::Producer,
     attached: Attached,
     inbox: &mut Inbox,
+    first: &OnceLock<u64>,
 ) -> End {
     // Nothing can be stale at a producer's first attempt.
     let id = request.producer_id;
@@ -212,8 +239,6 @@ async fn publish(
     let (pending, mut published) = mpsc::channel(BATCHES_IN_FLIGHT);
     let (mut closed_by, mut is_out_of_step) = (None, false);
     let (closing, has_strayed) = (&mut closed_by, &mut is_out_of_step);
-    // The number of its first send, among those that the connection has seen of it.
-    let first = &OnceLock::<u64>::new();
     let settle = |held: &Receipts| {
         if let Some(&first) = first.get() {
             client.sends_seen.settle(id, first + held.released);
