@@ -11,6 +11,7 @@ use geminga_proto::transport::{Bearer, Dialer};
 use geminga_proto::{build, tls};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio_rustls::TlsConnector;
@@ -42,6 +43,19 @@ struct Trust {
     http: TlsConnector,
 }
 
+fn roots(pem: &str) -> RootCertStore {
+    tls::roots(tls::certificates(pem.as_bytes()).unwrap()).unwrap()
+}
+
+pub fn connector_trusting(pem: &str) -> TlsConnector {
+    let config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots(pem))
+        .with_no_client_auth();
+    Arc::new(config).into()
+}
+
 impl Access {
     /// Has the nodes demand TLS on every port, and tokens. None may have started.
     pub fn secure(cluster: &mut Cluster) -> Self {
@@ -57,14 +71,9 @@ impl Access {
         cluster.set(&format!("auth.super_user_roles={ROOT}"));
         cluster.set(&format!("auth.replication_roles={COURIER}"));
 
-        let roots = tls::roots(tls::certificates(pem.as_bytes()).unwrap()).unwrap();
-        let grpc = ClientTlsConfig::new().trust_anchors(roots.roots.clone());
-        let http = rustls::ClientConfig::builder_with_provider(default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        Self(Some(Arc::new(Trust { pem, file, grpc, http: Arc::new(http).into() })))
+        let grpc = ClientTlsConfig::new().trust_anchors(roots(&pem).roots);
+        let http = connector_trusting(&pem);
+        Self(Some(Arc::new(Trust { pem, file, grpc, http })))
     }
 
     /// `None` if the cluster wants none.

@@ -28,6 +28,7 @@ mod workload;
 
 use std::time::Duration;
 
+pub use access::connector_trusting;
 pub use authority::Authority;
 pub use bare::Bare;
 pub use cluster::{Cluster, ClusterBuilder, NodeId};

@@ -1,17 +1,11 @@
 //! Before a rival is refused an Exclusive subscription, its holder is asked whether it is alive.
 
-use std::sync::Arc;
-
 use geminga_cluster_tests::secrets::set_file;
 use geminga_cluster_tests::*;
 use geminga_proto::pulsar::{self, Code, Command, Nothing};
-use geminga_proto::tls;
 use rcgen::{CertificateParams, KeyPair};
-use rustls::ClientConfig;
-use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::ServerName;
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsConnector;
 
 use crate::nodes;
 use crate::pulsar5::{code_of, subscription};
@@ -32,15 +26,9 @@ async fn with_both_ports() -> (Cluster, String) {
 
 /// `Bare` has no TLS, so a task carries its bytes.
 async fn connect_by_tls(cluster: &Cluster, certificate: &str) -> Bare {
-    let roots = tls::roots(tls::certificates(certificate.as_bytes()).unwrap()).unwrap();
-    let config = ClientConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_root_certificates(roots)
-        .with_no_client_auth();
     let name = ServerName::try_from(cluster.ip(1).to_string()).unwrap();
     let socket = TcpStream::connect((cluster.ip(1), 6651)).await.unwrap();
-    let mut node = TlsConnector::from(Arc::new(config)).connect(name, socket).await.unwrap();
+    let mut node = connector_trusting(certificate).connect(name, socket).await.unwrap();
 
     let listener = TcpListener::bind((cluster.ip(50), 0)).await.unwrap();
     let mut bare = Bare::over(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap());

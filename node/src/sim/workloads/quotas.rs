@@ -10,6 +10,7 @@ use geminga_proto::{ErrorKind, MessageId, Result};
 use rand::random_range;
 
 use super::{RECOVERY_TIME, User, check, check_eq};
+use crate::model::ignore_existing;
 use crate::sim::plan::pick;
 use crate::sim::trace;
 
@@ -80,8 +81,7 @@ impl Round<'_> {
         let (admin, topic) = (user.world.client().admin(), format!("{}-{number}", user.topic));
         let create = async || match admin.create_topic(&topic).await {
             Err(error) if error.kind() == ErrorKind::InvalidArgument => Ok(false),
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-            _ => Ok(true),
+            created => ignore_existing(created).map(|()| true),
         };
         let is_created = user.insist(&format!("create {topic}"), create).await;
         (topic, is_created)
