@@ -16,10 +16,14 @@ dist:
 	@scripts/setup
 	scripts/dist
 
-# The examples in doc comments come last, so that the libraries and their tests compile side by side.
-test: lint
-	cargo nextest run --locked --workspace
+# The tests leave the cores half idle, so the linters run beside them, at the lowest priority.
+# That is a plain `make`, since a line with $(MAKE) would run even under --dry-run.
+test: setup
+	cargo nextest run --locked --workspace --no-run
 	cargo test --locked --workspace --doc
+	nice -n 19 make --assume-old=setup lint >target/lint.log 2>&1 & \
+		cargo nextest run --locked --workspace; tested=$$?; \
+		wait $$! || { cat target/lint.log; exit 1; }; exit $$tested
 
 lint: setup
 	cargo fmt --check
