@@ -54,7 +54,8 @@ impl Admin {
                 grpc_address: info.grpc_address.clone(),
                 pulsar_address: info.any_pulsar_address().to_owned(),
                 http_address: info.any_http_address().to_owned(),
-                role: if metadata.is_voter(seat.member) { "voter" } else { "learner" }.into(),
+                role: if metadata.is_settled_voter(seat.member) { "voter" } else { "learner" }
+                    .into(),
                 state: state_name(seat.standing).into(),
                 load: shares
                     .iter()

@@ -69,6 +69,13 @@ impl Metadata {
             .any(|voters| voters.members.contains(&member.into()))
     }
 
+    /// As [`Self::is_voter`], but a change of the voters counts only once it is complete. Until
+    /// then, the cluster still cannot do without a majority of the earlier ones.
+    pub fn is_settled_voter(&self, member: MemberId) -> bool {
+        let state = self.applied.state.read();
+        state.progress.membership.as_ref().is_some_and(|it| it.has_settled_voter(member))
+    }
+
     /// Where the member's peer port was last known to be.
     pub fn peer_address(&self, member: MemberId) -> Option<String> {
         self.quorum.peer_address(member)

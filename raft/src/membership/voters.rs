@@ -141,6 +141,17 @@ mod tests {
     }
 
     #[test]
+    fn a_new_voter_is_settled_only_once_the_change_is_complete() {
+        let settled = |configs: Vec<BTreeSet<MemberId>>| {
+            let nodes = BTreeMap::from_iter((1..=3).map(|it| (member(it), BasicNode::default())));
+            let stored = crate::pb::Membership::from(&Membership::new(configs, nodes).unwrap());
+            Vec::from_iter((1..=3).filter(|&it| stored.has_settled_voter(member(it))))
+        };
+        assert_eq!(settled(vec![set(&[1]), set(&[1, 2, 3])]), [1]);
+        assert_eq!(settled(vec![set(&[1, 2, 3])]), [1, 2, 3]);
+    }
+
+    #[test]
     fn a_growing_cluster_has_one_then_three_then_five_voters() {
         assert_eq!(step(&[Active; 2], &[1], &[]), None);
         assert_eq!(step(&[Active; 3], &[1], &[3]), None);

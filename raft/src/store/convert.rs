@@ -80,6 +80,11 @@ impl pb::Membership {
         (self.nodes.iter()).map(|node| (node.member.unwrap_or_default().into(), &*node.address))
     }
 
+    /// During a change, the earlier voters come first.
+    pub fn has_settled_voter(&self, member: MemberId) -> bool {
+        self.configs.first().is_some_and(|voters| voters.members.contains(&member.into()))
+    }
+
     fn to_raft(&self) -> io::Result<Membership> {
         if self.configs.is_empty() {
             return Ok(Membership::default());
