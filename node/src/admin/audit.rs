@@ -1,11 +1,14 @@
 //! Searching the audit log, from its end.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures::FutureExt;
 use geminga_proto::entry::{Entry, MAX_BATCH_MESSAGES};
 use geminga_proto::v1::{AuditPage, AuditRecord, ReadAuditRequest};
 use geminga_proto::{Error, ErrorKind, Result, build};
 use geminga_raft::FeatureLevel;
+use tokio::time::Instant;
 
 use super::Admin;
 use crate::audit::{self, KINDS, OUTCOMES};
@@ -22,6 +25,8 @@ const MAX_LIMIT: u32 = 1000;
 const ENTRIES_PER_STEP: u64 = 32;
 /// One call looks at no more records than this.
 const RECORDS_PER_CALL: usize = 50_000;
+/// Nor does it read on after this long, so that it answers in time however slowly old ledgers are read.
+const TIME_PER_CALL: Duration = Duration::from_secs(2);
 /// How far the clock of the topic's owner may be behind that of a record's node.
 const SKEW_MILLIS: u64 = 600_000;
 /// A record's *place* is its entry's offset times this, plus its index there.
@@ -95,10 +100,12 @@ impl Search {
         let payer = Payer::operators("audit");
         let _turn = workers.begin_scan(&payer).await;
         let log = segment.stored_log().await?.log;
+        let began = Instant::now();
         loop {
             let end = self.before.div_ceil(PLACES_PER_ENTRY).min(log.end());
             let is_over = end <= log.start();
-            if is_over || self.is_full() || self.looked_at >= RECORDS_PER_CALL {
+            let is_spent = self.looked_at >= RECORDS_PER_CALL || began.elapsed() >= TIME_PER_CALL;
+            if is_over || self.is_full() || is_spent {
                 let next_page_token = if is_over { String::new() } else { self.before.to_string() };
                 return Ok(build!(AuditPage { records: self.found, next_page_token }));
             }

@@ -50,6 +50,8 @@ const SEEDS_THAT_FOUND_BUGS: &[u64] = &[
     17045,
     // A node restarted between two looks at its health, and idle ledgers never regained its copy.
     18648,
+    // A search of the audit log read on through many offloaded ledgers until its client gave up.
+    24539,
 ];
 
 #[test]
