@@ -16,7 +16,7 @@ impl Catalog {
     /// The topic as the local replica has it.
     pub fn cached(&self, name: &TopicName) -> Result<Option<Topic>> {
         let found = self.read::<records::Topic>(&Key::topic(name).to_string())?;
-        Ok(found.and_then(|(record, stat)| Topic::new(name, record, stat)))
+        found.map_or(Ok(None), |(record, stat)| Topic::new(name, record, stat))
     }
 
     pub(super) fn existing(&self, name: &TopicName) -> Result<Topic> {

@@ -9,7 +9,7 @@ use geminga_raft::{Reading, Record, Stat};
 use crate::model::keys::{self, Key};
 use crate::model::records::{self, Outcomes};
 use crate::model::transaction::{Status, ids_of_block};
-use crate::model::{Topic, policies};
+use crate::model::{MAX_PARTITIONS, Topic, policies};
 
 const TOPIC_KEY: &str = "a/b/topics/persistent/t";
 
@@ -51,6 +51,7 @@ pub fn record(input: &[u8]) {
         assert_eq!(topic.key(), TOPIC_KEY);
         assert_eq!(topic.only_segment().is_ok(), topic.is_single());
         assert!(topic.segment_info(1).is_none_or(|it| it.id == 1));
+        assert!(topic.segments().len() <= input.len().max(MAX_PARTITIONS as usize));
         _ = policies::check_policies(topic.record.policies);
         for declared in policies::ALL {
             _ = (declared.describe)(&topic.record.policies.unwrap_or_default());

@@ -45,7 +45,16 @@ impl Hash for SegmentKey {
 
 impl Topic {
     /// Under the name that its kind calls for, or `None` if it has no such partition, or is only reserved.
-    pub fn new(name: &TopicName, record: records::Topic, mut stat: Stat) -> Option<Self> {
+    pub fn new(name: &TopicName, record: records::Topic, mut stat: Stat) -> Result<Option<Self>> {
+        // Much is done for each partition, so a damaged count must not be believed.
+        let origin = record.layout.as_ref().and_then(|it| it.migrated_from.as_ref());
+        let count = record.partitions.max(origin.map_or(0, |it| it.partitions));
+        if count > MAX_PARTITIONS {
+            return Err(Error::corrupt(format!(
+                "the stored record of {name} is damaged: it has {count} partitions"
+            )));
+        }
+
         stat.ctime = stat.ctime.max(record.creation_time);
         let has = |index: u32| {
             record
@@ -54,15 +63,12 @@ impl Topic {
                 .map_or(index < record.partitions, |it| it.segment(index.into()).is_ok())
         };
         let domain = if record.layout.is_some() { Domain::Scalable } else { stored_domain(name) };
-        (!record.is_reserved && name.partition().is_none_or(has)).then(|| Self {
-            name: name.with_domain(domain),
-            record,
-            stat,
-        })
+        let exists = !record.is_reserved && name.partition().is_none_or(has);
+        Ok(exists.then(|| Self { name: name.with_domain(domain), record, stat }))
     }
 
     pub fn decode(key: &str, stored: &Record) -> Result<Option<Self>> {
-        Ok(Self::new(&Key::topic_name(key)?, Versioned::from_stored(&stored.value)?, stored.stat))
+        Self::new(&Key::topic_name(key)?, Versioned::from_stored(&stored.value)?, stored.stat)
     }
 
     pub fn properties(&self) -> &Properties {
@@ -187,5 +193,29 @@ pub fn check_partitions(count: u32) -> Result<()> {
     match count {
         0..=MAX_PARTITIONS => Ok(()),
         _ => Err(Error::invalid(format!("a topic may have at most {MAX_PARTITIONS} partitions"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use geminga_proto::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn a_record_with_more_partitions_than_allowed_is_damaged() {
+        let name = "persistent://a/b/t".parse().unwrap();
+        let stat = Stat { version: 1, created: 7, ctime: 1, mtime: 2 };
+        let partitioned = |partitions| records::Topic { partitions, ..Default::default() };
+        let migrated = |partitions| records::Topic {
+            layout: Some(ScalableLayout::migrated("t".into(), partitions, 1, 2)),
+            ..Default::default()
+        };
+        for record in [partitioned, migrated] {
+            assert!(Topic::new(&name, record(MAX_PARTITIONS), stat).unwrap().is_some());
+            let error = Topic::new(&name, record(MAX_PARTITIONS + 1), stat).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Corrupt);
+            assert!(error.to_string().contains("1025 partitions"), "{error}");
+        }
     }
 }

@@ -111,12 +111,8 @@ mod tests {
 
     fn topic(partitions: u32, layout: Option<ScalableLayout>) -> Topic {
         let record = records::Topic { partitions, layout, ..Default::default() };
-        Topic::new(
-            &"t".parse().unwrap(),
-            record,
-            geminga_raft::Stat { version: 1, created: 1, ctime: 0, mtime: 0 },
-        )
-        .unwrap()
+        let stat = geminga_raft::Stat { version: 1, created: 1, ctime: 0, mtime: 0 };
+        Topic::new(&"t".parse().unwrap(), record, stat).unwrap().unwrap()
     }
 
     fn migrated(partitions: u32) -> ScalableLayout {
