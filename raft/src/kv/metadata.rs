@@ -65,8 +65,7 @@ impl Metadata {
     /// Whether the member votes in Raft, by the local replica.
     pub fn is_voter(&self, member: MemberId) -> bool {
         let state = self.applied.state.read();
-        (state.progress.membership.iter().flat_map(|membership| &membership.configs))
-            .any(|voters| voters.members.contains(&member.into()))
+        state.progress.membership.as_ref().is_some_and(|it| it.has_voter(member))
     }
 
     /// As [`Self::is_voter`], but a change of the voters counts only once it is complete. Until

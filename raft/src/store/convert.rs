@@ -80,6 +80,10 @@ impl pb::Membership {
         (self.nodes.iter()).map(|node| (node.member.unwrap_or_default().into(), &*node.address))
     }
 
+    pub fn has_voter(&self, member: MemberId) -> bool {
+        self.configs.iter().any(|voters| voters.members.contains(&member.into()))
+    }
+
     /// During a change, the earlier voters come first.
     pub fn has_settled_voter(&self, member: MemberId) -> bool {
         self.configs.first().is_some_and(|voters| voters.members.contains(&member.into()))
